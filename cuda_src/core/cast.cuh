@@ -1,0 +1,78 @@
+// Casts between any two element types. Each rounds once, and none is undefined.
+#pragma once
+
+#include "core/line.cuh"
+
+namespace cuops {
+
+// Narrows toward zero and marks an inexact result in its last bit, so that rounding it again,
+// to 16 bits, gives what one rounding of `x` would.
+CUOPS_INLINE float round_to_odd(double x) {
+  const float nearest = float(x);
+  const double back = nearest;
+  const u32 truncated = bit_cast<u32>(nearest) - (math::fabs(back) > math::fabs(x));
+  return bit_cast<float>(truncated | (back != x));
+}
+
+// The same idea for 64-bit integers on their way through double.
+template <class T>
+CUOPS_INLINE double sticky_double(T x) {
+  if constexpr (sizeof(T) == 8 && is_integer<T>) {
+    if (math::fabs(double(x)) >= 0x1p53 && (x & 0x7ff) != 0) x = (x & ~T(0x7ff)) | 0x800;
+  }
+  return double(x);
+}
+
+// x86 and a GPU disagree on what does not fit, so the limits are tested first.
+template <class To, class From>
+CUOPS_INLINE To saturate(From x) {
+  constexpr From past_highest = From(highest<To> / 2 + 1) * 2;
+  if (x != x) return 0;
+  return x >= past_highest ? highest<To> : x <= From(lowest<To>) ? lowest<To> : To(x);
+}
+
+template <class To, class From>
+CUOPS_INLINE To cast(From x) {
+  if constexpr (is_same<To, From>) {
+    return x;
+  } else if constexpr (is_half<From>) {
+    return cast<To>(to_float(x));
+  } else if constexpr (is_same<From, boolean>) {
+    return cast<To>(x.bits != 0);
+  } else if constexpr (is_same<To, boolean>) {
+    return boolean{cast<bool>(x)};
+  } else if constexpr (is_half<To>) {
+    To half;
+    if constexpr (is_same<From, float> || sizeof(From) <= 2) from_float(half, float(x));
+    else from_float(half, round_to_odd(sticky_double(x)));
+    return half;
+  } else if constexpr (is_integer<To> && is_float<From>) {
+    return saturate<To>(x);
+  } else {
+    return To(x);
+  }
+}
+
+template <class To, class From, int N>
+CUOPS_INLINE Line<To, N> converted(const Line<From, N>& from) {
+  Line<To, N> to;
+  if constexpr (is_half<From> && is_same<To, float>) {
+    to_floats(to.at, from.at);
+  } else if constexpr (is_half<To> && is_same<From, float>) {
+    from_floats(to.at, from.at);
+  } else {
+    CUOPS_UNROLL
+    for (int k = 0; k < N; ++k) to.at[k] = cast<To>(from.at[k]);
+  }
+  return to;
+}
+
+// A line that already has the type comes back as a reference.
+template <class To, class From, int N>
+CUOPS_INLINE decltype(auto) cast_line(const Line<From, N>& from) {
+  if constexpr (is_same<To, From>) return from;
+  else if constexpr (is_half<From> && !is_same<To, float>) return converted<To>(converted<float>(from));
+  else return converted<To>(from);
+}
+
+}  // namespace cuops

@@ -1,0 +1,171 @@
+// The arithmetic group. Integers wrap, and no operand traps.
+#pragma once
+
+#include "core/traits.cuh"
+
+namespace cuops {
+
+struct Add {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    if constexpr (is_bool<T>) return a | b;
+    else if constexpr (is_integer<T>) return T(Wrapping<T>(a) + Wrapping<T>(b));
+    else return a + b;
+  }
+};
+
+struct Subtract {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    if constexpr (is_integer<T>) return T(Wrapping<T>(a) - Wrapping<T>(b));
+    else return a - b;
+  }
+};
+
+struct Multiply {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    if constexpr (is_bool<T>) return a & b;
+    else if constexpr (is_integer<T>) return T(Wrapping<T>(a) * Wrapping<T>(b));
+    else return a * b;
+  }
+};
+
+struct AddScaled {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b, T alpha) const {
+    if constexpr (is_float<T>) return math::fma(alpha, b, a);
+    else return Add{}(a, Multiply{}(alpha, b));
+  }
+};
+
+struct SubtractScaled {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b, T alpha) const {
+    if constexpr (is_float<T>) return math::fma(-alpha, b, a);
+    else return Subtract{}(a, Multiply{}(alpha, b));
+  }
+};
+
+struct Divide {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const { return a / b; }
+};
+
+// Rounds toward zero.
+struct TruncDivide {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    if constexpr (is_float<T>) {
+      return math::trunc(a / b);
+    } else {
+      if (b == 0) return 0;
+      // The lowest integer over -1 traps on x86.
+      if (is_signed<T> && b == T(-1)) return Subtract{}(T(0), a);
+      return T(a / b);
+    }
+  }
+};
+
+// The exact remainder of TruncDivide, with the sign of `a`.
+struct TruncRemainder {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    if constexpr (is_float<T>) {
+      // fmod works bit by bit. A modest quotient is at most one too large, and then one fma is exact.
+      const T dividend = math::fabs(a), divisor = math::fabs(b);
+      const T quotient = math::trunc(dividend / divisor);
+      // Below this divisor a GPU could flush the remainder that the correction depends on.
+      constexpr T smallest_divisor = T(0x1p-100);
+      if (!(quotient < T(0x1p22) && divisor > smallest_divisor && divisor - divisor == 0)) return math::fmod(a, b);
+      const T rest = math::fma(-quotient, divisor, dividend);
+      return math::copysign(rest < 0 ? rest + divisor : rest, a);
+    } else {
+      return b == 0 ? T(0) : Subtract{}(a, Multiply{}(TruncDivide{}(a, b), b));
+    }
+  }
+};
+
+// Whether flooring a quotient goes one below truncating it.
+template <class T>
+CUOPS_INLINE bool floors_lower(T trunc_remainder, T divisor) {
+  if constexpr (is_unsigned<T>) return false;
+  else return (trunc_remainder != 0) & ((trunc_remainder < 0) != (divisor < 0));
+}
+
+struct Remainder {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    const T rest = TruncRemainder{}(a, b);
+    const T shifted = Add{}(rest, floors_lower(rest, b) ? b : T(0));
+    if constexpr (is_float<T>) return math::copysign(shifted, b);
+    else return shifted;
+  }
+};
+
+// Floats go by way of the exact remainder, as in NumPy: floor(a / b) would make 1 // 0.1 equal 10.
+struct FloorDivide {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    const T rest = TruncRemainder{}(a, b);
+    if constexpr (is_float<T>) {
+      const T nearly_whole = (a - rest) / b - T(floors_lower(rest, b));
+      const T below = math::floor(nearly_whole);
+      const T quotient = a / b;
+      return b == 0 ? quotient : math::copysign(below + T(nearly_whole - below > T(0.5)), quotient);
+    } else {
+      return Subtract{}(TruncDivide{}(a, b), T(floors_lower(rest, b)));
+    }
+  }
+};
+
+struct Power {
+  template <class T>
+  CUOPS_INLINE T operator()(T base, T exponent) const {
+    if constexpr (is_float<T>) {
+      return math::pow(base, exponent);
+    } else {
+      if constexpr (is_signed<T>) {
+        if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : T(1)) : T(0);
+      }
+      Wrapping<T> result = 1, square = Wrapping<T>(base);
+      for (Wrapping<T> bits = Wrapping<T>(exponent); bits != 0; bits >>= 1, square *= square) {
+        if (bits & 1) result *= square;
+      }
+      return T(result);
+    }
+  }
+};
+
+struct Maximum {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    if constexpr (is_float<T>) return (a != a) | (b != b) ? a + b : math::larger(a, b);
+    else return a > b ? a : b;
+  }
+};
+
+struct Minimum {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const {
+    if constexpr (is_float<T>) return (a != a) | (b != b) ? a + b : math::smaller(a, b);
+    else return a < b ? a : b;
+  }
+};
+
+// Floats step from the nearer end, so that the error vanishes at both.
+struct Lerp {
+  template <class T>
+  CUOPS_INLINE T operator()(T start, T end, T weight) const {
+    if constexpr (is_float<T>) {
+      const bool near_start = math::fabs(weight) < T(0.5);
+      const T origin = near_start ? start : end;
+      const T step = near_start ? weight : weight - 1;
+      return step == 0 ? origin : math::fma(step, end - start, origin);
+    } else {
+      return AddScaled{}(start, Subtract{}(end, start), weight);
+    }
+  }
+};
+
+}  // namespace cuops

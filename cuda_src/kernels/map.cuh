@@ -1,0 +1,77 @@
+// What every path of the map family shares: a thread loads all its lines, then computes and stores.
+// An output may be an input too, so the compiler cannot make that order itself.
+//
+// A functor takes one element of each input. It returns its result, or, if there are several,
+// takes them as references after the inputs.
+#pragma once
+
+#include "core/cast.cuh"
+#include "core/operand.cuh"
+
+namespace cuops {
+
+template <class Op, int N, int Unroll>
+struct Lines {
+  Line<typename Op::Stored, N> at[Unroll];
+};
+
+// `share.line(u)` is a cursor for the thread's line u.
+template <class Op, int N, int Unroll, class Share>
+CUOPS_INLINE Lines<Op, N, Unroll> load_lines(const Share& share) {
+  Lines<Op, N, Unroll> lines;
+  CUOPS_UNROLL
+  for (int u = 0; u < Unroll; ++u) {
+    const auto cursor = share.line(u);
+    if (cursor.inside()) load_line<Op>(lines.at[u], cursor);
+  }
+  return lines;
+}
+
+template <class Functor, class Inputs, class Outputs, class Mask = NoMask>
+struct Map;
+
+template <class Functor, class... In, class... Out, class Mask>
+struct Map<Functor, List<In...>, List<Out...>, Mask> {
+  static constexpr int operands = sizeof...(In) + sizeof...(Out) + (Mask::access != Access::Absent);
+
+  // The bytes that one element of each staged operand takes, over the slots before `End`.
+  template <int End>
+  static constexpr int staged_bytes =
+      ((In::slot < End ? In::staged_bytes : 0) + ... + (Mask::slot < End ? Mask::staged_bytes : 0));
+
+  // `share.fetch<Op>()` loads an operand's lines, and `share.arrange` leaves them all along the output's.
+  template <int N, int Unroll, class Share>
+  static CUOPS_INLINE void run(const Share& share) {
+    finish<N, Unroll>(share, share.template fetch<Mask>(), share.template fetch<In>()...);
+  }
+
+ private:
+  template <class Op> using Value = Either<moves_bits<Functor>, typename Op::Loop, Computed<typename Op::Loop>>;
+  template <class Op, int N> using Values = Line<Value<Op>, N>;
+
+  template <int N, int Unroll, class Share>
+  static CUOPS_INLINE void finish(const Share& share, Lines<Mask, N, Unroll>&& mask, Lines<In, N, Unroll>&&... inputs) {
+    share.arrange(mask, inputs...);
+    CUOPS_UNROLL
+    for (int u = 0; u < Unroll; ++u) {
+      const auto cursor = share.line(u);
+      if (!cursor.inside()) continue;
+      // Values pass through the loop's type both ways, so that they are rounded as NumPy rounds them.
+      compute_and_store<N>(cursor, mask.at[u], cast_line<Value<In>>(cast_line<typename In::Loop>(inputs.at[u]))...,
+                           Values<Out, N>()...);
+    }
+  }
+
+  template <int N, class Cursor>
+  static CUOPS_INLINE void compute_and_store(const Cursor& cursor, const Line<boolean, N>& mask,
+                                             const Values<In, N>&... in, Values<Out, N>&&... out) {
+    CUOPS_UNROLL
+    for (int k = 0; k < N; ++k) {
+      if constexpr (sizeof...(Out) == 1) (out.at[k], ...) = Functor{}(in.at[k]...);
+      else Functor{}(in.at[k]..., out.at[k]...);
+    }
+    (store_line<Out, Mask>(cursor, cast_line<typename Out::Stored>(cast_line<typename Out::Loop>(out)), mask), ...);
+  }
+};
+
+}  // namespace cuops

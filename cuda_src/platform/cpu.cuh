@@ -1,0 +1,73 @@
+// The CPU platform, for GCC and Clang: a block is one thread, and lines become SIMD registers.
+// It includes no standard header, which keeps a build to a fraction of a second.
+#pragma once
+
+#include "platform/types.cuh"
+
+#define CUOPS_INLINE inline __attribute__((always_inline))
+// Shared memory is the stack, so declare it in the function that outlives its uses.
+#define CUOPS_SHARED
+// Loops stay whole for the vectoriser.
+#define CUOPS_UNROLL
+#define CUOPS_OFFSET_OF(Record, member) __builtin_offsetof(Record, member)
+
+// Runs blocks [first, last). The private copy of the record cannot alias an output.
+#define CUOPS_KERNEL(name, Kernel)                                                              \
+  extern "C" void name(const char* record, cuops::u64 first, cuops::u64 last) {                 \
+    Kernel::Args args;                                                                          \
+    __builtin_memcpy(&args, record, sizeof(args));                                              \
+    for (cuops::u64 index = first; index < last; ++index) Kernel::run(args, cuops::Block<1>{index}); \
+  }
+
+namespace cuops {
+
+template <int Size>
+struct Block {
+  static_assert(Size == 1, "a CPU block is one thread");
+  static constexpr int size = Size;
+  u64 index;
+  CUOPS_INLINE u32 rank() const { return 0; }
+  CUOPS_INLINE void sync() const {}
+};
+
+#if defined(__AVX__)
+constexpr int widest_word = 32;
+#else
+constexpr int widest_word = 16;
+#endif
+
+template <class T, int N>
+struct VectorOf { typedef T type __attribute__((vector_size(N * sizeof(T)), aligned(1), may_alias)); };
+
+// A vector type, because GCC may split a memcpy in halves that a whole load then has to wait for.
+template <int Bytes>
+CUOPS_INLINE void copy_word(void* to, const void* from) {
+  if constexpr (Bytes < 16) {
+    __builtin_memcpy(to, from, Bytes);
+  } else {
+    using Word = typename VectorOf<u32, Bytes / 4>::type;
+    *static_cast<Word*>(to) = *static_cast<const Word*>(from);
+  }
+}
+
+template <int Bytes>
+CUOPS_INLINE void load_word(void* registers, const char* memory) { copy_word<Bytes>(registers, memory); }
+
+template <int Bytes>
+CUOPS_INLINE void store_word(char* memory, const void* registers) { copy_word<Bytes>(memory, registers); }
+
+template <class To, class From>
+CUOPS_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) <= sizeof(From), "bit_cast would read past its source");
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+CUOPS_INLINE u32 multiply_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
+CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return u64(static_cast<unsigned __int128>(a) * b >> 64); }
+
+}  // namespace cuops
+
+#include "platform/cpu_half.cuh"
+#include "platform/cpu_math.cuh"

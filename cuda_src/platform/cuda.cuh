@@ -1,0 +1,99 @@
+// The GPU platform.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "platform/types.cuh"
+
+#define CUOPS_INLINE __device__ __forceinline__
+#define CUOPS_SHARED __shared__
+// Arrays indexed in a loop stay in registers only if the loop is unrolled.
+#define CUOPS_UNROLL _Pragma("unroll")
+// NVRTC has no offsetof.
+#if defined(__CUDACC_RTC__)
+#define CUOPS_OFFSET_OF(Record, member) __INTADDR__(&((Record*)0)->member)
+#else
+#define CUOPS_OFFSET_OF(Record, member) __builtin_offsetof(Record, member)
+#endif
+
+#define CUOPS_KERNEL(name, Kernel)                                    \
+  extern "C" __global__ void __launch_bounds__(Kernel::block_size)    \
+      name(const __grid_constant__ Kernel::Args args) {               \
+    Kernel::run(args, cuops::Block<Kernel::block_size>{blockIdx.x});  \
+  }
+
+namespace cuops {
+
+// The threads of a one-dimensional block, as a group.
+template <int Size>
+struct Block {
+  static constexpr int size = Size;
+  u32 index;
+  CUOPS_INLINE u32 rank() const { return threadIdx.x; }
+  CUOPS_INLINE void sync() const { __syncthreads(); }
+};
+
+// What one load or store instruction moves. Each must be aligned to its size.
+constexpr int widest_word = 16;
+template <int Bytes> struct WordOf;
+template <> struct WordOf<1> { using type = u8; };
+template <> struct WordOf<2> { using type = u16; };
+template <> struct WordOf<4> { using type = u32; };
+template <> struct WordOf<8> { using type = uint2; };
+template <> struct WordOf<16> { using type = uint4; };
+
+template <int Bytes>
+CUOPS_INLINE void load_word(void* registers, const char* memory) {
+  using Word = typename WordOf<Bytes>::type;
+  const Word word = *reinterpret_cast<const Word*>(memory);
+  memcpy(registers, &word, Bytes);
+}
+
+template <int Bytes>
+CUOPS_INLINE void store_word(char* memory, const void* registers) {
+  using Word = typename WordOf<Bytes>::type;
+  Word word;
+  memcpy(&word, registers, Bytes);
+  *reinterpret_cast<Word*>(memory) = word;
+}
+
+template <class To, class From>
+CUOPS_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) <= sizeof(From), "bit_cast would read past its source");
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+CUOPS_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+
+CUOPS_INLINE float to_float(float16 x) { return __half2float(__ushort_as_half(x.bits)); }
+CUOPS_INLINE float to_float(bfloat16 x) { return __uint_as_float(u32(x.bits) << 16); }
+CUOPS_INLINE void from_float(float16& to, float x) { to.bits = __half_as_ushort(__float2half_rn(x)); }
+CUOPS_INLINE void from_float(bfloat16& to, float x) { to.bits = __bfloat16_as_ushort(__float2bfloat16_rn(x)); }
+
+// One instruction rounds and packs two values.
+CUOPS_INLINE u32 pack_pair(float16, float low, float high) { return bit_cast<u32>(__floats2half2_rn(low, high)); }
+CUOPS_INLINE u32 pack_pair(bfloat16, float low, float high) { return bit_cast<u32>(__floats2bfloat162_rn(low, high)); }
+
+template <class Half, int N>
+CUOPS_INLINE void to_floats(float (&to)[N], const Half (&from)[N]) {
+  CUOPS_UNROLL
+  for (int k = 0; k < N; ++k) to[k] = to_float(from[k]);
+}
+
+template <class Half, int N>
+CUOPS_INLINE void from_floats(Half (&to)[N], const float (&from)[N]) {
+  CUOPS_UNROLL
+  for (int k = 0; k + 1 < N; k += 2) {
+    const u32 pair = pack_pair(Half{}, from[k], from[k + 1]);
+    memcpy(&to[k], &pair, sizeof(pair));
+  }
+  if constexpr (N % 2 == 1) from_float(to[N - 1], from[N - 1]);
+}
+
+}  // namespace cuops
+
+#include "platform/cuda_math.cuh"

@@ -1,0 +1,20 @@
+// Storage types, spelled out because NVRTC has no standard headers.
+#pragma once
+
+namespace cuops {
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+// Any non-zero byte is true, as in NumPy; reading such a byte as a C++ bool is undefined.
+struct boolean { u8 bits; };
+struct float16 { u16 bits; };
+struct bfloat16 { u16 bits; };
+
+}  // namespace cuops
