@@ -1,0 +1,5 @@
+import sys
+
+from cuops.cli import main
+
+sys.exit(main())

@@ -1,0 +1,166 @@
+"""The tuning file: one device's entries, as JSON. docs/tuning.md describes the format."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from cuops.backends import Device
+from cuops.kernels import Config, TuningKey
+
+FORMAT = "cuops-tuning"
+VERSION = 1
+# Some 20,000 entries; a full run writes a few hundred.
+MAX_FILE_BYTES = 8 << 20
+# Far longer than any save holds the lock.
+_LOCK_SECONDS = 60
+
+_KEY = re.compile(r"([a-z0-9_]+)/([a-z0-9_]+)/([a-z0-9_,>]*)/([a-z0-9_]+)/([0-9]{1,2})")
+
+
+class TuningWarning(UserWarning):
+    """A tuning file was ignored, or a result could not be saved. Results are right all the same."""
+
+
+class TuningFileError(ValueError):
+    """A tuning file cannot be read, or may not be written. The message names it."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    config: Config
+    seconds: float  # the median time with `config`
+    default_seconds: float  # and with the rule's config, in the same run
+    software: dict[str, str]
+
+
+@dataclass(frozen=True)
+class TuningFile:
+    path: Path
+    device_name: str
+    architecture: str
+    entries: dict[TuningKey, Entry]
+
+
+def file_name(device: Device) -> str:
+    words = re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)", "", device.name.lower()))
+    return "-".join(["cpu", *words] if device.kind == "cpu" else words)[:120] + ".json"
+
+
+def read(path: Path) -> TuningFile | None:
+    """Return None if there is no such file, and raise TuningFileError for anything but a valid one."""
+    try:
+        # Opening a pipe could block for ever.
+        if path.exists() and not path.is_file():
+            raise ValueError("it is not a regular file")
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+        # Given bytes, json detects UTF-8, UTF-16 and their byte order marks.
+        return _parse(path, json.loads(data))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except json.JSONDecodeError as error:
+        raise TuningFileError(f"the tuning file {path} is not valid JSON, and may be cut short: {error}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise TuningFileError(f"the tuning file {path} cannot be used: {error}") from None
+
+
+def read_for(path: Path, device: Device) -> dict[TuningKey, Entry]:
+    """The entries of a file that is to receive `device`'s; none if it does not exist yet."""
+    found = read(path)
+    if found and found.device_name != device.name:
+        raise TuningFileError(f"the tuning file {path} belongs to {found.device_name!r}, not to {device.name!r}")
+    return found.entries if found else {}
+
+
+def merge(path: Path, device: Device, entries: Mapping[TuningKey, Entry]) -> None:
+    """Add entries to a file, atomically. A file that cannot be read is left as it is."""
+    import filelock
+
+    # Renaming over a link would replace the link, not its target.
+    path = Path(os.path.realpath(path))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_SECONDS):
+            text = _format(device, {**read_for(path, device), **entries})
+            draft = path.with_name(f".{path.name}.draft")
+            with draft.open("w", encoding="utf-8", newline="\n") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+    except OSError as error:
+        raise TuningFileError(f"the tuning file {path} cannot be written: {error}") from None
+
+
+def _format(device: Device, entries: Mapping[TuningKey, Entry]) -> str:
+    """One entry a line, in order, so that a diff shows just the entries that changed."""
+    described = {
+        "architecture": device.architecture,
+        "kind": device.kind,
+        "multiprocessors": device.multiprocessors,
+        "name": device.name,
+    }
+    by_text = sorted((str(key), entry) for key, entry in entries.items())
+    lines = ",\n".join(f'    "{key}": {json.dumps(asdict(entry), sort_keys=True)}' for key, entry in by_text)
+    return (
+        f'{{\n  "device": {json.dumps(described)},\n  "entries": {{\n{lines}\n  }},\n'
+        f'  "format": "{FORMAT}",\n  "version": {VERSION}\n}}\n'
+    )
+
+
+def _parse(path: Path, document: Any) -> TuningFile:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f'it lacks "format": "{FORMAT}"')
+    version = _field(document, "version", int)
+    if version != VERSION:
+        advice = "; a newer cuops wrote it" if version > VERSION else ""
+        raise ValueError(f"it has version {version}, and this cuops reads version {VERSION}{advice}")
+    device = _field(document, "device", dict)
+    entries = {}
+    for text, entry in _field(document, "entries", dict).items():
+        try:
+            entries[_parse_key(text)] = _parse_entry(entry)
+        except ValueError as error:
+            raise ValueError(f"in the entry {text[:80]!r}, {error}") from None
+    return TuningFile(path, _field(device, "name", str), _field(device, "architecture", str), entries)
+
+
+def _parse_key(text: str) -> TuningKey:
+    match = _KEY.fullmatch(text)
+    if not match:
+        raise ValueError("the key is not family/cost/item sizes/layout/size bucket")
+    return TuningKey(match[1], match[2], match[3], match[4], int(match[5]))
+
+
+def _parse_entry(entry: Any) -> Entry:
+    if not isinstance(entry, dict):
+        raise ValueError("the value must be an object")
+    config, software = _field(entry, "config", dict), _field(entry, "software", dict)
+    return Entry(
+        config={knob: _field(config, knob, int) for knob in config},
+        seconds=_seconds(entry, "seconds"),
+        default_seconds=_seconds(entry, "default_seconds"),
+        software={name: _field(software, name, str) for name in software},
+    )
+
+
+def _seconds(entry: dict[str, Any], name: str) -> float:
+    value = entry.get(name)
+    if not isinstance(value, int | float) or isinstance(value, bool) or not 0 < value < math.inf:
+        raise ValueError(f'"{name}" must be a positive number')
+    return value
+
+
+def _field(holder: dict[str, Any], name: str, kind: type) -> Any:
+    value = holder.get(name)
+    if type(value) is not kind:
+        wanted = {int: "an integer", str: "a string", dict: "an object"}[kind]
+        raise ValueError(f"{json.dumps(name[:80])} must be {wanted}")
+    return value

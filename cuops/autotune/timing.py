@@ -1,0 +1,47 @@
+"""Fair timing, for the tuner and the benchmark."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from cuops.backends import Device
+
+Timer: TypeAlias = Callable[[], float]
+
+# Problems too small to outgrow the cache within this many copies are bound by the launch anyway.
+_MAX_ROTATIONS = 128
+
+# A config that is no faster wins 13 of 15 rounds by chance once in 270 times (a sign test).
+ROUNDS = 15
+_WINS_NEEDED = 13
+# A steady gain below this is not worth another kernel to compile, nor likely to hold for other shapes.
+_SMALLEST_GAIN = 1.02
+
+
+def rotations(bytes_moved: int, device: Device) -> int:
+    """How many sets of buffers to take turns on, so that none is still in the cache when it comes up."""
+    return min(-(-2 * device.cache_bytes // max(bytes_moved, 1)), _MAX_ROTATIONS)
+
+
+def in_turns(timers: Sequence[Timer], rounds: int, *, seconds: float | None = None) -> list[list[float]]:
+    """Sample each timer once a round, so that drift hits all alike.
+
+    With `seconds`, stop early once that much time has passed and there are three rounds.
+    """
+    samples: list[list[float]] = [[] for _ in timers]
+    start = time.monotonic()
+    for done in range(rounds):
+        if seconds is not None and done >= 3 and time.monotonic() - start > seconds:
+            break
+        for turn in range(len(timers)):
+            # The order shifts, so that nobody always goes first.
+            which = (done + turn) % len(timers)
+            samples[which].append(timers[which]())
+    return samples
+
+
+def beats_noise(candidate: Sequence[float], default: Sequence[float]) -> bool:
+    """Whether ROUNDS paired samples show that the candidate is faster."""
+    gains = [theirs / ours for ours, theirs in zip(candidate, default, strict=True)]
+    return sum(gain > 1 for gain in gains) >= _WINS_NEEDED and statistics.median(gains) >= _SMALLEST_GAIN

@@ -1,0 +1,103 @@
+"""What the layers above need from a device."""
+
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from cuops.dtypes import DType
+from cuops.layout import Shape, Strides
+
+# A NumPy or CuPy array. CuPy is optional and has no type stubs.
+Array: TypeAlias = Any
+# Takes what varies between calls, in the record's order: addresses, and the bytes of scalars.
+Launcher: TypeAlias = Callable[[Sequence[int | bytes]], None]
+
+
+class CompileError(RuntimeError):
+    """A kernel could not be built: the compiler is missing, or it refused the source."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """The properties that configs are chosen from."""
+
+    kind: str  # "cuda" or "cpu"
+    name: str
+    architecture: str
+    multiprocessors: int
+    warp_size: int
+    max_block_size: int
+    max_grid_size: int
+    shared_bytes: int  # static shared memory of a block
+    word_bytes: int  # the widest load
+    needs_alignment: bool  # whether a word must be aligned to its size
+    cache_bytes: int  # the last-level cache
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch, complete but for what varies between calls."""
+
+    source: str
+    entry: str
+    grid_size: int
+    block_size: int
+    # Roughly, the bytes that a copy moves in the same time. It tells how many CPU threads pay off.
+    effort: int
+    # The argument record: a field for each varying value, then `constants` as one field.
+    record: struct.Struct
+    constants: bytes
+
+
+class Backend(Protocol):
+    """One device. Allocation, launches and timing need it to be the current one."""
+
+    device: Device
+
+    def is_current(self) -> bool: ...
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Make this the calling thread's current device for a while."""
+
+    def is_capturing(self) -> bool:
+        """Whether work is being recorded into a graph instead of run."""
+
+    def compile(self, launch: Launch) -> Any:
+        """Build and load the launch's kernel, once. Safe to call from any thread."""
+
+    def launcher(self, launch: Launch) -> Launcher: ...
+
+    def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
+        """Return a maker of new arrays whose axes lie in `order`, slowest first."""
+
+    def address(self, array: Array) -> int: ...
+
+    def is_writeable(self, array: Array) -> bool: ...
+
+    def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
+        """View a contiguous array's memory; `offset` and `strides` count bytes."""
+
+    def to_device(self, host: np.ndarray[Any, Any]) -> Array:
+        """Return a C-ordered copy on the device."""
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]: ...
+
+    def copy_bytes(self, destination: Array, source: Array) -> None:
+        """The platform's own copy, between contiguous byte arrays."""
+
+    def same_bytes(self, first: Array, second: Array) -> bool: ...
+
+    def synchronize(self) -> None: ...
+
+    def release_memory(self) -> None:
+        """Hand unused pooled memory back to the device."""
+
+    def timer(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
+        """Return a function that runs all of `calls` and gives the device's seconds for each."""
+
+    def versions(self) -> dict[str, str]:
+        """The software that builds and runs kernels."""

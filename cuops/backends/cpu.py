@@ -1,0 +1,132 @@
+"""The CPU back end: the same templates, built by the system's C++ compiler, on NumPy arrays."""
+
+import ctypes
+import functools
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from cuops.backends import cpu_build, cpu_threads
+from cuops.backends.base import Array, Device, Launch, Launcher
+from cuops.backends.cpu_info import host_processor
+from cuops.dtypes import DType
+from cuops.layout import Shape, Strides
+
+# Waking a thread takes some 50 microseconds, in which one core moves about this much.
+_BYTES_PER_THREAD = 1 << 20
+
+_addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+
+
+def address(array: Array) -> int:
+    """The address of a NumPy array's first element."""
+    flags = array.flags
+    if flags.writeable and flags.c_contiguous:
+        try:
+            # Three times faster than `array.ctypes`, but not for bfloat16 or an empty array.
+            return _addressof(_first_byte(array))
+        except ValueError:
+            pass
+    pointer: int = array.ctypes.data
+    return pointer
+
+
+class CpuBackend:
+    def __init__(self) -> None:
+        processor = host_processor()
+        self._functions: dict[str, Any] = {}
+        self.device = Device(
+            kind="cpu",
+            name=processor.name,
+            architecture=processor.architecture,
+            multiprocessors=cpu_threads.thread_count(),
+            warp_size=1,
+            max_block_size=1,
+            max_grid_size=2**63 - 1,
+            shared_bytes=256 << 10,
+            word_bytes=32,
+            needs_alignment=False,
+            cache_bytes=processor.cache_bytes,
+        )
+
+    def is_current(self) -> bool:
+        return True
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def compile(self, launch: Launch) -> Any:
+        function = self._functions.get(launch.source)
+        if function is None:
+            function = cpu_build.load_library(launch.source)[launch.entry]
+            function.argtypes = (ctypes.c_char_p, ctypes.c_uint64, ctypes.c_uint64)
+            function.restype = None
+            self._functions[launch.source] = function
+        return function
+
+    def launcher(self, launch: Launch) -> Launcher:
+        function = self.compile(launch)
+        pack, constants, blocks = launch.record.pack, launch.constants, launch.grid_size
+        threads = min(self.device.multiprocessors, launch.effort // _BYTES_PER_THREAD, blocks)
+        if threads > 1:
+            return lambda values: cpu_threads.spread(
+                functools.partial(function, pack(*values, constants)), blocks, threads
+            )
+        first, last = ctypes.c_uint64(0), ctypes.c_uint64(blocks)
+        return lambda values: function(pack(*values, constants), first, last)
+
+    def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
+        if list(order) == sorted(order):
+            return functools.partial(np.empty, shape, dtype)
+        stored, axes = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
+        return lambda: np.empty(stored, dtype).transpose(axes)
+
+    address = staticmethod(address)
+
+    def is_writeable(self, array: Array) -> bool:
+        writeable: bool = array.flags.writeable
+        return writeable
+
+    def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
+        return np.ndarray(shape, dtype, buffer.reshape(-1).view(np.uint8), offset, strides)
+
+    def to_device(self, host: np.ndarray[Any, Any]) -> Array:
+        return np.array(host, order="C")
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(array)
+
+    def copy_bytes(self, destination: Array, source: Array) -> None:
+        def copy(first: int, last: int) -> None:
+            np.copyto(destination[first:last], source[first:last])
+
+        threads = min(self.device.multiprocessors, 2 * source.size // _BYTES_PER_THREAD)
+        cpu_threads.spread(copy, source.size, max(threads, 1))
+
+    def same_bytes(self, first: Array, second: Array) -> bool:
+        return np.array_equal(first, second)
+
+    def synchronize(self) -> None:
+        """Launches return when they are done."""
+
+    def release_memory(self) -> None:
+        """NumPy keeps no pool."""
+
+    def timer(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
+        def measure() -> float:
+            start = time.perf_counter()
+            for call in calls:
+                call()
+            return (time.perf_counter() - start) / len(calls)
+
+        measure()
+        return measure
+
+    def versions(self) -> dict[str, str]:
+        return {"compiler": cpu_build.compiler_version()}

@@ -1,0 +1,195 @@
+"""The CUDA back end, on ``cupy.RawModule``. CuPy is imported on first use."""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from cuops.backends.base import Array, CompileError, Device, Launch, Launcher
+from cuops.dtypes import DType
+from cuops.layout import Shape, Strides
+from cuops.paths import get_include
+
+INSTALL_HINT = 'in a checkout of cuops, run pip install ".[cuda13]" (".[cuda12]" for a CUDA 12 driver)'
+
+# One tuple for every kernel: CuPy spends an extra compile on each distinct one.
+# Without contraction, devices agree and fusing changes no bits.
+OPTIONS = ("--std=c++17", "--fmad=false", "-I" + get_include())
+
+# Spreads the few microseconds that a graph takes to start.
+_MIN_CALLS_PER_GRAPH = 4
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise RuntimeError(f"the GPU back end needs CuPy, which did not import ({error}); {INSTALL_HINT}") from error
+    if int(cupy.__version__.split(".")[0]) < 14:
+        raise RuntimeError(f"cuops needs CuPy 14 or later, not {cupy.__version__}; {INSTALL_HINT}")
+    return cupy
+
+
+def _no_gpu(error: Exception) -> RuntimeError:
+    return RuntimeError(
+        f"no usable GPU: the NVIDIA driver is missing, is too old for CuPy, or sees no device ({error})"
+    )
+
+
+def current_gpu() -> int:
+    """The number of the calling thread's GPU. Raises RuntimeError, with the cause, if there is none."""
+    runtime = import_cupy().cuda.runtime
+    try:
+        runtime.getDeviceCount()
+        return int(runtime.getDevice())
+    except runtime.CUDARuntimeError as error:
+        raise _no_gpu(error) from error
+
+
+class CudaBackend:
+    def __init__(self, gpu: int) -> None:
+        self._cupy = cupy = import_cupy()
+        self._runtime = cupy.cuda.runtime
+        self._gpu = gpu
+        self._functions: dict[str, Any] = {}
+        try:
+            properties = self._runtime.getDeviceProperties(gpu)
+        except self._runtime.CUDARuntimeError as error:
+            raise _no_gpu(error) from error
+        self.device = Device(
+            kind="cuda",
+            name=properties["name"].decode(errors="replace"),
+            architecture=f"sm_{properties['major']}{properties['minor']}",
+            multiprocessors=properties["multiProcessorCount"],
+            warp_size=properties["warpSize"],
+            max_block_size=properties["maxThreadsPerBlock"],
+            max_grid_size=properties["maxGridSize"][0],
+            shared_bytes=properties["sharedMemPerBlock"],
+            word_bytes=16,
+            needs_alignment=True,
+            cache_bytes=properties["l2CacheSize"],
+        )
+
+    def is_current(self) -> bool:
+        current: bool = self._runtime.getDevice() == self._gpu
+        return current
+
+    def activate(self) -> AbstractContextManager[Any]:
+        context: AbstractContextManager[Any] = self._cupy.cuda.Device(self._gpu)
+        return context
+
+    def is_capturing(self) -> bool:
+        return bool(self._cupy.cuda.get_current_stream().is_capturing())
+
+    def compile(self, launch: Launch) -> Any:
+        function = self._functions.get(launch.source)
+        if function is None:
+            module = self._cupy.RawModule(code=launch.source, options=OPTIONS)
+            try:
+                with self.activate():
+                    # The bare function skips RawKernel's device query, and is valid on this GPU only.
+                    function = module.get_function(launch.entry).kernel
+            except self._cupy.cuda.compiler.CompileException as error:
+                raise CompileError(f"NVRTC could not compile {launch.entry}:\n{error}") from error
+            except (RuntimeError, OSError) as error:
+                raise CompileError(
+                    f"could not build {launch.entry} ({error}); if NVRTC or its headers are missing: {INSTALL_HINT}"
+                ) from error
+            self._functions[launch.source] = function
+        return function
+
+    def launcher(self, launch: Launch) -> Launcher:
+        function = self.compile(launch)
+        grid, block = (launch.grid_size, 1, 1), (launch.block_size, 1, 1)
+        pack, constants, by_value = launch.record.pack, launch.constants, np.void
+
+        def run(values: Sequence[int | bytes]) -> None:
+            function(grid, block, (by_value(pack(*values, constants)),))
+
+        return run
+
+    def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
+        cupy = self._cupy
+        if list(order) == sorted(order):
+            return lambda: cupy.empty(shape, dtype)
+        stored, axes = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
+        return lambda: cupy.empty(stored, dtype).transpose(axes)
+
+    def address(self, array: Array) -> int:
+        pointer: int = array.data.ptr
+        return pointer
+
+    def is_writeable(self, array: Array) -> bool:
+        # CuPy has no such flag.
+        return True
+
+    def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
+        return self._cupy.ndarray(shape, dtype, buffer.data + offset, strides)
+
+    def to_device(self, host: np.ndarray[Any, Any]) -> Array:
+        with self.activate():
+            return self._cupy.asarray(host, order="C")
+
+    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+        with self.activate():
+            return np.asarray(self._cupy.asnumpy(array))
+
+    def copy_bytes(self, destination: Array, source: Array) -> None:
+        stream = self._cupy.cuda.get_current_stream()
+        kind = self._runtime.memcpyDeviceToDevice
+        self._runtime.memcpyAsync(destination.data.ptr, source.data.ptr, source.nbytes, kind, stream.ptr)
+
+    def same_bytes(self, first: Array, second: Array) -> bool:
+        return bool(self._cupy.array_equal(first, second))
+
+    def synchronize(self) -> None:
+        self._cupy.cuda.Device(self._gpu).synchronize()
+
+    def release_memory(self) -> None:
+        self._cupy.get_default_memory_pool().free_all_blocks()
+
+    def timer(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
+        """Time replays of a graph, which leaves Python out. The calls must not wait for the GPU."""
+        stream = self._timing_stream
+        calls = list(calls) * -(-_MIN_CALLS_PER_GRAPH // len(calls))
+        # That stream does not wait for the one that filled the buffers.
+        self.synchronize()
+        with stream:
+            # Compiles, and grows the stream's memory pool, ahead of the capture.
+            for call in calls:
+                call()
+            stream.begin_capture()
+            try:
+                for call in calls:
+                    call()
+            finally:
+                graph = stream.end_capture()
+        stream.synchronize()
+        return functools.partial(self._replay, graph, stream, calls)
+
+    @functools.cached_property
+    def _timing_stream(self) -> Any:
+        # The default stream cannot be captured. There is one, as CuPy pools memory by stream.
+        return self._cupy.cuda.Stream(non_blocking=True)
+
+    def _replay(self, graph: Any, stream: Any, calls: Sequence[object]) -> float:
+        """Takes `calls` to keep their arrays alive: a graph holds only addresses."""
+        cuda = self._cupy.cuda
+        start, end = cuda.Event(), cuda.Event()
+        # An untimed replay keeps the GPU busy while the host queues the timed one.
+        graph.launch(stream)
+        start.record(stream)
+        graph.launch(stream)
+        end.record(stream)
+        end.synchronize()
+        return float(cuda.get_elapsed_time(start, end)) / 1000 / len(calls)
+
+    def versions(self) -> dict[str, str]:
+        driver = self._runtime.driverGetVersion()
+        return {
+            "cupy": self._cupy.__version__,
+            "nvrtc": ".".join(map(str, self._cupy.cuda.nvrtc.getVersion())),
+            "driver": f"{driver // 1000}.{driver % 1000 // 10}",
+        }

@@ -1,0 +1,1 @@
+"""Evidence of speed: workloads, peers, timing, machine-code inspection and reports."""

@@ -1,0 +1,27 @@
+"""All workloads. A new kernel family adds its own here."""
+
+import operator
+from collections.abc import Sequence
+
+from cuops.bench import map_workloads
+from cuops.bench.workload import Workload
+
+_FAMILIES = (map_workloads.workloads,)
+
+
+def select(
+    ops: Sequence[str] | None = None,
+    dtypes: Sequence[str] | None = None,
+    layouts: Sequence[str] | None = None,
+    max_bytes: int | None = None,
+) -> list[Workload]:
+    """The workloads with these names, cut down to `max_bytes`. Raises ValueError for an unknown name."""
+    chosen = [workload for family in _FAMILIES for workload in family()]
+    for kind, names, attribute in (("op", ops, "op"), ("dtype", dtypes, "dtype.name"), ("layout", layouts, "layout")):
+        name_of = operator.attrgetter(attribute)
+        known = dict.fromkeys(map(name_of, chosen))
+        for name in names or ():
+            if name not in known:
+                raise ValueError(f"no workload has the {kind} {name!r}; choose from {', '.join(known)}")
+        chosen = [workload for workload in chosen if not names or name_of(workload) in names]
+    return list({cut.name: cut for cut in (workload.at_most(max_bytes) for workload in chosen)}.values())

@@ -1,0 +1,126 @@
+"""Timing one workload for cuops, its peers and a plain copy, in one run."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cuops.autotune import choose, timing
+from cuops.backends import Array, Backend, get_backend
+from cuops.bench.peers import Contender
+from cuops.bench.workload import ArraySpec, Workload
+from cuops.kernels import Config
+
+# Rounds stop after this long, once there are three.
+_SECONDS_PER_WORKLOAD = 1.0
+_OVERHEAD_CALLS = 500
+
+
+@dataclass
+class Measurement:
+    workload: str
+    bytes_moved: int
+    is_large: bool
+    is_call_overhead: bool
+    share_of_copy_target: float | None
+    config: Config
+    config_source: str
+    # Median seconds a call, for "copy", "cuops" and each peer.
+    seconds: dict[str, float] = field(default_factory=dict)
+    # Why a contender has no time: it failed, or its result was wrong.
+    errors: dict[str, str] = field(default_factory=dict)
+
+    def speed_over(self, other: str) -> float | None:
+        """How many times as fast as `other` cuops is."""
+        return self.seconds[other] / self.seconds["cuops"] if {other, "cuops"} <= self.seconds.keys() else None
+
+
+def measure(
+    workload: Workload, backend: Backend, peers: Sequence[Contender], rounds: int = timing.ROUNDS
+) -> Measurement:
+    choice = choose(workload.kernel(), backend.device)
+    found = Measurement(
+        workload.name,
+        workload.bytes_moved,
+        workload.is_large,
+        workload.times_call_overhead,
+        workload.share_of_copy,
+        choice.config,
+        choice.source,
+    )
+    contenders = [Contender(backend), *peers]
+    _Run(workload, backend).time(contenders, rounds, found)
+    for contender in contenders:
+        contender.release_memory()
+    return found
+
+
+class _Run:
+    """The buffers that all contenders share, in several copies to take turns on."""
+
+    def __init__(self, workload: Workload, backend: Backend) -> None:
+        self._workload, self._backend = workload, backend
+        self._specs = [*workload.arguments, workload.result]
+        rng = np.random.default_rng(0)
+        self._hosts: list[Any] = [
+            spec.random_buffer(rng) if isinstance(spec, ArraySpec) else None for spec in self._specs
+        ]
+        copies = 1 if workload.times_call_overhead else timing.rotations(workload.bytes_moved, backend.device)
+        self._buffers = [
+            [host if host is None else backend.to_device(host) for host in self._hosts] for _ in range(copies)
+        ]
+        # What the result holds before each contender's check, so that none passes on another's work.
+        self._stale = backend.to_device(self._hosts[-1])
+
+    def time(self, contenders: Sequence[Contender], rounds: int, found: Measurement) -> None:
+        timers = {} if self._workload.times_call_overhead else {"copy": self._copy_timer()}
+        for contender in contenders:
+            try:
+                if timer := self._checked_timer(contender):
+                    timers[contender.name] = timer
+            except Exception as error:  # One library's failure must not cost the others' figures.
+                found.errors[contender.name] = f"{type(error).__name__}: {error}"[:500]
+        samples = timing.in_turns(list(timers.values()), rounds, seconds=_SECONDS_PER_WORKLOAD)
+        found.seconds.update(zip(timers, map(statistics.median, samples), strict=True))
+
+    def _views(self, contender: Contender, buffers: Sequence[Array | None]) -> list[Any]:
+        return [
+            spec if buffer is None else contender.view(spec, buffer)
+            for spec, buffer in zip(self._specs, buffers, strict=True)
+        ]
+
+    def _checked_timer(self, contender: Contender) -> timing.Timer | None:
+        workload, backend = self._workload, self._backend
+        function = contender.function(workload)
+        if function is None:
+            return None
+        views = [self._views(contender, buffers) for buffers in self._buffers]
+        calls = [functools.partial(function, *arguments, out=out) for *arguments, out in views]
+        backend.copy_bytes(self._buffers[0][-1], self._stale)
+        backend.synchronize()
+        result = calls[0]()
+        backend.synchronize()
+        on_host = self._views(Contender(get_backend("cpu")), self._hosts)[:-1]
+        workload.check(workload, on_host, contender.to_host(result, workload.result))
+        if workload.times_call_overhead:
+            return functools.partial(self._host_seconds, functools.partial(function, *views[0][:-1], out=None))
+        return backend.timer([contender.on_current_stream(call) for call in calls])
+
+    def _host_seconds(self, call: Callable[[], object]) -> float:
+        """Call overhead is the host's time, allocation included, so it is not timed as a graph."""
+        start = time.perf_counter()
+        for _ in range(_OVERHEAD_CALLS):
+            call()
+        self._backend.synchronize()
+        return (time.perf_counter() - start) / _OVERHEAD_CALLS
+
+    def _copy_timer(self) -> timing.Timer:
+        """A copy of half the bytes moves as many as the workload."""
+        backend = self._backend
+        host = np.resize(self._hosts[-1], self._workload.bytes_moved // 2)
+        pairs = [(backend.to_device(host), backend.to_device(host)) for _ in self._buffers]
+        return backend.timer([functools.partial(backend.copy_bytes, *pair) for pair in pairs])

@@ -1,0 +1,136 @@
+"""Presenting measurements: a table, a verdict on the targets, JSON and a plot."""
+
+import dataclasses
+import importlib
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from cuops.backends import Device
+from cuops.bench.measure import Measurement
+
+# The H100 targets that span workloads (docs/performance.md).
+_MEAN_TARGETS = {"cupy": 2.0, "torch": 1.3}
+_LEAST_OF_BEST_PEER = 0.98
+
+PLOT_HINT = 'in a checkout of cuops, run pip install ".[plot]"'
+
+
+@dataclass
+class Report:
+    device: Device
+    versions: dict[str, str]
+    peers: list[str]
+    measurements: list[Measurement] = field(default_factory=list)
+    not_reached: list[str] = field(default_factory=list)  # within the budget
+
+    @property
+    def title(self) -> str:
+        unit = "threads" if self.device.kind == "cpu" else "multiprocessors"
+        return f"{self.device.name} ({self.device.kind}, {self.device.multiprocessors} {unit})"
+
+    def as_json(self) -> dict[str, Any]:
+        return {**dataclasses.asdict(self), "geometric_means": self.means(), "missed_targets": self.missed_targets()}
+
+    def table(self) -> Table:
+        table = Table(title=self.title, box=box.SIMPLE_HEAD, pad_edge=False)
+        table.add_column("workload", no_wrap=True)
+        for heading in ("time", "GB/s", "of copy", *(f"vs {peer}" for peer in self.peers)):
+            table.add_column(heading, justify="right", no_wrap=True)
+        for found in self.measurements:
+            seconds = found.seconds.get("cuops")
+            speed = f"{found.bytes_moved / seconds / 1e9:.1f}" if seconds and not found.is_call_overhead else ""
+            ratios = (_shown(found.speed_over(peer), "{:.2f}x") for peer in self.peers)
+            table.add_row(
+                found.workload,
+                duration(seconds) if seconds else "failed",
+                speed,
+                _shown(found.speed_over("copy"), "{:.0%}"),
+                *ratios,
+            )
+        return table
+
+    def means(self) -> dict[str, float]:
+        """For each peer, the geometric mean of cuops' speed over it, on large workloads with a target."""
+        ratios = {peer: [r for found in self._targeted() if (r := found.speed_over(peer))] for peer in self.peers}
+        return {peer: statistics.geometric_mean(own) for peer, own in ratios.items() if own}
+
+    def missed_targets(self) -> list[str]:
+        """The targets are an H100's, so nothing is judged on a CPU."""
+        if self.device.kind != "cuda":
+            return []
+        missed = [
+            f"the geometric mean over {peer} is {mean:.2f}, under {_MEAN_TARGETS[peer]}"
+            for peer, mean in self.means().items()
+            if mean < _MEAN_TARGETS.get(peer, 0)
+        ]
+        for found in self._targeted():
+            wanted = {"copy": found.share_of_copy_target or 0, **dict.fromkeys(self.peers, _LEAST_OF_BEST_PEER)}
+            missed += _shortfalls(found, wanted)
+        for found in self.measurements:
+            if found.is_call_overhead:
+                missed += _shortfalls(found, {"cupy": 1})
+        return missed
+
+    def notes(self) -> list[str]:
+        return [
+            *(f"Geometric mean over {peer}, large workloads: {mean:.2f}x" for peer, mean in self.means().items()),
+            *(f"Missed (H100 target): {miss}" for miss in self.missed_targets()),
+            *(
+                f"Failed: {name} on {found.workload}: {why}"
+                for found in self.measurements
+                for name, why in found.errors.items()
+            ),
+            *([f"The budget ended before {len(self.not_reached)} workloads."] if self.not_reached else []),
+        ]
+
+    def plot(self, path: Path) -> None:
+        rows = [found for found in self.measurements if "copy" in found.seconds]
+        # A bare Figure needs no display.
+        figure = import_matplotlib().Figure(figsize=(9, 1.5 + 0.2 * len(rows)), layout="constrained")
+        axes = figure.subplots()
+        for name, marker in zip(("cuops", *self.peers), "osD^v<>", strict=False):
+            points = [
+                (100 * found.seconds["copy"] / found.seconds[name], y)
+                for y, found in enumerate(rows)
+                if name in found.seconds
+            ]
+            axes.plot([x for x, _ in points], [y for _, y in points], marker, label=name, markersize=5)
+        axes.axvline(100, color="gray", linewidth=1)
+        axes.set_yticks(range(len(rows)), [found.workload for found in rows], fontsize=8)
+        axes.set(xlabel="bandwidth, % of a plain copy", title=self.title, xlim=(0, None), ylim=(len(rows), -1))
+        axes.grid(alpha=0.25)
+        figure.legend(loc="outside lower center", ncols=6)
+        figure.savefig(path, dpi=100)
+
+    def _targeted(self) -> Sequence[Measurement]:
+        return [found for found in self.measurements if found.is_large and found.share_of_copy_target]
+
+
+def import_matplotlib() -> Any:
+    try:
+        return importlib.import_module("matplotlib.figure")
+    except ImportError as error:
+        raise RuntimeError(f"a plot needs Matplotlib; {PLOT_HINT}") from error
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def _shown(value: float | None, template: str) -> str:
+    return "" if value is None else template.format(value)
+
+
+def _shortfalls(found: Measurement, wanted: dict[str, float]) -> list[str]:
+    ratios = ((other, found.speed_over(other), least) for other, least in wanted.items())
+    return [
+        f"{found.workload} runs at {ratio:.2f} of {other}, under {least}"
+        for other, ratio, least in ratios
+        if ratio and ratio < least
+    ]

@@ -1,0 +1,107 @@
+"""Reading a cubin: its resources, and the instructions that a thread of a full block runs."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+INSTALL_HINT = 'in a checkout of cuops, run pip install ".[inspect]"'
+
+_LINE = re.compile(r"^\s+/\*([0-9a-f]{4,})\*/\s+(@!?U?P\w+\s+)?([A-Z][\w.]*)\s*([^;]*);", re.MULTILINE)
+# Subroutines are the slow paths of division and the like, so a path avoids them if it can.
+_CALL_PENALTY = 10_000
+
+
+@dataclass(frozen=True)
+class Instruction:
+    address: int
+    is_conditional: bool
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: str
+
+    @property
+    def access_bytes(self) -> int:
+        sizes = {"128": 16, "256": 32, "64": 8, "U16": 2, "S16": 2, "U8": 1, "S8": 1}
+        return next((sizes[modifier] for modifier in self.modifiers if modifier in sizes), 4)
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    registers: int
+    local_bytes: int  # stack and local memory, spills included
+    shared_bytes: int
+    instructions: tuple[Instruction, ...]
+
+
+def find_tool(name: str) -> str | None:
+    """A CUDA binary utility, from NVIDIA's wheels or the path."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = (wheels and wheels.submodule_search_locations) or []
+    folders = [str(folder) for root in roots for folder in sorted(Path(root).glob("*/bin"), reverse=True)]
+    return shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
+
+
+def read_cubin(cubin: bytes) -> MachineCode:
+    """The cubin must hold one kernel."""
+    cuobjdump, nvdisasm = find_tool("cuobjdump"), find_tool("nvdisasm")
+    if not cuobjdump or not nvdisasm:
+        raise RuntimeError(f"reading machine code needs cuobjdump and nvdisasm; {INSTALL_HINT}")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernel.cubin")
+        path.write_bytes(cubin)
+        environment = {**os.environ, "PATH": os.pathsep.join([str(Path(nvdisasm).parent), os.environ.get("PATH", "")])}
+        command = [cuobjdump, "-res-usage", "-sass", str(path)]
+        done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(f"cuobjdump failed: {done.stderr.strip()}")
+    return parse_listing(done.stdout)
+
+
+def parse_listing(listing: str) -> MachineCode:
+    usage = re.search(r"REG:(\d+) STACK:(\d+) SHARED:(\d+) LOCAL:(\d+)", listing)
+    if not usage:
+        raise RuntimeError("cuobjdump listed no kernel")
+    registers, stack, shared, local = map(int, usage.groups())
+    instructions = []
+    for address, predicate, name, operands in _LINE.findall(listing):
+        opcode, *modifiers = name.split(".")
+        # A branch can also take its predicate as an operand.
+        conditional = bool(predicate) or (opcode == "BRA" and "," in operands)
+        instructions.append(Instruction(int(address, 16), conditional, opcode, tuple(modifiers), operands))
+    return MachineCode(registers, stack + local, shared, tuple(instructions))
+
+
+def full_path(code: MachineCode, loaded_bytes: int) -> list[Instruction]:
+    """The shortest way from entry to exit that stores the most, and loads at least `loaded_bytes`.
+
+    Loops count once. Where data decides a branch, this is the cheaper side.
+    """
+    position = {instruction.address: index for index, instruction in enumerate(code.instructions)}
+    # For each instruction still ahead: by (bytes stored, bytes loaded), the cheapest way there.
+    Way = tuple[int, tuple[int, ...]]
+    ways: dict[int, dict[tuple[int, int], Way]] = {0: {(0, 0): (0, ())}}
+    finished = len(code.instructions)
+    for index, instruction in enumerate(code.instructions):
+        opcode = instruction.opcode
+        successors = [index + 1] if instruction.is_conditional or opcode not in ("BRA", "EXIT", "RET") else []
+        if opcode == "EXIT":
+            successors.append(finished)
+        elif opcode == "BRA":
+            successors.append(position[int(instruction.operands.split(",")[-1], 16)])
+        for (stored, loaded), (cost, path) in ways.pop(index, {}).items():
+            state = (
+                stored + instruction.access_bytes * (opcode in ("STG", "STS")),
+                min(loaded + instruction.access_bytes * (opcode == "LDG"), loaded_bytes),
+            )
+            way = (cost + (_CALL_PENALTY if opcode == "CALL" else 1), (*path, index))
+            for successor in successors:
+                if successor > index:
+                    known = ways.setdefault(successor, {})
+                    known[state] = min(way, known.get(state, way))
+    _, path = ways[finished][max(ways[finished])]
+    return [code.instructions[index] for index in path]

@@ -1,0 +1,121 @@
+"""A workload: one call on arrays of given layouts. Declaring one gets it tuned, timed and inspected."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cuops import layout
+from cuops.backends import Array, Backend, get_backend
+from cuops.dtypes import DType
+from cuops.kernels import Kernel
+from cuops.kernels.base import realistic_values
+from cuops.ops import explain
+
+HostArray: TypeAlias = np.ndarray[Any, Any]
+# The targets of docs/performance.md hold from this many bytes moved.
+LARGE_BYTES = 256 * 10**6
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """A view of a buffer of its own."""
+
+    shape: layout.Shape
+    dtype: DType
+    transposed: bool = False
+    offset: int = 0  # in elements
+
+    @property
+    def strides(self) -> layout.Strides:
+        order = range(len(self.shape))[::-1] if self.transposed else None
+        return layout.dense_strides(self.shape, self.dtype.itemsize, order)
+
+    @property
+    def buffer_bytes(self) -> int:
+        return (self.offset + math.prod(self.shape)) * self.dtype.itemsize
+
+    def random_buffer(self, rng: np.random.Generator) -> HostArray:
+        return np.resize(realistic_values(self.dtype, rng).view(np.uint8), self.buffer_bytes)
+
+    def view(self, backend: Backend, buffer: Array) -> Array:
+        return backend.view(buffer, self.offset * self.dtype.itemsize, self.shape, self.strides, self.dtype)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the machine code of a large workload is held to on sm_90. None: no limit applies."""
+
+    instructions_per_element: float | None = None
+    instructions_per_byte: float | None = None
+    load_bits: int | None = 128
+
+
+@dataclass(frozen=True)
+class Workload:
+    op: str
+    layout: str
+    dtype: DType
+    # The extent of the leading axis, which is all that changes with the size.
+    rows: int
+    # From `rows` and `dtype` to the arguments (ArraySpecs and numbers), and last the result's spec.
+    specs: Callable[[int, DType], Sequence[Any]]
+    function: Callable[..., Any]  # cuops', called with the arguments and ``out=``
+    # The same for NumPy, CuPy or PyTorch: ``spelled(module, *arguments, out=...)``.
+    spelled: Callable[..., Any]
+    # Given host arguments and a result, raises AssertionError if that is wrong.
+    check: Callable[["Workload", Sequence[Any], HostArray], None]
+    limits: Limits = Limits()
+    share_of_copy: float | None = None  # the target on an H100
+    times_call_overhead: bool = False
+
+    @property
+    def arguments(self) -> Sequence[Any]:
+        return self.specs(self.rows, self.dtype)[:-1]
+
+    @property
+    def result(self) -> ArraySpec:
+        spec: ArraySpec = self.specs(self.rows, self.dtype)[-1]
+        return spec
+
+    @property
+    def name(self) -> str:
+        return f"{self.op} {self.layout} {self.dtype.name} {'x'.join(map(str, self.result.shape))}"
+
+    @property
+    def elements(self) -> int:
+        """Of the largest array."""
+        return max(math.prod(spec.shape) for spec in self.specs(self.rows, self.dtype) if isinstance(spec, ArraySpec))
+
+    @property
+    def bytes_moved(self) -> int:
+        arrays = (spec for spec in self.specs(self.rows, self.dtype) if isinstance(spec, ArraySpec))
+        return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in arrays)
+
+    @property
+    def is_large(self) -> bool:
+        return self.bytes_moved >= LARGE_BYTES
+
+    def at_most(self, size: int | None) -> "Workload":
+        """With as many fewer rows as it takes to move about `size` bytes."""
+        if size is None or self.bytes_moved <= size:
+            return self
+        rows = self.rows * size // self.bytes_moved
+        # A multiple of 16 keeps the rows of a transposed operand aligned.
+        return dataclasses.replace(self, rows=max(rows - rows % 16 if rows > 16 else rows, 2))
+
+    def kernel(self) -> Kernel:
+        """The kernel that the call gets, which is the same for every device."""
+        cpu = get_backend("cpu")
+        # NumPy aligns these to 16 bytes. They are never touched, so they take no memory.
+        stand_ins = [
+            spec.view(cpu, np.empty(spec.buffer_bytes, np.uint8)) if isinstance(spec, ArraySpec) else spec
+            for spec in self.specs(self.rows, self.dtype)
+        ]
+        kernel = explain(self.function, *stand_ins[:-1], out=stand_ins[-1]).kernel
+        if kernel is None:
+            raise ValueError(f"the workload {self.name} is empty")
+        return kernel

@@ -1,0 +1,110 @@
+"""The ``cuops`` command: argument parsing only."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuops.autotune.timing import ROUNDS
+from cuops.backends import get_backend
+from cuops.bench import catalog
+from cuops.commands import bench, info, inspect, tune, warmup
+from cuops.functions import ELEMENTWISE
+from cuops.version import __version__
+
+_INTERRUPTED = 130
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a positive number of seconds, not {text!r}")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a positive whole number, not {text!r}")
+    return int(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    device = argparse.ArgumentParser(add_help=False)
+    device.add_argument("--device", choices=("cpu", "cuda"), help="default: the GPU, if there is one")
+    chosen = argparse.ArgumentParser(add_help=False)
+    for option in ("ops", "dtypes", "layouts"):
+        chosen.add_argument(f"--{option}", nargs="+", metavar="NAME", help=f"only the workloads with these {option}")
+    chosen.add_argument("--max-bytes", type=_count, metavar="N", help="cut workloads down to about N bytes moved")
+    as_json = argparse.ArgumentParser(add_help=False)
+    as_json.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to FILE")
+
+    root = argparse.ArgumentParser(prog="cuops", description="CUDA operators for CuPy.")
+    root.add_argument("--version", action="version", version=f"cuops {__version__}")
+    commands = root.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show devices, versions, compilers, cache files, and what is missing")
+
+    command = commands.add_parser("warmup", parents=[device], help="compile ahead, for services and container images")
+    for option, default in (("ops", warmup.DEFAULT_OPS), ("dtypes", warmup.DEFAULT_DTYPES)):
+        command.add_argument(
+            f"--{option}", nargs="+", default=default, metavar="NAME", help=f"default: {' '.join(default)}"
+        )
+
+    command = commands.add_parser("tune", parents=[device, chosen], help="search for the fastest configs and save them")
+    command.add_argument(
+        "--budget", type=_seconds, default=tune.DEFAULT_BUDGET, metavar="SECONDS", help="default: %(default)g"
+    )
+    command.add_argument("--output", type=Path, metavar="FILE", help="merge into FILE, not into the user's cache")
+    command.add_argument("--again", action="store_true", help="also tune the kernels that already have an entry")
+    command.add_argument("--trials", type=_count, metavar="N", help="try at most N configs of each kernel")
+
+    command = commands.add_parser(
+        "bench", parents=[device, chosen, as_json], help="time cuops beside its peers and a copy"
+    )
+    command.add_argument("--plot", type=Path, metavar="FILE", help="also draw the figures (.png, .svg or .pdf)")
+    command.add_argument("--peers", nargs="*", metavar="NAME", help="default: those that are installed")
+    command.add_argument(
+        "--rounds", type=_count, default=ROUNDS, metavar="N", help="at most N samples each (default: %(default)s)"
+    )
+    command.add_argument("--budget", type=_seconds, metavar="SECONDS", help="start no workload after this long")
+
+    command = commands.add_parser("inspect", parents=[chosen, as_json], help="show machine-code figures; needs no GPU")
+    command.add_argument("--arch", default="sm_90", help="default: %(default)s")
+    command.add_argument("--dump", type=Path, metavar="DIR", help="also write each cubin to DIR")
+    return root
+
+
+def _dispatch(args: argparse.Namespace) -> int:
+    if args.command == "info":
+        return info.run()
+    if args.command == "warmup":
+        return warmup.run(get_backend(args.device), ELEMENTWISE, args.ops, args.dtypes)
+    workloads = catalog.select(args.ops, args.dtypes, args.layouts, args.max_bytes)
+    if args.command == "inspect":
+        return inspect.run(workloads, architecture=args.arch, json_path=args.json, dump=args.dump)
+    backend = get_backend(args.device)
+    if args.command == "tune":
+        return tune.run(backend, workloads, budget=args.budget, path=args.output, again=args.again, trials=args.trials)
+    return bench.run(
+        backend,
+        workloads,
+        peer_names=args.peers,
+        rounds=args.rounds,
+        budget=args.budget,
+        json_path=args.json,
+        plot_path=args.plot,
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    try:
+        return _dispatch(args)
+    except KeyboardInterrupt:
+        print(f"cuops {args.command}: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except (ValueError, TypeError, RuntimeError, OSError, MemoryError) as error:
+        print(f"cuops {args.command}: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,1 @@
+"""What the command line's commands do. Each `run` returns the exit status."""

@@ -1,0 +1,53 @@
+"""``cuops bench``: cuops beside its peers and the copy limit."""
+
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuops.backends import Backend
+from cuops.bench.measure import measure
+from cuops.bench.peers import installed_peers
+from cuops.bench.report import Report, import_matplotlib
+from cuops.bench.workload import Workload
+from cuops.commands import output
+from cuops.version import __version__
+
+
+def run(
+    backend: Backend,
+    workloads: Sequence[Workload],
+    *,
+    peer_names: Sequence[str] | None,
+    rounds: int,
+    budget: float | None,
+    json_path: Path | None,
+    plot_path: Path | None,
+) -> int:
+    deadline = time.monotonic() + (budget or math.inf)
+    output.check_writable(json_path)
+    output.check_writable(plot_path)
+    if plot_path:
+        formats = import_matplotlib().Figure().canvas.get_supported_filetypes()
+        if plot_path.suffix[1:].lower() not in formats:
+            raise ValueError(f"the plot's name must end in one of {', '.join(formats)}, not {plot_path.name!r}")
+    peers = installed_peers(backend, peer_names)
+    versions = {"cuops": __version__, **backend.versions(), **{peer.name: peer.version() or "" for peer in peers}}
+    report = Report(backend.device, versions, [peer.name for peer in peers])
+    # Those with targets come first, in case the budget runs out.
+    ordered = sorted(workloads, key=lambda workload: not (workload.is_large or workload.times_call_overhead))
+    report.not_reached = [workload.name for workload in ordered]
+    try:
+        for workload in output.tracked([(workload.name, workload) for workload in ordered], "timing"):
+            if report.measurements and time.monotonic() > deadline:
+                break
+            report.measurements.append(measure(workload, backend, peers, rounds))
+            report.not_reached.remove(workload.name)
+            if json_path:
+                output.write_json(json_path, report.as_json())
+    finally:
+        output.show(report.table())
+        print("\n".join(report.notes()))
+    if plot_path:
+        report.plot(plot_path)
+    return int(any("cuops" in found.errors for found in report.measurements))

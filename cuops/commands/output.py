@@ -1,0 +1,50 @@
+"""Tables, progress and files, the same way for every command."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+_Item = TypeVar("_Item")
+
+
+def show(table: Table) -> None:
+    # As wide as it needs: a narrow terminal wraps lines, where Rich would cut the figures short.
+    Console(width=400, markup=False, highlight=False).print(table)
+
+
+def tracked(items: Sequence[tuple[str, _Item]], verb: str) -> Iterator[_Item]:
+    """Yield the items of (name, item) pairs, with a bar on a terminal and a line each in a log."""
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    # Redrawn between items only, so that no thread runs while something is timed.
+    with Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(verb, total=len(items))
+        for done, (name, item) in enumerate(items):
+            bar.update(task, completed=done, description=f"{verb} {name}", refresh=True)
+            if not console.is_terminal:
+                console.print(f"[{done + 1}/{len(items)}] {verb} {name}")
+            yield item
+
+
+def check_writable(path: Path | None) -> None:
+    """Refuse at once what would only fail when the work is done."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, not a file")
+    existing = next(candidate for candidate in (path, *path.absolute().parents) if candidate.exists())
+    if (existing != path and not existing.is_dir()) or not os.access(existing, os.W_OK):
+        raise ValueError(f"{path} cannot be written")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_json(path: Path, document: Any) -> None:
+    path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")

@@ -1,0 +1,58 @@
+"""``cuops warmup``: compile ahead, so that a service's first calls do not."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from cuops import autotune, dtypes
+from cuops.backends import Backend, Launch
+from cuops.commands import output
+from cuops.dtypes import DType
+from cuops.ops import explain
+
+DEFAULT_OPS = ("add", "subtract", "multiply", "divide")
+DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
+# The config follows the size, so each layout is planned from 2**10 to 2**28 elements.
+_ROWS = tuple(2 << power for power in range(19))
+_COLUMNS = 512
+
+
+def run(
+    backend: Backend, functions: Mapping[str, Callable[..., Any]], ops: Sequence[str], dtype_names: Sequence[str]
+) -> int:
+    for name in ops:
+        if name not in functions:
+            raise ValueError(f"there is no op {name!r}; choose from {', '.join(sorted(functions))}")
+    chosen = [dtypes.supported(name, "--dtypes") for name in dtype_names]
+    launches: dict[str, Launch] = {}
+    for name in ops:
+        for dtype in chosen:
+            try:
+                launches |= {launch.source: launch for launch in _launches(functions[name], dtype, backend)}
+            except TypeError as error:
+                print(f"skipped {dtype.name}: {error}")
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        futures = [(launch.entry, pool.submit(backend.compile, launch)) for launch in launches.values()]
+        for future in output.tracked(futures, "compiling"):
+            future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    print(f"{len(launches)} kernels are ready for {backend.device.name}")
+    return 0
+
+
+def _launches(function: Callable[..., Any], dtype: DType, backend: Backend) -> Iterator[Launch]:
+    """For contiguous operands, the last of which may be a scalar, a row or a column instead."""
+    parameters = inspect.signature(function).parameters.values()
+    count = sum(parameter.default is parameter.empty for parameter in parameters)
+    for rows in _ROWS:
+        # Never touched, so they take no memory.
+        full = np.empty((rows, _COLUMNS), dtype)
+        for last in (full, *((1, full[0], np.empty((rows, 1), dtype)) if count > 1 else ())):
+            if kernel := explain(function, *[full] * (count - 1), last).kernel:
+                yield from kernel.launches(autotune.choose(kernel, backend.device).config, backend.device)

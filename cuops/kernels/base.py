@@ -1,0 +1,130 @@
+"""What a kernel family declares. The tuner, the benchmark and the inspector need nothing more."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from cuops.backends import Array, Backend, Device, Launch, Launcher
+from cuops.dtypes import BOOL, DType
+
+Config: TypeAlias = dict[str, int]
+
+
+class TuningKey(NamedTuple):
+    """Calls with the same key share a config."""
+
+    family: str
+    cost: str
+    item_sizes: str
+    layout: str
+    size_bucket: int  # floor(log2(bytes moved))
+
+    def __str__(self) -> str:
+        return "/".join(map(str, self))
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A buffer to tune on, which stands for one of a kernel's arrays."""
+
+    size: int  # in bytes
+    offset: int  # of the address that the kernel gets
+    pattern: np.ndarray[Any, Any] | None  # repeated to fill an input; None for an output
+
+
+def realistic_values(dtype: DType, rng: np.random.Generator) -> np.ndarray[Any, Any]:
+    """A pattern that takes no shortcut and no slow path as a divisor, an exponent or a logarithm's argument."""
+    # A prime, so that it repeats in step with no row.
+    count = 65_537
+    if dtype == BOOL:
+        return rng.integers(0, 2, count).astype(dtype)
+    if dtype.kind in "iu":
+        return rng.integers(1, 8, count).astype(dtype)
+    return rng.uniform(0.5, 2, count).astype(dtype)
+
+
+class ThreadShare(NamedTuple):
+    """What one thread of a full block does, for judging machine code."""
+
+    elements: int
+    loaded_bytes: int  # the least that it loads from global memory
+    streamed_bytes: int  # the part of those that comes from arrays that are not broadcast
+
+
+def powers_of_two(first: int, last: int) -> tuple[int, ...]:
+    return tuple(1 << power for power in range(first.bit_length() - 1, last.bit_length()))
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class Kernel(ABC):
+    """A kernel for one problem: its types and layout are fixed, its device and config are not."""
+
+    @property
+    @abstractmethod
+    def bytes_moved(self) -> int:
+        """The least memory traffic: each array's own elements, once."""
+
+    @abstractmethod
+    def tuning_key(self, device: Device) -> TuningKey: ...
+
+    @abstractmethod
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        """The values that each knob may take."""
+
+    @abstractmethod
+    def fits(self, config: Config, device: Device) -> bool:
+        """Whether a point of the config space can run this problem."""
+
+    @abstractmethod
+    def default_config(self, device: Device) -> Config:
+        """The rule: a good, legal config from the device's properties alone."""
+
+    @abstractmethod
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        """The launches, in order. Each takes the same varying values."""
+
+    @abstractmethod
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        """Realistic stand-ins for the varying values."""
+
+    @abstractmethod
+    def thread_share(self, config: Config) -> ThreadShare:
+        """For the first launch."""
+
+    def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
+        """Whether two configs left the same result in a scratch output. Override if rounding may differ."""
+        return backend.same_bytes(expected, actual)
+
+    def is_legal(self, config: Mapping[str, object], device: Device) -> bool:
+        """Whether a config from anywhere, such as a file, may be used."""
+        space = self.config_space(device)
+        known = {knob: value for knob, value in config.items() if type(value) is int and value in space.get(knob, ())}
+        return len(known) == len(config) == len(space) and self.fits(known, device)
+
+    def legal_configs(self, device: Device) -> Iterator[Config]:
+        space = self.config_space(device)
+        configs = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
+        return (config for config in configs if self.fits(config, device))
+
+    def bind(self, config: Config, backend: Backend) -> Launcher:
+        """Compile, and return a function that runs the kernel."""
+        launchers = [backend.launcher(launch) for launch in self.launches(config, backend.device)]
+        if len(launchers) == 1:
+            return launchers[0]
+
+        def run_all(values: Sequence[int | bytes]) -> None:
+            for launcher in launchers:
+                launcher(values)
+
+        return run_all

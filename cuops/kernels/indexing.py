@@ -1,0 +1,25 @@
+"""The host's half of cuda_src/core/indexing.cuh."""
+
+from collections.abc import Sequence
+
+from cuops.kernels.source import Record
+
+
+def divisor(value: int, bits: int) -> tuple[int, int, int]:
+    """Return (value, multiplier, shift), by Granlund and Montgomery's method of rounding up."""
+    shift = (value - 1).bit_length()
+    return value, (((1 << shift) - value) << bits) // value + 1, shift
+
+
+def steps(extents: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """What an offset gains from each axis's quotient. Axes are listed fastest first."""
+    carried = [0, *(extent * stride for extent, stride in zip(extents, strides, strict=True))]
+    return [stride - carry for stride, carry in zip(strides, carried, strict=False)]
+
+
+def add_indexer(
+    record: Record, member: str, size: int, extents: Sequence[int], strides: Sequence[Sequence[int]]
+) -> None:
+    """Add an Indexer with indices of `size` bytes, for operands with these strides."""
+    record.constants(f"{member}.extents", size, (n for extent in extents for n in divisor(extent, 8 * size)))
+    record.constants(f"{member}.steps", size, (n for own in strides for n in steps(extents, own)))

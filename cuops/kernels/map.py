@@ -1,0 +1,233 @@
+"""The map family: any functor over N inputs and M outputs. This is what its paths share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from cuops.backends import Device, Launch
+from cuops.dtypes import C_NAMES, DType
+from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, realistic_values
+from cuops.kernels.source import Record
+from cuops.layout import Footprint, Shape, Strides
+
+SLOT_BYTES = 16
+# Addresses are told apart modulo the widest load of a GPU.
+PHASES = 16
+
+# An H100 needs 32 KiB in flight on each multiprocessor to reach its bandwidth, and an H200 48 KiB
+# (CUB's transform policy). This much gives 64 KiB even if registers halve the occupancy.
+BYTES_IN_FLIGHT_PER_THREAD = 64
+# Blocks of 128 and 256 threads are reported to differ by under 5%; CUB takes 256 on Hopper.
+DEFAULT_BLOCK_SIZE = 256
+# Small arrays get less work per thread until every multiprocessor has this many blocks.
+BLOCKS_PER_MULTIPROCESSOR = 4
+
+# How many times slower than a copy a CPU core is, roughly, on each cost class.
+_CPU_SLOWDOWN = {"light": 1, "medium": 4, "heavy": 16}
+
+
+@dataclass(frozen=True)
+class Functor:
+    """A C++ function object that maps elements."""
+
+    name: str  # its type, in the cuops namespace
+    headers: tuple[str, ...]
+    cost: str = "light"  # "light": a few instructions; "medium": a dozen or two; "heavy": more
+    definition: str = ""  # source, if no header has it
+
+
+@dataclass(frozen=True)
+class MapOperand:
+    dtype: DType
+    loop_dtype: DType  # what an input is cast to, or an output is cast from
+    strides: Strides | None = None  # in bytes; None for a scalar passed by value
+    phase: int = 0  # its address modulo PHASES
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class MapProblem:
+    """A map over a coalesced, non-empty shape. The last axis is the first output's fastest."""
+
+    functor: Functor
+    shape: Shape
+    inputs: tuple[MapOperand, ...]
+    outputs: tuple[MapOperand, ...]
+    mask: MapOperand | None = None
+
+    @property
+    def sources(self) -> tuple[MapOperand, ...]:
+        return self.inputs if self.mask is None else (*self.inputs, self.mask)
+
+    @property
+    def operands(self) -> tuple[MapOperand, ...]:
+        """In the order of the record's slots."""
+        return (*self.sources, *self.outputs)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def strides_of(self, operand: MapOperand) -> Strides:
+        return operand.strides or (0,) * len(self.shape)
+
+    def footprint(self, operand: MapOperand) -> Footprint:
+        return Footprint(self.shape, self.strides_of(operand), operand.itemsize)
+
+    def own_elements(self, operand: MapOperand) -> int:
+        if operand.strides is None:
+            return 0
+        return math.prod(extent for extent, stride in zip(self.shape, operand.strides, strict=True) if stride)
+
+    def is_streamed(self, operand: MapOperand) -> bool:
+        """Whether the operand is an array that is not broadcast."""
+        return self.own_elements(operand) == self.count
+
+
+@dataclass(frozen=True)
+class Access:
+    """The template arguments that say how an operand is read or written (core/operand.cuh)."""
+
+    how: str
+    modulus: int = 1
+    skew: int = 0
+
+    @classmethod
+    def aligned(cls, how: str, device: Device, word: int, phase: int, strides: Sequence[int]) -> "Access":
+        """An access of `word` bytes at `phase` plus any multiples of `strides`."""
+        if not device.needs_alignment:
+            return cls(how, word)
+        modulus = math.gcd(word, device.word_bytes, *strides)
+        # Only the lowest set bit of the phase is kept: it gives most of the gain from few kernels.
+        skew = math.gcd(phase, modulus) % modulus
+        return cls(how, 2 * skew, skew) if skew else cls(how, modulus)
+
+    @classmethod
+    def along_row(cls, operand: MapOperand, device: Device, width: int, first: int, strides: Sequence[int]) -> "Access":
+        """For lines along the last axis, which start at element `first` plus multiples of `strides` in bytes."""
+        if operand.strides is None:
+            return cls("Value")
+        size, step = operand.itemsize, operand.strides[-1]
+        if step == size:
+            return cls.aligned("Forward", device, width * size, operand.phase + first * size, strides)
+        if step == -size:
+            return cls.aligned("Backward", device, width * size, operand.phase - (first + width - 1) * size, strides)
+        how = "Strided" if step else "Repeated" if any(operand.strides) else "Constant"
+        return cls.aligned(how, device, size, operand.phase, operand.strides)
+
+
+class MapKernel(Kernel):
+    """The base of the map family's paths."""
+
+    path: ClassVar[str]
+    header: ClassVar[str]
+
+    def __init__(self, problem: MapProblem) -> None:
+        self.problem = problem
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.problem.functor.name}, shape={self.problem.shape})"
+
+    @abstractmethod
+    def layout_class(self, device: Device) -> str: ...
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(self.problem.own_elements(operand) * operand.itemsize for operand in self.problem.operands)
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        problem = self.problem
+
+        def sizes(operands: Sequence[MapOperand]) -> str:
+            arrays = (operand for operand in operands if operand.strides is not None)
+            return ",".join(sorted(f"{o.itemsize}{'' if problem.is_streamed(o) else 'b'}" for o in arrays))
+
+        item_sizes = f"{sizes(problem.sources)}>{sizes(problem.outputs)}"
+        bucket = self.bytes_moved.bit_length() - 1
+        return TuningKey("map", problem.functor.cost, item_sizes, self.layout_class(device), bucket)
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        values: list[Scratch | bytes] = []
+        for slot, operand in enumerate(self.problem.operands):
+            pattern = realistic_values(operand.dtype, rng)
+            if operand.strides is None:
+                values.append(pattern[:1].tobytes())
+                continue
+            footprint = self.problem.footprint(operand)
+            offset = -footprint.start + (operand.phase + footprint.start) % PHASES
+            is_source = slot < len(self.problem.sources)
+            values.append(Scratch(offset + footprint.end, offset, pattern if is_source else None))
+        return values
+
+    def thread_share(self, config: Config) -> ThreadShare:
+        problem, width, unroll = self.problem, config["line_width"], config["unroll"]
+        along_rows = [source for source in problem.sources if problem.strides_of(source)[-1]]
+        loaded = sum(source.itemsize for source in along_rows)
+        streamed = sum(source.itemsize for source in along_rows if problem.is_streamed(source))
+        return ThreadShare(width * unroll, width * unroll * loaded, width * unroll * streamed)
+
+    def _streamed_sizes(self) -> list[int]:
+        return [operand.itemsize for operand in self.problem.operands if self.problem.is_streamed(operand)]
+
+    def _word_width(self, device: Device) -> int:
+        """The line width at which the widest streamed operand fills a word."""
+        return max(device.word_bytes // max(self._streamed_sizes(), default=1), 1)
+
+    def _loaded_bytes(self) -> int:
+        """The bytes that an element holds in registers between its loads and its store."""
+        return sum(operand.itemsize for operand in self.problem.sources if operand.strides is not None)
+
+    def _unroll_for_bandwidth(self, line_width: int) -> int:
+        """The lines that a GPU thread needs in flight."""
+        problem = self.problem
+        streamed = sum(operand.itemsize for operand in problem.sources if problem.is_streamed(operand))
+        return -(-BYTES_IN_FLIGHT_PER_THREAD // (line_width * (streamed or problem.outputs[0].itemsize)))
+
+    def _index_bytes(self) -> int:
+        """Offsets are in bytes, so the width follows the span of memory as well as the count."""
+        footprints = map(self.problem.footprint, self.problem.operands)
+        reach = max(self.problem.count, *(max(footprint.end, -footprint.start) for footprint in footprints))
+        # The margin covers the threads of a last block that lie past the end.
+        return 4 if reach < 2**31 - 2**20 else 8
+
+    def _start_record(self) -> Record:
+        record = Record()
+        for slot, operand in enumerate(self.problem.operands):
+            if operand.strides is None:
+                record.value(f"slots[{slot}].value", SLOT_BYTES)
+            else:
+                record.pointer(f"slots[{slot}].pointer", SLOT_BYTES)
+        return record
+
+    def _launch(
+        self, record: Record, template: str, shaping: str, accesses: Sequence[Access], config: Config, grid_size: int
+    ) -> Launch:
+        """Instantiate ``template<Operation, Index, Rank, shaping, block size, line width, unroll>``."""
+        problem, functor = self.problem, self.problem.functor
+        types = [
+            f"\n    Operand<{slot}, {C_NAMES[operand.dtype]}, {C_NAMES[operand.loop_dtype]}, "
+            f"Access::{access.how}, {access.modulus}, {access.skew}>"
+            for slot, (operand, access) in enumerate(zip(problem.operands, accesses, strict=True))
+        ]
+        inputs, sources = len(problem.inputs), len(problem.sources)
+        lists = [f"List<{','.join(types[:inputs])}>", f"List<{','.join(types[sources:])}>", *types[inputs:sources]]
+        knobs = f"{config['block_size']}, {config['line_width']}, {config['unroll']}"
+        index = f"u{8 * self._index_bytes()}"
+        return record.launch(
+            entry=f"cuops_{functor.name}_{self.path}",
+            headers=(self.header, *functor.headers),
+            definitions=(
+                f"{functor.definition}using Operation = Map<{functor.name}, {', '.join(lists)}>;\n"
+                f"using Kernel = {template}<Operation, {index}, {len(problem.shape)}, {shaping}, {knobs}>;"
+            ),
+            grid_size=grid_size,
+            block_size=config["block_size"],
+            effort=max(self.bytes_moved, 4 * problem.count) * _CPU_SLOWDOWN[functor.cost],
+        )

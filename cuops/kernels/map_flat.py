@@ -1,0 +1,148 @@
+"""The contiguous and strided paths of the map family (cuda_src/kernels/map_flat.cuh)."""
+
+from collections.abc import Sequence
+
+from cuops.backends import Device, Launch
+from cuops.kernels.base import Config, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.indexing import add_indexer
+from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand
+from cuops.layout import dense_strides
+
+# Of a thread's 255 registers, loaded lines may take half before anything is likely to spill.
+_MAX_LOADED_BYTES = 512
+# More elements than this in a thread only lengthen the code.
+_MAX_THREAD_ELEMENTS = 64
+# Heavy functors hide latency behind their own arithmetic, and are long to compile.
+_RULE_THREAD_ELEMENTS = {"light": 64, "medium": 32, "heavy": 4}
+# Four AVX registers of floats: enough to spread the cost of indexing, and still short rows fill it.
+_CPU_LINE_WIDTH = 32
+
+
+class FlatMapKernel(MapKernel):
+    """Cuts the elements, in the output's order, into lines."""
+
+    header = "kernels/map_flat.cuh"
+
+    def layout_class(self, device: Device) -> str:
+        width = self._rule_width(device)
+        accesses = self._accesses(device, width)
+        if any(access.how == "Strided" for access in accesses):
+            return "strided"
+        if crossing := {"Always": "narrow", "Sometimes": "ragged"}.get(self._crossing(device, width)):
+            return crossing
+        words = (min(width * operand.itemsize, device.word_bytes) for operand in self.problem.operands)
+        lines = (
+            (a, word) for a, word in zip(accesses, words, strict=True) if a.how in ("Dense", "Forward", "Backward")
+        )
+        if any(access.skew or access.modulus < word for access, word in lines):
+            return "misaligned"
+        return "contiguous" if len(self.problem.shape) == 1 else "broadcast"
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        if device.kind == "cpu":
+            return {"block_size": (1,), "line_width": (1, *powers_of_two(8, 128)), "unroll": (1, 2, 4)}
+        widest = max(device.word_bytes // min(self._streamed_sizes(), default=1), 1)
+        return {"block_size": powers_of_two(64, 512), "line_width": powers_of_two(1, widest), "unroll": (1, 2, 4, 8)}
+
+    def fits(self, config: Config, device: Device) -> bool:
+        elements = config["line_width"] * config["unroll"]
+        in_registers = elements <= _MAX_THREAD_ELEMENTS and elements * self._loaded_bytes() <= _MAX_LOADED_BYTES
+        return (
+            (device.kind == "cpu" or elements == 1 or in_registers)
+            and config["block_size"] <= device.max_block_size
+            and self._grid(config, device)[1] <= device.max_grid_size
+        )
+
+    def default_config(self, device: Device) -> Config:
+        width = self._rule_width(device)
+        if device.kind == "cpu":
+            return {"block_size": 1, "line_width": width, "unroll": 1}
+        most = min(_RULE_THREAD_ELEMENTS[self.problem.functor.cost] // width, 8)
+        unroll = max(min(next_power_of_two(self._unroll_for_bandwidth(width)), most), 1)
+        config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
+        for knob in ("unroll", "line_width"):
+            while config[knob] > 1 and not self.fits(config, device):
+                config[knob] //= 2
+        wanted = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
+        for knob, least in (("unroll", 1), ("block_size", 128)):
+            while config[knob] > least and self._grid(config, device)[0] < wanted:
+                config[knob] //= 2
+        return config
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, width, size = self.problem, config["line_width"], self._index_bytes()
+        body_blocks, grid_size = self._grid(config, device)
+        record = self._start_record()
+        record.constants("count", size, [problem.count])
+        record.constants("head", size, [self._head(device, width)])
+        record.constants("body_blocks", size, [body_blocks])
+        strides = [problem.strides_of(operand)[::-1] for operand in problem.operands]
+        add_indexer(record, "indexer", size, problem.shape[::-1], strides)
+        crossing = f"Crossing::{self._crossing(device, width)}"
+        return [self._launch(record, "FlatMap", crossing, self._accesses(device, width), config, grid_size)]
+
+    def _rule_width(self, device: Device) -> int:
+        if device.kind == "cpu":
+            # Lines that fit a short row are still SIMD; lines across rows are not.
+            row = self.problem.shape[-1] if len(self.problem.shape) > 1 else 0
+            short = row % _CPU_LINE_WIDTH and 8 <= row < 8 * _CPU_LINE_WIDTH
+            return 8 if short else _CPU_LINE_WIDTH
+        width, out = self._word_width(device), self.problem.outputs[0]
+        if self._is_dense(out) and self.problem.mask is None:
+            return width
+        # A store that is split up touches every sector several times; single elements do not.
+        while width > 1:
+            access = self._access(out, device, width)
+            if access == Access("Forward", width * out.itemsize) and self.problem.mask is None:
+                break
+            width //= 2
+        return width
+
+    def _is_dense(self, operand: MapOperand) -> bool:
+        return operand.strides == dense_strides(self.problem.shape, operand.itemsize)
+
+    def _head(self, device: Device, width: int) -> int:
+        """The elements before the first output reaches alignment."""
+        out = self.problem.outputs[0]
+        if not device.needs_alignment or not self._is_dense(out) or out.phase % out.itemsize:
+            return 0
+        return min(-out.phase % min(width * out.itemsize, device.word_bytes) // out.itemsize, self.problem.count)
+
+    def _grid(self, config: Config, device: Device) -> tuple[int, int]:
+        """The blocks of the body, and of the whole grid."""
+        block_elements = config["block_size"] * config["line_width"] * config["unroll"]
+        body_blocks = (self.problem.count - self._head(device, config["line_width"])) // block_elements
+        rest = self.problem.count - body_blocks * block_elements
+        return body_blocks, body_blocks + ceil_divide(rest, config["block_size"])
+
+    def _crossing(self, device: Device, width: int) -> str:
+        row = self.problem.shape[-1]
+        if len(self.problem.shape) == 1 or row % width == self._head(device, width) == 0:
+            return "Never"
+        # A branch pays only if most warps hold no line that crosses.
+        is_rare = row > width if device.warp_size == 1 else row >= 2 * device.warp_size * width
+        return "Sometimes" if is_rare else "Always"
+
+    def _accesses(self, device: Device, width: int) -> list[Access]:
+        return [self._access(operand, device, width) for operand in self.problem.operands]
+
+    def _access(self, operand: MapOperand, device: Device, width: int) -> Access:
+        head, size = self._head(device, width), operand.itemsize
+        if self._is_dense(operand):
+            return Access.aligned("Dense", device, width * size, operand.phase + head * size, ())
+        strides = self.problem.strides_of(operand)
+        # Lines that cross rows may start at any element of one.
+        starts = strides[:-1] if self._crossing(device, width) == "Never" else strides
+        return Access.along_row(operand, device, width, head, starts)
+
+
+class ContiguousMapKernel(FlatMapKernel):
+    """One axis: no index is ever divided."""
+
+    path = "contiguous"
+
+
+class StridedMapKernel(FlatMapKernel):
+    """Several axes: strided and broadcast operands are indexed once for each line."""
+
+    path = "strided"

@@ -1,0 +1,141 @@
+"""The tiled path of the map family (cuda_src/kernels/map_tiled.cuh)."""
+
+import math
+from collections.abc import Sequence
+
+from cuops.backends import Device, Launch
+from cuops.kernels.base import Config, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.indexing import add_indexer
+from cuops.kernels.map import DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand, MapProblem
+
+# Below these, neighbouring threads of the strided path already share cache lines.
+_MIN_ROW = 16
+_MIN_PLANE = 1024
+# Staged inputs may take this many bytes an element, so that a 32 x 32 tile always fits.
+_MAX_STAGED_BYTES = 32
+# As in the flat paths: half of a thread's registers.
+_MAX_LOADED_BYTES = 512
+# A 64 x 64 tile of each operand stays in a core's cache.
+_CPU_TILE_ELEMENTS = 4096
+# A cache line of floats.
+_CPU_LINE_WIDTH = 16
+
+
+def transposed_axis(problem: MapProblem) -> int | None:
+    """The axis to tile beside the last, if some large input is contiguous along it instead."""
+    for operand in problem.sources:
+        if operand.strides and abs(operand.strides[-1]) > operand.itemsize:
+            for axis, stride in enumerate(operand.strides[:-1]):
+                row = problem.shape[-1]
+                if stride == operand.itemsize and row >= _MIN_ROW and row * problem.shape[axis] >= _MIN_PLANE:
+                    return axis
+    return None
+
+
+class TiledMapKernel(MapKernel):
+    """Turns inputs that disagree with the output on the fastest axis in shared memory."""
+
+    path = "tiled"
+    header = "kernels/map_tiled.cuh"
+
+    def __init__(self, problem: MapProblem) -> None:
+        super().__init__(problem)
+        y_axis = transposed_axis(problem)
+        if y_axis is None:
+            raise ValueError("the tiled kernel needs an input that is transposed against the output")
+        self._y_axis = y_axis
+        self._extent_x, self._extent_y = problem.shape[-1], problem.shape[y_axis]
+        self._staged: dict[int, int] = {}  # item size by slot
+        for slot, operand in enumerate(problem.sources):
+            strides, size = problem.strides_of(operand), operand.itemsize
+            if strides[y_axis] == size < abs(strides[-1]) and sum(self._staged.values()) + size <= _MAX_STAGED_BYTES:
+                self._staged[slot] = size
+
+    def layout_class(self, device: Device) -> str:
+        return "transposed_ragged" if self._is_ragged(self._word_width(device)) else "transposed"
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        if device.kind == "cpu":
+            return {"block_size": (1,), "line_width": powers_of_two(2, 32), "unroll": powers_of_two(64, 4096)}
+        widths = powers_of_two(1, self._word_width(device))
+        return {"block_size": powers_of_two(128, 512), "line_width": widths, "unroll": powers_of_two(1, 16)}
+
+    def fits(self, config: Config, device: Device) -> bool:
+        width = config["line_width"]
+        lines = config["block_size"] * config["unroll"]
+        held = width * config["unroll"] * self._loaded_bytes()
+        return (
+            config["block_size"] <= device.max_block_size
+            and lines * width * sum(self._staged.values()) <= device.shared_bytes
+            and held
+            <= (device.shared_bytes * 4 if device.kind == "cpu" else max(_MAX_LOADED_BYTES, self._loaded_bytes()))
+            and math.prod(self._tile_counts(config)) <= device.max_grid_size
+        )
+
+    def default_config(self, device: Device) -> Config:
+        width = self._rule_width(device)
+        space = self.config_space(device)
+        unrolls = space["unroll"]
+        if device.kind == "cpu":
+            config = {"block_size": 1, "line_width": width, "unroll": _CPU_TILE_ELEMENTS // width}
+        else:
+            most = 2 if self.problem.functor.cost == "heavy" else 8
+            unroll = min(next_power_of_two(self._unroll_for_bandwidth(width)), most)
+            config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
+        plane = next_power_of_two(self._extent_x) * next_power_of_two(self._extent_y)
+        while config["unroll"] > unrolls[0] and (
+            math.prod(self._tile(config)) > plane or math.prod(self._tile_counts(config)) < device.multiprocessors
+        ):
+            config["unroll"] //= 2
+        for knob, least in (("unroll", unrolls[0]), ("line_width", space["line_width"][0])):
+            while config[knob] > least and not self.fits(config, device):
+                config[knob] //= 2
+        return config
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, width, size = self.problem, config["line_width"], self._index_bytes()
+        tile_x, tile_y = self._tile(config)
+        strides = [self._x_y_rest(problem.strides_of(operand)) for operand in problem.operands]
+        record = self._start_record()
+        record.constants("extent_x", size, [self._extent_x])
+        record.constants("extent_y", size, [self._extent_y])
+        record.constants("strides", size, (stride for own in strides for stride in own[:2]))
+        counts = self._tile_counts(config)
+        add_indexer(record, "tiles", size, counts, [(x * tile_x, y * tile_y, *rest) for x, y, *rest in strides])
+        accesses = [self._access(slot, operand, device, width) for slot, operand in enumerate(problem.operands)]
+        shaping = f"{tile_x // width}, {str(self._is_ragged(width)).lower()}"
+        return [self._launch(record, "TiledMap", shaping, accesses, config, math.prod(counts))]
+
+    def _x_y_rest(self, values: Sequence[int]) -> list[int]:
+        rest = [value for axis, value in enumerate(values[:-1]) if axis != self._y_axis]
+        return [values[-1], values[self._y_axis], *reversed(rest)]
+
+    def _is_ragged(self, width: int) -> bool:
+        return bool(self._extent_x % width or self._extent_y % width)
+
+    def _rule_width(self, device: Device) -> int:
+        if device.kind == "cpu":
+            return min(_CPU_LINE_WIDTH, next_power_of_two(self._extent_y))
+        # Rows that cut lines short are rarely aligned, and a split store touches each sector several times.
+        return math.gcd(self._word_width(device), self._extent_x, self._extent_y)
+
+    def _tile(self, config: Config) -> tuple[int, int]:
+        """A tile's extents: as square as powers of two and the problem's own extents allow."""
+        width = config["line_width"]
+        elements = config["block_size"] * config["unroll"] * width
+        tile_x = 1 << (elements.bit_length() - 1) // 2
+        tile_x = max(tile_x, elements // next_power_of_two(self._extent_y))
+        tile_x = max(min(tile_x, next_power_of_two(self._extent_x), elements // width), width)
+        return tile_x, elements // tile_x
+
+    def _tile_counts(self, config: Config) -> list[int]:
+        tile_x, tile_y = self._tile(config)
+        x, y, *rest = self._x_y_rest(self.problem.shape)
+        return [ceil_divide(x, tile_x), ceil_divide(y, tile_y), *rest]
+
+    def _access(self, slot: int, operand: MapOperand, device: Device, width: int) -> Access:
+        strides = self.problem.strides_of(operand)
+        if slot in self._staged:
+            others = [stride for axis, stride in enumerate(strides) if axis != self._y_axis]
+            return Access.aligned("Staged", device, width * operand.itemsize, operand.phase, others)
+        return Access.along_row(operand, device, width, 0, strides[:-1])

@@ -1,0 +1,71 @@
+"""The few lines of source that instantiate a template, and the argument record that goes with them."""
+
+import functools
+import hashlib
+import re
+import struct
+from collections.abc import Iterable, Sequence
+
+from cuops.backends import Launch
+from cuops.paths import CUDA_SOURCES
+
+_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+
+
+@functools.cache
+def _digest(header: str) -> str:
+    """A hash of a header and of all that it includes."""
+    text = (CUDA_SOURCES / header).read_text(encoding="utf-8")
+    return hashlib.sha256("".join([text, *map(_digest, _INCLUDE.findall(text))]).encode()).hexdigest()[:16]
+
+
+class Record:
+    """Lays out a kernel's ``Args``: first the values that vary between calls, then the constants.
+
+    CuPy checks nothing about a kernel's arguments, so the source asserts every offset.
+    """
+
+    def __init__(self) -> None:
+        self._format = "<"
+        self._constants = b""
+        self._assertions: list[str] = []
+
+    def pointer(self, member: str, size: int = 8) -> None:
+        self._assert("CUOPS_POINTER_AT", member)
+        self._format += f"Q{size - 8}x"
+
+    def value(self, member: str, size: int) -> None:
+        self._assert("CUOPS_FIELD_AT", member)
+        self._format += f"{size}s"
+
+    def constants(self, member: str, size: int, numbers: Iterable[int]) -> None:
+        """Add integers of `size` bytes each, wrapped to fit."""
+        self._constants += bytes(-self._size % size)
+        self._assert("CUOPS_FIELD_AT", member)
+        self._constants += b"".join((number % (1 << 8 * size)).to_bytes(size, "little") for number in numbers)
+
+    def launch(
+        self, *, entry: str, headers: Sequence[str], definitions: str, grid_size: int, block_size: int, effort: int
+    ) -> Launch:
+        """Finish the record. `definitions` goes inside the cuops namespace and must define ``Kernel``."""
+        # The record holds pointers, so C++ pads it to their size.
+        self._constants += bytes(-self._size % 8)
+        lines = [
+            # Compile caches look at this text only, not at the files that it includes.
+            *(f'#include "{header}"  // {_digest(header)}' for header in headers),
+            "namespace cuops {",
+            definitions,
+            f"CUOPS_RECORD_SIZE(Kernel::Args, {self._size});",
+            *self._assertions,
+            "}",
+            f"CUOPS_KERNEL({entry}, cuops::Kernel)\n",
+        ]
+        record = struct.Struct(f"{self._format}{len(self._constants)}s")
+        return Launch("\n".join(lines), entry, grid_size, block_size, effort, record, self._constants)
+
+    @property
+    def _size(self) -> int:
+        return struct.calcsize(self._format) + len(self._constants)
+
+    def _assert(self, macro: str, member: str) -> None:
+        self._assertions.append(f"{macro}(Kernel::Args, {member}, {self._size});")

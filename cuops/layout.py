@@ -1,0 +1,154 @@
+"""Shapes and strides: broadcasting, memory order, coalescing and overlap."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+Strides: TypeAlias = tuple[int, ...]
+
+# NumPy's overlap solver settles views made by slicing in a few steps; past this we assume overlap.
+_OVERLAP_EFFORT: Any = 10_000
+
+
+def as_shape(shape: Any, argument: str) -> Shape:
+    """Return `shape` as a tuple of ints, or raise ValueError naming the argument."""
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        raise ValueError(f"{argument} must be a tuple of integers, not {shape!r}") from None
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"{argument} has a negative extent: {extents}")
+    return extents
+
+
+def broadcast_shapes(shapes: Sequence[tuple[str, Shape]]) -> Shape:
+    """Broadcast (name, shape) pairs together, or raise ValueError naming them."""
+    extents = [1] * max((len(shape) for _, shape in shapes), default=0)
+    for _, shape in shapes:
+        for axis, extent in enumerate(shape, len(extents) - len(shape)):
+            if extents[axis] == 1:
+                extents[axis] = extent
+            elif extent not in (1, extents[axis]):
+                listed = ", ".join(f"{name} {shape}" for name, shape in shapes if shape)
+                raise ValueError(f"shapes do not broadcast together: {listed}")
+    return tuple(extents)
+
+
+def broadcast_strides(shape: Shape, strides: Strides, rank: int) -> Strides:
+    """Strides over `rank` right-aligned axes, with 0 wherever the array does not vary."""
+    own = (0 if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True))
+    return (0,) * (rank - len(shape)) + tuple(own)
+
+
+def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Strides:
+    """Strides of a gapless array whose axes lie in `order`, slowest first (default: C order)."""
+    strides = [0] * len(shape)
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = itemsize
+        itemsize *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def memory_order(operands: Sequence[Strides], rank: int) -> list[int]:
+    """The axes, slowest first, of a result in NumPy's "K" order: C order wins where operands disagree."""
+    order: list[int] = []
+    for axis in reversed(range(rank)):
+        place = 0
+        for position, placed in enumerate(order):
+            faster = [abs(s[axis]) < abs(s[placed]) for s in operands if s[axis] and s[placed]]
+            if faster and not all(faster):
+                break
+            if faster:
+                place = position + 1
+        order.insert(place, axis)
+    return order
+
+
+def coalesce(shape: Shape, operands: Sequence[Strides]) -> tuple[Shape, list[Strides]]:
+    """Drop unit axes, and merge neighbours that every operand steps through as one.
+
+    The result has at least one axis. Strides may be in any unit.
+    """
+    if 0 in shape:
+        return (0,), [(0,)] * len(operands)
+    extents: list[int] = []
+    columns: list[Strides] = []
+    for axis, extent in enumerate(shape):
+        if extent == 1:
+            continue
+        column = tuple(strides[axis] for strides in operands)
+        if columns and columns[-1] == tuple(stride * extent for stride in column):
+            extents[-1] *= extent
+            columns[-1] = column
+        else:
+            extents.append(extent)
+            columns.append(column)
+    if not extents:
+        return (1,), [(0,)] * len(operands)
+    return tuple(extents), list(zip(*columns, strict=True))
+
+
+def coalesce_broadcast_dims(a_shape: Sequence[int], b_shape: Sequence[int]) -> tuple[Shape, Shape, Strides, Strides]:
+    """Broadcast two C-ordered shapes and merge their axes as far as possible.
+
+    Returns ``(out_shape, coalesced_shape, a_strides, b_strides)``. Strides count elements, and are
+    0 along an axis where the operand is repeated.
+
+    >>> coalesce_broadcast_dims((2, 128, 768), (768,))
+    ((2, 128, 768), (256, 768), (768, 1), (0, 1))
+    """
+    shapes = [("a_shape", as_shape(a_shape, "a_shape")), ("b_shape", as_shape(b_shape, "b_shape"))]
+    out_shape = broadcast_shapes(shapes)
+    strides = [broadcast_strides(shape, dense_strides(shape, 1), len(out_shape)) for _, shape in shapes]
+    merged, (a_strides, b_strides) = coalesce(out_shape, strides)
+    return out_shape, merged, a_strides, b_strides
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that a non-empty array covers, relative to the address of its first element."""
+
+    shape: Shape
+    strides: Strides
+    itemsize: int
+
+    @property
+    def start(self) -> int:
+        return sum(min(reach, 0) for reach in self._reaches())
+
+    @property
+    def end(self) -> int:
+        return sum(max(reach, 0) for reach in self._reaches()) + self.itemsize
+
+    def overlaps(self, other: "Footprint", distance: int) -> bool:
+        """Whether a byte may be shared with `other`, whose first element lies `distance` bytes on."""
+        return bool(np.may_share_memory(self._phantom(0), other._phantom(distance), max_work=_OVERLAP_EFFORT))
+
+    def overlaps_itself(self) -> bool:
+        axes = sorted(
+            (abs(stride), extent) for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1
+        )
+        faster = Footprint((), (), self.itemsize)
+        for stride, extent in axes:
+            # Only as_strided and broadcasting make an axis that steps inside the faster ones.
+            if stride < faster.end and faster.overlaps(faster._repeated(extent - 1, stride), stride):
+                return True
+            faster = faster._repeated(extent, stride)
+        return False
+
+    def _repeated(self, extent: int, stride: int) -> "Footprint":
+        return Footprint((extent, *self.shape), (stride, *self.strides), self.itemsize)
+
+    def _reaches(self) -> Iterable[int]:
+        return ((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
+
+    def _phantom(self, offset: int) -> np.ndarray[Any, Any]:
+        """An array over no memory, for NumPy to compare addresses with. It must never be read."""
+        address = (1 << 60) + offset
+        interface = {"version": 3, "shape": self.shape, "strides": self.strides, "typestr": f"|V{self.itemsize}"}
+        return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": (address, True)}))

@@ -1,0 +1,27 @@
+"""Where cuops finds its own files, installed or in a checkout, and where it keeps the user's."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+
+
+def _bundled(installed: str, in_checkout: str) -> Path:
+    folder = _PACKAGE / installed
+    return folder if folder.is_dir() else _PACKAGE.parent / in_checkout
+
+
+CUDA_SOURCES = _bundled("cuda_src", "cuda_src")
+SHIPPED_TUNING = _bundled("tuning/cache", "tuning/cache")
+
+
+def get_include() -> str:
+    """Return the folder of cuops' CUDA headers, for the ``-I`` option of your own kernels."""
+    return str(CUDA_SOURCES)
+
+
+def cache_dir() -> Path:
+    """The folder of the user's tuning files and CPU builds. It may not exist, or be read-only."""
+    if chosen := os.environ.get("CUOPS_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "cuops"
