@@ -1,0 +1,111 @@
+"""Every test of behaviour takes `device`, and runs on the CPU, the simulator and, if there is one, the GPU."""
+
+import functools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from cuops import paths
+from cuops.autotune import cache
+from cuops.backends import cuda, get_backend
+from cuops.ops import forget_plans
+from tests.devices import DeviceUnderTest
+from tests.simulator import why_unavailable
+
+ROOT = Path(__file__).parents[1]
+DEVICES = ("cpu", "simulator", "cuda")
+SHIPPED_TUNING = paths.SHIPPED_TUNING
+
+os.environ["CUOPS_CACHE_DIR"] = str(ROOT / ".cache" / "cuops")
+
+# Seeded, so that runs repeat and find their kernels in the compile cache.
+settings.register_profile(
+    "cuops", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("cuops")
+
+
+@functools.cache
+def why_not(name):
+    if name == "cuda":
+        try:
+            cuda.current_gpu()
+        except RuntimeError as error:
+            return str(error)
+    return why_unavailable() if name == "simulator" else None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", action="append", choices=DEVICES, help="run only this device's share of the tests")
+
+
+def pytest_configure(config):
+    for name in config.getoption("device") or ():
+        if reason := why_not(name):
+            raise pytest.UsageError(f"--device {name}: {reason}")
+    # A green CI must not hide a simulator that never ran.
+    if os.environ.get("CI") and not config.getoption("device") and (reason := why_not("simulator")):
+        raise pytest.UsageError(reason)
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only_on")
+        names = metafunc.config.getoption("device") or [name for name in DEVICES if not why_not(name)]
+        metafunc.parametrize("device", [name for name in names if not only or name in only.args], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        if "device" in item.fixturenames:
+            return item.callspec.params["device"] in DEVICES
+        return not config.getoption("device")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_tuning_files():
+    """Tests get the rule's configs, whatever has been tuned on this machine."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache, "user_folder", lambda: ROOT / ".cache" / "no-such-folder")
+        patch.setattr(paths, "SHIPPED_TUNING", ROOT / ".cache" / "no-such-folder")
+        yield
+
+
+@pytest.fixture
+def tuning_folders(tmp_path, monkeypatch):
+    """Empty folders for the user's and the shipped tuning files."""
+    user, shipped = tmp_path / "user", tmp_path / "shipped"
+    monkeypatch.setattr(cache, "user_folder", lambda: user)
+    monkeypatch.setattr(paths, "SHIPPED_TUNING", shipped)
+    monkeypatch.setattr(cache, "_unsaved", {})
+    forget_plans()
+    yield user, shipped
+    forget_plans()
+
+
+@pytest.fixture
+def simulator():
+    if reason := why_not("simulator"):
+        pytest.skip(reason)
+    from tests.simulator.machine import SIMULATOR
+
+    SIMULATOR.reset()
+    with SIMULATOR.installed():
+        yield SIMULATOR
+
+
+@pytest.fixture
+def device(request):
+    if request.param == "simulator":
+        request.getfixturevalue("simulator")
+    return DeviceUnderTest(request.param, get_backend("cpu" if request.param == "cpu" else "cuda"))
+
+
+@pytest.fixture
+def nvrtc():
+    pytest.importorskip("cupy", reason="NVRTC comes through CuPy")

@@ -1,0 +1,129 @@
+"""NVRTC compiles everything, under CuPy's own options, and its machine code meets the limits."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import cuops
+from cuops.bench import catalog
+from cuops.bench.inspection import inspect
+from cuops.bench.nvrtc import TARGETS, compile_cubin
+from cuops.functions import ELEMENTWISE
+from tests.kernels.test_map_layouts import LAYOUTS
+from tests.values import BF16, REALS
+
+pytestmark = pytest.mark.usefixtures("nvrtc")
+H100 = TARGETS["sm_90"]
+
+FUNCTIONS = {
+    **ELEMENTWISE,
+    "add_scaled": functools.partial(cuops.add, alpha=True),
+    "subtract_scaled": functools.partial(cuops.subtract, alpha=True),
+    "trunc_divide": functools.partial(cuops.divide, rounding_mode="trunc"),
+}
+
+
+def assert_compiles(kernel, architecture):
+    device = TARGETS[architecture].device
+    for launch in kernel.launches(kernel.default_config(device), device):
+        cubin = compile_cubin(launch.source, architecture)
+        assert cubin.startswith(b"\x7fELF")
+        assert launch.entry.encode() in cubin
+
+
+def kernels_by_dtype(name):
+    for dtype in REALS:
+        for arity in (1, 2, 3):
+            try:
+                yield dtype, cuops.explain(FUNCTIONS[name], *[np.empty(1 << 22, dtype)] * arity).kernel
+            except TypeError:
+                continue
+            break
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_every_functor_compiles(name):
+    kernels = dict(kernels_by_dtype(name))
+    assert_compiles(kernels.get(np.dtype("f2")) or kernels[np.dtype("i4")], "sm_90")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_every_functor_compiles_for_every_dtype(name):
+    # Others only cast on their way to one of these loops.
+    kernels = {kernel.problem.inputs[-1].loop_dtype: kernel for _, kernel in kernels_by_dtype(name)}
+    assert kernels
+    for kernel in kernels.values():
+        assert_compiles(kernel, "sm_90")
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_100"])
+@pytest.mark.parametrize("layout", ["offset output", "odd row", "transposed"])
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(d, id=d.name, marks=() if d == BF16 else pytest.mark.slow) for d in REALS]
+)
+def test_every_path_and_dtype_compiles(dtype, layout, architecture):
+    assert_compiles(cuops.explain(cuops.add, *LAYOUTS[layout][1](dtype)).kernel, architecture)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_compiles(layout):
+    a, b, *out = LAYOUTS[layout][1]("f2")
+    assert_compiles(cuops.explain(cuops.add, a, b, *out).kernel, "sm_90")
+    assert_compiles(cuops.explain(cuops.add, a, b, *out, where=np.ones_like(a, bool)).kernel, "sm_90")
+
+
+def test_64_bit_indices_compile():
+    huge = np.broadcast_to(np.ones(3, "f4"), (2**31, 3))
+    kernel = cuops.explain(cuops.add, huge, huge).kernel
+    assert "u64" in kernel.launches(kernel.default_config(H100.device), H100.device)[0].source
+    assert_compiles(kernel, "sm_90")
+
+
+def large_workloads(quick):
+    return [
+        pytest.param(workload, id=workload.name, marks=() if workload.dtype.name in quick else pytest.mark.slow)
+        for workload in catalog.select()
+        if workload.is_large
+    ]
+
+
+# Instructions an element, stated here so that a workload cannot loosen its own limit.
+ADD_LIMITS = {
+    **dict.fromkeys(["same-shape", "scalar"], 8),
+    **dict.fromkeys(["channel", "row", "column", "odd-row", "odd-column"], 12),
+    **dict.fromkeys(["narrow", "offset", "transposed"], 20),
+}
+
+
+@pytest.mark.parametrize("workload", large_workloads(quick=["float16"]))
+def test_machine_code_meets_the_limits(workload):
+    found, _ = inspect(workload, H100)
+    assert found.local_bytes == 0
+    assert found.store_bits == 128
+    assert found.load_bits == 128 or workload.layout == "offset"
+    assert found.bytes_in_flight >= 48 << 10
+    assert found.blocks >= 132
+    assert found.instructions_per_byte <= 7
+    if workload.op == "add":
+        assert found.instructions_per_element <= ADD_LIMITS[workload.layout]
+
+
+@pytest.mark.parametrize("workload", large_workloads(quick=["float32", "float16"]))
+def test_memory_traffic_meets_the_limits(simulator, workload):
+    backend = cuops.backends.get_backend("cuda")
+    *arguments, out = [
+        spec.view(backend, backend.allocator((spec.buffer_bytes,), np.dtype("u1"), [0])())
+        if hasattr(spec, "view")
+        else spec
+        for spec in (*workload.arguments, workload.result)
+    ]
+    with simulator.profiling(blocks=3):
+        workload.function(*arguments, out=out)
+    (launch,) = simulator.launches
+    assert launch.used_bytes > 0
+    assert launch.sector_bytes <= 1.25 * launch.used_bytes
+    assert launch.worst_conflict <= 2
+    assert launch.grid[0] >= 132

@@ -1,0 +1,47 @@
+// CUDA's maths functions. The C library's stand in for the accurate ones; each approximate one is
+// off by as much as the CUDA programming guide allows, in a direction that depends on its result.
+#pragma once
+
+SIM_INLINE float sim_flush(float x) {
+  const unsigned bits = sim_bits<unsigned>(x);
+  return sim_bits<float>(bits & 0x7f800000 ? bits : bits & 0x80000000);
+}
+
+#define SIM_ACCURATE_1(name)                                                                    \
+  SIM_INLINE float name##f(float x) { return sim_flush(__builtin_##name##f(sim_flush(x))); }    \
+  SIM_INLINE double name(double x) { return __builtin_##name(x); }
+#define SIM_ACCURATE_2(name)                                                                                          \
+  SIM_INLINE float name##f(float x, float y) { return sim_flush(__builtin_##name##f(sim_flush(x), sim_flush(y))); }   \
+  SIM_INLINE double name(double x, double y) { return __builtin_##name(x, y); }
+
+SIM_ACCURATE_1(fabs) SIM_ACCURATE_1(floor) SIM_ACCURATE_1(trunc)
+SIM_ACCURATE_2(fmod) SIM_ACCURATE_2(pow)
+
+SIM_INLINE float copysignf(float x, float y) { return __builtin_copysignf(x, y); }
+SIM_INLINE double copysign(double x, double y) { return __builtin_copysign(x, y); }
+SIM_INLINE float fmaf(float a, float b, float c) { return sim_flush(__builtin_fmaf(sim_flush(a), sim_flush(b), sim_flush(c))); }
+SIM_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+
+// As PTX's max and min: a NaN loses, and -0 is below +0.
+SIM_INLINE double fmax(double a, double b) { return a == b ? (__builtin_signbit(a) ? b : a) : __builtin_fmax(a, b); }
+SIM_INLINE double fmin(double a, double b) { return -fmax(-a, -b); }
+SIM_INLINE float fmaxf(float a, float b) { return fmax(sim_flush(a), sim_flush(b)); }
+SIM_INLINE float fminf(float a, float b) { return fmin(sim_flush(a), sim_flush(b)); }
+
+// The float furthest from `exact`, above or below, that is within `ulps` of it. Zeros, infinities
+// and powers of two come out exact, as they do on the hardware.
+static inline float sim_off_by(double exact, unsigned ulps) {
+  const float nearest = sim_flush(exact);
+  unsigned bits = sim_bits<unsigned>(nearest);
+  if (!(bits & 0x7fffff) || nearest != nearest) return nearest;
+  const bool grows = bits * 0x9e3779b1u >> 31;
+  const unsigned steps = ulps - (fabs(nearest) != fabs(exact) && (fabs(nearest) > fabs(exact)) == grows);
+  const unsigned magnitude = bits & 0x7fffffff;
+  if (magnitude < 0x800000 + steps || magnitude + steps >= 0x7f800000) return nearest;
+  return sim_bits<float>(grows ? bits + steps : bits - steps);
+}
+
+SIM_INLINE float exp2f(float x) { return sim_off_by(__builtin_exp2(x), 2); }
+SIM_INLINE float rsqrtf(float x) { return sim_off_by(1 / __builtin_sqrt(x), 2); }
+// It multiplies by a reciprocal, which is flushed for a divisor above 2**126.
+SIM_INLINE float __fdividef(float a, float b) { return fabsf(b) > 0x1p126f ? a * (0 / b) : sim_off_by(double(a) / b, 2); }
