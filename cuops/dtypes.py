@@ -20,10 +20,13 @@ FLOAT16 = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+COMPLEX64 = np.dtype(np.complex64)
+COMPLEX128 = np.dtype(np.complex128)
 
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 FLOATS: tuple[DType, ...] = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 REALS: tuple[DType, ...] = (BOOL, *INTEGERS, *FLOATS)
+COMPLEXES: tuple[DType, ...] = (COMPLEX64, COMPLEX128)
 
 # Their names in cuda_src/platform/types.cuh.
 C_NAMES: dict[DType, str] = {
@@ -33,6 +36,8 @@ C_NAMES: dict[DType, str] = {
     BFLOAT16: "bfloat16",
     FLOAT32: "float",
     FLOAT64: "double",
+    COMPLEX64: "complex64",
+    COMPLEX128: "complex128",
 }
 
 _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -75,6 +80,11 @@ def type_name(operand: OperandType) -> str:
 def computed(dtype: DType) -> DType:
     """The dtype that arithmetic on `dtype` is carried out in."""
     return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
+
+
+def real_part(dtype: DType) -> DType:
+    """The dtype of a complex dtype's parts. Any other is its own."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
 def can_cast(source: OperandType, target: DType, casting: Casting) -> bool:

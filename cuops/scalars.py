@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuops.dtypes import BFLOAT16, BOOL, DType
+from cuops.dtypes import BFLOAT16, BOOL, DType, real_part
 
 Encoder: TypeAlias = Callable[[Any], bytes]
 
@@ -19,6 +19,9 @@ def encoder(dtype: DType, label: str) -> Encoder:
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         return _integer_encoder(dtype, limits.min, limits.max, label)
+    if dtype.kind == "c":
+        encode_part = _float_encoder(real_part(dtype), label)
+        return lambda number: encode_part(number.real) + encode_part(number.imag)
     return _float_encoder(dtype, label)
 
 

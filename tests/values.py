@@ -9,6 +9,15 @@ BF16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = [np.dtype(name) for name in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")]
 FLOATS = [np.dtype("f2"), BF16, np.dtype("f4"), np.dtype("f8")]
 REALS = [np.dtype(bool), *INTEGERS, *FLOATS]
+COMPLEXES = [np.dtype("c8"), np.dtype("c16")]
+
+
+def complex_of(real, imag):
+    """Unlike ``real + 1j * imag``, it keeps infinities and the signs of zeros."""
+    real, imag = np.broadcast_arrays(real, imag)
+    values = np.empty(real.shape, np.result_type(real, 1j))
+    values.real, values.imag = real, imag
+    return values
 
 
 def special_values(dtype):
@@ -20,6 +29,9 @@ def special_values(dtype):
         return np.array(
             sorted({v for v in (low, low + 1, -7, -2, -1, 0, 1, 2, 3, 7, 39, high - 1, high) if v >= low}), dtype
         )
+    if dtype in COMPLEXES:
+        parts = np.array([0, -0.0, 1, -1, 0.5, -2.5, np.inf, -np.inf, np.nan], np.finfo(dtype).dtype)
+        return complex_of(parts[:, None], parts).ravel()
     limits = ml_dtypes.finfo(dtype)
     positive = [0, float(limits.tiny), 0.1, 0.5, 1, 2, 2.5, 3, 7, 604, float(limits.max), np.inf]
     return np.array([*positive, *(-float(value) for value in positive), np.nan]).astype(dtype)
@@ -32,6 +44,8 @@ def random_values(dtype, shape, seed=0):
     if dtype in INTEGERS:
         whole_range = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         return np.asarray(whole_range >> rng.integers(0, 8 * dtype.itemsize, shape).astype(dtype))
+    if dtype in COMPLEXES:
+        return complex_of(*(random_values(np.finfo(dtype).dtype, shape, (seed, part)) for part in (1, 2)))
     return np.asarray(rng.standard_normal(shape) * 10 ** rng.uniform(-2, 2, shape)).astype(dtype)
 
 
@@ -64,6 +78,10 @@ def assert_same(actual, expected, *operands):
     """The same dtype, shape and values. Zeros keep their sign, and any NaN matches any other."""
     expected = np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if actual.dtype in COMPLEXES:
+        assert_same(actual.real, expected.real, *operands)
+        assert_same(actual.imag, expected.imag, *operands)
+        return
     if actual.dtype in FLOATS:
         with np.errstate(invalid="ignore"):
             ours, theirs = actual.astype(np.float64), expected.astype(np.float64)

@@ -35,6 +35,13 @@ template <class To, class From>
 CUOPS_INLINE To cast(From x) {
   if constexpr (is_same<To, From>) {
     return x;
+  } else if constexpr (is_complex<To>) {
+    using Part = decltype(To::re);
+    if constexpr (is_complex<From>) return {Part(x.re), Part(x.im)};
+    else return {cast<Part>(x), 0};
+  } else if constexpr (is_complex<From>) {
+    if constexpr (is_one_of<To, bool, boolean>) return cast<To>(bool((x.re != 0) | (x.im != 0)));
+    else return cast<To>(x.re);
   } else if constexpr (is_half<From>) {
     return cast<To>(to_float(x));
   } else if constexpr (is_same<From, boolean>) {

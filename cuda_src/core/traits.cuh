@@ -18,6 +18,7 @@ template <bool First, class A, class B> using Either = typename Choose<First, A,
 template <class T> constexpr bool is_bool = is_same<T, bool>;
 template <class T> constexpr bool is_half = is_one_of<T, float16, bfloat16>;
 template <class T> constexpr bool is_float = is_one_of<T, float, double>;
+template <class T> constexpr bool is_complex = is_one_of<T, complex64, complex128>;
 template <class T> constexpr bool is_signed = is_one_of<T, i8, i16, i32, i64>;
 template <class T> constexpr bool is_unsigned = is_one_of<T, u8, u16, u32, u64>;
 template <class T> constexpr bool is_integer = is_signed<T> || is_unsigned<T>;
@@ -33,6 +34,9 @@ template <class T> using Wrapping = Either<sizeof(T) == 8, u64, u32>;
 
 template <class T> constexpr T highest = T(~u64(0) >> (64 - 8 * sizeof(T) + is_signed<T>));
 template <class T> constexpr T lowest = is_signed<T> ? T(-i64(highest<T>) - 1) : T(0);
+
+// The unsigned integer that holds the bits of a float of any width.
+template <class T> using BitsOf = Either<sizeof(T) == 2, u16, Wrapping<T>>;
 
 template <int A, int B> constexpr int least = A < B ? A : B;
 

@@ -1,7 +1,7 @@
 // The arithmetic group. Integers wrap, and no operand traps.
 #pragma once
 
-#include "core/traits.cuh"
+#include "functors/complex.cuh"
 
 namespace cuops {
 
@@ -123,6 +123,9 @@ struct Power {
   template <class T>
   CUOPS_INLINE T operator()(T base, T exponent) const {
     if constexpr (is_float<T>) {
+      // The commonest exponent. The product is what pow should give, in one instruction.
+      return exponent == 2 ? base * base : math::pow(base, exponent);
+    } else if constexpr (is_complex<T>) {
       return math::pow(base, exponent);
     } else {
       if constexpr (is_signed<T>) {

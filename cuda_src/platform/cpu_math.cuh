@@ -3,12 +3,22 @@
 
 namespace cuops::math {
 
-#define CUOPS_FORWARD_1(name)                                           \
+#define CUOPS_EXACT_1(name)                                             \
   CUOPS_INLINE float name(float x) { return __builtin_##name##f(x); }   \
   CUOPS_INLINE double name(double x) { return __builtin_##name(x); }
-#define CUOPS_FORWARD_2(name)                                                       \
+#define CUOPS_EXACT_2(name)                                                         \
   CUOPS_INLINE float name(float x, float y) { return __builtin_##name##f(x, y); }   \
   CUOPS_INLINE double name(double x, double y) { return __builtin_##name(x, y); }
+// These are bound by symbol. A compiler that knew them would rewrite calls with a constant argument,
+// and a fused function would then differ from the unfused calls in the last bit.
+#define CUOPS_QUOTED(text) #text
+#define CUOPS_SYMBOL(prefix, name) __asm__(CUOPS_QUOTED(prefix) #name) __attribute__((const))
+#define CUOPS_COMMON_1(name) double name(double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name);
+#define CUOPS_INEXACT_1(name) \
+  CUOPS_COMMON_1(name) float name(float) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name##f);
+#define CUOPS_INEXACT_2(name)                                                       \
+  double name(double, double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name);   \
+  float name(float, float) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name##f);
 #include "platform/libm.cuh"
 
 CUOPS_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -24,4 +34,12 @@ CUOPS_INLINE T larger(T a, T b) {
 template <class T>
 CUOPS_INLINE T smaller(T a, T b) { return -larger(-a, -b); }
 
+template <class T>
+CUOPS_INLINE T rsqrt(T x) { return 1 / sqrt(x); }
+
+template <class T>
+CUOPS_INLINE T fast_divide(T a, T b) { return a / b; }
+
 }  // namespace cuops::math
+
+#include "platform/cpu_exp_log.cuh"

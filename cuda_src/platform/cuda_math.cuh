@@ -3,13 +3,27 @@
 
 namespace cuops::math {
 
-#define CUOPS_FORWARD_1(name)                                 \
+#define CUOPS_EXACT_1(name)                                   \
   CUOPS_INLINE float name(float x) { return ::name##f(x); }   \
   CUOPS_INLINE double name(double x) { return ::name(x); }
-#define CUOPS_FORWARD_2(name)                                             \
+#define CUOPS_EXACT_2(name)                                               \
   CUOPS_INLINE float name(float x, float y) { return ::name##f(x, y); }   \
   CUOPS_INLINE double name(double x, double y) { return ::name(x, y); }
+#define CUOPS_INEXACT_1 CUOPS_EXACT_1
+#define CUOPS_INEXACT_2 CUOPS_EXACT_2
+#define CUOPS_COMMON_1 CUOPS_EXACT_1
 #include "platform/libm.cuh"
+
+CUOPS_INLINE float rsqrt(float x) { return ::rsqrtf(x); }
+CUOPS_INLINE double rsqrt(double x) { return ::rsqrt(x); }
+
+// Within 2 ulp. With subnormals flushed, exp2f is the one instruction ex2.approx.
+CUOPS_INLINE float fast_exp2(float x) { return ::exp2f(x); }
+CUOPS_INLINE double fast_exp2(double x) { return ::exp2(x); }
+
+// Within 2 ulp, as a reciprocal and a product. A divisor above 2**126 counts as infinite.
+CUOPS_INLINE float fast_divide(float a, float b) { return __fdividef(a, b); }
+CUOPS_INLINE double fast_divide(double a, double b) { return a / b; }
 
 CUOPS_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
 CUOPS_INLINE double fma(double a, double b, double c) { return ::fma(a, b, c); }

@@ -17,4 +17,8 @@ struct boolean { u8 bits; };
 struct float16 { u16 bits; };
 struct bfloat16 { u16 bits; };
 
+template <class T> struct Complex { T re, im; };
+using complex64 = Complex<float>;
+using complex128 = Complex<double>;
+
 }  // namespace cuops

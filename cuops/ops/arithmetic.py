@@ -10,7 +10,7 @@ from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.dtypes import DType, OperandType, like
 from cuops.kernels import Functor, MapKernel
-from cuops.ops.elementwise import Elementwise
+from cuops.ops.elementwise import ALL_KINDS, Elementwise
 from cuops.ops.fixed import FixedMapOp
 
 KernelMap: TypeAlias = Mapping[str, type[MapKernel]]
@@ -29,16 +29,20 @@ def _lerp_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[D
     return tuple(dtypes.INT8 if t == dtypes.BOOL and dtype is None else t for t in dtypes.common(operands, dtype))
 
 
-ADD = Elementwise("add", _functor("Add"), like(np.add))
-SUBTRACT = Elementwise("subtract", _functor("Subtract"), like(np.subtract))
-ADD_SCALED = Elementwise("add", _functor("AddScaled"), like(np.add), options=("alpha",))
-SUBTRACT_SCALED = Elementwise("subtract", _functor("SubtractScaled"), like(np.subtract), options=("alpha",))
-MULTIPLY = Elementwise("multiply", _functor("Multiply"), like(np.multiply))
-DIVIDE = Elementwise("divide", _functor("Divide", "medium"), like(np.divide))
+ADD = Elementwise("add", _functor("Add"), like(np.add), kinds=ALL_KINDS)
+SUBTRACT = Elementwise("subtract", _functor("Subtract"), like(np.subtract), kinds=ALL_KINDS)
+ADD_SCALED = Elementwise("add", _functor("AddScaled"), like(np.add), options=("alpha",), kinds=ALL_KINDS)
+SUBTRACT_SCALED = Elementwise(
+    "subtract", _functor("SubtractScaled"), like(np.subtract), options=("alpha",), kinds=ALL_KINDS
+)
+MULTIPLY = Elementwise("multiply", _functor("Multiply"), like(np.multiply), kinds=ALL_KINDS)
+DIVIDE = Elementwise("divide", _functor("Divide", "medium"), like(np.divide), kinds=ALL_KINDS)
 TRUNC_DIVIDE = Elementwise("divide", _functor("TruncDivide", "medium"), like(np.floor_divide))
 FLOOR_DIVIDE = Elementwise("floor_divide", _functor("FloorDivide", "heavy"), like(np.floor_divide))
 REMAINDER = Elementwise("remainder", _functor("Remainder", "heavy"), like(np.remainder))
-POWER = Elementwise("power", _functor("Power", "heavy"), like(np.power), guards={"x2": _negative_exponent})
+POWER = Elementwise(
+    "power", _functor("Power", "heavy"), like(np.power), guards={"x2": _negative_exponent}, kinds=ALL_KINDS
+)
 MAXIMUM = Elementwise("maximum", _functor("Maximum"), like(np.maximum))
 MINIMUM = Elementwise("minimum", _functor("Minimum"), like(np.minimum))
 LERP = Elementwise("lerp", _functor("Lerp"), _lerp_types, ("start", "end", "weight"), unrounded=("weight",))

@@ -12,6 +12,8 @@ from cuops.kernels import Functor
 from cuops.ops.arguments import Argument
 from cuops.scalars import Encoder
 
+ALL_KINDS = "biufc"
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -59,6 +61,8 @@ class Elementwise:
     unrounded: tuple[str, ...] = ()
     # By operand: given the loop's dtype and a scalar's value, returns what is wrong with it, if anything.
     guards: Mapping[str, Callable[[DType, Any], str | None]] = field(default_factory=dict)
+    # NumPy's kind letters of the dtypes that the functor takes.
+    kinds: str = "biuf"
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -68,6 +72,8 @@ class Elementwise:
         operands, options = inputs[: len(self.operands)], inputs[len(self.operands) :]
         try:
             *loop, result = self.types([operand.type for operand in operands], dtype)
+            if any(dtypes.kind_of(own) not in self.kinds for own in loop):
+                raise TypeError
         except TypeError:
             given = ", ".join(f"{operand.name} of {dtypes.type_name(operand.type)}" for operand in operands)
             raise TypeError(

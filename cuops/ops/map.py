@@ -9,7 +9,7 @@ from cuops import autotune, dtypes, scalars
 from cuops.backends import Array, Backend, Device
 from cuops.kernels import ContiguousMapKernel, Functor, MapKernel, StridedMapKernel, TiledMapKernel
 from cuops.ops.arguments import READERS, Argument, common_backend, describe
-from cuops.ops.elementwise import Elementwise, MapDefinition
+from cuops.ops.elementwise import ALL_KINDS, Elementwise, MapDefinition
 from cuops.ops.map_call import MapCall
 from cuops.ops.map_layout import MapLayout, lay_out
 from cuops.ops.plan import EXPLAINING, Plan, Planned
@@ -165,4 +165,4 @@ def _zeros_for_missing(call: MapCall, outs: Sequence[Array | None]) -> tuple[Arr
     return arrays
 
 
-COPY = MapOp(Elementwise("copy", Functor("Copy", ("functors/copy.cuh",)), dtypes.common, operands=("x",)))
+COPY = MapOp(Elementwise("copy", Functor("Copy", ("functors/copy.cuh",)), dtypes.common, ("x",), kinds=ALL_KINDS))

@@ -1,5 +1,5 @@
-// CUDA's maths functions. The C library's stand in for the accurate ones; each approximate one is
-// off by as much as the CUDA programming guide allows, in a direction that depends on its result.
+// CUDA's maths functions. The C library's stand in for the exact ones, for pow and for doubles. Each other
+// one is off by as much as the CUDA programming guide allows, in a direction that depends on its result.
 #pragma once
 
 SIM_INLINE float sim_flush(float x) {
@@ -14,8 +14,13 @@ SIM_INLINE float sim_flush(float x) {
   SIM_INLINE float name##f(float x, float y) { return sim_flush(__builtin_##name##f(sim_flush(x), sim_flush(y))); }   \
   SIM_INLINE double name(double x, double y) { return __builtin_##name(x, y); }
 
-SIM_ACCURATE_1(fabs) SIM_ACCURATE_1(floor) SIM_ACCURATE_1(trunc)
-SIM_ACCURATE_2(fmod) SIM_ACCURATE_2(pow)
+SIM_ACCURATE_1(ceil) SIM_ACCURATE_1(fabs) SIM_ACCURATE_1(floor) SIM_ACCURATE_1(rint) SIM_ACCURATE_1(sqrt)
+SIM_ACCURATE_1(trunc) SIM_ACCURATE_2(fmod)
+
+// Bound by symbol, so that g++ does not rewrite a call with a constant argument.
+double pow(double, double) asm("pow");
+float sim_powf(float, float) asm("powf");
+SIM_INLINE float powf(float x, float y) { return sim_flush(sim_powf(sim_flush(x), sim_flush(y))); }
 
 SIM_INLINE float copysignf(float x, float y) { return __builtin_copysignf(x, y); }
 SIM_INLINE double copysign(double x, double y) { return __builtin_copysign(x, y); }
@@ -29,7 +34,7 @@ SIM_INLINE float fmaxf(float a, float b) { return fmax(sim_flush(a), sim_flush(b
 SIM_INLINE float fminf(float a, float b) { return fmin(sim_flush(a), sim_flush(b)); }
 
 // The float furthest from `exact`, above or below, that is within `ulps` of it. Zeros, infinities
-// and powers of two come out exact, as they do on the hardware.
+// and powers of two come out exact, as they do on the hardware. No step leaves the binade.
 static inline float sim_off_by(double exact, unsigned ulps) {
   const float nearest = sim_flush(exact);
   unsigned bits = sim_bits<unsigned>(nearest);
@@ -37,11 +42,25 @@ static inline float sim_off_by(double exact, unsigned ulps) {
   const bool grows = bits * 0x9e3779b1u >> 31;
   const unsigned steps = ulps - (fabs(nearest) != fabs(exact) && (fabs(nearest) > fabs(exact)) == grows);
   const unsigned magnitude = bits & 0x7fffffff;
-  if (magnitude < 0x800000 + steps || magnitude + steps >= 0x7f800000) return nearest;
+  if ((grows ? magnitude + steps : magnitude - steps) >> 23 != magnitude >> 23) return nearest;
   return sim_bits<float>(grows ? bits + steps : bits - steps);
 }
 
-SIM_INLINE float exp2f(float x) { return sim_off_by(__builtin_exp2(x), 2); }
+#define SIM_APPROXIMATE_1(name, ulps) \
+  double name(double) asm(#name);     \
+  static inline float name##f(float x) { return sim_off_by(name(double(x)), ulps); }
+#define SIM_APPROXIMATE_2(name, ulps)     \
+  double name(double, double) asm(#name); \
+  static inline float name##f(float x, float y) { return sim_off_by(name(double(x), double(y)), ulps); }
+
+SIM_APPROXIMATE_1(acos, 2) SIM_APPROXIMATE_1(acosh, 4) SIM_APPROXIMATE_1(asin, 2) SIM_APPROXIMATE_1(asinh, 3)
+SIM_APPROXIMATE_1(atan, 2) SIM_APPROXIMATE_1(atanh, 3) SIM_APPROXIMATE_1(cbrt, 1) SIM_APPROXIMATE_1(cos, 2)
+SIM_APPROXIMATE_1(cosh, 2) SIM_APPROXIMATE_1(erf, 2) SIM_APPROXIMATE_1(erfc, 4) SIM_APPROXIMATE_1(exp, 2)
+SIM_APPROXIMATE_1(exp2, 2) SIM_APPROXIMATE_1(expm1, 1) SIM_APPROXIMATE_1(log, 1) SIM_APPROXIMATE_1(log10, 2)
+SIM_APPROXIMATE_1(log1p, 1) SIM_APPROXIMATE_1(log2, 1) SIM_APPROXIMATE_1(sin, 2) SIM_APPROXIMATE_1(sinh, 3)
+SIM_APPROXIMATE_1(tan, 4) SIM_APPROXIMATE_1(tanh, 2) SIM_APPROXIMATE_2(atan2, 3) SIM_APPROXIMATE_2(hypot, 3)
+
+SIM_INLINE double rsqrt(double x) { return 1 / sqrt(x); }
 SIM_INLINE float rsqrtf(float x) { return sim_off_by(1 / __builtin_sqrt(x), 2); }
 // It multiplies by a reciprocal, which is flushed for a divisor above 2**126.
 SIM_INLINE float __fdividef(float a, float b) { return fabsf(b) > 0x1p126f ? a * (0 / b) : sim_off_by(double(a) / b, 2); }
