@@ -39,9 +39,13 @@ def why_not(name):
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", choices=DEVICES, help="run only this device's share of the tests")
+    parser.addoption("--no-pool", action="store_true", help="allocate each GPU array alone, for compute-sanitizer")
 
 
 def pytest_configure(config):
+    if config.getoption("no_pool"):
+        # An overrun inside one of the pool's blocks would pass for a valid access.
+        cuda.import_cupy().cuda.set_allocator(None)
     for name in config.getoption("device") or ():
         if reason := why_not(name):
             raise pytest.UsageError(f"--device {name}: {reason}")

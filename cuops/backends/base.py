@@ -74,6 +74,9 @@ class Backend(Protocol):
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
         """Return a maker of new arrays whose axes lie in `order`, slowest first."""
 
+    def keep_for_graph(self, temporary: Array) -> Array:
+        """Return a call's temporary array. If a graph is being recorded, its memory is never reused."""
+
     def address(self, array: Array) -> int: ...
 
     def is_writeable(self, array: Array) -> bool: ...

@@ -87,6 +87,9 @@ class CpuBackend:
         stored, axes = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
         return lambda: np.empty(stored, dtype).transpose(axes)
 
+    def keep_for_graph(self, temporary: Array) -> Array:
+        return temporary
+
     address = staticmethod(address)
 
     def is_writeable(self, array: Array) -> bool:

@@ -54,6 +54,8 @@ class CudaBackend:
         self._runtime = cupy.cuda.runtime
         self._gpu = gpu
         self._functions: dict[str, Any] = {}
+        # A graph holds only addresses, and CuPy does not say when one dies.
+        self._held_for_graphs: list[Array] = []
         try:
             properties = self._runtime.getDeviceProperties(gpu)
         except self._runtime.CUDARuntimeError as error:
@@ -117,6 +119,11 @@ class CudaBackend:
         stored, axes = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
         return lambda: cupy.empty(stored, dtype).transpose(axes)
 
+    def keep_for_graph(self, temporary: Array) -> Array:
+        if self.is_capturing():
+            self._held_for_graphs.append(temporary)
+        return temporary
+
     def address(self, array: Array) -> int:
         pointer: int = array.data.ptr
         return pointer
@@ -160,6 +167,7 @@ class CudaBackend:
             # Compiles, and grows the stream's memory pool, ahead of the capture.
             for call in calls:
                 call()
+            held = len(self._held_for_graphs)
             stream.begin_capture()
             try:
                 for call in calls:
@@ -167,15 +175,17 @@ class CudaBackend:
             finally:
                 graph = stream.end_capture()
         stream.synchronize()
-        return functools.partial(self._replay, graph, stream, calls)
+        # This graph's temporaries need last only as long as its timer.
+        temporaries, self._held_for_graphs[held:] = self._held_for_graphs[held:], []
+        return functools.partial(self._replay, graph, stream, calls, temporaries)
 
     @functools.cached_property
     def _timing_stream(self) -> Any:
         # The default stream cannot be captured. There is one, as CuPy pools memory by stream.
         return self._cupy.cuda.Stream(non_blocking=True)
 
-    def _replay(self, graph: Any, stream: Any, calls: Sequence[object]) -> float:
-        """Takes `calls` to keep their arrays alive: a graph holds only addresses."""
+    def _replay(self, graph: Any, stream: Any, calls: Sequence[object], temporaries: Sequence[Array]) -> float:
+        """Takes `calls` and `temporaries` to keep their arrays alive."""
         cuda = self._cupy.cuda
         start, end = cuda.Event(), cuda.Event()
         # An untimed replay keeps the GPU busy while the host queues the timed one.

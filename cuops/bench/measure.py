@@ -27,6 +27,7 @@ class Measurement:
     is_large: bool
     is_call_overhead: bool
     share_of_copy_target: float | None
+    speedup_targets: dict[str, float]
     config: Config
     config_source: str
     # Median seconds a call, for "copy", "cuops" and each peer.
@@ -49,10 +50,14 @@ def measure(
         workload.is_large,
         workload.times_call_overhead,
         workload.share_of_copy,
+        dict(workload.speedups),
         choice.config,
         choice.source,
     )
-    contenders = [Contender(backend), *peers]
+    contenders = [
+        Contender(backend),
+        *(peer for peer in peers if workload.peers is None or peer.name in workload.peers),
+    ]
     _Run(workload, backend).time(contenders, rounds, found)
     for contender in contenders:
         contender.release_memory()

@@ -56,8 +56,10 @@ class Report:
         return table
 
     def means(self) -> dict[str, float]:
-        """For each peer, the geometric mean of cuops' speed over it, on large workloads with a target."""
-        ratios = {peer: [r for found in self._targeted() if (r := found.speed_over(peer))] for peer in self.peers}
+        """For each peer, the geometric mean of cuops' speed over it, on the large layouts of `add`."""
+        ratios = {
+            peer: [r for found in self._large_additions() if (r := found.speed_over(peer))] for peer in self.peers
+        }
         return {peer: statistics.geometric_mean(own) for peer, own in ratios.items() if own}
 
     def missed_targets(self) -> list[str]:
@@ -69,24 +71,26 @@ class Report:
             for peer, mean in self.means().items()
             if mean < _MEAN_TARGETS.get(peer, 0)
         ]
-        for found in self._targeted():
-            wanted = {"copy": found.share_of_copy_target or 0, **dict.fromkeys(self.peers, _LEAST_OF_BEST_PEER)}
-            missed += _shortfalls(found, wanted)
         for found in self.measurements:
             if found.is_call_overhead:
                 missed += _shortfalls(found, {"cupy": 1})
+            elif found.is_large and (found.share_of_copy_target or found.speedup_targets):
+                level = dict.fromkeys(self.peers, _LEAST_OF_BEST_PEER)
+                missed += _shortfalls(
+                    found, {"copy": found.share_of_copy_target or 0, **level, **found.speedup_targets}
+                )
         return missed
 
     def notes(self) -> list[str]:
         return [
-            *(f"Geometric mean over {peer}, large workloads: {mean:.2f}x" for peer, mean in self.means().items()),
+            *(f"Geometric mean over {peer}, large layouts of add: {mean:.2f}x" for peer, mean in self.means().items()),
             *(f"Missed (H100 target): {miss}" for miss in self.missed_targets()),
             *(
                 f"Failed: {name} on {found.workload}: {why}"
                 for found in self.measurements
                 for name, why in found.errors.items()
             ),
-            *([f"The budget ended before {len(self.not_reached)} workloads."] if self.not_reached else []),
+            *([f"{len(self.not_reached)} workloads were not reached."] if self.not_reached else []),
         ]
 
     def plot(self, path: Path) -> None:
@@ -108,8 +112,9 @@ class Report:
         figure.legend(loc="outside lower center", ncols=6)
         figure.savefig(path, dpi=100)
 
-    def _targeted(self) -> Sequence[Measurement]:
-        return [found for found in self.measurements if found.is_large and found.share_of_copy_target]
+    def _large_additions(self) -> Sequence[Measurement]:
+        targeted = (found for found in self.measurements if found.is_large and found.share_of_copy_target)
+        return [found for found in targeted if found.workload.startswith("add ")]
 
 
 def import_matplotlib() -> Any:

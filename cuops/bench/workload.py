@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -28,6 +28,8 @@ class ArraySpec:
     dtype: DType
     transposed: bool = False
     offset: int = 0  # in elements
+    # From this spec and a generator to the values that are repeated to fill it, if any will not do.
+    values: Callable[["ArraySpec", np.random.Generator], HostArray] | None = None
 
     @property
     def strides(self) -> layout.Strides:
@@ -39,7 +41,8 @@ class ArraySpec:
         return (self.offset + math.prod(self.shape)) * self.dtype.itemsize
 
     def random_buffer(self, rng: np.random.Generator) -> HostArray:
-        return np.resize(realistic_values(self.dtype, rng).view(np.uint8), self.buffer_bytes)
+        values = self.values(self, rng).astype(self.dtype) if self.values else realistic_values(self.dtype, rng)
+        return np.resize(values.view(np.uint8), self.buffer_bytes)
 
     def view(self, backend: Backend, buffer: Array) -> Array:
         return backend.view(buffer, self.offset * self.dtype.itemsize, self.shape, self.strides, self.dtype)
@@ -71,6 +74,11 @@ class Workload:
     limits: Limits = Limits()
     share_of_copy: float | None = None  # the target on an H100
     times_call_overhead: bool = False
+    # By peer: how many times as fast cuops is to be on an H100.
+    speedups: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    peers: Collection[str] | None = None  # those that can run it; None for all
+    # From the specs to the bytes moved, where that is not every array once.
+    traffic: Callable[[Sequence[Any]], int] | None = None
 
     @property
     def arguments(self) -> Sequence[Any]:
@@ -83,15 +91,22 @@ class Workload:
 
     @property
     def name(self) -> str:
-        return f"{self.op} {self.layout} {self.dtype.name} {'x'.join(map(str, self.result.shape))}"
+        return f"{self.op} {self.layout} {self.dtype.name} {'x'.join(map(str, self._largest_shape))}"
+
+    @property
+    def _largest_shape(self) -> tuple[int, ...]:
+        specs = reversed(self.specs(self.rows, self.dtype))
+        return max((spec.shape for spec in specs if isinstance(spec, ArraySpec)), key=math.prod)
 
     @property
     def elements(self) -> int:
         """Of the largest array."""
-        return max(math.prod(spec.shape) for spec in self.specs(self.rows, self.dtype) if isinstance(spec, ArraySpec))
+        return math.prod(self._largest_shape)
 
     @property
     def bytes_moved(self) -> int:
+        if self.traffic:
+            return self.traffic(self.specs(self.rows, self.dtype))
         arrays = (spec for spec in self.specs(self.rows, self.dtype) if isinstance(spec, ArraySpec))
         return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in arrays)
 
@@ -108,14 +123,16 @@ class Workload:
         return dataclasses.replace(self, rows=max(rows - rows % 16 if rows > 16 else rows, 2))
 
     def kernel(self) -> Kernel:
-        """The kernel that the call gets, which is the same for every device."""
+        """The kernel that does most of the work."""
+        return self.kernels()[0]
+
+    def kernels(self) -> list[Kernel]:
+        """The kernels that the call gets, which are the same for every device."""
         cpu = get_backend("cpu")
         # NumPy aligns these to 16 bytes. They are never touched, so they take no memory.
         stand_ins = [
             spec.view(cpu, np.empty(spec.buffer_bytes, np.uint8)) if isinstance(spec, ArraySpec) else spec
             for spec in self.specs(self.rows, self.dtype)
         ]
-        kernel = explain(self.function, *stand_ins[:-1], out=stand_ins[-1]).kernel
-        if kernel is None:
-            raise ValueError(f"the workload {self.name} is empty")
-        return kernel
+        plan = explain(self.function, *stand_ins[:-1], out=stand_ins[-1])
+        return [step.kernel for step in (plan, *plan.helpers) if step.kernel]

@@ -36,8 +36,7 @@ def kernels_to_tune(workloads: Sequence[Workload], device: Device) -> dict[Tunin
     sized = [workload.at_most(largest) for workload in sorted(timed, key=lambda workload: not workload.is_large)]
     sized += [workload.at_most(size) for size in _SMALLER_BYTES for workload in timed]
     kernels: dict[TuningKey, Kernel] = {}
-    for workload in sized:
-        kernel = workload.kernel()
+    for kernel in (kernel for workload in sized for kernel in workload.kernels()):
         kernels.setdefault(kernel.tuning_key(device), kernel)
     return kernels
 

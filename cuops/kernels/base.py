@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch, Launcher
-from cuops.dtypes import BOOL, DType
+from cuops.dtypes import BOOL, UINT8, DType
 
 Config: TypeAlias = dict[str, int]
 
@@ -92,7 +92,7 @@ class Kernel(ABC):
 
     @abstractmethod
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        """The launches, in order. Each takes the same varying values."""
+        """The launches, in order. Each takes the same varying values, then the workspace's address if there is one."""
 
     @abstractmethod
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
@@ -101,6 +101,10 @@ class Kernel(ABC):
     @abstractmethod
     def thread_share(self, config: Config) -> ThreadShare:
         """For the first launch."""
+
+    def workspace_bytes(self, config: Config, device: Device) -> int | None:
+        """The memory through which the launches talk to each other. None: they take no such argument."""
+        return None
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
         """Whether two configs left the same result in a scratch output. Override if rounding may differ."""
@@ -120,10 +124,15 @@ class Kernel(ABC):
     def bind(self, config: Config, backend: Backend) -> Launcher:
         """Compile, and return a function that runs the kernel."""
         launchers = [backend.launcher(launch) for launch in self.launches(config, backend.device)]
-        if len(launchers) == 1:
+        size = self.workspace_bytes(config, backend.device)
+        if size is None and len(launchers) == 1:
             return launchers[0]
+        allocate = backend.allocator((size or 0,), UINT8, (0,))
 
         def run_all(values: Sequence[int | bytes]) -> None:
+            if size is not None:
+                workspace = backend.keep_for_graph(allocate()) if size else None
+                values = [*values, backend.address(workspace) if size else 0]
             for launcher in launchers:
                 launcher(values)
 

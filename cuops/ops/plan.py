@@ -21,6 +21,7 @@ class Plan:
     shape: Shape  # coalesced
     source: str  # of the config: "user", "shipped", "nearest" or "rule"
     origin: str = ""  # the tuning file and entry, unless the rule chose
+    helpers: tuple["Plan", ...] = ()  # the kernels that run before or after this one, in order
 
     def __str__(self) -> str:
         lines = [f"{self.op} on {self.device.name}"]
@@ -35,6 +36,8 @@ class Plan:
             f"  source  {self.source}" + (f" ({self.origin})" if self.origin else ""),
             f"  blocks  {', '.join(str(launch.grid_size) for launch in launches)}",
         ]
+        if self.helpers:
+            lines.append(f"  with    {', '.join(type(helper.kernel).__name__ for helper in self.helpers)}")
         return "\n".join(lines)
 
 

@@ -28,7 +28,8 @@ class Simulator:
     def __init__(self):
         self.properties = {
             "name": b"cuops simulator",
-            "major": 9,
+            # No real architecture, so that no GPU borrows what was tuned here.
+            "major": 0,
             "minor": 0,
             "multiProcessorCount": 132,
             "warpSize": 32,
