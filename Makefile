@@ -35,7 +35,7 @@ gpu-report:
 WHEELS_FOR ?= 3.12
 wheels: $(RUN)
 	$(RUN) -m pip download -q -d wheels --only-binary :all: --python-version $(WHEELS_FOR) \
-		ml_dtypes optuna filelock rich pytest-xdist hypothesis
+		ml_dtypes optuna greenlet filelock rich pytest-xdist hypothesis
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

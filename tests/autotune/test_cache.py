@@ -1,0 +1,114 @@
+import json
+import warnings
+
+import pytest
+
+import cuops
+from cuops.autotune import cache, files
+from tests.autotune.entries import KEY, X, document, plan, write
+
+
+def sized(bucket):
+    return f"{KEY.rpartition('/')[0]}/{bucket}"
+
+
+def chosen():
+    return plan().source, plan().config["line_width"]
+
+
+def test_look_up_order(tuning_folders):
+    user, shipped = tuning_folders
+    write(shipped / "foreign.json", document({KEY: 1}, name="another", architecture="another"))
+    assert chosen() == ("rule", 32)
+    write(shipped / "related.json", document({KEY: 8}, name="another"))
+    assert chosen() == ("nearest", 8)
+    write(shipped / "own.json", document({sized(12): 1, sized(23): 16, "map/heavy/4,4>4/contiguous/20": 1}))
+    assert chosen() == ("nearest", 16)
+    write(user / "own.json", document({sized(21): 128}))
+    assert chosen() == ("nearest", 128)
+    write(shipped / "own.json", document({KEY: 64}))
+    assert chosen() == ("shipped", 64)
+    write(user / "own.json", document({KEY: 128}))
+    assert chosen() == ("user", 128)
+    assert f"{KEY} in {user / 'own.json'}" in str(plan())
+    assert set(cuops.add(X, X)) == {2}
+
+
+def test_an_entry_serves_other_shapes_and_ops_of_its_class(tuning_folders):
+    write(tuning_folders[0] / "own.json", document({KEY: 128}))
+    x = X[:90_000].reshape(300, 300).view("i4")
+    assert cuops.explain(cuops.maximum, x, x).source == "user"
+    assert cuops.explain(cuops.power, x, x).source == cuops.explain(cuops.add, x, x[0]).source == "rule"
+
+
+@pytest.mark.parametrize(
+    "change", [{"line_width": 7}, {"line_width": -8}, {"line_width": 10**30}, {"block_size": 256}, {"*/ #error": 1}]
+)
+def test_an_entry_that_is_not_legal_is_skipped(tuning_folders, change):
+    contents = document({KEY: 128, sized(25): 16})
+    contents["entries"][KEY]["config"] |= change
+    write(tuning_folders[0] / "own.json", contents)
+    assert chosen() == ("nearest", 16)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(tuning_folders, encoding):
+    text = json.dumps(document({KEY: 128}), indent=2).replace("\n", "\r\n")
+    write(tuning_folders[0] / "own.json", text.encode(encoding))
+    assert chosen() == ("user", 128)
+
+
+def with_width(value):
+    return lambda: document({KEY: value})
+
+
+BAD_FILES = {
+    "truncated": (lambda: json.dumps(document({KEY: 128})).encode()[:-20], "cut short"),
+    "empty": (lambda: b"", "not valid JSON"),
+    "binary": (lambda: b"\x80\x81\x82\x83", "cannot be used"),
+    "deep": (lambda: b"[" * 200_000, "cannot be used"),
+    "oversized": (lambda: json.dumps(document({KEY: 128})).encode() + b" " * (8 << 20), "larger than 8 MiB"),
+    "newer": (lambda: document({KEY: 128}) | {"version": 2}, "a newer cuops wrote it"),
+    "another format": (lambda: [1, 2], 'lacks "format"'),
+    "entries in a list": (lambda: document({}) | {"entries": []}, '"entries" must be an object'),
+    "source text": (with_width("8>; #error"), '"line_width" must be an integer'),
+    "a float": (with_width(8.5), '"line_width" must be an integer'),
+    "a bool": (with_width(True), '"line_width" must be an integer'),
+    "a bad key": (lambda: document({"add": 8}), "the key is not"),
+}
+
+
+@pytest.mark.parametrize("fault", BAD_FILES)
+def test_a_bad_file_warns_once_and_is_left_alone(tuning_folders, fault):
+    make, cause = BAD_FILES[fault]
+    device = plan().device
+    path = write(cache.user_file(device), make())
+    before = path.read_bytes()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert set(cuops.add(X, X)) == {2}
+            assert chosen() == ("rule", 32)
+            cuops.ops.forget_plans()
+    (warning,) = caught
+    assert warning.category is cuops.TuningWarning
+    assert str(path) in str(warning.message)
+    assert cause in str(warning.message)
+    with pytest.raises(files.TuningFileError, match=cause):
+        files.merge(path, device, {})
+    assert path.read_bytes() == before
+
+
+def test_a_result_that_cannot_be_saved_lasts_for_the_process(tuning_folders):
+    tuning_folders[0].write_text("a file where the folder should be")
+    assert chosen() == ("rule", 32)
+    found = plan()
+    entry = files.Entry({**found.config, "line_width": 64}, 1e-5, 2e-5, {})
+    with pytest.warns(cuops.TuningWarning, match="cannot be written"):
+        cache.save(found.device, found.kernel.tuning_key(found.device), entry)
+    assert chosen() == ("user", 64)
+
+
+def test_an_ordinary_call_writes_no_tuning_file(tuning_folders):
+    assert set(cuops.add(X, X)) == {2}
+    assert not any(folder.exists() for folder in tuning_folders)

@@ -1,0 +1,82 @@
+import json
+import signal
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from cuops.autotune import files
+from cuops.cli import main
+from cuops.commands import tune
+from tests.processes import finish, run_code, start
+
+pytest.importorskip("optuna")
+SMALL = ["tune", "--device", "cpu", "--ops", "add", "--dtypes", "float32", "--max-bytes", "400000", "--trials", "2"]
+
+
+def entries(path):
+    return json.loads(path.read_text())["entries"] if path.exists() else {}
+
+
+def test_the_next_process_dispatches_from_the_result(tmp_path):
+    stdout, stderr = finish(start("-m", "cuops", *SMALL, "--layouts", "scalar", CUOPS_CACHE_DIR=tmp_path))
+    assert "[1/1] tuning map/light/4>4/contiguous/18" in stderr
+    assert all(word in stdout for word in ("gain", "line_width=", "1 tuned now"))
+    (path,) = (tmp_path / "tuning").glob("*.json")
+    code = """
+        import json, sys, numpy as np, cuops
+        x = np.ones(50_000, "f4")
+        plan = cuops.explain(cuops.multiply, x, 2)
+        print(json.dumps([plan.source, plan.config, int(cuops.multiply(x, 2).sum()), "optuna" in sys.modules]))
+    """
+    (entry,) = entries(path).values()
+    assert json.loads(run_code(code, CUOPS_CACHE_DIR=tmp_path)) == ["user", entry["config"], 100_000, False]
+
+
+@pytest.mark.parametrize(("interruption", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_it_resumes_with_nothing_lost(tmp_path, interruption, status):
+    path = tmp_path / "tuned.json"
+    command = ["-m", "cuops", *SMALL, "--layouts", "scalar", "row", "column", "narrow", "transposed", "--output", path]
+    # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = start(*command, CUOPS_CACHE_DIR=tmp_path)
+    signal.signal(signal.SIGINT, previous)
+    while not entries(path) and process.poll() is None:
+        time.sleep(0.005)
+    process.send_signal(interruption)
+    assert "Traceback" not in finish(process, status)[1]
+    finished = entries(path)
+    stdout, _ = finish(start(*command))
+    assert f"and {len(finished)} before" in stdout
+    assert entries(path).items() > finished.items()
+
+
+def test_it_keeps_to_the_budget(tmp_path, monkeypatch, capsys):
+    from cuops.autotune import search
+
+    clock = [0.0]
+
+    def scripted(kernel, backend, *, seconds, candidates):
+        clock[0] += seconds
+        config = kernel.default_config(backend.device)
+        return search.SearchResult(files.Entry(config, 1.0, 1.0, {}), config, 1)
+
+    monkeypatch.setattr(search, "search", scripted)
+    monkeypatch.setattr(tune, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    assert main(["tune", "--device", "cpu", "--budget", "30", "--output", str(tmp_path / "a.json")]) == 0
+    assert 25 < clock[0] <= 30
+    assert entries(tmp_path / "a.json")
+    assert "again to go on" in capsys.readouterr().out
+
+
+def test_a_bad_output_file_is_refused_before_any_work(tmp_path, capsys):
+    path = tmp_path / "a.json"
+    path.write_text('{"format": "cuops-tuning", "version": 9}')
+    assert main([*SMALL, "--output", str(path)]) == 1
+    assert f"{path} cannot be used: it has version 9" in capsys.readouterr().err
+    assert path.read_text() == '{"format": "cuops-tuning", "version": 9}'
+
+
+def test_the_offline_script_takes_the_same_options(tmp_path):
+    finish(start("tuning/tune.py", *SMALL[1:], "--layouts", "scalar", "--output", tmp_path / "a.json"))
+    assert len(entries(tmp_path / "a.json")) == 1

@@ -1,0 +1,76 @@
+"""All of the report's Python runs here, on the simulator, so that its first run on a GPU meets no typo."""
+
+import json
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from tests.processes import ROOT, finish, start
+
+pytestmark = pytest.mark.usefixtures("simulator")
+REHEARSAL = "gpu-report/rehearsal/"
+
+
+def rehearse(out, *options, status=0):
+    stdout, _ = finish(start("scripts/gpu_report.py", "--rehearse", "--out", out, *options), status)
+    assert [path.name for path in out.iterdir()] == ["gpu-report.tar.gz"]
+    with tarfile.open(out / "gpu-report.tar.gz") as archive:
+        files = {member.name: archive.extractfile(member).read() for member in archive}
+    assert all(name.startswith(REHEARSAL) for name in files), "a rehearsal must not unpack into the committed folders"
+    return stdout, {name.removeprefix(REHEARSAL): data for name, data in files.items()}
+
+
+def stand_in_sanitizer(folder, body):
+    path = folder / "sanitizer"
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+def test_every_stage(tmp_path):
+    sanitizer = stand_in_sanitizer(tmp_path, 'echo "$1 $2 $3 $4"; shift 4; exec "$@"')
+    stdout, files = rehearse(tmp_path / "out", "--sanitizer", sanitizer)
+    assert all(f"{stage}: passed" in stdout for stage in ("suite", "sanitizer", "tuning", "benchmark"))
+    assert b"3 passed" in files["gpu-report/logs/suite.log"]
+    for tool in ("memcheck", "racecheck"):
+        log = files[f"gpu-report/logs/sanitizer-{tool}.log"].decode()
+        assert log.startswith(f"--tool {tool} --error-exitcode 1")
+        assert "3 passed" in log
+
+    assert [name for name in files if name.startswith("tuning/")] == ["tuning/cache/cuops-simulator.json"]
+    tuned = json.loads(files["tuning/cache/cuops-simulator.json"])
+    assert (tuned["device"]["name"], tuned["device"]["architecture"]) == ("cuops simulator", "sm_00")
+    results = json.loads(files["docs/results/gpu.json"])
+    assert results["device"]["name"] == "cuops simulator"
+    row = results["measurements"][-1]
+    assert (row["config_source"], row["errors"]) == ("user", {})
+    assert {"copy", "cuops", "cupy"} <= row["seconds"].keys()
+    assert files["docs/results/gpu.png"].startswith(b"\x89PNG")
+
+
+def test_it_goes_on_after_a_failure_and_stages_add_up(tmp_path):
+    out, sanitizer = tmp_path / "out", stand_in_sanitizer(tmp_path, "echo a planted fault; exit 1")
+    stdout, files = rehearse(out, "--stages", "sanitizer", "tuning", "--sanitizer", sanitizer, status=1)
+    assert "sanitizer: FAILED" in stdout
+    assert "tuning: passed" in stdout
+
+    hanging = stand_in_sanitizer(tmp_path, "sleep 600")
+    stdout, later = rehearse(out, "--stages", "sanitizer", "--sanitizer", hanging, "--seconds", "1", status=1)
+    assert b"ran out of time" in later["gpu-report/logs/sanitizer-memcheck.log"]
+    assert "tuning: passed" in stdout
+    assert later["tuning/cache/cuops-simulator.json"] == files["tuning/cache/cuops-simulator.json"]
+
+
+def test_a_damaged_archive_is_named_and_kept(tmp_path):
+    (tmp_path / "gpu-report.tar.gz").write_bytes(b"not an archive")
+    _, stderr = finish(start("scripts/gpu_report.py", "--out", tmp_path), 1)
+    assert f"cannot use {tmp_path}/gpu-report.tar.gz" in stderr
+    assert (tmp_path / "gpu-report.tar.gz").read_bytes() == b"not an archive"
+
+
+def test_make_passes_its_variables_on_and_installs_nothing():
+    command = ["make", "gpu-report", f"PYTHON={sys.executable}", "VENV=/no/such/folder", "OUT=a b", "ARGS=--help"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "--rehearse" in done.stdout
