@@ -1,26 +1,20 @@
 """CUDA operators for CuPy, with a NumPy-like API. NumPy arrays run the same kernels on the CPU."""
 
-from cuops import ops
+# Each group of maps lists its own names.
+# ruff: noqa: F403
+from cuops import functions, ops, tile
 from cuops.autotune import TuningWarning
 from cuops.backends import CompileError
-from cuops.functions.arithmetic import (
-    add,
-    div,
-    divide,
-    floor_divide,
-    lerp,
-    maximum,
-    minimum,
-    mod,
-    mul,
-    multiply,
-    pow,
-    power,
-    remainder,
-    sub,
-    subtract,
-    true_divide,
-)
+from cuops.functions.arithmetic import *
+from cuops.functions.comparison import *
+from cuops.functions.copies import *
+from cuops.functions.elementary import *
+from cuops.functions.fusion import fuse
+from cuops.functions.logic import *
+from cuops.functions.neural import *
+from cuops.functions.parts import *
+from cuops.functions.rounding import *
+from cuops.functions.selection import *
 from cuops.ops import Plan, coalesce_broadcast_dims, explain
 from cuops.paths import get_include
 from cuops.version import __version__
@@ -30,24 +24,19 @@ __all__ = [
     "Plan",
     "TuningWarning",
     "__version__",
-    "add",
     "coalesce_broadcast_dims",
-    "div",
-    "divide",
     "explain",
-    "floor_divide",
+    "fuse",
     "get_include",
-    "lerp",
-    "maximum",
-    "minimum",
-    "mod",
-    "mul",
-    "multiply",
     "ops",
-    "pow",
-    "power",
-    "remainder",
-    "sub",
-    "subtract",
-    "true_divide",
+    "tile",
 ]
+__all__ += functions.arithmetic.__all__
+__all__ += functions.comparison.__all__
+__all__ += functions.copies.__all__
+__all__ += functions.elementary.__all__
+__all__ += functions.logic.__all__
+__all__ += functions.neural.__all__
+__all__ += functions.parts.__all__
+__all__ += functions.rounding.__all__
+__all__ += functions.selection.__all__

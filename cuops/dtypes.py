@@ -138,3 +138,13 @@ def common(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType,
     if dtype is None:
         dtype = np.result_type(*(t() if isinstance(t, type) else t for t in operands))
     return (dtype,) * (len(operands) + 1)
+
+
+def to_real(rule: TypeRule) -> TypeRule:
+    """The rule with a real result in place of a complex one."""
+
+    def with_real_result(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
+        *loop, result = rule(operands, dtype)
+        return (*loop, real_part(result))
+
+    return with_real_result

@@ -106,7 +106,7 @@ def assert_within_ulps(actual, exact, ulps, *operands, absolute=0.0, flushes=Fal
         if flushes and actual.dtype in (BF16, np.float32):
             right |= (ours == 0) & (np.abs(exact) < tiny + ulps * ulp)
         right &= ~np.isinf(exact) | (ours == exact)
-        if not absolute:
+        if not np.any(absolute):
             right &= (exact != 0) | ((ours == 0) & (np.signbit(ours) == np.signbit(exact)))
         right = np.where(np.isnan(exact), np.isnan(ours), right)
     assert right.all(), _report(~right, actual, exact, operands)

@@ -1,6 +1,18 @@
 """The NumPy-like functions."""
 
-from cuops.functions import arithmetic
-from cuops.functions.factory import ELEMENTWISE
+from cuops.functions import arithmetic, comparison, copies, elementary, logic, neural, parts, rounding, selection
+from cuops.functions.factory import DECLARATIONS, ELEMENTWISE
 
-__all__ = ["ELEMENTWISE", "arithmetic"]
+__all__ = [
+    "DECLARATIONS",
+    "ELEMENTWISE",
+    "arithmetic",
+    "comparison",
+    "copies",
+    "elementary",
+    "logic",
+    "neural",
+    "parts",
+    "rounding",
+    "selection",
+]

@@ -9,13 +9,32 @@ from cuops.ops import arithmetic as declared
 from cuops.ops.arithmetic import check_rounding_mode, is_unscaled
 from cuops.ops.map import MapOp
 
+__all__ = [
+    "add",
+    "div",
+    "divide",
+    "floor_divide",
+    "lerp",
+    "maximum",
+    "minimum",
+    "mod",
+    "mul",
+    "multiply",
+    "pow",
+    "power",
+    "remainder",
+    "sub",
+    "subtract",
+    "true_divide",
+]
+
 _ADD, _ADD_SCALED = MapOp(declared.ADD), MapOp(declared.ADD_SCALED)
 _SUBTRACT, _SUBTRACT_SCALED = MapOp(declared.SUBTRACT), MapOp(declared.SUBTRACT_SCALED)
 _DIVISIONS = {mode: MapOp(declaration) for mode, declaration in declared.DIVISIONS.items()}
 _LERP = MapOp(declared.LERP)
 
 
-@elementwise
+@elementwise(declared.ADD)
 def add(
     x1: Operand,
     x2: Operand,
@@ -33,7 +52,7 @@ def add(
     return _ADD_SCALED.run((x1, x2, alpha), out, where, dtype, casting)
 
 
-@elementwise
+@elementwise(declared.SUBTRACT)
 def subtract(
     x1: Operand,
     x2: Operand,
@@ -51,7 +70,7 @@ def subtract(
     return _SUBTRACT_SCALED.run((x1, x2, alpha), out, where, dtype, casting)
 
 
-@elementwise
+@elementwise(declared.DIVIDE)
 def divide(
     x1: Operand,
     x2: Operand,
@@ -72,7 +91,7 @@ def divide(
     return _DIVISIONS[rounding_mode].run((x1, x2), out, where, dtype, casting)
 
 
-@elementwise
+@elementwise(declared.LERP)
 def lerp(
     start: Operand,
     end: Operand,

@@ -4,17 +4,21 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from cuops.backends import Array
-from cuops.dtypes import Casting
+from cuops.dtypes import Casting, TypeRule
+from cuops.kernels import Functor
 from cuops.ops.elementwise import Elementwise
 from cuops.ops.map import MapOp
 
 # A CuPy or NumPy array, or a Python or NumPy scalar.
 Operand: TypeAlias = Any
 
+X1_X2 = ("x1", "x2")
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Every function that takes only operands, by its main name.
+# Every function that needs only operands, and its declaration, by its main name.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {}
+DECLARATIONS: dict[str, Elementwise] = {}
 
 _COMMON_DOC = """
 
@@ -23,6 +27,21 @@ _COMMON_DOC = """
     keeps its value (a new array holds 0). `dtype` is the dtype to compute in, and `casting` limits
     the casts to it and to `out`.
     """
+
+
+class UnaryFunction(Protocol):
+    __name__: str
+
+    def __call__(
+        self,
+        x: Operand,
+        /,
+        out: Array | None = None,
+        *,
+        where: Operand = True,
+        dtype: Any = None,
+        casting: Casting = "same_kind",
+    ) -> Array: ...
 
 
 class BinaryFunction(Protocol):
@@ -41,22 +60,60 @@ class BinaryFunction(Protocol):
     ) -> Array: ...
 
 
-def elementwise(function: _Function) -> _Function:
+def declarer(header: str) -> Callable[..., Elementwise]:
+    """Return ``declare(name, functor, types, operands=("x",), *, cost="light", **fields)`` for a header's functors."""
+
+    def declare(
+        name: str,
+        functor: str,
+        types: TypeRule,
+        operands: tuple[str, ...] = ("x",),
+        *,
+        cost: str = "light",
+        **fields: Any,
+    ) -> Elementwise:
+        return Elementwise(name, Functor(functor, (f"functors/{header}",), cost), types, operands, **fields)
+
+    return declare
+
+
+def elementwise(declaration: Elementwise) -> Callable[[_Function], _Function]:
     """Register a function, and document the arguments that all of them share."""
-    ELEMENTWISE[function.__name__] = function
-    function.__doc__ = (function.__doc__ or "").rstrip() + _COMMON_DOC
-    return function
+
+    def register(function: _Function) -> _Function:
+        ELEMENTWISE[function.__name__], DECLARATIONS[function.__name__] = function, declaration
+        function.__doc__ = (function.__doc__ or "").rstrip() + _COMMON_DOC
+        return function
+
+    return register
 
 
-def _named(function: _Function, name: str, doc: str) -> _Function:
+def _named(function: _Function, declaration: Elementwise, doc: str) -> _Function:
     # Pickle finds a function by these.
-    function.__module__, function.__name__, function.__qualname__ = "cuops", name, name
+    function.__module__, function.__name__, function.__qualname__ = "cuops", declaration.name, declaration.name
     function.__doc__ = doc
-    return elementwise(function)
+    return elementwise(declaration)(function)
 
 
-def binary(declaration: Elementwise, doc: str) -> BinaryFunction:
+def unary(declaration: Elementwise, doc: str) -> UnaryFunction:
     run = MapOp(declaration).run
+
+    def function(
+        x: Operand,
+        /,
+        out: Array | None = None,
+        *,
+        where: Operand = True,
+        dtype: Any = None,
+        casting: Casting = "same_kind",
+    ) -> Array:
+        return run((x,), out, where, dtype, casting)
+
+    return _named(function, declaration, doc)
+
+
+def binary(declaration: Elementwise, doc: str, op_class: type[MapOp] = MapOp) -> BinaryFunction:
+    run = op_class(declaration).run
 
     def function(
         x1: Operand,
@@ -70,4 +127,4 @@ def binary(declaration: Elementwise, doc: str) -> BinaryFunction:
     ) -> Array:
         return run((x1, x2), out, where, dtype, casting)
 
-    return _named(function, declaration.name, doc)
+    return _named(function, declaration, doc)

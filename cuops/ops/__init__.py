@@ -16,6 +16,7 @@ from cuops.ops.arithmetic import (
 )
 from cuops.ops.map import MapOp, forget_plans
 from cuops.ops.plan import Plan, explain
+from cuops.ops.unary import UnaryFwdOp
 
 __all__ = [
     "AddFwdOp",
@@ -31,6 +32,7 @@ __all__ = [
     "PowFwdOp",
     "RemainderFwdOp",
     "SubFwdOp",
+    "UnaryFwdOp",
     "coalesce_broadcast_dims",
     "explain",
     "forget_plans",

@@ -10,7 +10,7 @@ from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.dtypes import DType, OperandType, like
 from cuops.kernels import Functor, MapKernel
-from cuops.ops.elementwise import ALL_KINDS, Elementwise
+from cuops.ops.elementwise import ALL_KINDS, Bound, Elementwise
 from cuops.ops.fixed import FixedMapOp
 
 KernelMap: TypeAlias = Mapping[str, type[MapKernel]]
@@ -35,17 +35,33 @@ ADD_SCALED = Elementwise("add", _functor("AddScaled"), like(np.add), options=("a
 SUBTRACT_SCALED = Elementwise(
     "subtract", _functor("SubtractScaled"), like(np.subtract), options=("alpha",), kinds=ALL_KINDS
 )
-MULTIPLY = Elementwise("multiply", _functor("Multiply"), like(np.multiply), kinds=ALL_KINDS)
-DIVIDE = Elementwise("divide", _functor("Divide", "medium"), like(np.divide), kinds=ALL_KINDS)
+MULTIPLY = Elementwise(
+    "multiply", _functor("Multiply"), like(np.multiply), kinds=ALL_KINDS, bound=Bound(complex_ulps=3)
+)
+DIVIDE = Elementwise(
+    "divide", _functor("Divide", "medium"), like(np.divide), kinds=ALL_KINDS, bound=Bound(complex_ulps=6)
+)
 TRUNC_DIVIDE = Elementwise("divide", _functor("TruncDivide", "medium"), like(np.floor_divide))
 FLOOR_DIVIDE = Elementwise("floor_divide", _functor("FloorDivide", "heavy"), like(np.floor_divide))
 REMAINDER = Elementwise("remainder", _functor("Remainder", "heavy"), like(np.remainder))
 POWER = Elementwise(
-    "power", _functor("Power", "heavy"), like(np.power), guards={"x2": _negative_exponent}, kinds=ALL_KINDS
+    "power",
+    _functor("Power", "heavy"),
+    like(np.power),
+    guards={"x2": _negative_exponent},
+    kinds=ALL_KINDS,
+    bound=Bound(4.5, complex_ulps=16, note="the complex bound is times 1 + abs(x2 * log(x1)) + abs(x2)"),
 )
 MAXIMUM = Elementwise("maximum", _functor("Maximum"), like(np.maximum))
 MINIMUM = Elementwise("minimum", _functor("Minimum"), like(np.minimum))
-LERP = Elementwise("lerp", _functor("Lerp"), _lerp_types, ("start", "end", "weight"), unrounded=("weight",))
+LERP = Elementwise(
+    "lerp",
+    _functor("Lerp"),
+    _lerp_types,
+    ("start", "end", "weight"),
+    unrounded=("weight",),
+    bound=Bound(2, note="in ulps of the larger end, for a weight from 0 to 1"),
+)
 
 DIVISIONS = {None: DIVIDE, "trunc": TRUNC_DIVIDE, "floor": dataclasses.replace(FLOOR_DIVIDE, name="divide")}
 

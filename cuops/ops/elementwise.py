@@ -48,6 +48,16 @@ def by_value(scalar: Argument, loop_dtype: DType, label: str) -> tuple[DType, En
 
 
 @dataclass(frozen=True)
+class Bound:
+    """How far a result may be from the exact value. Without `ulps`, it is exact or correctly rounded."""
+
+    ulps: float = 0  # in float32 and float64; a 16-bit result is then within 1
+    absolute: float = 0  # allowed instead, up to float32; in float64 it is 2**29 times less
+    complex_ulps: float = 0  # of the result's modulus
+    note: str = ""
+
+
+@dataclass(frozen=True)
 class Elementwise:
     """The declaration of an operation with one result."""
 
@@ -61,8 +71,13 @@ class Elementwise:
     unrounded: tuple[str, ...] = ()
     # By operand: given the loop's dtype and a scalar's value, returns what is wrong with it, if anything.
     guards: Mapping[str, Callable[[DType, Any], str | None]] = field(default_factory=dict)
+    # By operand or option: given the loop's dtype and a scalar's value, returns the value to pass instead.
+    adjusters: Mapping[str, Callable[[DType, Any], Any]] = field(default_factory=dict)
     # NumPy's kind letters of the dtypes that the functor takes.
     kinds: str = "biuf"
+    bound: Bound = Bound()
+    # Whether the result depends on the width of a 16-bit operand, which fusing must then not widen.
+    needs_stored: bool = False
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -88,6 +103,8 @@ class Elementwise:
                 loop[index] = dtypes.computed(loop[index])
             if not operand.is_array:
                 stored, encode = by_value(operand, loop[index], f"{self.name}: {operand.name}")
+                if operand.is_python_scalar:
+                    encode = self._adjusted(encode, operand.name, loop[index])
                 travel[index] = stored, self._guarded(encode, operand.name, loop[index])
         for option in options:
             travel[len(loop)] = self._option(option, dtypes.computed(loop[0]))
@@ -99,7 +116,11 @@ class Elementwise:
             raise TypeError(f"{option.name} must be a number, not an array")
         if dtypes.kind_of(option.type) not in "biu" and not dtypes.can_cast(option.type, dtype, "same_kind"):
             raise TypeError(f"{option.name} cannot be a {dtypes.type_name(option.type)} for operands of {dtype}")
-        return dtype, scalars.encoder(dtype, f"{self.name}: {option.name}")
+        return dtype, self._adjusted(scalars.encoder(dtype, f"{self.name}: {option.name}"), option.name, dtype)
+
+    def _adjusted(self, encode: Encoder, name: str, dtype: DType) -> Encoder:
+        adjust = self.adjusters.get(name)
+        return encode if adjust is None else lambda number: encode(adjust(dtype, number))
 
     def _guarded(self, encode: Encoder, operand: str, dtype: DType) -> Encoder:
         guard = self.guards.get(operand)

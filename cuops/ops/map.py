@@ -2,6 +2,7 @@
 
 import dataclasses
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from cuops import autotune, dtypes, scalars
 from cuops.backends import Array, Backend, Device
 from cuops.kernels import ContiguousMapKernel, Functor, MapKernel, StridedMapKernel, TiledMapKernel
 from cuops.ops.arguments import READERS, Argument, common_backend, describe
-from cuops.ops.elementwise import ALL_KINDS, Elementwise, MapDefinition
+from cuops.ops.elementwise import ALL_KINDS, Elementwise, Loop, MapDefinition
 from cuops.ops.map_call import MapCall
 from cuops.ops.map_layout import MapLayout, lay_out
 from cuops.ops.plan import EXPLAINING, Plan, Planned
@@ -28,11 +29,30 @@ def forget_plans() -> None:
         op._calls.clear()
 
 
+class StandIn(ABC):
+    """An operand that takes over the maps it is passed to, as the values inside a fused function do."""
+
+    @abstractmethod
+    def run_map(
+        self, op: "MapOp", inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
+    ) -> Any:
+        """Called in place of `MapOp.run`. `outs` has an entry for each result."""
+
+    @abstractmethod
+    def read_only_view(self, index: tuple[Any, ...]) -> Any: ...
+
+
+def read_only_view(array: Array, index: tuple[Any, ...]) -> Array:
+    """``array[index]``, to be read at once. A stand-in can give that even where it has no true views."""
+    return array.read_only_view(index) if isinstance(array, StandIn) else array[index]
+
+
 class MapOp:
     """Runs one definition of the map family on arrays of any shape, dtype and layout.
 
     `kernel_map` replaces kernel classes by role. With `tune`, the first call on each device
-    searches for the best config, on scratch buffers, and saves it in the user's cache.
+    searches for the best config, on scratch buffers, and saves it in the user's cache. Messages
+    call the outputs by `out_names`.
     """
 
     def __init__(
@@ -40,12 +60,14 @@ class MapOp:
         definition: MapDefinition,
         *,
         results: int = 1,
+        out_names: Sequence[str] = (),
         kernel_map: Mapping[str, type[MapKernel]] | None = None,
         tune: bool = False,
     ) -> None:
         self.definition = definition
         self.tune = tune
         self.kernel_map = self._merged_kernel_map({} if kernel_map is None else kernel_map)
+        self.out_names = out_names or (["out"] if results == 1 else [f"out[{index}]" for index in range(results)])
         self._results = results
         self._calls: dict[Hashable, MapCall] = {}
         self._tuned_on: set[Device] = set()
@@ -80,6 +102,10 @@ class MapOp:
         except (KeyError, TypeError):
             call = None
         if call is None or _is_explaining():
+            # No plan is ever kept for a stand-in, so a hit need not look for one.
+            for argument in arguments:
+                if isinstance(argument, StandIn):
+                    return argument.run_map(self, inputs, outs or (None,), where, dtype, casting)
             call = self._plan(inputs, outs or (None,), where, dtype, casting)
             if len(self._calls) >= MAX_CACHED_PLANS:
                 self._calls.clear()
@@ -98,6 +124,12 @@ class MapOp:
             return self.run(inputs, _zeros_for_missing(call, outs), where, dtype, casting)
         results = call.into(values, outs)
         return results[0] if self._results == 1 else results
+
+    def resolve(self, inputs: Sequence[Argument], dtype: Any, casting: Any) -> Loop:
+        """Check the inputs and the options, and settle the types."""
+        dtypes.check_casting(casting)
+        self._check_inputs(inputs)
+        return self.definition.resolve(inputs, None if dtype is None else dtypes.supported(dtype, "dtype"), casting)
 
     def kernel_for(self, laid_out: MapLayout) -> MapKernel | None:
         return self.kernel_map[laid_out.role](laid_out.problem) if laid_out.problem else None
@@ -124,20 +156,15 @@ class MapOp:
     def _lay_out(
         self, values: Sequence[Any], out_values: Sequence[Any], where: Any, dtype: Any, casting: Any
     ) -> tuple[MapLayout, Backend]:
-        dtypes.check_casting(casting)
         inputs = [describe(name, value) for name, value in zip(self.definition.input_names, values, strict=True)]
         mask = None if where is True else describe("where", where)
-        outs = [None if out is None else describe(self._out_name(index), out) for index, out in enumerate(out_values)]
-        self._check_inputs(inputs)
+        outs = [None if out is None else describe(self.out_names[index], out) for index, out in enumerate(out_values)]
         backend = common_backend([argument for argument in (*inputs, mask, *outs) if argument])
-        loop = self.definition.resolve(inputs, None if dtype is None else dtypes.supported(dtype, "dtype"), casting)
+        loop = self.resolve(inputs, dtype, casting)
         if mask and not mask.is_array:
             by_value = {len(inputs): (dtypes.BOOL, scalars.encoder(dtypes.BOOL, "where"))}
             loop = dataclasses.replace(loop, scalars={**loop.scalars, **by_value})
         return lay_out(loop, inputs, mask, outs, casting), backend
-
-    def _out_name(self, index: int) -> str:
-        return "out" if self._results == 1 else f"out[{index}]"
 
     def _check_inputs(self, inputs: Sequence[Argument]) -> None:
         """For subclasses that take only some arrays. What passes once is cached."""
@@ -165,4 +192,5 @@ def _zeros_for_missing(call: MapCall, outs: Sequence[Array | None]) -> tuple[Arr
     return arrays
 
 
-COPY = MapOp(Elementwise("copy", Functor("Copy", ("functors/copy.cuh",)), dtypes.common, ("x",), kinds=ALL_KINDS))
+COPY_DECLARATION = Elementwise("copy", Functor("Copy", ("functors/copy.cuh",)), dtypes.common, ("x",), kinds=ALL_KINDS)
+COPY = MapOp(COPY_DECLARATION)

@@ -40,11 +40,11 @@ def lay_out(
     sources = (*inputs, mask) if mask else tuple(inputs)
     given = [out for out in outs if out]
     shape = layout.broadcast_shapes([(argument.name, argument.shape) for argument in (*sources, *given)])
-    if mask and (dtypes.is_weak(mask.type) or mask.type != dtypes.BOOL):
-        raise TypeError(f"where must be of bool, not {dtypes.type_name(mask.type)}")
+    if mask:
+        check_mask(mask)
     for out, result in zip(outs, loop.outputs, strict=True):
         if out:
-            _check_out(out, shape, result, casting)
+            check_out(out, shape, result, casting)
 
     def spread(argument: Argument) -> Strides:
         return layout.broadcast_strides(argument.shape, argument.strides or (), len(shape))
@@ -76,7 +76,12 @@ def lay_out(
     return MapLayout(loop, sources, tuple(outs), shape, order, problem, shifts)
 
 
-def _check_out(out: Argument, shape: Shape, result: DType, casting: Casting) -> None:
+def check_mask(mask: Argument) -> None:
+    if dtypes.is_weak(mask.type) or mask.type != dtypes.BOOL:
+        raise TypeError(f"where must be of bool, not {dtypes.type_name(mask.type)}")
+
+
+def check_out(out: Argument, shape: Shape, result: DType, casting: Casting) -> None:
     if not out.is_array:
         raise TypeError(f"{out.name} must be an array, not a scalar")
     if out.shape != shape:

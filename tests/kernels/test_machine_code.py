@@ -10,8 +10,9 @@ from cuops.bench import catalog
 from cuops.bench.inspection import inspect
 from cuops.bench.nvrtc import TARGETS, compile_cubin
 from cuops.functions import ELEMENTWISE
+from tests.functions.rows import ROWS, batches, fused
 from tests.kernels.test_map_layouts import LAYOUTS
-from tests.values import BF16, REALS
+from tests.values import BF16, COMPLEXES, REALS
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 H100 = TARGETS["sm_90"]
@@ -33,10 +34,10 @@ def assert_compiles(kernel, architecture):
 
 
 def kernels_by_dtype(name):
-    for dtype in REALS:
+    for dtype in (*REALS, *COMPLEXES):
         for arity in (1, 2, 3):
             try:
-                yield dtype, cuops.explain(FUNCTIONS[name], *[np.empty(1 << 22, dtype)] * arity).kernel
+                yield dtype, cuops.explain(FUNCTIONS[name], *[np.empty((2048, 2048), dtype)] * arity).kernel
             except TypeError:
                 continue
             break
@@ -45,17 +46,27 @@ def kernels_by_dtype(name):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_functor_compiles(name):
     kernels = dict(kernels_by_dtype(name))
-    assert_compiles(kernels.get(np.dtype("f2")) or kernels[np.dtype("i4")], "sm_90")
+    assert_compiles(kernels.get(np.dtype("f2")) or kernels.get(np.dtype("i4")) or kernels[np.dtype(bool)], "sm_90")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_every_functor_compiles_for_every_dtype(name):
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in {row.name for row in ROWS}])
+def test_arithmetic_compiles_for_every_dtype(name):
     # Others only cast on their way to one of these loops.
     kernels = {kernel.problem.inputs[-1].loop_dtype: kernel for _, kernel in kernels_by_dtype(name)}
     assert kernels
     for kernel in kernels.values():
         assert_compiles(kernel, "sm_90")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [*REALS, *COMPLEXES], ids=str)
+def test_the_other_functors_compile_for_every_dtype(dtype):
+    # Scattered elements keep the line width at 1, and so each functor is compiled just once.
+    x = np.empty(64, dtype)[::2]
+    for rows in batches(dtype):
+        outs = tuple(np.empty(64, row.result_dtype(dtype))[::2] for row in rows)
+        assert_compiles(cuops.explain(fused(rows), x, x, x, out=outs).kernel, "sm_90")
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_100"])

@@ -1,0 +1,50 @@
+// Functors whose result is one of their operands.
+#pragma once
+
+#include "core/cast.cuh"
+#include "functors/arithmetic.cuh"
+
+namespace cuops {
+
+struct Where {
+  template <class Condition, class T>
+  CUOPS_INLINE T operator()(Condition condition, T chosen, T other) const { return cast<bool>(condition) ? chosen : other; }
+};
+template <> inline constexpr bool moves_bits<Where> = true;
+
+struct MaskedFill {
+  template <class T, class Mask>
+  CUOPS_INLINE T operator()(T x, Mask mask, T value) const { return Where{}(mask, value, x); }
+};
+template <> inline constexpr bool moves_bits<MaskedFill> = true;
+
+// The first operand only lends its shape.
+struct Second {
+  template <class First, class T>
+  CUOPS_INLINE T operator()(First, T x) const { return x; }
+};
+
+struct Clip {
+  template <class T>
+  CUOPS_INLINE T operator()(T x, T low, T high) const { return Minimum{}(Maximum{}(x, low), high); }
+};
+
+struct MaximumOfNumbers {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const { return a != a ? b : b != b ? a : Maximum{}(a, b); }
+};
+
+struct MinimumOfNumbers {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const { return a != a ? b : b != b ? a : Minimum{}(a, b); }
+};
+
+struct NanToNum {
+  template <class T>
+  CUOPS_INLINE T operator()(T x, T nan, T posinf, T neginf) const {
+    if constexpr (is_float<T>) return x != x ? nan : !is_infinite(x) ? x : x > 0 ? posinf : neginf;
+    else return x;
+  }
+};
+
+}  // namespace cuops

@@ -1,0 +1,62 @@
+"""Copies, casts and fills. Between equal dtypes they keep every bit."""
+
+import dataclasses
+from typing import Any
+
+from cuops import dtypes
+from cuops.backends import Array
+from cuops.dtypes import Casting
+from cuops.functions.factory import Operand, unary
+from cuops.ops.arguments import is_array
+from cuops.ops.map import COPY_DECLARATION, MapOp, StandIn, read_only_view
+
+__all__ = ["astype", "copy", "copyto", "fill"]
+
+
+def copier(name: str, source: str) -> MapOp:
+    """An op that copies `source` into ``dst``, and calls itself `name` in messages."""
+    return MapOp(dataclasses.replace(COPY_DECLARATION, name=name, operands=(source,)), out_names=("dst",))
+
+
+def require_array(caller: str, name: str, value: Any) -> None:
+    if not (is_array(value) or isinstance(value, StandIn)):
+        raise TypeError(f"{caller}: {name} must be a CuPy array or a NumPy array, not {type(value).__name__}")
+
+
+def copy_into(op: MapOp, dst: Array, src: Operand, casting: Casting, where: Operand = True) -> Array:
+    require_array(op.definition.name, "dst", dst)
+    return op.run((src,), dst, where, dst.dtype, casting)
+
+
+_ASTYPE, _COPYTO, _FILL = copier("astype", "x"), copier("copyto", "src"), copier("fill", "value")
+
+copy = unary(COPY_DECLARATION, "Return a copy of `x`, in the same memory order.")
+
+
+def astype(x: Operand, dtype: Any, /, *, copy: bool = True) -> Array:
+    """Return `x` cast to `dtype`; with ``copy=False``, `x` itself if it has that dtype.
+
+    Floats round to nearest, ties to even. On their way to an integer they truncate and saturate,
+    and NaN gives 0. Integers wrap. A complex number cast to a real dtype keeps its real part.
+    """
+    dtype = dtypes.supported(dtype, "astype: dtype")
+    if not copy and hasattr(x, "dtype") and x.dtype == dtype:
+        return x
+    return _ASTYPE.run((x,), None, True, dtype, "unsafe")
+
+
+def copyto(dst: Array, src: Operand, casting: Casting = "same_kind", where: Operand = True) -> None:
+    """Copy `src`, broadcast and cast as `casting` allows, into `dst` wherever the mask `where` is true.
+
+    The two may overlap.
+    """
+    while getattr(src, "ndim", 0) > getattr(dst, "ndim", 0) and src.shape[0] == 1:
+        src = read_only_view(src, (0, ...))
+    copy_into(_COPYTO, dst, src, casting, where)
+
+
+def fill(dst: Array, value: Operand) -> Array:
+    """Set every element of `dst` to `value`, a number or a 0-d array cast as by `astype`, and return `dst`."""
+    if getattr(value, "ndim", 0):
+        raise ValueError(f"fill: value must be a number or a 0-d array, not of shape {value.shape}; use copyto")
+    return copy_into(_FILL, dst, value, "unsafe")

@@ -1,0 +1,131 @@
+"""Functions whose result is one of their operands."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from cuops import dtypes
+from cuops.backends import Array
+from cuops.dtypes import Casting, DType, OperandType, common, like
+from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise
+from cuops.ops.arithmetic import MAXIMUM, MINIMUM
+from cuops.ops.elementwise import ALL_KINDS, Elementwise
+from cuops.ops.map import COPY_DECLARATION, MapOp
+
+__all__ = ["clip", "fmax", "fmin", "masked_fill", "nan_to_num", "where"]
+
+_declare = declarer("selection.cuh")
+_LARGEST = {dtype: float(ml_dtypes.finfo(dtype).max) for dtype in dtypes.FLOATS}
+
+
+def _where_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
+    return (np.dtype(operands[0]), *common(operands[1:], dtype))
+
+
+def _masked_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
+    own, _ = common(operands[:1], dtype)
+    return own, dtypes.BOOL, own, own
+
+
+# As in NumPy, a Python integer that no element can pass is no bound at all.
+_LOOSE_BOUNDS = {
+    "min": lambda dtype, bound: max(bound, np.iinfo(dtype).min) if dtype.kind in "iu" else bound,
+    "max": lambda dtype, bound: min(bound, np.iinfo(dtype).max) if dtype.kind in "iu" else bound,
+}
+
+
+def _as_clip(declaration: Elementwise, *bounds: str) -> MapOp:
+    fields: dict[str, Any] = {"operands": ("x", *bounds), "adjusters": _LOOSE_BOUNDS, "kinds": "biuf"}
+    return MapOp(dataclasses.replace(declaration, name="clip", **fields))
+
+
+_WHERE = _declare("where", "Where", _where_types, ("condition", "x1", "x2"), kinds=ALL_KINDS)
+_MASKED_FILL = _declare("masked_fill", "MaskedFill", _masked_types, ("x", "mask", "value"), kinds=ALL_KINDS)
+_CLIP = _declare("clip", "Clip", common, ("x", "min", "max"), adjusters=_LOOSE_BOUNDS)
+_NAN_TO_NUM = _declare("nan_to_num", "NanToNum", common, options=("nan", "posinf", "neginf"))
+
+_run_where, _run_masked_fill, _run_clip = MapOp(_WHERE).run, MapOp(_MASKED_FILL).run, MapOp(_CLIP).run
+_CLIP_BELOW, _CLIP_ABOVE, _CLIP_NOTHING = _as_clip(MAXIMUM, "min"), _as_clip(MINIMUM, "max"), _as_clip(COPY_DECLARATION)
+_REPLACE_NON_FINITE = MapOp(_NAN_TO_NUM)
+_KEEP_INTEGERS = MapOp(dataclasses.replace(COPY_DECLARATION, name="nan_to_num", kinds="biu"))
+
+
+@elementwise(_WHERE)
+def where(
+    condition: Operand,
+    x1: Operand,
+    x2: Operand,
+    /,
+    out: Array | None = None,
+    *,
+    where: Operand = True,
+    dtype: Any = None,
+    casting: Casting = "same_kind",
+) -> Array:
+    """Return `x1` where `condition` is not 0, and `x2` elsewhere."""
+    return _run_where((condition, x1, x2), out, where, dtype, casting)
+
+
+@elementwise(_MASKED_FILL)
+def masked_fill(
+    x: Operand,
+    mask: Operand,
+    value: Operand,
+    out: Array | None = None,
+    *,
+    where: Operand = True,
+    dtype: Any = None,
+    casting: Casting = "same_kind",
+) -> Array:
+    """Return `x` with `value`, cast to its dtype, wherever the bool `mask` is true."""
+    return _run_masked_fill((x, mask, value), out, where, dtype, casting)
+
+
+@elementwise(_CLIP)
+def clip(
+    x: Operand,
+    /,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    out: Array | None = None,
+    *,
+    where: Operand = True,
+    dtype: Any = None,
+    casting: Casting = "same_kind",
+) -> Array:
+    """Return ``minimum(maximum(x, min), max)``. Either bound may be None."""
+    if min is None:
+        op, inputs = (_CLIP_NOTHING, (x,)) if max is None else (_CLIP_ABOVE, (x, max))
+        return op.run(inputs, out, where, dtype, casting)
+    if max is None:
+        return _CLIP_BELOW.run((x, min), out, where, dtype, casting)
+    return _run_clip((x, min, max), out, where, dtype, casting)
+
+
+@elementwise(_NAN_TO_NUM)
+def nan_to_num(
+    x: Operand,
+    /,
+    out: Array | None = None,
+    *,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    where: Operand = True,
+    dtype: Any = None,
+    casting: Casting = "same_kind",
+) -> Array:
+    """Return `x` with NaN and the infinities replaced; the latter, by default, with the dtype's limits."""
+    own = getattr(x, "dtype", np.dtype(type(x))) if dtype is None else dtypes.supported(dtype, "nan_to_num: dtype")
+    largest = _LARGEST.get(own)
+    if largest is None:
+        return _KEEP_INTEGERS.run((x,), out, where, dtype, casting)
+    inputs = (x, nan, largest if posinf is None else posinf, -largest if neginf is None else neginf)
+    return _REPLACE_NON_FINITE.run(inputs, out, where, dtype, casting)
+
+
+fmax = binary(_declare("fmax", "MaximumOfNumbers", like(np.fmax), X1_X2), "Return the larger operand. NaN loses.")
+fmin = binary(_declare("fmin", "MinimumOfNumbers", like(np.fmin), X1_X2), "Return the smaller operand. NaN loses.")

@@ -1,0 +1,172 @@
+"""Maps over tiles: the last two axes of an array are a tile's rows and columns, and the rest broadcast.
+
+A ``_row`` function takes one value for each row, and a ``_col`` function one for each column.
+The header ``tile/maps.cuh`` has the same maps for kernels of your own.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol
+
+from cuops import dtypes
+from cuops.backends import Array
+from cuops.functions.arithmetic import add, div, mul, sub
+from cuops.functions.arithmetic import maximum as max
+from cuops.functions.arithmetic import minimum as min
+from cuops.functions.copies import copier, copy, copy_into, require_array
+from cuops.functions.elementary import exp, exp2, log
+from cuops.functions.factory import Operand
+from cuops.functions.fusion import Fused
+from cuops.functions.neural import relu
+from cuops.functions.parts import abs
+from cuops.ops import arithmetic as declared
+from cuops.ops.elementwise import Elementwise
+from cuops.ops.map import MapOp, read_only_view
+
+__all__ = [
+    "abs",
+    "add",
+    "add_col",
+    "add_row",
+    "bin_map",
+    "broadcast_col",
+    "broadcast_row",
+    "col_map",
+    "copy",
+    "div",
+    "div_col",
+    "div_row",
+    "exp",
+    "exp2",
+    "log",
+    "max",
+    "min",
+    "mul",
+    "mul_col",
+    "mul_row",
+    "neg_infty",
+    "one",
+    "pos_infty",
+    "relu",
+    "row_map",
+    "sub",
+    "sub_col",
+    "sub_row",
+    "unary_map",
+    "zero",
+]
+
+_AXES = {"row": -2, "column": -1}
+_COPIERS = {
+    name: copier(name, "values") for name in ("zero", "one", "pos_infty", "neg_infty", "broadcast_row", "broadcast_col")
+}
+
+
+class VectorMap(Protocol):
+    __name__: str
+
+    def __call__(self, src: Array, values: Array, out: Array | None = None) -> Array: ...
+
+
+def _along(caller: str, line: str, tile_name: str, tile: Array, values: Array) -> Array:
+    """`values`, viewed so that each meets its own row or column."""
+    require_array(caller, tile_name, tile)
+    require_array(caller, "values", values)
+    if tile.ndim < 2:
+        raise ValueError(f"{caller}: {tile_name} must have rows and columns, but its shape is {tile.shape}")
+    count = tile.shape[_AXES[line]]
+    if values.shape[-1:] != (count,):
+        raise ValueError(
+            f"{caller}: values has shape {values.shape}, but its last axis must hold {count}, "
+            f"one for each {line} of {tile_name} {tile.shape}"
+        )
+    return read_only_view(values, (..., None) if line == "row" else (..., None, slice(None)))
+
+
+def zero(dst: Array) -> Array:
+    """Fill `dst` with 0, and return it."""
+    return copy_into(_COPIERS["zero"], dst, False, "same_kind")
+
+
+def one(dst: Array) -> Array:
+    """Fill `dst` with 1, and return it."""
+    return copy_into(_COPIERS["one"], dst, True, "same_kind")
+
+
+def _fill_infinity(name: str, dst: Array, infinity: float) -> Array:
+    require_array(name, "dst", dst)
+    if dtypes.kind_of(dst.dtype) in "biu":
+        raise TypeError(f"{name}: dst has dtype {dst.dtype}, which has no infinity")
+    return copy_into(_COPIERS[name], dst, infinity, "same_kind")
+
+
+def pos_infty(dst: Array) -> Array:
+    """Fill `dst`, a float array, with infinity, and return it."""
+    return _fill_infinity("pos_infty", dst, math.inf)
+
+
+def neg_infty(dst: Array) -> Array:
+    """Fill `dst`, a float array, with minus infinity, and return it."""
+    return _fill_infinity("neg_infty", dst, -math.inf)
+
+
+def broadcast_row(dst: Array, values: Array) -> Array:
+    """Fill each row of `dst` with that row's one of `values`, and return `dst`."""
+    return copy_into(_COPIERS["broadcast_row"], dst, _along("broadcast_row", "row", "dst", dst, values), "same_kind")
+
+
+def broadcast_col(dst: Array, values: Array) -> Array:
+    """Fill each column of `dst` with that column's one of `values`, and return `dst`."""
+    return copy_into(_COPIERS["broadcast_col"], dst, _along("broadcast_col", "column", "dst", dst, values), "same_kind")
+
+
+def _vector_map(name: str, declaration: Elementwise, symbol: str) -> VectorMap:
+    line = "row" if name.endswith("_row") else "column"
+    run = MapOp(dataclasses.replace(declaration, name=name, operands=("src", "values"))).run
+
+    def function(src: Array, values: Array, out: Array | None = None) -> Array:
+        return run((src, _along(name, line, "src", src, values)), out)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"Return ``src {symbol} value``, with one of `values` for each {line}."
+    return function
+
+
+add_row, add_col = _vector_map("add_row", declared.ADD, "+"), _vector_map("add_col", declared.ADD, "+")
+sub_row, sub_col = _vector_map("sub_row", declared.SUBTRACT, "-"), _vector_map("sub_col", declared.SUBTRACT, "-")
+mul_row, mul_col = _vector_map("mul_row", declared.MULTIPLY, "*"), _vector_map("mul_col", declared.MULTIPLY, "*")
+div_row, div_col = _vector_map("div_row", declared.DIVIDE, "/"), _vector_map("div_col", declared.DIVIDE, "/")
+
+
+@functools.lru_cache(maxsize=256)
+def _fused(fn: Callable[..., Any]) -> Fused:
+    return Fused(fn)
+
+
+def _map(caller: str, fn: Callable[..., Any], operands: tuple[Any, ...], out: Array | None) -> Array:
+    if not callable(fn):
+        raise TypeError(f"{caller}: fn must be a function, not {fn!r}")
+    fused = fn if isinstance(fn, Fused) else _fused(fn) if isinstance(fn, Hashable) else Fused(fn)
+    return fused(*operands) if out is None else fused(*operands, out=out)
+
+
+def unary_map(fn: Callable[[Any], Any], src: Array, out: Array | None = None) -> Array:
+    """Return ``fn(src)``, in one kernel. `fn` is traced as by `cuops.fuse`."""
+    return _map("unary_map", fn, (src,), out)
+
+
+def bin_map(fn: Callable[[Any, Any], Any], lhs: Array, rhs: Operand, out: Array | None = None) -> Array:
+    """Return ``fn(lhs, rhs)``, in one kernel, for a tile or a scalar `rhs`. `fn` is traced as by `cuops.fuse`."""
+    return _map("bin_map", fn, (lhs, rhs), out)
+
+
+def row_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> Array:
+    """Return ``fn(src, value)``, with one of `values` for each row. `fn` is traced as by `cuops.fuse`."""
+    return _map("row_map", fn, (src, _along("row_map", "row", "src", src, values)), out)
+
+
+def col_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> Array:
+    """Return ``fn(src, value)``, with one of `values` for each column. `fn` is traced as by `cuops.fuse`."""
+    return _map("col_map", fn, (src, _along("col_map", "column", "src", src, values)), out)
