@@ -9,10 +9,14 @@ from cuops.functions.arithmetic import *
 from cuops.functions.comparison import *
 from cuops.functions.copies import *
 from cuops.functions.elementary import *
+from cuops.functions.embedding import *
 from cuops.functions.fusion import fuse
 from cuops.functions.logic import *
+from cuops.functions.losses import *
 from cuops.functions.neural import *
 from cuops.functions.parts import *
+from cuops.functions.ranking import *
+from cuops.functions.reductions import *
 from cuops.functions.rounding import *
 from cuops.functions.selection import *
 from cuops.ops import Plan, coalesce_broadcast_dims, explain
@@ -40,3 +44,7 @@ __all__ += functions.neural.__all__
 __all__ += functions.parts.__all__
 __all__ += functions.rounding.__all__
 __all__ += functions.selection.__all__
+__all__ += functions.reductions.__all__
+__all__ += functions.ranking.__all__
+__all__ += functions.embedding.__all__
+__all__ += functions.losses.__all__

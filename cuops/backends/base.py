@@ -99,8 +99,11 @@ class Backend(Protocol):
     def release_memory(self) -> None:
         """Hand unused pooled memory back to the device."""
 
-    def timer(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
-        """Return a function that runs all of `calls` and gives the device's seconds for each."""
+    def timer(self, calls: Sequence[Callable[[], object]], capture: bool = True) -> Callable[[], float]:
+        """Return a function that runs all of `calls` and gives the device's seconds for each.
+
+        With `capture`, a GPU replays them as a graph, which leaves Python out; they must then not wait for it.
+        """
 
     def versions(self) -> dict[str, str]:
         """The software that builds and runs kernels."""

@@ -121,7 +121,7 @@ class CpuBackend:
     def release_memory(self) -> None:
         """NumPy keeps no pool."""
 
-    def timer(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
+    def timer(self, calls: Sequence[Callable[[], object]], capture: bool = True) -> Callable[[], float]:
         def measure() -> float:
             start = time.perf_counter()
             for call in calls:

@@ -19,7 +19,7 @@ INSTALL_HINT = 'in a checkout of cuops, run pip install ".[cuda13]" (".[cuda12]"
 OPTIONS = ("--std=c++17", "--fmad=false", "-I" + get_include())
 
 # Spreads the few microseconds that a graph takes to start.
-_MIN_CALLS_PER_GRAPH = 4
+_MIN_CALLS_PER_SAMPLE = 4
 
 
 def import_cupy() -> Any:
@@ -157,41 +157,45 @@ class CudaBackend:
     def release_memory(self) -> None:
         self._cupy.get_default_memory_pool().free_all_blocks()
 
-    def timer(self, calls: Sequence[Callable[[], object]]) -> Callable[[], float]:
-        """Time replays of a graph, which leaves Python out. The calls must not wait for the GPU."""
+    def timer(self, calls: Sequence[Callable[[], object]], capture: bool = True) -> Callable[[], float]:
         stream = self._timing_stream
-        calls = list(calls) * -(-_MIN_CALLS_PER_GRAPH // len(calls))
-        # That stream does not wait for the one that filled the buffers.
-        self.synchronize()
-        with stream:
-            # Compiles, and grows the stream's memory pool, ahead of the capture.
-            for call in calls:
-                call()
-            held = len(self._held_for_graphs)
-            stream.begin_capture()
-            try:
+        calls = list(calls) * -(-_MIN_CALLS_PER_SAMPLE // len(calls))
+
+        def run_calls() -> None:
+            with stream:
                 for call in calls:
                     call()
-            finally:
-                graph = stream.end_capture()
+
+        # That stream does not wait for the one that filled the buffers.
+        self.synchronize()
+        # Compiles, and grows the stream's memory pool, ahead of any capture.
+        run_calls()
         stream.synchronize()
+        if not capture:
+            return functools.partial(self._time, run_calls, calls)
+        held = len(self._held_for_graphs)
+        stream.begin_capture()
+        try:
+            run_calls()
+        finally:
+            graph = stream.end_capture()
         # This graph's temporaries need last only as long as its timer.
         temporaries, self._held_for_graphs[held:] = self._held_for_graphs[held:], []
-        return functools.partial(self._replay, graph, stream, calls, temporaries)
+        return functools.partial(self._time, functools.partial(graph.launch, stream), calls, temporaries)
 
     @functools.cached_property
     def _timing_stream(self) -> Any:
         # The default stream cannot be captured. There is one, as CuPy pools memory by stream.
         return self._cupy.cuda.Stream(non_blocking=True)
 
-    def _replay(self, graph: Any, stream: Any, calls: Sequence[object], temporaries: Sequence[Array]) -> float:
+    def _time(self, run: Callable[[], None], calls: Sequence[object], temporaries: Sequence[Array] = ()) -> float:
         """Takes `calls` and `temporaries` to keep their arrays alive."""
-        cuda = self._cupy.cuda
+        cuda, stream = self._cupy.cuda, self._timing_stream
         start, end = cuda.Event(), cuda.Event()
-        # An untimed replay keeps the GPU busy while the host queues the timed one.
-        graph.launch(stream)
+        # An untimed run keeps the GPU busy while the host queues the timed one.
+        run()
         start.record(stream)
-        graph.launch(stream)
+        run()
         end.record(stream)
         end.synchronize()
         return float(cuda.get_elapsed_time(start, end)) / 1000 / len(calls)

@@ -17,13 +17,13 @@ _RESERVED_SHARED_BYTES = 1024
 
 @dataclass(frozen=True)
 class Inspection:
-    """For the rule's config, on the path of a full block."""
+    """For the rule's config, on the path of a full block, or once round the loop that streams the data."""
 
     workload: str
     config: Config
     blocks: int
     registers: int
-    local_bytes: int
+    local_bytes: int  # the most of any launch
     load_bits: int  # the narrowest load needed to bring in the arrays that are not broadcast
     store_bits: int
     instructions_per_element: float
@@ -35,14 +35,23 @@ def inspect(workload: Workload, target: Target) -> tuple[Inspection, bytes]:
     """Return the figures and the cubin."""
     kernel = workload.kernel()
     config = kernel.default_config(target.device)
-    launch = kernel.launches(config, target.device)[0]
+    launch = max(kernel.launches(config, target.device), key=lambda launch: launch.effort)
     cubin = compile_cubin(launch.source, target.device.architecture)
     code, share = sass.read_cubin(cubin), kernel.thread_share(config)
-    path = sass.full_path(code, share.loaded_bytes)
+    hot = sass.hot_code(code, share.loaded_bytes)
+    path = sass.full_path(hot, share.loaded_bytes, stores=workload.limits.store_bits is not None)
+    sources = {
+        other.source
+        for own in workload.kernels()
+        for other in own.launches(own.default_config(target.device), target.device)
+    }
+    others = [
+        sass.read_cubin(compile_cubin(source, target.device.architecture)) for source in sources - {launch.source}
+    ]
 
     loads = sorted((step.access_bytes for step in path if step.opcode == "LDG"), reverse=True)
     needed = next((size for count, size in enumerate(loads, 1) if sum(loads[:count]) >= share.streamed_bytes), 0)
-    first_store = next(index for index, step in enumerate(path) if step.opcode in ("STG", "BAR"))
+    first_store = next((index for index, step in enumerate(path) if step.opcode in ("STG", "BAR")), len(path))
     late = sum(step.access_bytes for step in path[first_store:] if step.opcode == "LDG")
     per_element = len(path) / share.elements
     return Inspection(
@@ -50,9 +59,9 @@ def inspect(workload: Workload, target: Target) -> tuple[Inspection, bytes]:
         config=config,
         blocks=launch.grid_size,
         registers=code.registers,
-        local_bytes=code.local_bytes,
+        local_bytes=max(own.local_bytes for own in (code, *others)),
         load_bits=8 * needed,
-        store_bits=8 * min(step.access_bytes for step in path if step.opcode == "STG"),
+        store_bits=8 * min((step.access_bytes for step in path if step.opcode == "STG"), default=0),
         instructions_per_element=round(per_element, 2),
         instructions_per_byte=round(per_element * workload.elements / kernel.bytes_moved, 2),
         bytes_in_flight=max(share.streamed_bytes - late, 0) * resident_threads(code, launch.block_size, target),
@@ -79,7 +88,7 @@ def misses(workload: Workload, found: Inspection, target: Target) -> list[str]:
         broken |= {
             "instructions": found.instructions_per_element > (limits.instructions_per_element or float("inf"))
             or found.instructions_per_byte > (limits.instructions_per_byte or float("inf")),
-            "access width": found.load_bits < (limits.load_bits or 0) or found.store_bits < 128,
+            "access width": found.load_bits < (limits.load_bits or 0) or found.store_bits < (limits.store_bits or 0),
             "bytes in flight": found.bytes_in_flight < MIN_BYTES_IN_FLIGHT,
             "blocks": found.blocks < target.device.multiprocessors,
         }

@@ -113,7 +113,7 @@ class _Run:
         workload.check(workload, on_host, contender.to_host(result, workload.result))
         if workload.times_call_overhead:
             return functools.partial(self._host_seconds, functools.partial(function, *views[0][:-1], out=None))
-        return backend.timer([contender.on_current_stream(call) for call in calls])
+        return backend.timer([contender.on_current_stream(call) for call in calls], workload.is_capturable)
 
     def _host_seconds(self, call: Callable[[], object]) -> float:
         """Call overhead is the host's time, allocation included, so it is not timed as a graph."""

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,26 +77,41 @@ def parse_listing(listing: str) -> MachineCode:
     return MachineCode(registers, stack + local, shared, tuple(instructions))
 
 
-def full_path(code: MachineCode, loaded_bytes: int) -> list[Instruction]:
-    """The shortest way from entry to exit that stores the most, and loads at least `loaded_bytes`.
+def _target_of(branch: Instruction) -> int:
+    return int(branch.operands.split(",")[-1], 16)
+
+
+def hot_code(code: MachineCode, loaded_bytes: int) -> Sequence[Instruction]:
+    """The shortest loop that loads at least `loaded_bytes`, or else the whole kernel."""
+    loops = [
+        [step for step in code.instructions if _target_of(end) <= step.address <= end.address]
+        for end in code.instructions
+        if end.opcode == "BRA" and _target_of(end) < end.address
+    ]
+    loading = (loop for loop in loops if sum(s.access_bytes for s in loop if s.opcode == "LDG") >= max(loaded_bytes, 1))
+    return min(loading, key=len, default=code.instructions)
+
+
+def full_path(instructions: Sequence[Instruction], loaded_bytes: int, *, stores: bool = True) -> list[Instruction]:
+    """The shortest way through that loads at least `loaded_bytes` and, with `stores`, stores the most.
 
     Loops count once. Where data decides a branch, this is the cheaper side.
     """
-    position = {instruction.address: index for index, instruction in enumerate(code.instructions)}
+    position = {instruction.address: index for index, instruction in enumerate(instructions)}
     # For each instruction still ahead: by (bytes stored, bytes loaded), the cheapest way there.
     Way = tuple[int, tuple[int, ...]]
     ways: dict[int, dict[tuple[int, int], Way]] = {0: {(0, 0): (0, ())}}
-    finished = len(code.instructions)
-    for index, instruction in enumerate(code.instructions):
+    finished = len(instructions)
+    for index, instruction in enumerate(instructions):
         opcode = instruction.opcode
         successors = [index + 1] if instruction.is_conditional or opcode not in ("BRA", "EXIT", "RET") else []
-        if opcode == "EXIT":
+        if opcode == "EXIT" or index == finished - 1:
             successors.append(finished)
         elif opcode == "BRA":
-            successors.append(position[int(instruction.operands.split(",")[-1], 16)])
+            successors.append(position.get(_target_of(instruction), index))
         for (stored, loaded), (cost, path) in ways.pop(index, {}).items():
             state = (
-                stored + instruction.access_bytes * (opcode in ("STG", "STS")),
+                stored + instruction.access_bytes * (stores and opcode in ("STG", "STS")),
                 min(loaded + instruction.access_bytes * (opcode == "LDG"), loaded_bytes),
             )
             way = (cost + (_CALL_PENALTY if opcode == "CALL" else 1), (*path, index))
@@ -104,4 +120,4 @@ def full_path(code: MachineCode, loaded_bytes: int) -> list[Instruction]:
                     known = ways.setdefault(successor, {})
                     known[state] = min(way, known.get(state, way))
     _, path = ways[finished][max(ways[finished])]
-    return [code.instructions[index] for index in path]
+    return [instructions[index] for index in path]

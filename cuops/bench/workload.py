@@ -55,6 +55,7 @@ class Limits:
     instructions_per_element: float | None = None
     instructions_per_byte: float | None = None
     load_bits: int | None = 128
+    store_bits: int | None = 128
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Workload:
     limits: Limits = Limits()
     share_of_copy: float | None = None  # the target on an H100
     times_call_overhead: bool = False
+    is_capturable: bool = True  # whether every contender can be timed as a graph
     # By peer: how many times as fast cuops is to be on an H100.
     speedups: Mapping[str, float] = dataclasses.field(default_factory=dict)
     peers: Collection[str] | None = None  # those that can run it; None for all

@@ -1,6 +1,20 @@
 """The NumPy-like functions."""
 
-from cuops.functions import arithmetic, comparison, copies, elementary, logic, neural, parts, rounding, selection
+from cuops.functions import (
+    arithmetic,
+    comparison,
+    copies,
+    elementary,
+    embedding,
+    logic,
+    losses,
+    neural,
+    parts,
+    ranking,
+    reductions,
+    rounding,
+    selection,
+)
 from cuops.functions.factory import DECLARATIONS, ELEMENTWISE
 
 __all__ = [
@@ -10,9 +24,13 @@ __all__ = [
     "comparison",
     "copies",
     "elementary",
+    "embedding",
     "logic",
+    "losses",
     "neural",
     "parts",
+    "ranking",
+    "reductions",
     "rounding",
     "selection",
 ]

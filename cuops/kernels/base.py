@@ -70,6 +70,15 @@ def ceil_divide(a: int, b: int) -> int:
 class Kernel(ABC):
     """A kernel for one problem: its types and layout are fixed, its device and config are not."""
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape})"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extents that the kernel works over, for `explain`."""
+        shape: tuple[int, ...] = vars(self)["problem"].shape
+        return shape
+
     @property
     @abstractmethod
     def bytes_moved(self) -> int:
@@ -109,6 +118,17 @@ class Kernel(ABC):
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
         """Whether two configs left the same result in a scratch output. Override if rounding may differ."""
         return backend.same_bytes(expected, actual)
+
+    def key(self, family: str, cost: str, item_sizes: str, layout: str) -> TuningKey:
+        return TuningKey(family, cost, item_sizes, layout, max(self.bytes_moved.bit_length() - 1, 0))
+
+    def shrunk_to_fit(self, config: Config, device: Device) -> Config:
+        """Lower the unroll, and then the line width, until the config fits."""
+        space = self.config_space(device)
+        for knob in ("unroll", "line_width"):
+            while config[knob] > space[knob][0] and not self.fits(config, device):
+                config[knob] = space[knob][space[knob].index(config[knob]) - 1]
+        return config
 
     def is_legal(self, config: Mapping[str, object], device: Device) -> bool:
         """Whether a config from anywhere, such as a file, may be used."""

@@ -44,6 +44,37 @@ class Record:
         self._assert("CUOPS_FIELD_AT", member)
         self._constants += b"".join((number % (1 << 8 * size)).to_bytes(size, "little") for number in numbers)
 
+    def fields(self, size: int, prefix: str = "", /, **numbers: int) -> None:
+        """Add one integer of `size` bytes for each name, in order."""
+        for name, number in numbers.items():
+            self.constants(prefix + name, size, [number])
+
+    def real(self, member: str, number: float) -> None:
+        """Add a double."""
+        self.constants(member, 8, struct.unpack("<Q", struct.pack("<d", number)))
+
+    def instantiate(
+        self,
+        template: str,
+        arguments: Sequence[object],
+        *,
+        headers: Sequence[str],
+        grid_size: int,
+        block_size: int,
+        effort: int,
+        definitions: str = "",
+    ) -> Launch:
+        """Finish the record, for the kernel ``template<arguments>``."""
+        spelled = ",\n    ".join(str(value).lower() if isinstance(value, bool) else str(value) for value in arguments)
+        return self.launch(
+            entry=f"cuops_{template}",
+            headers=headers,
+            definitions=f"{definitions}using Kernel = {template}<\n    {spelled}>;",
+            grid_size=grid_size,
+            block_size=block_size,
+            effort=effort,
+        )
+
     def launch(
         self, *, entry: str, headers: Sequence[str], definitions: str, grid_size: int, block_size: int, effort: int
     ) -> Launch:

@@ -235,17 +235,21 @@ uint3 sim_block_index() { return block_index; }
 uint3 sim_block_size() { return request->block; }
 uint3 sim_grid_size() { return request->grid; }
 
-void sim_barrier() {
+bool sim_barrier(bool vote) {
+  static bool votes, outcome;
+  votes = vote || (at_barrier && votes);
   current->state = State::AtBarrier;
   current->barrier = __builtin_return_address(0);
   if (++at_barrier == block_threads) {
     at_barrier = 0;
+    outcome = votes;
     for (unsigned rank = 0; rank < block_threads; ++rank) {
       if (threads[rank].barrier != current->barrier) fail("a barrier that some threads never reach: they wait at another");
       wake(threads[rank]);
     }
   }
   yield();
+  return outcome;
 }
 
 unsigned sim_lane() { return (current - threads) % 32; }

@@ -35,7 +35,16 @@ SIM_INLINE float __uint_as_float(unsigned bits) { return sim_bits<float>(bits); 
 SIM_INLINE unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 SIM_INLINE unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 
-SIM_INLINE void __syncthreads() { sim_barrier(); }
+SIM_INLINE void __syncthreads() { sim_barrier(false); }
+SIM_INLINE int __syncthreads_or(int vote) { return sim_barrier(vote); }
+
+// Fibers switch only at barriers and shuffles.
+template <class T>
+SIM_INLINE T atomicAdd(T* address, T value) {
+  const T old = *address;
+  *address = old + value;
+  return old;
+}
 
 template <class T>
 SIM_INLINE T __shfl_sync(unsigned mask, T value, int source, int width = 32) {

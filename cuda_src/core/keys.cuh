@@ -1,0 +1,135 @@
+// Keys: a value's rank and its position as one unique number, and how a block selects and sorts them.
+// The best key is the largest, so equal values come out lowest position first.
+#pragma once
+
+#include "core/group.cuh"
+
+namespace cuops {
+
+// Word is u32 or u64. No key of an element is all zeros, so that stands for none.
+template <class Word>
+struct alignas(2 * sizeof(Word)) Key {
+  Word tag, rank;
+
+  static CUOPS_INLINE Key of(Word rank, Word position) { return {Word(~position), rank}; }
+  CUOPS_INLINE Word position() const { return ~tag; }
+
+  CUOPS_INLINE bool operator<(const Key& other) const {
+    if constexpr (sizeof(Word) == 4) return (u64(rank) << 32 | tag) < (u64(other.rank) << 32 | other.tag);
+    else return (rank < other.rank) | ((rank == other.rank) & (tag < other.tag));
+  }
+
+  // Byte `digit` of the number, counted from the least significant.
+  CUOPS_INLINE u32 byte(u32 digit) const { return u32((digit < sizeof(Word) ? tag : rank) >> digit % sizeof(Word) * 8) & 255; }
+
+  CUOPS_INLINE Key with_byte(u32 digit, u32 value) const {
+    const Word bits = Word(value) << digit % sizeof(Word) * 8;
+    return digit < sizeof(Word) ? Key{tag | bits, rank} : Key{tag, rank | bits};
+  }
+};
+
+// NaN is the largest value, except that LargestNumber puts it last. The two zeros tie.
+enum class Order { Largest, Smallest, LargestNumber };
+
+// Made from the bits alone, so that a GPU tells subnormals apart too. It fills a word from the top.
+template <class Word, Order By, class T>
+CUOPS_INLINE Word rank_of(T value) {
+  constexpr int spare = 8 * (sizeof(Word) - sizeof(T));
+  constexpr Word sign = Word(1) << (8 * sizeof(Word) - 1), all = Word(~Word(0) << spare);
+  Word rank;
+  if constexpr (is_same<T, boolean>) {
+    rank = value.bits ? sign : 0;
+  } else if constexpr (is_integer<T>) {
+    rank = Word(Word(value) << spare) ^ (is_signed<T> ? sign : 0);
+  } else {
+    constexpr u64 infinite = is_same<T, float16> ? 0x7c00 : is_same<T, bfloat16> ? 0x7f80 : sizeof(T) == 4 ? 0x7f800000 : 0x7ffull << 52;
+    const Word bits = Word(bit_cast<BitsOf<T>>(value)) << spare, size = bits & ~sign;
+    rank = size > Word(infinite << spare) ? (By == Order::LargestNumber ? 0 : all) : bits & sign ? sign - size : sign + size;
+  }
+  return By == Order::Smallest ? rank ^ all : rank;
+}
+
+// Radix selection, a byte at a time. When it is done, just the wanted keys are admitted.
+template <class Word>
+struct Selection {
+  Key<Word> prefix, mask;
+  // How many of the keys that match the prefix are wanted; 0 once all of them are.
+  Word undecided;
+
+  static CUOPS_INLINE Selection of(Word wanted) { return {{0, 0}, {0, 0}, wanted}; }
+  CUOPS_INLINE Key<Word> masked(Key<Word> key) const { return {key.tag & mask.tag, key.rank & mask.rank}; }
+  CUOPS_INLINE bool admits(Key<Word> key) const { return !(masked(key) < prefix); }
+  CUOPS_INLINE bool matches(Key<Word> key) const { return (masked(key).tag == prefix.tag) & (masked(key).rank == prefix.rank); }
+
+  // Takes the counts of the matching keys by this byte. Every thread of the block gets the result.
+  template <int BlockSize, class Count>
+  CUOPS_INLINE Selection narrowed(Block<BlockSize> block, u32 digit, const Count* counts) const {
+    // Two levels of sixteen: every thread walks the same short way, and reads are broadcast.
+    CUOPS_SHARED Count coarse[16];
+    for (u32 part = block.rank(); part < 16; part += BlockSize) {
+      Count sum = 0;
+      for (u32 bin = 0; bin < 16; ++bin) sum += counts[part * 16 + (bin + part) % 16];
+      coarse[part] = sum;
+    }
+    block.sync();
+    Word left = undecided;
+    u32 part = 15;
+    for (; part > 0 && coarse[part] < left; --part) left -= coarse[part];
+    u32 bin = part * 16 + 15;
+    for (; bin > part * 16 && counts[bin] < left; --bin) left -= counts[bin];
+    const Selection next{prefix.with_byte(digit, bin), mask.with_byte(digit, 255), counts[bin] == left ? 0 : left};
+    block.sync();
+    return next;
+  }
+};
+
+// Moves the `wanted` best of `count` keys in shared memory to the front, in no order, and returns
+// a key that only those reach. `cursor`, in shared memory too, ends as `wanted`.
+template <int BlockSize, class Word>
+CUOPS_INLINE Key<Word> keep_best(Block<BlockSize> block, Key<Word>* keys, u32 count, u32 wanted, u32* cursor) {
+  CUOPS_SHARED u32 counts[256];
+  auto selection = Selection<Word>::of(wanted);
+  for (u32 digit = sizeof(Key<Word>) - 1; selection.undecided; --digit) {
+    for (u32 bin = block.rank(); bin < 256; bin += BlockSize) counts[bin] = 0;
+    block.sync();
+    if (block.rank() == 0) *cursor = 0;
+    for (u32 at = block.rank(); at < count; at += BlockSize) {
+      if (selection.matches(keys[at])) shared_add(counts + keys[at].byte(digit), 1);
+    }
+    block.sync();
+    selection = selection.narrowed(block, digit, counts);
+  }
+  // No key moves past where it was read from, so one barrier a round is enough.
+  for (u32 first = 0; first < count; first += BlockSize) {
+    const u32 at = first + block.rank();
+    const Key<Word> key = keys[lesser(at, count - 1)];
+    block.sync();
+    if (at < count && selection.admits(key)) keys[shared_add(cursor, 1)] = key;
+  }
+  block.sync();
+  return selection.prefix;
+}
+
+// A bitonic sort in shared memory, best first. The array must have room for a power of two.
+template <int BlockSize, class Word>
+CUOPS_INLINE void sort_keys(Block<BlockSize> block, Key<Word>* keys, u32 count) {
+  u32 size = 1;
+  while (size < count) size *= 2;
+  for (u32 at = count + block.rank(); at < size; at += BlockSize) keys[at] = {0, 0};
+  block.sync();
+  for (u32 run = 2; run <= size; run *= 2) {
+    for (u32 gap = run / 2; gap > 0; gap /= 2) {
+      for (u32 pair = block.rank(); pair < size / 2; pair += BlockSize) {
+        // The first step compares mirror images, so that every run is sorted the same way round.
+        const u32 low = 2 * pair - (pair & (gap - 1)), high = low ^ (2 * gap == run ? run - 1 : gap);
+        const Key<Word> a = keys[low], b = keys[high];
+        const Word swap = Word(0) - (a < b), tags = (a.tag ^ b.tag) & swap, ranks = (a.rank ^ b.rank) & swap;
+        keys[low] = {a.tag ^ tags, a.rank ^ ranks};
+        keys[high] = {b.tag ^ tags, b.rank ^ ranks};
+      }
+      block.sync();
+    }
+  }
+}
+
+}  // namespace cuops

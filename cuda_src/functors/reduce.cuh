@@ -1,0 +1,151 @@
+// Reducers. Each turns a value at a position into a State, merges two states, and finishes one,
+// given a divisor. Merging is commutative, and associative but for rounding.
+#pragma once
+
+#include "functors/arithmetic.cuh"
+
+namespace cuops {
+
+// The value that loses every comparison for the largest, or for the smallest.
+template <class T, bool Largest>
+CUOPS_INLINE T worst() {
+  if constexpr (is_float<T>) return T(bit_cast<float>(Largest ? 0xff800000u : 0x7f800000u));
+  else if constexpr (is_bool<T>) return !Largest;
+  else return Largest ? lowest<T> : highest<T>;
+}
+
+// exp(x) for x <= 0. Its error grows with -x, but so does that of the subtraction that gave x.
+template <class T>
+CUOPS_INLINE T exp_of_gap(T x) {
+  if constexpr (is_same<T, float>) return math::fast_exp2(x * 1.44269504f);
+  else return math::exp(x);
+}
+
+template <class T, class Position>
+struct SumOf {
+  using State = T;
+  static CUOPS_INLINE State nothing() { return T{}; }
+  static CUOPS_INLINE State of(T value, Position) { return value; }
+  static CUOPS_INLINE State merge(State a, State b) { return Add{}(a, b); }
+  static CUOPS_INLINE T finish(State sum, double) { return sum; }
+};
+
+template <class T, class Position>
+struct MeanOf : SumOf<T, Position> {
+  static CUOPS_INLINE auto finish(T sum, double count) {
+    if constexpr (is_complex<T>) return T{sum.re / decltype(T::re)(count), sum.im / decltype(T::im)(count)};
+    else if constexpr (is_float<T>) return sum / T(count);
+    else return double(sum) / count;
+  }
+};
+
+// Chan's update of the mean and the squared deviations: one pass, and no cancellation.
+template <class T, class Position>
+struct VarianceOf {
+  struct State { T count, mean, squares; };
+  static CUOPS_INLINE State nothing() { return {0, 0, 0}; }
+  // The difference is NaN for an infinite value.
+  static CUOPS_INLINE State of(T value, Position) { return {1, value, value - value}; }
+
+  static CUOPS_INLINE State merge(State a, State b) {
+    const T count = a.count + b.count, gap = b.mean - a.mean;
+    const T share = math::fast_divide(b.count, count == 0 ? T(1) : count);
+    const T mean = a.count == 0 ? b.mean : math::fma(gap, share, a.mean);
+    return {count, mean, math::fma(gap, gap * (a.count * share), a.squares + b.squares)};
+  }
+
+  static CUOPS_INLINE T finish(State state, double degrees) { return state.squares / T(degrees); }
+};
+
+template <class T, class Position>
+struct DeviationOf : VarianceOf<T, Position> {
+  using Variance = VarianceOf<T, Position>;
+  static CUOPS_INLINE T finish(typename Variance::State state, double degrees) {
+    return math::sqrt(Variance::finish(state, degrees));
+  }
+};
+
+template <class T, class Position, bool Largest>
+struct ExtremeOf {
+  using State = T;
+  static CUOPS_INLINE State nothing() { return worst<T, Largest>(); }
+  static CUOPS_INLINE State of(T value, Position) { return value; }
+  static CUOPS_INLINE State merge(State a, State b) { return Either<Largest, Maximum, Minimum>{}(a, b); }
+  static CUOPS_INLINE T finish(State best, double) { return best; }
+};
+
+// NaN wins, and a tie goes to the lowest position.
+template <class T, class Position, bool Largest>
+struct PlaceOfExtreme {
+  struct State {
+    T value;
+    Position position;
+  };
+  static CUOPS_INLINE State nothing() { return {worst<T, Largest>(), highest<Position>}; }
+  static CUOPS_INLINE State of(T value, Position position) { return {value, position}; }
+
+  static CUOPS_INLINE bool beats(T a, T b) { return (Largest ? a > b : a < b) | ((a != a) & (b == b)); }
+  static CUOPS_INLINE State merge(State a, State b) {
+    const bool second = beats(b.value, a.value) | (!beats(a.value, b.value) & (b.position < a.position));
+    return {second ? b.value : a.value, second ? b.position : a.position};
+  }
+
+  static CUOPS_INLINE i64 finish(State best, double) { return i64(best.position); }
+};
+
+template <class T, class Position> using MaximumOf = ExtremeOf<T, Position, true>;
+template <class T, class Position> using MinimumOf = ExtremeOf<T, Position, false>;
+template <class T, class Position> using PlaceOfMaximum = PlaceOfExtreme<T, Position, true>;
+template <class T, class Position> using PlaceOfMinimum = PlaceOfExtreme<T, Position, false>;
+
+// The sum of exponentials is exp(most) * (1 + rest). With the 1 left out, a tiny rest is not lost.
+template <class T, class Position>
+struct LogSumExpOf {
+  struct State { T most, rest; };
+  static CUOPS_INLINE State nothing() { return {worst<T, true>(), -1}; }
+  static CUOPS_INLINE State of(T value, Position) { return {value, 0}; }
+
+  static CUOPS_INLINE State merge(State a, State b) {
+    const bool second = b.most > a.most;
+    // Equal infinities are no gap apart.
+    const T gap = a.most == b.most ? T(0) : -math::fabs(a.most - b.most);
+    const T rest = math::fma((second ? a.rest : b.rest) + 1, exp_of_gap(gap), second ? b.rest : a.rest);
+    return {second ? b.most : a.most, rest};
+  }
+
+  static CUOPS_INLINE T finish(State state, double) { return state.most + math::log1p(state.rest); }
+};
+
+// Finishes as the pair that a softmax needs of its row: the maximum, and the reciprocal or the
+// logarithm of the sum. A row with no finite maximum gets NaN.
+template <class T, class Position, bool Logarithm>
+struct RowScaleOf : LogSumExpOf<T, Position> {
+  static CUOPS_INLINE Complex<T> finish(typename LogSumExpOf<T, Position>::State state, double) {
+    const T rest = state.rest + (state.most - state.most);
+    return {state.most, Logarithm ? math::log1p(rest) : 1 / (1 + rest)};
+  }
+};
+
+template <class T, class Position> using SoftmaxScaleOf = RowScaleOf<T, Position, false>;
+template <class T, class Position> using LogSoftmaxScaleOf = RowScaleOf<T, Position, true>;
+
+// The maps that apply those pairs.
+struct ScaleToProbability {
+  template <class T> CUOPS_INLINE T operator()(T x, T most, T scale) const { return exp_of_gap(x - most) * scale; }
+};
+
+struct ShiftToLogProbability {
+  template <class T> CUOPS_INLINE T operator()(T x, T most, T log_sum) const { return (x - most) - log_sum; }
+};
+
+struct IsOutside {
+  template <class T> CUOPS_INLINE bool operator()(T x, T low, T high) const { return (x < low) | (x > high); }
+};
+
+template <class Reducer>
+struct Merging {
+  using State = typename Reducer::State;
+  CUOPS_INLINE State operator()(State a, State b) const { return Reducer::merge(a, b); }
+};
+
+}  // namespace cuops

@@ -1,0 +1,72 @@
+// Into keys before a sort, and out of them after a sort or a selection.
+#pragma once
+
+#include "core/keys.cuh"
+#include "functors/reduce.cuh"
+#include "kernels/for_each.cuh"
+
+namespace cuops {
+
+// Numbers gives NaN's place as -1, and minus infinity for its value.
+enum class Emitted { Values, Probabilities, Numbers };
+
+// From the k keys of each row to their positions, and the values there.
+template <class X, class Result, class Word, Emitted What>
+struct EmitSelected {
+  enum { x, keys, scales, values, positions, slot_count };
+  struct Constants {
+    Divisor<u64> k;
+    i64 stride, result_stride;
+  };
+
+  static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
+    using Stored = typename X::Stored;
+    const u64 row = job.k.divide(item), place = row * job.result_stride + (item - row * job.k.value);
+    i64 position = read<Key<Word>>(slots[keys].pointer, item).position();
+    Stored value = load<Stored, typename X::ElementAlignment>(slots[x].pointer + i64(row) * job.stride + position * sizeof(Stored));
+    if constexpr (What == Emitted::Probabilities) {
+      using T = Computed<Result>;
+      const auto scale = read<Complex<T>>(slots[scales].pointer, row);
+      write(slots[values].pointer, place, cast<Result>(ScaleToProbability{}(cast<T>(value), scale.re, scale.im)));
+    } else {
+      if constexpr (What == Emitted::Numbers) {
+        if (value != value) position = -1, value = worst<Stored, true>();
+      }
+      write(slots[values].pointer, place, value);
+    }
+    write(slots[positions].pointer, place, position);
+  }
+};
+
+// Keys that sort by rising id, then position. Ids that are not below the limit count as the limit.
+template <class Id, class Word>
+struct KeysOfIds {
+  enum { ids, keys, slot_count };
+  struct Constants {
+    i64 stride;
+    u64 limit;
+  };
+
+  static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
+    const u64 id = lesser<u64>(element_of<Id>(slots[ids], job.stride, item), job.limit);
+    write(slots[keys].pointer, item, Key<Word>::of(Word(~id), Word(item)));
+  }
+};
+
+// From those keys, sorted, to each one's position, and the start of each id's run.
+template <class Word>
+struct RunsOfIds {
+  enum { keys, positions, starts, slot_count };
+  struct Constants { u64 count, start_count; };
+
+  static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
+    const auto key = [&](u64 at) CUOPS_LAMBDA { return read<Key<Word>>(slots[keys].pointer, at); };
+    if (item < job.count) write(slots[positions].pointer, item, key(item).position());
+    if (item < job.start_count) {
+      const u64 start = partition_point(job.count, [&](u64 at) CUOPS_LAMBDA { return Word(~key(at).rank) < item; });
+      write(slots[starts].pointer, item, Word(start));
+    }
+  }
+};
+
+}  // namespace cuops

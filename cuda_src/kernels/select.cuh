@@ -1,0 +1,86 @@
+// What the selection kernels share: a block walks its part of a row, and sees keys.
+#pragma once
+
+#include "core/keys.cuh"
+#include "core/row.cuh"
+#include "functors/reduce.cuh"
+
+namespace cuops {
+
+// Rows of X. With Excludes, each row has a list of positions, which are first overwritten with NaN.
+template <class X, class Word, Order By, bool Excludes, Edges Has, int BlockSize, int LineWidth, int Unroll>
+struct SelectFrom {
+  static constexpr int block_size = BlockSize;
+  using Stored = typename X::Stored;
+  using Index = Word;
+  using Task = typename RowTasks<Word>::Task;
+  static constexpr bool holds_keys = is_same<Stored, Key<Word>>;
+
+  enum { x, excluded_starts, excluded, keys, scales, workspace, slot_count };
+  struct Args {
+    Slot slots[slot_count];
+    // The rows start this far into the slot of X.
+    i64 offset, stride;
+    u64 k, states_offset, states_per_row, stage, digit;
+    RowTasks<Word> tasks;
+  };
+
+  // A thread's lines of one step. Those from `count` on were not loaded.
+  template <int N, int Count>
+  struct Tile {
+    static constexpr int width = N, size = Count;
+    Line<Stored, N> lines[Count];
+    Word first;
+    int count;
+
+    CUOPS_INLINE Key<Word> key(int u, int k) const {
+      if constexpr (holds_keys) return lines[u].at[k];
+      else return Key<Word>::of(rank_of<Word, By>(lines[u].at[k]), first + u * BlockSize * N + k);
+    }
+  };
+
+  static CUOPS_INLINE char* row_of(const Args& args, const Task& task) {
+    return args.slots[X::slot].pointer + args.offset + i64(task.row) * args.stride;
+  }
+
+  static CUOPS_INLINE void exclude(const Args& args, const Task& task, Block<BlockSize> block) {
+    if constexpr (Excludes) {
+      const i64 end = read<i64>(args.slots[excluded_starts].pointer, task.row + 1);
+      for (i64 at = read<i64>(args.slots[excluded_starts].pointer, task.row) + block.rank(); at < end; at += BlockSize) {
+        write(row_of(args, task), read<i32>(args.slots[excluded].pointer, at), not_a_number<Stored>());
+      }
+      block.sync();
+    }
+  }
+
+  // All threads call `visit` equally often, so it may hold barriers.
+  template <class Visit>
+  static CUOPS_INLINE void each_tile(const Args& args, const Task& task, Block<BlockSize> block, Visit visit) {
+    const char* row = row_of(args, task);
+    const auto cut = RowCut<Word, LineWidth, Has>::template of<Stored>(row, args.tasks.length);
+    const Word end = args.tasks.end_line(task, cut.lines);
+    for (Word step = args.tasks.first_line(task); step < end; step += BlockSize * Unroll) {
+      Tile<LineWidth, Unroll> tile;
+      tile.first = cut.line_start(step + block.rank());
+      tile.count = 0;
+      CUOPS_UNROLL
+      for (int u = 0; u < Unroll; ++u) {
+        if (step + block.rank() + u * BlockSize >= end) continue;
+        load_from_row<X>(tile.lines[u], row, u64(tile.first) + u * BlockSize * LineWidth);
+        tile.count = u + 1;
+      }
+      visit(tile);
+    }
+    if constexpr (Has != Edges::None) {
+      for (Word step = 0; task.split == 0 && step < cut.edges; step += BlockSize) {
+        Tile<1, 1> tile;
+        tile.first = cut.edge_at(step + block.rank());
+        tile.count = step + block.rank() < cut.edges;
+        if (tile.count) load_from_row<X>(tile.lines[0], row, tile.first);
+        visit(tile);
+      }
+    }
+  }
+};
+
+}  // namespace cuops

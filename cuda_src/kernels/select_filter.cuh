@@ -1,0 +1,120 @@
+// The k best keys of each row, for a small k, from one read.
+//
+// Keys that reach a floor collect in shared memory. When that is full, all but the k best are
+// dropped, which raises the floor; soon nearly every line is dismissed with one comparison. Split
+// rows leave k keys each, and this same kernel selects from those.
+#pragma once
+
+#include "kernels/reduce_merge.cuh"
+#include "kernels/select.cuh"
+
+namespace cuops {
+
+// Unless Scale is void, it is the reducer that also gathers what a softmax needs of the row.
+template <class From, class Scale, int Capacity>
+struct FilterSelect {
+  static constexpr int block_size = From::block_size;
+  static constexpr bool scales = !is_same<Scale, void>;
+  using Args = typename From::Args;
+  using Word = typename From::Index;
+  using Reducer = Either<scales, Scale, SoftmaxScaleOf<float, Word>>;
+  using State = typename Reducer::State;
+
+  struct Collector {
+    Block<block_size> block;
+    Key<Word>* keys;
+    u32* count;
+    u32 wanted;
+    Key<Word> floor;
+
+    template <class Tile>
+    CUOPS_INLINE void offer(const Tile& tile) {
+      for (int next = 0;; floor = keep_best(block, keys, Capacity, wanted, count)) {
+        next = push(tile, next);
+        if (!sync_block_any(next < Tile::size * Tile::width)) return;
+      }
+    }
+
+    // Starts at element `next`, and returns the first for which there was no room.
+    template <class Tile>
+    CUOPS_INLINE int push(const Tile& tile, int next) {
+      constexpr int all = Tile::size * Tile::width;
+      int stuck = all;
+      CUOPS_UNROLL
+      for (int u = 0; u < Tile::size; ++u) {
+        if (u >= tile.count) continue;
+        Word best = 0;
+        CUOPS_UNROLL
+        for (int k = 0; k < Tile::width; ++k) best = greater(best, tile.key(u, k).rank);
+        if (best < floor.rank) continue;
+        CUOPS_UNROLL
+        for (int k = 0; k < Tile::width; ++k) {
+          if (tile.key(u, k) < floor || u * Tile::width + k < next || stuck < all) continue;
+          const u32 place = shared_add(count, 1);
+          if (place < Capacity) keys[place] = tile.key(u, k);
+          else stuck = u * Tile::width + k;
+        }
+      }
+      return stuck;
+    }
+  };
+
+  // A line at a time, so that the exponentials do not wait for each other.
+  template <class Tile>
+  static CUOPS_INLINE State absorb(State state, const Tile& tile) {
+    using T = decltype(State::most);
+    CUOPS_UNROLL
+    for (int u = 0; u < Tile::size; ++u) {
+      if (u >= tile.count) continue;
+      const auto& x = cast_line<T>(tile.lines[u]);
+      const T most = fold(x, [](T a, T b) CUOPS_LAMBDA { return math::larger(a, b); });
+      Line<T, Tile::width> terms;
+      CUOPS_UNROLL
+      for (int k = 0; k < Tile::width; ++k) terms.at[k] = exp_of_gap(x.at[k] - (most == worst<T, true>() ? T(0) : most));
+      state = Reducer::merge(state, {most, fold(terms, Plus{}) - 1});
+    }
+    return state;
+  }
+
+  static CUOPS_INLINE void run(const Args& args, Block<block_size> block) {
+    CUOPS_SHARED Key<Word> keys[Capacity];
+    CUOPS_SHARED u32 count;
+    const Group<block_size> group{block};
+    const auto task = args.tasks.of(group);
+    const u32 k = u32(args.k);
+    if (block.rank() == 0) count = 0;
+    block.sync();
+    From::exclude(args, task, block);
+
+    Collector collector{block, keys, &count, k, {1, 0}};
+    State state = Reducer::nothing();
+    From::each_tile(args, task, block, [&](const auto& tile) CUOPS_LAMBDA {
+      if constexpr (scales && !From::holds_keys) state = absorb(state, tile);
+      collector.offer(tile);
+    });
+
+    const bool is_last = !args.tasks.is_split();
+    u32 held = count;
+    // A few keys are sorted sooner than they are selected from.
+    if (held > (is_last ? greater(2 * k, 64u) : k)) {
+      keep_best(block, keys, held, k, &count);
+      held = k;
+    }
+    if (is_last) sort_keys(block, keys, held);
+    char* destination = args.slots[is_last ? From::keys : From::workspace].pointer;
+    for (u32 at = block.rank(); at < k; at += block_size) {
+      write(destination, task.number * args.k + at, at < held ? keys[at] : Key<Word>{0, 0});
+    }
+
+    if constexpr (scales) {
+      char* states = args.slots[From::workspace].pointer + args.states_offset;
+      if constexpr (From::holds_keys) state = merge_partials<Reducer>(group, states, task.row * args.states_per_row, 1, args.states_per_row);
+      else state = group.reduce(state, Merging<Reducer>{});
+      if (block.rank() != 0) return;
+      if (is_last) write(args.slots[From::scales].pointer, task.row, Reducer::finish(state, 0));
+      else write(states, task.number, state);
+    }
+  }
+};
+
+}  // namespace cuops

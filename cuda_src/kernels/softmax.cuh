@@ -1,0 +1,113 @@
+// Softmax of rows that fit in a group's registers: one read, one exchange and one write.
+#pragma once
+
+#include "core/row.cuh"
+#include "functors/reduce.cuh"
+
+namespace cuops {
+
+template <class In, class Out, bool Logarithm, Edges Has, int W, int BlockSize, int LineWidth, int Unroll>
+struct Softmax {
+  static constexpr int block_size = BlockSize;
+  static constexpr int N = LineWidth;
+  using Stored = typename In::Stored;
+  using T = Computed<Stored>;
+  using Cut = RowCut<u32, N, Has>;
+  using Scale = RowScaleOf<T, u32, Logarithm>;
+  static constexpr int edges_each = (Cut::most_edges + W - 1) / W;
+
+  struct Args {
+    Slot slots[2];
+    u64 rows, length;
+    i64 in_stride, out_stride;
+  };
+
+  struct Larger {
+    CUOPS_INLINE T operator()(T a, T b) const { return math::larger(a, b); }
+  };
+
+  // Up to `Most` of a row's `count` lines, W apart. Those past the end hold minus infinity.
+  template <int Width, int Most>
+  struct Held {
+    u32 lane, count;
+    Line<Stored, Width> raw[Most + (Most == 0)];
+    Line<T, Width> values[Most + (Most == 0)];
+
+    CUOPS_INLINE Held(u32 lane, u32 count) : lane(lane), count(count) {}
+
+    template <class Step>
+    CUOPS_INLINE void each(Step step) {
+      CUOPS_UNROLL
+      for (int u = 0; u < steps_over<Most>(count); ++u) step(u, lane + u * W);
+    }
+
+    template <class Start>
+    CUOPS_INLINE void load(const char* row, Start start) {
+      each([&](int u, u32 line) CUOPS_LAMBDA {
+        if (line < count) load_from_row<In>(raw[u], row, start(line));
+        else fill(raw[u], cast<Stored>(worst<T, true>()));
+      });
+    }
+
+    CUOPS_INLINE T most() {
+      Line<T, Width> best;
+      fill(best, worst<T, true>());
+      each([&](int u, u32) CUOPS_LAMBDA {
+        const auto& x = cast_line<T>(raw[u]);
+        CUOPS_UNROLL
+        for (int k = 0; k < Width; ++k) best.at[k] = math::larger(best.at[k], x.at[k]);
+      });
+      return fold(best, Larger{});
+    }
+
+    CUOPS_INLINE T sum_of_exponentials(T shift) {
+      Line<T, Width> sums;
+      fill(sums, T(0));
+      each([&](int u, u32) CUOPS_LAMBDA {
+        const auto& x = cast_line<T>(raw[u]);
+        CUOPS_UNROLL
+        for (int k = 0; k < Width; ++k) sums.at[k] += values[u].at[k] = exp_of_gap(x.at[k] - shift);
+      });
+      return fold(sums, Plus{});
+    }
+
+    template <class Start>
+    CUOPS_INLINE void store(char* row, Start start, T most, T scale) {
+      each([&](int u, u32 line) CUOPS_LAMBDA {
+        const auto& x = cast_line<T>(raw[u]);
+        Line<T, Width> y;
+        CUOPS_UNROLL
+        for (int k = 0; k < Width; ++k) y.at[k] = Logarithm ? ShiftToLogProbability{}(x.at[k], most, scale) : values[u].at[k] * scale;
+        if (line < count) store_in_row<Out>(row, start(line), y);
+      });
+    }
+  };
+
+  static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
+    const Group<W, BlockSize> group{block};
+    const u64 wanted = group.template number<u64>();
+    const i64 row = lesser(wanted, args.rows - 1);
+    const char* in = args.slots[0].pointer + row * args.in_stride;
+    char* out = args.slots[1].pointer + row * args.out_stride;
+    const Cut cut = Cut::template of<Stored>(out, wanted < args.rows ? u32(args.length) : 0);
+    const auto line_start = [&](u32 line) CUOPS_LAMBDA { return cut.line_start(line); };
+    const auto edge_at = [&](u32 edge) CUOPS_LAMBDA { return cut.edge_at(edge); };
+
+    Held<N, Unroll> body(group.lane(), cut.lines);
+    Held<1, edges_each> edges(group.lane(), cut.edges);
+    body.load(in, line_start);
+    edges.load(in, edge_at);
+
+    // Each thread shifts by its own maximum, so that the group need meet only once.
+    const T most = math::larger(body.most(), edges.most());
+    const T shift = most == worst<T, true>() ? T(0) : most;
+    const T sum = body.sum_of_exponentials(shift) + edges.sum_of_exponentials(shift);
+    const Complex<T> whole = Scale::finish(group.reduce(typename Scale::State{most, sum - 1}, Merging<Scale>{}), 0);
+    const T scale = Logarithm ? whole.im : ScaleToProbability{}(most, whole.re, whole.im);
+
+    body.store(out, line_start, whole.re, scale);
+    edges.store(out, edge_at, whole.re, scale);
+  }
+};
+
+}  // namespace cuops

@@ -1,0 +1,120 @@
+"""Margin losses. Each has a `_backward`, and an `_and_grad` that gives both from one pass.
+
+`reduction` is "mean", "sum" or "none". Results have the float dtype of the scores, and gradients their
+shapes. The slope exactly at a hinge is 0, NaN reaches the loss and the gradient, and an empty batch has
+sum 0 and mean NaN. The upstream gradient `dy` is a scalar, or has the loss's shape.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from cuops.backends import Array
+from cuops.ops.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
+from cuops.ops.program_op import ProgramOp
+
+__all__ = [
+    "hinge_embedding_loss",
+    "hinge_embedding_loss_and_grad",
+    "hinge_embedding_loss_backward",
+    "margin_ranking_loss",
+    "margin_ranking_loss_and_grad",
+    "margin_ranking_loss_backward",
+    "multi_margin_loss",
+    "multi_margin_loss_and_grad",
+    "multi_margin_loss_backward",
+]
+
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+
+_RANKING, _RANKING_BACKWARD, _RANKING_AND_GRAD = map(ProgramOp, MARGIN_RANKING)
+_HINGE, _HINGE_BACKWARD, _HINGE_AND_GRAD = map(ProgramOp, HINGE_EMBEDDING)
+_MULTI, _MULTI_BACKWARD, _MULTI_AND_GRAD = map(ProgramOp, MULTI_MARGIN)
+
+
+def margin_ranking_loss(x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean") -> Array:
+    """Return ``max(0, -y * (x1 - x2) + margin)``, broadcast and then reduced."""
+    return _RANKING.run((x1, x2, y, margin), (reduction,))
+
+
+def margin_ranking_loss_backward(
+    dy: Any, x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean"
+) -> tuple[Array, Array]:
+    """Return ``(dx1, dx2)``, given the gradient `dy` of `margin_ranking_loss`."""
+    dx1, dx2 = _RANKING_BACKWARD.run((dy, x1, x2, y, margin), (reduction,))
+    return dx1, dx2
+
+
+def margin_ranking_loss_and_grad(
+    x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean"
+) -> tuple[Array, tuple[Array, Array]]:
+    """Return ``(loss, (dx1, dx2))`` of `margin_ranking_loss`, for ``dy = 1``."""
+    loss, dx1, dx2 = _RANKING_AND_GRAD.run((x1, x2, y, margin), (reduction,))
+    return loss, (dx1, dx2)
+
+
+def hinge_embedding_loss(x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean") -> Array:
+    """Return `x` where ``y > 0`` and ``max(0, margin - x)`` elsewhere, broadcast and then reduced."""
+    return _HINGE.run((x, y, margin), (reduction,))
+
+
+def hinge_embedding_loss_backward(
+    dy: Any, x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean"
+) -> Array:
+    """Return `dx`, given the gradient `dy` of `hinge_embedding_loss`."""
+    return _HINGE_BACKWARD.run((dy, x, y, margin), (reduction,))
+
+
+def hinge_embedding_loss_and_grad(
+    x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean"
+) -> tuple[Array, Array]:
+    """Return ``(loss, dx)`` of `hinge_embedding_loss`, for ``dy = 1``."""
+    loss, dx = _HINGE_AND_GRAD.run((x, y, margin), (reduction,))
+    return loss, dx
+
+
+def multi_margin_loss(
+    x: Array,
+    target: Array,
+    *,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Array | None = None,
+    reduction: Reduction = "mean",
+    check: bool = True,
+) -> Array:
+    """Return the multi-class hinge loss of each row of `x`, then reduced. `p` is 1 or 2.
+
+    For a row with target `t` it is ``weight[t] * sum(max(0, margin - x[t] + x[j]) ** p for j != t)``,
+    over the class count. With `check`, a target that is no class raises IndexError. Without it, the
+    call does not wait for the device, and such a row gives NaN.
+    """
+    return _MULTI.run((x, target, weight, margin), (p, reduction, check))
+
+
+def multi_margin_loss_backward(
+    dy: Any,
+    x: Array,
+    target: Array,
+    *,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Array | None = None,
+    reduction: Reduction = "mean",
+    check: bool = True,
+) -> Array:
+    """Return `dx`, given the gradient `dy` of `multi_margin_loss`."""
+    return _MULTI_BACKWARD.run((dy, x, target, weight, margin), (p, reduction, check))
+
+
+def multi_margin_loss_and_grad(
+    x: Array,
+    target: Array,
+    *,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Array | None = None,
+    reduction: Reduction = "mean",
+    check: bool = True,
+) -> tuple[Array, Array]:
+    """Return ``(loss, dx)`` of `multi_margin_loss`, for ``dy = 1``."""
+    loss, dx = _MULTI_AND_GRAD.run((x, target, weight, margin), (p, reduction, check))
+    return loss, dx

@@ -1,0 +1,43 @@
+"""Softmax and top-k."""
+
+from cuops.backends import Array
+from cuops.ops.program_op import ProgramOp
+from cuops.ops.softmax import LOG_SOFTMAX, SOFTMAX
+from cuops.ops.topk import SOFTMAX_TOPK, TOPK
+
+__all__ = ["log_softmax", "softmax", "softmax_topk", "topk"]
+
+_SOFTMAX, _LOG_SOFTMAX = ProgramOp(SOFTMAX), ProgramOp(LOG_SOFTMAX)
+_TOPK, _SOFTMAX_TOPK = ProgramOp(TOPK), ProgramOp(SOFTMAX_TOPK)
+
+
+def softmax(x: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | None = None) -> Array:
+    """Return ``exp(x)`` over its sum along `axis`. Integers give float64.
+
+    Entries of -inf get probability 0, but a row with no finite maximum is all NaN. `out` may be `x`.
+    """
+    return _SOFTMAX.run((x,), (axis,), out)
+
+
+def log_softmax(x: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | None = None) -> Array:
+    """Return the logarithm of `softmax`, which stays finite where that would round to 0."""
+    return _LOG_SOFTMAX.run((x,), (axis,), out)
+
+
+def topk(x: Array, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Array, Array]:
+    """Return ``(values, indices)`` of the `k` largest or smallest elements along `axis`, best first.
+
+    Indices are int64. Equal values come lowest index first, and NaN counts as the largest value.
+    `k` is from 0 to the axis's length.
+    """
+    values, indices = _TOPK.run((x,), (k, axis, largest))
+    return values, indices
+
+
+def softmax_topk(logits: Array, k: int) -> tuple[Array, Array]:
+    """Return ``(probabilities, indices)`` of the `k` largest logits along the last axis, as `topk` orders them.
+
+    The probabilities are those of a softmax over the whole row, which is never written out.
+    """
+    probabilities, indices = _SOFTMAX_TOPK.run((logits,), (k,))
+    return probabilities, indices

@@ -1,0 +1,231 @@
+"""Reading a table's rows by id: copies (cuda_src/kernels/gather.cuh) and sums (gather_sum.cuh)."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.backends import Device, Launch
+from cuops.dtypes import DType
+from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.indexing import divisor
+from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE
+from cuops.kernels.rows import index_bytes, length_class
+from cuops.kernels.view import INT64, UNUSED, View, absent, start_record
+
+# A thread sums at most 2**7 entries, and as many partial sums of each level. Fewer would add
+# launches and traffic; more would leave the threads of short segments waiting for the long ones.
+_CHUNK_BITS = 7
+# Eight AVX registers: a row of 64 floats is summed without leaving them.
+_CPU_LINE_BYTES = 256
+
+
+def _random_ids(ids: View, table: View, rng: np.random.Generator) -> Scratch | bytes:
+    return ids.input(rng, rng.integers(0, max(min(table.shape[0], np.iinfo(ids.dtype).max), 1), 1_000_003))
+
+
+class _TableKernel(Kernel):
+    """A thread takes a line of a row of `table`, which has two axes."""
+
+    table: View
+    _out: View
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._out.shape
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        size = self.table.itemsize
+        if device.kind == "cpu":
+            return {
+                "block_size": (1,),
+                "line_width": powers_of_two(1, 2 * _CPU_LINE_BYTES // size),
+                "unroll": (1, 2, 4, 8),
+            }
+        widths = powers_of_two(1, device.word_bytes // size)
+        return {"block_size": powers_of_two(64, 512), "line_width": widths, "unroll": (1, 2, 4, 8)}
+
+    def fits(self, config: Config, device: Device) -> bool:
+        width, table = config["line_width"], self.table
+        return (
+            (width == 1 or (table.stride(1) == table.itemsize and self._cuts_rows(width, device)))
+            and config["block_size"] <= device.max_block_size
+            and self._grid_size(config) <= device.max_grid_size
+        )
+
+    def default_config(self, device: Device) -> Config:
+        line_bytes = _CPU_LINE_BYTES if device.kind == "cpu" else device.word_bytes
+        config = {
+            "block_size": min(DEFAULT_BLOCK_SIZE, device.max_block_size),
+            "line_width": line_bytes // self.table.itemsize,
+            "unroll": 4,
+        }
+        while config["line_width"] > 1 and not self.fits(config, device):
+            config["line_width"] //= 2
+        return config
+
+    def thread_share(self, config: Config) -> ThreadShare:
+        elements = config["line_width"] * config["unroll"]
+        return ThreadShare(elements, elements * self.table.itemsize, elements * self.table.itemsize)
+
+    def _cuts_rows(self, width: int, device: Device) -> bool:
+        return self.table.shape[1] % width == 0
+
+    @abstractmethod
+    def _grid_size(self, config: Config) -> int: ...
+
+
+@dataclass(frozen=True)
+class GatherProblem:
+    """The kernel takes these, and the dense result."""
+
+    table: View
+    ids: View  # one-dimensional
+
+
+class GatherKernel(_TableKernel):
+    def __init__(self, problem: GatherProblem) -> None:
+        self.problem, self.table = problem, problem.table
+        self._out = View.dense(self.table.dtype, problem.ids.shape[0], self.table.shape[1])
+
+    @property
+    def bytes_moved(self) -> int:
+        return 2 * self._out.nbytes + self.problem.ids.nbytes
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        return self.key("gather", "light", str(self.table.itemsize), length_class(self.table.shape[1]))
+
+    def default_config(self, device: Device) -> Config:
+        config = super().default_config(device)
+        while config["unroll"] > 1 and self._grid_size(config) < BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors:
+            config["unroll"] //= 2
+        return config
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        table, ids, width = self.table, self.problem.ids, config["line_width"]
+        lines_in_row = table.shape[1] // width
+        size, access = index_bytes(ids.shape[0] * lines_in_row), table.lines(device, width)
+        record = start_record(True, True, True)
+        record.fields(8, row_stride=table.stride(0), line_stride=table.stride(1) * width, id_stride=ids.stride(0))
+        record.fields(8, table_rows=table.shape[0])
+        record.constants("lines_in_row", size, divisor(lines_in_row, 8 * size))
+        record.fields(size, lines=ids.shape[0] * lines_in_row)
+        return [
+            record.instantiate(
+                "GatherRows",
+                (
+                    *(ids.operand(1, ids.elements(device), INT64), f"Aligned<{access.modulus}, {access.skew}>"),
+                    *(f"u{8 * size}", config["block_size"], width * table.itemsize, config["unroll"]),
+                ),
+                headers=("kernels/gather.cuh",),
+                grid_size=self._grid_size(config),
+                block_size=config["block_size"],
+                effort=2 * self.bytes_moved,
+            )
+        ]
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        return [self.table.input(rng), _random_ids(self.problem.ids, self.table, rng), self._out.output()]
+
+    def _grid_size(self, config: Config) -> int:
+        return ceil_divide(math.prod(self._out.shape), config["block_size"] * config["line_width"] * config["unroll"])
+
+
+@dataclass(frozen=True)
+class GatherSumProblem:
+    """The kernel takes the first five views, a scale in the computed dtype, and the dense result."""
+
+    table: View
+    ids: View
+    starts: View  # of the segments; the last one given ends where the ids do
+    weights: View | None  # of each id
+    # For "Blend", dense rows to add; for "Update", the dense row numbers of the result.
+    other: View | None
+    segments: int
+    result_dtype: DType
+    into: str = "Plain"  # a SumInto of the header
+    longest: int | None = None  # a bound on the segments' lengths, where one is known
+
+
+class GatherSumKernel(_TableKernel):
+    def __init__(self, problem: GatherSumProblem) -> None:
+        self.problem, self.table = problem, problem.table
+        self._dtype = dtypes.computed(self.table.dtype)
+        self._entries = problem.ids.shape[0]
+        self._out = View.dense(problem.result_dtype, problem.segments, self.table.shape[1])
+        longest = self._entries if problem.longest is None else problem.longest
+        self._levels = max((longest - 1).bit_length() - 1, 0) // _CHUNK_BITS
+
+    @property
+    def bytes_moved(self) -> int:
+        return self._entries * self.table.shape[1] * self.table.itemsize + self.problem.ids.nbytes + self._out.nbytes
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        per_segment = min(1 << (self._entries // self.problem.segments).bit_length(), 256)
+        layout = f"{length_class(self.table.shape[1])}_sums{per_segment}"
+        return self.key("gather_sum", "light", str(self.table.itemsize), layout)
+
+    def workspace_bytes(self, config: Config, device: Device) -> int:
+        chunks = sum(self._tasks(level) for level in range(1, self._levels + 1))
+        return chunks * self._lines_in_row(config) * config["line_width"] * self._dtype.itemsize
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        return [self._launch(level, config, device) for level in (*range(1, self._levels + 1), 0)]
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        problem = self.problem
+        starts = np.sort(np.append(rng.integers(0, self._entries + 1, problem.starts.shape[0] - 1), 0))
+        rows = np.arange(problem.segments) if problem.into == "Update" else None
+        return [
+            self.table.input(rng),
+            _random_ids(problem.ids, self.table, rng),
+            problem.starts.input(rng, starts),
+            problem.weights.input(rng) if problem.weights else UNUSED,
+            problem.other.input(rng, rows) if problem.other else UNUSED,
+            np.ones(1, self._dtype).tobytes(),
+            self._out.output(),
+        ]
+
+    def _cuts_rows(self, width: int, device: Device) -> bool:
+        # Lines that overlap are misaligned, and would apply an update twice.
+        may_overlap = not device.needs_alignment and self.problem.into != "Update"
+        return width <= self.table.shape[1] if may_overlap else super()._cuts_rows(width, device)
+
+    def _tasks(self, level: int) -> int:
+        return ceil_divide(self._entries, 1 << level * _CHUNK_BITS) if level else self.problem.segments
+
+    def _lines_in_row(self, config: Config) -> int:
+        return ceil_divide(self.table.shape[1], config["line_width"])
+
+    def _grid_size(self, config: Config, level: int = 0) -> int:
+        return ceil_divide(self._tasks(level) * self._lines_in_row(config), config["block_size"])
+
+    def _launch(self, level: int, config: Config, device: Device) -> Launch:
+        problem, table, width = self.problem, self.table, config["line_width"]
+        ids, starts, weights, other = problem.ids, problem.starts, problem.weights, problem.other
+        record = start_record(True, True, True, bool(weights), bool(other), False, True, True)
+        record.fields(8, row_stride=table.stride(0), column_stride=table.stride(1), id_stride=ids.stride(0))
+        record.fields(8, start_stride=starts.stride(0), weight_stride=weights.stride(0) if weights else 0)
+        record.fields(8, table_rows=table.shape[0], columns=table.shape[1], entries=self._entries)
+        record.fields(8, start_count=starts.shape[0], level=level, levels=self._levels)
+        record.fields(8, threads=self._tasks(level) * self._lines_in_row(config))
+        record.constants("lines_in_row", 8, divisor(self._lines_in_row(config), 64))
+        return record.instantiate(
+            "GatherSum",
+            (
+                table.operand(0, table.lines(device, width)),
+                ids.operand(1, ids.elements(device), INT64),
+                starts.operand(2, starts.elements(device), INT64),
+                weights.operand(3, weights.elements(device), self._dtype) if weights else absent(3, self._dtype),
+                other.operand(4, other.lines(device, width)) if other else absent(4, self._dtype),
+                self._out.operand(6, self._out.lines(device, width)),
+                *(f"SumInto::{problem.into}", _CHUNK_BITS, config["block_size"], width, config["unroll"]),
+            ),
+            headers=("kernels/gather_sum.cuh",),
+            grid_size=self._grid_size(config, level),
+            block_size=config["block_size"],
+            effort=self.bytes_moved >> (level and 1 + (level - 1) * _CHUNK_BITS),
+        )

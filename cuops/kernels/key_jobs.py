@@ -1,0 +1,104 @@
+"""Into keys before a sort, and out of them afterwards (cuda_src/kernels/key_jobs.cuh)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.backends import Device
+from cuops.dtypes import C_NAMES, DType
+from cuops.kernels.base import Scratch
+from cuops.kernels.for_each import ForEachKernel
+from cuops.kernels.indexing import divisor
+from cuops.kernels.select import SelectProblem, keys_view, word_bytes
+from cuops.kernels.source import Record
+from cuops.kernels.view import INT64, UNUSED, View
+
+
+@dataclass(frozen=True)
+class EmitProblem:
+    """The kernel takes the rows, their keys, their softmax scales, and the places for values and positions."""
+
+    selected: SelectProblem
+    what: str  # "Values", "Probabilities" or "Numbers"
+    dtype: DType
+    result_length: int  # of the rows of both results, which may be more than k
+
+
+class EmitKernel(ForEachKernel):
+    family, header, item_bytes = "emit", "kernels/key_jobs.cuh", 24
+
+    def __init__(self, problem: EmitProblem) -> None:
+        self.problem = problem
+        self.count = problem.selected.x.shape[0] * problem.selected.k
+        self.slots = (True, True, problem.what == "Probabilities", True, True)
+
+    def job(self, record: Record, device: Device) -> str:
+        problem, selected = self.problem, self.problem.selected
+        record.constants("job.k", 8, divisor(selected.k, 64))
+        record.fields(8, "job.", stride=selected.x.stride(0), result_stride=problem.result_length)
+        x = selected.x.operand(0, selected.x.elements(device))
+        return f"EmitSelected<{x}, {C_NAMES[problem.dtype]}, u{8 * selected.word}, Emitted::{problem.what}>"
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        problem, selected = self.problem, self.problem.selected
+        rows, length = selected.x.shape
+        return [
+            selected.x.input(rng),
+            keys_view(selected.word, self.count).input(rng, ~rng.integers(0, length, 65_538)),
+            View.dense(dtypes.computed(problem.dtype), rows, 2).input(rng) if self.slots[2] else UNUSED,
+            *(View.dense(dtype, rows, problem.result_length).output() for dtype in (problem.dtype, INT64)),
+        ]
+
+
+@dataclass(frozen=True)
+class IdsProblem:
+    ids: View  # one-dimensional
+    limit: int
+
+    @property
+    def word(self) -> int:
+        return word_bytes(max(self.ids.shape[0], self.limit))
+
+    def samples(self, rng: np.random.Generator) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
+        return rng.integers(0, max(min(self.limit, np.iinfo(self.ids.dtype).max), 1), self.ids.shape[0])
+
+
+class KeysOfIdsKernel(ForEachKernel):
+    """Takes the ids and the place for their keys."""
+
+    family, header, slots = "keys_of_ids", "kernels/key_jobs.cuh", (True, True)
+
+    def __init__(self, problem: IdsProblem) -> None:
+        self.problem, self.count = problem, problem.ids.shape[0]
+
+    def job(self, record: Record, device: Device) -> str:
+        ids = self.problem.ids
+        record.fields(8, "job.", stride=ids.stride(0), limit=self.problem.limit)
+        return f"KeysOfIds<{ids.operand(0, ids.elements(device), INT64)}, u{8 * self.problem.word}>"
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        problem = self.problem
+        return [problem.ids.input(rng, problem.samples(rng)), keys_view(problem.word, self.count).output()]
+
+
+class RunsOfIdsKernel(ForEachKernel):
+    """Takes the sorted keys, and the places for their positions and for the starts of ids 0 to the limit."""
+
+    family, header, slots, slowdown = "runs_of_ids", "kernels/key_jobs.cuh", (True, True, True), 16
+
+    def __init__(self, problem: IdsProblem) -> None:
+        self.problem, self.count = problem, max(problem.ids.shape[0], problem.limit + 1)
+
+    def job(self, record: Record, device: Device) -> str:
+        record.fields(8, "job.", count=self.problem.ids.shape[0], start_count=self.problem.limit + 1)
+        return f"RunsOfIds<u{8 * self.problem.word}>"
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        problem, (count,) = self.problem, self.problem.ids.shape
+        keys = keys_view(problem.word, count)
+        pattern = ~np.stack([np.arange(count), np.sort(problem.samples(rng))], axis=1)
+        return [
+            keys.input(rng, pattern.ravel()),
+            *(View.dense(keys.dtype, n).output() for n in (count, problem.limit + 1)),
+        ]

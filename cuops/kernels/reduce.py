@@ -1,0 +1,384 @@
+"""The reduce family (cuda_src/kernels/reduce.cuh): any functor's values, reduced over any axes."""
+
+import dataclasses
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuops.backends import Array, Backend, Device, Launch
+from cuops.dtypes import C_NAMES, DType
+from cuops.kernels.base import (
+    Config,
+    Kernel,
+    Scratch,
+    ThreadShare,
+    TuningKey,
+    ceil_divide,
+    next_power_of_two,
+    powers_of_two,
+)
+from cuops.kernels.indexing import add_indexer, divisor
+from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
+from cuops.kernels.rows import (
+    BLOCKS_PER_MULTIPROCESSOR_CHOICES,
+    DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
+    MAX_LOADED_BYTES,
+    RowCut,
+    RowKernel,
+    index_bytes,
+    length_class,
+    splits_of,
+)
+from cuops.kernels.source import Record
+from cuops.kernels.view import View, agree_but_for_rounding, operand, start_record
+from cuops.layout import Shape, Strides
+
+# A thread keeps a state for each element of a line.
+_MAX_STATE_BYTES = 128
+# A thread of the second launch merges about this many partial states.
+_PARTIALS_PER_THREAD = 4
+# Columns are read down the rows, so a CPU needs eight cache lines of floats at a time to prefetch well.
+_CPU_COLUMN_WIDTH = 128
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """A template of cuda_src/functors/reduce.cuh, with the dtype that it works in."""
+
+    name: str
+    dtype: DType
+
+    @property
+    def finds_place(self) -> bool:
+        return self.name.startswith("PlaceOf")
+
+    @property
+    def fields(self) -> int:
+        """The numbers in its state."""
+        if self.name in ("VarianceOf", "DeviationOf"):
+            return 3
+        return 1 if self.name in ("SumOf", "MeanOf", "MaximumOf", "MinimumOf") else 2
+
+    def state_bytes(self, index_size: int) -> int:
+        return self.fields * max(self.dtype.itemsize, index_size * self.finds_place)
+
+    def instance(self, index_size: int) -> str:
+        return f"{self.name}<Computed<{C_NAMES[self.dtype]}>, u{8 * index_size}>"
+
+
+@dataclass(frozen=True)
+class ReduceProblem:
+    """The kernel takes the map's inputs, then the dense results, then the map's outputs."""
+
+    # Over the kept axes and then the reduced ones, each coalesced. Its outputs are those stored on the side.
+    elements: MapProblem
+    kept_rank: int
+    value_dtype: DType  # of the functor's first result
+    reducer: Reducer
+    result_dtype: DType
+    divisor: float = 1
+    positions: Strides | None = None  # what a step along each reduced axis adds to a reported position
+
+    @property
+    def kept(self) -> Shape:
+        return self.elements.shape[: self.kept_rank]
+
+    @property
+    def reduced(self) -> Shape:
+        return self.elements.shape[self.kept_rank :]
+
+    @property
+    def lead(self) -> MapOperand:
+        """The largest array, whose layout decides the walk."""
+        return max(self.elements.operands, key=lambda own: self.elements.own_elements(own) * own.itemsize)
+
+    @property
+    def role(self) -> str:
+        """The key in a `kernel_map` of the regime to take."""
+        strides = self.elements.strides_of(self.lead)
+        along_kept, along_reduced = (abs(strides[axis]) or math.inf for axis in (self.kept_rank - 1, -1))
+        return "columns" if along_kept < along_reduced and not self.elements.outputs else "rows"
+
+    def view(self, own: MapOperand) -> View:
+        return View(own.dtype, self.elements.shape, own.strides, own.phase)
+
+
+def merge_launch(
+    record: Record,
+    reducer: str,
+    result: DType,
+    slots: tuple[int, int],
+    counts: tuple[int, int],
+    steps: tuple[int, int],
+    device: Device,
+) -> Launch:
+    """The launch of kernels/reduce_merge.cuh, from a record that ends with the divisor.
+
+    `slots` is their number and the result's; `counts` and `steps` are those of results and of splits.
+    """
+    results, splits = counts
+    group = min(next_power_of_two(ceil_divide(splits, _PARTIALS_PER_THREAD)), device.max_block_size, 512)
+    block_size = max(group, min(DEFAULT_BLOCK_SIZE, device.max_block_size))
+    record.fields(8, results=results, splits=splits, result_step=steps[0], split_step=steps[1])
+    return record.instantiate(
+        "MergePartials",
+        (reducer, C_NAMES[result], *slots, group, block_size),
+        headers=("kernels/reduce_merge.cuh",),
+        grid_size=ceil_divide(results * group, block_size),
+        block_size=block_size,
+        effort=16 * results * splits,
+    )
+
+
+class ReduceKernel(Kernel):
+    """What the two regimes share."""
+
+    def __init__(self, problem: ReduceProblem) -> None:
+        self.problem = problem
+        elements = problem.elements
+        self.results, self.length = math.prod(problem.kept), math.prod(problem.reduced)
+        footprints = [elements.footprint(own) for own in elements.operands]
+        self._index_bytes = index_bytes(self.results, elements.count, *(max(f.end, -f.start) for f in footprints))
+        self._state_bytes = problem.reducer.state_bytes(self._index_bytes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.problem.reducer.name}, {self.problem.kept} by {self.problem.reduced})"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.results, self.length
+
+    @abstractmethod
+    def layout_class(self, device: Device) -> str: ...
+
+    @abstractmethod
+    def splits(self, config: Config, device: Device) -> int: ...
+
+    @property
+    def bytes_moved(self) -> int:
+        elements = self.problem.elements
+        arrays = sum(elements.own_elements(own) * own.itemsize for own in elements.operands)
+        return arrays + self.results * self.problem.result_dtype.itemsize
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        elements, reducer = self.problem.elements, self.problem.reducer
+        cost = "medium" if reducer.fields > 1 and elements.functor.cost == "light" else elements.functor.cost
+        inputs, outputs = (
+            ",".join(sorted(str(own.itemsize) for own in operands if elements.is_streamed(own)))
+            for operands in (elements.inputs, elements.outputs)
+        )
+        return self.key("reduce", cost, f"{inputs}>{outputs}>{self._state_bytes}", self.layout_class(device))
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        problem = self.problem
+        return [
+            *(problem.view(own).input(rng) for own in problem.elements.inputs),
+            View.dense(problem.result_dtype, self.results).output(),
+            *(problem.view(own).output() for own in problem.elements.outputs),
+        ]
+
+    def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
+        return agree_but_for_rounding(expected, actual, backend, self.problem.result_dtype)
+
+    def workspace_bytes(self, config: Config, device: Device) -> int:
+        splits = self.splits(config, device)
+        return self.results * splits * self._state_bytes * (splits > 1)
+
+    def loaded_bytes(self) -> int:
+        elements = self.problem.elements
+        return sum(own.itemsize for own in elements.inputs if elements.is_streamed(own))
+
+    def _holds_states(self, config: Config, device: Device) -> bool:
+        return device.kind == "cpu" or config["line_width"] * self._state_bytes <= _MAX_STATE_BYTES
+
+    def _start_record(self) -> Record:
+        elements = self.problem.elements
+        record = start_record(
+            *(own.strides is not None for own in elements.inputs), *[True] * (2 + len(elements.outputs))
+        )
+        record.real("divisor", self.problem.divisor)
+        return record
+
+    def _launches(
+        self,
+        record: Record,
+        template: str,
+        shaping: Sequence[object],
+        access_of: Callable[[MapOperand], Access],
+        grid_size: int,
+        partial_steps: tuple[int, int],
+        config: Config,
+        device: Device,
+    ) -> list[Launch]:
+        problem, elements, size = self.problem, self.problem.elements, self._index_bytes
+        functor, reducer, rank, result = elements.functor, problem.reducer, problem.kept_rank, len(elements.inputs)
+        strides = [elements.strides_of(own) for own in elements.operands]
+        strides.insert(result, (0,) * len(elements.shape))
+        positions = problem.positions or (0,) * len(problem.reduced)
+        reduced = [max(extent, 1) for extent in reversed(problem.reduced)]
+        add_indexer(record, "axes.kept", size, problem.kept[::-1], [own[:rank][::-1] for own in strides])
+        add_indexer(record, "axes.reduced", size, reduced, [*(own[rank:][::-1] for own in strides), positions[::-1]])
+
+        types = [
+            operand(slot + (slot >= result), own.dtype, own.loop_dtype, access_of(own))
+            for slot, own in enumerate(elements.operands)
+        ]
+        lead = types[elements.operands.index(problem.lead)]
+        types.insert(result, operand(result, reducer.dtype, problem.value_dtype, Access("Absent")))
+        operation = f"Map<{functor.name}, List<{', '.join(types[:result])}>, List<{', '.join(types[result:])}>>"
+        first = record.instantiate(
+            template,
+            (
+                *(operation, reducer.instance(size), C_NAMES[problem.result_dtype], result, f"u{8 * size}"),
+                *(rank, len(problem.reduced), *(lead if part == "Lead" else part for part in shaping)),
+                *(config["block_size"], config["line_width"], config["unroll"]),
+            ),
+            headers=("kernels/reduce.cuh", *functor.headers),
+            definitions=functor.definition,
+            grid_size=grid_size,
+            block_size=config["block_size"],
+            effort=max(self.bytes_moved, 4 * elements.count) * (1 if self.tuning_key(device).cost == "light" else 4),
+        )
+        splits = self.splits(config, device)
+        if splits == 1:
+            return [first]
+        slots, counts = (len(types) + 1, result), (self.results, splits)
+        merge = merge_launch(
+            self._start_record(), reducer.instance(size), problem.result_dtype, slots, counts, partial_steps, device
+        )
+        return [first, merge]
+
+
+class RowReduceKernel(ReduceKernel, RowKernel):
+    """A reduced axis is the fastest in memory: a group of threads takes each result."""
+
+    def __init__(self, problem: ReduceProblem) -> None:
+        super().__init__(problem)
+        self.lead = problem.view(problem.lead)
+        self.stores_rows = bool(problem.elements.outputs)
+
+    def layout_class(self, device: Device) -> str:
+        return RowKernel.layout_class(self, device)
+
+    def splits(self, config: Config, device: Device) -> int:
+        return self.tasks(config, device).splits
+
+    def rule_width(self, device: Device) -> int:
+        width = super().rule_width(device)
+        if len(self.problem.reduced) > 1:
+            width = math.gcd(width, self.problem.reduced[-1])
+        return width if width in self.config_space(device)["line_width"] else 1
+
+    def fits(self, config: Config, device: Device) -> bool:
+        # Only one run of elements can have edges.
+        is_whole = len(self.problem.reduced) == 1 or self.problem.reduced[-1] % config["line_width"] == 0
+        return is_whole and self._holds_states(config, device) and super().fits(config, device)
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, width, tasks = self.problem, config["line_width"], self.tasks(config, device)
+        cut = RowCut(self.lead, width, device)
+        has_heads = cut.has_heads and len(problem.reduced) == 1 and self.lead.stride(-1) == self.lead.itemsize
+        edges = cut.edges if has_heads else "Edges::Tail" if self.length % width else "Edges::None"
+
+        def access_of(own: MapOperand) -> Access:
+            strides = problem.elements.strides_of(own)
+            if has_heads and strides[-1] == own.itemsize:
+                return cut.access(problem.view(own))
+            return Access.along_row(own, device, width, 0, strides if has_heads else strides[:-1])
+
+        record = self._start_record()
+        tasks.add_to(record, self._index_bytes)
+        shaping, grid_size = ("Lead", edges, tasks.group), tasks.grid_size(config["block_size"])
+        return self._launches(record, "RowReduce", shaping, access_of, grid_size, (tasks.splits, 1), config, device)
+
+
+class ColumnReduceKernel(ReduceKernel):
+    """A kept axis is the fastest in memory: a thread takes a line of results."""
+
+    def layout_class(self, device: Device) -> str:
+        return f"{length_class(min(self.length, 1024))}_across{next_power_of_two(min(self.results, 4096))}"
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        if device.kind == "cpu":
+            return {"block_size": (1,), "line_width": powers_of_two(1, 512), "unroll": (1, 2, 4)}
+        return {
+            "block_size": powers_of_two(64, 512),
+            "line_width": powers_of_two(1, max(device.word_bytes // self.problem.lead.itemsize, 1)),
+            "unroll": powers_of_two(1, 16),
+            "blocks": BLOCKS_PER_MULTIPROCESSOR_CHOICES,
+        }
+
+    def fits(self, config: Config, device: Device) -> bool:
+        width, row = config["line_width"], self.problem.kept[-1]
+        if device.kind == "cpu":
+            return width <= row
+        elements = width * config["unroll"]
+        return (
+            row % width == 0
+            and (elements == 1 or elements * self.loaded_bytes() <= MAX_LOADED_BYTES)
+            and self._holds_states(config, device)
+            and config["block_size"] <= device.max_block_size
+            and config["block_size"] * width * self._state_bytes <= device.shared_bytes
+            and self._blocks_across(config, device) * self.splits(config, device) <= device.max_grid_size
+        )
+
+    def default_config(self, device: Device) -> Config:
+        row = self.problem.kept[-1]
+        if device.kind == "cpu":
+            width = min(_CPU_COLUMN_WIDTH, 1 << row.bit_length() - 1)
+            return {"block_size": 1, "line_width": width, "unroll": 1}
+        width = math.gcd(self.config_space(device)["line_width"][-1], row)
+        wanted = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * max(self.loaded_bytes(), 1))
+        config = {
+            "block_size": DEFAULT_BLOCK_SIZE,
+            "line_width": width,
+            "unroll": next_power_of_two(min(wanted, self.length, 16)),
+            "blocks": DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
+        }
+        return self.shrunk_to_fit(config, device)
+
+    def thread_share(self, config: Config) -> ThreadShare:
+        elements = config["line_width"] * config["unroll"]
+        return ThreadShare(elements, elements * self.loaded_bytes(), elements * self.loaded_bytes())
+
+    def splits(self, config: Config, device: Device) -> int:
+        return max(ceil_divide(self.length, self._length_per_split(config, device)), 1)
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, width, size = self.problem, config["line_width"], self._index_bytes
+        across = self._blocks_across(config, device)
+
+        def access_of(own: MapOperand) -> Access:
+            if own.strides is None:
+                return Access("Value")
+            others = (*own.strides[: problem.kept_rank - 1], *own.strides[problem.kept_rank :])
+            turned = dataclasses.replace(own, strides=(*others, own.strides[problem.kept_rank - 1]))
+            return Access.along_row(turned, device, width, 0, others)
+
+        record = self._start_record()
+        record.constants("blocks_across", size, divisor(across, 8 * size))
+        record.constants("lines_in_row", size, divisor(ceil_divide(problem.kept[-1], width), 8 * size))
+        record.fields(size, lines=self._lines(config), results=self.results, length=self.length)
+        record.fields(size, length_per_split=self._length_per_split(config, device))
+        shaping, grid_size = (self._group(config, device),), across * self.splits(config, device)
+        return self._launches(record, "ColumnReduce", shaping, access_of, grid_size, (1, self.results), config, device)
+
+    def _lines(self, config: Config) -> int:
+        return math.prod(self.problem.kept[:-1]) * ceil_divide(self.problem.kept[-1], config["line_width"])
+
+    def _group(self, config: Config, device: Device) -> int:
+        """The threads that share a line: all that a block has left once a warp lies across the lines."""
+        across = min(next_power_of_two(self._lines(config)), device.warp_size)
+        return min(config["block_size"] // across, next_power_of_two(ceil_divide(self.length, config["unroll"])))
+
+    def _blocks_across(self, config: Config, device: Device) -> int:
+        return ceil_divide(self._lines(config) * self._group(config, device), config["block_size"])
+
+    def _length_per_split(self, config: Config, device: Device) -> int:
+        step = self._group(config, device) * config["unroll"]
+        steps = max(ceil_divide(self.length, step), 1)
+        splits = splits_of(steps, config["unroll"], self._blocks_across(config, device), config, device)
+        return ceil_divide(steps, splits) * step

@@ -1,0 +1,194 @@
+"""The host's half of cuda_src/core/row.cuh, and what kernels that stream rows have in common."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cuops.backends import Device
+from cuops.kernels.base import Config, Kernel, ThreadShare, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.indexing import divisor
+from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access
+from cuops.kernels.source import Record
+from cuops.kernels.view import View
+
+SECTOR_BYTES = 32
+# An accumulator takes this many values at most, one after another. A sum of equal float32 terms is then
+# off by about 2e-6, and partial results add under 1% to the traffic.
+MAX_CHAIN = 256
+# Twice what is resident at 256 threads a block, so that the last wave is a small part of the whole.
+DEFAULT_BLOCKS_PER_MULTIPROCESSOR = 16
+BLOCKS_PER_MULTIPROCESSOR_CHOICES = powers_of_two(2, 64)
+# With fewer steps in a thread, a second launch costs more than it saves.
+_LEAST_STEPS_TO_SPLIT = 8
+# Of a thread's 255 registers, loaded lines may take a quarter; the rest of these kernels needs more than a map.
+MAX_LOADED_BYTES = 256
+
+
+def index_bytes(*reaches: int) -> int:
+    """The width of indices that go as far as these. The margin covers threads that lie past the end."""
+    return 4 if max(reaches) < 2**31 - 2**20 else 8
+
+
+def length_class(length: int) -> str:
+    """Rows within a factor of two share a config."""
+    return f"row{next_power_of_two(length)}"
+
+
+def splits_of(steps: int, unroll: int, blocks: int, config: Config, device: Device) -> int:
+    """How many parts to cut a reduction in, which would take `steps` in each thread of `blocks` blocks."""
+    # A CPU is served by the limit on a chain alone, so its results do not depend on the thread count.
+    is_worth_it = device.kind == "cuda" and steps >= _LEAST_STEPS_TO_SPLIT
+    to_fill = min(config["blocks"] * device.multiprocessors // blocks, steps // 2) if is_worth_it else 1
+    return max(to_fill, ceil_divide(steps * unroll, MAX_CHAIN), 1)
+
+
+@dataclass(frozen=True)
+class RowTasks:
+    rows: int
+    length: int
+    group: int = 1
+    splits: int = 1
+    lines_per_split: int = 0
+
+    @classmethod
+    def cut(cls, rows: int, length: int, group: int, splits: int, config: Config) -> "RowTasks":
+        """Into about `splits` parts, each of whole steps of the group."""
+        lines, step = max(length // config["line_width"], 1), group * config["unroll"]
+        lines_per_split = ceil_divide(lines, step * splits) * step
+        return cls(rows, length, group, ceil_divide(lines, lines_per_split), lines_per_split)
+
+    @property
+    def count(self) -> int:
+        return self.rows * self.splits
+
+    def grid_size(self, block_size: int) -> int:
+        return ceil_divide(self.count * self.group, block_size)
+
+    def add_to(self, record: Record, size: int) -> None:
+        record.constants("tasks.splits", size, divisor(self.splits, 8 * size))
+        record.fields(size, "tasks.", count=self.count, lines_per_split=self.lines_per_split, length=self.length)
+
+
+@dataclass(frozen=True)
+class RowCut:
+    """How rows are cut into lines of `width`, so that those of `lead` are aligned."""
+
+    lead: View
+    width: int
+    device: Device
+
+    @property
+    def edges(self) -> str:
+        if self.width > 1 and not self._is_aligned(self._word) and self._is_aligned(self.lead.itemsize):
+            return "Edges::HeadAndTail"
+        return "Edges::Tail" if self.lead.shape[-1] % self.width else "Edges::None"
+
+    @property
+    def has_heads(self) -> bool:
+        return self.edges == "Edges::HeadAndTail"
+
+    def access(self, view: View) -> Access:
+        """For a view of the same shape, whose last axis is contiguous."""
+        if not self.has_heads:
+            return view.lines(self.device, self.width)
+        pairs = zip(self._starts(view), self._starts(self.lead), strict=True)
+        if view.itemsize == self.lead.itemsize and all((ours - theirs) % self._word == 0 for ours, theirs in pairs):
+            return Access("Forward", self._word)
+        return Access.aligned("Forward", self.device, view.itemsize, view.phase, self._starts(view)[1:])
+
+    @property
+    def _word(self) -> int:
+        return min(self.width * self.lead.itemsize, self.device.word_bytes)
+
+    def _is_aligned(self, size: int) -> bool:
+        return not self.device.needs_alignment or all(start % size == 0 for start in self._starts(self.lead))
+
+    @staticmethod
+    def _starts(view: View) -> Sequence[int]:
+        return [view.phase, *map(view.stride, range(len(view.shape) - 1))]
+
+
+class RowKernel(Kernel):
+    """A kernel in which a group of threads streams each row, or each part of a long one."""
+
+    # The rows that lines are aligned to. The last axis is the row.
+    lead: View
+    # Whether threads store along the row as well, which is slow unless neighbours fill a sector.
+    stores_rows = False
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The number of rows, and their length."""
+
+    def layout_class(self, device: Device) -> str:
+        is_ragged = RowCut(self.lead, self.rule_width(device), device).edges != "Edges::None"
+        return length_class(self.shape[1]) + "_ragged" * is_ragged
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        if device.kind == "cpu":
+            return {"block_size": (1,), "line_width": (1, *powers_of_two(4, 64)), "unroll": (1, 2, 4)}
+        return {
+            "block_size": powers_of_two(64, 512),
+            "line_width": powers_of_two(1, self._word_width(device)),
+            "unroll": powers_of_two(1, 16),
+            "blocks": BLOCKS_PER_MULTIPROCESSOR_CHOICES,
+        }
+
+    def fits(self, config: Config, device: Device) -> bool:
+        elements = config["line_width"] * config["unroll"]
+        return (
+            (device.kind == "cpu" or elements == 1 or elements * self.loaded_bytes() <= MAX_LOADED_BYTES)
+            and config["block_size"] <= device.max_block_size
+            and self.tasks(config, device).grid_size(config["block_size"]) <= device.max_grid_size
+        )
+
+    def default_config(self, device: Device) -> Config:
+        width = self.rule_width(device)
+        if device.kind == "cpu":
+            return self.shrunk_to_fit({"block_size": 1, "line_width": width, "unroll": 1}, device)
+        wanted = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * max(self.loaded_bytes(), 1))
+        lines_each = ceil_divide(ceil_divide(self.shape[1], width), self._least_group(width))
+        config = {
+            "block_size": DEFAULT_BLOCK_SIZE,
+            "line_width": width,
+            "unroll": next_power_of_two(min(wanted, lines_each, 8)),
+            "blocks": DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
+        }
+        return self.shrunk_to_fit(config, device)
+
+    def thread_share(self, config: Config) -> ThreadShare:
+        elements = config["line_width"] * config["unroll"]
+        return ThreadShare(elements, elements * self.loaded_bytes(), elements * self.loaded_bytes())
+
+    def loaded_bytes(self) -> int:
+        """For each element of a row."""
+        return self.lead.itemsize
+
+    def rule_width(self, device: Device) -> int:
+        length = self.shape[1]
+        if device.kind == "cpu":
+            return 32 if length >= 256 or (length and length % 32 == 0) else 8 if length >= 8 else 1
+        width = self._word_width(device)
+        # A short row that is cut unevenly would be mostly edges.
+        while length < 16 * width and RowCut(self.lead, width, device).edges != "Edges::None":
+            width //= 2
+        return width
+
+    def group(self, config: Config) -> int:
+        """The threads that share a row: enough to take it in one step, if a block has them."""
+        lines = max(self.shape[1] // config["line_width"], 1)
+        wanted = max(ceil_divide(lines, config["unroll"]), min(self._least_group(config["line_width"]), lines))
+        return min(next_power_of_two(wanted), config["block_size"])
+
+    def tasks(self, config: Config, device: Device) -> RowTasks:
+        (rows, length), group = self.shape, self.group(config)
+        steps = ceil_divide(length // config["line_width"], group * config["unroll"])
+        splits = splits_of(steps, config["unroll"], ceil_divide(rows * group, config["block_size"]), config, device)
+        return RowTasks.cut(rows, length, group, splits, config)
+
+    def _least_group(self, width: int) -> int:
+        return ceil_divide(SECTOR_BYTES, width * self.lead.itemsize) if self.stores_rows else 1
+
+    def _word_width(self, device: Device) -> int:
+        return max(device.word_bytes // self.lead.itemsize, 1)

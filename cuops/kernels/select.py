@@ -1,0 +1,211 @@
+"""Selecting the k best keys of each row (cuda_src/kernels/select_filter.cuh and select_radix.cuh)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuops.backends import Array, Backend, Device, Launch
+from cuops.dtypes import DType
+from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.reduce import Reducer
+from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
+from cuops.kernels.view import INT32, INT64, UNUSED, View, agree_but_for_rounding, start_record
+
+# Above this, the keys that a block collects would not fit in its shared memory twice over.
+MAX_FILTERED_K = 1024
+_MAX_COLLECTED_BYTES = 32 << 10
+# Each time the collection is cut down to k, the share of the row seen grows by this factor.
+_CAPACITY_PER_K = 4
+_LEAST_CAPACITY = 256
+# Each part of a split row must be this many times k, or the second launch repeats much of the work.
+_LEAST_PART_PER_K = 32
+_LEAST_PART = 8192
+# One wave: every block pays for raising its own floor.
+_RULE_BLOCKS_PER_MULTIPROCESSOR = 4
+# The words of RadixSelect::Progress.
+_PROGRESS_WORDS = 264
+_WORKSPACE_SLOT = 5
+
+
+def word_bytes(largest: int, value_bytes: int = 4) -> int:
+    """Half of a key, for positions and ids up to `largest`."""
+    return max(index_bytes(largest), value_bytes)
+
+
+def keys_view(word: int, *shape: int) -> View:
+    """Keys, as pairs of words."""
+    return View.dense(np.dtype(f"u{word}"), *shape, 2)
+
+
+@dataclass(frozen=True)
+class SelectProblem:
+    """The kernel takes `x`, the starts and positions of the exclusions, the keys and the scales."""
+
+    x: View  # rows by length, with contiguous rows
+    k: int
+    order: str = "Largest"
+    excludes: bool = False
+    scale_dtype: DType | None = None  # if the rows' softmax scales are wanted too, in pairs of this
+
+    @property
+    def word(self) -> int:
+        rows, length = self.x.shape
+        return word_bytes(max(length, rows * ceil_divide(length, _LEAST_PART)), self.x.itemsize)
+
+
+class SelectKernel(RowKernel):
+    """A block takes a row, or a part of one."""
+
+    family: str
+
+    def __init__(self, problem: SelectProblem) -> None:
+        self.problem, self.lead = problem, problem.x
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.lead.shape[0], self.lead.shape[1]
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.lead.nbytes + self._keys.nbytes
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        layout = f"{self.layout_class(device)}_k{next_power_of_two(self.problem.k)}"
+        return self.key(self.family, "medium" if self.problem.scale_dtype else "light", str(self.lead.itemsize), layout)
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        space = super().config_space(device)
+        return (
+            space if device.kind == "cpu" else {**space, "block_size": powers_of_two(32, 512), "unroll": (1, 2, 4, 8)}
+        )
+
+    def fits(self, config: Config, device: Device) -> bool:
+        # The code that handles a key is repeated for each element that a thread holds.
+        return (device.kind == "cpu" or config["line_width"] * config["unroll"] <= 32) and super().fits(config, device)
+
+    def default_config(self, device: Device) -> Config:
+        config = super().default_config(device)
+        if device.kind == "cpu":
+            return config
+        lines = ceil_divide(self.shape[1], config["line_width"])
+        block_size = min(max(next_power_of_two(ceil_divide(lines, 8)), device.warp_size), config["block_size"])
+        unroll = min(config["unroll"], next_power_of_two(ceil_divide(lines, block_size)))
+        return {**config, "block_size": block_size, "unroll": unroll, "blocks": _RULE_BLOCKS_PER_MULTIPROCESSOR}
+
+    def tasks(self, config: Config, device: Device) -> RowTasks:
+        rows, length = self.shape
+        to_fill = config.get("blocks", _RULE_BLOCKS_PER_MULTIPROCESSOR) * device.multiprocessors // rows
+        return RowTasks.cut(
+            rows, length, config["block_size"], max(min(to_fill, length // self._least_part), 1), config
+        )
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        problem, rows = self.problem, self.shape[0]
+        nothing = np.zeros(1)
+        exclusions = (View.dense(INT64, rows + 1).input(rng, nothing), View.dense(INT32, 1).input(rng, nothing))
+        return [
+            problem.x.input(rng, 30 * np.abs(rng.standard_normal(1_000_003))),
+            *(exclusions if problem.excludes else (UNUSED, UNUSED)),
+            self._keys.output(),
+            View.dense(problem.scale_dtype, rows, 2).output() if problem.scale_dtype else UNUSED,
+        ]
+
+    @property
+    def _least_part(self) -> int:
+        return _LEAST_PART
+
+    @property
+    def _keys(self) -> View:
+        return keys_view(self.problem.word, self.shape[0], self.problem.k)
+
+    def _rows_of_x(self, config: Config, device: Device) -> str:
+        problem, cut = self.problem, RowCut(self.lead, config["line_width"], device)
+        x, excludes = problem.x.operand(0, cut.access(problem.x)), str(problem.excludes).lower()
+        knobs = f"{config['block_size']}, {config['line_width']}, {config['unroll']}"
+        return f"SelectFrom<{x}, u{8 * problem.word}, Order::{problem.order}, {excludes}, {cut.edges}, {knobs}>"
+
+    def _launch(
+        self, template: str, arguments: Sequence[object], tasks: RowTasks, effort: int, **constants: int
+    ) -> Launch:
+        problem = self.problem
+        record = start_record(True, problem.excludes, problem.excludes, True, bool(problem.scale_dtype), True)
+        usual = {"offset": 0, "stride": self.lead.stride(0), "k": problem.k, "states_offset": 0, "states_per_row": 0}
+        record.fields(8, **{**usual, "stage": 0, "digit": 0, **constants})
+        tasks.add_to(record, problem.word)
+        headers = (f"kernels/{self.family}.cuh",)
+        return record.instantiate(
+            template, arguments, headers=headers, grid_size=tasks.count, block_size=tasks.group, effort=effort
+        )
+
+
+class FilterSelectKernel(SelectKernel):
+    """One read, for k up to MAX_FILTERED_K. The keys come out sorted."""
+
+    family = "select_filter"
+
+    def workspace_bytes(self, config: Config, device: Device) -> int:
+        tasks = self.tasks(config, device)
+        return (self._keys.nbytes * tasks.splits + 16 * tasks.count) * (tasks.splits > 1)
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, tasks, key_bytes = self.problem, self.tasks(config, device), 2 * self.problem.word
+        capacity = min(
+            max(_CAPACITY_PER_K * next_power_of_two(problem.k), _LEAST_CAPACITY), _MAX_COLLECTED_BYTES // key_bytes
+        )
+        scale = Reducer("SoftmaxScaleOf", problem.scale_dtype).instance(4) if problem.scale_dtype else "void"
+        states = {"states_offset": self._keys.nbytes * tasks.splits, "states_per_row": tasks.splits}
+        arguments = (self._rows_of_x(config, device), scale, capacity)
+        launches = [self._launch("FilterSelect", arguments, tasks, 4 * self.bytes_moved, **states)]
+        if tasks.splits > 1:
+            key, length = f"Key<u{8 * problem.word}>", tasks.splits * problem.k
+            keys = f"Operand<{_WORKSPACE_SLOT}, {key}, {key}, Access::Forward, {key_bytes}>"
+            source = f"SelectFrom<{keys}, u{8 * problem.word}, Order::Largest, false, Edges::None, {tasks.group}, 1, 4>"
+            whole_rows = RowTasks(tasks.rows, length, tasks.group, 1, length)
+            effort = 16 * tasks.rows * length * key_bytes
+            launches.append(
+                self._launch(
+                    "FilterSelect", (source, scale, capacity), whole_rows, effort, stride=length * key_bytes, **states
+                )
+            )
+        return launches
+
+    def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
+        dtype = self.problem.scale_dtype
+        if dtype is None or backend.same_bytes(expected, actual):
+            return backend.same_bytes(expected, actual)
+        is_scales = expected.size == 2 * self.shape[0] * dtype.itemsize
+        return is_scales and agree_but_for_rounding(expected, actual, backend, dtype)
+
+    @property
+    def _least_part(self) -> int:
+        return max(_LEAST_PART, _LEAST_PART_PER_K * self.problem.k)
+
+
+class RadixSelectKernel(SelectKernel):
+    """A few reads, for any k. The keys come out in no order."""
+
+    family = "select_radix"
+
+    def workspace_bytes(self, config: Config, device: Device) -> int:
+        return self.shape[0] * _PROGRESS_WORDS * self.problem.word
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        word, tasks = self.problem.word, self.tasks(config, device)
+        each_row = RowTasks(tasks.rows, tasks.length, tasks.group)
+        # A value fills its half of the key from the top, and a position from the bottom.
+        of_rank = range(2 * word - 1, 2 * word - 1 - self.lead.itemsize, -1)
+        of_position = reversed(range(ceil_divide((tasks.length - 1).bit_length(), 8)))
+        rounds = [step for digit in (*of_rank, *of_position) for step in ((1, digit, tasks), (2, digit, each_row))]
+        source = self._rows_of_x(config, device)
+        return [
+            self._launch("RadixSelect", (source,), own, 8 * self.bytes_moved * (own is tasks), stage=stage, digit=digit)
+            for stage, digit, own in ((0, 0, each_row), *rounds, (3, 0, tasks))
+        ]
+
+    def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
+        keys = self._keys
+        first, second = (
+            backend.to_host(raw).view(keys.dtype).reshape(keys.shape)[..., 0] for raw in (expected, actual)
+        )
+        return np.array_equal(np.sort(first), np.sort(second))

@@ -1,0 +1,116 @@
+"""An array as a kernel's problem describes it, and the template argument that says how to read it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuops.backends import Array, Backend, Device
+from cuops.dtypes import C_NAMES, DType
+from cuops.kernels.base import Scratch, realistic_values
+from cuops.kernels.map import PHASES, SLOT_BYTES, Access
+from cuops.kernels.source import Record
+from cuops.layout import Footprint, Shape, Strides, dense_strides
+
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+# Comparing more than this on the host would take longer than timing a candidate.
+_MAX_COMPARED = 1 << 20
+
+
+@dataclass(frozen=True)
+class View:
+    dtype: DType
+    shape: Shape = ()
+    strides: Strides | None = None  # in bytes; None for a scalar passed by value
+    phase: int = 0  # its address modulo PHASES
+
+    @classmethod
+    def dense(cls, dtype: DType, *shape: int) -> "View":
+        return cls(dtype, shape, dense_strides(shape, dtype.itemsize))
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    def stride(self, axis: int) -> int:
+        return self.strides[axis] if self.strides and self.shape[axis] > 1 else 0
+
+    def elements(self, device: Device) -> Access:
+        """How single elements are read."""
+        if self.strides is None:
+            return Access("Value")
+        return Access.aligned("Strided", device, self.itemsize, self.phase, self._steps())
+
+    def lines(self, device: Device, width: int) -> Access:
+        """How lines are read that start at multiples of `width` along the last axis, which is contiguous."""
+        steps = self._steps() if width == 1 else self._steps()[:-1]
+        return Access.aligned("Forward", device, width * self.itemsize, self.phase, steps)
+
+    def operand(self, slot: int, access: Access, loop: DType | None = None) -> str:
+        return operand(slot, self.dtype, loop or self.dtype, access)
+
+    def input(self, rng: np.random.Generator, pattern: np.ndarray[Any, Any] | None = None) -> Scratch | bytes:
+        """A stand-in to tune on, filled with `pattern` or with ordinary values."""
+        values = realistic_values(self.dtype, rng) if pattern is None else pattern.astype(self.dtype)
+        return values[:1].tobytes() if self.strides is None else self._scratch(values)
+
+    def output(self) -> Scratch:
+        return self._scratch(None)
+
+    def _scratch(self, pattern: np.ndarray[Any, Any] | None) -> Scratch:
+        footprint = Footprint(tuple(max(extent, 1) for extent in self.shape), self.strides or (), self.itemsize)
+        offset = -footprint.start + (self.phase + footprint.start) % PHASES
+        return Scratch(offset + footprint.end, offset, pattern)
+
+    def _steps(self) -> list[int]:
+        return [self.stride(axis) for axis in range(len(self.shape))]
+
+
+# The value of a slot that a kernel does not use.
+UNUSED = bytes(SLOT_BYTES)
+
+
+def operand(slot: int, stored: DType, loop: DType, access: Access) -> str:
+    return f"Operand<{slot}, {C_NAMES[stored]}, {C_NAMES[loop]}, Access::{access.how}, {access.modulus}, {access.skew}>"
+
+
+def absent(slot: int, dtype: DType) -> str:
+    return operand(slot, dtype, dtype, Access("Absent"))
+
+
+def is_array(view: View | None) -> bool:
+    return view is not None and view.strides is not None
+
+
+def start_record(*holds_pointer: bool) -> Record:
+    """A record that begins with ``slots``, each of which holds an address or a scalar."""
+    record = Record()
+    for slot, is_pointer in enumerate(holds_pointer):
+        if is_pointer:
+            record.pointer(f"slots[{slot}].pointer", SLOT_BYTES)
+        else:
+            record.value(f"slots[{slot}].value", SLOT_BYTES)
+    return record
+
+
+def agree_but_for_rounding(expected: Array, actual: Array, backend: Backend, dtype: DType) -> bool:
+    """Compare byte buffers of results whose sums were taken in different orders."""
+    if backend.same_bytes(expected, actual):
+        return True
+    if dtype.kind in "biu":
+        return False
+    count = expected.size // dtype.itemsize
+    places = np.r_[0 : count : count // _MAX_COMPARED | 1, max(count - 4096, 0) : count]
+    # Outputs end where their buffers do.
+    first, second = (
+        backend.to_host(raw)[expected.size % dtype.itemsize :].view(dtype)[places].astype(np.complex128)
+        for raw in (expected, actual)
+    )
+    tolerance = 2e-2 if dtype.itemsize == 2 else 1e-4
+    typical = float(np.median(np.abs(first)))
+    return bool(np.allclose(second, first, rtol=tolerance, atol=tolerance * typical, equal_nan=True))

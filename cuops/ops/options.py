@@ -1,0 +1,49 @@
+"""Checking the options that several families take. Messages name the option and the value."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def whole_number(value: Any, name: str) -> int:
+    if isinstance(value, bool | np.bool_) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return operator.index(value)
+
+
+def at_least(value: Any, least: int, name: str) -> int:
+    if whole_number(value, name) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, int | np.integer | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(value: Any, choices: Sequence[Any], name: str) -> Any:
+    if not isinstance(value, str | int | float | np.generic) or isinstance(value, bool) or value not in choices:
+        *most, last = map(repr, choices)
+        raise ValueError(f"{name} must be {', '.join(most)} or {last}, not {value!r}")
+    return choices[choices.index(value)]
+
+
+def one_axis(axis: Any, rank: int) -> int:
+    """Counted from the first. As in NumPy, a 0-d array has an axis 0."""
+    if not -max(rank, 1) <= whole_number(axis, "axis") < max(rank, 1):
+        raise np.exceptions.AxisError(f"axis {axis} is out of bounds for an array with {rank} axes")
+    return int(axis) % max(rank, 1)
+
+
+def some_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """In rising order; all of them for None."""
+    if axis is None:
+        return tuple(range(rank))
+    axes = sorted(one_axis(own, rank) for own in (axis if isinstance(axis, tuple) else (axis,)))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis {axis} names an axis twice")
+    return tuple(axes[:rank])

@@ -1,0 +1,224 @@
+"""A call that takes more than a map: its kernels in order, and the arrays between them. No device is involved."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cuops import dtypes, layout, scalars
+from cuops.backends import Backend
+from cuops.dtypes import Casting, DType
+from cuops.kernels import Functor, Kernel
+from cuops.kernels.map import PHASES
+from cuops.kernels.view import UNUSED, View
+from cuops.layout import Shape, Strides
+from cuops.ops.arguments import Argument
+from cuops.ops.elementwise import Loop
+from cuops.ops.map import COPY_DECLARATION
+from cuops.ops.map_layout import check_out, lay_out
+from cuops.scalars import Encoder
+
+KernelMap: TypeAlias = Mapping[str, Callable[[Any], Kernel]]
+COPY_FUNCTOR = COPY_DECLARATION.functor
+
+
+@dataclass(frozen=True)
+class Value(Argument):
+    """An argument, a new array or a number, or a view that starts `offset` bytes into one of those."""
+
+    slot: int = -1
+    offset: int = 0
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.type)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def view(self) -> View:
+        return View(self.dtype, self.shape, self.strides, self.phase)
+
+    def spread(self, rank: int) -> Strides:
+        return layout.broadcast_strides(self.shape, self.strides or (), rank)
+
+    def viewed(self, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None) -> "Value":
+        return dataclasses.replace(
+            self,
+            type=self.type if dtype is None else dtype,
+            shape=shape,
+            strides=strides,
+            offset=self.offset + offset,
+            phase=(self.phase + offset) % PHASES,
+        )
+
+    def transposed(self, axes: Sequence[int]) -> "Value":
+        strides = self.spread(len(self.shape))
+        return self.viewed(tuple(self.shape[axis] for axis in axes), tuple(strides[axis] for axis in axes))
+
+    def merged(self, *ranks: int) -> "Value | None":
+        """With each run of `ranks` axes made one, in C order; None if no view does that."""
+        shape, strides, first = [], [], 0
+        for rank in ranks:
+            run = slice(first, first + rank)
+            extents, (steps,) = layout.coalesce(self.shape[run], [self.spread(len(self.shape))[run]])
+            if len(extents) > 1:
+                return None
+            shape.append(extents[0])
+            strides.append(steps[0] if extents[0] > 1 else self.dtype.itemsize)
+            first += rank
+        return self.viewed(tuple(shape), tuple(strides))
+
+
+@dataclass(frozen=True)
+class NewArray:
+    shape: Shape
+    dtype: DType
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A scalar argument, rounded anew for each call."""
+
+    slot: int
+    encode: Encoder
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: Kernel
+    operands: tuple[Value, ...]
+    is_main: bool
+
+
+@dataclass(frozen=True)
+class Check:
+    """Waits for the device, and calls `complain(backend, arguments)` if any of the flags is set."""
+
+    flags: Value
+    complain: Callable[[Backend, Sequence[Any]], None]
+
+
+class Program:
+    """Slots hold the arguments, `out` last among them, and then `extras`."""
+
+    def __init__(self, kernel_map: KernelMap, arguments: Sequence[Value | None], out: Value | None) -> None:
+        self.arguments, self.out = arguments, out
+        self.extras: list[NewArray | Encoded | bytes] = []
+        self.steps: list[Step | Check] = []
+        self.results: tuple[Value, ...] = ()
+        # Arguments that are written to, `out` among them, and whether an input may be the very same view.
+        self.written: dict[int, bool] = {}
+        self._kernel_map = kernel_map
+        self._bound_for_out: Value | None = None
+
+    def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Value:
+        """`order` lists the axes, slowest first."""
+        order = tuple(range(len(shape)) if order is None else order)
+        slot = self._add(NewArray(shape, dtype, order))
+        return Value("result", dtype, shape, layout.dense_strides(shape, dtype.itemsize, order), slot=slot)
+
+    def constant(self, number: complex, dtype: DType) -> Value:
+        return Value("constant", dtype, slot=self._add(scalars.encoder(dtype, "a constant")(number)))
+
+    def unused(self) -> Value:
+        return Value("unused", dtypes.BOOL, slot=self._add(UNUSED))
+
+    def number(self, value: Value, dtype: DType) -> Value:
+        """A scalar argument as a real number of `dtype`."""
+        if value.is_array or dtypes.kind_of(value.type) == "c":
+            given = "an array" if value.is_array else dtypes.type_name(value.type)
+            raise TypeError(f"{value.name} must be a real number, not {given}")
+        return self.encoded(value, dtype, scalars.encoder(dtype, value.name))
+
+    def encoded(self, value: Value, dtype: DType, encode: Encoder) -> Value:
+        return Value(value.name, dtype, slot=self._add(Encoded(value.slot, encode)))
+
+    def operand(self, value: Value, dtype: DType) -> Value:
+        """An array as it is, or a scalar as a number of `dtype`."""
+        return value if value.is_array else self.number(value, dtype)
+
+    def destination(
+        self,
+        shape: Shape,
+        dtype: DType,
+        order: Sequence[int],
+        casting: Casting = "same_kind",
+        *,
+        takes_any_layout: bool = False,
+        may_be_in_place: bool = False,
+    ) -> Value:
+        """Where the call's one result goes: a new array, `out`, or an array that is then copied to `out`."""
+        out = self.out
+        if out:
+            check_out(out, shape, dtype, casting)
+            dense = layout.broadcast_strides(shape, layout.dense_strides(shape, dtype.itemsize, order), len(shape))
+            self.written[out.slot] = may_be_in_place
+            self.results = (out,)
+            if out.dtype == dtype and (takes_any_layout or (out.spread(len(shape)) == dense and out.phase == 0)):
+                return out
+        new = self.new(shape, dtype, order)
+        self._bound_for_out, self.results = new if out else None, self.results or (new,)
+        return new
+
+    def add(self, role: str, problem: Any, *operands: Value, main: bool = False) -> None:
+        self.steps.append(Step(self._kernel_map[role](problem), operands, main))
+
+    def map(
+        self, functor: Functor, inputs: Sequence[Value], outs: Sequence[Value], dtype: DType, *, main: bool = False
+    ) -> None:
+        """A map whose inputs and results all pass through `dtype`. The outs give the shape."""
+        by_value = {slot: (value.dtype, scalars.as_stored) for slot, value in enumerate(inputs) if not value.is_array}
+        laid_out = lay_out(
+            Loop(functor, (dtype,) * len(inputs), (dtype,) * len(outs), by_value), inputs, None, outs, "unsafe"
+        )
+        if laid_out.problem:
+            moved = zip((*inputs, *outs), laid_out.shifts, strict=True)
+            operands = (dataclasses.replace(value, offset=value.offset + shift) for value, shift in moved)
+            self.add(laid_out.role, laid_out.problem, *operands, main=main)
+
+    def copy(self, source: Value, destination: Value) -> Value:
+        self.map(COPY_FUNCTOR, [source], [destination], destination.dtype)
+        return destination
+
+    def fill(self, destination: Value, number: float) -> Value:
+        return self.copy(self.constant(number, destination.dtype), destination)
+
+    def merged(self, value: Value, *ranks: int, contiguous: bool = False) -> Value:
+        """As `Value.merged`, from a copy if need be. With `contiguous`, the last axis has no gaps."""
+        found = value.merged(*ranks)
+        if found is None or (contiguous and found.strides and found.strides[-1] != value.dtype.itemsize):
+            return self.merged(self.copy(value, self.new(value.shape, value.dtype)), *ranks)
+        return found
+
+    def finish(self) -> None:
+        if self._bound_for_out and self.out:
+            self.copy(self._bound_for_out, self.out)
+
+    def _add(self, extra: NewArray | Encoded | bytes) -> int:
+        self.extras.append(extra)
+        return len(self.arguments) + len(self.extras)
+
+
+def require_array(value: Value, kinds: str = "biuf", rank: int | None = None) -> None:
+    """Raise unless it is an array of one of NumPy's `kinds`, with `rank` axes."""
+    if not value.is_array:
+        raise TypeError(f"{value.name} must be an array, not a scalar")
+    if dtypes.kind_of(value.type) not in kinds:
+        wanted = {"iu": "an integer", "f": "a float", "biuf": "a real"}[kinds]
+        raise TypeError(f"{value.name} must have {wanted} dtype, not {value.dtype}")
+    if rank is not None and len(value.shape) != rank:
+        raise ValueError(
+            f"{value.name} must have {rank} {'axis' if rank == 1 else 'axes'}, but has shape {value.shape}"
+        )
+
+
+def float_for(dtype: DType) -> DType:
+    """The dtype of a result that cannot be a whole number."""
+    return dtype if dtypes.kind_of(dtype) in "fc" else dtypes.FLOAT64

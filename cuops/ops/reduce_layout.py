@@ -1,0 +1,112 @@
+"""From a reduction's operands to the problem that a kernel sees."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cuops import dtypes, layout
+from cuops.backends import Backend
+from cuops.dtypes import DType
+from cuops.kernels import Functor, Kernel, MapOperand, MapProblem
+from cuops.kernels.reduce import ColumnReduceKernel, ReduceProblem, Reducer, RowReduceKernel
+from cuops.kernels.view import INT64
+from cuops.layout import Shape
+from cuops.ops.program import COPY_FUNCTOR, Check, Program, Value
+
+REDUCE_KERNELS: dict[str, type[Kernel]] = {"rows": RowReduceKernel, "columns": ColumnReduceKernel}
+
+_IS_OUTSIDE = Functor("IsOutside", ("functors/reduce.cuh",))
+
+
+@dataclass(frozen=True)
+class Elements:
+    """What is reduced: a functor's first result, over its inputs broadcast together."""
+
+    functor: Functor
+    inputs: Sequence[Value]
+    loop_dtypes: Sequence[DType]
+    dtype: DType
+
+    @classmethod
+    def of(cls, value: Value, dtype: DType) -> "Elements":
+        """An array's own elements, cast to `dtype`."""
+        return cls(COPY_FUNCTOR, (value,), (dtype,), dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return layout.broadcast_shapes([(value.name, value.shape) for value in self.inputs])
+
+    @property
+    def order(self) -> list[int]:
+        """The axes as they lie in memory, slowest first."""
+        rank = len(self.shape)
+        return layout.memory_order([value.spread(rank) for value in self.inputs], rank)
+
+    def result_layout(self, axes: Collection[int], keepdims: bool) -> tuple[Shape, list[int]]:
+        """The shape of the results, and the order that they must lie in."""
+        left = [axis for axis in range(len(self.shape)) if keepdims or axis not in axes]
+        shape = tuple(1 if axis in axes else self.shape[axis] for axis in left)
+        return shape, [left.index(axis) for axis in self.order if axis in left]
+
+
+def add_reduction(
+    program: Program,
+    elements: Elements,
+    axes: Sequence[int],
+    reducer: Reducer,
+    result: Value,
+    *,
+    sides: Sequence[Value] = (),
+    divisor: float = 1,
+    main: bool = False,
+) -> None:
+    """`result` is dense, as `result_layout` says. `sides` take the functor's further results."""
+    shape, order = elements.shape, elements.order
+    if math.prod(extent for axis, extent in enumerate(shape) if axis not in axes) == 0:
+        return
+    arrays = (*elements.inputs, *sides)
+    positions = dict(
+        zip(axes, layout.dense_strides(tuple(shape[axis] for axis in axes), reducer.finds_place), strict=True)
+    )
+    walked = [
+        *(value.spread(len(shape)) for value in arrays),
+        tuple(positions.get(axis, 0) for axis in range(len(shape))),
+    ]
+
+    def coalesced(chosen: Sequence[int]) -> tuple[Shape, list[layout.Strides]]:
+        return layout.coalesce(
+            tuple(shape[axis] for axis in chosen), [tuple(own[axis] for axis in chosen) for own in walked]
+        )
+
+    kept, kept_strides = coalesced([axis for axis in order if axis not in axes])
+    reduced, reduced_strides = coalesced([axis for axis in order if axis in axes])
+    loop_dtypes = (*elements.loop_dtypes, *[elements.dtype] * len(sides))
+    operands = [
+        MapOperand(
+            value.dtype, loop, kept_strides[slot] + reduced_strides[slot] if value.is_array else None, value.phase
+        )
+        for slot, (value, loop) in enumerate(zip(arrays, loop_dtypes, strict=True))
+    ]
+    count = len(elements.inputs)
+    mapped = MapProblem(elements.functor, kept + reduced, tuple(operands[:count]), tuple(operands[count:]))
+    problem = ReduceProblem(mapped, len(kept), elements.dtype, reducer, result.dtype, divisor, reduced_strides[-1])
+    program.add(problem.role, problem, *elements.inputs, result, *sides, main=main)
+
+
+def add_bounds_check(
+    program: Program,
+    bounded: Sequence[tuple[Value, Value | int, int]],
+    complain: Callable[[Backend, Sequence[Any]], None],
+) -> None:
+    """Stop the program if any of the (integers, lowest, highest) are out of bounds. It waits just once."""
+    bounded = [bounds for bounds in bounded if bounds[0].size]
+    if not bounded:
+        return
+    flags = program.new((len(bounded),), dtypes.BOOL)
+    for index, (values, *limits) in enumerate(bounded):
+        bounds = (limit if isinstance(limit, Value) else program.constant(limit, INT64) for limit in limits)
+        elements = Elements(_IS_OUTSIDE, (values, *bounds), (INT64,) * 3, dtypes.BOOL)
+        flag = flags.viewed((), (), index)
+        add_reduction(program, elements, range(len(values.shape)), Reducer("SumOf", dtypes.BOOL), flag)
+    program.steps.append(Check(flags, complain))
