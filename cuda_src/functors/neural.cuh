@@ -33,16 +33,10 @@ struct Gelu {
   // erfc takes too long. This is a minimax fit to log2 of the normal distribution's tail, which
   // underflows at 14.5. It is weighted for the result's absolute error, and keeps two digits far out.
   CUOPS_INLINE float operator()(float x) const {
-    constexpr float coefficients[] = {-8.39178615e-10f, 4.76595226e-8f,  -1.05407196e-6f, 1.05950512e-5f,
-                                      -2.34889394e-5f,  -5.90151758e-4f, 7.73227541e-3f,  -5.30064292e-2f,
-                                      -0.459030241f,    -1.15112507f,    -1};
-    const float distance = math::smaller(math::fabs(x), 14.5f);
-    float exponent = coefficients[0];
-    CUOPS_UNROLL
-    for (int k = 1; k < int(sizeof(coefficients) / sizeof(float)); ++k) {
-      exponent = math::fma(exponent, distance, coefficients[k]);
-    }
-    const float tail = math::fast_exp2(exponent);
+    const float distance = math::fabs(x) < 14.5f ? math::fabs(x) : 14.5f;
+    const float tail = math::fast_exp2(polynomial(
+        distance, -1.f, -1.15112507f, -0.459030241f, -5.30064292e-2f, 7.73227541e-3f, -5.90151758e-4f, -2.34889394e-5f,
+        1.05950512e-5f, -1.05407196e-6f, 4.76595226e-8f, -8.39178615e-10f));
     return x * (x < 0 ? tail : 1 - tail);
   }
 };

@@ -1,4 +1,4 @@
-"""The workloads of the map family."""
+"""The workloads of the map family's layouts, and of arithmetic."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,14 +19,15 @@ def check_elementwise(workload: Workload, arguments: Sequence[Any], result: Host
     ends = np.arange(min(result.size, 4096))
     flat = np.concatenate([ends, result.size - 1 - ends, np.random.default_rng(0).integers(0, result.size, 100_000)])
     places = np.unravel_index(flat, result.shape)
+    double = np.complex128 if result.dtype.kind == "c" else np.float64
     wide = [
-        np.broadcast_to(argument, result.shape)[places].astype(np.float64) if np.ndim(argument) else argument
+        np.broadcast_to(argument, result.shape)[places].astype(double) if np.ndim(argument) else argument
         for argument in arguments
     ]
     # Peers may round each step of an expression.
-    tolerance = 8 * float(ml_dtypes.finfo(result.dtype).eps) if dtypes.kind_of(result.dtype) == "f" else 0
+    tolerance = 8 * float(ml_dtypes.finfo(result.dtype).eps) if dtypes.kind_of(result.dtype) in "fc" else 0
     expected = workload.spelled(np, *wide, out=None)
-    if not np.allclose(result[places].astype(np.float64), expected, rtol=tolerance, atol=0):
+    if not np.allclose(result[places].astype(double), expected, rtol=tolerance, atol=0):
         raise AssertionError("its result differs from NumPy's in double precision")
 
 

@@ -63,6 +63,18 @@ class CuPy(Contender):
         return functools.partial(workload.spelled, import_cupy())
 
 
+class CuPyFuse(CuPy):
+    name = "cupy.fuse"
+
+    def function(self, workload: Workload) -> Callable[..., Any] | None:
+        # Fusing a single call gains nothing, so a workload has to ask for this peer.
+        if workload.peers is None:
+            return None
+        cupy = import_cupy()
+        fused = cupy.fuse(kernel_name="fused")(lambda *arguments: workload.spelled(cupy, *arguments, out=None))
+        return lambda *arguments, out: fused(*arguments)
+
+
 class Torch(Contender):
     name = "torch"
 
@@ -118,7 +130,7 @@ class TorchCompile(Torch):
         return lambda *arguments, out: compiled(*arguments)
 
 
-PEERS = {peer.name: peer for peer in (NumPy, CuPy, Torch, TorchCompile)}
+PEERS = {peer.name: peer for peer in (NumPy, CuPy, CuPyFuse, Torch, TorchCompile)}
 
 
 def installed_peers(backend: Backend, names: Sequence[str] | None = None) -> list[Contender]:

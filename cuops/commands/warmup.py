@@ -19,6 +19,7 @@ DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
 # The config follows the size, so each layout is planned from 2**10 to 2**28 elements.
 _ROWS = tuple(2 << power for power in range(19))
 _COLUMNS = 512
+_MASKS = ("condition", "mask")
 
 
 def run(
@@ -48,11 +49,12 @@ def run(
 
 def _launches(function: Callable[..., Any], dtype: DType, backend: Backend) -> Iterator[Launch]:
     """For contiguous operands, the last of which may be a scalar, a row or a column instead."""
-    parameters = inspect.signature(function).parameters.values()
-    count = sum(parameter.default is parameter.empty for parameter in parameters)
+    parameters = inspect.signature(function).parameters
+    names = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
+    bounds = {"min": 0, "max": 1} if "min" in parameters else {}
     for rows in _ROWS:
         # Never touched, so they take no memory.
-        full = np.empty((rows, _COLUMNS), dtype)
-        for last in (full, *((1, full[0], np.empty((rows, 1), dtype)) if count > 1 else ())):
-            if kernel := explain(function, *[full] * (count - 1), last).kernel:
+        *first, full = (np.empty((rows, _COLUMNS), bool if name in _MASKS else dtype) for name in names)
+        for last in (full, *((1, full[0], np.empty((rows, 1), dtype)) if first else ())):
+            if kernel := explain(function, *first, last, **bounds).kernel:
                 yield from kernel.launches(autotune.choose(kernel, backend.device).config, backend.device)
