@@ -7,11 +7,14 @@ The header ``tile/maps.cuh`` has the same maps for kernels of your own.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
+
+import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
+from cuops.dtypes import DType, OperandType
 from cuops.functions.arithmetic import add, div, mul, sub
 from cuops.functions.arithmetic import maximum as max
 from cuops.functions.arithmetic import minimum as min
@@ -19,10 +22,11 @@ from cuops.functions.copies import copier, copy, copy_into, require_array
 from cuops.functions.elementary import exp, exp2, log
 from cuops.functions.factory import Operand
 from cuops.functions.fusion import Fused
+from cuops.functions.fusion.memory import SECOND
 from cuops.functions.neural import relu
 from cuops.functions.parts import abs
 from cuops.ops import arithmetic as declared
-from cuops.ops.elementwise import Elementwise
+from cuops.ops.elementwise import ALL_KINDS, Elementwise
 from cuops.ops.map import MapOp, read_only_view
 
 __all__ = [
@@ -140,15 +144,32 @@ mul_row, mul_col = _vector_map("mul_row", declared.MULTIPLY, "*"), _vector_map("
 div_row, div_col = _vector_map("div_row", declared.DIVIDE, "/"), _vector_map("div_col", declared.DIVIDE, "/")
 
 
-@functools.lru_cache(maxsize=256)
-def _fused(fn: Callable[..., Any]) -> Fused:
-    return Fused(fn)
+def _own_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
+    return (*map(np.dtype, operands), np.dtype(operands[-1]))
+
+
+_SPREAD = MapOp(Elementwise("tile", SECOND, _own_types, ("the tile", "the result of fn"), kinds=ALL_KINDS))
+
+
+def _fuse(caller: str, fn: Callable[..., Any]) -> Fused:
+    def on_each_element(src: Array, *other: Operand) -> Array:
+        # Whatever `fn` uses and returns, the result is a new array of the operands' whole shape.
+        result = fn(src, *other)
+        for operand in (src, *(operand for operand in other if getattr(operand, "ndim", 0))):
+            result = _SPREAD.run((operand, result))
+        return result
+
+    return Fused(on_each_element, caller)
+
+
+_fuse_once = functools.lru_cache(maxsize=256)(_fuse)
 
 
 def _map(caller: str, fn: Callable[..., Any], operands: tuple[Any, ...], out: Array | None) -> Array:
     if not callable(fn):
         raise TypeError(f"{caller}: fn must be a function, not {fn!r}")
-    fused = fn if isinstance(fn, Fused) else _fused(fn) if isinstance(fn, Hashable) else Fused(fn)
+    require_array(caller, "the tile", operands[0])
+    fused = _fuse_once(caller, fn) if isinstance(fn, Hashable) else _fuse(caller, fn)
     return fused(*operands) if out is None else fused(*operands, out=out)
 
 

@@ -71,6 +71,14 @@ def test_a_library_function_may_be_the_function():
     assert_same(tile.row_map(np.subtract, SRC, VALUES, out), SRC - ALONG["row"])
 
 
+def test_the_result_is_a_new_whole_tile_whatever_the_function_uses():
+    same = tile.unary_map(lambda x: x, SRC)
+    assert not np.shares_memory(same, SRC)
+    assert_same(same, SRC)
+    assert_same(tile.unary_map(lambda x: 1.5, SRC), np.full(SRC.shape, 1.5))
+    assert_same(tile.row_map(lambda x, value: value * 2, SRC, VALUES), np.broadcast_to(ALONG["row"] * 2, SRC.shape))
+
+
 def test_tile_maps_fuse():
     function = cuops.fuse(lambda src, values: tile.col_map(body, tile.sub_row(src, values * 2), values))
     assert_same(function(SRC, VALUES), body(SRC - ALONG["row"] * 2, ALONG["col"]))
@@ -104,6 +112,7 @@ def test_tile_maps_fuse():
         ),
         (TypeError, "neg_infty: dst has dtype int64, which has no infinity", tile.neg_infty),
         (TypeError, "zero: dst must be a CuPy array or a NumPy array", lambda t: tile.zero(3)),
+        (TypeError, "the result of fn must be .* not tuple", lambda t: tile.unary_map(lambda x: (x, x), t, t)),
         (TypeError, "unary_map: fn must be a function", lambda t: tile.unary_map(t, abs)),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",

@@ -57,7 +57,7 @@ _SOFTPLUS = _activation(
     "heavy",
     "beta",
     "threshold",
-    bound=dataclasses.replace(_BOUND, note="the absolute part is over beta"),
+    bound=dataclasses.replace(_BOUND, note="for a beta of 1 or more"),
 )
 _SILU_AND_MUL, _GELU_AND_MUL = _gated("silu_and_mul", "SiluAndMul"), _gated("gelu_and_mul", "GeluAndMul")
 

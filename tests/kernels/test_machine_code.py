@@ -10,6 +10,7 @@ from cuops.bench import catalog
 from cuops.bench.inspection import inspect
 from cuops.bench.nvrtc import TARGETS, compile_cubin
 from cuops.functions import ELEMENTWISE
+from cuops.functions.fusion import MAX_OPERANDS
 from tests.functions.rows import ROWS, batches, fused
 from tests.kernels.test_map_layouts import LAYOUTS
 from tests.values import BF16, COMPLEXES, REALS
@@ -84,6 +85,22 @@ def test_every_layout_compiles(layout):
     a, b, *out = LAYOUTS[layout][1]("f2")
     assert_compiles(cuops.explain(cuops.add, a, b, *out).kernel, "sm_90")
     assert_compiles(cuops.explain(cuops.add, a, b, *out, where=np.ones_like(a, bool)).kernel, "sm_90")
+
+
+def update_parts(z, row):
+    z.imag[...] = row
+    return cuops.nextafter(z.real.astype(BF16) * 3, 0) * (1 - 2j)
+
+
+def test_all_that_fuse_generates_compiles():
+    kernel = cuops.explain(cuops.fuse(update_parts), np.empty((64, 64), "c8"), np.empty(64, "f2")).kernel
+    assert_compiles(kernel, "sm_90")
+
+
+@pytest.mark.slow
+def test_the_most_operands_compile():
+    arrays = [np.empty((2048, 2048), "f4")[:, :-4] for _ in range(MAX_OPERANDS - 1)]
+    assert_compiles(cuops.explain(cuops.fuse(lambda *arrays: sum(arrays)), *arrays).kernel, "sm_90")
 
 
 def test_64_bit_indices_compile():

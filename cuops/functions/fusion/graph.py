@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from cuops.dtypes import DType
 from cuops.kernels import Functor
 from cuops.layout import Shape
@@ -106,6 +108,7 @@ class Graph:
         self.constants: dict[int, Any] = {}
         self.steps: list[HostStep] = []
         self._nodes: dict[Hashable, Node] = {}
+        self._cells: dict[tuple[Any, Any], int] = {}
 
     def node(self, kind: Callable[..., Node], *fields: Hashable, key: Hashable = None) -> Node:
         """The one node with these fields, or with `key` if some do not compare."""
@@ -123,16 +126,22 @@ class Graph:
         return len(self.values) - 1
 
     def constant(self, value: Any) -> int:
-        cell = self.new_cell(value)
-        self.constants[cell] = value
-        return cell
+        # By its bits, as 0.0 equals -0.0.
+        key = (type(value), np.asarray(value).tobytes() if isinstance(value, float | complex | np.generic) else value)
+        if key not in self._cells:
+            self._cells[key] = cell = self.new_cell(value)
+            self.constants[cell] = value
+        return self._cells[key]
 
     def host_step(self, function: Callable[..., Any], *operands: int) -> int:
-        """Evaluate `function` on these cells, now and before each launch, into a new cell."""
-        value = function(*(self.values[cell] for cell in operands))
-        self.steps.append(HostStep(self.new_cell(value), function, operands, type(value)))
-        self._check_size()
-        return self.steps[-1].cell
+        """Evaluate `function` on these cells, now and before each launch, into a cell of its own."""
+        key = (function, operands)
+        if key not in self._cells:
+            value = function(*(self.values[cell] for cell in operands))
+            self._cells[key] = cell = self.new_cell(value)
+            self.steps.append(HostStep(cell, function, operands, type(value)))
+            self._check_size()
+        return self._cells[key]
 
     def _check_size(self) -> None:
         if len(self._nodes) + len(self.steps) > MAX_NODES:

@@ -15,7 +15,7 @@ from cuops.layout import Shape
 from cuops.ops.arguments import READERS, describe
 from cuops.ops.map import COPY_DECLARATION
 
-_SECOND = Functor("Second", ("functors/selection.cuh",))
+SECOND = Functor("Second", ("functors/selection.cuh",))
 _FROM_PARTS = Functor("FromParts", ("functors/parts.cuh",))
 
 
@@ -77,7 +77,7 @@ class Memory:
         """The node, broadcast. A result takes its shape from its inputs, so `like` stays one of them."""
         if node.shape == like.shape:
             return node
-        return self._graph.apply(Operation(_SECOND, (like.dtype, node.dtype), node.dtype), [like, node], like.shape)
+        return self._graph.apply(Operation(SECOND, (like.dtype, node.dtype), node.dtype), [like, node], like.shape)
 
     def from_parts(self, real: Node, imag: Node, dtype: DType, shape: Shape) -> Node:
         return self._graph.apply(Operation(_FROM_PARTS, (real.dtype, imag.dtype), dtype), [real, imag], shape)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from cuops.dtypes import DType
+from cuops.dtypes import DType, real_part
 from cuops.functions import copies, parts, rounding, selection
 from cuops.functions.fusion.graph import Leaf, Node
 from cuops.functions.fusion.twins import TWINS, Untraceable, cupy_twin, twin
@@ -149,12 +149,10 @@ class Traced(Symbol):
 
     @property
     def imag(self) -> Any:
-        return Part(self, "imag") if self.dtype.kind == "c" else parts.imag(self)
+        return Part(self, "imag")
 
     @imag.setter
     def imag(self, value: Any) -> None:
-        if self.dtype.kind != "c":
-            raise TypeError(f"an array of {self.dtype} has no imaginary part to set")
         self.imag[...] = value
 
     def conjugate(self) -> Any:
@@ -256,7 +254,7 @@ class InMemory(Traced):
 
 
 class Part(Traced):
-    """The real or imaginary part of a complex array. It is a view, as in NumPy and CuPy."""
+    """The real or imaginary part of an array. It is a view, as in NumPy and CuPy."""
 
     def __init__(self, whole: Traced, name: str) -> None:
         super().__init__(whole.trace)
@@ -264,7 +262,7 @@ class Part(Traced):
 
     @property
     def dtype(self) -> DType:
-        return np.finfo(self._whole.dtype).dtype
+        return real_part(self._whole.dtype)
 
     @property
     def shape(self) -> Shape:
@@ -275,6 +273,8 @@ class Part(Traced):
         return part.read()
 
     def write(self, node: Node) -> None:
+        if self._whole.dtype.kind != "c":
+            raise TypeError(f"an array of {self._whole.dtype} has no imaginary part to set")
         kept = Part(self._whole, "imag" if self._name == "real" else "real").read()
         real, imag = (node, kept) if self._name == "real" else (kept, node)
         self._whole.write(self.trace.memory.from_parts(real, imag, self._whole.dtype, self.shape))
@@ -307,9 +307,13 @@ def _add_operators(name: str, function: Callable[..., Any]) -> None:
     setattr(Traced, f"__{name}__", lambda self, other: function(self, other))
     setattr(Number, f"__{name}__", lambda self, other: self.through(on_host, other))
     if name in _ARITHMETIC:
+
+        def reflected(second: Any, first: Any) -> Any:
+            return on_host(first, second)
+
         setattr(Traced, f"__r{name}__", lambda self, other: function(other, self))
         setattr(Traced, f"__i{name}__", lambda self, other: function(self, other, self))
-        setattr(Number, f"__r{name}__", lambda self, other: self.through(lambda b, a: on_host(a, b), other))
+        setattr(Number, f"__r{name}__", lambda self, other: self.through(reflected, other))
 
 
 _ARITHMETIC = {

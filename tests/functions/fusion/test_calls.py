@@ -222,11 +222,11 @@ def test_gated_and_channel_functions_take_any_expression(device):
 
 
 def test_common_subexpressions_are_computed_once_and_dead_ones_never():
-    def repeats(x):
+    def repeats(x, n):
         cuops.sin(x)
-        return cuops.exp(x * 2) + cuops.exp(x * 2), cuops.exp(x * 2)
+        return cuops.exp(x * (1 - n)) + cuops.exp(x * (1 - n)), cuops.exp(x * (1 - n))
 
-    source = functor_of(cuops.fuse(repeats), X).definition
+    source = functor_of(cuops.fuse(repeats), X, 0.5).definition
     assert (source.count("Exp{}"), source.count("Multiply{}"), source.count("Sin{}")) == (1, 1, 0)
 
 
@@ -316,6 +316,7 @@ def assign(target, index, value):
         (lambda x, n: (x + 1)[0], "index only its arguments"),
         (lambda x, n: x.reshape(-1), "'reshape' cannot be used in a fused function"),
         (lambda x, n: setattr(x, "shape", -1), "'shape' of an array cannot be set"),
+        (lambda x, n: assign(x.imag, ..., 1), "float32 has no imaginary part to set"),
         (lambda x, n: np.cumsum(x), "cumsum cannot be fused"),
         (lambda x, n: np.add.outer(x, x), "add.outer cannot be fused"),
         (lambda x, n: x + Y, "add: x2 is an array from outside the fused function.*pass it as an argument"),
