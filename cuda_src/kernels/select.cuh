@@ -30,14 +30,23 @@ struct SelectFrom {
   struct Tile {
     static constexpr int width = N, size = Count;
     Line<Stored, N> lines[Count];
+    const char* row;
     Word first;
     int count;
 
-    CUOPS_INLINE Key<Word> key(int u, int k) const {
-      if constexpr (holds_keys) return lines[u].at[k];
-      else return Key<Word>::of(rank_of<Word, By>(lines[u].at[k]), first + u * BlockSize * N + k);
+    CUOPS_INLINE Word position(u32 u, u32 k) const { return first + u * BlockSize * N + k; }
+    CUOPS_INLINE Key<Word> key(int u, int k) const { return key_of(lines[u].at[k], position(u, k)); }
+
+    CUOPS_INLINE Key<Word> key_from_memory(u32 element) const {
+      const Word at = position(element / N, element % N);
+      return key_of(load<Stored, typename X::ElementAlignment>(row + u64(at) * sizeof(Stored)), at);
     }
   };
+
+  static CUOPS_INLINE Key<Word> key_of(Stored value, Word position) {
+    if constexpr (holds_keys) return value;
+    else return Key<Word>::of(rank_of<Word, By>(value), position);
+  }
 
   static CUOPS_INLINE char* row_of(const Args& args, const Task& task) {
     return args.slots[X::slot].pointer + args.offset + i64(task.row) * args.stride;
@@ -61,6 +70,7 @@ struct SelectFrom {
     const Word end = args.tasks.end_line(task, cut.lines);
     for (Word step = args.tasks.first_line(task); step < end; step += BlockSize * Unroll) {
       Tile<LineWidth, Unroll> tile;
+      tile.row = row;
       tile.first = cut.line_start(step + block.rank());
       tile.count = 0;
       CUOPS_UNROLL
@@ -74,6 +84,7 @@ struct SelectFrom {
     if constexpr (Has != Edges::None) {
       for (Word step = 0; task.split == 0 && step < cut.edges; step += BlockSize) {
         Tile<1, 1> tile;
+        tile.row = row;
         tile.first = cut.edge_at(step + block.rank());
         tile.count = step + block.rank() < cut.edges;
         if (tile.count) load_from_row<X>(tile.lines[0], row, tile.first);

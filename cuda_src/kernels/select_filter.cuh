@@ -1,7 +1,7 @@
 // The k best keys of each row, for a small k, from one read.
 //
 // Keys that reach a floor collect in shared memory. When that is full, all but the k best are
-// dropped, which raises the floor; soon nearly every line is dismissed with one comparison. Split
+// dropped, which raises the floor; soon nearly every key is dismissed with one comparison. Split
 // rows leave k keys each, and this same kernel selects from those.
 #pragma once
 
@@ -27,35 +27,27 @@ struct FilterSelect {
     u32 wanted;
     Key<Word> floor;
 
+    // The few keys that may reach the floor are read again, from the cache, so that no line stays in registers.
     template <class Tile>
     CUOPS_INLINE void offer(const Tile& tile) {
-      for (int next = 0;; floor = keep_best(block, keys, Capacity, wanted, count)) {
-        next = push(tile, next);
-        if (!sync_block_any(next < Tile::size * Tile::width)) return;
-      }
-    }
-
-    // Starts at element `next`, and returns the first for which there was no room.
-    template <class Tile>
-    CUOPS_INLINE int push(const Tile& tile, int next) {
-      constexpr int all = Tile::size * Tile::width;
-      int stuck = all;
+      static_assert(Tile::size * Tile::width <= 32, "an element is a bit of the mask");
+      u32 pending = 0;
       CUOPS_UNROLL
       for (int u = 0; u < Tile::size; ++u) {
         if (u >= tile.count) continue;
-        Word best = 0;
         CUOPS_UNROLL
-        for (int k = 0; k < Tile::width; ++k) best = greater(best, tile.key(u, k).rank);
-        if (best < floor.rank) continue;
-        CUOPS_UNROLL
-        for (int k = 0; k < Tile::width; ++k) {
-          if (tile.key(u, k) < floor || u * Tile::width + k < next || stuck < all) continue;
-          const u32 place = shared_add(count, 1);
-          if (place < Capacity) keys[place] = tile.key(u, k);
-          else stuck = u * Tile::width + k;
-        }
+        for (int k = 0; k < Tile::width; ++k) pending |= u32(tile.key(u, k).rank >= floor.rank) << (u * Tile::width + k);
       }
-      return stuck;
+      for (;; floor = keep_best(block, keys, Capacity, wanted, count)) {
+        for (; pending; pending &= pending - 1) {
+          const Key<Word> key = tile.key_from_memory(lowest_bit(pending));
+          if (key < floor) continue;
+          const u32 place = shared_add(count, 1);
+          if (place >= Capacity) break;
+          keys[place] = key;
+        }
+        if (!sync_block_any(pending != 0)) return;
+      }
     }
   };
 
@@ -116,5 +108,8 @@ struct FilterSelect {
     }
   }
 };
+
+template <class From, class Scale, int Capacity>
+constexpr int resident_blocks<FilterSelect<From, Scale, Capacity>> = 1;
 
 }  // namespace cuops

@@ -6,6 +6,7 @@ namespace cuops {
 constexpr int warp_size = 1;
 
 template <class T> CUOPS_INLINE T shuffle_xor(T value, int) { return value; }
+CUOPS_INLINE u32 lowest_bit(u32 bits) { return __builtin_ctz(bits); }
 CUOPS_INLINE void sync_warp() {}
 CUOPS_INLINE bool sync_block_any(bool vote) { return vote; }
 

@@ -17,10 +17,10 @@
 #define CUOPS_OFFSET_OF(Record, member) __builtin_offsetof(Record, member)
 #endif
 
-#define CUOPS_KERNEL(name, Kernel)                                    \
-  extern "C" __global__ void __launch_bounds__(Kernel::block_size)    \
-      name(const __grid_constant__ Kernel::Args args) {               \
-    Kernel::run(args, cuops::Block<Kernel::block_size>{blockIdx.x});  \
+#define CUOPS_KERNEL(name, Kernel)                                                                   \
+  extern "C" __global__ void __launch_bounds__(Kernel::block_size, cuops::resident_blocks<Kernel>)   \
+      name(const __grid_constant__ Kernel::Args args) {                                              \
+    Kernel::run(args, cuops::Block<Kernel::block_size>{blockIdx.x});                                 \
   }
 
 namespace cuops {

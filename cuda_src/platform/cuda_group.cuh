@@ -20,6 +20,9 @@ CUOPS_INLINE T shuffle_xor(T value, int flip) {
   return shuffle_words(value, [&](u32 word) CUOPS_LAMBDA { return __shfl_xor_sync(~0u, word, flip); });
 }
 
+// The place of the lowest bit that is set. There must be one.
+CUOPS_INLINE u32 lowest_bit(u32 bits) { return __ffs(int(bits)) - 1; }
+
 CUOPS_INLINE void sync_warp() { __syncwarp(); }
 CUOPS_INLINE bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 

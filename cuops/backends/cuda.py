@@ -1,6 +1,7 @@
 """The CUDA back end, on ``cupy.RawModule``. CuPy is imported on first use."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -21,6 +22,8 @@ OPTIONS = ("--std=c++17", "--fmad=false", "-I" + get_include())
 # Spreads the few microseconds that a graph takes to start.
 _MIN_CALLS_PER_SAMPLE = 4
 
+_loading_nvrtc = threading.Lock()
+
 
 def import_cupy() -> Any:
     try:
@@ -30,6 +33,12 @@ def import_cupy() -> Any:
     if int(cupy.__version__.split(".")[0]) < 14:
         raise RuntimeError(f"cuops needs CuPy 14 or later, not {cupy.__version__}; {INSTALL_HINT}")
     return cupy
+
+
+def load_nvrtc() -> str:
+    """Return its version. A thread that compiles while another is still loading NVRTC misses its builtins."""
+    with _loading_nvrtc:
+        return ".".join(map(str, import_cupy().cuda.nvrtc.getVersion()))
 
 
 def _no_gpu(error: Exception) -> RuntimeError:
@@ -90,6 +99,7 @@ class CudaBackend:
         if function is None:
             module = self._cupy.RawModule(code=launch.source, options=OPTIONS)
             try:
+                load_nvrtc()
                 with self.activate():
                     # The bare function skips RawKernel's device query, and is valid on this GPU only.
                     function = module.get_function(launch.entry).kernel
@@ -161,10 +171,9 @@ class CudaBackend:
         stream = self._timing_stream
         calls = list(calls) * -(-_MIN_CALLS_PER_SAMPLE // len(calls))
 
-        def run_calls() -> None:
+        def run_calls() -> list[object]:
             with stream:
-                for call in calls:
-                    call()
+                return [call() for call in calls]
 
         # That stream does not wait for the one that filled the buffers.
         self.synchronize()
@@ -176,19 +185,19 @@ class CudaBackend:
         held = len(self._held_for_graphs)
         stream.begin_capture()
         try:
-            run_calls()
+            results = run_calls()
         finally:
             graph = stream.end_capture()
         # This graph's temporaries need last only as long as its timer.
         temporaries, self._held_for_graphs[held:] = self._held_for_graphs[held:], []
-        return functools.partial(self._time, functools.partial(graph.launch, stream), calls, temporaries)
+        return functools.partial(self._time, functools.partial(graph.launch, stream), calls, [*results, *temporaries])
 
     @functools.cached_property
     def _timing_stream(self) -> Any:
         # The default stream cannot be captured. There is one, as CuPy pools memory by stream.
         return self._cupy.cuda.Stream(non_blocking=True)
 
-    def _time(self, run: Callable[[], None], calls: Sequence[object], temporaries: Sequence[Array] = ()) -> float:
+    def _time(self, run: Callable[[], object], calls: Sequence[object], temporaries: Sequence[Array] = ()) -> float:
         """Takes `calls` and `temporaries` to keep their arrays alive."""
         cuda, stream = self._cupy.cuda, self._timing_stream
         start, end = cuda.Event(), cuda.Event()
@@ -204,6 +213,6 @@ class CudaBackend:
         driver = self._runtime.driverGetVersion()
         return {
             "cupy": self._cupy.__version__,
-            "nvrtc": ".".join(map(str, self._cupy.cuda.nvrtc.getVersion())),
+            "nvrtc": load_nvrtc(),
             "driver": f"{driver // 1000}.{driver % 1000 // 10}",
         }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cuops.backends import CompileError, Device
-from cuops.backends.cuda import INSTALL_HINT, OPTIONS, import_cupy
+from cuops.backends.cuda import INSTALL_HINT, OPTIONS, import_cupy, load_nvrtc
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ def compile_cubin(source: str, architecture: str) -> bytes:
     from cupy.cuda.compiler import CompileException, _NVRTCProgram
 
     try:
+        load_nvrtc()
         # These three are what RawModule adds last.
         options = (
             *assemble_cupy_compiler_options(OPTIONS),

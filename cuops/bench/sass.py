@@ -81,22 +81,30 @@ def _target_of(branch: Instruction) -> int:
     return int(branch.operands.split(",")[-1], 16)
 
 
+def _loops(instructions: Sequence[Instruction]) -> list[list[Instruction]]:
+    ends = (end for end in instructions if end.opcode == "BRA" and _target_of(end) < end.address)
+    return [[step for step in instructions if _target_of(end) <= step.address <= end.address] for end in ends]
+
+
 def hot_code(code: MachineCode, loaded_bytes: int) -> Sequence[Instruction]:
-    """The shortest loop that loads at least `loaded_bytes`, or else the whole kernel."""
-    loops = [
-        [step for step in code.instructions if _target_of(end) <= step.address <= end.address]
-        for end in code.instructions
-        if end.opcode == "BRA" and _target_of(end) < end.address
-    ]
-    loading = (loop for loop in loops if sum(s.access_bytes for s in loop if s.opcode == "LDG") >= max(loaded_bytes, 1))
+    """The shortest loop whose widest loads bring in at least `loaded_bytes`, or else the whole kernel."""
+    widest = max((step.access_bytes for step in code.instructions if step.opcode == "LDG"), default=0)
+
+    def loaded(loop: Sequence[Instruction]) -> int:
+        return sum(widest for step in loop if step.opcode == "LDG" and step.access_bytes == widest)
+
+    loading = (loop for loop in _loops(code.instructions) if loaded(loop) >= max(loaded_bytes, 1))
     return min(loading, key=len, default=code.instructions)
 
 
 def full_path(instructions: Sequence[Instruction], loaded_bytes: int, *, stores: bool = True) -> list[Instruction]:
-    """The shortest way through that loads at least `loaded_bytes` and, with `stores`, stores the most.
+    """The way of a thread that has all its work to do, and loads at least `loaded_bytes`.
 
-    Loops count once. Where data decides a branch, this is the cheaper side.
+    With `stores`, it is the shortest way that stores the most: where data decides a branch, the cheaper
+    side. Without, nothing marks the work, so it is the longest way that keeps out of inner loops.
     """
+    inner = (loop for loop in _loops(instructions) if len(loop) < len(instructions) and not stores)
+    avoided = {step for loop in inner for step in loop} | {step for step in instructions if step.opcode == "CALL"}
     position = {instruction.address: index for index, instruction in enumerate(instructions)}
     # For each instruction still ahead: by (bytes stored, bytes loaded), the cheapest way there.
     Way = tuple[int, tuple[int, ...]]
@@ -114,7 +122,7 @@ def full_path(instructions: Sequence[Instruction], loaded_bytes: int, *, stores:
                 stored + instruction.access_bytes * (stores and opcode in ("STG", "STS")),
                 min(loaded + instruction.access_bytes * (opcode == "LDG"), loaded_bytes),
             )
-            way = (cost + (_CALL_PENALTY if opcode == "CALL" else 1), (*path, index))
+            way = (cost + (_CALL_PENALTY if instruction in avoided else 1 if stores else -1), (*path, index))
             for successor in successors:
                 if successor > index:
                     known = ways.setdefault(successor, {})

@@ -54,7 +54,7 @@ def _gpus() -> Iterator[tuple[str, str]]:
         return
     yield "cupy", cupy.__version__
     try:
-        yield "nvrtc", ".".join(map(str, cupy.cuda.nvrtc.getVersion()))
+        yield "nvrtc", cuda.load_nvrtc()
     except (RuntimeError, OSError) as error:
         yield "nvrtc", f"missing ({str(error).splitlines()[0]}): {cuda.INSTALL_HINT}"
     try:

@@ -81,8 +81,8 @@ class SelectKernel(RowKernel):
         )
 
     def fits(self, config: Config, device: Device) -> bool:
-        # The code that handles a key is repeated for each element that a thread holds.
-        return (device.kind == "cpu" or config["line_width"] * config["unroll"] <= 32) and super().fits(config, device)
+        # Each element that a thread holds is a bit of a 32-bit mask.
+        return config["line_width"] * config["unroll"] <= 32 and super().fits(config, device)
 
     def default_config(self, device: Device) -> Config:
         config = super().default_config(device)

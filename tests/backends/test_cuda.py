@@ -1,8 +1,11 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import cuops
-from cuops.backends import get_backend
+from cuops.backends import cuda, get_backend
 from cuops.kernels import Functor
 from cuops.ops import MapOp
 from cuops.ops.elementwise import Elementwise
@@ -102,3 +105,19 @@ def test_missing_cupy():
             print(error)
     """
     assert run_code(code).startswith("3 cpu\nthe GPU back end needs CuPy")
+
+
+def test_threads_wait_until_nvrtc_is_loaded(monkeypatch):
+    inside, most = [], []
+
+    def slow_first_load():
+        inside.append(1)
+        time.sleep(0.01)
+        most.append(len(inside))
+        inside.pop()
+        return 13, 0
+
+    monkeypatch.setattr(cupy.cuda.nvrtc, "getVersion", slow_first_load)
+    with ThreadPoolExecutor(4) as pool:
+        assert [load.result() for load in [pool.submit(cuda.load_nvrtc) for _ in range(4)]] == ["13.0"] * 4
+    assert most == [1] * 4

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.bench import catalog
+from cuops.bench import function_workloads, map_workloads
 from cuops.bench.inspection import inspect
 from cuops.bench.nvrtc import TARGETS, compile_cubin
 from cuops.functions import ELEMENTWISE
@@ -113,7 +113,7 @@ def test_64_bit_indices_compile():
 def large_workloads(quick):
     return [
         pytest.param(workload, id=workload.name, marks=() if workload.dtype.name in quick else pytest.mark.slow)
-        for workload in catalog.select()
+        for workload in (*map_workloads.workloads(), *function_workloads.workloads())
         if workload.is_large
     ]
 

@@ -121,10 +121,8 @@ class Simulator:
         return on_device
 
     def _allocate(self, size):
-        pointer = memory.allocate(size, self.current_device())
-        if graph := self.current_stream().graph:
-            graph.memory.append(pointer)
-        return pointer
+        # Memory is unmapped as soon as it is freed, so a graph that still uses it meets a fault.
+        return memory.allocate(size, self.current_device())
 
     def _to_device(self, host, order="C"):
         if self.current_stream().is_capturing():

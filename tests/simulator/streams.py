@@ -63,8 +63,6 @@ class Graph:
     def __init__(self, simulator):
         self._simulator = simulator
         self.work = []
-        # As in CuPy's pool, memory taken during the capture stays mapped.
-        self.memory = []
 
     def launch(self, stream=None):
         for work in self.work:

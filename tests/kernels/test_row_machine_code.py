@@ -1,0 +1,105 @@
+"""The row kernels compile for every architecture, and their machine code and traffic meet the limits."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cuops
+from cuops.bench import row_workloads
+from cuops.bench.inspection import inspect
+from cuops.bench.nvrtc import TARGETS, compile_cubin
+from cuops.bench.workload import ArraySpec
+from cuops.paths import CUDA_SOURCES
+from tests.closeness import slow
+from tests.kernels.test_machine_code import H100, assert_compiles
+from tests.values import BF16
+
+pytestmark = pytest.mark.usefixtures("nvrtc")
+WORKLOADS = list(row_workloads.workloads())
+
+
+def has_target(workload):
+    return bool(workload.share_of_copy or workload.speedups)
+
+
+def parameters(workloads):
+    def is_quick(workload):
+        return has_target(workload) and workload.dtype == "f4"
+
+    return [pytest.param(w, id=w.name, marks=() if is_quick(w) else slow) for w in workloads]
+
+
+@pytest.mark.parametrize("workload", parameters(WORKLOADS))
+def test_machine_code_meets_the_limits(workload):
+    found, _ = inspect(workload, H100)
+    assert found.local_bytes == 0
+    assert found.blocks >= 132
+    if has_target(workload) and workload.layout != "classes-10":
+        assert found.load_bits == 128
+        assert found.store_bits == 128 or workload.op in ("sum", "topk")
+        assert found.bytes_in_flight >= 48 << 10
+        assert found.instructions_per_byte <= 7
+
+
+@pytest.mark.parametrize("workload", parameters(filter(has_target, WORKLOADS)))
+def test_memory_traffic_meets_the_limits(simulator, workload):
+    backend, rng, small = cuops.backends.get_backend("cuda"), np.random.default_rng(0), workload.at_most(1 << 21)
+    specs = (*small.arguments, small.result)
+    *arguments, out = [spec.view(backend, backend.to_device(spec.random_buffer(rng))) for spec in specs]
+    assert all(isinstance(spec, ArraySpec) for spec in specs)
+    with simulator.profiling(blocks=10**6 if workload.op == "topk" else 2):
+        small.function(*arguments, out=out)
+    launch = simulator.launches[0]
+    assert 0 < launch.used_bytes <= launch.sector_bytes <= 1.25 * launch.used_bytes
+    # The banks of a histogram follow the data.
+    assert launch.worst_conflict <= 2 or workload.op == "topk"
+
+
+def calls(x, ids):
+    """For rows `x`, and an id for each."""
+    reductions = (cuops.sum, cuops.std, cuops.max, cuops.argmin, cuops.logsumexp)
+    yield from (lambda f=function, a=axis: f(x, a) for function in reductions for axis in (0, 1))
+    yield lambda: cuops.log_softmax(x)
+    yield from (lambda k=k: cuops.softmax_topk(x, min(k, x.shape[1])) for k in (7, 2000))
+    yield lambda: cuops.embedding_lookup(x, ids)
+    yield lambda: cuops.embedding_bag(x, ids, ids, mode="mean", weights=x[:, 0], check=False)
+    yield lambda: cuops.embedding_backward(x, ids, 9, check=False)
+    yield lambda: cuops.multi_margin_loss_and_grad(x, ids, p=2, weight=x[0], check=False)
+    yield lambda: cuops.hinge_embedding_loss_backward(1, x[:1], x)
+
+
+def kernels_of(x, ids):
+    plans = [cuops.explain(call) for call in calls(x, ids)]
+    return [own.kernel for plan in plans for own in (plan, *plan.helpers)]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "length"), [("sm_75", BF16, 30_001), ("sm_80", "f8", 8192), ("sm_100", "f2", 2052)]
+)
+def test_every_kernel_compiles(architecture, dtype, length):
+    for kernel in kernels_of(np.empty((40, length), dtype), np.empty(40, "i4")):
+        assert_compiles(kernel, architecture)
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([1, 2, 33, 1000, 70_000]),
+    st.one_of(st.integers(1, 300), st.sampled_from([1023, 4096, 16_383, 16_384, 32_767, 32_768, 50_257])),
+    st.sampled_from(["f2", "f4", "f8"]),
+    st.integers(0, 1),
+)
+def test_the_rule_is_legal_everywhere(rows, length, dtype, offset):
+    x = np.lib.stride_tricks.as_strided(
+        np.empty(2, dtype)[offset:], (rows, length), np.array([length, 1]) * int(dtype[1])
+    )
+    for kernel in kernels_of(x, np.empty(rows, "u1")):
+        for device in (cuops.backends.get_backend("cpu").device, TARGETS["sm_75"].device, H100.device):
+            assert kernel.is_legal(kernel.default_config(device), device), kernel
+
+
+def test_all_headers_can_be_included_together():
+    headers = [path.relative_to(CUDA_SOURCES) for path in sorted(CUDA_SOURCES.rglob("*.cuh"))]
+    source = "".join(f'#include "{header}"\n' for header in headers if header.parts[0] != "platform")
+    assert compile_cubin(source, "sm_90").startswith(b"\x7fELF")
