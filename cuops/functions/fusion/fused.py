@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from cuops.functions import copies
+from cuops.functions.fusion.captured import Watched, captured_by
 from cuops.functions.fusion.graph import check_operand_count
 from cuops.functions.fusion.program import Program
 from cuops.functions.fusion.symbols import Number, Symbol, Traced
@@ -70,6 +71,7 @@ class Fused:
         self._parameters = _parameters_of(function)
         self._has_own_out = any(parameter.name == "out" for parameter in self._parameters)
         self._programs: dict[Hashable, list[Program]] = {}
+        self._captured: list[Watched] = []
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = _POSITIONAL
@@ -79,6 +81,10 @@ class Fused:
             call, args = _Call(tuple(kwargs), len(outs)), (*args, *kwargs.values(), *outs)
         if trace := _TRACING.get():
             return self._run_on_symbols(trace, call, args)
+        for read, held in self._captured:
+            if read() is not held:
+                self.clear_cache()
+                break
         key, addresses = [call], []
         for argument in args:
             description, address = _READERS[type(argument)](argument)
@@ -90,7 +96,7 @@ class Fused:
         return program.run(cells)
 
     def clear_cache(self) -> None:
-        """Forget the traces, and with them the values of the globals that the function read."""
+        """Forget the traces, and with them the attributes and items that the function read as constants."""
         self._programs.clear()
 
     def __repr__(self) -> str:
@@ -111,6 +117,7 @@ class Fused:
             if (cells := program.prepare(values)) is not None:
                 return program, cells
         program = self._trace(call, values, in_stages)
+        self._captured = captured_by(self.function)
         if len(self._programs) >= MAX_CACHED_TRACES:
             self._programs.clear()
         self._programs.setdefault(key, []).append(program)

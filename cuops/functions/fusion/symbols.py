@@ -269,7 +269,7 @@ class Part(Traced):
         return self._whole.shape
 
     def read(self) -> Node:
-        part: Traced = TWINS[self._name](self._whole)
+        part: Traced = getattr(parts, self._name)(self._whole)
         return part.read()
 
     def write(self, node: Node) -> None:

@@ -36,6 +36,10 @@ TWINS: dict[str, Callable[..., Any]] = {
     "expit": neural.sigmoid,
     "fix": rounding.trunc,
     "nan_to_num": _nan_to_num,
+    # These give views there.
+    "real": lambda z: z.real,
+    "imag": lambda z: z.imag,
+    # These are not maps.
     "ndim": lambda x: x.ndim,
     "shape": lambda x: x.shape,
 }

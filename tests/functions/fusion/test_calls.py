@@ -1,6 +1,7 @@
 """How a fused function is declared and called, what it compiles, and what it refuses."""
 
 import cProfile
+import functools
 import gc
 import inspect
 import math
@@ -64,6 +65,26 @@ def test_a_function_is_traced_once_for_each_kind_of_call():
     function.clear_cache()
     function(np.zeros(3), 1, True)
     assert len(traces) == 6
+
+
+GAIN = 2
+
+
+@cuops.fuse
+def amplified(x):
+    return x * GAIN
+
+
+def test_a_changed_global_or_closure_variable_is_noticed(monkeypatch):
+    offset = 1
+
+    def body(x):
+        return amplified(x) + offset
+
+    for function in (cuops.fuse(body), functools.partial(cuops.tile.unary_map, body)):
+        for gain, offset in ((2, 1), (3, 1), (3, 5)):
+            monkeypatch.setitem(globals(), "GAIN", gain)
+            assert function(np.ones(2)).tolist() == [gain + offset] * 2
 
 
 def test_the_cache_is_bounded_and_holds_no_array(monkeypatch):

@@ -122,7 +122,7 @@ def test_parts_of_a_complex_argument_are_views(device):
         real = z.real
         z += z.conj()
         z.imag += real
-        z.real[...] = 1
+        np.real(z)[...] = 1
         return real + z.imag
 
     check(device, body, lambda buffer: (buffer[0],), np.dtype("c8"))
