@@ -14,7 +14,8 @@ template <class T> CUOPS_INLINE bool operator==(Complex<T> a, Complex<T> b) { re
 // Without fma, so that it commutes and a number times its conjugate is real.
 template <class T>
 CUOPS_INLINE Complex<T> operator*(Complex<T> a, Complex<T> b) {
-  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+  using math::rounded;
+  return {rounded(a.re * b.re) - rounded(a.im * b.im), rounded(a.re * b.im) + rounded(a.im * b.re)};
 }
 
 template <class T>
@@ -60,7 +61,7 @@ CUOPS_INLINE Complex<T> exp(Complex<T> z) {
   const bool splits = z.re > limit;
   const T first = exp(splits ? z.re * T(0.5) : z.re), second = splits ? first : T(1);
   if (is_infinite(z.re) & !is_finite(z.im)) return {first, z.re < 0 ? T(0) : z.im - z.im};
-  return {first * cos(z.im) * second, z.im == 0 ? z.im : first * sin(z.im) * second};
+  return {rounded(first * cos(z.im) * second), z.im == 0 ? z.im : rounded(first * sin(z.im) * second)};
 }
 
 template <class T>

@@ -78,7 +78,7 @@ struct Angle {
 
 struct FromParts {
   template <class T>
-  CUOPS_INLINE Complex<T> operator()(T re, T im) const { return {re, im}; }
+  CUOPS_INLINE Complex<T> operator()(T re, T im) const { return {math::rounded(re), im}; }
 };
 
 }  // namespace cuops

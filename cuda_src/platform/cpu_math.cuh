@@ -34,6 +34,17 @@ CUOPS_INLINE T larger(T a, T b) {
 template <class T>
 CUOPS_INLINE T smaller(T a, T b) { return -larger(-a, -b); }
 
+// Says that x has been rounded. Despite -ffp-contract=off, GCC 12.2 fuses products into a sum and a
+// difference that lie side by side, as the parts of a complex number do.
+template <class T>
+CUOPS_INLINE T rounded(T x) {
+#if __has_builtin(__builtin_assoc_barrier)
+  return __builtin_assoc_barrier(x);
+#else
+  return x;
+#endif
+}
+
 template <class T>
 CUOPS_INLINE T rsqrt(T x) { return 1 / sqrt(x); }
 

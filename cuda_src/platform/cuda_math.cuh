@@ -14,6 +14,10 @@ namespace cuops::math {
 #define CUOPS_COMMON_1 CUOPS_EXACT_1
 #include "platform/libm.cuh"
 
+// Says that x has been rounded, which --fmad=false already sees to.
+template <class T>
+CUOPS_INLINE T rounded(T x) { return x; }
+
 CUOPS_INLINE float rsqrt(float x) { return ::rsqrtf(x); }
 CUOPS_INLINE double rsqrt(double x) { return ::rsqrt(x); }
 

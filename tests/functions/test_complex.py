@@ -93,6 +93,24 @@ def test_every_complex_function_is_covered():
     assert {row.name for row in COMPLEX_ROWS} == {name for name, d in DECLARATIONS.items() if "c" in d.kinds}
 
 
+@both_dtypes
+def test_no_product_is_contracted(device, dtype):
+    """GCC 12.2 would fuse products into a sum and a difference that lie side by side, whatever its options say."""
+
+    def in_parts(z, a, b):
+        z.real[...], z.imag[...] = a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real
+        return z
+
+    def interleaved(z, a, b):
+        z.real[...], z.imag[...] = a.real * b.real - z.real, a.imag * b.imag + z.imag
+        return z
+
+    z, a, b = (random_values(dtype, 2079, seed) for seed in range(3))
+    assert_same(device.call(cuops.multiply, a, b), in_parts(z.copy(), a, b))
+    for body in (in_parts, interleaved):
+        assert_same(device.call(cuops.fuse(body), z.copy(), a, b), body(z.copy(), a, b))
+
+
 def test_whole_powers_are_exact(device):
     base, exponent = np.array([1j, 1 + 1j, 2j, np.inf], C64), np.array([2, 8, -2, 1], C64)
     assert device.call(cuops.power, base, exponent).tolist() == [-1, 16, -0.25, np.inf]

@@ -64,9 +64,9 @@ def test_arithmetic_compiles_for_every_dtype(name):
 @pytest.mark.parametrize("dtype", [*REALS, *COMPLEXES], ids=str)
 def test_the_other_functors_compile_for_every_dtype(dtype):
     # Scattered elements keep the line width at 1, and so each functor is compiled just once.
-    x = np.empty(64, dtype)[::2]
+    x = np.empty((64, 1), dtype)[::2]
     for rows in batches(dtype):
-        outs = tuple(np.empty(64, row.result_dtype(dtype))[::2] for row in rows)
+        outs = tuple(np.empty((64, 1), row.result_dtype(dtype))[::2] for row in rows)
         assert_compiles(cuops.explain(fused(rows), x, x, x, out=outs).kernel, "sm_90")
 
 
