@@ -2,13 +2,16 @@
 
 import inspect
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.functions import DECLARATIONS, arithmetic
+from cuops.backends import get_backend
+from cuops.commands import warmup
+from cuops.functions import DECLARATIONS, ELEMENTWISE, arithmetic
 from cuops.ops import UnaryFwdOp
 from tests.test_dtypes import NUMPY_DTYPES, numpy_dtype, planned_dtype
 from tests.values import BF16, COMPLEXES, assert_same, random_values
@@ -215,3 +218,12 @@ def test_the_unary_op_class(device):
 def test_the_unary_op_class_refuses(function, dtype, options):
     with pytest.raises(ValueError, match=r"^UnaryFwdOp: "):
         UnaryFwdOp(function, (4,), dtype, **options)
+
+
+def test_warmup_makes_up_masks_and_bounds(capsys):
+    compiled = []
+    backend = SimpleNamespace(device=get_backend("cpu").device, compile=lambda launch: compiled.append(launch.entry))
+    warmup.run(backend, ELEMENTWISE, ["where", "masked_fill", "clip", "prelu", "silu_and_mul", "round"], ["float16"])
+    assert "skipped" not in capsys.readouterr().out
+    functors = {entry.split("_")[1] for entry in compiled}
+    assert functors == {"Where", "MaskedFill", "Clip", "LeakyRelu", "SiluAndMul", "Round"}
