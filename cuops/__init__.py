@@ -2,6 +2,9 @@
 
 # Each group of maps lists its own names.
 # ruff: noqa: F403
+import importlib
+from types import ModuleType
+
 from cuops import functions, ops, tile
 from cuops.autotune import TuningWarning
 from cuops.backends import CompileError
@@ -48,3 +51,10 @@ __all__ += functions.reductions.__all__
 __all__ += functions.ranking.__all__
 __all__ += functions.embedding.__all__
 __all__ += functions.losses.__all__
+
+
+def __getattr__(name: str) -> ModuleType:
+    """``cuops.recsys`` is imported on first use, as it brings in SciPy."""
+    if name != "recsys":
+        raise AttributeError(f"module 'cuops' has no attribute {name!r}")
+    return importlib.import_module(f"cuops.{name}")

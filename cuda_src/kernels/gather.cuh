@@ -32,7 +32,7 @@ struct GatherRows {
     CUOPS_UNROLL
     for (int u = 0; u < Unroll; ++u) {
       const Index column = line_at(u) - args.lines_in_row.divide(line_at(u)) * args.lines_in_row.value;
-      if (id[u] < args.table_rows) {
+      if (!skips_line(id[u] >= args.table_rows)) {
         load_into<TableAlignment>(held[u], args.slots[table].pointer + i64(id[u]) * args.row_stride + i64(column) * args.line_stride);
       } else {
         fill(held[u], Piece(0));

@@ -61,7 +61,7 @@ struct GatherSum {
     }
     CUOPS_UNROLL
     for (int u = 0; u < Count; ++u) {
-      if (id[u] >= args.table_rows) continue;
+      if (skips_line(id[u] >= args.table_rows)) continue;
       const auto& row = cast_line<T>(rows[u]);
       CUOPS_UNROLL
       for (int k = 0; k < N; ++k) {

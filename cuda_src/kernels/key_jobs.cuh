@@ -16,25 +16,25 @@ struct EmitSelected {
   enum { x, keys, scales, values, positions, slot_count };
   struct Constants {
     Divisor<u64> k;
-    i64 stride, result_stride;
+    i64 stride;
   };
 
   static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
     using Stored = typename X::Stored;
-    const u64 row = job.k.divide(item), place = row * job.result_stride + (item - row * job.k.value);
+    const u64 row = job.k.divide(item);
     i64 position = read<Key<Word>>(slots[keys].pointer, item).position();
     Stored value = load<Stored, typename X::ElementAlignment>(slots[x].pointer + i64(row) * job.stride + position * sizeof(Stored));
     if constexpr (What == Emitted::Probabilities) {
       using T = Computed<Result>;
       const auto scale = read<Complex<T>>(slots[scales].pointer, row);
-      write(slots[values].pointer, place, cast<Result>(ScaleToProbability{}(cast<T>(value), scale.re, scale.im)));
+      write(slots[values].pointer, item, cast<Result>(ScaleToProbability{}(cast<T>(value), scale.re, scale.im)));
     } else {
       if constexpr (What == Emitted::Numbers) {
         if (value != value) position = -1, value = worst<Stored, true>();
       }
-      write(slots[values].pointer, place, value);
+      write(slots[values].pointer, item, value);
     }
-    write(slots[positions].pointer, place, position);
+    write(slots[positions].pointer, item, position);
   }
 };
 
@@ -66,6 +66,30 @@ struct RunsOfIds {
       const u64 start = partition_point(job.count, [&](u64 at) CUOPS_LAMBDA { return Word(~key(at).rank) < item; });
       write(slots[starts].pointer, item, Word(start));
     }
+  }
+};
+
+// The same runs, for ids that are few among many: there is a segment for each key, which is empty
+// unless the key is the first of its run. Each gets its row: the id, less `second` if it reaches that.
+template <class Word>
+struct SegmentsOfIds {
+  enum { keys, positions, starts, rows, slot_count };
+  struct Constants { u64 count, second; };
+
+  static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
+    const auto key = [&](u64 at) CUOPS_LAMBDA { return read<Key<Word>>(slots[keys].pointer, at); };
+    const auto in_run = [&](u64 ahead) CUOPS_LAMBDA { return key(item + ahead).rank == key(item).rank; };
+    u64 start = item;
+    if (item > 0 && key(item - 1).rank == key(item).rank) {
+      // Most runs are short, so the end is bracketed first.
+      u64 reach = 1;
+      while (item + reach < job.count && in_run(reach)) reach *= 2;
+      start += partition_point(lesser(reach, job.count - item), in_run);
+    }
+    const Word id = ~key(item).rank;
+    write(slots[positions].pointer, item, key(item).position());
+    write(slots[starts].pointer, item, Word(start));
+    write(slots[rows].pointer, item, Word(id < job.second ? id : id - job.second));
   }
 };
 

@@ -55,7 +55,7 @@ struct Map<Functor, List<In...>, List<Out...>, Mask> {
     CUOPS_UNROLL
     for (int u = 0; u < Unroll; ++u) {
       const auto cursor = share.line(u);
-      if (!cursor.inside()) continue;
+      if (skips_line(!cursor.inside())) continue;
       // Values pass through the loop's type both ways, so that they are rounded as NumPy rounds them.
       compute_and_store<N>(cursor, mask.at[u], cast_line<Value<In>>(cast_line<typename In::Loop>(inputs.at[u]))...,
                            Values<Out, N>()...);

@@ -51,7 +51,7 @@ struct MultiMargin {
         }
         CUOPS_UNROLL
         for (int u = 0; u < Count; ++u) {
-          if (line + u * W < end) take_line(cast_line<T>(raw[u]), start(line + u * W), losses, steepness);
+          if (!skips_line(line + u * W >= end)) take_line(cast_line<T>(raw[u]), start(line + u * W), losses, steepness);
         }
       }
       return {fold(losses, Plus{}), fold(steepness, Plus{})};

@@ -176,8 +176,8 @@ struct ColumnReduce {
 
     if (!exists || block.rank() >= across) return;
     if (args.length_per_split < args.length) {
-      CUOPS_UNROLL
-      for (int k = 0; k < N; ++k) write(args.slots[Operation::operands].pointer, u64(split) * args.results + kept + k, states.at[k]);
+      char* partials = args.slots[Operation::operands].pointer + (u64(split) * args.results + kept) * sizeof(State);
+      store<Aligned<sizeof(states) & (0 - sizeof(states))>>(partials, states);
     } else {
       Line<decltype(Reducer::finish(State{}, 0)), N> finished;
       CUOPS_UNROLL

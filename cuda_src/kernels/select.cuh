@@ -7,7 +7,8 @@
 
 namespace cuops {
 
-// Rows of X. With Excludes, each row has a list of positions, which are first overwritten with NaN.
+// Rows of X. With Excludes, each row has a list of positions, counted from `first_excluded` before
+// its start, which are first overwritten with NaN.
 template <class X, class Word, Order By, bool Excludes, Edges Has, int BlockSize, int LineWidth, int Unroll>
 struct SelectFrom {
   static constexpr int block_size = BlockSize;
@@ -19,9 +20,8 @@ struct SelectFrom {
   enum { x, excluded_starts, excluded, keys, scales, workspace, slot_count };
   struct Args {
     Slot slots[slot_count];
-    // The rows start this far into the slot of X.
-    i64 offset, stride;
-    u64 k, states_offset, states_per_row, stage, digit;
+    i64 stride;
+    u64 k, first_excluded, states_offset, states_per_row, stage, digit;
     RowTasks<Word> tasks;
   };
 
@@ -49,14 +49,15 @@ struct SelectFrom {
   }
 
   static CUOPS_INLINE char* row_of(const Args& args, const Task& task) {
-    return args.slots[X::slot].pointer + args.offset + i64(task.row) * args.stride;
+    return args.slots[X::slot].pointer + i64(task.row) * args.stride;
   }
 
   static CUOPS_INLINE void exclude(const Args& args, const Task& task, Block<BlockSize> block) {
     if constexpr (Excludes) {
       const i64 end = read<i64>(args.slots[excluded_starts].pointer, task.row + 1);
       for (i64 at = read<i64>(args.slots[excluded_starts].pointer, task.row) + block.rank(); at < end; at += BlockSize) {
-        write(row_of(args, task), read<i32>(args.slots[excluded].pointer, at), not_a_number<Stored>());
+        const u64 position = read<i32>(args.slots[excluded].pointer, at) - args.first_excluded;
+        if (position < args.tasks.length) write(row_of(args, task), position, not_a_number<Stored>());
       }
       block.sync();
     }

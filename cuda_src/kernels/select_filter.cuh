@@ -34,7 +34,7 @@ struct FilterSelect {
       u32 pending = 0;
       CUOPS_UNROLL
       for (int u = 0; u < Tile::size; ++u) {
-        if (u >= tile.count) continue;
+        if (skips_line(u >= tile.count)) continue;
         CUOPS_UNROLL
         for (int k = 0; k < Tile::width; ++k) pending |= u32(tile.key(u, k).rank >= floor.rank) << (u * Tile::width + k);
       }
@@ -57,7 +57,7 @@ struct FilterSelect {
     using T = decltype(State::most);
     CUOPS_UNROLL
     for (int u = 0; u < Tile::size; ++u) {
-      if (u >= tile.count) continue;
+      if (skips_line(u >= tile.count)) continue;
       const auto& x = cast_line<T>(tile.lines[u]);
       const T most = fold(x, [](T a, T b) CUOPS_LAMBDA { return math::larger(a, b); });
       Line<T, Tile::width> terms;

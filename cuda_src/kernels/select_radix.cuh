@@ -27,7 +27,7 @@ struct RadixSelect {
     From::each_tile(args, task, block, [&](const auto& tile) CUOPS_LAMBDA {
       CUOPS_UNROLL
       for (int u = 0; u < tile.size; ++u) {
-        if (u >= tile.count) continue;
+        if (skips_line(u >= tile.count)) continue;
         CUOPS_UNROLL
         for (int k = 0; k < tile.width; ++k) visit(tile.key(u, k));
       }

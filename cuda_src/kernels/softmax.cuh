@@ -44,8 +44,8 @@ struct Softmax {
     template <class Start>
     CUOPS_INLINE void load(const char* row, Start start) {
       each([&](int u, u32 line) CUOPS_LAMBDA {
-        if (line < count) load_from_row<In>(raw[u], row, start(line));
-        else fill(raw[u], cast<Stored>(worst<T, true>()));
+        if (skips_line(line >= count)) fill(raw[u], cast<Stored>(worst<T, true>()));
+        else load_from_row<In>(raw[u], row, start(line));
       });
     }
 

@@ -64,6 +64,13 @@ CUOPS_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+// For a test that skips the work on a whole line. It must stay a branch: GCC 12.2 would vectorise the
+// loop over lines with masked loads, and it reads those from the wrong address.
+CUOPS_INLINE bool skips_line(bool test) {
+  if (!__builtin_constant_p(test)) asm volatile("");
+  return test;
+}
+
 CUOPS_INLINE u32 multiply_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
 CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return u64(static_cast<unsigned __int128>(a) * b >> 64); }
 

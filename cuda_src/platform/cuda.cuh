@@ -66,6 +66,9 @@ CUOPS_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+// Marks a test that skips the work on a whole line.
+CUOPS_INLINE bool skips_line(bool test) { return test; }
+
 CUOPS_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 

@@ -57,6 +57,7 @@ class Backend(Protocol):
     """One device. Allocation, launches and timing need it to be the current one."""
 
     device: Device
+    gpu: int | None  # its number; None for the CPU
 
     def is_current(self) -> bool: ...
 
@@ -91,6 +92,12 @@ class Backend(Protocol):
 
     def copy_bytes(self, destination: Array, source: Array) -> None:
         """The platform's own copy, between contiguous byte arrays."""
+
+    def matmul(self, a: Array, b: Array, out: Array) -> None:
+        """The platform's own matrix product. It cannot be captured in a graph."""
+
+    def sparse_to_device(self, host: Any) -> Any:
+        """From a SciPy CSR matrix to a new one of this device's own library."""
 
     def same_bytes(self, first: Array, second: Array) -> bool: ...
 

@@ -17,6 +17,9 @@ from cuops.layout import Shape, Strides
 
 # Waking a thread takes some 50 microseconds, in which one core moves about this much.
 _BYTES_PER_THREAD = 1 << 20
+# Blocks of sparse rows differ in cost, so a long launch is handed out in parts of a millisecond or more.
+_BYTES_PER_PART = 16 << 20
+_MAX_PARTS_PER_THREAD = 32
 
 _addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 
@@ -35,6 +38,8 @@ def address(array: Array) -> int:
 
 
 class CpuBackend:
+    gpu: int | None = None
+
     def __init__(self) -> None:
         processor = host_processor()
         self._functions: dict[str, Any] = {}
@@ -75,8 +80,9 @@ class CpuBackend:
         pack, constants, blocks = launch.record.pack, launch.constants, launch.grid_size
         threads = min(self.device.multiprocessors, launch.effort // _BYTES_PER_THREAD, blocks)
         if threads > 1:
+            parts = min(launch.effort // _BYTES_PER_PART, _MAX_PARTS_PER_THREAD * threads, blocks)
             return lambda values: cpu_threads.spread(
-                functools.partial(function, pack(*values, constants)), blocks, threads
+                functools.partial(function, pack(*values, constants)), blocks, threads, parts
             )
         first, last = ctypes.c_uint64(0), ctypes.c_uint64(blocks)
         return lambda values: function(pack(*values, constants), first, last)
@@ -111,6 +117,13 @@ class CpuBackend:
 
         threads = min(self.device.multiprocessors, 2 * source.size // _BYTES_PER_THREAD)
         cpu_threads.spread(copy, source.size, max(threads, 1))
+
+    def matmul(self, a: Array, b: Array, out: Array) -> None:
+        with np.errstate(all="ignore"):
+            np.matmul(a, b, out=out)
+
+    def sparse_to_device(self, host: Any) -> Any:
+        return host.copy()
 
     def same_bytes(self, first: Array, second: Array) -> bool:
         return np.array_equal(first, second)

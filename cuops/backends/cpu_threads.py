@@ -1,6 +1,8 @@
 """Spreading a launch's blocks over the CPU's cores."""
 
+import itertools
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
@@ -29,23 +31,32 @@ _start_pool()
 os.register_at_fork(after_in_child=_start_pool)
 
 
-def spread(work: Callable[[int, int], object], count: int, threads: int) -> None:
-    """Call ``work(first, last)`` on `threads` equal parts of ``range(count)``, one in this thread."""
-    edges = [count * part // threads for part in range(threads + 1)]
-    futures: list[Future[object]] = []
-    try:
-        for part in range(1, threads):
+def spread(work: Callable[[int, int], object], count: int, threads: int, parts: int = 0) -> None:
+    """Call ``work(first, last)`` on equal parts of ``range(count)``, which `threads` threads take as they are free."""
+    parts = max(parts, threads)
+    pending = deque(itertools.pairwise(count * part // parts for part in range(parts + 1)))
+
+    def take_parts() -> None:
+        while True:
             try:
-                futures.append(_pool.submit(work, edges[part], edges[part + 1]))
-            except RuntimeError as error:
-                # A pool takes no work once the interpreter is exiting.
-                if "shutdown" not in str(error):
-                    raise
-                work(edges[part], edges[part + 1])
-        work(0, edges[1])
+                first, last = pending.popleft()
+            except IndexError:
+                return
+            work(first, last)
+
+    futures: list[Future[None]] = []
+    try:
+        try:
+            futures.extend(_pool.submit(take_parts) for _ in range(1, threads))
+        except RuntimeError as error:
+            # A pool takes no work once the interpreter is exiting.
+            if "shutdown" not in str(error):
+                raise
+        take_parts()
         for future in futures:
             future.result()
     except BaseException:
         # Even after Ctrl-C: the other threads write to arrays that the caller may now free.
+        pending.clear()
         wait(futures)
         raise

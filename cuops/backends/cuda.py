@@ -1,6 +1,7 @@
 """The CUDA back end, on ``cupy.RawModule``. CuPy is imported on first use."""
 
 import functools
+import importlib
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -61,7 +62,7 @@ class CudaBackend:
     def __init__(self, gpu: int) -> None:
         self._cupy = cupy = import_cupy()
         self._runtime = cupy.cuda.runtime
-        self._gpu = gpu
+        self.gpu: int | None = gpu
         self._functions: dict[str, Any] = {}
         # A graph holds only addresses, and CuPy does not say when one dies.
         self._held_for_graphs: list[Array] = []
@@ -84,11 +85,11 @@ class CudaBackend:
         )
 
     def is_current(self) -> bool:
-        current: bool = self._runtime.getDevice() == self._gpu
+        current: bool = self._runtime.getDevice() == self.gpu
         return current
 
     def activate(self) -> AbstractContextManager[Any]:
-        context: AbstractContextManager[Any] = self._cupy.cuda.Device(self._gpu)
+        context: AbstractContextManager[Any] = self._cupy.cuda.Device(self.gpu)
         return context
 
     def is_capturing(self) -> bool:
@@ -158,11 +159,23 @@ class CudaBackend:
         kind = self._runtime.memcpyDeviceToDevice
         self._runtime.memcpyAsync(destination.data.ptr, source.data.ptr, source.nbytes, kind, stream.ptr)
 
+    def matmul(self, a: Array, b: Array, out: Array) -> None:
+        try:
+            self._cupy.matmul(a, b, out=out)
+        except ImportError as error:
+            raise RuntimeError(
+                f"the matrix product needs cuBLAS, which did not load ({error}); {INSTALL_HINT}"
+            ) from error
+
+    def sparse_to_device(self, host: Any) -> Any:
+        with self.activate():
+            return importlib.import_module("cupyx.scipy.sparse").csr_matrix(host)
+
     def same_bytes(self, first: Array, second: Array) -> bool:
         return bool(self._cupy.array_equal(first, second))
 
     def synchronize(self) -> None:
-        self._cupy.cuda.Device(self._gpu).synchronize()
+        self._cupy.cuda.Device(self.gpu).synchronize()
 
     def release_memory(self) -> None:
         self._cupy.get_default_memory_pool().free_all_blocks()

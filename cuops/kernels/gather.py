@@ -23,10 +23,6 @@ _CHUNK_BITS = 7
 _CPU_LINE_BYTES = 256
 
 
-def _random_ids(ids: View, table: View, rng: np.random.Generator) -> Scratch | bytes:
-    return ids.input(rng, rng.integers(0, max(min(table.shape[0], np.iinfo(ids.dtype).max), 1), 1_000_003))
-
-
 class _TableKernel(Kernel):
     """A thread takes a line of a row of `table`, which has two axes."""
 
@@ -128,7 +124,7 @@ class GatherKernel(_TableKernel):
         ]
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
-        return [self.table.input(rng), _random_ids(self.problem.ids, self.table, rng), self._out.output()]
+        return [self.table.input(rng), self.problem.ids.ids(rng, self.table.shape[0]), self._out.output()]
 
     def _grid_size(self, config: Config) -> int:
         return ceil_divide(math.prod(self._out.shape), config["block_size"] * config["line_width"] * config["unroll"])
@@ -181,7 +177,7 @@ class GatherSumKernel(_TableKernel):
         rows = np.arange(problem.segments) if problem.into == "Update" else None
         return [
             self.table.input(rng),
-            _random_ids(problem.ids, self.table, rng),
+            problem.ids.ids(rng, self.table.shape[0]),
             problem.starts.input(rng, starts),
             problem.weights.input(rng) if problem.weights else UNUSED,
             problem.other.input(rng, rows) if problem.other else UNUSED,

@@ -1,5 +1,6 @@
 """Into keys before a sort, and out of them afterwards (cuda_src/kernels/key_jobs.cuh)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,6 @@ class EmitProblem:
     selected: SelectProblem
     what: str  # "Values", "Probabilities" or "Numbers"
     dtype: DType
-    result_length: int  # of the rows of both results, which may be more than k
 
 
 class EmitKernel(ForEachKernel):
@@ -36,7 +36,7 @@ class EmitKernel(ForEachKernel):
     def job(self, record: Record, device: Device) -> str:
         problem, selected = self.problem, self.problem.selected
         record.constants("job.k", 8, divisor(selected.k, 64))
-        record.fields(8, "job.", stride=selected.x.stride(0), result_stride=problem.result_length)
+        record.fields(8, "job.", stride=selected.x.stride(0))
         x = selected.x.operand(0, selected.x.elements(device))
         return f"EmitSelected<{x}, {C_NAMES[problem.dtype]}, u{8 * selected.word}, Emitted::{problem.what}>"
 
@@ -47,7 +47,7 @@ class EmitKernel(ForEachKernel):
             selected.x.input(rng),
             keys_view(selected.word, self.count).input(rng, ~rng.integers(0, length, 65_538)),
             View.dense(dtypes.computed(problem.dtype), rows, 2).input(rng) if self.slots[2] else UNUSED,
-            *(View.dense(dtype, rows, problem.result_length).output() for dtype in (problem.dtype, INT64)),
+            *(View.dense(dtype, self.count).output() for dtype in (problem.dtype, INT64)),
         ]
 
 
@@ -55,6 +55,7 @@ class EmitKernel(ForEachKernel):
 class IdsProblem:
     ids: View  # one-dimensional
     limit: int
+    second: int = 0  # where ids number the rows of two tables, the first id of the second
 
     @property
     def word(self) -> int:
@@ -85,7 +86,8 @@ class KeysOfIdsKernel(ForEachKernel):
 class RunsOfIdsKernel(ForEachKernel):
     """Takes the sorted keys, and the places for their positions and for the starts of ids 0 to the limit."""
 
-    family, header, slots, slowdown = "runs_of_ids", "kernels/key_jobs.cuh", (True, True, True), 16
+    family, header, slowdown = "runs_of_ids", "kernels/key_jobs.cuh", 16
+    slots: Sequence[bool] = (True,) * 3
 
     def __init__(self, problem: IdsProblem) -> None:
         self.problem, self.count = problem, max(problem.ids.shape[0], problem.limit + 1)
@@ -102,3 +104,20 @@ class RunsOfIdsKernel(ForEachKernel):
             keys.input(rng, pattern.ravel()),
             *(View.dense(keys.dtype, n).output() for n in (count, problem.limit + 1)),
         ]
+
+
+class SegmentsOfIdsKernel(RunsOfIdsKernel):
+    """Takes the sorted keys, and the places for their positions, starts and rows."""
+
+    family, slots, slowdown = "segments_of_ids", (True,) * 4, 4
+
+    def __init__(self, problem: IdsProblem) -> None:
+        self.problem, self.count = problem, problem.ids.shape[0]
+
+    def job(self, record: Record, device: Device) -> str:
+        record.fields(8, "job.", count=self.count, second=self.problem.second)
+        return f"SegmentsOfIds<u{8 * self.problem.word}>"
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        keys, positions, _ = super().sample_values(rng)
+        return [keys, *[positions] * 3]

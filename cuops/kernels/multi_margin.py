@@ -79,7 +79,7 @@ class MultiMarginKernel(RowKernel):
         loss = View.dense(self.lead.dtype, 1 if self._has_total else rows)
         return [
             problem.x.input(rng),
-            problem.target.input(rng, rng.integers(0, min(classes, np.iinfo(problem.target.dtype).max), 65_537)),
+            problem.target.ids(rng, classes),
             problem.weight.input(rng),
             problem.upstream.input(rng),
             np.ones(1, self._dtype).tobytes(),

@@ -47,6 +47,7 @@ class SelectProblem:
     order: str = "Largest"
     excludes: bool = False
     scale_dtype: DType | None = None  # if the rows' softmax scales are wanted too, in pairs of this
+    first_excluded: int = 0  # the number, in the exclusions, of a row's first position
 
     @property
     def word(self) -> int:
@@ -130,8 +131,8 @@ class SelectKernel(RowKernel):
     ) -> Launch:
         problem = self.problem
         record = start_record(True, problem.excludes, problem.excludes, True, bool(problem.scale_dtype), True)
-        usual = {"offset": 0, "stride": self.lead.stride(0), "k": problem.k, "states_offset": 0, "states_per_row": 0}
-        record.fields(8, **{**usual, "stage": 0, "digit": 0, **constants})
+        usual = {"stride": self.lead.stride(0), "k": problem.k, "first_excluded": problem.first_excluded}
+        record.fields(8, **{**usual, "states_offset": 0, "states_per_row": 0, "stage": 0, "digit": 0, **constants})
         tasks.add_to(record, problem.word)
         headers = (f"kernels/{self.family}.cuh",)
         return record.instantiate(

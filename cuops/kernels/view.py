@@ -59,6 +59,10 @@ class View:
         values = realistic_values(self.dtype, rng) if pattern is None else pattern.astype(self.dtype)
         return values[:1].tobytes() if self.strides is None else self._scratch(values)
 
+    def ids(self, rng: np.random.Generator, limit: int) -> Scratch | bytes:
+        """A stand-in that holds random ids below `limit`."""
+        return self.input(rng, rng.integers(0, max(min(limit, np.iinfo(self.dtype).max), 1), 1_000_003))
+
     def output(self) -> Scratch:
         return self._scratch(None)
 

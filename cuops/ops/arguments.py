@@ -103,5 +103,10 @@ def common_backend(arguments: Sequence[Argument]) -> Backend:
     return backend_at(arrays[0].gpu if arrays else None)
 
 
+def host_array(value: Any) -> np.ndarray[Any, Any]:
+    """An array from either device, or anything that NumPy takes for one."""
+    return backend_at(value.data.device_id).to_host(value) if READERS[type(value)] is _read_cupy else np.asarray(value)
+
+
 def _whereabouts(array: Argument) -> str:
     return f"{array.name} is " + ("a NumPy array" if array.gpu is None else f"a CuPy array on GPU {array.gpu}")

@@ -27,16 +27,15 @@ def check_indices(
     bounded: list[tuple[Value, Value | int, int]] = [(indices, 0, count - 1) for indices, count, _ in limits]
     if offsets:
         starts, count = offsets
-        (length,), (step,) = starts.shape, starts.spread(1)
-        earlier = starts.viewed((max(length - 1, 0),), (step,))
-        bounded += [
-            (starts.viewed((min(length, 1),), (step,)), 0, 0),
-            (earlier.viewed(earlier.shape, (step,), step), earlier, count),
-        ]
+        first, last = min(starts.size, 1), max(starts.size - 1, 0)
+        bounded += [(starts.rows(0, first), 0, 0), (starts.rows(first, starts.size), starts.rows(0, last), count)]
+
+    labels = [value and value.name for value in program.arguments]
 
     def complain(backend: Backend, arguments: Sequence[Any]) -> None:
         for indices, count, what in limits:
-            host = backend.to_host(arguments[indices.slot])
+            given = arguments[labels.index(indices.name)]
+            host = backend.to_host(given) if indices.is_array else np.asarray(given)
             for place in np.argwhere((host < 0) | (host >= count))[:1]:
                 at = f"[{', '.join(map(str, place))}]" if place.size else ""
                 raise IndexError(

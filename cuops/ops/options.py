@@ -1,7 +1,10 @@
 """Checking the options that several families take. Messages name the option and the value."""
 
+import contextlib
+import math
+import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,23 @@ def at_least(value: Any, least: int, name: str) -> int:
     if whole_number(value, name) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return int(value)
+
+
+def non_negative(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, not {value}")
+    return float(value)
+
+
+@contextlib.contextmanager
+def errors_of(function: str) -> Iterator[None]:
+    """Put the function's name before the message of a bad argument."""
+    try:
+        yield
+    except (TypeError, ValueError, IndexError) as error:
+        raise type(error)(f"{function}: {error}") from None
 
 
 def flag(value: Any, name: str) -> bool:

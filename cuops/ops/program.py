@@ -47,6 +47,16 @@ class Value(Argument):
     def spread(self, rank: int) -> Strides:
         return layout.broadcast_strides(self.shape, self.strides or (), rank)
 
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        """Whether it lies as a new array of its shape would."""
+        strides, rank = layout.dense_strides(self.shape, self.dtype.itemsize, order), len(self.shape)
+        return self.phase == 0 and self.spread(rank) == layout.broadcast_strides(self.shape, strides, rank)
+
+    def rows(self, first: int, end: int) -> "Value":
+        """``self[first:end]``."""
+        strides = self.strides or ()
+        return self.viewed((end - first, *self.shape[1:]), strides, first * strides[0])
+
     def viewed(self, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None) -> "Value":
         return dataclasses.replace(
             self,
@@ -105,13 +115,23 @@ class Check:
     complain: Callable[[Backend, Sequence[Any]], None]
 
 
+@dataclass(frozen=True)
+class Product:
+    """The back end's matrix product of two whole arrays, each perhaps transposed first."""
+
+    left: Value
+    right: Value
+    out: Value
+    transposed: tuple[bool, bool]
+
+
 class Program:
     """Slots hold the arguments, `out` last among them, and then `extras`."""
 
     def __init__(self, kernel_map: KernelMap, arguments: Sequence[Value | None], out: Value | None) -> None:
         self.arguments, self.out = arguments, out
         self.extras: list[NewArray | Encoded | bytes] = []
-        self.steps: list[Step | Check] = []
+        self.steps: list[Step | Check | Product] = []
         self.results: tuple[Value, ...] = ()
         # Arguments that are written to, `out` among them, and whether an input may be the very same view.
         self.written: dict[int, bool] = {}
@@ -158,10 +178,9 @@ class Program:
         out = self.out
         if out:
             check_out(out, shape, dtype, casting)
-            dense = layout.broadcast_strides(shape, layout.dense_strides(shape, dtype.itemsize, order), len(shape))
             self.written[out.slot] = may_be_in_place
             self.results = (out,)
-            if out.dtype == dtype and (takes_any_layout or (out.spread(len(shape)) == dense and out.phase == 0)):
+            if out.dtype == dtype and (takes_any_layout or out.is_dense(order)):
                 return out
         new = self.new(shape, dtype, order)
         self._bound_for_out, self.results = new if out else None, self.results or (new,)
@@ -196,6 +215,12 @@ class Program:
         if found is None or (contiguous and found.strides and found.strides[-1] != value.dtype.itemsize):
             return self.merged(self.copy(value, self.new(value.shape, value.dtype)), *ranks)
         return found
+
+    def dense(self, value: Value, dtype: DType | None = None, *, aligned: bool = True) -> Value:
+        """In C order with no gaps, and of `dtype`: the value itself, or else a copy."""
+        dtype = value.dtype if dtype is None else dtype
+        is_dense = (value if aligned else dataclasses.replace(value, phase=0)).is_dense()
+        return value if value.dtype == dtype and is_dense else self.copy(value, self.new(value.shape, dtype))
 
     def finish(self) -> None:
         if self._bound_for_out and self.out:

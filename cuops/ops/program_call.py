@@ -1,12 +1,12 @@
 """A planned program: what the op cache holds, and all that runs on a hit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cuops.backends import Backend
 from cuops.ops.overlap import Hazard
 from cuops.ops.plan import Plan
-from cuops.ops.program import Check, Encoded, NewArray, Program, Step
+from cuops.ops.program import Check, Encoded, NewArray, Product, Program, Step
 
 # Takes each slot's address or bytes, and each slot's array.
 _Runner = Callable[[list[Any], Sequence[Any]], None]
@@ -60,10 +60,7 @@ class ProgramCall:
         if self._runners is None:
             # All kernels are built before the first runs, so that a failure leaves nothing half written.
             plans = iter(self._plans)
-            steps = self._program.steps
-            self._runners = [
-                self._checker(s) if isinstance(s, Check) else self._launcher(s, next(plans)) for s in steps
-            ]
+            self._runners = [self._runner(step, plans) for step in self._program.steps]
         for slot, allocate, is_temporary in self._allocators:
             arrays[slot] = backend.keep_for_graph(allocate()) if is_temporary else allocate()
             values[slot] = backend.address(arrays[slot])
@@ -72,10 +69,22 @@ class ProgramCall:
         results = [arrays[slot] for slot in self._result_slots]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _launcher(self, step: Step, plan: Plan) -> _Runner:
-        launch = step.kernel.bind(plan.config, self.backend)
+    def _runner(self, step: Step | Check | Product, plans: Iterator[Plan]) -> _Runner:
+        if isinstance(step, Check):
+            return self._checker(step)
+        if isinstance(step, Product):
+            return self._multiplier(step)
+        launch = step.kernel.bind(next(plans).config, self.backend)
         places = [(operand.slot, operand.offset) for operand in step.operands]
         return lambda values, _: launch([values[slot] + offset if offset else values[slot] for slot, offset in places])
+
+    def _multiplier(self, product: Product) -> _Runner:
+        def multiply(_: list[Any], arrays: Sequence[Any]) -> None:
+            factors = zip((product.left, product.right), product.transposed, strict=True)
+            left, right = (arrays[value.slot].T if turned else arrays[value.slot] for value, turned in factors)
+            self.backend.matmul(left, right, arrays[product.out.slot])
+
+        return multiply
 
     def _checker(self, check: Check) -> _Runner:
         def wait_and_check(_: list[Any], arrays: Sequence[Any]) -> None:

@@ -1,8 +1,9 @@
 """The op behind every function that is more than a map: it plans a program once, and caches the plan."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -163,7 +164,7 @@ class FixedProgramOp(ProgramOp):
         name = type(self).__name__
         super().__init__(dataclasses.replace(operation, name=name), kernel_map=kernel_map, tune=tune)
         self._options, self._data = options, data.keys()
-        try:
+        with as_value_error(self):
             self.dtype = dtypes.supported(dtype, "dtype")
             arrays = {**{label: (shape, self.dtype) for label, shape in data.items()}, **(others or {})}
             self._shapes = {
@@ -177,8 +178,6 @@ class FixedProgramOp(ProgramOp):
                 else:
                     values.append(value_of(label, numbers[label], slot) if numbers and label in numbers else None)
             program = self.program_for([*values, None], options)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{name}: {error}") from None
         main = _main_step(program)
         self.kernel = main and main.kernel
         self.out_shape = program.results[0].shape
@@ -204,6 +203,16 @@ class FixedProgramOp(ProgramOp):
                 raise ValueError(
                     f"{given.name} has dtype {dtypes.type_name(given.type)}, but the op was built for {self.dtype}"
                 )
+
+
+@contextlib.contextmanager
+def as_value_error(op: object) -> Iterator[None]:
+    """Whatever is wrong with the arguments of an op class is a ValueError that names it."""
+    name = type(op).__name__
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
 
 
 def value_of(name: str, argument: Any, slot: int) -> Value:

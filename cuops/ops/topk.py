@@ -47,7 +47,7 @@ def add_selection(
     order: str = "Largest",
     what: str = "Values",
     excluded: tuple[Value, Value] | None = None,
-    result_length: int | None = None,
+    first_excluded: int = 0,
 ) -> None:
     """Write the values and positions of the k best of each contiguous row. `excluded` overwrites `rows`."""
     is_filtered, scale_dtype, scales = k <= MAX_FILTERED_K, None, program.unused()
@@ -57,13 +57,13 @@ def add_selection(
         scales = (
             program.new((rows.shape[0], 2), computed) if is_filtered else add_row_scales(program, rows, (1,), computed)
         )
-    problem = SelectProblem(rows.view, k, order, bool(excluded), scale_dtype)
+    problem = SelectProblem(rows.view, k, order, bool(excluded), scale_dtype, first_excluded)
     keys = new_keys(program, problem.word, rows.shape[0], k)
     operands = (rows, *(excluded or [program.unused()] * 2), keys, scales if scale_dtype else program.unused())
     program.add("filter" if is_filtered else "radix", problem, *operands, main=True)
     if not is_filtered:
         keys = add_sort(program, keys)
-    program.add("emit", EmitProblem(problem, what, results[0].dtype, result_length or k), rows, keys, scales, *results)
+    program.add("emit", EmitProblem(problem, what, results[0].dtype), rows, keys, scales, *results)
 
 
 def _build(program: Program, x: Value, k: Any, axis: Any, largest: Any, what: str = "Values") -> None:

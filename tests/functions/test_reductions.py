@@ -148,6 +148,12 @@ def test_other_configs(device, reduction, role, shape, axis):
         assert_same(device.host(op.run((array,), (axis, None, False, 0))), expected)
 
 
+def test_guarded_lines_are_read_from_the_right_address():
+    host = np.random.default_rng(0).integers(-99, 99, (3, 403)).astype("f4")
+    op = with_configs(SUM.operation, rows={"block_size": 1, "line_width": 16, "unroll": 4})
+    assert_same(op.run((host,), (1, None, False, 0)), host.sum(1))
+
+
 def test_16_bit_floats_accumulate_in_float32(device):
     assert device.call(cuops.sum, np.ones(1024, BF16)) == 1024
     assert device.call(cuops.sum, np.ones((4096, 8), "f2"), axis=0).tolist() == [4096] * 8

@@ -20,7 +20,8 @@ WORKLOADS = list(row_workloads.workloads())
 
 
 def has_target(workload):
-    return bool(workload.share_of_copy or workload.speedups)
+    # Rows of ten are stored in pieces of a sector, and are not held to the limits.
+    return bool(workload.share_of_copy or workload.speedups) and workload.layout != "classes-10"
 
 
 def parameters(workloads):
@@ -35,7 +36,7 @@ def test_machine_code_meets_the_limits(workload):
     found, _ = inspect(workload, H100)
     assert found.local_bytes == 0
     assert found.blocks >= 132
-    if has_target(workload) and workload.layout != "classes-10":
+    if has_target(workload):
         assert found.load_bits == 128
         assert found.store_bits == 128 or workload.op in ("sum", "topk")
         assert found.bytes_in_flight >= 48 << 10

@@ -1,0 +1,119 @@
+"""The BPR loss and its gradients (cuda_src/kernels/bpr.cuh)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.backends import Device, Launch
+from cuops.dtypes import C_NAMES
+from cuops.kernels.base import Config, Scratch
+from cuops.kernels.factors import FactorKernel, small_factors
+from cuops.kernels.sampling import Seen
+from cuops.kernels.view import INT32, INT64, UNUSED, View, start_record
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Triples drawn from a matrix. The kernel takes that, its positive pairs' users and items, the starts of
+    the users' runs of those, the seed, and the first triple's number.
+    """
+
+    seen: Seen
+    pairs: int
+    runs: int | None  # their number, if a user is drawn first
+
+
+@dataclass(frozen=True)
+class BprProblem:
+    """The kernel takes the dense tables of users, positives and negatives, the regularization, the rate, the
+    losses, the three gradients and the list of rows; and then what `triples` needs.
+    """
+
+    user_factors: View
+    item_factors: View
+    count: int
+    triples: tuple[View, ...] | Drawn | None  # three lists of ids, draws, or the tables' own rows
+    gradients: str  # "None", "Written" or "Applied"
+
+    @property
+    def lists_rows(self) -> bool:
+        return self.gradients == "Written" and self.triples is not None
+
+
+class BprKernel(FactorKernel):
+    family = "bpr"
+
+    def __init__(self, problem: BprProblem) -> None:
+        self.problem, self.table, self.count = problem, problem.user_factors, problem.count
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.count * self.factors * self.table.itemsize * (3 if self.problem.gradients == "None" else 6)
+
+    def variant(self) -> str:
+        return self.problem.gradients.lower() + "_drawn" * isinstance(self.problem.triples, Drawn)
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, triples = self.problem, self.problem.triples
+        source, slots, choices, strides = "SameRows", [], 0, [0, 0, 0]
+        if isinstance(triples, Drawn):
+            by_user = triples.runs is not None
+            source = f"DrawnTriples<{str(by_user).lower()}, {str(triples.seen.by_popularity).lower()}>"
+            slots, choices = [*triples.seen.slots, True, True, by_user, False, False], triples.runs or triples.pairs
+        elif triples:
+            source = f"GivenTriples<{', '.join(ids.operand(0, ids.elements(device), INT64) for ids in triples)}>"
+            slots, strides = [True] * 3, [ids.stride(0) for ids in triples]
+        is_written = problem.gradients == "Written"
+        record = start_record(True, True, True, False, False, True, *[is_written] * 3, problem.lists_rows, *slots)
+        record.fields(8, count=self.count)
+        record.fields(
+            8, "from.", user_count=self.table.shape[0], item_count=problem.item_factors.shape[0], choices=choices
+        )
+        record.constants("from.strides", 8, strides)
+        return [
+            record.instantiate(
+                "Bpr",
+                (
+                    C_NAMES[self.table.dtype],
+                    source,
+                    f"Gradients::{problem.gradients}",
+                    problem.lists_rows,
+                    *self.knobs(config, device),
+                ),
+                headers=("kernels/bpr.cuh",),
+                grid_size=self.grid_size(self.count, config, device),
+                block_size=self.block_size(config, device),
+                effort=4 * self.bytes_moved,
+            )
+        ]
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        problem, dtype = self.problem, self.table.dtype
+        gradient = View.dense(dtype, self.count, self.factors).output() if problem.gradients == "Written" else UNUSED
+        return [
+            *(
+                table.input(rng, small_factors(rng))
+                for table in (self.table, problem.item_factors, problem.item_factors)
+            ),
+            np.full(1, 0.01, dtypes.computed(dtype)).tobytes(),
+            # A rate of 0 does all the work, and leaves the tables as they were for the next candidate.
+            bytes(8),
+            View.dense(dtype, self.count).output(),
+            *[gradient] * 3,
+            View.dense(INT64, 3 * self.count).output() if problem.lists_rows else UNUSED,
+            *self._sample_triples(rng),
+        ]
+
+    def _sample_triples(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        triples, users, items = self.problem.triples, self.table.shape[0], self.problem.item_factors.shape[0]
+        if not isinstance(triples, Drawn):
+            return [ids.ids(rng, limit) for ids, limit in zip(triples or (), (users, items, items), strict=False)]
+        runs = np.linspace(0, triples.pairs, (triples.runs or 1) + 1)
+        return [
+            *triples.seen.sample_values(rng),
+            *(View.dense(INT32, triples.pairs).ids(rng, limit) for limit in (users, items)),
+            View.dense(INT64, runs.size).input(rng, runs) if triples.runs else UNUSED,
+            *[bytes(8)] * 2,
+        ]

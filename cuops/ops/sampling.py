@@ -1,0 +1,35 @@
+"""The program that draws unseen items."""
+
+from typing import Any
+
+import numpy as np
+
+from cuops.kernels.sampling import SampleNegativesKernel, SampleProblem
+from cuops.kernels.view import INT64
+from cuops.ops.indices import check_indices
+from cuops.ops.program import Program, require_array
+from cuops.ops.program_op import Operation
+from cuops.ops.reduce_layout import REDUCE_KERNELS
+
+UINT64 = np.dtype(np.uint64)
+# The arguments that stand for a matrix to draw from. The last two are None unless draws go by popularity.
+SEEN = ("interactions", "items", "mass_before_item", "mass_before_entry")
+
+
+def _build(program: Program, *rest: Any) -> None:
+    *matrix, users, seed, seen, per_user, check = rest
+    require_array(users, "iu", rank=1)
+    program.results = (out,) = (program.new((users.size, per_user), INT64),)
+    check_indices(program, check, (users, seen.users, "users"))
+    if out.size:
+        operands = (*(value or program.unused() for value in matrix), users, program.number(seed, UINT64), out)
+        program.add("sample", SampleProblem(seen, users.view, per_user), *operands, main=True)
+
+
+SAMPLE_NEGATIVES = Operation(
+    "sample_negatives",
+    (*SEEN, "users", "seed"),
+    _build,
+    {"sample": SampleNegativesKernel, **REDUCE_KERNELS},
+    optional=SEEN[2:],
+)

@@ -1,0 +1,53 @@
+"""Bayesian personalised ranking (Rendle, Freudenthaler, Gantner and Schmidt-Thieme, 2009)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cuops.functions import arithmetic
+from cuops.ops import options
+from cuops.recsys.interactions import Interactions
+from cuops.recsys.model import Epoch, Model
+from cuops.recsys.sampling import DISTRIBUTIONS, Triples
+
+# A batch's gradients all come from the factors before it. Summed over a whole epoch they blow up;
+# over this share of one, they do as well as one triple at a time.
+_LEAST_BATCHES = 32
+_LARGEST_BATCH = 1 << 15
+# Racing updates are stale only by what is in flight, which on small data is also limited by the batch.
+_LARGEST_RACING_BATCH = 1 << 22
+
+
+@dataclass(kw_only=True, eq=False)
+class BPR(Model):
+    """SGD on the loss of `bpr_gradient`. An epoch draws as many triples as there are positives.
+
+    `negatives` is "uniform" or "popularity". Without `deterministic`, updates race: that is several
+    times faster on a GPU, but a seed no longer fixes the result.
+    """
+
+    learning_rate: float = 0.05
+    regularization: float = 0.002
+    iterations: int = 100
+    negatives: str = "uniform"
+    deterministic: bool = True
+
+    def _epochs(self, train: Interactions) -> Iterator[Epoch]:
+        users, items = self._initial_factors(train, lambda rng, shape: rng.uniform(-0.5, 0.5, shape) / self.factors)
+        triples = Triples(train, self.seed, self.negatives, by_user=False)
+        action, largest = ("repeatable", _LARGEST_BATCH) if self.deterministic else ("racing", _LARGEST_RACING_BATCH)
+        batch = min(-(-triples.pairs // _LEAST_BATCHES), largest)
+        while True:
+            total = 0.0
+            for first in range(0, triples.pairs, batch):
+                count = min(batch, triples.pairs - first)
+                loss = triples.take(count, action, (users, items), self.learning_rate, self.regularization)
+                total = arithmetic.add(total, loss, alpha=count / triples.pairs)
+            yield Epoch(users, items, total)
+
+    def _likely_cause(self) -> str:
+        return f"learning_rate = {self.learning_rate:g} is probably too high"
+
+    def _check_own_settings(self) -> None:
+        self.learning_rate = options.non_negative(self.learning_rate, "learning_rate")
+        self.negatives = options.choice(self.negatives, DISTRIBUTIONS, "negatives")
+        self.deterministic = options.flag(self.deterministic, "deterministic")

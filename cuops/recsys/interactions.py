@@ -1,0 +1,193 @@
+"""Who interacted with what: a sparse matrix of users by items, on one device."""
+
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.sparse
+
+from cuops.backends import Array, Backend, backend_at, get_backend
+from cuops.ops import options
+from cuops.ops.arguments import describe, host_array, is_array
+from cuops.recsys.ids import HostArray, numbered
+
+# Items are numbered in 32 bits on the device.
+MAX_EXTENT = 2**31 - 1
+
+_Derived = TypeVar("_Derived")
+
+
+class Interactions:
+    """A SciPy or ``cupyx.scipy`` sparse matrix of users by items, in the form that the kernels need.
+
+    Duplicates are summed and stored zeros dropped, in a copy. Every entry counts as seen, as an edge
+    and toward popularity; only a value above 0 is a positive. It lives where the matrix did.
+
+    Attributes: `shape`, `nnz`, `T`, `device`, and after `from_pairs` the sorted `user_ids` and `item_ids`.
+    """
+
+    user_ids: HostArray | None = None
+    item_ids: HostArray | None = None
+
+    def __init__(self, matrix: Any) -> None:
+        gpu, cupyx_sparse = None, sys.modules.get("cupyx.scipy.sparse")
+        if isinstance(matrix, Interactions):
+            gpu, self.user_ids, self.item_ids, matrix = matrix.gpu, matrix.user_ids, matrix.item_ids, matrix.host
+        elif cupyx_sparse and cupyx_sparse.issparse(matrix):
+            gpu, matrix = matrix.data.data.device_id, matrix.get()
+        with options.errors_of("Interactions"):
+            self._set_up(_canonical(matrix), gpu)
+
+    @classmethod
+    def from_pairs(cls, users: Any, items: Any, values: Any = None) -> "Interactions":
+        """From arrays or data-frame columns of any ids that can be sorted. Values default to 1."""
+        with options.errors_of("from_pairs"):
+            (user_ids, rows), (item_ids, columns) = numbered(users, "users"), numbered(items, "items")
+            values = np.ones(rows.size, np.float32) if values is None else _numbers(host_array(values))
+            if not rows.shape == columns.shape == values.shape:
+                raise ValueError(
+                    f"users, items and values differ in shape: {rows.shape}, {columns.shape} and {values.shape}"
+                )
+            for place in np.flatnonzero(~np.isfinite(values))[:1]:
+                raise ValueError(f"the value at position {place} is {values[place]}")
+            matrix = _canonical(scipy.sparse.coo_matrix((values, (rows, columns)), (user_ids.size, item_ids.size)))
+        gpu = describe("users", users).gpu if is_array(users) and not isinstance(users, np.ndarray) else None
+        return cls.wrapping(matrix, gpu, user_ids, item_ids)
+
+    @classmethod
+    def wrapping(
+        cls, host: Any, gpu: int | None, user_ids: HostArray | None = None, item_ids: HostArray | None = None
+    ) -> "Interactions":
+        """Around a SciPy CSR matrix that is already sorted and clean, and that nobody will change."""
+        made = cls.__new__(cls)
+        made.user_ids, made.item_ids = user_ids, item_ids
+        made._set_up(host, gpu)
+        return made
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.host.shape[0]), int(self.host.shape[1])
+
+    @property
+    def nnz(self) -> int:
+        return int(self.host.nnz)
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda"."""
+        return "cpu" if self.gpu is None else "cuda"
+
+    @property
+    def backend(self) -> Backend:
+        return backend_at(self.gpu)
+
+    @property
+    def T(self) -> "Interactions":
+        """Items by users. It is made once."""
+        return self.derived("T", lambda: self.wrapping(self.host.T.tocsr(), self.gpu, self.item_ids, self.user_ids))
+
+    def tocsr(self) -> Any:
+        """Return a new CSR matrix: SciPy's on the CPU, and that of ``cupyx.scipy`` on a GPU."""
+        return self.backend.sparse_to_device(self.host)
+
+    def to(self, device: str) -> "Interactions":
+        """Return the same interactions on "cpu", or on "cuda", the current GPU."""
+        gpu = get_backend(options.choice(device, ("cpu", "cuda"), "to: device")).gpu
+        return self if gpu == self.gpu else self.wrapping(self.host, gpu, self.user_ids, self.item_ids)
+
+    def split(self, test_fraction: float, seed: Any) -> tuple["Interactions", "Interactions"]:
+        """Return ``(train, test)``, of this shape and these ids. That share of each user's pairs is held out,
+        rounded down.
+        """
+        if options.non_negative(test_fraction, "split: test_fraction") > 1:
+            raise ValueError(f"split: test_fraction must be from 0 to 1, not {test_fraction}")
+        rows, starts = self.entry_rows(), self.host.indptr
+        shuffled = np.lexsort((np.random.default_rng(seed).random(self.nnz), rows))
+        # 0.29 * 100 is just under 29.
+        held_out = np.floor(np.diff(starts) * float(test_fraction) * (1 + 1e-12))
+        is_test = np.empty(self.nnz, bool)
+        is_test[shuffled] = np.arange(self.nnz) - starts[rows] < held_out[rows]
+        return self.subset(~is_test), self.subset(is_test)
+
+    def subset(self, is_kept: HostArray) -> "Interactions":
+        """With only some of the entries."""
+        host, before = self.host, np.append(0, np.cumsum(is_kept))
+        kept = scipy.sparse.csr_matrix((host.data[is_kept], host.indices[is_kept], before[host.indptr]), host.shape)
+        return self.wrapping(kept, self.gpu, self.user_ids, self.item_ids)
+
+    def entry_rows(self) -> HostArray:
+        """The user of each entry."""
+        return np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.host.indptr))
+
+    def derived(self, key: Hashable, make: Callable[[], _Derived]) -> _Derived:
+        """Something that follows from the matrix alone, such as a kernel's plan, made once."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        found: _Derived = self._derived[key]
+        return found
+
+    def on_device(self, key: Hashable, make: Callable[[], HostArray]) -> Array:
+        return self.derived(key, lambda: self.backend.to_device(make()))
+
+    @property
+    def starts(self) -> Array:
+        return self.on_device("starts", lambda: self.host.indptr.astype(np.int64))
+
+    @property
+    def items(self) -> Array:
+        return self.on_device("items", lambda: self.host.indices.astype(np.int32, copy=False))
+
+    @property
+    def values(self) -> Array:
+        return self.on_device("values", lambda: self.host.data)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Interactions of {self.shape[0]} users with {self.shape[1]} items, {self.nnz} entries, on {self.device}>"
+        )
+
+    def __reduce__(self) -> Any:
+        """What was derived stays behind, and "cuda" means the GPU of whoever unpickles it."""
+        return _unpickled, (self.host, self.user_ids, self.item_ids, self.device)
+
+    def _set_up(self, host: Any, gpu: int | None) -> None:
+        self.host, self.gpu = host, gpu
+        self._derived: dict[Hashable, Any] = {}
+
+
+def _unpickled(host: Any, user_ids: HostArray | None, item_ids: HostArray | None, device: str) -> Interactions:
+    return Interactions.wrapping(host, None, user_ids, item_ids).to(device)
+
+
+def as_interactions(matrix: Any) -> Interactions:
+    return matrix if isinstance(matrix, Interactions) else Interactions(matrix)
+
+
+def _numbers(values: HostArray) -> HostArray:
+    if values.dtype.kind not in "biufO":
+        raise TypeError(f"values must be real numbers, not of {values.dtype}")
+    return values.astype(np.float64)
+
+
+def _canonical(matrix: Any) -> Any:
+    """A sorted CSR copy with no duplicates or zeros: of float32, unless that would round a value."""
+    if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
+        raise TypeError(
+            f"the matrix must be a sparse one with two axes, from SciPy or cupyx.scipy, not {type(matrix).__name__}"
+        )
+    if max(matrix.shape) > MAX_EXTENT:
+        raise ValueError(f"there may be at most {MAX_EXTENT} users and items, but the shape is {matrix.shape}")
+    pairs = matrix.tocoo()
+    # Widened first, so that duplicates of a bool or a byte add up.
+    host = scipy.sparse.csr_matrix((_numbers(pairs.data), (pairs.row, pairs.col)), matrix.shape)
+    host.sum_duplicates()
+    host.eliminate_zeros()
+    for entry in np.flatnonzero(~np.isfinite(host.data))[:1]:
+        row = np.searchsorted(host.indptr, entry, "right") - 1
+        raise ValueError(f"the value at row {row}, column {host.indices[entry]} is {host.data[entry]}")
+    with np.errstate(over="ignore"):
+        narrow = host.data.astype(np.float32)
+    if np.array_equal(narrow, host.data):
+        host.data = narrow
+    return host

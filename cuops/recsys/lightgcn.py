@@ -1,0 +1,96 @@
+"""LightGCN (He, Deng, Wang, Li, Zhang and Wang, 2020)."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuops.backends import Array
+from cuops.functions import arithmetic, elementary
+from cuops.functions.embedding import embedding_backward
+from cuops.functions.fusion import fuse
+from cuops.ops import options
+from cuops.recsys.interactions import Interactions
+from cuops.recsys.model import Epoch, Model
+from cuops.recsys.propagation import layer_mean
+from cuops.recsys.sampling import Triples
+
+_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+# Each batch propagates over the whole graph, so with a fixed batch size an epoch would grow with the
+# square of the data. The published batch size gives Gowalla 396 batches.
+_PUBLISHED_BATCH, _MOST_BATCHES = 2048, 400
+
+
+@fuse
+def _adam_step(
+    table: Array,
+    mean: Array,
+    square: Array,
+    summed: Array,
+    uses: Array,
+    penalty: float,
+    batch: int,
+    rate: float,
+    unbias: float,
+) -> None:
+    gradient = (summed + penalty * uses * table) / batch
+    mean[...] = _BETAS[0] * mean + (1 - _BETAS[0]) * gradient
+    square[...] = _BETAS[1] * square + (1 - _BETAS[1]) * gradient * gradient
+    table -= rate * mean / (elementary.sqrt(square * unbias) + _EPSILON)
+
+
+@dataclass(kw_only=True, eq=False)
+class LightGCN(Model):
+    """Adam on the BPR loss of `lightgcn_embed`, which gives the factors. The defaults are the published ones.
+
+    A triple's user is drawn first, uniformly. The penalty is `regularization` times half the squares of the
+    batch's layer-0 rows, over the batch size, and is not part of the reported loss. The default `batch_size`
+    is 2048, or as much more as keeps an epoch to 400 batches.
+    """
+
+    layers: int = 3
+    learning_rate: float = 1e-3
+    regularization: float = 1e-4
+    iterations: int = 1000
+    batch_size: int | None = None
+
+    def _epochs(self, train: Interactions) -> Iterator[Epoch]:
+        backend, dtype, users = train.backend, np.dtype(self.dtype), train.shape[0]
+        tables = self._initial_factors(train, lambda rng, shape: rng.normal(0, 0.1, shape))
+        moments = [[backend.to_device(np.zeros(table.shape, dtype)) for _ in _BETAS] for table in tables]
+        triples, steps = Triples(train, self.seed, "uniform", by_user=True), itertools.count(1)
+        batch = min(self.batch_size or max(_PUBLISHED_BATCH, -(-triples.pairs // _MOST_BATCHES)), triples.pairs)
+        ones = backend.to_device(np.ones((3 * batch, 1), dtype))
+        factors = layer_mean(train, (tables[0], tables[1]), dtype, self.layers)
+        while True:
+            total = 0.0
+            for first in range(0, triples.pairs, batch):
+                count, step = min(batch, triples.pairs - first), next(steps)
+                loss, gradients, rows = triples.take(count, "gradients", factors)
+                summed, uses = (
+                    embedding_backward(own, rows, sum(train.shape), check=False)
+                    for own in (gradients, ones[: 3 * count])
+                )
+                backward = layer_mean(train, (summed[:users], summed[users:]), dtype, self.layers)
+                numbers = (
+                    self.regularization,
+                    count,
+                    self.learning_rate / (1 - _BETAS[0] ** step),
+                    1 / (1 - _BETAS[1] ** step),
+                )
+                for table, own_moments, *own in zip(
+                    tables, moments, backward, (uses[:users], uses[users:]), strict=True
+                ):
+                    _adam_step(table, *own_moments, *own, *numbers)
+                factors = layer_mean(train, (tables[0], tables[1]), dtype, self.layers)
+                total = arithmetic.add(total, loss, alpha=count / triples.pairs)
+            yield Epoch(*factors, total)
+
+    def _likely_cause(self) -> str:
+        return f"learning_rate = {self.learning_rate:g} is probably too high"
+
+    def _check_own_settings(self) -> None:
+        self.layers = options.at_least(self.layers, 0, "layers")
+        self.learning_rate = options.non_negative(self.learning_rate, "learning_rate")
+        self.batch_size = None if self.batch_size is None else options.at_least(self.batch_size, 1, "batch_size")

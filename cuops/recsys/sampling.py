@@ -1,0 +1,90 @@
+"""Drawing negatives, and the triples that BPR and LightGCN train on."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from cuops.backends import Array
+from cuops.kernels.bpr import Drawn
+from cuops.kernels.sampling import Seen
+from cuops.ops import options
+from cuops.ops.bpr import BPR_DRAWN
+from cuops.ops.program_op import ProgramOp
+from cuops.ops.sampling import SAMPLE_NEGATIVES
+from cuops.recsys.arguments import checked_seed
+from cuops.recsys.ids import HostArray
+from cuops.recsys.interactions import Interactions, as_interactions
+
+DISTRIBUTIONS = ("uniform", "popularity")
+
+_SAMPLE, _BPR_DRAWN = ProgramOp(SAMPLE_NEGATIVES), ProgramOp(BPR_DRAWN)
+
+
+def sample_negatives(
+    interactions: Any,
+    users: Array,
+    n: int = 1,
+    *,
+    seed: int,
+    distribution: Literal["uniform", "popularity"] = "uniform",
+    check: bool = True,
+) -> Array:
+    """Return ``(len(users), n)`` items that each user has not seen, drawn independently; -1 if there is none.
+
+    All are equally likely, or by "popularity" as likely as they have entries. A seed gives the same draws
+    on every device. With `check`, a bad user raises IndexError; without it, such a user gets -1.
+    """
+    interactions = as_interactions(interactions)
+    with options.errors_of("sample_negatives"):
+        arrays, seen = seen_arguments(interactions, distribution)
+        seed, chosen = checked_seed(seed), (seen, options.at_least(n, 0, "n"), check)
+    return _SAMPLE.run((*arrays, users, seed), chosen)
+
+
+def seen_arguments(interactions: Interactions, distribution: Any) -> tuple[tuple[Array | None, ...], Seen]:
+    by_popularity = options.choice(distribution, DISTRIBUTIONS, "distribution") == "popularity"
+    seen = Seen(*interactions.shape, interactions.nnz, by_popularity)
+    if not by_popularity:
+        return (interactions.starts, interactions.items, None, None), seen
+    items = interactions.host.indices
+
+    def masses() -> list[Array]:
+        popularity = np.bincount(items, minlength=seen.items)
+        return [interactions.backend.to_device(_before_each(own)) for own in (popularity, popularity[items])]
+
+    return (interactions.starts, interactions.items, *interactions.derived("masses", masses)), seen
+
+
+def _before_each(counts: HostArray) -> HostArray:
+    return np.append(0, np.cumsum(counts, dtype=np.int64))
+
+
+class Triples:
+    """An endless, numbered series of (user, positive, unseen item). Each is drawn inside the kernel that uses it.
+
+    A positive pair is drawn with replacement; with `by_user`, its user is drawn first, uniformly.
+    """
+
+    def __init__(self, interactions: Interactions, seed: int, distribution: str, *, by_user: bool) -> None:
+        positives = interactions.derived("positives", lambda: interactions.subset(interactions.host.data > 0))
+        run_starts = positives.on_device("run_starts", lambda: np.unique(positives.host.indptr).astype(np.int64))
+        arrays, seen = seen_arguments(interactions, distribution)
+        self.pairs = positives.nnz
+        self._inputs = (
+            *arrays,
+            positives.on_device("users", positives.entry_rows),
+            positives.items,
+            run_starts if by_user else None,
+            seed,
+        )
+        self._drawn = Drawn(seen, self.pairs, run_starts.size - 1 if by_user else None)
+        self._used = 0
+
+    def take(
+        self, count: int, action: str, tables: tuple[Array, Array], rate: float = 0.0, regularization: float = 0.0
+    ) -> Any:
+        """Run BPR on the next triples: a "repeatable" or "racing" step gives the mean loss, and "gradients" gives
+        that, a gradient for each user, positive and negative, and their rows, with items numbered after users.
+        """
+        first, self._used = self._used, self._used + count
+        return _BPR_DRAWN.run((*tables, rate, regularization, *self._inputs, first), (self._drawn, count, action))
