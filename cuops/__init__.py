@@ -54,7 +54,7 @@ __all__ += functions.losses.__all__
 
 
 def __getattr__(name: str) -> ModuleType:
-    """``cuops.recsys`` is imported on first use, as it brings in SciPy."""
-    if name != "recsys":
+    """``cuops.recsys`` and ``cuops.torch`` are imported on first use, as they bring in SciPy and PyTorch."""
+    if name not in ("recsys", "torch"):
         raise AttributeError(f"module 'cuops' has no attribute {name!r}")
     return importlib.import_module(f"cuops.{name}")

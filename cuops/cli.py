@@ -68,6 +68,7 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument(
         "--rounds", type=_count, default=ROUNDS, metavar="N", help="at most N samples each (default: %(default)s)"
     )
+    command.add_argument("--resume", action="store_true", help="keep the figures in the --json file, and time the rest")
     command.add_argument("--budget", type=_seconds, metavar="SECONDS", help="start no workload after this long")
 
     command = commands.add_parser("inspect", parents=[chosen, as_json], help="show machine-code figures; needs no GPU")
@@ -95,6 +96,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         budget=args.budget,
         json_path=args.json,
         plot_path=args.plot,
+        resume=args.resume,
     )
 
 

@@ -15,7 +15,10 @@ TypeRule: TypeAlias = Callable[[Sequence[OperandType], DType | None], tuple[DTyp
 
 BOOL = np.dtype(np.bool_)
 INT8 = np.dtype(np.int8)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
 UINT8 = np.dtype(np.uint8)
+UINT64 = np.dtype(np.uint64)
 FLOAT16 = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32 = np.dtype(np.float32)

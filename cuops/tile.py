@@ -20,14 +20,15 @@ from cuops.functions.arithmetic import maximum as max
 from cuops.functions.arithmetic import minimum as min
 from cuops.functions.copies import copier, copy, copy_into, require_array
 from cuops.functions.elementary import exp, exp2, log
-from cuops.functions.factory import Operand
+from cuops.functions.factory import Operand, public
 from cuops.functions.fusion import Fused
 from cuops.functions.fusion.memory import SECOND
 from cuops.functions.neural import relu
 from cuops.functions.parts import abs
 from cuops.ops import arithmetic as declared
+from cuops.ops.base import read_only_view
 from cuops.ops.elementwise import ALL_KINDS, Elementwise
-from cuops.ops.map import MapOp, read_only_view
+from cuops.ops.map import MapOp
 
 __all__ = [
     "abs",
@@ -89,11 +90,13 @@ def _along(caller: str, line: str, tile_name: str, tile: Array, values: Array) -
     return read_only_view(values, (..., None) if line == "row" else (..., None, slice(None)))
 
 
+@public
 def zero(dst: Array) -> Array:
     """Fill `dst` with 0, and return it."""
     return copy_into(_COPIERS["zero"], dst, False, "same_kind")
 
 
+@public
 def one(dst: Array) -> Array:
     """Fill `dst` with 1, and return it."""
     return copy_into(_COPIERS["one"], dst, True, "same_kind")
@@ -106,21 +109,25 @@ def _fill_infinity(name: str, dst: Array, infinity: float) -> Array:
     return copy_into(_COPIERS[name], dst, infinity, "same_kind")
 
 
+@public
 def pos_infty(dst: Array) -> Array:
     """Fill `dst`, a float array, with infinity, and return it."""
     return _fill_infinity("pos_infty", dst, math.inf)
 
 
+@public
 def neg_infty(dst: Array) -> Array:
     """Fill `dst`, a float array, with minus infinity, and return it."""
     return _fill_infinity("neg_infty", dst, -math.inf)
 
 
+@public
 def broadcast_row(dst: Array, values: Array) -> Array:
     """Fill each row of `dst` with that row's one of `values`, and return `dst`."""
     return copy_into(_COPIERS["broadcast_row"], dst, _along("broadcast_row", "row", "dst", dst, values), "same_kind")
 
 
+@public
 def broadcast_col(dst: Array, values: Array) -> Array:
     """Fill each column of `dst` with that column's one of `values`, and return `dst`."""
     return copy_into(_COPIERS["broadcast_col"], dst, _along("broadcast_col", "column", "dst", dst, values), "same_kind")
@@ -135,7 +142,7 @@ def _vector_map(name: str, declaration: Elementwise, symbol: str) -> VectorMap:
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"Return ``src {symbol} value``, with one of `values` for each {line}."
-    return function
+    return public(function)
 
 
 add_row, add_col = _vector_map("add_row", declared.ADD, "+"), _vector_map("add_col", declared.ADD, "+")
@@ -173,21 +180,25 @@ def _map(caller: str, fn: Callable[..., Any], operands: tuple[Any, ...], out: Ar
     return fused(*operands) if out is None else fused(*operands, out=out)
 
 
+@public
 def unary_map(fn: Callable[[Any], Any], src: Array, out: Array | None = None) -> Array:
     """Return ``fn(src)``, in one kernel. `fn` is traced as by `cuops.fuse`."""
     return _map("unary_map", fn, (src,), out)
 
 
+@public
 def bin_map(fn: Callable[[Any, Any], Any], lhs: Array, rhs: Operand, out: Array | None = None) -> Array:
     """Return ``fn(lhs, rhs)``, in one kernel, for a tile or a scalar `rhs`. `fn` is traced as by `cuops.fuse`."""
     return _map("bin_map", fn, (lhs, rhs), out)
 
 
+@public
 def row_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> Array:
     """Return ``fn(src, value)``, with one of `values` for each row. `fn` is traced as by `cuops.fuse`."""
     return _map("row_map", fn, (src, _along("row_map", "row", "src", src, values)), out)
 
 
+@public
 def col_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> Array:
     """Return ``fn(src, value)``, with one of `values` for each column. `fn` is traced as by `cuops.fuse`."""
     return _map("col_map", fn, (src, _along("col_map", "column", "src", src, values)), out)

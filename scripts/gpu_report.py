@@ -30,7 +30,7 @@ STAGE_SECONDS = 235.0
 # Tuning and the benchmark stop themselves after this share of a stage, as their last step may be long.
 BUDGET_SHARE = 0.75
 # By module: what pip calls it.
-NEEDED = {name: name for name in ("numpy", "ml_dtypes", "optuna", "filelock", "rich", "pytest", "hypothesis")}
+NEEDED = {name: name for name in ("numpy", "ml_dtypes", "optuna", "filelock", "rich", "scipy", "pytest", "hypothesis")}
 NEEDED["xdist"] = "pytest-xdist"
 
 # The simulator is thousands of times slower than a GPU.
@@ -104,9 +104,11 @@ class Report:
         if not program:
             raise FileNotFoundError("compute-sanitizer was not found; it comes with the CUDA toolkit")
         tests = self._pytest("-m", "sanitize and not slow", "--no-pool", "-p", "no:xdist")
+        # CuPy's runtime may be newer than the driver, and its probes for new entry points would count as errors.
+        options = ["--error-exitcode", "1", "--report-api-errors", "no"]
         # Side by side, as both spend most of their time on the host.
         tools = {
-            tool: self._start(f"sanitizer-{tool}", [program, "--tool", tool, "--error-exitcode", "1", *tests])
+            tool: self._start(f"sanitizer-{tool}", [program, "--tool", tool, *options, *tests])
             for tool in ("memcheck", "racecheck")
         }
         finished = [self._finish(f"sanitizer-{tool}", process) for tool, process in tools.items()]
@@ -118,7 +120,9 @@ class Report:
 
     def _benchmark(self) -> bool:
         folder = self._root / "docs" / "results"
-        command = self._cuops("bench", *self._workload_options(), "--json", str(folder / f"{self._options.name}.json"))
+        command = self._cuops(
+            "bench", *self._workload_options(), "--resume", "--json", str(folder / f"{self._options.name}.json")
+        )
         if importlib.util.find_spec("matplotlib"):
             command += ["--plot", str(folder / f"{self._options.name}.png")]
         return self._run("benchmark", command)

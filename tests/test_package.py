@@ -49,7 +49,7 @@ def test_the_demo_says_where_it_runs():
 def test_the_gpus_share_needs_neither_the_simulator_nor_optuna():
     code = """
         import sys, pytest
-        sys.modules["optuna"] = sys.modules["tests.simulator.machine"] = sys.modules["scipy"] = None
+        sys.modules["optuna"] = sys.modules["tests.simulator.machine"] = None
         from cuops.backends import cuda
         cuda.current_gpu = lambda: 0
         sys.exit(pytest.main(["--device", "cuda", "--collect-only", "-q", "-p", "no:cacheprovider"]))

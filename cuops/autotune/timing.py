@@ -27,12 +27,12 @@ def rotations(bytes_moved: int, device: Device) -> int:
 def in_turns(timers: Sequence[Timer], rounds: int, *, seconds: float | None = None) -> list[list[float]]:
     """Sample each timer once a round, so that drift hits all alike.
 
-    With `seconds`, stop early once that much time has passed and there are three rounds.
+    With `seconds`, stop early once that much time has passed and there are three rounds, or else thirty times as much.
     """
     samples: list[list[float]] = [[] for _ in timers]
     start = time.monotonic()
     for done in range(rounds):
-        if seconds is not None and done >= 3 and time.monotonic() - start > seconds:
+        if seconds is not None and time.monotonic() - start > seconds * (1 if done >= 3 else 30):
             break
         for turn in range(len(timers)):
             # The order shifts, so that nobody always goes first.

@@ -1,10 +1,12 @@
 """The CUDA back end, on ``cupy.RawModule``. CuPy is imported on first use."""
 
+import contextlib
 import functools
 import importlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -56,6 +58,21 @@ def current_gpu() -> int:
         return int(runtime.getDevice())
     except runtime.CUDARuntimeError as error:
         raise _no_gpu(error) from error
+
+
+def from_dlpack(array: Any) -> Array:
+    """A view. The producer orders its work before that of CuPy's current stream."""
+    return import_cupy().from_dlpack(array)
+
+
+@contextlib.contextmanager
+def on_foreign_stream(gpu: int, pointer: int) -> Iterator[None]:
+    """Make another library's stream the current one."""
+    cuda = import_cupy().cuda
+    with cuda.Device(gpu):
+        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, pointer))
+        with cuda.Stream.from_external(foreign) if pointer else cuda.Stream.null:
+            yield
 
 
 class CudaBackend:
@@ -148,7 +165,11 @@ class CudaBackend:
 
     def to_device(self, host: np.ndarray[Any, Any]) -> Array:
         with self.activate():
-            return self._cupy.asarray(host, order="C")
+            # CuPy would record the copy from a buffer that it then reuses.
+            if self.is_capturing():
+                raise RuntimeError("a first call copies from the host, which a graph cannot; call it once beforehand")
+            # CuPy fills a 0-d array instead, and that loses the sign of -0.
+            return self._cupy.asarray(np.atleast_1d(host), order="C").reshape(np.shape(host))
 
     def to_host(self, array: Array) -> np.ndarray[Any, Any]:
         with self.activate():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuops.bench.map_workloads import DTYPES, check_elementwise
+from cuops.bench.peers import is_torch
 from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
 from cuops.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, DType
 from cuops.functions import ELEMENTWISE, neural
@@ -27,20 +28,16 @@ def _on_circle(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
     return np.asarray(np.exp(2j * np.pi * rng.random(65_537)))
 
 
-def _is_torch(xp: Any) -> bool:
-    return bool(xp.__name__ == "torch")
-
-
 def _relu(xp: Any, x: Any, out: Any = None) -> Any:
-    return xp.clamp_min(x, 0, out=out) if _is_torch(xp) else xp.maximum(x, 0, out=out)
+    return xp.clamp_min(x, 0, out=out) if is_torch(xp) else xp.maximum(x, 0, out=out)
 
 
 def _sigmoid(xp: Any, x: Any, out: Any) -> Any:
-    return xp.sigmoid(x, out=out) if _is_torch(xp) else 1 / (1 + xp.exp(-x))
+    return xp.sigmoid(x, out=out) if is_torch(xp) else 1 / (1 + xp.exp(-x))
 
 
 def _gelu(xp: Any, x: Any, out: Any) -> Any:
-    return xp.nn.functional.gelu(x) if _is_torch(xp) else x * xp.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
+    return xp.nn.functional.gelu(x) if is_torch(xp) else x * xp.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
 
 
 def _by_name(name: str) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from cuops.autotune import choose, timing
 from cuops.backends import Array, Backend, get_backend
 from cuops.bench.peers import Contender
-from cuops.bench.workload import ArraySpec, Workload
+from cuops.bench.workload import ArraySpec, Task, Workload
 from cuops.kernels import Config
 
 # Rounds stop after this long, once there are three.
@@ -34,6 +34,7 @@ class Measurement:
     seconds: dict[str, float] = field(default_factory=dict)
     # Why a contender has no time: it failed, or its result was wrong.
     errors: dict[str, str] = field(default_factory=dict)
+    seconds_target: float | None = None
 
     def speed_over(self, other: str) -> float | None:
         """How many times as fast as `other` cuops is."""
@@ -53,15 +54,48 @@ def measure(
         dict(workload.speedups),
         choice.config,
         choice.source,
+        seconds_target=workload.seconds,
     )
     contenders = [
         Contender(backend),
         *(peer for peer in peers if workload.peers is None or peer.name in workload.peers),
     ]
-    _Run(workload, backend).time(contenders, rounds, found)
+    run = _TaskRun(workload, backend) if isinstance(workload, Task) else _Run(workload, backend)
+    timers = run.references()
+    for contender in contenders:
+        try:
+            if timer := run.checked_timer(contender):
+                timers[contender.name] = timer
+        except Exception as error:  # One library's failure must not cost the others' figures.
+            found.errors[contender.name] = f"{type(error).__name__}: {error}"[:500]
+    samples = timing.in_turns(list(timers.values()), rounds, seconds=_SECONDS_PER_WORKLOAD)
+    found.seconds.update(zip(timers, map(statistics.median, samples), strict=True))
+    del run, timers
     for contender in contenders:
         contender.release_memory()
     return found
+
+
+class _TaskRun:
+    """Each contender sets up for itself, and is timed by the host's clock until the device is done."""
+
+    def __init__(self, task: Task, backend: Backend) -> None:
+        self._task, self._backend = task, backend
+
+    def references(self) -> dict[str, timing.Timer]:
+        return {}
+
+    def checked_timer(self, contender: Contender) -> timing.Timer:
+        call = self._task.checked_call(contender.name, self._backend)
+
+        def seconds() -> float:
+            self._backend.synchronize()
+            start = time.perf_counter()
+            call()
+            self._backend.synchronize()
+            return time.perf_counter() - start
+
+        return seconds
 
 
 class _Run:
@@ -81,16 +115,8 @@ class _Run:
         # What the result holds before each contender's check, so that none passes on another's work.
         self._stale = backend.to_device(self._hosts[-1])
 
-    def time(self, contenders: Sequence[Contender], rounds: int, found: Measurement) -> None:
-        timers = {} if self._workload.times_call_overhead else {"copy": self._copy_timer()}
-        for contender in contenders:
-            try:
-                if timer := self._checked_timer(contender):
-                    timers[contender.name] = timer
-            except Exception as error:  # One library's failure must not cost the others' figures.
-                found.errors[contender.name] = f"{type(error).__name__}: {error}"[:500]
-        samples = timing.in_turns(list(timers.values()), rounds, seconds=_SECONDS_PER_WORKLOAD)
-        found.seconds.update(zip(timers, map(statistics.median, samples), strict=True))
+    def references(self) -> dict[str, timing.Timer]:
+        return {} if self._workload.times_call_overhead else {"copy": self._copy_timer()}
 
     def _views(self, contender: Contender, buffers: Sequence[Array | None]) -> list[Any]:
         return [
@@ -98,7 +124,7 @@ class _Run:
             for spec, buffer in zip(self._specs, buffers, strict=True)
         ]
 
-    def _checked_timer(self, contender: Contender) -> timing.Timer | None:
+    def checked_timer(self, contender: Contender) -> timing.Timer | None:
         workload, backend = self._workload, self._backend
         function = contender.function(workload)
         if function is None:

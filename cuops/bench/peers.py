@@ -1,6 +1,7 @@
 """Who is timed: cuops, and each library that does the same work."""
 
 import functools
+import importlib.metadata
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,11 @@ from cuops.backends import Array, Backend
 from cuops.backends.cuda import import_cupy
 from cuops.bench.workload import ArraySpec, HostArray, Workload
 from cuops.version import __version__
+
+
+def is_torch(xp: Any) -> bool:
+    """Whether the module that a workload is spelled with is PyTorch."""
+    return bool(xp.__name__ == "torch")
 
 
 class Contender:
@@ -130,7 +136,20 @@ class TorchCompile(Torch):
         return lambda *arguments, out: compiled(*arguments)
 
 
-PEERS = {peer.name: peer for peer in (NumPy, CuPy, CuPyFuse, Torch, TorchCompile)}
+class Implicit(Contender):
+    """The recommender library. Only the tasks that name it have a way to run it."""
+
+    name = "implicit"
+
+    def version(self) -> str | None:
+        is_usable = self.backend.device.kind == "cpu" and importlib.util.find_spec("implicit")
+        return importlib.metadata.version("implicit") if is_usable else None
+
+    def function(self, workload: Workload) -> Callable[..., Any] | None:
+        return None
+
+
+PEERS = {peer.name: peer for peer in (NumPy, CuPy, CuPyFuse, Torch, TorchCompile, Implicit)}
 
 
 def installed_peers(backend: Backend, names: Sequence[str] | None = None) -> list[Contender]:

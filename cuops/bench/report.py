@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -37,6 +38,16 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self), "geometric_means": self.means(), "missed_targets": self.missed_targets()}
 
+    def measured_before(self, path: Path) -> list[Measurement]:
+        """From the JSON of an earlier run, which must be of this device and these peers."""
+        try:
+            earlier = json.loads(path.read_bytes())
+            if (earlier["device"]["name"], earlier["peers"]) != (self.device.name, self.peers):
+                raise ValueError(f"it is of {earlier['device']['name']}, with the peers {earlier['peers']}")
+            return [Measurement(**found) for found in earlier["measurements"]]
+        except (ValueError, TypeError, KeyError) as error:
+            raise ValueError(f"cannot resume from {path}: {error}") from None
+
     def table(self) -> Table:
         table = Table(title=self.title, box=box.SIMPLE_HEAD, pad_edge=False)
         table.add_column("workload", no_wrap=True)
@@ -44,7 +55,7 @@ class Report:
             table.add_column(heading, justify="right", no_wrap=True)
         for found in self.measurements:
             seconds = found.seconds.get("cuops")
-            speed = f"{found.bytes_moved / seconds / 1e9:.1f}" if seconds and not found.is_call_overhead else ""
+            speed = f"{found.bytes_moved / seconds / 1e9:.1f}" if seconds and "copy" in found.seconds else ""
             ratios = (_shown(found.speed_over(peer), "{:.2f}x") for peer in self.peers)
             table.add_row(
                 found.workload,
@@ -74,6 +85,10 @@ class Report:
         for found in self.measurements:
             if found.is_call_overhead:
                 missed += _shortfalls(found, {"cupy": 1})
+            elif found.seconds_target and found.seconds.get("cuops", 0) > found.seconds_target:
+                missed.append(
+                    f"{found.workload} takes {duration(found.seconds['cuops'])}, over {duration(found.seconds_target)}"
+                )
             elif found.is_large and (found.share_of_copy_target or found.speedup_targets):
                 level = dict.fromkeys(self.peers, _LEAST_OF_BEST_PEER)
                 missed += _shortfalls(

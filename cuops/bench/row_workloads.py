@@ -8,10 +8,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from cuops.bench.peers import is_torch
 from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
-from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, DType
 from cuops.functions import embedding, losses, ranking, reductions
-from cuops.kernels.view import INT64
 
 _STREAMING = Limits(instructions_per_byte=7, store_bits=None)
 _MAPPING = Limits(instructions_per_byte=7)
@@ -32,10 +32,6 @@ def ids_below(limit: int) -> Callable[[ArraySpec, np.random.Generator], HostArra
 
 def _signs(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
     return rng.choice([-1, 1], 65_537)
-
-
-def _is_torch(xp: Any) -> bool:
-    return bool(xp.__name__ == "torch")
 
 
 def assert_near(result: HostArray, expected: HostArray, scale: Any = None) -> None:
@@ -63,7 +59,7 @@ def _reduction(
         return [ArraySpec(shape(rows), dtype, values=normal), ArraySpec((shape(rows)[1 - axis],), dtype)]
 
     def spelled(xp: Any, x: Any, out: Any) -> Any:
-        return xp.var(x, axis, correction=0) if op == "var" and _is_torch(xp) else getattr(xp, op)(x, axis, out=out)
+        return xp.var(x, axis, correction=0) if op == "var" and is_torch(xp) else getattr(xp, op)(x, axis, out=out)
 
     def check(workload: Workload, arguments: Sequence[Any], result: HostArray) -> None:
         places = checked_rows(len(result))
@@ -77,7 +73,7 @@ def _reduction(
 
 def _softmax(dtype: DType, length: int, **more: Any) -> Workload:
     def spelled(xp: Any, x: Any, out: Any) -> Any:
-        if _is_torch(xp):
+        if is_torch(xp):
             return xp.softmax(x, 1)
         terms = xp.exp(x - x.max(1, keepdims=True))
         return xp.divide(terms, terms.sum(1, keepdims=True), out=out)
@@ -92,7 +88,7 @@ def _softmax(dtype: DType, length: int, **more: Any) -> Workload:
 
 def _selection(op: str, dtype: DType, rows: int, length: int, k: int, **more: Any) -> Workload:
     def spelled(xp: Any, x: Any, out: Any) -> Any:
-        if _is_torch(xp):
+        if is_torch(xp):
             return xp.topk(xp.softmax(x, 1) if op == "softmax_topk" else x, k)[0]
         if op == "softmax_topk":
             x = xp.exp(x - x.max(1, keepdims=True))
@@ -127,7 +123,7 @@ def _embeddings(dtype: DType, columns: int) -> Iterator[Workload]:
         return [lookup_specs(rows, dtype)[0], skewed, ArraySpec((rows // per_bag + 1, columns), dtype)]
 
     def lookup(xp: Any, table: Any, ids: Any, out: Any) -> Any:
-        return xp.index_select(table, 0, ids, out=out) if _is_torch(xp) else xp.take(table, ids, axis=0)
+        return xp.index_select(table, 0, ids, out=out) if is_torch(xp) else xp.take(table, ids, axis=0)
 
     def bag(xp: Any, table: Any, ids: Any, offsets: Any, out: Any) -> Any:
         return xp.nn.functional.embedding_bag(ids, table, offsets, mode="sum")

@@ -74,6 +74,7 @@ class Workload:
     check: Callable[["Workload", Sequence[Any], HostArray], None]
     limits: Limits = Limits()
     share_of_copy: float | None = None  # the target on an H100
+    seconds: float | None = None  # the most that it is to take on an H100
     times_call_overhead: bool = False
     is_capturable: bool = True  # whether every contender can be timed as a graph
     # By peer: how many times as fast cuops is to be on an H100.
@@ -138,3 +139,11 @@ class Workload:
         ]
         plan = explain(self.function, *stand_ins[:-1], out=stand_ins[-1])
         return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
+
+
+class Task(Workload):
+    """A workload that is more than a call on arrays, such as an epoch. Its `function` only names its kernels."""
+
+    def checked_call(self, contender: str, backend: Backend) -> Callable[[], object]:
+        """Set up for a contender, run once, and raise AssertionError if the result is wrong."""
+        raise NotImplementedError

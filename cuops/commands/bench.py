@@ -1,8 +1,10 @@
 """``cuops bench``: cuops beside its peers and the copy limit."""
 
+import collections
+import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cuops.backends import Backend
@@ -14,6 +16,17 @@ from cuops.commands import output
 from cuops.version import __version__
 
 
+def _by_priority(workloads: Sequence[Workload]) -> list[Workload]:
+    """In case the budget runs out: the large ones first, and of those one of each op in turn."""
+    turns: dict[tuple[bool, str], Iterator[int]] = collections.defaultdict(itertools.count)
+
+    def place(workload: Workload) -> tuple[bool, int]:
+        is_small = not (workload.is_large or workload.times_call_overhead)
+        return is_small, next(turns[is_small, workload.op])
+
+    return sorted(workloads, key=place)
+
+
 def run(
     backend: Backend,
     workloads: Sequence[Workload],
@@ -23,6 +36,7 @@ def run(
     budget: float | None,
     json_path: Path | None,
     plot_path: Path | None,
+    resume: bool = False,
 ) -> int:
     deadline = time.monotonic() + (budget or math.inf)
     output.check_writable(json_path)
@@ -34,12 +48,14 @@ def run(
     peers = installed_peers(backend, peer_names)
     versions = {"cuops": __version__, **backend.versions(), **{peer.name: peer.version() or "" for peer in peers}}
     report = Report(backend.device, versions, [peer.name for peer in peers])
-    # Those with targets come first, in case the budget runs out.
-    ordered = sorted(workloads, key=lambda workload: not (workload.is_large or workload.times_call_overhead))
+    if resume and json_path and json_path.exists():
+        report.measurements = report.measured_before(json_path)
+    done = {found.workload for found in report.measurements}
+    ordered = [workload for workload in _by_priority(workloads) if workload.name not in done]
     report.not_reached = [workload.name for workload in ordered]
     try:
         for workload in output.tracked([(workload.name, workload) for workload in ordered], "timing"):
-            if report.measurements and time.monotonic() > deadline:
+            if len(report.measurements) > len(done) and time.monotonic() > deadline:
                 break
             report.measurements.append(measure(workload, backend, peers, rounds))
             report.not_reached.remove(workload.name)

@@ -6,9 +6,10 @@ from typing import Any
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import Casting
-from cuops.functions.factory import Operand, unary
+from cuops.functions.factory import Operand, public, unary
 from cuops.ops.arguments import is_array
-from cuops.ops.map import COPY_DECLARATION, MapOp, StandIn, read_only_view
+from cuops.ops.base import StandIn, read_only_view
+from cuops.ops.map import COPY_DECLARATION, MapOp
 
 __all__ = ["astype", "copy", "copyto", "fill"]
 
@@ -33,6 +34,7 @@ _ASTYPE, _COPYTO, _FILL = copier("astype", "x"), copier("copyto", "src"), copier
 copy = unary(COPY_DECLARATION, "Return a copy of `x`, in the same memory order.")
 
 
+@public
 def astype(x: Operand, dtype: Any, /, *, copy: bool = True) -> Array:
     """Return `x` cast to `dtype`; with ``copy=False``, `x` itself if it has that dtype.
 
@@ -45,6 +47,7 @@ def astype(x: Operand, dtype: Any, /, *, copy: bool = True) -> Array:
     return _ASTYPE.run((x,), None, True, dtype, "unsafe")
 
 
+@public
 def copyto(dst: Array, src: Operand, casting: Casting = "same_kind", where: Operand = True) -> None:
     """Copy `src`, broadcast and cast as `casting` allows, into `dst` wherever the mask `where` is true.
 
@@ -55,6 +58,7 @@ def copyto(dst: Array, src: Operand, casting: Casting = "same_kind", where: Oper
     copy_into(_COPYTO, dst, src, casting, where)
 
 
+@public
 def fill(dst: Array, value: Operand) -> Array:
     """Set every element of `dst` to `value`, a number or a 0-d array cast as by `astype`, and return `dst`."""
     if getattr(value, "ndim", 0):

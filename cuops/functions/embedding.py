@@ -7,6 +7,7 @@ written. Without it, a call can be captured in a graph, and a bad index counts a
 from typing import Literal
 
 from cuops.backends import Array
+from cuops.functions.factory import public
 from cuops.ops.embedding import BACKWARD, BAG, LOOKUP
 from cuops.ops.program_op import ProgramOp
 
@@ -15,6 +16,7 @@ __all__ = ["embedding_backward", "embedding_bag", "embedding_lookup"]
 _LOOKUP, _BAG, _BACKWARD = ProgramOp(LOOKUP), ProgramOp(BAG), ProgramOp(BACKWARD)
 
 
+@public
 def embedding_lookup(table: Array, indices: Array, *, out: Array | None = None, check: bool = True) -> Array:
     """Return ``table[indices]``, for indices of any shape and integer dtype.
 
@@ -24,6 +26,7 @@ def embedding_lookup(table: Array, indices: Array, *, out: Array | None = None, 
     return _LOOKUP.run((table, indices), (check,), out)
 
 
+@public
 def embedding_bag(
     table: Array,
     indices: Array,
@@ -43,6 +46,7 @@ def embedding_bag(
     return _BAG.run((table, indices, offsets, weights), (mode, check), out)
 
 
+@public
 def embedding_backward(
     dy: Array, indices: Array, num_rows: int, *, out: Array | None = None, check: bool = True
 ) -> Array:

@@ -7,6 +7,7 @@ from cuops.backends import Array
 from cuops.dtypes import Casting, TypeRule
 from cuops.kernels import Functor
 from cuops.ops.elementwise import Elementwise
+from cuops.ops.foreign import takes_foreign_arrays
 from cuops.ops.map import MapOp
 
 # A CuPy or NumPy array, or a Python or NumPy scalar.
@@ -77,10 +78,23 @@ def declarer(header: str) -> Callable[..., Elementwise]:
     return declare
 
 
+def _run_lazily(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    # Imported here, as it imports Dask.
+    from cuops.functions import lazy
+
+    return lazy.run(function, args, kwargs)
+
+
+def public(function: _Function) -> _Function:
+    """Let a function take PyTorch's, Dask's and other DLPack arrays too."""
+    return takes_foreign_arrays(function, _run_lazily)
+
+
 def elementwise(declaration: Elementwise) -> Callable[[_Function], _Function]:
     """Register a function, and document the arguments that all of them share."""
 
     def register(function: _Function) -> _Function:
+        function = public(function)
         ELEMENTWISE[function.__name__], DECLARATIONS[function.__name__] = function, declaration
         function.__doc__ = (function.__doc__ or "").rstrip() + _COMMON_DOC
         return function

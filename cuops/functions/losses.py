@@ -8,6 +8,7 @@ sum 0 and mean NaN. The upstream gradient `dy` is a scalar, or has the loss's sh
 from typing import Any, Literal, TypeAlias
 
 from cuops.backends import Array
+from cuops.functions.factory import public
 from cuops.ops.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
 from cuops.ops.program_op import ProgramOp
 
@@ -30,11 +31,13 @@ _HINGE, _HINGE_BACKWARD, _HINGE_AND_GRAD = map(ProgramOp, HINGE_EMBEDDING)
 _MULTI, _MULTI_BACKWARD, _MULTI_AND_GRAD = map(ProgramOp, MULTI_MARGIN)
 
 
+@public
 def margin_ranking_loss(x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean") -> Array:
     """Return ``max(0, -y * (x1 - x2) + margin)``, broadcast and then reduced."""
     return _RANKING.run((x1, x2, y, margin), (reduction,))
 
 
+@public
 def margin_ranking_loss_backward(
     dy: Any, x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean"
 ) -> tuple[Array, Array]:
@@ -43,6 +46,7 @@ def margin_ranking_loss_backward(
     return dx1, dx2
 
 
+@public
 def margin_ranking_loss_and_grad(
     x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean"
 ) -> tuple[Array, tuple[Array, Array]]:
@@ -51,11 +55,13 @@ def margin_ranking_loss_and_grad(
     return loss, (dx1, dx2)
 
 
+@public
 def hinge_embedding_loss(x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean") -> Array:
     """Return `x` where ``y > 0`` and ``max(0, margin - x)`` elsewhere, broadcast and then reduced."""
     return _HINGE.run((x, y, margin), (reduction,))
 
 
+@public
 def hinge_embedding_loss_backward(
     dy: Any, x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean"
 ) -> Array:
@@ -63,6 +69,7 @@ def hinge_embedding_loss_backward(
     return _HINGE_BACKWARD.run((dy, x, y, margin), (reduction,))
 
 
+@public
 def hinge_embedding_loss_and_grad(
     x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean"
 ) -> tuple[Array, Array]:
@@ -71,6 +78,7 @@ def hinge_embedding_loss_and_grad(
     return loss, dx
 
 
+@public
 def multi_margin_loss(
     x: Array,
     target: Array,
@@ -90,6 +98,7 @@ def multi_margin_loss(
     return _MULTI.run((x, target, weight, margin), (p, reduction, check))
 
 
+@public
 def multi_margin_loss_backward(
     dy: Any,
     x: Array,
@@ -105,6 +114,7 @@ def multi_margin_loss_backward(
     return _MULTI_BACKWARD.run((dy, x, target, weight, margin), (p, reduction, check))
 
 
+@public
 def multi_margin_loss_and_grad(
     x: Array,
     target: Array,

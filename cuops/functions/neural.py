@@ -11,8 +11,9 @@ from cuops.dtypes import Casting, common, like
 from cuops.functions.copies import require_array
 from cuops.functions.factory import Operand, declarer, elementwise, unary
 from cuops.layout import Shape
+from cuops.ops.base import read_only_view
 from cuops.ops.elementwise import Bound, Elementwise
-from cuops.ops.map import MapOp, read_only_view
+from cuops.ops.map import MapOp
 
 __all__ = [
     "elu",

@@ -9,10 +9,10 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array, Backend, Device, Launch
-from cuops.dtypes import C_NAMES, DType
+from cuops.dtypes import C_NAMES, INT32, INT64, DType
 from cuops.kernels.base import Config, Scratch, ceil_divide, powers_of_two
 from cuops.kernels.factors import FactorKernel, small_factors
-from cuops.kernels.view import INT32, INT64, UNUSED, View, start_record
+from cuops.kernels.view import UNUSED, View, start_record
 
 # A warp needs about as long for this many entries as the whole GPU for a million in short rows.
 _CG_PIECE = 1024

@@ -74,10 +74,9 @@ class Kernel(ABC):
         return f"{type(self).__name__}(shape={self.shape})"
 
     @property
+    @abstractmethod
     def shape(self) -> tuple[int, ...]:
         """The extents that the kernel works over, for `explain`."""
-        shape: tuple[int, ...] = vars(self)["problem"].shape
-        return shape
 
     @property
     @abstractmethod

@@ -7,11 +7,11 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Device, Launch
-from cuops.dtypes import C_NAMES
+from cuops.dtypes import C_NAMES, INT32, INT64
 from cuops.kernels.base import Config, Scratch
 from cuops.kernels.factors import FactorKernel, small_factors
 from cuops.kernels.sampling import Seen
-from cuops.kernels.view import INT32, INT64, UNUSED, View, start_record
+from cuops.kernels.view import UNUSED, View, start_record
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
-from cuops.dtypes import C_NAMES
+from cuops.dtypes import C_NAMES, INT64
 from cuops.kernels.base import (
     Config,
     Kernel,
@@ -22,7 +22,7 @@ from cuops.kernels.base import (
 from cuops.kernels.indexing import add_indexer
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE
 from cuops.kernels.rows import length_class
-from cuops.kernels.view import INT64, View, agree_but_for_rounding, start_record
+from cuops.kernels.view import View, agree_but_for_rounding, start_record
 
 MAX_FACTORS = 1024
 # Several rows are held at once, so a wide row is spread over more than a warp.

@@ -9,12 +9,12 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Device, Launch
-from cuops.dtypes import DType
+from cuops.dtypes import INT64, DType
 from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE
 from cuops.kernels.rows import index_bytes, length_class
-from cuops.kernels.view import INT64, UNUSED, View, absent, start_record
+from cuops.kernels.view import UNUSED, View, absent, start_record
 
 # A thread sums at most 2**7 entries, and as many partial sums of each level. Fewer would add
 # launches and traffic; more would leave the threads of short segments waiting for the long ones.

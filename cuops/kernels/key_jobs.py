@@ -7,13 +7,13 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Device
-from cuops.dtypes import C_NAMES, DType
+from cuops.dtypes import C_NAMES, INT64, DType
 from cuops.kernels.base import Scratch
 from cuops.kernels.for_each import ForEachKernel
 from cuops.kernels.indexing import divisor
 from cuops.kernels.select import SelectProblem, keys_view, word_bytes
 from cuops.kernels.source import Record
-from cuops.kernels.view import INT64, UNUSED, View
+from cuops.kernels.view import UNUSED, View
 
 
 @dataclass(frozen=True)

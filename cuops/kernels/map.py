@@ -135,6 +135,10 @@ class MapKernel(Kernel):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.problem.functor.name}, shape={self.problem.shape})"
 
+    @property
+    def shape(self) -> Shape:
+        return self.problem.shape
+
     @abstractmethod
     def layout_class(self, device: Device) -> str: ...
 
@@ -150,8 +154,7 @@ class MapKernel(Kernel):
             return ",".join(sorted(f"{o.itemsize}{'' if problem.is_streamed(o) else 'b'}" for o in arrays))
 
         item_sizes = f"{sizes(problem.sources)}>{sizes(problem.outputs)}"
-        bucket = self.bytes_moved.bit_length() - 1
-        return TuningKey("map", problem.functor.cost, item_sizes, self.layout_class(device), bucket)
+        return self.key("map", problem.functor.cost, item_sizes, self.layout_class(device))
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         values: list[Scratch | bytes] = []

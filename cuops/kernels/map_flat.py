@@ -60,9 +60,7 @@ class FlatMapKernel(MapKernel):
         most = min(_RULE_THREAD_ELEMENTS[self.problem.functor.cost] // width, 8)
         unroll = max(min(next_power_of_two(self._unroll_for_bandwidth(width)), most), 1)
         config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
-        for knob in ("unroll", "line_width"):
-            while config[knob] > 1 and not self.fits(config, device):
-                config[knob] //= 2
+        config = self.shrunk_to_fit(config, device)
         wanted = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
         for knob, least in (("unroll", 1), ("block_size", 128)):
             while config[knob] > least and self._grid(config, device)[0] < wanted:

@@ -74,8 +74,7 @@ class TiledMapKernel(MapKernel):
 
     def default_config(self, device: Device) -> Config:
         width = self._rule_width(device)
-        space = self.config_space(device)
-        unrolls = space["unroll"]
+        unrolls = self.config_space(device)["unroll"]
         if device.kind == "cpu":
             config = {"block_size": 1, "line_width": width, "unroll": _CPU_TILE_ELEMENTS // width}
         else:
@@ -87,10 +86,7 @@ class TiledMapKernel(MapKernel):
             math.prod(self._tile(config)) > plane or math.prod(self._tile_counts(config)) < device.multiprocessors
         ):
             config["unroll"] //= 2
-        for knob, least in (("unroll", unrolls[0]), ("line_width", space["line_width"][0])):
-            while config[knob] > least and not self.fits(config, device):
-                config[knob] //= 2
-        return config
+        return self.shrunk_to_fit(config, device)
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, width, size = self.problem, config["line_width"], self._index_bytes()

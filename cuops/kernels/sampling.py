@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuops.backends import Device
+from cuops.dtypes import INT32, INT64
 from cuops.kernels.base import Scratch
 from cuops.kernels.for_each import ForEachKernel
 from cuops.kernels.indexing import divisor
 from cuops.kernels.source import Record
-from cuops.kernels.view import INT32, INT64, UNUSED, View
+from cuops.kernels.view import UNUSED, View
 
 
 @dataclass(frozen=True)

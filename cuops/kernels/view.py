@@ -13,7 +13,6 @@ from cuops.kernels.map import PHASES, SLOT_BYTES, Access
 from cuops.kernels.source import Record
 from cuops.layout import Footprint, Shape, Strides, dense_strides
 
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 # Comparing more than this on the host would take longer than timing a candidate.
 _MAX_COMPARED = 1 << 20
 

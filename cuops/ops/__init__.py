@@ -14,6 +14,7 @@ from cuops.ops.arithmetic import (
     RemainderFwdOp,
     SubFwdOp,
 )
+from cuops.ops.base import forget_plans
 from cuops.ops.embedding import EmbeddingBagFwdOp, EmbeddingBwdOp, EmbeddingLookupFwdOp
 from cuops.ops.loss_classes import (
     HingeEmbeddingLossAndGradOp,
@@ -26,7 +27,7 @@ from cuops.ops.loss_classes import (
     MultiMarginLossBwdOp,
     MultiMarginLossFwdOp,
 )
-from cuops.ops.map import MapOp, forget_plans
+from cuops.ops.map import MapOp
 from cuops.ops.plan import Plan, explain
 from cuops.ops.reductions import (
     ArgmaxFwdOp,

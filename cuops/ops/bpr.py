@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuops import dtypes, scalars
+from cuops.dtypes import INT64, UINT64
 from cuops.kernels import Kernel
 from cuops.kernels.bpr import BprKernel, BprProblem, Drawn
 from cuops.kernels.gather import GatherSumKernel
 from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, SegmentsOfIdsKernel
 from cuops.kernels.reduce import Reducer
 from cuops.kernels.sort import SortKernel
-from cuops.kernels.view import INT64, View
+from cuops.kernels.view import View
 from cuops.ops import options
 from cuops.ops.embedding import add_gather_sum
 from cuops.ops.factors import factor_dtype
@@ -19,7 +20,7 @@ from cuops.ops.indices import check_indices
 from cuops.ops.program import Program, Value, require_array
 from cuops.ops.program_op import Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS, Elements, add_reduction
-from cuops.ops.sampling import SEEN, UINT64
+from cuops.ops.sampling import SEEN
 from cuops.ops.topk import add_sort, new_keys
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cuops.backends import Array
+from cuops.dtypes import INT64
 from cuops.kernels import Kernel
 from cuops.kernels.gather import GatherKernel, GatherProblem, GatherSumKernel, GatherSumProblem
 from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, RunsOfIdsKernel
 from cuops.kernels.sort import SortKernel
-from cuops.kernels.view import INT64
 from cuops.ops import options
 from cuops.ops.indices import check_indices
 from cuops.ops.program import Program, Value, require_array

@@ -3,9 +3,8 @@
 from typing import Any
 
 from cuops import dtypes, layout
-from cuops.dtypes import DType
+from cuops.dtypes import INT64, DType
 from cuops.kernels.factors import MAX_FACTORS, PairDotKernel, PairDotProblem
-from cuops.kernels.view import INT64
 from cuops.ops.indices import check_indices
 from cuops.ops.program import Product, Program, Value, float_for, require_array
 from cuops.ops.program_op import Operation

@@ -9,6 +9,7 @@ from cuops import dtypes, layout
 from cuops.kernels import MapKernel
 from cuops.layout import Shape
 from cuops.ops.arguments import Argument, describe
+from cuops.ops.base import as_value_error, check_fixed
 from cuops.ops.elementwise import Elementwise
 from cuops.ops.map import MapOp
 from cuops.ops.map_layout import lay_out
@@ -38,13 +39,11 @@ class FixedMapOp(MapOp):
         definition = dataclasses.replace(declaration, name=name, operands=operands)
         super().__init__(definition, kernel_map=kernel_map, tune=tune)
         self._shapes = dict(shapes)
-        try:
+        with as_value_error(self):
             self.dtype = dtypes.supported(dtype, "dtype")
             laid_out = lay_out(*self._sample_loop(definition), None, [None], "same_kind")
             for slot, (_, encode) in laid_out.loop.scalars.items():
                 encode(self._numbers[slot - len(shapes)])
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
         self.out_shape = laid_out.shape
         self.N_total = math.prod(laid_out.shape)
         self.kernel = self.kernel_for(laid_out)
@@ -66,9 +65,4 @@ class FixedMapOp(MapOp):
 
     def _check_inputs(self, inputs: Sequence[Argument]) -> None:
         for given, shape in zip(inputs, self._shapes.values(), strict=False):
-            if given.shape != shape:
-                raise ValueError(f"{given.name} has shape {given.shape}, but the op was built for {shape}")
-            if dtypes.is_weak(given.type) or given.type != self.dtype:
-                raise ValueError(
-                    f"{given.name} has dtype {dtypes.type_name(given.type)}, but the op was built for {self.dtype}"
-                )
+            check_fixed(given, shape, self.dtype)

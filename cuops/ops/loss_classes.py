@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from cuops import dtypes, layout
 from cuops.backends import Array
+from cuops.dtypes import INT64
 from cuops.kernels import Kernel
-from cuops.kernels.view import INT64
 from cuops.ops.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
 from cuops.ops.program_op import FixedProgramOp, Operation
 

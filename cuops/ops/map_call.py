@@ -1,37 +1,12 @@
 """A planned map: what the op cache holds, and all that runs on a hit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from cuops import layout
 from cuops.backends import Array, Backend, Launcher
-from cuops.layout import Footprint
-from cuops.ops.arguments import Argument
 from cuops.ops.map_layout import MapLayout
+from cuops.ops.overlap import Hazard
 from cuops.ops.plan import Plan
-
-
-@dataclass(frozen=True, slots=True)
-class _Hazard:
-    """An array that may, on some call, overlap an output."""
-
-    slot: int
-    out_slot: int
-    # Their bounds meet if the array's address minus the output's lies strictly between these.
-    low: int
-    high: int
-    # Whether equal addresses mean that each element is read just where it is written.
-    is_safe_in_place: bool
-    footprint: Footprint
-    out_footprint: Footprint
-
-
-def _hazard(slot: int, array: Argument, out_slot: int, out: Argument, is_source: bool) -> _Hazard:
-    own, written = array.footprint, out.footprint
-    strides = [layout.broadcast_strides(f.shape, f.strides, len(out.shape)) for f in (own, written)]
-    in_place = is_source and strides[0] == strides[1] and own.itemsize == written.itemsize
-    return _Hazard(slot, out_slot, written.start - own.end, written.end - own.start, in_place, own, written)
 
 
 class MapCall:
@@ -53,7 +28,7 @@ class MapCall:
         self._arguments = arguments = (*laid_out.sources, *laid_out.outs)
         self._out_slots = [slot for slot, out in enumerate(laid_out.outs, self._first_out) if out]
         self._hazards = [
-            _hazard(slot, array, out_slot, out, is_source=slot < self._first_out)
+            Hazard.between(slot, array, out_slot, out, may_be_in_place=slot < self._first_out)
             for out_slot in self._out_slots
             for slot, array in enumerate(arguments[:out_slot])
             if laid_out.problem and array and array.is_array and (out := arguments[out_slot])
@@ -77,12 +52,7 @@ class MapCall:
                 raise ValueError(f"{self.plan.op}: {self._name(slot)} is read-only")
         overlapping = set()
         for hazard in self._hazards:
-            distance = values[hazard.slot] - values[hazard.out_slot]
-            if (
-                hazard.low < distance < hazard.high
-                and (distance or not hazard.is_safe_in_place)
-                and hazard.out_footprint.overlaps(hazard.footprint, distance)
-            ):
+            if hazard.strikes(values[hazard.slot] - values[hazard.out_slot]):
                 if hazard.slot >= self._first_out:
                     raise ValueError(
                         f"{self.plan.op}: {self._name(hazard.slot)} and {self._name(hazard.out_slot)} overlap"

@@ -217,9 +217,12 @@ class Program:
         return found
 
     def dense(self, value: Value, dtype: DType | None = None, *, aligned: bool = True) -> Value:
-        """In C order with no gaps, and of `dtype`: the value itself, or else a copy."""
+        """In C order with no gaps, and of `dtype`: the value itself, or else a copy.
+
+        Unless `aligned`, only its elements need be aligned, and not its lines.
+        """
         dtype = value.dtype if dtype is None else dtype
-        is_dense = (value if aligned else dataclasses.replace(value, phase=0)).is_dense()
+        is_dense = (value if aligned else dataclasses.replace(value, phase=value.phase % dtype.itemsize)).is_dense()
         return value if value.dtype == dtype and is_dense else self.copy(value, self.new(value.shape, dtype))
 
     def finish(self) -> None:

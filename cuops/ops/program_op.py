@@ -1,22 +1,21 @@
 """The op behind every function that is more than a map: it plans a program once, and caches the plan."""
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cuops import autotune, dtypes, layout
-from cuops.backends import Backend, Device
-from cuops.kernels import ContiguousMapKernel, Kernel, StridedMapKernel, TiledMapKernel
+from cuops import dtypes, layout
+from cuops.kernels import Kernel
 from cuops.ops.arguments import READERS, common_backend, describe
-from cuops.ops.map import _ALL_OPS, COPY, MAX_CACHED_PLANS, StandIn
-from cuops.ops.plan import EXPLAINING, Plan, Planned
+from cuops.ops.base import Op, as_value_error, check_fixed, stand_in_among
+from cuops.ops.map import temporary_copy
+from cuops.ops.options import errors_of
+from cuops.ops.plan import EXPLAINING, Planned
 from cuops.ops.program import Program, Step, Value
 from cuops.ops.program_call import ProgramCall
 
-_MAP_KERNELS = {"contiguous": ContiguousMapKernel, "strided": StridedMapKernel, "tiled": TiledMapKernel}
 _is_explaining = EXPLAINING.get
 
 
@@ -32,23 +31,21 @@ class Operation:
     # By role. Those of the map family are always there too.
     kernels: Mapping[str, type[Kernel]]
     optional: tuple[str, ...] = ()  # arguments that may be None
+    is_shared: bool = True  # whether it is declared on import, and so is the same in every process
 
 
-class ProgramOp:
-    """Runs one operation on arrays of any shape, dtype and layout. `kernel_map` and `tune` are as for MapOp."""
+class ProgramOp(Op):
+    """Runs one operation on arrays of any shape, dtype and layout."""
 
     def __init__(
         self, operation: Operation, *, kernel_map: Mapping[str, type[Kernel]] | None = None, tune: bool = False
     ) -> None:
-        self.operation, self.tune = operation, tune
-        self.kernel_map = self._merged_kernel_map({} if kernel_map is None else kernel_map)
-        self._calls: dict[Hashable, ProgramCall] = {}
-        self._tuned_on: set[Device] = set()
-        _ALL_OPS.add(self)  # type: ignore[arg-type]
+        self.operation = operation
+        super().__init__(operation.name, kernel_map, tune, operation.arguments if operation.is_shared else None)
 
     @property
     def default_kernel_map(self) -> dict[str, type[Kernel]]:
-        return {**self.operation.kernels, **_MAP_KERNELS}
+        return {**self.operation.kernels, **super().default_kernel_map}
 
     def run(self, inputs: tuple[Any, ...], options: tuple[Any, ...] = (), out: Any = None) -> Any:
         """Return the result, or a tuple of them."""
@@ -65,21 +62,17 @@ class ProgramOp:
         except (KeyError, TypeError):
             call = None
         if call is None or _is_explaining():
-            for argument in arguments:
-                if isinstance(argument, StandIn):
-                    raise TypeError(f"{self.operation.name} cannot be used here")
+            if (stand_in := stand_in_among(arguments)) is not None:
+                return stand_in.run_program(self, inputs, options, arguments[-1])
             call = self._plan(arguments, options)
-            if len(self._calls) >= MAX_CACHED_PLANS:
-                self._calls.clear()
-            if _is_hashable(options):
-                self._calls[tuple(key)] = call
+            self._remember(tuple(key), call)
 
         backend = call.backend
         if not backend.is_current():
             with backend.activate():
                 return self.run(inputs, options, out)
         if slots := call.overlapping(values, arguments):
-            copies = (backend.keep_for_graph(COPY.run((a,))) if slot in slots else a for slot, a in enumerate(inputs))
+            copies = (temporary_copy(a) if slot in slots else a for slot, a in enumerate(inputs))
             return self.run(tuple(copies), options, out)
         return call.run(values, arguments)
 
@@ -90,53 +83,34 @@ class ProgramOp:
         program.finish()
         return program
 
+    def sample_results(self, inputs: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Value, ...]:
+        """Check a call, and describe its results."""
+        with errors_of(self.name):
+            return self.program_for(self._described((*inputs, None)), options).results
+
+    def _described(self, arguments: Sequence[Any]) -> list[Value | None]:
+        optional = (*self.operation.optional, "out")
+        return [
+            None if argument is None and label in optional else value_of(label, argument, slot)
+            for slot, (label, argument) in enumerate(zip((*self.operation.arguments, "out"), arguments, strict=True))
+        ]
+
     def _plan(self, arguments: Sequence[Any], options: Sequence[Any]) -> ProgramCall:
-        name, optional = self.operation.name, (*self.operation.optional, "out")
-        try:
-            values = [
-                None if argument is None and label in optional else value_of(label, argument, slot)
-                for slot, (label, argument) in enumerate(
-                    zip((*self.operation.arguments, "out"), arguments, strict=True)
-                )
-            ]
+        with errors_of(self.name):
+            values = self._described(arguments)
             self._check_inputs(values)
             backend = common_backend([value for value in values if value])
             program = self.program_for(values, options)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name}: {error}") from None
         steps = [step for step in program.steps if isinstance(step, Step)]
-        if self.tune and steps and backend.device not in self._tuned_on and not _is_explaining():
-            for step in steps:
-                autotune.ensure_tuned(step.kernel, backend)
-            self._tuned_on.add(backend.device)
-        plans = [self._plan_of(step.kernel, backend) for step in steps]
+        plans = self._plans_of([step.kernel for step in steps], backend)
         if _is_explaining():
             main = _main_step(program)
-            if main is None:
-                raise Planned(Plan(name, backend.device, None, {}, (0,), "rule"))
-            plan = plans.pop(steps.index(main))
+            plan = plans.pop(steps.index(main)) if main else self._empty_plan(backend)
             raise Planned(dataclasses.replace(plan, helpers=tuple(plans)))
-        return ProgramCall(name, program, plans, backend)
-
-    def _plan_of(self, kernel: Kernel, backend: Backend) -> Plan:
-        config, source, origin = autotune.choose(kernel, backend.device)
-        return Plan(self.operation.name, backend.device, kernel, config, kernel.shape, source, origin)
+        return ProgramCall(self.name, program, plans, backend)
 
     def _check_inputs(self, values: Sequence[Value | None]) -> None:
         """For subclasses that take only some arrays. What passes once is cached."""
-
-    def _merged_kernel_map(self, replacements: Mapping[str, type[Kernel]]) -> dict[str, Any]:
-        defaults, name = self.default_kernel_map, type(self).__name__
-        if not isinstance(replacements, Mapping):
-            raise ValueError(f"{name}: kernel_map must be a dict of kernel classes, not {replacements!r}")
-        for role, kernel in replacements.items():
-            if role not in defaults:
-                raise ValueError(
-                    f"{name}: kernel_map has the unknown role {role!r}; the roles are {', '.join(defaults)}"
-                )
-            if not (isinstance(kernel, type) and issubclass(kernel, Kernel)):
-                raise ValueError(f"{name}: kernel_map[{role!r}] must be a subclass of Kernel, not {kernel!r}")
-        return {**defaults, **replacements}
 
 
 class FixedProgramOp(ProgramOp):
@@ -195,24 +169,8 @@ class FixedProgramOp(ProgramOp):
 
     def _check_inputs(self, values: Sequence[Value | None]) -> None:
         for given in values:
-            if given and given.shape != self._shapes.get(given.name, given.shape):
-                raise ValueError(
-                    f"{given.name} has shape {given.shape}, but the op was built for {self._shapes[given.name]}"
-                )
-            if given and given.name in self._data and (dtypes.is_weak(given.type) or given.type != self.dtype):
-                raise ValueError(
-                    f"{given.name} has dtype {dtypes.type_name(given.type)}, but the op was built for {self.dtype}"
-                )
-
-
-@contextlib.contextmanager
-def as_value_error(op: object) -> Iterator[None]:
-    """Whatever is wrong with the arguments of an op class is a ValueError that names it."""
-    name = type(op).__name__
-    try:
-        yield
-    except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
+            if given and given.name in self._shapes:
+                check_fixed(given, self._shapes[given.name], self.dtype if given.name in self._data else None)
 
 
 def value_of(name: str, argument: Any, slot: int) -> Value:
@@ -221,11 +179,3 @@ def value_of(name: str, argument: Any, slot: int) -> Value:
 
 def _main_step(program: Program) -> Step | None:
     return max((step for step in program.steps if isinstance(step, Step)), key=lambda step: step.is_main, default=None)
-
-
-def _is_hashable(options: tuple[Any, ...]) -> bool:
-    try:
-        hash(options)
-    except TypeError:
-        return False
-    return True

@@ -7,16 +7,19 @@ from typing import Any
 
 from cuops import dtypes, layout
 from cuops.backends import Backend
-from cuops.dtypes import DType
+from cuops.dtypes import INT64, DType
 from cuops.kernels import Functor, Kernel, MapOperand, MapProblem
 from cuops.kernels.reduce import ColumnReduceKernel, ReduceProblem, Reducer, RowReduceKernel
-from cuops.kernels.view import INT64
 from cuops.layout import Shape
 from cuops.ops.program import COPY_FUNCTOR, Check, Program, Value
 
 REDUCE_KERNELS: dict[str, type[Kernel]] = {"rows": RowReduceKernel, "columns": ColumnReduceKernel}
 
 _IS_OUTSIDE = Functor("IsOutside", ("functors/reduce.cuh",))
+
+
+def reduced_shape(shape: Shape, axes: Collection[int], keepdims: bool) -> Shape:
+    return tuple(1 if axis in axes else extent for axis, extent in enumerate(shape) if keepdims or axis not in axes)
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,7 @@ class Elements:
     def result_layout(self, axes: Collection[int], keepdims: bool) -> tuple[Shape, list[int]]:
         """The shape of the results, and the order that they must lie in."""
         left = [axis for axis in range(len(self.shape)) if keepdims or axis not in axes]
-        shape = tuple(1 if axis in axes else self.shape[axis] for axis in left)
-        return shape, [left.index(axis) for axis in self.order if axis in left]
+        return reduced_shape(self.shape, axes, keepdims), [left.index(axis) for axis in self.order if axis in left]
 
 
 def add_reduction(

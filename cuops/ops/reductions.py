@@ -6,14 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import numpy as np
-
 from cuops import dtypes, scalars
 from cuops.backends import Array
-from cuops.dtypes import DType
+from cuops.dtypes import INT64, DType
 from cuops.kernels import Kernel
 from cuops.kernels.reduce import Reducer
-from cuops.kernels.view import INT64
 from cuops.ops import options
 from cuops.ops.program import Program, Value, float_for
 from cuops.ops.program_op import FixedProgramOp, Operation
@@ -40,13 +37,16 @@ class Reduction:
         elif self.default_dtype == "own":
             working = own
         else:
-            widened = {"b": INT64, "i": INT64, "u": np.dtype(np.uint64)}.get(own.kind, own)
+            widened = {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(own.kind, own)
             working = float_for(own) if self.default_dtype == "float" else widened
             if out and dtypes.kind_of(out.type) in "fc":
                 working = dtypes.common([working, out.dtype], None)[-1]
         if dtypes.kind_of(working) not in self.kinds or (own.kind == "c" and working.kind != "c"):
             raise TypeError(f"not defined for a of {own}" + (f" with dtype={working}" if working != own else ""))
         return working
+
+    def result_dtype(self, working: DType) -> DType:
+        return INT64 if Reducer(self.reducer, working).finds_place else working
 
     def add_to(
         self, program: Program, elements: Elements, working: DType, axis: Any, keepdims: Any, ddof: Any = 0
@@ -60,7 +60,7 @@ class Reduction:
             raise TypeError(f"ddof must be a number, not {ddof!r}")
         reducer = Reducer(self.reducer, dtypes.computed(working))
         shape, order = elements.result_layout(axes, options.flag(keepdims, "keepdims"))
-        result = program.destination(shape, INT64 if reducer.finds_place else working, order, "unsafe")
+        result = program.destination(shape, self.result_dtype(working), order, "unsafe")
         add_reduction(program, elements, axes, reducer, result, divisor=max(count - float(ddof), 0), main=True)
 
     def _build(self, program: Program, a: Value, axis: Any, dtype: Any, keepdims: Any, ddof: Any) -> None:
@@ -79,6 +79,7 @@ MIN = Reduction("min", "MinimumOf", "biuf", needs_elements=True)
 ARGMAX = Reduction("argmax", "PlaceOfMaximum", "biuf", needs_elements=True)
 ARGMIN = Reduction("argmin", "PlaceOfMinimum", "biuf", needs_elements=True)
 LOGSUMEXP = Reduction("logsumexp", "LogSumExpOf", "f", "float")
+REDUCTIONS = {own.name: own for own in (SUM, MEAN, VAR, STD, MAX, MIN, ARGMAX, ARGMIN, LOGSUMEXP)}
 
 
 class _ReduceFwdOp(FixedProgramOp):

@@ -2,16 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
+from cuops.dtypes import INT64, UINT64
 from cuops.kernels.sampling import SampleNegativesKernel, SampleProblem
-from cuops.kernels.view import INT64
 from cuops.ops.indices import check_indices
 from cuops.ops.program import Program, require_array
 from cuops.ops.program_op import Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS
 
-UINT64 = np.dtype(np.uint64)
 # The arguments that stand for a matrix to draw from. The last two are None unless draws go by popularity.
 SEEN = ("interactions", "items", "mass_before_item", "mass_before_entry")
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
+from cuops.dtypes import INT64
 from cuops.kernels import Kernel
 from cuops.kernels.key_jobs import EmitKernel, EmitProblem
 from cuops.kernels.select import MAX_FILTERED_K, FilterSelectKernel, RadixSelectKernel, SelectProblem
 from cuops.kernels.sort import SortKernel, SortProblem
-from cuops.kernels.view import INT64
 from cuops.ops import options
 from cuops.ops.program import Program, Value, float_for, require_array
 from cuops.ops.program_op import FixedProgramOp, Operation

@@ -6,9 +6,10 @@ from typing import Any
 from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.kernels import MapKernel
+from cuops.ops.base import StandIn
 from cuops.ops.elementwise import Elementwise
 from cuops.ops.fixed import FixedMapOp
-from cuops.ops.map import MapOp, StandIn
+from cuops.ops.map import MapOp
 
 
 class _Probe(StandIn):

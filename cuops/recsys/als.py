@@ -1,9 +1,10 @@
 """Alternating least squares for implicit feedback (Hu, Koren and Volinsky, 2008)."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cuops.functions.fusion import fuse
 from cuops.ops import options
 from cuops.ops.factors import GRAM
 from cuops.ops.program_op import ProgramOp
+from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.scoring import dot_score
@@ -26,9 +28,42 @@ _GRAM = ProgramOp(GRAM)
 
 @fuse
 def _beyond_unseen(score: Array, rating: Array, alpha: float) -> Array:
-    """What an entry's loss is above that of an unseen pair with the same score."""
+    """What the entries' loss is above that of unseen pairs with the same scores."""
     miss = (rating > 0).astype(score.dtype) - score
-    return (1 + alpha * abs(rating).astype(score.dtype)) * miss * miss - score * score
+    terms = (1 + alpha * abs(rating).astype(score.dtype)) * miss * miss - score * score
+    return terms.sum(dtype=np.float64, keepdims=True)
+
+
+@fuse
+def _sum_of_products(a: Array, b: Array) -> Array:
+    return (a * b).sum(dtype=np.float64)
+
+
+def _solve(
+    side: Interactions, fixed: Array, start: Array, regularization: float, alpha: float, solver: str, with_loss: bool
+) -> tuple[Array, Array | None, Array | None]:
+    """New factors for the rows; from the exact solver, a flag for each that failed; and perhaps the entries' loss."""
+    inputs, chosen = als_arguments(side, fixed.shape[1], regularization, alpha, solver, _CG_STEPS)
+    results = ALS_OP.run((fixed, start, *inputs), chosen)
+    factors, failures = (results, None) if solver == "cg" else results
+    if not with_loss:
+        return factors, failures, None
+    scores = dot_score(factors, fixed, side.on_device("users", side.entry_rows), side.items, check=False)
+    return factors, failures, _beyond_unseen(scores, side.values, alpha)
+
+
+def _solver_of(side: Interactions, client: Any) -> Callable[..., Sequence[Array]]:
+    if client is None:
+        return functools.partial(_solve, side)
+    shards = Shards(client, side)
+
+    def solve_on_workers(fixed: Array, start: Array, *settings: Any) -> list[Array]:
+        return [
+            own if own is None else side.backend.to_device(own)
+            for own in shards.map(_solve, [fixed], [start], *settings)
+        ]
+
+    return solve_on_workers
 
 
 @dataclass(kw_only=True, eq=False)
@@ -39,8 +74,8 @@ class ALS(Model):
     `fit` reports is that sum over the sum of all `c`. `solver` is "cg" or the exact, slower "cholesky".
     """
 
-    regularization: float = 60.0
-    alpha: float = 20.0
+    regularization: float = 100.0
+    alpha: float = 40.0
     iterations: int = 15
     solver: str = "cg"
 
@@ -51,36 +86,35 @@ class ALS(Model):
             interactions, regularization=regularization, alpha=self.alpha if alpha is None else alpha
         )
 
-    def solve(self, side: Interactions, fixed: Array, start: Array) -> tuple[Array, Array | None]:
-        """New factors for the rows of `side`, and from the exact solver a flag for each that failed."""
-        inputs, chosen = als_arguments(side, self.factors, self.regularization, self.alpha, self.solver, _CG_STEPS)
-        results = ALS_OP.run((fixed, start, *inputs), chosen)
-        return (results, None) if self.solver == "cg" else results
+    def fit(
+        self,
+        train: Any,
+        progress: bool = True,
+        callback: Callable[[int, float], object] | None = None,
+        *,
+        client: Any = None,
+    ) -> Self:
+        """As for every model. With `client`, a Dask client, its workers each hold and solve a share of the rows."""
+        return self._fit(train, progress, callback, functools.partial(self.epochs, client=client))
 
-    def loss_of_entries(self, side: Interactions, own: Array, other: Array) -> Array:
-        scores = dot_score(own, other, side.on_device("users", side.entry_rows), side.items, check=False)
-        return reductions.sum(_beyond_unseen(scores, side.values, self.alpha), dtype=np.float64)
+    def epochs(self, train: Interactions, client: Any = None) -> Iterator[Epoch]:
+        users, items = self._initial_factors(train, lambda rng, shape: rng.uniform(0, 0.01, shape))
+        settings = self.regularization, self.alpha, self.solver
+        of_users, of_items = (_solver_of(side, client) for side in (train, train.T))
+        while True:
+            users, user_failures, _ = of_users(items, users, *settings, False)
+            items, item_failures, of_entries = of_items(users, items, *settings, True)
+            yield self._epoch(
+                train, users, items, self._loss(train, users, items, of_entries), (user_failures, item_failures)
+            )
 
-    def whole_loss(self, train: Interactions, users: Array, items: Array, of_entries: Array) -> Array:
-        def total(a: Array, b: Array) -> Array:
-            return reductions.sum(arithmetic.multiply(a, b), dtype=np.float64)
-
-        # The squared scores of all pairs, from two small matrices.
-        loss = arithmetic.add(of_entries, total(_GRAM.run((users,)), _GRAM.run((items,))))
-        loss = arithmetic.add(loss, arithmetic.add(total(users, users), total(items, items)), alpha=self.regularization)
+    def _loss(self, train: Interactions, users: Array, items: Array, of_entries: Array) -> Array:
+        # The squared scores of all pairs come from two small matrices.
+        loss = arithmetic.add(reductions.sum(of_entries), _sum_of_products(_GRAM.run((users,)), _GRAM.run((items,))))
+        for table in (users, items):
+            loss = arithmetic.add(loss, _sum_of_products(table, table), alpha=self.regularization)
         size = train.derived("size", lambda: float(np.abs(train.host.data).sum(dtype=np.float64)))
         return arithmetic.divide(loss, math.prod(train.shape) + self.alpha * size)
-
-    def _start(self, train: Interactions) -> list[Array]:
-        return self._initial_factors(train, lambda rng, shape: rng.uniform(0, 0.01, shape))
-
-    def _epochs(self, train: Interactions) -> Iterator[Epoch]:
-        users, items = self._start(train)
-        while True:
-            users, user_failures = self.solve(train, items, users)
-            items, item_failures = self.solve(train.T, users, items)
-            loss = self.whole_loss(train, users, items, self.loss_of_entries(train, users, items))
-            yield self._epoch(train, users, items, loss, (user_failures, item_failures))
 
     def _epoch(
         self, train: Interactions, users: Array, items: Array, loss: Array, failures: tuple[Array, Array]
@@ -100,7 +134,5 @@ class ALS(Model):
         return f"the values times alpha = {self.alpha:g} are probably too large for the regularization"
 
     def _check_own_settings(self) -> None:
-        self.alpha, self.solver = (
-            options.non_negative(self.alpha, "alpha"),
-            options.choice(self.solver, SOLVERS, "solver"),
-        )
+        self.alpha = options.non_negative(self.alpha, "alpha")
+        self.solver = options.choice(self.solver, SOLVERS, "solver")

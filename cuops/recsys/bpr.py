@@ -13,7 +13,8 @@ from cuops.recsys.sampling import DISTRIBUTIONS, Triples
 # over this share of one, they do as well as one triple at a time.
 _LEAST_BATCHES = 32
 _LARGEST_BATCH = 1 << 15
-# Racing updates are stale only by what is in flight, which on small data is also limited by the batch.
+# Racing updates are stale only by those in flight, which a GPU keeps to about as many. So once the data is
+# that large, a launch may be as long as the memory for its losses allows.
 _LARGEST_RACING_BATCH = 1 << 22
 
 
@@ -26,16 +27,20 @@ class BPR(Model):
     """
 
     learning_rate: float = 0.05
-    regularization: float = 0.002
+    regularization: float = 0.001
     iterations: int = 100
     negatives: str = "uniform"
     deterministic: bool = True
 
-    def _epochs(self, train: Interactions) -> Iterator[Epoch]:
+    def epochs(self, train: Interactions) -> Iterator[Epoch]:
         users, items = self._initial_factors(train, lambda rng, shape: rng.uniform(-0.5, 0.5, shape) / self.factors)
         triples = Triples(train, self.seed, self.negatives, by_user=False)
-        action, largest = ("repeatable", _LARGEST_BATCH) if self.deterministic else ("racing", _LARGEST_RACING_BATCH)
-        batch = min(-(-triples.pairs // _LEAST_BATCHES), largest)
+        action, batch = "repeatable" if self.deterministic else "racing", -(-triples.pairs // _LEAST_BATCHES)
+        batch = (
+            _LARGEST_RACING_BATCH
+            if not self.deterministic and batch > _LARGEST_BATCH // 2
+            else min(batch, _LARGEST_BATCH)
+        )
         while True:
             total = 0.0
             for first in range(0, triples.pairs, batch):

@@ -14,12 +14,12 @@ _PLACES_AT_A_TIME = 1 << 22
 _METRICS = ("recall", "ndcg", "precision", "map")
 
 
-def evaluate(model: Model, train: Any, test: Any, k: int = 20) -> dict[str, float]:
+def evaluate(model: Model, train: Any, test: Any, k: int = 20, *, client: Any = None) -> dict[str, float]:
     """Return "recall", "ndcg", "precision" and "map" at `k`, as means over the users with a positive in `test`.
 
     All items are ranked, except the user's in `train`. Recall is hits over the user's test items, and
     precision hits over `k`. NDCG has binary gains. Its ideal list, and the divisor of average precision,
-    is ``min(k, test items)`` long.
+    is ``min(k, test items)`` long. With `client`, a Dask client, its workers rank the items.
     """
     k = options.at_least(k, 1, "evaluate: k")
     train, test = model.aligned(train), model.aligned(test)
@@ -29,7 +29,9 @@ def evaluate(model: Model, train: Any, test: Any, k: int = 20) -> dict[str, floa
         raise ValueError("evaluate: test holds no positive value")
     ranked = min(k, test.shape[1])
     parts = np.array_split(users, -(-users.size * ranked // _PLACES_AT_A_TIME))
-    sums = sum(metric_sums(host_array(model.best_for(rows, ranked, train)[0]), test.host[rows], k) for rows in parts)
+    sums = sum(
+        metric_sums(host_array(model.best_for(rows, ranked, train, client)[0]), test.host[rows], k) for rows in parts
+    )
     return dict(zip(_METRICS, np.divide(sums, users.size).tolist(), strict=True))
 
 

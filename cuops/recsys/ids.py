@@ -66,7 +66,7 @@ class Numbering:
                 )
             for number in given[(given < 0) | (given >= self.count)][:1]:
                 raise IndexError(f"{self.what} {number} is out of range for {self.count} {self.what}s")
-            return given.astype(np.int64)
+            return np.asarray(given, np.int64)
         if self.ids.dtype.kind in "Mm":
             given = given.astype(self.ids.dtype)
         try:

@@ -1,6 +1,8 @@
 """Who interacted with what: a sparse matrix of users by items, on one device."""
 
+import itertools
 import sys
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -16,6 +18,8 @@ from cuops.recsys.ids import HostArray, numbered
 MAX_EXTENT = 2**31 - 1
 
 _Derived = TypeVar("_Derived")
+_serials = itertools.count()
+_BY_SERIAL: "weakref.WeakValueDictionary[int, Interactions]" = weakref.WeakValueDictionary()
 
 
 class Interactions:
@@ -128,7 +132,13 @@ class Interactions:
         return found
 
     def on_device(self, key: Hashable, make: Callable[[], HostArray]) -> Array:
-        return self.derived(key, lambda: self.backend.to_device(make()))
+        return self.derived(key, lambda: self.uploaded(make()))
+
+    def uploaded(self, host: HostArray) -> Array:
+        """It is complete on return, as later calls may use it on any stream."""
+        array = self.backend.to_device(host)
+        self.backend.synchronize()
+        return array
 
     @property
     def starts(self) -> Array:
@@ -153,11 +163,21 @@ class Interactions:
 
     def _set_up(self, host: Any, gpu: int | None) -> None:
         self.host, self.gpu = host, gpu
+        self.serial = next(_serials)
+        _BY_SERIAL[self.serial] = self
         self._derived: dict[Hashable, Any] = {}
 
 
 def _unpickled(host: Any, user_ids: HostArray | None, item_ids: HostArray | None, device: str) -> Interactions:
     return Interactions.wrapping(host, None, user_ids, item_ids).to(device)
+
+
+def by_serial(serial: int) -> Interactions:
+    if serial not in _BY_SERIAL:
+        raise RuntimeError(
+            "the Interactions of this operator no longer exist; hold on to them until after the backward pass"
+        )
+    return _BY_SERIAL[serial]
 
 
 def as_interactions(matrix: Any) -> Interactions:

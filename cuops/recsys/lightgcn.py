@@ -55,7 +55,7 @@ class LightGCN(Model):
     iterations: int = 1000
     batch_size: int | None = None
 
-    def _epochs(self, train: Interactions) -> Iterator[Epoch]:
+    def epochs(self, train: Interactions) -> Iterator[Epoch]:
         backend, dtype, users = train.backend, np.dtype(self.dtype), train.shape[0]
         tables = self._initial_factors(train, lambda rng, shape: rng.normal(0, 0.1, shape))
         moments = [[backend.to_device(np.zeros(table.shape, dtype)) for _ in _BETAS] for table in tables]

@@ -103,15 +103,18 @@ class Model(ABC):
         After each epoch, counted from 1, ``callback(epoch, loss)`` may use the model as it then is. The bar
         shows only on a terminal. A run that diverges raises FloatingPointError, and leaves the model as it was.
         """
-        return self._fit(train, progress, callback, self._epochs)
+        return self._fit(train, progress, callback, self.epochs)
 
-    def recommend(self, users: Any, k: int, *, exclude_seen: bool = True) -> tuple[Array, Array]:
+    def recommend(self, users: Any, k: int, *, exclude_seen: bool = True, client: Any = None) -> tuple[Array, Array]:
         """Return ``(ids, scores)`` of each user's `k` best items, as `cuops.recsys.recommend` orders and pads them.
 
         With original ids, both are NumPy arrays, and ids other than integers are padded with None.
+        With `client`, a Dask client, the users are shared among its workers.
         """
         rows = self.fitted.users.numbers(users)
-        return self.as_given(rows.shape, *self.best_for(rows.ravel(), k, self.fitted.seen if exclude_seen else None))
+        return self.as_given(
+            rows.shape, *self.best_for(rows.ravel(), k, self.fitted.seen if exclude_seen else None, client)
+        )
 
     def similar_items(self, items: Any, k: int) -> tuple[Array, Array]:
         """Return ``(ids, scores)`` of the `k` other items with the highest cosine to each. Zero factors score 0."""
@@ -121,7 +124,7 @@ class Model(ABC):
         unit = arithmetic.divide(fitted.item_factors, selection.where(comparison.equal(norms, 0), 1, norms))
         itself = (np.ones(rows.size, np.float32), rows.ravel(), np.arange(rows.size + 1))
         exclude = Interactions.wrapping(scipy.sparse.csr_matrix(itself, (rows.size, len(unit))), fitted.seen.gpu)
-        return self.as_given(rows.shape, *recommend(self._rows_of(unit, rows.ravel()), unit, k, exclude=exclude))
+        return self.as_given(rows.shape, *recommend(self.rows_of(unit, rows.ravel()), unit, k, exclude=exclude))
 
     def fold_in(self, interactions: Any, *, regularization: float = 1.0, alpha: float = 10.0) -> Array:
         """Return factors for new users, one row for each of theirs, and leave the model as it is.
@@ -173,10 +176,12 @@ class Model(ABC):
             )
         return Interactions.wrapping(host, fitted.seen.gpu, given.user_ids if has_new_users else None)
 
-    def best_for(self, rows: HostArray, k: int, exclude: Interactions | None) -> tuple[Array, Array]:
+    def best_for(
+        self, rows: HostArray, k: int, exclude: Interactions | None, client: Any = None
+    ) -> tuple[Array, Array]:
         """`recommend` in row and column numbers. `exclude` has a row for every user."""
         own = None if exclude is None else Interactions.wrapping(exclude.host[rows], exclude.gpu)
-        return recommend(self._rows_of(self.user_factors, rows), self.item_factors, k, exclude=own)
+        return recommend(self.rows_of(self.user_factors, rows), self.item_factors, k, exclude=own, client=client)
 
     def as_given(self, shape: tuple[int, ...], ids: Array, scores: Array) -> tuple[Array, Array]:
         """Results in the shape of the question, and in original ids if there are any."""
@@ -186,7 +191,7 @@ class Model(ABC):
         return ids.reshape(*shape, ids.shape[1]), scores.reshape(*shape, ids.shape[1])
 
     @abstractmethod
-    def _epochs(self, train: Interactions) -> Iterator[Epoch]:
+    def epochs(self, train: Interactions) -> Iterator[Epoch]:
         """Train for ever, without waiting for the device."""
 
     @abstractmethod
@@ -242,7 +247,7 @@ class Model(ABC):
                     callback(number, loss)
         return self
 
-    def _rows_of(self, table: Array, rows: HostArray) -> Array:
+    def rows_of(self, table: Array, rows: HostArray) -> Array:
         return embedding.embedding_lookup(table, self.fitted.seen.backend.to_device(rows), check=False)
 
 

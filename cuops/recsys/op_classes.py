@@ -8,14 +8,16 @@ from typing import Any, TypeAlias
 
 from cuops import dtypes, layout
 from cuops.backends import Array
+from cuops.dtypes import INT64
 from cuops.kernels import Kernel
-from cuops.kernels.view import INT64
 from cuops.ops import options
 from cuops.ops.als import ALS_STEP
+from cuops.ops.arguments import describe
+from cuops.ops.base import as_value_error, check_fixed
 from cuops.ops.bpr import BPR_GRADIENT, BPR_STEP
 from cuops.ops.factors import BEST_ITEMS, DOT_SCORE, factor_dtype
 from cuops.ops.program import Value
-from cuops.ops.program_op import FixedProgramOp, as_value_error
+from cuops.ops.program_op import FixedProgramOp
 from cuops.ops.propagation import PROPAGATE
 from cuops.ops.sampling import SAMPLE_NEGATIVES, SEEN
 from cuops.recsys import propagation, scoring
@@ -190,11 +192,8 @@ class _RepeatedOp(FixedProgramOp):
 
     def _check_tables(self, **tables: Array) -> None:
         for (name, table), shape in zip(tables.items(), self._table_shapes, strict=True):
-            found = (getattr(table, "shape", None), getattr(table, "dtype", None))
-            if found != (shape, self.dtype):
-                raise ValueError(
-                    f"{type(self).__name__}: {name} is {found}, but the op was built for {(shape, self.dtype)}"
-                )
+            with as_value_error(self):
+                check_fixed(describe(name, table), shape, self.dtype)
 
     def _check_inputs(self, values: Sequence[Any]) -> None:
         """The parts differ in shape."""

@@ -8,6 +8,7 @@ from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.functions import copies
 from cuops.ops import options
+from cuops.ops.foreign import takes_foreign_arrays
 from cuops.ops.program_op import ProgramOp
 from cuops.ops.propagation import PROPAGATE
 from cuops.recsys.arguments import check_tables
@@ -17,6 +18,7 @@ from cuops.recsys.interactions import Interactions, as_interactions
 PROPAGATE_OP = ProgramOp(PROPAGATE)
 
 
+@takes_foreign_arrays
 def lightgcn_propagate(interactions: Any, user_emb: Array, item_emb: Array) -> tuple[Array, Array]:
     """Return ``(users, items)`` after one layer: each node sums its neighbours' rows over ``sqrt(deg_u * deg_i)``.
 
@@ -28,6 +30,7 @@ def lightgcn_propagate(interactions: Any, user_emb: Array, item_emb: Array) -> t
     return layer(interactions, (user_emb, item_emb), dtype)
 
 
+@takes_foreign_arrays
 def lightgcn_embed(interactions: Any, user_emb: Array, item_emb: Array, layers: int = 3) -> tuple[Array, Array]:
     """Return ``(users, items)``: the mean of layers 0 to `layers` of `lightgcn_propagate`."""
     interactions = as_interactions(interactions)

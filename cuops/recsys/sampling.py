@@ -9,6 +9,7 @@ from cuops.kernels.bpr import Drawn
 from cuops.kernels.sampling import Seen
 from cuops.ops import options
 from cuops.ops.bpr import BPR_DRAWN
+from cuops.ops.foreign import takes_foreign_arrays
 from cuops.ops.program_op import ProgramOp
 from cuops.ops.sampling import SAMPLE_NEGATIVES
 from cuops.recsys.arguments import checked_seed
@@ -20,6 +21,7 @@ DISTRIBUTIONS = ("uniform", "popularity")
 _SAMPLE, _BPR_DRAWN = ProgramOp(SAMPLE_NEGATIVES), ProgramOp(BPR_DRAWN)
 
 
+@takes_foreign_arrays
 def sample_negatives(
     interactions: Any,
     users: Array,
@@ -50,7 +52,7 @@ def seen_arguments(interactions: Interactions, distribution: Any) -> tuple[tuple
 
     def masses() -> list[Array]:
         popularity = np.bincount(items, minlength=seen.items)
-        return [interactions.backend.to_device(_before_each(own)) for own in (popularity, popularity[items])]
+        return [interactions.uploaded(_before_each(own)) for own in (popularity, popularity[items])]
 
     return (interactions.starts, interactions.items, *interactions.derived("masses", masses)), seen
 

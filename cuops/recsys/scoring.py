@@ -4,18 +4,20 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from cuops import dtypes
 from cuops.backends import Array, Backend
-from cuops.dtypes import DType
+from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, embedding, selection
 from cuops.kernels.select import MAX_FILTERED_K
-from cuops.kernels.view import INT64
 from cuops.ops import options
 from cuops.ops.arguments import common_backend, describe
 from cuops.ops.factors import BEST_ITEMS, BEST_SCORES, DOT_SCORE
+from cuops.ops.foreign import takes_foreign_arrays
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import check_tables
+from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions, as_interactions
 
 DEFAULT_WORKSPACE = 256 * 2**20
@@ -27,6 +29,7 @@ _LEAST_USERS = 64
 _DOT_SCORE, _BEST_ITEMS, _BEST_SCORES = map(ProgramOp, (DOT_SCORE, BEST_ITEMS, BEST_SCORES))
 
 
+@takes_foreign_arrays
 def dot_score(
     user_factors: Array,
     item_factors: Array,
@@ -43,15 +46,38 @@ def dot_score(
     return _DOT_SCORE.run((user_factors, item_factors, users, items), (check,))
 
 
+@takes_foreign_arrays
 def recommend(
-    user_factors: Array, item_factors: Array, k: int, *, exclude: Any = None, workspace: int = DEFAULT_WORKSPACE
+    user_factors: Array,
+    item_factors: Array,
+    k: int,
+    *,
+    exclude: Any = None,
+    workspace: int = DEFAULT_WORKSPACE,
+    client: Any = None,
 ) -> tuple[Array, Array]:
     """Return ``(ids, scores)`` of each user's `k` best items: exact, best first, ties to the lowest id.
 
     No item has a NaN score, or is in the user's row of the sparse matrix `exclude`. Where fewer than `k`
     are left, the ids are padded with -1 and the scores with -inf. The scores of all pairs never exist at
-    once: at most `workspace` bytes of scratch are used.
+    once: at most `workspace` bytes of scratch are used. With `client`, a Dask client, the users are shared
+    among its workers.
     """
+    if client is None:
+        return best_items(_BEST_ITEMS, user_factors, item_factors, k, exclude, workspace)
+    exclude = None if exclude is None else as_interactions(exclude)
+    with options.errors_of("recommend"):
+        check_tables(exclude, takes_halves=True, user_factors=user_factors, item_factors=item_factors)
+        backend = common_backend([describe("user_factors", user_factors)])
+        nothing = Interactions.wrapping(scipy.sparse.csr_matrix((len(user_factors), len(item_factors))), backend.gpu)
+        shards = Shards(client, exclude or nothing)
+    ids, scores = shards.map(_recommend_shard, [item_factors], [user_factors], k, workspace)
+    return backend.to_device(ids), backend.to_device(scores)
+
+
+def _recommend_shard(
+    exclude: Interactions, item_factors: Array, user_factors: Array, k: int, workspace: int
+) -> tuple[Array, Array]:
     return best_items(_BEST_ITEMS, user_factors, item_factors, k, exclude, workspace)
 
 

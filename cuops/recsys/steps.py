@@ -9,6 +9,7 @@ from cuops.kernels.als import piece_length, plan_tasks
 from cuops.ops import options
 from cuops.ops.als import ALS_STEP
 from cuops.ops.bpr import BPR_GRADIENT, BPR_STEP
+from cuops.ops.foreign import takes_foreign_arrays
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.interactions import Interactions, as_interactions
@@ -20,6 +21,7 @@ MAX_STEPS = 10_000
 ALS_OP, _BPR_GRADIENT, _BPR_STEP = map(ProgramOp, (ALS_STEP, BPR_GRADIENT, BPR_STEP))
 
 
+@takes_foreign_arrays
 def als_step(
     interactions: Any,
     item_factors: Array,
@@ -55,7 +57,7 @@ def als_arguments(
 
     def plan() -> tuple[Array, Any]:
         tasks, counts = plan_tasks(interactions.host.indptr, longest)
-        return interactions.backend.to_device(tasks), counts
+        return interactions.uploaded(tasks), counts
 
     tasks, counts = interactions.derived(("als", longest), plan)
     chosen = (interactions.shape, counts, str(solver), int(steps), numbers[0] > 0)
@@ -74,6 +76,7 @@ def solved(results: Any, interactions: Interactions, function: str = "als_step")
     return results[0]
 
 
+@takes_foreign_arrays
 def bpr_gradient(
     user: Array, positive: Array, negative: Array, *, regularization: float = 0.0
 ) -> tuple[Array, Array, Array, Array]:
@@ -86,6 +89,7 @@ def bpr_gradient(
     return loss, d_user, d_positive, d_negative
 
 
+@takes_foreign_arrays
 def bpr_step(
     user_factors: Array,
     item_factors: Array,

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.ops import MapOp
-from cuops.ops import map as map_module
+from cuops.ops import MapOp, base
 from cuops.ops.arithmetic import ADD
 from tests.values import assert_same
 
@@ -77,7 +76,7 @@ def test_a_new_size_or_scalar_compiles_nothing(simulator):
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(map_module, "MAX_CACHED_PLANS", 5)
+    monkeypatch.setattr(base, "MAX_CACHED_PLANS", 5)
     op = MapOp(ADD)
     for count in range(2, 30):
         assert op.run((np.ones(count), 1.0)).tolist() == [2] * count

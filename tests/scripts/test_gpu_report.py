@@ -30,7 +30,7 @@ def stand_in_sanitizer(folder, body):
 
 
 def test_every_stage(tmp_path):
-    sanitizer = stand_in_sanitizer(tmp_path, 'echo "$1 $2 $3 $4"; shift 4; exec "$@"')
+    sanitizer = stand_in_sanitizer(tmp_path, 'echo "$1 $2 $3 $4"; shift 6; exec "$@"')
     stdout, files = rehearse(tmp_path / "out", "--sanitizer", sanitizer)
     assert all(f"{stage}: passed" in stdout for stage in ("suite", "sanitizer", "tuning", "benchmark"))
     assert b"3 passed" in files["gpu-report/logs/suite.log"]

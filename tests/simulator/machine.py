@@ -139,6 +139,8 @@ class Simulator:
     def _matmul(self, a, b, out=None):
         if self.current_stream().is_capturing():
             raise SimulatorFault("a cuBLAS call during graph capture")
+        if any(array.data.ptr % array.itemsize for array in (a, b)):
+            raise SimulatorFault("a cuBLAS call on misaligned elements")
         return self.library_routine(np.matmul)(a, b, out=out)
 
     def _copy(self, destination, source, size, kind, stream_pointer):

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from cuops.functions import copies
+from cuops.functions.factory import public
 from cuops.functions.fusion.captured import Watched, captured_by
 from cuops.functions.fusion.graph import check_operand_count
 from cuops.functions.fusion.program import Program
-from cuops.functions.fusion.symbols import Number, Symbol, Traced
+from cuops.functions.fusion.symbols import Number, Reduced, Symbol, Traced
 from cuops.functions.fusion.trace import Trace
 from cuops.functions.fusion.twins import cupy_calls_sent_to
 from cuops.ops.arguments import READERS, Reader, common_backend, describe, is_array
@@ -73,6 +74,7 @@ class Fused:
         self._programs: dict[Hashable, list[Program]] = {}
         self._captured: list[Watched] = []
 
+    @public
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = _POSITIONAL
         if kwargs:
@@ -94,6 +96,10 @@ class Fused:
         if program.meets_overlap(addresses):
             program, cells = self._prepared((*key, "in stages"), call, args, True)
         return program.run(cells)
+
+    def traced(self, *args: Any, **kwargs: Any) -> Program:
+        """The trace of a call with no `out`, which is neither run nor kept."""
+        return self._trace(_Call(tuple(kwargs)), (*args, *kwargs.values()), False)
 
     def clear_cache(self) -> None:
         """Forget the traces, and with them the attributes and items that the function read as constants."""
@@ -154,6 +160,9 @@ class Fused:
         results = list(returned if isinstance(returned, tuple) else () if returned is None else (returned,))
         if len(outs) != len(results):
             raise ValueError(f"{self.name}: out must hold {len(results)} array(s), not {len(outs)}")
+        for index, result in enumerate(results):
+            if isinstance(result, Reduced) and outs[index] is not None:
+                results[index], outs = result.into(outs[index]), [*outs[:index], None, *outs[index + 1 :]]
         # All are read before any is written, as an `out` may be among the results.
         nodes = {
             index: self._as_array(trace, results[index]).read() for index, out in enumerate(outs) if out is not None
@@ -209,6 +218,7 @@ def fuse(function: Callable[..., Any] | None = None, /, *, kernel_name: str | No
     Use it as ``@fuse``, ``@fuse()`` or ``@fuse(kernel_name=...)``. The body may use operators,
     cuops' elementwise functions, their CuPy and NumPy twins, and other fused functions. It may
     update its arguments in place, and return an array, a tuple or nothing. Calls accept ``out=``.
+    A result may be a reduction, such as ``sum`` or ``max``, with `axis` and `keepdims`.
 
     Numbers among the arguments are run-time values. Bools, strings, dtypes and None are part of
     the trace, so ``if flag:`` works. Results are those of the unfused calls, bit for bit, except

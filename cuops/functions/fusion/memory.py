@@ -31,6 +31,7 @@ class Memory:
         self._graph = graph
         self._leaves: dict[tuple[Any, ...], Leaf] = {}
         self._latest: dict[Leaf, Node] = {}
+        self._reserved: set[int] = set()
         self._clock = itertools.count()
         self._first_write: dict[Leaf, int] = {}
         self._last_use: dict[Leaf, int] = {}
@@ -43,13 +44,23 @@ class Memory:
         array = take(self._graph.values[leaf.cell])
         return self._leaf(leaf.argument, f"a view of {name}", array, lambda: self._graph.host_step(take, leaf.cell))
 
+    def reserve(self, leaf: Leaf) -> None:
+        """It receives a reduction after all else, so any use from now on would come in the wrong order."""
+        self._reserved.add(leaf.argument)
+
+    def _check_unreserved(self, leaf: Leaf) -> None:
+        if leaf.argument in self._reserved:
+            raise TypeError(f"{leaf.description.name} holds a reduction, which a fused function can only return")
+
     def read(self, leaf: Leaf) -> Node:
+        self._check_unreserved(leaf)
         self._last_use[leaf] = next(self._clock)
         if leaf in self._latest and not self.in_stages:
             return self.spread(self.rounded(self._latest[leaf]), like=self._load(leaf, 0))
         return self._load(leaf, len(self.writes) if self.in_stages else 0)
 
     def write(self, leaf: Leaf, node: Node) -> None:
+        self._check_unreserved(leaf)
         self._last_use[leaf] = next(self._clock)
         self._first_write.setdefault(leaf, self._last_use[leaf])
         self._latest[leaf] = node

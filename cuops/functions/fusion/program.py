@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from cuops.functions.fusion.closing import closing_reduction
 from cuops.functions.fusion.graph import Leaf, Load, Node, check_operand_count
 from cuops.functions.fusion.source import Expression, expression
-from cuops.functions.fusion.symbols import InMemory, Number, Traced
+from cuops.functions.fusion.symbols import InMemory, Number, Reduced, Traced
 from cuops.functions.fusion.trace import Trace
 from cuops.layout import Shape
-from cuops.ops.map import COPY, MapOp
+from cuops.ops.arguments import common_backend
+from cuops.ops.map import COPY, MapOp, temporary_copy
 from cuops.ops.plan import EXPLAINING
+from cuops.ops.program_op import ProgramOp
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,13 @@ class _Output:
     cell: int
     node: Node
     leaf: Leaf | None = None  # None for a new array
+    reduced: Reduced | None = None  # if it is a reduction of the node
 
 
 @dataclass
 class _Launch:
     expression: Expression
-    op: MapOp
+    op: MapOp | ProgramOp
     outputs: Sequence[_Output]
     input_cells: list[int] = field(default_factory=list)
     # As (from, to): the cells to copy first, as this launch or a later one may overwrite them.
@@ -35,9 +39,11 @@ class _Launch:
     def run(self, cells: list[Any]) -> None:
         if not EXPLAINING.get():
             for source, copy in self.snapshots:
-                cells[copy] = COPY.run((cells[source],))
+                cells[copy] = temporary_copy(cells[source])
         inputs = tuple([cells[cell] for cell in self.input_cells])
-        if len(self.outputs) == 1:
+        if isinstance(self.op, ProgramOp):
+            cells[self.outputs[0].cell] = self.op.run(inputs)
+        elif len(self.outputs) == 1:
             cell = self.outputs[0].cell
             cells[cell] = self.op.run(inputs, cells[cell])
         else:
@@ -47,7 +53,7 @@ class _Launch:
 
 
 class Program:
-    """One launch for each shape of result; or, for a trace in stages, one more for each write."""
+    """One launch for each reduction and each shape of result; or, for a trace in stages, one more for each write."""
 
     def __init__(self, trace: Trace, returned: Any, argument_count: int, tune: bool) -> None:
         self._name, self._tune = trace.name, tune
@@ -56,16 +62,28 @@ class Program:
         self._returns_tuple = isinstance(returned, tuple)
         self._returned = [_cell_for(value, trace, new) for value in (returned if self._returns_tuple else [returned])]
 
+        self._deliveries = [(_reduction_cell(own, trace, new), own.out) for own in trace.reduced_into if own.out]
+        maps = [output for output in new.values() if output.reduced is None]
+        reductions = [[output] for output in new.values() if output.reduced is not None]
+
         if memory.in_stages:
-            groups = [[_Output(leaf.cell, node, leaf)] for leaf, node in memory.writes] + _by_shape(list(new.values()))
+            groups = [[_Output(leaf.cell, node, leaf)] for leaf, node in memory.writes] + _by_shape(maps) + reductions
         else:
             written = [_Output(leaf.cell, node, leaf) for leaf, node in dict(memory.writes).items()]
-            groups = _by_shape([*written, *new.values()])
+            # Their expressions start from the arrays as they were, so reductions come before any write.
+            groups = reductions + _by_shape([*written, *maps])
         self._launches = [self._launch(outputs) for outputs in groups]
         self._connect_inputs(trace)
         self._pairs = [] if memory.in_stages else _bounded([*memory.assumed_apart(), *self._read_after_written()])
         self._steps = graph.steps
         self._later_cells = [graph.constants.get(cell) for cell in range(argument_count, len(graph.values))]
+
+    def formula(self) -> tuple[Any, ...] | None:
+        """What it computes, whatever the shapes; None unless it only reads its arguments, and whole."""
+        nodes = (node for launch in self._launches for node in launch.expression.inputs)
+        if self._written() or any(isinstance(node, Load) and node.leaf.cell != node.leaf.argument for node in nodes):
+            return None
+        return {launch.expression.loop.functor.definition for launch in self._launches}, repr(self._later_cells)
 
     def prepare(self, arguments: Sequence[Any]) -> list[Any] | None:
         """Take the host's steps, and return the cells; or None if the numbers now have other types."""
@@ -85,10 +103,14 @@ class Program:
         return False
 
     def run(self, cells: list[Any]) -> Any:
-        if len(self._launches) > 1:
+        if len(self._launches) > 1 or self._deliveries:
             self._check_all(cells)
         for launch in self._launches:
             launch.run(cells)
+        for cell, leaf in self._deliveries:
+            out = cells[leaf.cell]
+            # A graph that is being recorded will read the result after this call has let go of it.
+            COPY.run((common_backend([leaf.description]).keep_for_graph(cells[cell]),), out, casting="unsafe")
         if self._returns_tuple:
             return tuple([cells[cell] for cell in self._returned])
         return cells[self._returned[0]]
@@ -98,14 +120,20 @@ class Program:
         for launch in self._launches:
             for slot, (_, encode) in launch.expression.loop.scalars.items():
                 encode(cells[launch.input_cells[slot]])
-            for output in launch.outputs:
-                array = cells[output.cell]
-                if output.leaf and isinstance(array, np.ndarray) and not array.flags.writeable:
-                    raise ValueError(f"{self._name}: {output.leaf.description.name} is read-only")
+        for leaf in self._written():
+            array = cells[leaf.cell]
+            if isinstance(array, np.ndarray) and not array.flags.writeable:
+                raise ValueError(f"{self._name}: {leaf.description.name} is read-only")
+
+    def _written(self) -> list[Leaf]:
+        outputs = (output for launch in self._launches for output in launch.outputs)
+        return [*(output.leaf for output in outputs if output.leaf), *(leaf for _, leaf in self._deliveries)]
 
     def _launch(self, outputs: Sequence[_Output]) -> _Launch:
         definition = expression(self._name, [output.node for output in outputs])
         check_operand_count(self._name, len(definition.inputs) + len(outputs))
+        if (reduced := outputs[0].reduced) is not None:
+            return _Launch(definition, ProgramOp(closing_reduction(definition, reduced), tune=self._tune), outputs)
         names = [output.leaf.description.name if output.leaf else "the result" for output in outputs]
         return _Launch(definition, MapOp(definition, results=len(outputs), out_names=names, tune=self._tune), outputs)
 
@@ -134,6 +162,8 @@ class Program:
 
 def _cell_for(value: Any, trace: Trace, new: dict[int, _Output]) -> int:
     """The cell that holds a returned value after the launches. `new` collects the arrays to make, by identity."""
+    if isinstance(value, Reduced) and value.belongs_to(trace):
+        return value.out.cell if value.out else _reduction_cell(value, trace, new)
     checked = trace.checked(value, "the result")
     if isinstance(checked, InMemory):
         return checked.leaf.cell
@@ -146,6 +176,12 @@ def _cell_for(value: Any, trace: Trace, new: dict[int, _Output]) -> int:
     raise TypeError(
         f"{trace.name}: a fused function returns an array, a tuple of them or nothing, not a {type(value).__name__}"
     )
+
+
+def _reduction_cell(reduced: Reduced, trace: Trace, new: dict[int, _Output]) -> int:
+    if id(reduced) not in new:
+        new[id(reduced)] = _Output(trace.graph.new_cell(), reduced.node, reduced=reduced)
+    return new[id(reduced)].cell
 
 
 def _by_shape(outputs: Sequence[_Output]) -> list[list[_Output]]:

@@ -10,8 +10,8 @@ from cuops import layout
 from cuops.functions import selection
 from cuops.functions.fusion.graph import Graph, Leaf, Literal, Node, Operation, Scalar, TooLarge
 from cuops.functions.fusion.memory import Memory
-from cuops.functions.fusion.symbols import InMemory, Number, Symbol, Temporary, Traced
-from cuops.functions.fusion.twins import cupy_twin
+from cuops.functions.fusion.symbols import ENDS_FUSION, InMemory, Number, Reduced, Symbol, Temporary, Traced
+from cuops.functions.fusion.twins import cupy_reduction_twin, cupy_twin
 from cuops.ops.arguments import Argument, describe, is_array
 from cuops.ops.comparison import ComparisonOp, comparable
 from cuops.ops.elementwise import Loop
@@ -25,6 +25,7 @@ class Trace:
         self.graph = Graph(name, arguments)
         self.memory = Memory(self.graph, in_stages)
         self.is_open = True
+        self.reduced_into: list[Reduced] = []
         self._arrays: dict[Leaf, InMemory] = {}
 
     def close(self) -> None:
@@ -42,6 +43,8 @@ class Trace:
         """A symbol of this trace, or a constant."""
         if isinstance(value, Symbol) and not value.belongs_to(self):
             raise TypeError(f"{name} comes from inside another call of a fused function")
+        if isinstance(value, Reduced):
+            raise TypeError(ENDS_FUSION)
         # NumPy hands its scalars over as 0-d arrays, and cuops' functions of constants return them.
         if isinstance(value, np.ndarray) and not value.shape:
             return value[()]
@@ -85,7 +88,7 @@ class Trace:
         return cupy_twin(kernel)(first, *rest, **kwargs)
 
     def call_reduction(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        return cupy_twin(kernel)(*args, **kwargs)
+        return cupy_reduction_twin(kernel)(*args, **kwargs)
 
     def _record(self, op: MapOp, inputs: Sequence[Any], out: Any, where: Any, dtype: Any, casting: Any) -> Traced:
         names = op.definition.input_names

@@ -7,7 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from cuops.functions import arithmetic, comparison, copies, elementary, logic, neural, parts, rounding, selection
+from cuops.functions import (
+    arithmetic,
+    comparison,
+    copies,
+    elementary,
+    logic,
+    neural,
+    parts,
+    reductions,
+    rounding,
+    selection,
+)
 
 
 class Untraceable(TypeError, AttributeError):
@@ -26,10 +37,12 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
     return selection.nan_to_num(x, None if copy else x, nan=nan, posinf=posinf, neginf=neginf)
 
 
-_GROUPS = (arithmetic, comparison, copies, elementary, logic, neural, parts, rounding, selection)
+_GROUPS = (arithmetic, comparison, copies, elementary, logic, neural, parts, reductions, rounding, selection)
 TWINS: dict[str, Callable[..., Any]] = {
     **{name: getattr(group, name) for group in _GROUPS for name in group.__all__},
     # These have other names or arguments there.
+    "amax": reductions.max,
+    "amin": reductions.min,
     "angle": _angle,
     "angle_deg": lambda z: _angle(z, deg=True),
     "clip": _clip,
@@ -59,6 +72,14 @@ def cupy_twin(kernel: Any) -> Callable[..., Any]:
     if name == "cupy_copy":
         return lambda src, dst=None: copies.copy(src) if dst is None else copies.copyto(dst, src, "unsafe")
     return twin(name.removeprefix("cupyx_scipy_special_").removeprefix("cupy_"))
+
+
+def cupy_reduction_twin(kernel: Any) -> Callable[..., Any]:
+    name = str(getattr(kernel, "name", kernel))
+    if name not in ("cupy_sum", "cupy_sum_with_dtype", "cupy_max", "cupy_min"):
+        raise Untraceable(f"the CuPy reduction {name} cannot be fused")
+    reduce = twin(name.split("_")[1])
+    return lambda a, dtype=None, **options: reduce(a, **options, **({} if dtype is None else {"dtype": dtype}))
 
 
 @contextlib.contextmanager

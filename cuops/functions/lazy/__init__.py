@@ -1,0 +1,66 @@
+"""cuops' functions on Dask arrays. They only add tasks to the graph, and chunks stay on the workers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import dask.array as da
+
+from cuops.functions.fusion import Fused
+from cuops.functions.lazy import losses, maps, reductions, rows
+from cuops.functions.lazy.blocks import on_blocks, sample_of
+from cuops.ops.base import StandIn
+from cuops.ops.foreign import LazyArray, mapped
+from cuops.ops.map import MapOp
+from cuops.ops.program_op import ProgramOp
+
+# By op: from it, the Dask arrays, its options, and its result on samples of them, to the lazy result.
+_RULES = {**reductions.RULES, **rows.RULES, **losses.RULES}
+
+
+class Lazy(StandIn, LazyArray):
+    """A Dask array on its way through a function, which takes over the op that the function ends in."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape, self.ndim, self.dtype = array, array.shape, array.ndim, array.dtype
+
+    def run_map(
+        self, op: MapOp, inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
+    ) -> Any:
+        _refuse_out(op.name, outs[0])
+        return on_blocks(maps.run_op, op, dtype, casting, *mapped(_unwrapped, (where, *inputs)))
+
+    def run_program(self, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+        _refuse_out(op.name, out)
+        if op.name not in _RULES:
+            raise TypeError(f"{op.name} does not take Dask arrays")
+        inputs = mapped(_unwrapped, inputs)
+        if any(extent != extent for array in inputs for extent in getattr(array, "shape", ())):
+            raise ValueError(f"{op.name} needs the sizes of the chunks; call compute_chunk_sizes() first")
+        return _RULES[op.name](op, inputs, options, op.sample_results(tuple(map(sample_of, inputs)), options))
+
+    def read_only_view(self, index: tuple[Any, ...]) -> "Lazy":
+        return Lazy(self.array[index])
+
+
+def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if args and isinstance(args[0], Fused):
+        _refuse_out(args[0].name, kwargs.get("out"))
+        return maps.fused(
+            args[0], mapped(_unwrapped, args[1:]), {name: _unwrapped(own) for name, own in kwargs.items()}
+        )
+    return mapped(
+        _unwrapped, function(*mapped(_wrapped, args), **{name: mapped(_wrapped, own) for name, own in kwargs.items()})
+    )
+
+
+def _wrapped(value: Any) -> Any:
+    return Lazy(value) if isinstance(value, da.Array) else value
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.array if isinstance(value, Lazy) else value
+
+
+def _refuse_out(name: str, out: Any) -> None:
+    if out is not None:
+        raise TypeError(f"{name}: a call on Dask arrays is lazy, so it cannot write to an array; use its result")

@@ -1,0 +1,86 @@
+"""Softmax and top-k of Dask arrays. A row may span chunks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.dtypes import INT64, DType
+from cuops.functions import arithmetic, copies, elementary, embedding, ranking
+from cuops.functions.lazy.blocks import meta_like, parts_of
+from cuops.functions.lazy.reductions import Axes, tree, without_empty_chunks
+from cuops.ops.arguments import common_backend, describe
+from cuops.ops.options import one_axis, some_axes
+from cuops.ops.program_op import ProgramOp
+
+
+def _most_and_sum(array: Any, axes: Axes, dtype: DType) -> tuple[Any, Any]:
+    most = copies.astype(tree("max", array, axes, array.dtype), dtype)
+    return most, tree("sum", elementary.exp(arithmetic.subtract(array, most, dtype=dtype)), axes, dtype)
+
+
+def _softmax(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
+    (array,), dtype = inputs, samples[0].dtype
+    axes, computed = some_axes(options[0], array.ndim), dtypes.computed(dtype)
+    if all(array.numblocks[axis] == 1 for axis in axes):
+        return array.map_blocks(getattr(ranking, op.name), axes, meta=meta_like(array, array.ndim, dtype))
+    most, total = _most_and_sum(array, axes, computed)
+    gaps = arithmetic.subtract(array, most, dtype=computed)
+    if op.name == "softmax":
+        return copies.astype(arithmetic.divide(elementary.exp(gaps), total), dtype, copy=False)
+    return copies.astype(arithmetic.subtract(gaps, elementary.log(total)), dtype, copy=False)
+
+
+def _best(array: Any, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
+    """Each chunk's best, and then the best of those. They stay in the chunks' order, so ties still go to the lowest."""
+    array = without_empty_chunks(array)
+
+    def chunks(sizes: tuple[int, ...]) -> tuple[Any, ...]:
+        return (*array.chunks[:axis], sizes, *array.chunks[axis + 1 :])
+
+    meta, kinds = meta_like(array, array.ndim, array.dtype), (array.dtype, INT64)
+    of_chunks = chunks(tuple(min(k, size) for size in array.chunks[axis]))
+    values, places = parts_of(array.map_blocks(_best_of_chunk, k, axis, largest, chunks=of_chunks, meta=meta), kinds)
+    if array.numblocks[axis] > 1:
+        values, places = values.rechunk({axis: -1}), places.rechunk({axis: -1})
+        values, places = parts_of(
+            values.map_blocks(_best_of_best, places, k, axis, largest, chunks=chunks((k,)), meta=meta), kinds
+        )
+    return values, places
+
+
+def _best_of_chunk(block: Any, k: int, axis: int, largest: bool, block_info: Any = None) -> tuple[Any, Any]:
+    values, places = ranking.topk(block, min(k, block.shape[axis]), axis, largest=largest)
+    return values, arithmetic.add(places, int(block_info[0]["array-location"][axis][0]), out=places)
+
+
+def _best_of_best(values: Any, places: Any, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
+    best, chosen = ranking.topk(values.swapaxes(axis, -1), k, largest=largest)
+    row_starts = np.arange(0, values.size, values.shape[axis] or 1).reshape(*chosen.shape[:-1], 1) if values.size else 0
+    offsets = common_backend([describe("values", values)]).to_device(np.asarray(row_starts))
+    found = embedding.embedding_lookup(
+        places.swapaxes(axis, -1).reshape(-1), arithmetic.add(chosen, offsets), check=False
+    )
+    return best.swapaxes(axis, -1), found.swapaxes(axis, -1)
+
+
+def _topk(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> tuple[Any, Any]:
+    (array,), (k, axis, largest) = inputs, options
+    return _best(array, int(k), one_axis(axis, array.ndim), bool(largest))
+
+
+def _softmax_topk(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> tuple[Any, Any]:
+    (array,), dtype = inputs, samples[0].dtype
+    values, places = _best(array, int(options[0]), array.ndim - 1, True)
+    most, total = _most_and_sum(array, (array.ndim - 1,), dtypes.computed(dtype))
+    terms = elementary.exp(arithmetic.subtract(values, most, dtype=most.dtype))
+    return copies.astype(arithmetic.divide(terms, total), dtype, copy=False), places
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "softmax": _softmax,
+    "log_softmax": _softmax,
+    "topk": _topk,
+    "softmax_topk": _softmax_topk,
+}

@@ -1,0 +1,156 @@
+"""What all ops share: a bounded cache of planned calls, kernel classes by role, tuning and pickling."""
+
+import contextlib
+import functools
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from cuops import autotune, dtypes
+from cuops.backends import Array, Backend, Device
+from cuops.dtypes import DType
+from cuops.kernels import ContiguousMapKernel, Kernel, MapKernel, StridedMapKernel, TiledMapKernel
+from cuops.layout import Shape
+from cuops.ops.arguments import Argument
+from cuops.ops.foreign import takes_foreign_arrays
+from cuops.ops.plan import EXPLAINING, Plan
+
+# A plan takes a few kilobytes, and a model rarely gives one op more than a few hundred layouts.
+MAX_CACHED_PLANS = 1024
+
+_ALL_OPS: "weakref.WeakSet[Op]" = weakref.WeakSet()
+# The ops under the functions. They are made on import, so another process has the same ones.
+_SHARED_OPS: dict[Hashable, "Op"] = {}
+
+
+def forget_plans() -> None:
+    """Drop every cached plan and read the tuning files again, as after tuning in another process."""
+    autotune.forget_files()
+    for op in list(_ALL_OPS):
+        op._calls.clear()
+
+
+class StandIn(ABC):
+    """An operand that takes over the ops it is passed to, as the values inside a fused function do."""
+
+    @abstractmethod
+    def run_map(
+        self, op: Any, inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
+    ) -> Any:
+        """Called in place of `MapOp.run`. `outs` has an entry for each result."""
+
+    def run_program(self, op: Any, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+        """Called in place of `ProgramOp.run`."""
+        raise TypeError(f"{op.name} is not an elementwise function")
+
+    @abstractmethod
+    def read_only_view(self, index: tuple[Any, ...]) -> Any: ...
+
+
+def read_only_view(array: Array, index: tuple[Any, ...]) -> Array:
+    """``array[index]``, to be read at once. A stand-in can give that even where it has no true views."""
+    return array.read_only_view(index) if isinstance(array, StandIn) else array[index]
+
+
+def stand_in_among(arguments: Sequence[Any]) -> StandIn | None:
+    """No plan is ever kept for a stand-in, so a call that finds its plan need not look for one."""
+    return next((argument for argument in arguments if isinstance(argument, StandIn)), None)
+
+
+class Op:
+    """`kernel_map` replaces kernel classes by role. With `tune`, the first call on each device
+    searches for the best config, on scratch buffers, and saves it in the user's cache.
+    """
+
+    _built_from: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        if "forward" in vars(cls):
+            cls.forward = takes_foreign_arrays(vars(cls)["forward"])  # type: ignore[attr-defined]
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        op = super().__new__(cls)
+        op._built_from = arguments, options
+        return op
+
+    def __init__(
+        self, name: str, kernel_map: Mapping[str, type[Kernel]] | None, tune: bool, identity: Hashable = None
+    ) -> None:
+        """`identity` tells the op from the others of its name, if it may be one of those under the functions."""
+        self.name, self.tune = name, tune
+        self.kernel_map = self._merged_kernel_map({} if kernel_map is None else kernel_map)
+        self._calls: dict[Hashable, Any] = {}
+        self._tuned_on: set[Device] = set()
+        self._identity = (name, identity)
+        _ALL_OPS.add(self)
+        if identity is not None and not (kernel_map or tune or hasattr(self, "forward")):
+            _SHARED_OPS.setdefault(self._identity, self)
+
+    def __reduce__(self) -> Any:
+        """Plans stay behind: the op is found or built again."""
+        if _SHARED_OPS.get(self._identity) is self:
+            return _shared_op, (self._identity,)
+        arguments, options = self._built_from
+        return functools.partial(type(self), **options), arguments
+
+    @property
+    def default_kernel_map(self) -> dict[str, type[Kernel]]:
+        return {"contiguous": ContiguousMapKernel, "strided": StridedMapKernel, "tiled": TiledMapKernel}
+
+    def _remember(self, key: Hashable, call: Any) -> None:
+        if len(self._calls) >= MAX_CACHED_PLANS:
+            self._calls.clear()
+        # An option that cannot be hashed, such as a 0-d array, is planned on every call.
+        with contextlib.suppress(TypeError):
+            self._calls[key] = call
+
+    def _plans_of(self, kernels: Sequence[Kernel], backend: Backend) -> list[Plan]:
+        device = backend.device
+        if self.tune and kernels and device not in self._tuned_on and not EXPLAINING.get():
+            for kernel in kernels:
+                autotune.ensure_tuned(kernel, backend)
+            self._tuned_on.add(device)
+        choices = ((kernel, autotune.choose(kernel, device)) for kernel in kernels)
+        return [
+            Plan(self.name, device, kernel, own.config, kernel.shape, own.source, own.origin) for kernel, own in choices
+        ]
+
+    def _empty_plan(self, backend: Backend) -> Plan:
+        return Plan(self.name, backend.device, None, {}, (0,), "rule")
+
+    def _merged_kernel_map(self, replacements: Mapping[str, type[Kernel]]) -> dict[str, Any]:
+        defaults, name = self.default_kernel_map, type(self).__name__
+        if not isinstance(replacements, Mapping):
+            raise ValueError(f"{name}: kernel_map must be a dict of kernel classes, not {replacements!r}")
+        for role, kernel in replacements.items():
+            if role not in defaults:
+                raise ValueError(
+                    f"{name}: kernel_map has the unknown role {role!r}; the roles are {', '.join(defaults)}"
+                )
+            base = MapKernel if issubclass(defaults[role], MapKernel) else Kernel
+            if not (isinstance(kernel, type) and issubclass(kernel, base)):
+                raise ValueError(f"{name}: kernel_map[{role!r}] must be a subclass of {base.__name__}, not {kernel!r}")
+        return {**defaults, **replacements}
+
+
+def _shared_op(identity: Hashable) -> Op:
+    return _SHARED_OPS[identity]
+
+
+def check_fixed(given: Argument, shape: Shape, dtype: DType | None) -> None:
+    """For op classes that were built for one shape, and perhaps one dtype."""
+    if given.shape != shape:
+        raise ValueError(f"{given.name} has shape {given.shape}, but the op was built for {shape}")
+    if dtype is not None and (dtypes.is_weak(given.type) or given.type != dtype):
+        raise ValueError(f"{given.name} has dtype {dtypes.type_name(given.type)}, but the op was built for {dtype}")
+
+
+@contextlib.contextmanager
+def as_value_error(op: object) -> Iterator[None]:
+    """Whatever is wrong with the arguments of an op class is a ValueError that names it."""
+    name = type(op).__name__
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None

@@ -1,0 +1,173 @@
+"""The arithmetic group. Either operand may be a Python number."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from cuops.functions import arithmetic
+from cuops.ops.arithmetic import check_rounding_mode
+from cuops.torch.library import Tensor, operator, result_dtype
+
+
+def _elementwise(name: str, arguments: str, function: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+    def fake(*operands: Any) -> Tensor:
+        tensors = [own for own in operands if isinstance(own, torch.Tensor)]
+        # A number that varies between compiled calls stands here as a symbol.
+        typed = (
+            0 if isinstance(own, torch.SymInt) else 0.0 if isinstance(own, torch.SymFloat) else own for own in operands
+        )
+        return tensors[0].new_empty(
+            torch.broadcast_shapes(*(own.shape for own in tensors)), dtype=result_dtype(function, *typed)
+        )
+
+    def run(*operands: Any) -> Tensor:
+        return function(*operands, out=fake(*operands))
+
+    return operator(name, f"({arguments}) -> Tensor", run, fake, backward)
+
+
+def _with_alpha(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x1, x2, alpha, out=None: function(x1, x2, out, alpha=alpha)
+
+
+def _sum_slopes(sign: int, grad: Tensor, x1: Tensor, x2: Tensor, alpha: Any) -> tuple[Tensor, Tensor]:
+    scale = sign * (alpha.conjugate() if isinstance(alpha, complex) else alpha)
+    return grad, grad if isinstance(scale, int) and scale == 1 else grad * scale
+
+
+def _power_slopes(grad: Tensor, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
+    """Both are 0 where the power does not depend on them, as in PyTorch."""
+    base, exponent = base.to(grad.dtype), exponent.to(grad.dtype)
+    by_base = torch.where(exponent == 0, 0, exponent * _POWER(base, exponent - 1))
+    by_exponent = torch.where((base == 0) & (exponent.real >= 0), 0, _POWER(base, exponent) * base.log())
+    return grad * by_base.conj(), grad * by_exponent.conj()
+
+
+def _extreme_slopes(loses: Callable[..., Tensor], grad: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    """A tie is shared equally, as in PyTorch."""
+    shared = torch.where(x1 == x2, grad / 2, grad)
+    return shared.masked_fill(loses(x1, x2), 0), shared.masked_fill(loses(x2, x1), 0)
+
+
+def _flat(grad: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.zeros_like(grad), torch.zeros_like(grad)
+
+
+def _divide_slopes(grad: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    by_first = _DIVIDE(grad, x2.conj())
+    return by_first, -_MULTIPLY(by_first, _DIVIDE(x1, x2).conj())
+
+
+def _lerp_slopes(grad: Tensor, start: Tensor, end: Tensor, weight: Any) -> tuple[Tensor, ...]:
+    return grad * (1 - weight), grad * weight, grad * (end - start)
+
+
+_TWO = "Tensor x1, Tensor x2"
+_ADD = _elementwise("add", f"{_TWO}, Scalar alpha", _with_alpha(arithmetic.add), functools.partial(_sum_slopes, 1))
+_SUBTRACT = _elementwise(
+    "subtract", f"{_TWO}, Scalar alpha", _with_alpha(arithmetic.subtract), functools.partial(_sum_slopes, -1)
+)
+_MULTIPLY: Any = _elementwise(
+    "multiply", _TWO, arithmetic.multiply, lambda g, x1, x2: (_MULTIPLY(g, x2.conj()), _MULTIPLY(g, x1.conj()))
+)
+_DIVIDE = _elementwise("divide", _TWO, arithmetic.divide, _divide_slopes)
+_TRUNC_DIVIDE = _elementwise("trunc_divide", _TWO, functools.partial(arithmetic.divide, rounding_mode="trunc"), _flat)
+_FLOOR_DIVIDE = _elementwise("floor_divide", _TWO, arithmetic.floor_divide, _flat)
+_REMAINDER = _elementwise("remainder", _TWO, arithmetic.remainder, lambda g, x1, x2: (g, -g * _FLOOR_DIVIDE(x1, x2)))
+_POWER = _elementwise("power", _TWO, arithmetic.power, _power_slopes)
+_MAXIMUM = _elementwise("maximum", _TWO, arithmetic.maximum, functools.partial(_extreme_slopes, torch.lt))
+_MINIMUM = _elementwise("minimum", _TWO, arithmetic.minimum, functools.partial(_extreme_slopes, torch.gt))
+_LERP = _elementwise("lerp", "Tensor start, Tensor end, Tensor weight", arithmetic.lerp, _lerp_slopes)
+# A number for a weight is not rounded to 16 bits, so it cannot travel as a tensor of the others' dtype.
+_LERP_BY_NUMBER = _elementwise(
+    "lerp_by_number", "Tensor start, Tensor end, Scalar weight", arithmetic.lerp, _lerp_slopes
+)
+
+
+def _tensors(x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
+    if isinstance(x1, torch.Tensor):
+        return x1, x2 if isinstance(x2, torch.Tensor) else _beside(x2, x1)
+    if not isinstance(x2, torch.Tensor):
+        raise TypeError(
+            f"cuops.torch needs a tensor among the operands, not {type(x1).__name__} and {type(x2).__name__}"
+        )
+    return _beside(x1, x2), x2
+
+
+def _beside(number: Any, tensor: Tensor) -> Tensor:
+    """A Python number as a 0-d tensor that promotes as the number would."""
+    dtype = tensor.dtype
+    if isinstance(number, complex) and not dtype.is_complex:
+        dtype = torch.complex64 if dtype.is_floating_point and dtype != torch.float64 else torch.complex128
+    elif not (dtype.is_floating_point or dtype.is_complex or isinstance(number, bool)):
+        dtype = torch.float64 if isinstance(number, float) else torch.int64 if dtype == torch.bool else dtype
+    if dtype.itemsize == 2 and dtype.is_floating_point:
+        # PyTorch would refuse a number beyond the 16-bit range, where NumPy gives infinity.
+        return torch.full((), number, dtype=torch.float64, device=tensor.device).to(dtype)
+    return torch.full((), number, dtype=dtype, device=tensor.device)
+
+
+def add(x1: Any, x2: Any, /, *, alpha: float = 1) -> Tensor:
+    """Return ``x1 + alpha * x2``."""
+    return _ADD(*_tensors(x1, x2), alpha)
+
+
+def subtract(x1: Any, x2: Any, /, *, alpha: float = 1) -> Tensor:
+    """Return ``x1 - alpha * x2``."""
+    return _SUBTRACT(*_tensors(x1, x2), alpha)
+
+
+def multiply(x1: Any, x2: Any, /) -> Tensor:
+    """Return ``x1 * x2``."""
+    return _MULTIPLY(*_tensors(x1, x2))
+
+
+def divide(x1: Any, x2: Any, /, *, rounding_mode: str | None = None) -> Tensor:
+    """Return ``x1 / x2``, rounded toward zero or down if `rounding_mode` is "trunc" or "floor"."""
+    check_rounding_mode("divide", rounding_mode)
+    return (_DIVIDE if rounding_mode is None else _TRUNC_DIVIDE if rounding_mode == "trunc" else _FLOOR_DIVIDE)(
+        *_tensors(x1, x2)
+    )
+
+
+def floor_divide(x1: Any, x2: Any, /) -> Tensor:
+    """Return ``x1 // x2``, whose gradients are 0."""
+    return _FLOOR_DIVIDE(*_tensors(x1, x2))
+
+
+def remainder(x1: Any, x2: Any, /) -> Tensor:
+    """Return ``x1 % x2``, which has the sign of `x2`."""
+    return _REMAINDER(*_tensors(x1, x2))
+
+
+def power(x1: Any, x2: Any, /) -> Tensor:
+    """Return ``x1 ** x2``."""
+    return _POWER(*_tensors(x1, x2))
+
+
+def maximum(x1: Any, x2: Any, /) -> Tensor:
+    """Return the larger operand. A tie gives each half of the gradient."""
+    return _MAXIMUM(*_tensors(x1, x2))
+
+
+def minimum(x1: Any, x2: Any, /) -> Tensor:
+    """Return the smaller operand. A tie gives each half of the gradient."""
+    return _MINIMUM(*_tensors(x1, x2))
+
+
+def lerp(start: Any, end: Any, weight: Any) -> Tensor:
+    """Return ``start + weight * (end - start)``."""
+    if not isinstance(weight, torch.Tensor):
+        return _LERP_BY_NUMBER(*_tensors(start, end), weight)
+    if not (isinstance(start, torch.Tensor) or isinstance(end, torch.Tensor)):
+        start = _beside(start, weight)
+    return _LERP(*_tensors(start, end), weight)
+
+
+sub = subtract
+mul = multiply
+div = true_divide = divide
+mod = remainder
+pow = power
