@@ -52,6 +52,8 @@ def supported(dtype: Any, argument: str) -> DType:
         # NumPy reads None as float64.
         if dtype is None:
             raise TypeError
+        if type(dtype).__module__ == "torch":
+            dtype = str(dtype).removeprefix("torch.")
         found: DType = BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
     except (TypeError, ValueError):
         raise TypeError(f"{argument} must be a dtype, not {dtype!r}") from None

@@ -119,6 +119,10 @@ class CpuBackend:
         cpu_threads.spread(copy, source.size, max(threads, 1))
 
     def matmul(self, a: Array, b: Array, out: Array) -> None:
+        if not b.flags.aligned and a.T.__array_interface__ == b.__array_interface__:
+            # NumPy would copy each, and then sum in another order than for a matrix and its own transpose.
+            b = b.copy(order="K")
+            a = b.T
         with np.errstate(all="ignore"):
             np.matmul(a, b, out=out)
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,6 +17,10 @@ from cuops.layout import Footprint, Shape, Strides
 
 # Returns all that a plan depends on, and what the kernel is passed: an address, or the scalar.
 Reader: TypeAlias = Callable[[Any], tuple[Any, Any]]
+
+
+# Collects the arrays that a call writes to, for a framework that must be told of them.
+WRITTEN: ContextVar[list[Any] | None] = ContextVar("cuops_written", default=None)
 
 
 def _read_numpy(array: Any) -> tuple[Any, Any]:
@@ -101,6 +106,14 @@ def common_backend(arguments: Sequence[Argument]) -> Backend:
         if other.gpu != arrays[0].gpu:
             raise TypeError(f"{_whereabouts(arrays[0])} but {_whereabouts(other)}; move one, as cuops never does")
     return backend_at(arrays[0].gpu if arrays else None)
+
+
+def check_writeable(array: Any, name: str, backend: Backend) -> None:
+    """Every call that is about to write to an array of the caller's passes here."""
+    if not backend.is_writeable(array):
+        raise ValueError(f"{name} is read-only")
+    if (written := WRITTEN.get()) is not None:
+        written.append(array)
 
 
 def host_array(value: Any) -> np.ndarray[Any, Any]:

@@ -3,7 +3,6 @@
 No framework is imported here: whoever holds one of its arrays has done that.
 """
 
-import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -11,10 +10,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from cuops import dtypes
-from cuops.backends import Array, backend_at
-from cuops.backends.cuda import from_dlpack, on_foreign_stream
+from cuops.backends import Array
+from cuops.backends.cuda import from_dlpack
+from cuops.ops import tensor_views
 from cuops.ops.arguments import is_array
+from cuops.ops.options import errors_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Runner: TypeAlias = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -79,11 +79,9 @@ def _kind_of(value: Any) -> str:
 def _run_on_views(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # A method goes by the name of its op or fused function.
     name = args[0].name if "." in function.__qualname__ else function.__name__
+    label = functools.partial(_label, function, args, kwargs)
     values = list(leaves((*args, *kwargs.values())))
     tensors = [value for value in values if _kind_of(value) == "torch" and hasattr(value, "device")]
-    if tensors and any(map(is_array, values)):
-        first, second = (_label(function, args, kwargs, own) for own in (tensors[0], next(filter(is_array, values))))
-        raise TypeError(f"{name}: {first} is a tensor but {second} is not; convert one, as cuops never does")
     # By the identity of each view: it, and the array that it stands for.
     originals: dict[int, tuple[Array, Any]] = {}
 
@@ -92,27 +90,25 @@ def _run_on_views(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
         if kind == "native":
             return value
         try:
-            view = _of_torch(value) if kind == "torch" else _of_dlpack(value)
+            view = tensor_views.view_of(value) if kind == "torch" else _of_dlpack(value)
         except TypeError as error:
-            raise TypeError(f"{name}: {_label(function, args, kwargs, value)} {error}") from None
+            raise TypeError(f"{name}: {label(value)} {error}") from None
         originals[id(view)] = view, value
         return view
 
     def returned(result: Any) -> Any:
         if id(result) in originals:
-            original = originals[id(result)][1]
-            if tensors:
-                # Autograd must know that it was written to.
-                sys.modules["torch"].autograd.graph.increment_version(original)
-            return original
+            return originals[id(result)][1]
         if not is_array(result):
             return result
         if tensors:
-            return _as_tensor(result)
+            return tensor_views.as_tensor(result)
         speakers = (value for value in values if _kind_of(value) == "dlpack" and hasattr(value, "__array_namespace__"))
         return next((value.__array_namespace__().from_dlpack(result) for value in speakers), result)
 
-    with _on_stream_of(tensors):
+    with errors_of(name):
+        tensor_views.check_together(tensors, [*filter(is_array, values)], label)
+    with tensor_views.on_stream_of(tensors), tensor_views.reporting_writes(originals.values()):
         return mapped(
             returned, function(*mapped(viewed, args), **{key: mapped(viewed, own) for key, own in kwargs.items()})
         )
@@ -122,50 +118,6 @@ def _label(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     code = function.__code__
     named = [*zip(code.co_varnames[: code.co_argcount], args, strict=False), *kwargs.items()]
     return next((name for name, value in named if any(own is wanted for own in leaves(value))), "an argument")
-
-
-def _on_stream_of(tensors: list[Any]) -> contextlib.AbstractContextManager[Any]:
-    for tensor in tensors:
-        if tensor.is_cuda:
-            return on_foreign_stream(
-                tensor.device.index, sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream
-            )
-    return contextlib.nullcontext()
-
-
-def dtype_of_torch(dtype: Any) -> dtypes.DType:
-    name = str(dtype).removeprefix("torch.")
-    for known in dtypes.C_NAMES:
-        if known.name == name:
-            return known
-    raise TypeError(f"has the unsupported dtype {dtype}; cuops takes {', '.join(own.name for own in dtypes.C_NAMES)}")
-
-
-def _of_torch(tensor: Any) -> Any:
-    torch = sys.modules["torch"]
-    if isinstance(tensor, torch.dtype):
-        return dtype_of_torch(tensor)
-    if tensor.requires_grad:
-        raise TypeError("requires grad, which would be lost; use cuops.torch, or detach it")
-    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
-        raise TypeError(f"must be a dense tensor on a CPU or a GPU, not {tensor.layout} on {tensor.device}")
-    if tensor.is_conj() or tensor.is_neg():
-        raise TypeError("is conjugated or negated only by a flag; call resolve_conj() and resolve_neg() first")
-    dtype = dtype_of_torch(tensor.dtype)
-    if tensor.is_cuda:
-        return from_dlpack(tensor)
-    # NumPy takes bfloat16 only as its bits.
-    return tensor.view(torch.int16).numpy().view(dtype) if dtype == dtypes.BFLOAT16 else tensor.numpy()
-
-
-def _as_tensor(array: Array) -> Any:
-    torch = sys.modules["torch"]
-    if not isinstance(array, np.ndarray):
-        # PyTorch's graphs own their memory only if PyTorch allocated it.
-        return torch.from_dlpack(backend_at(array.data.device_id).keep_for_graph(array))
-    if array.dtype == dtypes.BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def _of_dlpack(value: Any) -> Array:

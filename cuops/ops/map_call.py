@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuops.backends import Array, Backend, Launcher
+from cuops.ops.arguments import check_writeable
 from cuops.ops.map_layout import MapLayout
 from cuops.ops.overlap import Hazard
 from cuops.ops.plan import Plan
@@ -27,6 +28,7 @@ class MapCall:
         self._first_out = len(laid_out.sources)
         self._arguments = arguments = (*laid_out.sources, *laid_out.outs)
         self._out_slots = [slot for slot, out in enumerate(laid_out.outs, self._first_out) if out]
+        self._out_names = [(slot, f"{plan.op}: {self._name(slot)}") for slot in self._out_slots]
         self._hazards = [
             Hazard.between(slot, array, out_slot, out, may_be_in_place=slot < self._first_out)
             for out_slot in self._out_slots
@@ -47,9 +49,8 @@ class MapCall:
 
     def check(self, values: list[Any], arguments: Sequence[Any]) -> set[int]:
         """Check the outputs, and return the slots of the inputs that must be copied first."""
-        for slot in self._out_slots:
-            if not self.backend.is_writeable(arguments[slot]):
-                raise ValueError(f"{self.plan.op}: {self._name(slot)} is read-only")
+        for slot, name in self._out_names:
+            check_writeable(arguments[slot], name, self.backend)
         overlapping = set()
         for hazard in self._hazards:
             if hazard.strikes(values[hazard.slot] - values[hazard.out_slot]):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cuops.backends import Backend
+from cuops.ops.arguments import check_writeable
 from cuops.ops.overlap import Hazard
 from cuops.ops.plan import Plan
 from cuops.ops.program import Check, Encoded, NewArray, Product, Program, Step
@@ -42,8 +43,7 @@ class ProgramCall:
     def overlapping(self, values: Sequence[Any], arguments: Sequence[Any]) -> set[int]:
         """Check the arrays that are written, and return the slots of the inputs that must be copied first."""
         for out in self._written:
-            if not self.backend.is_writeable(arguments[out.slot]):
-                raise ValueError(f"{self._name}: {out.name} is read-only")
+            check_writeable(arguments[out.slot], f"{self._name}: {out.name}", self.backend)
         slots = {
             hazard.slot for hazard in self._hazards if hazard.strikes(values[hazard.slot] - values[hazard.out_slot])
         }

@@ -59,8 +59,7 @@ def _solver_of(side: Interactions, client: Any) -> Callable[..., Sequence[Array]
 
     def solve_on_workers(fixed: Array, start: Array, *settings: Any) -> list[Array]:
         return [
-            own if own is None else side.backend.to_device(own)
-            for own in shards.map(_solve, [fixed], [start], *settings)
+            own if own is None else side.backend.to_device(own) for own in shards.map(_solve, fixed, start, *settings)
         ]
 
     return solve_on_workers

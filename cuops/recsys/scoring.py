@@ -71,7 +71,7 @@ def recommend(
         backend = common_backend([describe("user_factors", user_factors)])
         nothing = Interactions.wrapping(scipy.sparse.csr_matrix((len(user_factors), len(item_factors))), backend.gpu)
         shards = Shards(client, exclude or nothing)
-    ids, scores = shards.map(_recommend_shard, [item_factors], [user_factors], k, workspace)
+    ids, scores = shards.map(_recommend_shard, item_factors, user_factors, k, workspace)
     return backend.to_device(ids), backend.to_device(scores)
 
 

@@ -96,6 +96,10 @@ def _tensors(x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
     return _beside(x1, x2), x2
 
 
+def _is_integer(dtype: Any) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
+
+
 def _beside(number: Any, tensor: Tensor) -> Tensor:
     """A Python number as a 0-d tensor that promotes as the number would."""
     dtype = tensor.dtype
@@ -103,9 +107,11 @@ def _beside(number: Any, tensor: Tensor) -> Tensor:
         dtype = torch.complex64 if dtype.is_floating_point and dtype != torch.float64 else torch.complex128
     elif not (dtype.is_floating_point or dtype.is_complex or isinstance(number, bool)):
         dtype = torch.float64 if isinstance(number, float) else torch.int64 if dtype == torch.bool else dtype
-    if dtype.itemsize == 2 and dtype.is_floating_point:
-        # PyTorch would refuse a number beyond the 16-bit range, where NumPy gives infinity.
+    if dtype.is_floating_point and not abs(number) <= torch.finfo(dtype).max:
+        # PyTorch would refuse it, where NumPy gives infinity.
         return torch.full((), number, dtype=torch.float64, device=tensor.device).to(dtype)
+    if _is_integer(dtype) and not torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max:
+        raise OverflowError(f"the Python integer {number} is out of bounds for {dtype}")
     return torch.full((), number, dtype=dtype, device=tensor.device)
 
 
@@ -127,9 +133,10 @@ def multiply(x1: Any, x2: Any, /) -> Tensor:
 def divide(x1: Any, x2: Any, /, *, rounding_mode: str | None = None) -> Tensor:
     """Return ``x1 / x2``, rounded toward zero or down if `rounding_mode` is "trunc" or "floor"."""
     check_rounding_mode("divide", rounding_mode)
-    return (_DIVIDE if rounding_mode is None else _TRUNC_DIVIDE if rounding_mode == "trunc" else _FLOOR_DIVIDE)(
-        *_tensors(x1, x2)
-    )
+    if rounding_mode is None:
+        # The quotient is a float, so an integer need not fit the tensor's dtype.
+        return _DIVIDE(*_tensors(*(float(own) if type(own) is int else own for own in (x1, x2))))
+    return (_TRUNC_DIVIDE if rounding_mode == "trunc" else _FLOOR_DIVIDE)(*_tensors(x1, x2))
 
 
 def floor_divide(x1: Any, x2: Any, /) -> Tensor:
@@ -144,7 +151,10 @@ def remainder(x1: Any, x2: Any, /) -> Tensor:
 
 def power(x1: Any, x2: Any, /) -> Tensor:
     """Return ``x1 ** x2``."""
-    return _POWER(*_tensors(x1, x2))
+    base, exponent = _tensors(x1, x2)
+    if isinstance(x2, int) and _is_integer(exponent.dtype) and x2 < 0:
+        raise ValueError(f"power: integers cannot be raised to the negative power {x2}")
+    return _POWER(base, exponent)
 
 
 def maximum(x1: Any, x2: Any, /) -> Tensor:

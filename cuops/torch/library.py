@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from cuops.ops.foreign import dtype_of_torch, mapped
+from cuops.ops.foreign import mapped
+from cuops.ops.tensor_views import dtype_of
 
 Tensor: TypeAlias = Any
 
@@ -61,5 +62,5 @@ def _fitted(gradient: Tensor, like: Tensor) -> Tensor:
 
 def result_dtype(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
     """What an elementwise function or a loss would return, from a call that has no elements."""
-    samples = (np.empty(0, dtype_of_torch(own.dtype)) if isinstance(own, torch.Tensor) else own for own in operands)
+    samples = (np.empty(0, dtype_of(own.dtype)) if isinstance(own, torch.Tensor) else own for own in operands)
     return getattr(torch, function(*samples, **options).dtype.name)

@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 
 from cuops import explain
-from cuops.recsys import ALSStepOp, als_step
+from cuops.recsys import ALSStepOp, Interactions, als_step
 from tests.closeness import cases, slow
 from tests.kernels.forcing import sampled_configs
 from tests.recsys.matrices import als_systems, assert_near, factors, on, ratings, zipf
@@ -120,3 +120,10 @@ def test_other_configs(device, solver):
         assert_near(
             device.call(ALSStepOp(matrix, 24, "f8", kernel_map={solver: forced}, **options), items), expected, "f8", 10
         )
+
+
+def test_the_bits_do_not_depend_on_the_address():
+    interactions, items = Interactions(scipy.sparse.csr_matrix(ratings(30, 90))), factors(90, 8)
+    expected = als_step(interactions, items, regularization=1)
+    misaligned = np.frombuffer(b"\0" + items.tobytes(), items.dtype, offset=1).reshape(items.shape)
+    np.testing.assert_array_equal(als_step(interactions, misaligned, regularization=1), expected)

@@ -157,7 +157,7 @@ def test_fold_in_aligns_by_id_and_honours_alpha():
 
 
 def test_bpr_folds_in_too():
-    model = MODELS["bpr"]().fit(two_tastes()[0])
+    model = BPR(factors=2, learning_rate=0.1, iterations=60).fit(two_tastes()[0])
     scores = model.fold_in(Interactions.from_pairs([0, 0, 0], [0, 20, 40])) @ model.item_factors.T
     assert scores[0, ::2].min() > scores[0, 1::2].max()
 

@@ -87,7 +87,7 @@ class Simulator:
             },
             cupy.cuda: {
                 "Device": functools.partial(streams.Device, self),
-                "Stream": functools.partial(streams.Stream, self),
+                "Stream": streams.stream_class(self),
                 "Event": functools.partial(streams.Event, self),
                 "get_current_stream": self.current_stream,
                 "get_elapsed_time": streams.elapsed_milliseconds,
@@ -141,7 +141,8 @@ class Simulator:
             raise SimulatorFault("a cuBLAS call during graph capture")
         if any(array.data.ptr % array.itemsize for array in (a, b)):
             raise SimulatorFault("a cuBLAS call on misaligned elements")
-        return self.library_routine(np.matmul)(a, b, out=out)
+        # A GPU gives no floating-point warnings.
+        return self.library_routine(np.errstate(all="ignore")(np.matmul))(a, b, out=out)
 
     def _copy(self, destination, source, size, kind, stream_pointer):
         stream, device_of = self.current_stream(), build.runtime().sim_device_of

@@ -1,5 +1,6 @@
 """Stand-ins for devices, streams, graphs and events. Work runs when it is submitted, unless captured."""
 
+import functools
 import itertools
 import time
 
@@ -57,6 +58,17 @@ class Stream:
     def end_capture(self):
         graph, self.graph = self.graph, None
         return graph
+
+
+def stream_class(simulator):
+    def from_external(foreign):
+        stream = Stream(simulator)
+        _, stream.ptr = foreign.__cuda_stream__()
+        return stream
+
+    make = functools.partial(Stream, simulator)
+    make.null, make.from_external = make(null=True), from_external
+    return make
 
 
 class Graph:

@@ -336,6 +336,11 @@ class Reduced(Symbol):
     def read_only_view(self, index: tuple[Any, ...]) -> NoReturn:
         raise TypeError(ENDS_FUSION)
 
+    __getitem__ = read_only_view
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Untraceable(ENDS_FUSION)
+
 
 def _basic(index: Any) -> tuple[Any, ...]:
     """The index as a tuple with an ellipsis, so that it gives a view and never a scalar."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cuops import dtypes
+from cuops import dtypes, layout
 from cuops.functions import copies, reductions
 from cuops.functions.fusion import Fused
 from cuops.functions.fusion.symbols import Reduced, Temporary
@@ -22,7 +22,7 @@ def fused(function: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     """Each chunk runs the function up to its reductions, and those then run over the chunks."""
     values, closings = (*args, *kwargs.values()), list[Any]()
     noting = Fused(functools.partial(_up_to_reductions, function, tuple(kwargs), closings.append), function.name)
-    whole = noting.traced(*map(sample_of, values))
+    whole = noting.traced(*map(_untouched_sample_of, values))
     found, shapes = closings.copy(), {own[1] for own in closings}
     empty = noting.traced(*(np.empty((0,) * own.ndim, own.dtype) if is_chunked(own) else own for own in values))
     shapes.add(np.broadcast_shapes(*(sample_of(own).shape for own in values if is_chunked(own))))
@@ -39,6 +39,14 @@ def fused(function: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     )
     finished = tuple(close(result) for (close, *_), result in zip(found, results, strict=True))
     return finished if found[0][3] else finished[0]
+
+
+def _untouched_sample_of(value: Any) -> Any:
+    """With strides that let a trace write to it. A trace reads no element, so none need exist."""
+    if not is_chunked(value):
+        return value
+    sample = sample_of(value)
+    return np.lib.stride_tricks.as_strided(sample, strides=layout.dense_strides(sample.shape, sample.itemsize))
 
 
 def _up_to_reductions(

@@ -1,0 +1,93 @@
+"""PyTorch's tensors as NumPy's or CuPy's arrays, and back. Whoever holds a tensor has imported PyTorch."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.backends import Array, backend_at
+from cuops.backends.cuda import from_dlpack, on_foreign_stream
+from cuops.ops.arguments import READERS, WRITTEN, describe
+
+
+def dtype_of(dtype: Any) -> dtypes.DType:
+    name = str(dtype).removeprefix("torch.")
+    for known in dtypes.C_NAMES:
+        if known.name == name:
+            return known
+    raise TypeError(f"has the unsupported dtype {dtype}; cuops takes {', '.join(own.name for own in dtypes.C_NAMES)}")
+
+
+def check_together(tensors: Sequence[Any], arrays: Sequence[Array], label: Callable[[Any], str]) -> None:
+    if tensors and arrays:
+        raise TypeError(
+            f"{label(tensors[0])} is a tensor but {label(arrays[0])} is not; convert one, as cuops never does"
+        )
+    for other in tensors[1:]:
+        if other.device != tensors[0].device:
+            places = (f"{label(tensor)} is on {tensor.device}" for tensor in (tensors[0], other))
+            raise TypeError(f"{' but '.join(places)}; move one, as cuops never does")
+
+
+def view_of(tensor: Any) -> Any:
+    """A dtype gives NumPy's."""
+    torch = sys.modules["torch"]
+    if isinstance(tensor, torch.dtype):
+        return dtype_of(tensor)
+    if tensor.requires_grad:
+        raise TypeError("requires grad, which would be lost; use cuops.torch, or detach it")
+    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+        raise TypeError(f"must be a dense tensor on a CPU or a GPU, not {tensor.layout} on {tensor.device}")
+    if tensor.is_conj() or tensor.is_neg():
+        raise TypeError("is conjugated or negated only by a flag; call resolve_conj() and resolve_neg() first")
+    dtype = dtype_of(tensor.dtype)
+    if tensor.is_cuda:
+        return from_dlpack(tensor)
+    # NumPy takes bfloat16 only as its bits.
+    return tensor.view(torch.int16).numpy().view(dtype) if dtype == dtypes.BFLOAT16 else tensor.numpy()
+
+
+def as_tensor(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    # A fused function may return a reversed view, which no tensor can be.
+    array = array.copy() if min(array.strides, default=0) < 0 else array
+    if not isinstance(array, np.ndarray):
+        # PyTorch's graphs own their memory only if PyTorch allocated it.
+        return torch.from_dlpack(backend_at(array.data.device_id).keep_for_graph(array))
+    if array.dtype == dtypes.BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def on_stream_of(tensors: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
+    if not (tensors and tensors[0].is_cuda):
+        return contextlib.nullcontext()
+    device = tensors[0].device
+    return on_foreign_stream(device.index, sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+
+
+@contextlib.contextmanager
+def reporting_writes(originals: Iterable[tuple[Array, Any]]) -> Iterator[None]:
+    """Tell autograd of each tensor that the block writes to, or a gradient that saved it would be wrong.
+
+    `originals` pairs each view with what it stands for, by the end of the block.
+    """
+    written: list[Array] = []
+    token = WRITTEN.set(written)
+    try:
+        yield
+    finally:
+        WRITTEN.reset(token)
+    torch = sys.modules.get("torch")
+    for view, original in originals if written else ():
+        if torch and isinstance(original, torch.Tensor) and any(_starts_in(own, view) for own in written):
+            torch.autograd.graph.increment_version(original)
+
+
+def _starts_in(part: Array, whole: Array) -> bool:
+    (_, start), (_, origin) = (READERS[type(array)](array) for array in (part, whole))
+    footprint = describe("a tensor", whole).footprint
+    return bool(footprint.start <= start - origin < footprint.end)

@@ -1,0 +1,164 @@
+"""Functions of Dask arrays, against NumPy, SciPy or the same call on the whole array."""
+
+import inspect
+
+import numpy as np
+import pytest
+import scipy.special
+
+import cuops
+from tests.closeness import assert_close, cases, normal, wide
+from tests.values import BF16, assert_same
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+
+X, ROW = normal("f4", 9, 14), normal("f4", 14, seed=1)
+SIGNS, TARGET = np.sign(normal("f4", 9, 14, seed=2)), np.arange(9) + 3
+# Uneven, and one is empty.
+CHUNKS = ((4, 0, 5), (5, 6, 3))
+
+
+def lazily(function, *arguments, chunks=CHUNKS, **options):
+    """Call with Dask arrays, see that nothing runs and that the results are described truly, and compute them."""
+
+    def chunked(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        return da.from_array(value, chunks if value.shape == X.shape else 4)
+
+    def refuse(*_, **__):
+        raise AssertionError("the call computed")
+
+    with dask.config.set(scheduler=refuse):
+        lazy = function(*map(chunked, arguments), **{name: chunked(value) for name, value in options.items()})
+    described = flat(lazy)
+    results = [np.asarray(own) for own in dask.compute(*described, scheduler="sync")]
+    assert [(own.shape, own.dtype) for own in results] == [(own.shape, own.dtype) for own in described]
+    return results if isinstance(lazy, tuple) else results[0]
+
+
+def flat(results):
+    return [own for result in results for own in flat(result)] if isinstance(results, tuple) else [results]
+
+
+def test_maps_broadcast_and_promote():
+    assert_same(lazily(cuops.add, X, ROW, alpha=2), X + 2 * ROW)
+    assert_same(lazily(cuops.multiply, 2.5, X.astype(BF16)), X.astype(BF16) * np.array(2.5, BF16))
+    assert_same(lazily(lambda x: cuops.where(cuops.greater(x, 0), x, ROW), X), np.where(X > 0, X, ROW))
+    assert_same(lazily(cuops.add, X, 1, where=X > 0, dtype="f8"), np.where(X > 0, wide(X) + 1, 0))
+    assert_same(lazily(cuops.astype, X, "i1"), X.astype("i1"))
+    assert_same(lazily(cuops.tile.sub_col, X, ROW), X - ROW)
+    assert_same(lazily(cuops.tile.row_map, lambda x, v: x * v, X, TARGET), X * TARGET[:, None])
+    assert_same(lazily(cuops.silu_and_mul, X), cuops.silu_and_mul(X))
+
+
+@pytest.mark.parametrize("name", cases([], sorted(cuops.functions.ELEMENTWISE)))
+def test_every_elementwise_function(name):
+    function, declaration = cuops.functions.ELEMENTWISE[name], cuops.functions.DECLARATIONS[name]
+    required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    operands = [np.abs(X).astype("f4" if "f" in declaration.kinds else "i4")] * len(required)
+    if name in ("where", "masked_fill"):
+        operands[name == "masked_fill"] = X > 0
+    assert_same(lazily(function, *operands), function(*operands))
+
+
+def test_fused_functions():
+    @cuops.fuse
+    def two(x, row, scale, flip=False):
+        y = x * row + scale
+        return (-y if flip else y), (y * y).sum(axis=0)
+
+    first, total = lazily(two, X, row=ROW, scale=2.0, flip=True)
+    y = X * ROW + 2
+    assert_same(first, -y)
+    assert_close(total, wide(y * y).sum(0), "f4")
+    assert_same(lazily(cuops.fuse(lambda x: x + 1), X), X + 1)
+
+
+@pytest.mark.parametrize("axis", cases([None, 1], [0, ((1, 0),), ((),)]))
+@pytest.mark.parametrize("name", ["sum", "mean", "var", "std", "max", "min", "logsumexp"])
+def test_reductions(name, axis):
+    reference = scipy.special.logsumexp if name == "logsumexp" else getattr(np, name)
+    options = {"axis": axis, "keepdims": axis == 1, **({"ddof": 1} if name == "var" and axis != () else {})}
+    assert_close(lazily(getattr(cuops, name), X, **options), reference(wide(X), **options), "f4", scale=20)
+
+
+def test_16_bit_sums_are_rounded_once():
+    x = np.full(X.shape, 10000, "f2")
+    x[4:], x[8] = -10000, 1
+    assert lazily(cuops.sum, x) == 14
+    assert lazily(cuops.mean, np.full(X.shape, 60000, "f2")) == 60000
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_places_go_to_the_first_tie_or_nan(name, axis):
+    ties = np.round(X)
+    with_nans = np.where(X > 1.2, np.nan, ties)
+    for x in (ties, with_nans):
+        assert_same(lazily(getattr(cuops, name), x, axis), np.asarray(getattr(np, name)(x, axis)))
+
+
+@pytest.mark.parametrize("chunks", [CHUNKS, (4, -1)], ids=["rows split", "rows whole"])
+def test_softmax_and_top_k(chunks):
+    x = np.where(X < -1, -np.inf, np.round(X * 2) + 500)
+    for name in ("softmax", "log_softmax"):
+        exact = getattr(scipy.special, name)(wide(x), axis=-1)
+        assert_close(lazily(getattr(cuops, name), x, chunks=chunks), exact, "f4", scale=1)
+    for k, axis, largest in [(4, -1, True), (14, 1, False), (2, 0, True), (0, 1, True)]:
+        order = np.argsort(-x if largest else x, axis, kind="stable").take(range(k), axis)
+        values, places = lazily(cuops.topk, x, k, axis, largest=largest, chunks=chunks)
+        assert_same(places, order)
+        assert_same(values, np.take_along_axis(x, order, axis))
+    probabilities, places = lazily(cuops.softmax_topk, x, 4, chunks=chunks)
+    assert_same(places, np.argsort(-x, kind="stable")[:, :4])
+    assert_close(probabilities, np.take_along_axis(scipy.special.softmax(wide(x), -1), places, -1), "f4")
+
+
+LOSSES = {
+    "margin_ranking_loss": ((X, ROW, SIGNS), {"margin": 0.5}),
+    "hinge_embedding_loss": ((X, SIGNS), {}),
+    "multi_margin_loss": ((X, TARGET), {"p": 2, "weight": np.abs(ROW)}),
+}
+
+
+@pytest.mark.parametrize("reduction", cases(["mean"], ["sum", "none"]))
+@pytest.mark.parametrize("form", ["", "_backward", "_and_grad"])
+@pytest.mark.parametrize("name", LOSSES)
+def test_losses(name, form, reduction):
+    function, (arguments, options) = getattr(cuops, name + form), LOSSES[name]
+    if form == "_backward":
+        arguments = (normal("f4", *arguments[-1].shape) if reduction == "none" else 1.5, *arguments)
+    expected = flat(function(*arguments, reduction=reduction, **options))
+    found = lazily(function, *arguments, reduction=reduction, **options)
+    for actual, wanted in zip(found if isinstance(found, list) else [found], expected, strict=True):
+        assert_close(actual, wide(wanted), "f4", scale=np.abs(wanted).max())
+
+
+@cuops.fuse
+def increment(x):
+    x += 1
+
+
+@pytest.mark.parametrize(
+    ("act", "error", "message"),
+    [
+        (lambda x: cuops.add(x, 1, out=x), TypeError, "add: a call on Dask arrays is lazy"),
+        (lambda x: cuops.sum(x, out=np.zeros((), "f4")), TypeError, "sum: a call on Dask arrays is lazy"),
+        (lambda x: cuops.fill(x, 1), TypeError, "fill: a call on Dask arrays is lazy"),
+        (increment, TypeError, "increment must return arrays"),
+        (cuops.fuse(lambda x: x[1:] - x[:-1]), TypeError, "cannot run chunk by chunk"),
+        (cuops.fuse(lambda x: x / x.shape[0]), TypeError, "cannot run chunk by chunk"),
+        (cuops.fuse(lambda x: x + (x.size > 5)), TypeError, "cannot run chunk by chunk"),
+        (lambda x: cuops.add(x, np.ones(3)), ValueError, r"\(9, 14\).*\(3,\)"),
+        (lambda x: cuops.bitwise_and(x, x), TypeError, "bitwise_and"),
+        (lambda x: cuops.topk(x, 15), ValueError, "k must be from 0 to 14"),
+        (lambda x: cuops.sum(x[x > 0]), ValueError, "compute_chunk_sizes"),
+        (lambda x: cuops.embedding_lookup(x, np.arange(2)), TypeError, "embedding_lookup does not take Dask arrays"),
+        (lambda x: cuops.recsys.dot_score(x, x), TypeError, "dot_score does not take Dask arrays"),
+    ],
+)
+def test_refusals_come_at_once(act, error, message):
+    with pytest.raises(error, match=message):
+        act(da.from_array(X, 5))
