@@ -27,7 +27,12 @@ def read(path, *columns):
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         header = file.readline()
         file.seek(0)
-        table = pd.read_csv(file, sep=max(",;\t", key=header.count), skipinitialspace=True).rename(columns=str.strip)
+        try:
+            table = pd.read_csv(file, sep=max(",;\t", key=header.count), skipinitialspace=True)
+        except ValueError as error:
+            raise SystemExit(f"{path} is not a table that starts with its header: {error}") from None
+    spellings = {column.lower(): column for column in columns}
+    table = table.rename(columns=lambda name: spellings.get("".join(filter(str.isalnum, name.lower())), name))
     if missing := [column for column in columns if column not in table]:
         raise SystemExit(f"{path} has no column {missing[0]}; its first line names {', '.join(table.columns)}")
     return table[list(columns)].dropna(how="all").convert_dtypes()

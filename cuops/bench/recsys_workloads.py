@@ -146,6 +146,27 @@ def _check_layer(inputs: _Inputs, users: HostArray) -> None:
     assert_near(users, _normalised(inputs.host).astype(np.float64) @ inputs.hosts[1])
 
 
+def _pairs(inputs: _Inputs) -> Callable[[], Any]:
+    users, items = map(inputs.backend.to_device, inputs.host.nonzero())
+    return lambda: recsys.dot_score(inputs.users, inputs.items, users, items, check=False)
+
+
+def _check_pairs(inputs: _Inputs, scores: HostArray) -> None:
+    rows = checked_rows(len(scores))
+    users, items = (table[ids[rows]] for table, ids in zip(inputs.hosts, inputs.host.nonzero(), strict=True))
+    assert_near(scores[rows], (users.astype(np.float64) * items).sum(1))
+
+
+def _negatives(inputs: _Inputs) -> Callable[[], Any]:
+    users = inputs.backend.to_device(inputs.host.nonzero()[0])
+    return lambda: recsys.sample_negatives(inputs.matrix, users, seed=0, check=False)
+
+
+def _check_negatives(inputs: _Inputs, items: HostArray) -> None:
+    if inputs.host[inputs.host.nonzero()[0], items[:, 0]].any():
+        raise AssertionError("it drew an item that the user has seen")
+
+
 def _epochs_of(model: Any) -> _SetUp:
     def set_up(inputs: _Inputs) -> Callable[[], Any]:
         epochs = model.epochs(inputs.matrix)
@@ -232,6 +253,8 @@ def workloads() -> Iterator[Workload]:
         dict.fromkeys(("numpy", "cupy"), _layer_of_library),
         speedups={"cupy": 1},
     )
+    yield _task("dot_score", "entries", _check_pairs, _pairs, {})
+    yield _task("sample_negatives", "entries", _check_negatives, _negatives, {})
     racing, half_a_billion = recsys.BPR(deterministic=False), datasets.GOWALLA_ENTRIES / 5e8
     yield _task(
         "bpr",

@@ -10,7 +10,7 @@ from cuops import dtypes
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import INT64
 from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two
-from cuops.kernels.reduce import Reducer, merge_launch
+from cuops.kernels.reducer import Reducer, merge_launch
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.source import Record
 from cuops.kernels.view import UNUSED, View, absent, agree_but_for_rounding, is_array, start_record

@@ -22,6 +22,7 @@ from cuops.kernels.base import (
 )
 from cuops.kernels.indexing import add_indexer, divisor
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
+from cuops.kernels.reducer import Reducer, merge_launch
 from cuops.kernels.rows import (
     BLOCKS_PER_MULTIPROCESSOR_CHOICES,
     DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
@@ -38,35 +39,8 @@ from cuops.layout import Shape, Strides
 
 # A thread keeps a state for each element of a line.
 _MAX_STATE_BYTES = 128
-# A thread of the second launch merges about this many partial states.
-_PARTIALS_PER_THREAD = 4
 # Columns are read down the rows, so a CPU needs eight cache lines of floats at a time to prefetch well.
 _CPU_COLUMN_WIDTH = 128
-
-
-@dataclass(frozen=True)
-class Reducer:
-    """A template of cuda_src/functors/reduce.cuh, with the dtype that it works in."""
-
-    name: str
-    dtype: DType
-
-    @property
-    def finds_place(self) -> bool:
-        return self.name.startswith("PlaceOf")
-
-    @property
-    def fields(self) -> int:
-        """The numbers in its state."""
-        if self.name in ("VarianceOf", "DeviationOf"):
-            return 3
-        return 1 if self.name in ("SumOf", "MeanOf", "MaximumOf", "MinimumOf") else 2
-
-    def state_bytes(self, index_size: int) -> int:
-        return self.fields * max(self.dtype.itemsize, index_size * self.finds_place)
-
-    def instance(self, index_size: int) -> str:
-        return f"{self.name}<Computed<{C_NAMES[self.dtype]}>, u{8 * index_size}>"
 
 
 @dataclass(frozen=True)
@@ -104,33 +78,6 @@ class ReduceProblem:
 
     def view(self, own: MapOperand) -> View:
         return View(own.dtype, self.elements.shape, own.strides, own.phase)
-
-
-def merge_launch(
-    record: Record,
-    reducer: str,
-    result: DType,
-    slots: tuple[int, int],
-    counts: tuple[int, int],
-    steps: tuple[int, int],
-    device: Device,
-) -> Launch:
-    """The launch of kernels/reduce_merge.cuh, from a record that ends with the divisor.
-
-    `slots` is their number and the result's; `counts` and `steps` are those of results and of splits.
-    """
-    results, splits = counts
-    group = min(next_power_of_two(ceil_divide(splits, _PARTIALS_PER_THREAD)), device.max_block_size, 512)
-    block_size = max(group, min(DEFAULT_BLOCK_SIZE, device.max_block_size))
-    record.fields(8, results=results, splits=splits, result_step=steps[0], split_step=steps[1])
-    return record.instantiate(
-        "MergePartials",
-        (reducer, C_NAMES[result], *slots, group, block_size),
-        headers=("kernels/reduce_merge.cuh",),
-        grid_size=ceil_divide(results * group, block_size),
-        block_size=block_size,
-        effort=16 * results * splits,
-    )
 
 
 class ReduceKernel(Kernel):

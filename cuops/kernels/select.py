@@ -8,7 +8,7 @@ import numpy as np
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import INT32, INT64, DType
 from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
-from cuops.kernels.reduce import Reducer
+from cuops.kernels.reducer import Reducer
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
 

@@ -10,7 +10,7 @@ from cuops.kernels import Kernel
 from cuops.kernels.bpr import BprKernel, BprProblem, Drawn
 from cuops.kernels.gather import GatherSumKernel
 from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, SegmentsOfIdsKernel
-from cuops.kernels.reduce import Reducer
+from cuops.kernels.reducer import Reducer
 from cuops.kernels.sort import SortKernel
 from cuops.kernels.view import View
 from cuops.ops import options

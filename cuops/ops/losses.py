@@ -10,7 +10,7 @@ from cuops import dtypes
 from cuops.dtypes import DType
 from cuops.kernels import Functor, Kernel
 from cuops.kernels.multi_margin import MultiMarginKernel, MultiMarginProblem
-from cuops.kernels.reduce import Reducer
+from cuops.kernels.reducer import Reducer
 from cuops.layout import Shape
 from cuops.ops import options
 from cuops.ops.indices import check_indices

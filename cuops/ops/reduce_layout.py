@@ -9,7 +9,8 @@ from cuops import dtypes, layout
 from cuops.backends import Backend
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Functor, Kernel, MapOperand, MapProblem
-from cuops.kernels.reduce import ColumnReduceKernel, ReduceProblem, Reducer, RowReduceKernel
+from cuops.kernels.reduce import ColumnReduceKernel, ReduceProblem, RowReduceKernel
+from cuops.kernels.reducer import Reducer
 from cuops.layout import Shape
 from cuops.ops.program import COPY_FUNCTOR, Check, Program, Value
 

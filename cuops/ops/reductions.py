@@ -10,7 +10,7 @@ from cuops import dtypes, scalars
 from cuops.backends import Array
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Kernel
-from cuops.kernels.reduce import Reducer
+from cuops.kernels.reducer import Reducer
 from cuops.ops import options
 from cuops.ops.program import Program, Value, float_for
 from cuops.ops.program_op import FixedProgramOp, Operation

@@ -10,7 +10,7 @@ from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.kernels import Functor, Kernel
-from cuops.kernels.reduce import Reducer
+from cuops.kernels.reducer import Reducer
 from cuops.kernels.softmax import SoftmaxKernel, SoftmaxProblem, fits_on_chip
 from cuops.ops import options
 from cuops.ops.program import Program, Value, float_for, require_array

@@ -41,6 +41,20 @@ def test_bench_prints_a_table_and_writes_json_and_a_plot(tmp_path, capsys):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_bench_resumes_after_its_budget(tmp_path, capsys):
+    path = tmp_path / "a.json"
+    chosen = "bench --device cpu --ops add --layouts tiny --dtypes float32 bfloat16 --rounds 1 --resume --budget 1e-9"
+    command, runs = [*chosen.split(), "--json", str(path), "--peers"], []
+    for _ in range(2):
+        assert main(command) == 0
+        runs.append(json.loads(path.read_text()))
+    assert [(len(run["measurements"]), len(run["not_reached"])) for run in runs] == [(1, 1), (2, 0)]
+    assert runs[1]["measurements"][0] == runs[0]["measurements"][0]
+    assert main([*command, "numpy"]) == 1
+    assert "cannot resume from" in capsys.readouterr().err
+    assert json.loads(path.read_text()) == runs[1]
+
+
 @pytest.mark.usefixtures("nvrtc")
 def test_inspect_needs_no_gpu(tmp_path, capsys):
     chosen = "--ops add --layouts scalar --dtypes float32 --max-bytes 30000000"

@@ -18,10 +18,10 @@ def conjugate_gradients(matrix, right, x, steps):
     return x
 
 
-def check_both_solvers(device, dense, count, dtype, slack=4):
+def check_both_solvers(device, dense, count, dtype, slack=4, start_size=1):
     items, start, matrix = (
         factors(dense.shape[1], count, dtype),
-        factors(len(dense), count, dtype, 1),
+        factors(len(dense), count, dtype, 1) * start_size,
         on(device, dense),
     )
     systems, options = list(als_systems(dense, items, 2.0, 3.0)), {"regularization": 2.0, "alpha": 3.0}
@@ -51,7 +51,9 @@ def test_rows_on_both_sides_of_each_split(device):
 
 @slow
 def test_a_zipf_matrix_with_a_giant_row(device):
-    check_both_solvers(device, zipf(5, 60_000 if device.name == "simulator" else 1_000_000).toarray(), 8, "f4")
+    dense = zipf(5, 60_000 if device.name == "simulator" else 1_000_000).toarray()
+    # Errors are judged by the solution's size, and a start 300 times as large would bring its own roundings.
+    check_both_solvers(device, dense, 8, "f4", start_size=0.005)
 
 
 @slow

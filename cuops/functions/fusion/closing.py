@@ -1,8 +1,8 @@
 """The reduction that a fused function may end in: the reduce kernel applies the functor as it reads."""
 
 from cuops import dtypes
+from cuops.functions.fusion.reduced import Reduced
 from cuops.functions.fusion.source import Expression
-from cuops.functions.fusion.symbols import Reduced
 from cuops.ops.program import Program, Value
 from cuops.ops.program_op import Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS, Elements

@@ -14,7 +14,8 @@ from cuops.functions.factory import public
 from cuops.functions.fusion.captured import Watched, captured_by
 from cuops.functions.fusion.graph import check_operand_count
 from cuops.functions.fusion.program import Program
-from cuops.functions.fusion.symbols import Number, Reduced, Symbol, Traced
+from cuops.functions.fusion.reduced import Reduced
+from cuops.functions.fusion.symbols import Number, Symbol, Traced
 from cuops.functions.fusion.trace import Trace
 from cuops.functions.fusion.twins import cupy_calls_sent_to
 from cuops.ops.arguments import READERS, Reader, common_backend, describe, is_array

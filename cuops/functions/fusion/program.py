@@ -9,8 +9,9 @@ import numpy as np
 
 from cuops.functions.fusion.closing import closing_reduction
 from cuops.functions.fusion.graph import Leaf, Load, Node, check_operand_count
+from cuops.functions.fusion.reduced import Reduced
 from cuops.functions.fusion.source import Expression, expression
-from cuops.functions.fusion.symbols import InMemory, Number, Reduced, Traced
+from cuops.functions.fusion.symbols import InMemory, Number, Traced
 from cuops.functions.fusion.trace import Trace
 from cuops.layout import Shape
 from cuops.ops.arguments import common_backend

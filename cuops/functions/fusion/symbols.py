@@ -11,22 +11,16 @@ import numpy as np
 from cuops.dtypes import DType, real_part
 from cuops.functions import copies, parts, reductions, rounding, selection
 from cuops.functions.fusion.graph import Leaf, Node
-from cuops.functions.fusion.twins import TWINS, Untraceable, cupy_twin, twin
+from cuops.functions.fusion.operators import add_operators
+from cuops.functions.fusion.twins import Untraceable, cupy_twin, twin
 from cuops.layout import Shape
 from cuops.ops.arguments import describe
 from cuops.ops.base import StandIn
 from cuops.ops.map import MapOp
-from cuops.ops.map_layout import check_out
-from cuops.ops.options import errors_of, flag, some_axes
 from cuops.ops.program_op import ProgramOp
-from cuops.ops.reduce_layout import reduced_shape
-from cuops.ops.reductions import REDUCTIONS, Reduction
 
 if TYPE_CHECKING:
     from cuops.functions.fusion.trace import Trace
-
-
-ENDS_FUSION = "the result of a reduction can only be returned from a fused function; use it in a second one"
 
 
 class Symbol(StandIn):
@@ -69,13 +63,7 @@ class Symbol(StandIn):
         return self.trace.record(op, inputs, outs, where, dtype, casting)
 
     def run_program(self, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
-        if op.name not in REDUCTIONS:
-            raise Untraceable(f"{op.name} cannot be fused, as it is neither elementwise nor a reduction")
-        (array,) = inputs
-        array = array if isinstance(self.trace.checked(array), Traced) else copies.copy(array)
-        with errors_of(op.name):
-            reduced = Reduced(self.trace, array.read(), REDUCTIONS[op.name], options)
-            return reduced if out is None else reduced.into(out)
+        return self.trace.record_reduction(op, inputs, options, out)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return twin(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")(*inputs, **options)
@@ -304,44 +292,6 @@ class Part(Traced):
         return Part(self._whole[index], self._name)
 
 
-class Reduced(Symbol):
-    """A reduction of an array. All that a function can do with it is return it."""
-
-    def __init__(self, trace: "Trace", node: Node, reduction: Reduction, options: tuple[Any, ...]) -> None:
-        super().__init__(trace)
-        self.node, self.reduction, self.options = node, reduction, options
-        self.out: Leaf | None = None
-        axis, dtype, keepdims, _ = options
-        self._axes, self._keepdims = some_axes(axis, len(node.shape)), flag(keepdims, "keepdims")
-        self._dtype = reduction.result_dtype(reduction.working_dtype(node.dtype, dtype))
-
-    @property
-    def dtype(self) -> DType:
-        return self._dtype
-
-    @property
-    def shape(self) -> Shape:
-        return reduced_shape(self.node.shape, self._axes, self._keepdims)
-
-    def into(self, out: Any) -> "Reduced":
-        """It is written to `out` when all else is done."""
-        if not isinstance(self.trace.checked(out, "out"), InMemory):
-            raise TypeError("the out of a reduction must be an argument of the fused function")
-        check_out(out.leaf.description, self.shape, self.dtype, "unsafe")
-        self.out = out.leaf
-        self.trace.memory.reserve(out.leaf)
-        self.trace.reduced_into.append(self)
-        return self
-
-    def read_only_view(self, index: tuple[Any, ...]) -> NoReturn:
-        raise TypeError(ENDS_FUSION)
-
-    __getitem__ = read_only_view
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise Untraceable(ENDS_FUSION)
-
-
 def _basic(index: Any) -> tuple[Any, ...]:
     """The index as a tuple with an ellipsis, so that it gives a view and never a scalar."""
     index = index if isinstance(index, tuple) else (index,)
@@ -357,46 +307,4 @@ def _basic(index: Any) -> tuple[Any, ...]:
     return index if ... in index else (*index, ...)
 
 
-def _add_operators(name: str, function: Callable[..., Any]) -> None:
-    on_host = getattr(operator, f"__{name}__")
-    if name in _UNARY:
-        setattr(Symbol, f"__{name}__", lambda self: function(self))
-        setattr(Number, f"__{name}__", lambda self: self.through(on_host))
-        return
-    setattr(Symbol, f"__{name}__", lambda self, other: function(self, other))
-    setattr(Number, f"__{name}__", lambda self, other: self.through(on_host, other))
-    if name in _ARITHMETIC:
-
-        def reflected(second: Any, first: Any) -> Any:
-            return on_host(first, second)
-
-        setattr(Symbol, f"__r{name}__", lambda self, other: function(other, self))
-        setattr(Traced, f"__i{name}__", lambda self, other: function(self, other, self))
-        setattr(Number, f"__r{name}__", lambda self, other: self.through(reflected, other))
-
-
-_ARITHMETIC = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "divide",
-    "floordiv": "floor_divide",
-    "mod": "remainder",
-    "pow": "power",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "lshift": "left_shift",
-    "rshift": "right_shift",
-}
-_COMPARISONS = {
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-}
-_UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "invert"}
-for _method, _function in {**_ARITHMETIC, **_COMPARISONS, **_UNARY}.items():
-    _add_operators(_method, TWINS[_function])
+add_operators(Symbol, Number, Traced)

@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 
 from cuops import layout
-from cuops.functions import selection
+from cuops.functions import copies, selection
 from cuops.functions.fusion.graph import Graph, Leaf, Literal, Node, Operation, Scalar, TooLarge
 from cuops.functions.fusion.memory import Memory
-from cuops.functions.fusion.symbols import ENDS_FUSION, InMemory, Number, Reduced, Symbol, Temporary, Traced
-from cuops.functions.fusion.twins import cupy_reduction_twin, cupy_twin
+from cuops.functions.fusion.reduced import ENDS_FUSION, Reduced
+from cuops.functions.fusion.symbols import InMemory, Number, Symbol, Temporary, Traced
+from cuops.functions.fusion.twins import Untraceable, cupy_reduction_twin, cupy_twin
 from cuops.ops.arguments import Argument, describe, is_array
 from cuops.ops.comparison import ComparisonOp, comparable
 from cuops.ops.elementwise import Loop
 from cuops.ops.map import MapOp
 from cuops.ops.map_layout import check_mask, check_out
+from cuops.ops.options import errors_of
+from cuops.ops.program_op import ProgramOp
+from cuops.ops.reductions import REDUCTIONS
 
 
 class Trace:
@@ -64,6 +68,16 @@ class Trace:
             if isinstance(error, TooLarge) or str(error).startswith(f"{op.definition.name}: "):
                 raise
             raise type(error)(f"{op.definition.name}: {error}") from None
+
+    def record_reduction(self, op: ProgramOp, inputs: Sequence[Any], options: tuple[Any, ...], out: Any) -> Reduced:
+        """What `ProgramOp.run` does in a trace."""
+        if op.name not in REDUCTIONS:
+            raise Untraceable(f"{op.name} cannot be fused, as it is neither elementwise nor a reduction")
+        (array,) = inputs
+        array = array if isinstance(self.checked(array), Traced) else copies.copy(array)
+        with errors_of(op.name):
+            reduced = Reduced(self, array.read(), REDUCTIONS[op.name], options)
+            return reduced if out is None else reduced.into(out)
 
     def deliver(self, node: Node, out: Any, name: str, casting: Any, where: Any = True) -> Traced:
         """Write a result into `out`."""

@@ -55,9 +55,9 @@ def test_maps_broadcast_and_promote():
 
 @pytest.mark.parametrize("name", cases([], sorted(cuops.functions.ELEMENTWISE)))
 def test_every_elementwise_function(name):
-    function, declaration = cuops.functions.ELEMENTWISE[name], cuops.functions.DECLARATIONS[name]
+    function = cuops.functions.ELEMENTWISE[name]
     required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
-    operands = [np.abs(X).astype("f4" if "f" in declaration.kinds else "i4")] * len(required)
+    operands = [np.abs(X).astype("i4" if name.startswith("bitwise") else "f4")] * len(required)
     if name in ("where", "masked_fill"):
         operands[name == "masked_fill"] = X > 0
     assert_same(lazily(function, *operands), function(*operands))

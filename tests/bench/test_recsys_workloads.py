@@ -1,0 +1,24 @@
+import pytest
+
+from cuops.bench import catalog, recsys_workloads
+from cuops.bench.measure import measure
+from cuops.bench.peers import installed_peers
+from tests.closeness import cases
+
+SMALL = {task.name: task for task in (own.at_most(1_000_000) for own in recsys_workloads.workloads())}
+
+
+@pytest.mark.only_on("cpu", "cuda")
+@pytest.mark.parametrize("name", cases([*SMALL][:1], [*SMALL][1:]))
+def test_every_contender_passes_its_check(device, name):
+    peers = installed_peers(device.backend, None)
+    found = measure(SMALL[name], device.backend, peers, rounds=1)
+    assert found.errors == {}
+    assert found.seconds.keys() == {"cuops", *(peer.name for peer in peers if peer.name in SMALL[name].peers)}
+
+
+def test_the_tuner_meets_every_recommender_kernel():
+    families = {type(kernel).__name__ for task in SMALL.values() for kernel in task.kernels()}
+    wanted = {"AlsConjugateGradients", "AlsCholesky", "Bpr", "PairDot", "SampleNegatives", "GatherSum"}
+    assert families >= {f"{name}Kernel" for name in wanted}
+    assert {task.op for task in SMALL.values()} <= {workload.op for workload in catalog.select()}
