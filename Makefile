@@ -35,7 +35,7 @@ gpu-report:
 WHEELS_FOR ?= 3.12
 wheels: $(RUN)
 	$(RUN) -m pip download -q -d wheels --only-binary :all: --python-version $(WHEELS_FOR) \
-		ml_dtypes optuna greenlet filelock rich pytest-xdist hypothesis
+		ml_dtypes optuna greenlet filelock rich scipy pytest-xdist hypothesis
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)
@@ -45,5 +45,5 @@ $(VENV)/.demo: setup.cfg | $(RUN)
 	touch $@
 
 $(VENV)/.test: setup.cfg | $(RUN)
-	$(RUN) -m pip install -q -e ".[$(CUDA),inspect,plot,test,lint]"
+	$(RUN) -m pip install -q -e ".[$(CUDA),dask,inspect,plot,test,lint]"
 	touch $@

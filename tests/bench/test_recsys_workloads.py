@@ -17,6 +17,14 @@ def test_every_contender_passes_its_check(device, name):
     assert found.seconds.keys() == {"cuops", *(peer.name for peer in peers if peer.name in SMALL[name].peers)}
 
 
+@pytest.mark.slow
+@pytest.mark.only_on("simulator")
+@pytest.mark.parametrize("name", SMALL)
+def test_a_rehearsal_of_the_gpus_path(device, name):
+    found = measure(SMALL[name].at_most(100_000), device.backend, [], rounds=1)
+    assert (found.errors, list(found.seconds)) == ({}, ["cuops"])
+
+
 def test_the_tuner_meets_every_recommender_kernel():
     families = {type(kernel).__name__ for task in SMALL.values() for kernel in task.kernels()}
     wanted = {"AlsConjugateGradients", "AlsCholesky", "Bpr", "PairDot", "SampleNegatives", "GatherSum"}

@@ -213,7 +213,7 @@ def test_the_example_on_generated_data_and_on_a_spreadsheets_file(tmp_path):
     pytest.importorskip("pandas")
     assert finish(start("examples/movielens.py"))[0].count("Genre 0") == 10
     rows = "".join(f"{user};{movie};4,5\r\n" for user in range(9) for movie in range(user, user + 6))
-    (tmp_path / "ratings.csv").write_text(f"userId;movieId;rating\r\n{rows};;\r\n", "utf-8-sig")
+    (tmp_path / "ratings.csv").write_text(f"User ID;MOVIEID;rating\r\n{rows};;\r\n", "utf-8-sig")
     (tmp_path / "movies.csv").write_text("movieId,title\n" + "".join(f'{n},"Film, no. {n}"\n' for n in range(14)))
     assert "Film, no." in finish(start("examples/movielens.py", tmp_path / "ratings.csv"))[0]
     assert "has no column userId" in finish(start("examples/movielens.py", tmp_path / "movies.csv"), 1)[1]

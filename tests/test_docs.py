@@ -1,0 +1,99 @@
+"""The manual says what the code does. Blocks marked ``python`` run; those marked ``py`` are fragments."""
+
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import cuops
+from cuops.autotune import files
+from cuops.functions.fusion import MAX_NODES, MAX_OPERANDS
+from tests.processes import ROOT
+from tests.values import assert_same
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S))
+
+
+def test_the_readmes_example(device, monkeypatch):
+    if device.name == "cpu":
+        monkeypatch.setitem(sys.modules, "cupy", np)
+    names = {}
+    exec(code_of("README.md"), names)
+    x, bias = (device.host(names[name]) for name in ("x", "bias"))
+    assert_same(device.host(names["y"]), x + 2 * bias)
+    assert_same(device.host(names["best"]), np.argsort(-np.maximum(x + 2 * bias, 0) * x, kind="stable")[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("page", "needs"),
+    [("api", ""), ("reductions", ""), ("recommenders", "pandas"), ("frameworks", "torch"), ("scaling", "dask.array")],
+)
+def test_the_code_of_a_page_passes_its_own_asserts(page, needs, tmp_path, monkeypatch):
+    if needs:
+        pytest.importorskip(needs)
+    monkeypatch.chdir(tmp_path)
+    code = code_of(f"docs/{page}.md")
+    assert "assert" in code
+    exec(code, {})
+
+
+def test_the_sample_tuning_file_is_valid(tmp_path):
+    (sample,) = re.findall(r"```json\n(.*?)```", (ROOT / "docs" / "formats.md").read_text(), re.S)
+    (tmp_path / "sample.json").write_text(sample)
+    assert len(files.read(tmp_path / "sample.json").entries) == 1
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors, f"{page.name} links to {name}#{anchor}"
+
+
+def test_every_page_and_public_name_is_listed():
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
+    public = {*cuops.__all__, *cuops.ops.__all__, *cuops.recsys.__all__} - {"__version__"}
+    assert {re.sub("(?<=_loss)_.*", "", name) for name in public} - words == set()
+
+
+def test_the_table_of_functions_is_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "function_table.py"))
+    assert script["updated_page"]() == script["PAGE"].read_text(), "run python scripts/function_table.py"
+
+
+def test_the_limits_of_fuse_are_stated():
+    page = (ROOT / "docs" / "fuse.md").read_text()
+    assert f"| {MAX_OPERANDS} |" in page
+    assert f"| {MAX_NODES:,} |" in page
+
+
+@pytest.mark.slow
+def test_the_contributors_three_steps_add_an_op(tmp_path):
+    functor, declaration, row = re.findall(
+        r"```(?:cpp|python)\n(.*?)```", (ROOT / "docs" / "contributing.md").read_text(), re.S
+    )
+    for folder in ("cuda_src", "cuops", "tests"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    for name, old, new in (
+        ("cuda_src/functors/neural.cuh", "struct Relu {", f"{functor}struct Relu {{"),
+        ("cuops/functions/neural.py", "\nrelu = ", f"\n{declaration}__all__ += ['softsign']\nrelu = "),
+        ("tests/functions/rows.py", "ROWS = [", f"ROWS = [{row},"),
+    ):
+        (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+    chosen = "softsign and cpu and (public_call or bfloat16)"
+    command = [sys.executable, "-m", "pytest", "-q", "tests/functions/test_accuracy.py", "-k", chosen]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout + done.stderr
