@@ -58,6 +58,10 @@ struct GatherSum {
     CUOPS_UNROLL
     for (int u = 0; u < Count; ++u) {
       if (id[u] < args.table_rows) load_from_row<Table>(rows[u], column + i64(id[u]) * args.row_stride, 0);
+      look_ahead<sizeof(rows[u])>([&](int distance) CUOPS_LAMBDA {
+        const u64 later = element_of<Id>(args.slots[ids], args.id_stride, lesser(first + u + distance, args.entries - 1));
+        return column + i64(lesser(later, args.table_rows)) * args.row_stride;
+      });
     }
     CUOPS_UNROLL
     for (int u = 0; u < Count; ++u) {

@@ -84,7 +84,7 @@ class _Search:
             # Positions, not values: neighbouring powers of two behave alike.
             config = {knob: values[trial.suggest_int(knob, 0, len(values) - 1)] for knob, values in self._space.items()}
             is_new = self._key(config) not in self._times and all(config != other for _, other in batch)
-            if is_new and self._kernel.is_legal(config, self._backend.device):
+            if is_new and self._kernel.is_candidate(config, self._backend.device):
                 batch.append((trial, config))
                 if len(batch) == wanted:
                     break

@@ -13,6 +13,10 @@ from cuops.dtypes import BOOL, UINT8, DType
 
 Config: TypeAlias = dict[str, int]
 
+# GCC unrolls a shorter line whole, and then vectorises only some functors. With g++ 12 and AVX2, lines of 8
+# made a float16 add 1.2 times as fast, and a bfloat16 add 4 times as slow.
+_SURELY_VECTORISED = 32
+
 
 class TuningKey(NamedTuple):
     """Calls with the same key share a config."""
@@ -134,6 +138,11 @@ class Kernel(ABC):
         space = self.config_space(device)
         known = {knob: value for knob, value in config.items() if type(value) is int and value in space.get(knob, ())}
         return len(known) == len(config) == len(space) and self.fits(known, device)
+
+    def is_candidate(self, config: Config, device: Device) -> bool:
+        """Whether the tuner may pick it. A winner serves every op and dtype of its key, not just the one timed."""
+        least = min(self.default_config(device).get("line_width", 1), _SURELY_VECTORISED) if device.kind == "cpu" else 1
+        return self.is_legal(config, device) and config.get("line_width", 1) >= least
 
     def legal_configs(self, device: Device) -> Iterator[Config]:
         space = self.config_space(device)

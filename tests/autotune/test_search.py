@@ -7,6 +7,7 @@ import pytest
 
 import cuops
 from cuops.autotune import cache, files, on_request, scratch
+from cuops.backends import get_backend
 from cuops.kernels import ContiguousMapKernel
 from tests.processes import run_code
 
@@ -120,3 +121,13 @@ def test_missing_optuna_is_named(tmp_path):
             print(error)
     """
     assert run_code(code, CUOPS_CACHE_DIR=tmp_path).startswith("tuning needs Optuna")
+
+
+def test_a_cpu_gets_no_line_too_short_to_vectorise(monkeypatch):
+    class AnyWidth(ContiguousMapKernel):
+        def config_space(self, device):
+            return {"block_size": (1,), "line_width": (8, 32, 64), "unroll": (1,)}
+
+    monkeypatch.setattr(scratch.Testbed, "timer", lambda self, config: lambda: config["line_width"] * 1e-6)
+    result = search(kernel_of(AnyWidth), get_backend("cpu"), seconds=600)
+    assert (result.entry.config["line_width"], result.candidates) == (32, 2)
