@@ -31,11 +31,11 @@ gpu-report:
 	else $(MAKE) $(VENV)/.test && python=$(RUN); fi && \
 	$$python scripts/gpu_report.py --out "$(OUT)" $(if $(STAGES),--stages $(STAGES)) $(ARGS)
 
-# For a GPU machine without a network, which has CuPy, NumPy and pytest.
+# For a GPU machine without a network, which has CuPy, NumPy, SciPy and pytest.
 WHEELS_FOR ?= 3.12
 wheels: $(RUN)
 	$(RUN) -m pip download -q -d wheels --only-binary :all: --python-version $(WHEELS_FOR) \
-		ml_dtypes optuna greenlet filelock rich scipy pytest-xdist hypothesis
+		ml_dtypes optuna greenlet filelock rich pytest-xdist hypothesis
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
-"""How the time and the memory of an epoch grow from Gowalla's size to ten times that, on generated data.
+"""How the time and the memory of training grow from Gowalla's size to ten times that, on the CPU.
 
-The memory is the most that NumPy holds at once, from the start of training, so this runs on the CPU.
+The data is generated. Ten "copies" of it multiply only the work. In a "mixed" matrix of that size any user
+may have any item, so the rows that a step gathers also outgrow the processor's cache.
 """
 
 import statistics
@@ -9,48 +10,52 @@ import timeit
 import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
+import scipy.sparse
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from cuops import recsys
+from cuops.autotune import timing
 from cuops.bench import datasets
 
 FACTOR = 10
+Task: TypeAlias = Callable[[recsys.Interactions], Iterator[object]]
 
 
 def propagations(train: recsys.Interactions) -> Iterator[object]:
-    """An epoch of LightGCN is about 800 of these at either size, which would take half an hour at the larger."""
+    """An epoch of LightGCN is about 800 of these at either size, which would take many minutes at the larger."""
     users, items = (np.ones((count, 64), np.float32) for count in train.shape)
     while True:
         yield recsys.lightgcn_embed(train, users, items)
 
 
-def cost_of(steps_of: Callable[[recsys.Interactions], Iterator[object]], users: int) -> tuple[float, int]:
-    train = recsys.Interactions(datasets.like_gowalla(users))
+def started(task: Task, train: recsys.Interactions) -> tuple[timing.Timer, int]:
+    """A timer of further steps, and the most memory that the first two held, with their plans."""
     tracemalloc.start()
-    steps = steps_of(train)
-    # The first also compiles and plans.
-    seconds = timeit.repeat(lambda: next(steps), number=1, repeat=6)[1:]
+    steps = task(train)
+    next(steps), next(steps)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return statistics.median(seconds), peak
+    return lambda: timeit.timeit(lambda: next(steps), number=1), peak
 
 
 def main() -> None:
-    tasks: dict[str, Callable[[recsys.Interactions], Iterator[object]]] = {
-        "ALS epoch": recsys.ALS().epochs,
-        "BPR epoch": recsys.BPR().epochs,
-        "lightgcn_embed": propagations,
+    base = datasets.like_gowalla(datasets.GOWALLA_SHAPE[0]).host
+    matrices = {
+        "base": base,
+        "copies": scipy.sparse.block_diag([base] * FACTOR),
+        "mixed": datasets.like_gowalla(FACTOR * base.shape[0]).host,
     }
-    for name, steps_of in tasks.items():
-        small, large = (cost_of(steps_of, datasets.GOWALLA_SHAPE[0] * own) for own in (1, FACTOR))
-        print(
-            f"{name}: {small[0]:.2f} s to {large[0]:.2f} s ({large[0] / small[0]:.1f}x), "
-            f"{small[1] / 1e6:.0f} MB to {large[1] / 1e6:.0f} MB ({large[1] / small[1]:.1f}x)",
-            flush=True,
-        )
+    tasks: dict[str, Task] = {"ALS": recsys.ALS().epochs, "BPR": recsys.BPR().epochs, "lightgcn_embed": propagations}
+    for name, task in tasks.items():
+        timers, peaks = zip(*(started(task, recsys.Interactions(own)) for own in matrices.values()), strict=True)
+        times = [statistics.median(samples) for samples in timing.in_turns(timers, rounds=5)]
+        for kind, seconds, peak in zip(matrices, times, peaks, strict=True):
+            growth = f"{seconds / times[0]:.1f} times the time, and {peak / peaks[0]:.1f} times the memory"
+            print(f"{name}, {kind}: {seconds:.2f} s and {peak / 1e6:.0f} MB; {growth}", flush=True)
 
 
 if __name__ == "__main__":

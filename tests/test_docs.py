@@ -53,7 +53,8 @@ def test_the_sample_tuning_file_is_valid(tmp_path):
 
 def test_every_link_leads_somewhere():
     for page in PAGES:
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / name if name else page
             assert target.exists(), f"{page.name} links to {name}"
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []

@@ -121,7 +121,8 @@ class Report:
                 for y, found in enumerate(rows)
                 if name in found.seconds
             ]
-            axes.plot([x for x, _ in points], [y for _, y in points], marker, label=name, markersize=5)
+            if points:
+                axes.plot(*zip(*points, strict=True), marker, label=name, markersize=5)
         axes.axvline(100, color="gray", linewidth=1)
         axes.set_yticks(range(len(rows)), [found.workload for found in rows], fontsize=8)
         axes.set(xlabel="bandwidth, % of a plain copy", title=self.title, xlim=(0, None), ylim=(len(rows), -1))
