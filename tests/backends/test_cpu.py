@@ -1,4 +1,7 @@
+import platform
+import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -89,6 +92,15 @@ def test_half_conversions_without_f16c(monkeypatch):
         ties = (np.arange(2**20, dtype="u4") << 12).view("f4")
         floats = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
         assert_same(op.run((floats,), dtype="f2"), floats.astype("f2"))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="concerns AVX-512")
+def test_vectors_are_no_wider_than_the_words_that_lines_move_in():
+    source = "void twice(float* x) { for (int k = 0; k < 64; ++k) x[k] *= 2; }"
+    for_avx512 = ["-march=skylake-avx512", "-mtune=generic", "-S", "-x", "c++", "-", "-o", "-"]
+    command = [*cpu_build.compiler_command(), *cpu_build._FLAGS, *for_avx512]
+    assembly = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    assert set(re.findall(r"[xyz]mm", assembly)) == {"ymm"}
 
 
 @pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
