@@ -1,5 +1,6 @@
 """LightGCN (He, Deng, Wang, Li, Zhang and Wang, 2020)."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuops.backends import Array
-from cuops.functions import arithmetic, elementary
+from cuops.functions import arithmetic, copies, elementary
 from cuops.functions.embedding import embedding_backward
 from cuops.functions.fusion import fuse
 from cuops.ops import options
@@ -56,23 +57,25 @@ class LightGCN(Model):
     batch_size: int | None = None
 
     def epochs(self, train: Interactions) -> Iterator[Epoch]:
-        backend, dtype, users = train.backend, np.dtype(self.dtype), train.shape[0]
+        backend, dtype, users, nodes = train.backend, np.dtype(self.dtype), train.shape[0], sum(train.shape)
         tables = self._initial_factors(train, lambda rng, shape: rng.normal(0, 0.1, shape))
         moments = [[backend.to_device(np.zeros(table.shape, dtype)) for _ in _BETAS] for table in tables]
         triples, steps = Triples(train, self.seed, "uniform", by_user=True), itertools.count(1)
         batch = min(self.batch_size or max(_PUBLISHED_BATCH, -(-triples.pairs // _MOST_BATCHES)), triples.pairs)
         ones = backend.to_device(np.ones((3 * batch, 1), dtype))
-        factors = layer_mean(train, (tables[0], tables[1]), dtype, self.layers)
+        # On a CPU, every new array of this size would be mapped and zeroed by the system.
+        buffers = [(copies.astype(tables[0], dtype), copies.astype(tables[1], dtype)) for _ in range(2)]
+        embed = functools.partial(layer_mean, train, dtype=dtype, layers=self.layers, buffers=buffers)
+        summed = backend.to_device(np.zeros((nodes, self.factors), dtype))
+        factors = embed((tables[0], tables[1]))
         while True:
             total = 0.0
             for first in range(0, triples.pairs, batch):
                 count, step = min(batch, triples.pairs - first), next(steps)
                 loss, gradients, rows = triples.take(count, "gradients", factors)
-                summed, uses = (
-                    embedding_backward(own, rows, sum(train.shape), check=False)
-                    for own in (gradients, ones[: 3 * count])
-                )
-                backward = layer_mean(train, (summed[:users], summed[users:]), dtype, self.layers)
+                embedding_backward(gradients, rows, nodes, out=summed, check=False)
+                uses = embedding_backward(ones[: 3 * count], rows, nodes, check=False)
+                backward = embed((summed[:users], summed[users:]))
                 numbers = (
                     self.regularization,
                     count,
@@ -83,9 +86,9 @@ class LightGCN(Model):
                     tables, moments, backward, (uses[:users], uses[users:]), strict=True
                 ):
                     _adam_step(table, *own_moments, *own, *numbers)
-                factors = layer_mean(train, (tables[0], tables[1]), dtype, self.layers)
+                factors = embed((tables[0], tables[1]))
                 total = arithmetic.add(total, loss, alpha=count / triples.pairs)
-            yield Epoch(*factors, total)
+            yield Epoch(copies.astype(factors[0], dtype), copies.astype(factors[1], dtype), total)
 
     def _likely_cause(self) -> str:
         return f"learning_rate = {self.learning_rate:g} is probably too high"

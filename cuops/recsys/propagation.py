@@ -1,6 +1,7 @@
 """LightGCN's operator. It is symmetric, so its backward pass is the same call."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
 
 PROPAGATE_OP = ProgramOp(PROPAGATE)
+
+# For the users, and for the items.
+_Optionals: TypeAlias = "tuple[Array | None, Array | None]"
+_NEITHER = (None, None)
 
 
 @takes_foreign_arrays
@@ -41,14 +46,22 @@ def lightgcn_embed(interactions: Any, user_emb: Array, item_emb: Array, layers: 
 
 
 def layer_mean(
-    interactions: Interactions, first: tuple[Array, Array], dtype: DType, layers: int
+    interactions: Interactions,
+    first: tuple[Array, Array],
+    dtype: DType,
+    layers: int,
+    buffers: Sequence[_Optionals] = (_NEITHER,),
 ) -> tuple[Array, Array]:
-    """By Horner's rule, so that each launch adds layer 0 and no running sum is read and written."""
+    """By Horner's rule, so that each launch adds layer 0 and no running sum is read and written.
+
+    The layers, and so the result, are written to `buffers` in turn.
+    """
     if layers == 0:
         return copies.astype(first[0], dtype), copies.astype(first[1], dtype)
     tables = first
     for done in range(1, layers + 1):
-        tables = layer(interactions, tables, dtype, first, 1 / (layers + 1) if done == layers else 1.0)
+        scale = 1 / (layers + 1) if done == layers else 1.0
+        tables = layer(interactions, tables, dtype, first, scale, out=buffers[done % len(buffers)])
     return tables
 
 
@@ -56,15 +69,16 @@ def layer(
     interactions: Interactions,
     tables: tuple[Array, Array],
     dtype: DType,
-    added: tuple[Array | None, Array | None] = (None, None),
+    added: _Optionals = _NEITHER,
     scale: float = 1.0,
     op: ProgramOp = PROPAGATE_OP,
+    out: _Optionals = _NEITHER,
 ) -> tuple[Array, Array]:
-    def pull(side: Interactions, table: Array, own: Array | None) -> Array:
+    def pull(side: Interactions, table: Array, own: Array | None, into: Array | None) -> Array:
         arrays, chosen = edge_arguments(side, dtype)
-        return interactions.backend.keep_for_graph(op.run((table, *arrays, own, scale), chosen))
+        return interactions.backend.keep_for_graph(op.run((table, *arrays, own, scale), chosen, into))
 
-    return pull(interactions, tables[1], added[0]), pull(interactions.T, tables[0], added[1])
+    return pull(interactions, tables[1], added[0], out[0]), pull(interactions.T, tables[0], added[1], out[1])
 
 
 def edge_arguments(side: Interactions, dtype: DType) -> tuple[tuple[Array, ...], tuple[int]]:

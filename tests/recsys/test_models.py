@@ -90,6 +90,15 @@ def test_lightgcn_equals_adam_on_autograd():
     assert_near(np.vstack([model.user_factors, model.item_factors]), (mean @ table).detach().numpy(), "f8", 1000)
 
 
+@pytest.mark.parametrize("layers", range(5))
+def test_lightgcn_leaves_the_factors_of_earlier_epochs_alone(device, layers):
+    train, kept = moved(device, two_tastes()[0]), []
+    model = LightGCN(factors=8, learning_rate=0.05, iterations=2, batch_size=200, layers=layers)
+    model.fit(train, callback=lambda *_: kept.append((model.item_factors, device.host(model.item_factors).copy())))
+    (first, as_it_was), (_, second) = kept
+    assert device.host(first).tobytes() == as_it_was.tobytes() != second.tobytes()
+
+
 def test_more_factors_than_users_still_reconstruct(device):
     model = ALS(factors=15, regularization=0.01, alpha=0).fit(on(device, np.eye(10)))
     assert np.abs(device.host(model.user_factors) @ device.host(model.item_factors).T - np.eye(10)).max() < 0.02
