@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.backends import cpu_build, cpu_threads
+from cuops.backends import cpu_build, cpu_info, cpu_threads
 from cuops.kernels import Functor
 from cuops.ops import MapOp
 from cuops.ops.elementwise import Elementwise
@@ -81,7 +81,7 @@ def test_missing_compiler(monkeypatch, tmp_path, environment, message):
 
 
 def test_half_conversions_without_f16c(monkeypatch):
-    if "avx2" not in cuops.backends.get_backend("cpu").device.architecture:
+    if "f16c" not in cpu_info.host_processor().features.split():
         pytest.skip("this processor takes the portable code anyway")
     monkeypatch.setenv("CXX", f"{cpu_build.compiler_command()[0]} -mno-f16c -mno-avx")
     op = fresh_op("PortableCopy")
