@@ -4,15 +4,14 @@ The data is generated. Ten "copies" of it multiply only the work. In a "mixed" m
 may have any item, so the rows that a step gathers also outgrow the processor's cache.
 """
 
+import argparse
 import statistics
 import sys
 import timeit
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
 
-import numpy as np
 import scipy.sparse
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -20,42 +19,46 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from cuops import recsys
 from cuops.autotune import timing
 from cuops.bench import datasets
+from cuops.recsys.model import Model
 
 FACTOR = 10
-Task: TypeAlias = Callable[[recsys.Interactions], Iterator[object]]
+# With the epochs that are timed at each size. One of LightGCN's takes minutes at the larger.
+MODELS: dict[str, tuple[Callable[[], Model], int]] = {
+    "ALS": (recsys.ALS, 9),
+    "BPR": (recsys.BPR, 9),
+    "LightGCN": (recsys.LightGCN, 3),
+}
 
 
-def propagations(train: recsys.Interactions) -> Iterator[object]:
-    """An epoch of LightGCN is about 800 of these at either size, which would take many minutes at the larger."""
-    users, items = (np.ones((count, 64), np.float32) for count in train.shape)
-    while True:
-        yield recsys.lightgcn_embed(train, users, items)
-
-
-def started(task: Task, train: recsys.Interactions) -> tuple[timing.Timer, int]:
-    """A timer of further steps, and the most memory that the first two held, with their plans."""
+def started(model: Model, train: recsys.Interactions) -> tuple[timing.Timer, int]:
+    """A timer of further epochs, and the most memory that the first held, with its plans."""
     tracemalloc.start()
-    steps = task(train)
-    next(steps), next(steps)
+    epochs = model.epochs(train)
+    next(epochs)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return lambda: timeit.timeit(lambda: next(steps), number=1), peak
+    return lambda: timeit.timeit(lambda: next(epochs), number=1), peak
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    names = parser.parse_args().models
     base = datasets.like_gowalla(datasets.GOWALLA_SHAPE[0]).host
     matrices = {
         "base": base,
         "copies": scipy.sparse.block_diag([base] * FACTOR),
         "mixed": datasets.like_gowalla(FACTOR * base.shape[0]).host,
     }
-    tasks: dict[str, Task] = {"ALS": recsys.ALS().epochs, "BPR": recsys.BPR().epochs, "lightgcn_embed": propagations}
-    for name, task in tasks.items():
-        timers, peaks = zip(*(started(task, recsys.Interactions(own)) for own in matrices.values()), strict=True)
-        times = [statistics.median(samples) for samples in timing.in_turns(timers, rounds=5)]
-        for kind, seconds, peak in zip(matrices, times, peaks, strict=True):
+    for name in names:
+        model, rounds = MODELS[name]
+        timers, peaks = zip(*(started(model(), recsys.Interactions(own)) for own in matrices.values()), strict=True)
+        samples = timing.in_turns(timers, rounds)
+        times = [statistics.median(own) for own in samples]
+        for kind, own, seconds, peak in zip(matrices, samples, times, peaks, strict=True):
+            cost = f"{seconds:.2f} s ({min(own):.2f} to {max(own):.2f}) and {peak / 1e6:.0f} MB"
             growth = f"{seconds / times[0]:.1f} times the time, and {peak / peaks[0]:.1f} times the memory"
-            print(f"{name}, {kind}: {seconds:.2f} s and {peak / 1e6:.0f} MB; {growth}", flush=True)
+            print(f"{name}, {kind}: {cost}; {growth}", flush=True)
 
 
 if __name__ == "__main__":
