@@ -12,6 +12,9 @@ struct Triple {
   bool exists;
 };
 
+// With this, an epoch ran 1.4 times as fast on an EPYC, and 1.7 times with 180 MB of factors. 4 was no better.
+constexpr int triples_ahead = 2;
+
 struct TripleConstants {
   u64 user_count, item_count, choices;
   i64 strides[3];
@@ -42,16 +45,27 @@ struct DrawnTriples {
   using Unseen = UnseenItems<ByPopularity>;
   enum { pair_users = Unseen::slot_count, pair_items, run_starts, seed, first_number, slot_count };
 
+  static CUOPS_INLINE RandomBits bits_of(const Slot* slots, u64 index, u64 stream) {
+    return philox(slots[seed].value[0], slots[first_number].value[0] + index, stream);
+  }
+
+  static CUOPS_INLINE u64 pair_of(const Slot* slots, const TripleConstants& from, u64 index) {
+    const u64 choice = number_below(from.choices, bits_of(slots, index, 1).first);
+    if constexpr (!ByUser) return choice;
+    const u64 start = read<u64>(slots[run_starts].pointer, choice), end = read<u64>(slots[run_starts].pointer, choice + 1);
+    return start + number_below(end - start, bits_of(slots, index, 2).first);
+  }
+
   static CUOPS_INLINE Triple at(const Slot* slots, const TripleConstants& from, u64 index) {
-    const u64 number = slots[first_number].value[0] + index;
-    const RandomBits bits = philox(slots[seed].value[0], number, 1);
-    u64 pair = number_below(from.choices, bits.first);
-    if constexpr (ByUser) {
-      const u64 start = read<u64>(slots[run_starts].pointer, pair), end = read<u64>(slots[run_starts].pointer, pair + 1);
-      pair = start + number_below(end - start, philox(slots[seed].value[0], number, 2).first);
+    if constexpr (looks_ahead) {
+      // Each read of a draw depends on the one before, so each is fetched for a nearer triple.
+      const u64 later = pair_of(slots, from, index + 2 * triples_ahead);
+      prefetch(slots[pair_users].pointer + later * sizeof(i32));
+      prefetch(slots[pair_items].pointer + later * sizeof(i32));
+      Unseen::prefetch_for(slots, read<i32>(slots[pair_users].pointer, pair_of(slots, from, index + triples_ahead)));
     }
-    const u64 user = read<i32>(slots[pair_users].pointer, pair);
-    const i64 negative = Unseen::draw(slots, from.item_count, user, bits.second);
+    const u64 pair = pair_of(slots, from, index), user = read<i32>(slots[pair_users].pointer, pair);
+    const i64 negative = Unseen::draw(slots, from.item_count, user, bits_of(slots, index, 1).second);
     if (negative < 0) return {};
     return {user, u64(read<i32>(slots[pair_items].pointer, pair)), u64(negative), true};
   }
@@ -80,6 +94,13 @@ struct Bpr {
     const u32 lane = group.lane();
     const u64 wanted = group.template number<u64>(), index = lesser(wanted, args.count - 1);
     const Triple triple = Triples::at(args.slots + source, args.from, index);
+    if constexpr (looks_ahead) {
+      constexpr int row_bytes = D * sizeof(Stored);
+      const Triple later = Triples::at(args.slots + source, args.from, lesser(index + triples_ahead, args.count - 1));
+      prefetch<row_bytes>(args.slots[users].pointer + later.user * row_bytes);
+      prefetch<row_bytes>(args.slots[positives].pointer + later.positive * row_bytes);
+      prefetch<row_bytes>(args.slots[negatives].pointer + later.negative * row_bytes);
+    }
     Row u, p, n;
     u.template load_row<Stored>(args.slots[users].pointer, triple.user, lane);
     p.template load_row<Stored>(args.slots[positives].pointer, triple.positive, lane);

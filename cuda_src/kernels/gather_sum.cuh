@@ -22,6 +22,8 @@ struct GatherSum {
   using Stored = typename Table::Stored;
   using T = Computed<Stored>;
   using Sum = Line<T, N>;
+  // From 8 to 32, summing rows of a 100 MB table ran 1.4 times as fast on an EPYC.
+  static constexpr int rows_ahead = 16;
 
   enum { table, ids, starts, weights, other, scale, out, workspace, slot_count };
   struct Args {
@@ -58,10 +60,10 @@ struct GatherSum {
     CUOPS_UNROLL
     for (int u = 0; u < Count; ++u) {
       if (id[u] < args.table_rows) load_from_row<Table>(rows[u], column + i64(id[u]) * args.row_stride, 0);
-      look_ahead<sizeof(rows[u])>([&](int distance) CUOPS_LAMBDA {
-        const u64 later = element_of<Id>(args.slots[ids], args.id_stride, lesser(first + u + distance, args.entries - 1));
-        return column + i64(lesser(later, args.table_rows)) * args.row_stride;
-      });
+      if constexpr (looks_ahead) {
+        const u64 later = element_of<Id>(args.slots[ids], args.id_stride, lesser(first + u + rows_ahead, args.entries - 1));
+        prefetch<sizeof(rows[u])>(column + i64(lesser(later, args.table_rows)) * args.row_stride);
+      }
     }
     CUOPS_UNROLL
     for (int u = 0; u < Count; ++u) {
@@ -89,6 +91,10 @@ struct GatherSum {
     Line<typename Out::Stored, N> more;
     if constexpr (Into == SumInto::Blend) load_from_row<Other>(more, args.slots[other].pointer + segment * row_bytes, column);
     if constexpr (Into == SumInto::Update) {
+      if constexpr (looks_ahead) {
+        const u64 later = read<typename Other::Stored>(args.slots[other].pointer, lesser(segment + rows_ahead, args.start_count - 1));
+        prefetch<sizeof(more)>(args.slots[out].pointer + later * row_bytes + column * sizeof(typename Out::Stored));
+      }
       if (length == 0) return;
       row = args.slots[out].pointer + read<typename Other::Stored>(args.slots[other].pointer, segment) * row_bytes;
       load_from_row<Out>(more, row, column);

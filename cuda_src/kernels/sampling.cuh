@@ -12,6 +12,10 @@ struct UnseenItems {
   // CSR; then the popularity of the items before each item, and of the entries before each entry.
   enum { starts, items, mass_before_item, mass_before_entry, slot_count };
 
+  static CUOPS_INLINE void prefetch_for(const Slot* slots, u64 user) {
+    prefetch<128>(slots[items].pointer + read<i64>(slots[starts].pointer, user) * sizeof(i32));
+  }
+
   // -1 if there is none.
   static CUOPS_INLINE i64 draw(const Slot* slots, u64 item_count, u64 user, u64 bits) {
     const u64 start = read<i64>(slots[starts].pointer, user), seen = read<i64>(slots[starts].pointer, user + 1) - start;

@@ -71,11 +71,11 @@ CUOPS_INLINE bool skips_line(bool test) {
   return test;
 }
 
-// Marks a scattered read: `address(n)` is where the n-th one after this will be. A core has no other threads
-// to hide its latency behind. From 8 to 32 ahead, summing rows of a 100 MB table ran 1.4 times as fast on an EPYC.
-template <int Bytes, class Address>
-CUOPS_INLINE void look_ahead(Address address) {
-  const char* first = address(16);
+// A core has no other threads to hide a scattered read behind, so kernels name those that are soon to come.
+constexpr bool looks_ahead = true;
+
+template <int Bytes = 1>
+CUOPS_INLINE void prefetch(const char* first) {
   // A line that is not aligned reaches into one more cache line.
   for (int offset = 0; offset < Bytes + 63; offset += 64) __builtin_prefetch(first + offset);
 }

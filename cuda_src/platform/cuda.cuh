@@ -69,9 +69,11 @@ CUOPS_INLINE To bit_cast(const From& from) {
 // Marks a test that skips the work on a whole line.
 CUOPS_INLINE bool skips_line(bool test) { return test; }
 
-// Marks a scattered read, whose latency other warps hide.
-template <int Bytes, class Address>
-CUOPS_INLINE void look_ahead(Address) {}
+// Other warps hide the latency of a scattered read.
+constexpr bool looks_ahead = false;
+
+template <int Bytes = 1>
+CUOPS_INLINE void prefetch(const char*) {}
 
 CUOPS_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
