@@ -20,14 +20,19 @@ struct TripleConstants {
   i64 strides[3];
 };
 
+// Triples that are read in order, which the processor foresees.
+struct InOrder {
+  static CUOPS_INLINE void prefetch_after(const Slot*, const TripleConstants&, u64) {}
+};
+
 // Triple i is row i of each table.
-struct SameRows {
+struct SameRows : InOrder {
   static constexpr int slot_count = 0;
   static CUOPS_INLINE Triple at(const Slot*, const TripleConstants&, u64 index) { return {index, index, index, true}; }
 };
 
 template <class User, class Positive, class Negative>
-struct GivenTriples {
+struct GivenTriples : InOrder {
   static constexpr int slot_count = 3;
 
   static CUOPS_INLINE Triple at(const Slot* slots, const TripleConstants& from, u64 index) {
@@ -56,14 +61,15 @@ struct DrawnTriples {
     return start + number_below(end - start, bits_of(slots, index, 2).first);
   }
 
+  // Each read of a draw depends on the one before, so each is fetched for a nearer triple.
+  static CUOPS_INLINE void prefetch_after(const Slot* slots, const TripleConstants& from, u64 index) {
+    const u64 later = pair_of(slots, from, index + 2 * triples_ahead);
+    prefetch(slots[pair_users].pointer + later * sizeof(i32));
+    prefetch(slots[pair_items].pointer + later * sizeof(i32));
+    Unseen::prefetch_for(slots, read<i32>(slots[pair_users].pointer, pair_of(slots, from, index + triples_ahead)));
+  }
+
   static CUOPS_INLINE Triple at(const Slot* slots, const TripleConstants& from, u64 index) {
-    if constexpr (looks_ahead) {
-      // Each read of a draw depends on the one before, so each is fetched for a nearer triple.
-      const u64 later = pair_of(slots, from, index + 2 * triples_ahead);
-      prefetch(slots[pair_users].pointer + later * sizeof(i32));
-      prefetch(slots[pair_items].pointer + later * sizeof(i32));
-      Unseen::prefetch_for(slots, read<i32>(slots[pair_users].pointer, pair_of(slots, from, index + triples_ahead)));
-    }
     const u64 pair = pair_of(slots, from, index), user = read<i32>(slots[pair_users].pointer, pair);
     const i64 negative = Unseen::draw(slots, from.item_count, user, bits_of(slots, index, 1).second);
     if (negative < 0) return {};
@@ -96,6 +102,7 @@ struct Bpr {
     const Triple triple = Triples::at(args.slots + source, args.from, index);
     if constexpr (looks_ahead) {
       constexpr int row_bytes = D * sizeof(Stored);
+      Triples::prefetch_after(args.slots + source, args.from, index + triples_ahead);
       const Triple later = Triples::at(args.slots + source, args.from, lesser(index + triples_ahead, args.count - 1));
       prefetch<row_bytes>(args.slots[users].pointer + later.user * row_bytes);
       prefetch<row_bytes>(args.slots[positives].pointer + later.positive * row_bytes);
