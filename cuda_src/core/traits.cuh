@@ -29,6 +29,9 @@ template <class T> using Computed = Either<is_half<T>, float, Either<is_same<T, 
 // True of functors that only move values: they get them as stored, and so keep every bit.
 template <class Functor> constexpr bool moves_bits = false;
 
+// True of a functor with a cheap case on these operands, which it names by `takes_shortcut` and `shortcut`.
+template <class Functor, class... Operands> constexpr bool has_shortcut = false;
+
 // Integers are computed in this type, where overflow wraps. Narrower ones would be promoted to int.
 template <class T> using Wrapping = Either<sizeof(T) == 8, u64, u32>;
 

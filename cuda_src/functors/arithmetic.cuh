@@ -120,11 +120,14 @@ struct FloorDivide {
 };
 
 struct Power {
+  // The commonest exponent. The product is what pow should give, in one instruction.
+  template <class T> static CUOPS_INLINE bool takes_shortcut(T, T exponent) { return exponent == 2; }
+  template <class T> static CUOPS_INLINE T shortcut(T base, T) { return base * base; }
+
   template <class T>
   CUOPS_INLINE T operator()(T base, T exponent) const {
     if constexpr (is_float<T>) {
-      // The commonest exponent. The product is what pow should give, in one instruction.
-      return exponent == 2 ? base * base : math::pow(base, exponent);
+      return takes_shortcut(base, exponent) ? shortcut(base, exponent) : math::pow(base, exponent);
     } else if constexpr (is_complex<T>) {
       return math::pow(base, exponent);
     } else {
@@ -139,6 +142,7 @@ struct Power {
     }
   }
 };
+template <> inline constexpr bool has_shortcut<Power, float, float> = true;
 
 struct Maximum {
   template <class T>

@@ -65,12 +65,25 @@ struct Map<Functor, List<In...>, List<Out...>, Mask> {
   template <int N, class Cursor>
   static CUOPS_INLINE void compute_and_store(const Cursor& cursor, const Line<boolean, N>& mask,
                                              const Values<In, N>&... in, Values<Out, N>&&... out) {
+    compute<N>(in..., out...);
+    (store_line<Out, Mask>(cursor, cast_line<typename Out::Stored>(cast_line<typename Out::Loop>(out)), mask), ...);
+  }
+
+  template <int N>
+  static CUOPS_INLINE void compute(const Values<In, N>&... in, Values<Out, N>&... out) {
+    if constexpr (lines_are_simd && has_shortcut<Functor, Value<In>...>) {
+      int cheap = 0;
+      for (int k = 0; k < N; ++k) cheap += Functor::takes_shortcut(in.at[k]...);
+      if (skips_line(cheap == N)) {
+        for (int k = 0; k < N; ++k) (out.at[k], ...) = Functor::shortcut(in.at[k]...);
+        return;
+      }
+    }
     CUOPS_UNROLL
     for (int k = 0; k < N; ++k) {
       if constexpr (sizeof...(Out) == 1) (out.at[k], ...) = Functor{}(in.at[k]...);
       else Functor{}(in.at[k]..., out.at[k]...);
     }
-    (store_line<Out, Mask>(cursor, cast_line<typename Out::Stored>(cast_line<typename Out::Loop>(out)), mask), ...);
   }
 };
 

@@ -64,6 +64,9 @@ CUOPS_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+// SIMD computes both sides of a branch, so only a whole line can skip the costly one.
+constexpr bool lines_are_simd = true;
+
 // For a test that skips the work on a whole line. It must stay a branch: GCC 12.2 would vectorise the
 // loop over lines with masked loads, and it reads those from the wrong address.
 CUOPS_INLINE bool skips_line(bool test) {

@@ -35,6 +35,18 @@ CUOPS_INLINE float exp_tail(float r) {
 CUOPS_INLINE float exp_near_zero(float r) { return fma(fma(exp_tail(r), r, 1.f), r, 1.f); }
 CUOPS_INLINE float minus_ln2_times(float x, float n) { return fma(n, -ln2_low, fma(n, -ln2_high, x)); }
 
+// A number as 2**exponent * (1 + fraction), with 1 + fraction between the square roots of 1/2 and 2.
+struct Octave {
+  float exponent, fraction;
+};
+
+CUOPS_INLINE Octave octave_of(float x) {
+  const bool is_subnormal = x < 0x1p-126f;
+  const u32 bits = bit_cast<u32>(is_subnormal ? x * 0x1p23f : x);
+  const i32 exponent = i32(bits - bit_cast<u32>(0.707106781f)) >> 23;
+  return {float(exponent) - (is_subnormal ? 23 : 0), bit_cast<float>(bits - (u32(exponent) << 23)) - 1};
+}
+
 }  // namespace detail
 
 // What must give 0 is sent to 2**-254, whose factors are 0: a product that underflows is slow on x86.
@@ -69,12 +81,7 @@ CUOPS_INLINE float tanh(float x) {
 }
 
 CUOPS_INLINE float log(float x) {
-  const bool is_subnormal = x < 0x1p-126f;
-  const u32 bits = bit_cast<u32>(is_subnormal ? x * 0x1p23f : x);
-  // x is 2**exponent * (1 + f), with 1 + f between the square roots of 1/2 and 2.
-  const i32 exponent = i32(bits - bit_cast<u32>(0.707106781f)) >> 23;
-  const float f = bit_cast<float>(bits - (u32(exponent) << 23)) - 1;
-  const float n = float(exponent) - (is_subnormal ? 23 : 0);
+  const auto [n, f] = detail::octave_of(x);
   // log(1 + f) is 2 atanh(s), and 2 s is f - s f.
   const float s = f / (2 + f), z = s * s;
   const float series = z * fma(fma(fma(2.f / 9, z, 2.f / 7), z, 2.f / 5), z, 2.f / 3);

@@ -16,9 +16,9 @@ namespace cuops::math {
 #define CUOPS_COMMON_1(name) double name(double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name);
 #define CUOPS_INEXACT_1(name) \
   CUOPS_COMMON_1(name) float name(float) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name##f);
-#define CUOPS_INEXACT_2(name)                                                       \
-  double name(double, double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name);   \
-  float name(float, float) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name##f);
+#define CUOPS_COMMON_2(name) double name(double, double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name);
+#define CUOPS_INEXACT_2(name) \
+  CUOPS_COMMON_2(name) float name(float, float) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name##f);
 #include "platform/libm.cuh"
 
 CUOPS_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -54,3 +54,4 @@ CUOPS_INLINE T fast_divide(T a, T b) { return a / b; }
 }  // namespace cuops::math
 
 #include "platform/cpu_exp_log.cuh"
+#include "platform/cpu_pow.cuh"

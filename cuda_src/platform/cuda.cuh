@@ -66,6 +66,9 @@ CUOPS_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+// A thread takes the elements of a line one by one, so a branch skips work for each.
+constexpr bool lines_are_simd = false;
+
 // Marks a test that skips the work on a whole line.
 CUOPS_INLINE bool skips_line(bool test) { return test; }
 

@@ -12,6 +12,7 @@ namespace cuops::math {
 #define CUOPS_INEXACT_1 CUOPS_EXACT_1
 #define CUOPS_INEXACT_2 CUOPS_EXACT_2
 #define CUOPS_COMMON_1 CUOPS_EXACT_1
+#define CUOPS_COMMON_2 CUOPS_EXACT_2
 #include "platform/libm.cuh"
 
 // Says that x has been rounded, which --fmad=false already sees to.
