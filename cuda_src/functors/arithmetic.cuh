@@ -69,22 +69,32 @@ struct TruncDivide {
 
 // The exact remainder of TruncDivide, with the sign of `a`.
 struct TruncRemainder {
+  // fmod works bit by bit. A modest quotient is at most one too large, and then one fma is exact.
+  template <class T>
+  static CUOPS_INLINE bool takes_shortcut(T a, T b) {
+    const T divisor = math::fabs(b);
+    // Below this divisor a GPU could flush the remainder that the correction depends on.
+    constexpr T smallest_divisor = T(0x1p-100);
+    return (math::fabs(a) / divisor < T(0x1p22)) & (divisor > smallest_divisor) & (divisor - divisor == 0);
+  }
+
+  template <class T>
+  static CUOPS_INLINE T shortcut(T a, T b) {
+    const T dividend = math::fabs(a), divisor = math::fabs(b);
+    const T rest = math::fma(-math::trunc(dividend / divisor), divisor, dividend);
+    return math::copysign(rest < 0 ? rest + divisor : rest, a);
+  }
+
   template <class T>
   CUOPS_INLINE T operator()(T a, T b) const {
     if constexpr (is_float<T>) {
-      // fmod works bit by bit. A modest quotient is at most one too large, and then one fma is exact.
-      const T dividend = math::fabs(a), divisor = math::fabs(b);
-      const T quotient = math::trunc(dividend / divisor);
-      // Below this divisor a GPU could flush the remainder that the correction depends on.
-      constexpr T smallest_divisor = T(0x1p-100);
-      if (!(quotient < T(0x1p22) && divisor > smallest_divisor && divisor - divisor == 0)) return math::fmod(a, b);
-      const T rest = math::fma(-quotient, divisor, dividend);
-      return math::copysign(rest < 0 ? rest + divisor : rest, a);
+      return takes_shortcut(a, b) ? shortcut(a, b) : math::fmod(a, b);
     } else {
       return b == 0 ? T(0) : Subtract{}(a, Multiply{}(TruncDivide{}(a, b), b));
     }
   }
 };
+template <> inline constexpr bool has_shortcut<TruncRemainder, float, float> = true;
 
 // Whether flooring a quotient goes one below truncating it.
 template <class T>
@@ -94,14 +104,19 @@ CUOPS_INLINE bool floors_lower(T trunc_remainder, T divisor) {
 }
 
 struct Remainder {
+  template <class T> static CUOPS_INLINE bool takes_shortcut(T a, T b) { return TruncRemainder::takes_shortcut(a, b); }
+  template <class T> static CUOPS_INLINE T shortcut(T a, T b) { return floored(TruncRemainder::shortcut(a, b), b); }
+  template <class T> CUOPS_INLINE T operator()(T a, T b) const { return floored(TruncRemainder{}(a, b), b); }
+
+ private:
   template <class T>
-  CUOPS_INLINE T operator()(T a, T b) const {
-    const T rest = TruncRemainder{}(a, b);
+  static CUOPS_INLINE T floored(T rest, T b) {
     const T shifted = Add{}(rest, floors_lower(rest, b) ? b : T(0));
     if constexpr (is_float<T>) return math::copysign(shifted, b);
     else return shifted;
   }
 };
+template <> inline constexpr bool has_shortcut<Remainder, float, float> = true;
 
 // Floats go by way of the exact remainder, as in NumPy: floor(a / b) would make 1 // 0.1 equal 10.
 struct FloorDivide {

@@ -68,6 +68,18 @@ def test_quotients_that_are_nearly_whole(device, name, dtype):
     assert_same(device.call(getattr(cuops, name), a, b), getattr(np, name)(a, b), a, b)
 
 
+@pytest.mark.parametrize("dtype", [np.dtype("f2"), BF16, np.dtype("f4")], ids=str)
+@pytest.mark.parametrize("name", ["remainder", "fmod"])
+def test_whole_lines_of_modest_quotients(device, name, dtype):
+    rng = np.random.default_rng(0)
+    b = (2 ** rng.uniform(-10, -7, 20_000) * rng.choice([-1, 1], 20_000)).astype(dtype)
+    whole = np.floor(2 ** rng.uniform(-1, 21.9, b.size)) * rng.choice([-1, 1], b.size)
+    a = (b.astype("f8") * whole).astype(dtype)
+    # Some lines, and every place in a line, get one quotient that is too large for the short way.
+    a[::131] = 60_000
+    assert_same(device.call(getattr(cuops, name), a, b), in_float32(getattr(np, name), a, b), a, b)
+
+
 @dtypes(REALS)
 @pytest.mark.parametrize(("name", "zero_tie"), [("maximum", np.logical_and), ("minimum", np.logical_or)])
 def test_maximum_and_minimum(device, name, zero_tie, dtype):
