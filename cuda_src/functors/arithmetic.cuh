@@ -135,9 +135,21 @@ struct FloorDivide {
 };
 
 struct Power {
-  // The commonest exponent. The product is what pow should give, in one instruction.
-  template <class T> static CUOPS_INLINE bool takes_shortcut(T, T exponent) { return exponent == 2; }
-  template <class T> static CUOPS_INLINE T shortcut(T base, T) { return base * base; }
+  // The commonest exponents. One rounded operation is what pow should give, at far less cost.
+  template <class T>
+  static CUOPS_INLINE bool takes_shortcut(T, T exponent) {
+    return (exponent == 2) | (exponent == T(0.5)) | (math::fabs(exponent) == 1) | (exponent == 0);
+  }
+
+  template <class T>
+  static CUOPS_INLINE T shortcut(T base, T exponent) {
+    if (!lines_are_simd && exponent == 2) return base * base;
+    // Unlike sqrt, pow ignores the sign of a zero or an infinity: the numbers that doubling leaves alone.
+    const T root = math::sqrt(base + base == base ? math::fabs(base) : base);
+    const T product = (exponent > 0 ? base : T(1)) * (exponent > 1 ? base : T(1));
+    const T reciprocal = 1 / base;
+    return exponent < 0 ? reciprocal : exponent == T(0.5) ? root : product;
+  }
 
   template <class T>
   CUOPS_INLINE T operator()(T base, T exponent) const {

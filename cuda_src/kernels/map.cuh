@@ -74,15 +74,20 @@ struct Map<Functor, List<In...>, List<Out...>, Mask> {
     if constexpr (lines_are_simd && has_shortcut<Functor, Value<In>...>) {
       int cheap = 0;
       for (int k = 0; k < N; ++k) cheap += Functor::takes_shortcut(in.at[k]...);
-      if (skips_line(cheap == N)) {
+      if (!skips_line(cheap == 0)) {
         for (int k = 0; k < N; ++k) (out.at[k], ...) = Functor::shortcut(in.at[k]...);
-        return;
       }
-    }
-    CUOPS_UNROLL
-    for (int k = 0; k < N; ++k) {
-      if constexpr (sizeof...(Out) == 1) (out.at[k], ...) = Functor{}(in.at[k]...);
-      else Functor{}(in.at[k]..., out.at[k]...);
+      if (!skips_line(cheap == N)) {
+        for (int k = 0; k < N; ++k) {
+          (out.at[k], ...) = Functor::takes_shortcut(in.at[k]...) ? (out.at[k], ...) : Functor{}(in.at[k]...);
+        }
+      }
+    } else {
+      CUOPS_UNROLL
+      for (int k = 0; k < N; ++k) {
+        if constexpr (sizeof...(Out) == 1) (out.at[k], ...) = Functor{}(in.at[k]...);
+        else Functor{}(in.at[k]..., out.at[k]...);
+      }
     }
   }
 };

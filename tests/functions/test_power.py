@@ -1,5 +1,7 @@
 """Float powers across their whole range. Random pairs of floats nearly all overflow, underflow or give NaN."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -51,6 +53,22 @@ def test_one_other_exponent_in_a_line_of_squares(device, dtype):
     a = np.resize(np.concatenate([special_values(dtype), np.linspace(-9, 9, 50).astype(dtype)]), b.shape)
     actual = device.call(cuops.power, a, b)
     assert_within_ulps(actual, exact_power(a, b), 1 if dtype.itemsize == 2 else 4, a, b, flushes=device.flushes)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
+@pytest.mark.parametrize("exponent", [-1, -0.0, 0, 0.5, 1, 2])
+def test_common_exponents_round_once_whatever_their_neighbours(device, dtype, exponent):
+    specials = special_values(dtype)
+    specials = specials[~np.isfinite(specials) | (specials == 0)]
+    bases = np.concatenate([specials, np.random.default_rng(2).uniform(-9, 99, 3000).astype(dtype)])
+    with np.errstate(all="ignore"):
+        by_exponent = {-1: 1 / bases, 0: np.ones_like(bases), 0.5: np.sqrt(bases), 1: bases, 2: bases * bases}
+    expected = by_exponent[exponent].copy()
+    if exponent == 0.5:
+        expected[: len(specials)] = [math.pow(base, 0.5) for base in specials]
+    assert_same(device.call(cuops.power, bases, exponent), expected, bases)
+    among_others = np.resize(np.array([exponent, 1.7], dtype), 2 * len(bases))
+    assert_same(device.call(cuops.power, bases.repeat(2), among_others)[::2], expected, bases)
 
 
 def test_on_the_cpu_a_power_that_float32_holds_is_exact():
