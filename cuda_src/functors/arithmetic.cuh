@@ -143,9 +143,8 @@ struct Power {
 
   template <class T>
   static CUOPS_INLINE T shortcut(T base, T exponent) {
-    if (!lines_are_simd && exponent == 2) return base * base;
-    // Unlike sqrt, pow ignores the sign of a zero or an infinity: the numbers that doubling leaves alone.
-    const T root = math::sqrt(base + base == base ? math::fabs(base) : base);
+    // Unlike sqrt, pow ignores the sign of a zero or an infinity.
+    const T root = math::sqrt((base == 0) | is_infinite(base) ? math::fabs(base) : base);
     const T product = (exponent > 0 ? base : T(1)) * (exponent > 1 ? base : T(1));
     const T reciprocal = 1 / base;
     return exponent < 0 ? reciprocal : exponent == T(0.5) ? root : product;
@@ -154,6 +153,9 @@ struct Power {
   template <class T>
   CUOPS_INLINE T operator()(T base, T exponent) const {
     if constexpr (is_float<T>) {
+      // A branch spares a square all the rest, except in SIMD, which computes both sides.
+      constexpr bool is_simd = lines_are_simd && is_same<T, float>;
+      if (!is_simd && exponent == 2) return base * base;
       return takes_shortcut(base, exponent) ? shortcut(base, exponent) : math::pow(base, exponent);
     } else if constexpr (is_complex<T>) {
       return math::pow(base, exponent);
