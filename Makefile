@@ -9,13 +9,16 @@ PYTEST := $(RUN) -m pytest -n auto --dist worksteal -q
 # The demo takes CuPy only where there is a GPU. The tests always do, for NVRTC and the simulator.
 DEMO_EXTRAS = $(shell nvidia-smi >/dev/null 2>&1 && echo '[$(CUDA)]')
 
-.PHONY: demo test test-all lint gpu-report wheels
+.PHONY: demo test test-slow test-all lint gpu-report wheels
 
 demo: $(VENV)/.demo
 	$(RUN) examples/demo.py
 
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow
 
 test-all: $(VENV)/.test
 	$(PYTEST)
@@ -35,7 +38,7 @@ gpu-report:
 WHEELS_FOR ?= 3.12
 wheels: $(RUN)
 	$(RUN) -m pip download -q -d wheels --only-binary :all: --python-version $(WHEELS_FOR) \
-		ml_dtypes optuna greenlet filelock rich pytest-xdist hypothesis
+		ml_dtypes optuna greenlet filelock rich hypothesis
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

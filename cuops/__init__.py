@@ -24,6 +24,7 @@ from cuops.functions.rounding import *
 from cuops.functions.selection import *
 from cuops.ops import Plan, coalesce_broadcast_dims, explain
 from cuops.paths import get_include
+from cuops.runtime.tuning_block import tuning
 from cuops.version import __version__
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "get_include",
     "ops",
     "tile",
+    "tuning",
 ]
 __all__ += functions.arithmetic.__all__
 __all__ += functions.comparison.__all__

@@ -9,7 +9,7 @@ from pathlib import Path
 from cuops.autotune.timing import ROUNDS
 from cuops.backends import get_backend
 from cuops.bench import catalog
-from cuops.commands import bench, info, inspect, tune, warmup
+from cuops.commands import bench, cache, info, inspect, tune, warmup
 from cuops.functions import ELEMENTWISE
 from cuops.version import __version__
 
@@ -46,13 +46,24 @@ def parser() -> argparse.ArgumentParser:
     commands = root.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="show devices, versions, compilers, cache files, and what is missing")
 
-    command = commands.add_parser("warmup", parents=[device], help="compile ahead, for services and container images")
-    for option, default in (("ops", warmup.DEFAULT_OPS), ("dtypes", warmup.DEFAULT_DTYPES)):
-        command.add_argument(
-            f"--{option}", nargs="+", default=default, metavar="NAME", help=f"default: {' '.join(default)}"
-        )
+    command = commands.add_parser("cache", help="show the size of the compiled kernels on disk")
+    command.add_argument("--clear", action="store_true", help="remove them; tuning files stay")
 
-    command = commands.add_parser("tune", parents=[device, chosen], help="search for the fastest configs and save them")
+    command = commands.add_parser(
+        "warmup",
+        parents=[device],
+        help="compile ahead, for services and container images",
+        epilog="With -- script.py ARGS at the end, it runs that script, and so compiles all that it uses.",
+    )
+    for option, default in (("ops", warmup.DEFAULT_OPS), ("dtypes", warmup.DEFAULT_DTYPES)):
+        command.add_argument(f"--{option}", nargs="+", metavar="NAME", help=f"default: {' '.join(default)}")
+
+    command = commands.add_parser(
+        "tune",
+        parents=[device, chosen],
+        help="search for the fastest configs and save them",
+        epilog="With -- script.py ARGS at the end, it runs that script, and tunes that script's kernels.",
+    )
     command.add_argument(
         "--budget", type=_seconds, default=tune.DEFAULT_BUDGET, metavar="SECONDS", help="default: %(default)g"
     )
@@ -80,8 +91,11 @@ def parser() -> argparse.ArgumentParser:
 def _dispatch(args: argparse.Namespace) -> int:
     if args.command == "info":
         return info.run()
+    if args.command == "cache":
+        return cache.run(clear=args.clear)
     if args.command == "warmup":
-        return warmup.run(get_backend(args.device), ELEMENTWISE, args.ops, args.dtypes)
+        ops, dtypes = args.ops or warmup.DEFAULT_OPS, args.dtypes or warmup.DEFAULT_DTYPES
+        return warmup.run(get_backend(args.device), ELEMENTWISE, ops, dtypes)
     workloads = catalog.select(args.ops, args.dtypes, args.layouts, args.max_bytes)
     if args.command == "inspect":
         return inspect.run(workloads, architecture=args.arch, json_path=args.json, dump=args.dump)
@@ -100,10 +114,29 @@ def _dispatch(args: argparse.Namespace) -> int:
     )
 
 
+def _dispatch_script(args: argparse.Namespace, script: Sequence[str]) -> int:
+    if args.command not in ("tune", "warmup"):
+        raise ValueError("only tune and warmup take a script")
+    if not script:
+        raise ValueError("a script must follow --")
+    for option in ("ops", "dtypes", "layouts", "max_bytes"):
+        if getattr(args, option, None):
+            raise ValueError(
+                f"--{option.replace('_', '-')} does not go with a script, whose own calls choose the kernels"
+            )
+    if args.command == "warmup":
+        return warmup.run_script(script)
+    return tune.run_script(
+        script, device=args.device, budget=args.budget, path=args.output, again=args.again, trials=args.trials
+    )
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    end = words.index("--") if "--" in words else len(words)
+    args = parser().parse_args(words[:end])
     try:
-        return _dispatch(args)
+        return _dispatch(args) if end == len(words) else _dispatch_script(args, words[end + 1 :])
     except KeyboardInterrupt:
         print(f"cuops {args.command}: interrupted", file=sys.stderr)
         return _INTERRUPTED

@@ -12,7 +12,7 @@ def _bundled(installed: str, in_checkout: str) -> Path:
 
 
 CUDA_SOURCES = _bundled("cuda_src", "cuda_src")
-SHIPPED_TUNING = _bundled("tuning/cache", "tuning/cache")
+SHIPPED_TUNING = _bundled("shipped_tuning", "tuning/cache")
 
 
 def get_include() -> str:
@@ -25,3 +25,8 @@ def cache_dir() -> Path:
     if chosen := os.environ.get("CUOPS_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "cuops"
+
+
+def cupy_cache_dir() -> Path:
+    """The folder in which CuPy keeps compiled GPU kernels, cuops' among them."""
+    return Path(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache")))

@@ -1,52 +1,49 @@
-"""A few broadcast ops, checked against NumPy, with their plans and their bandwidth beside a peer's."""
+"""A small program: checked against NumPy, tuned with `cuops.tuning`, and then explained kernel by kernel."""
 
-import functools
-import statistics
+import os
+import tempfile
 
 import numpy as np
 
 import cuops
-from cuops.autotune.timing import in_turns
 from cuops.backends import get_backend
 
 
-def cases(rng, rows):
-    def random(*shape, dtype=np.float32):
-        return rng.uniform(1, 2, shape).astype(dtype)
+@cuops.fuse
+def gated(x, bias):
+    return cuops.silu(x + bias) * 0.5
 
-    yield "add", "a bias for each column", random(rows, 4096), random(4096)
-    yield (
-        "multiply",
-        "a scale for each channel",
-        random(rows // 128, 256, 56, 56, dtype="f2"),
-        random(256, 1, 1, dtype="f2"),
-    )
-    yield "subtract", "a transposed operand", random(rows, 4096), random(4096, rows).T
+
+def step(x, bias, residual):
+    hidden = gated(x, bias)
+    return cuops.sum(cuops.add(hidden, residual.T), axis=1)
+
+
+def step_in_numpy(x, bias, residual):
+    shifted = x.astype(np.float64) + bias
+    return (shifted / (1 + np.exp(-shifted)) * 0.5 + residual.T).sum(axis=1)
 
 
 def main():
     backend = get_backend()
     on_gpu = backend.device.kind == "cuda"
-    if on_gpu:
-        import cupy as peer
-    else:
-        peer = np
     print(f"Running on the {'GPU' if on_gpu else 'CPU, as there is no usable GPU'}: {backend.device.name}")
 
-    for name, what, a, b in cases(np.random.default_rng(0), rows=16_384 if on_gpu else 2048):
-        ours, theirs = getattr(cuops, name), getattr(peer, name)
-        x, y = peer.asarray(a), peer.asarray(b, order="K")
-        out = ours(x, y)
-        if not np.array_equal(backend.to_host(out), getattr(np, name)(a, b)):
-            raise SystemExit(f"{name} differs from NumPy")
-        print(f"\n{a.shape} with {b.shape}, {a.dtype}, {what}: equal to NumPy")
-        print(cuops.explain(ours, x, y))
+    rng = np.random.default_rng(0)
+    hosts = [rng.uniform(0, 2, shape).astype(np.float32) for shape in ((1024, 768), 768, (768, 1024))]
+    x, bias, residual = map(backend.to_device, hosts)
 
-        timers = [backend.timer([functools.partial(function, x, y, out=out)]) for function in (ours, theirs)]
-        moved = x.nbytes + y.nbytes + out.nbytes
-        speeds = [moved / statistics.median(samples) / 1e9 for samples in in_turns(timers, rounds=5)]
-        print(f"  speed   {speeds[0]:.1f} GB/s; {peer.__name__} {speeds[1]:.1f} GB/s ({speeds[0] / speeds[1]:.1f}x)")
+    with cuops.tuning(budget=30) as report:
+        step(x, bias, residual)
+    print(f"\n{report}")
+
+    for call in ((gated, x, bias), (cuops.add, x, residual.T), (cuops.sum, x, 1)):
+        print(f"\n{cuops.explain(*call)}")
+    np.testing.assert_allclose(backend.to_host(step(x, bias, residual)), step_in_numpy(*hosts), rtol=1e-5)
+    print("\nThe tuned program agrees with NumPy.")
 
 
 if __name__ == "__main__":
-    main()
+    # So that the demo leaves your own tuning file as it is.
+    with tempfile.TemporaryDirectory() as os.environ["CUOPS_CACHE_DIR"]:
+        main()

@@ -1,40 +1,53 @@
 """Prove cuops on a GPU: the test suite, compute-sanitizer, tuning and the benchmark, into one archive.
 
-Stages add to the archive that is already in the folder, so each can run alone. Unpacked in the root
-of a checkout, the archive puts the tuning file and the figures where they are committed.
+A call stops in time, saves as it goes, and goes on from the calls before it. Unpacked in the root of a checkout,
+the archive puts the tuning file and the figures where they are committed.
 This script needs only the standard library, as it may have to install the rest.
 """
 
 import argparse
 import contextlib
-import filecmp
+import hashlib
 import importlib.util
+import json
+import math
 import os
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from report_files import ReportFiles
+
 ROOT = Path(__file__).resolve().parents[1]
-SHIPPED = ROOT / "tuning" / "cache"
 WHEELS = ROOT / "wheels"
 ARCHIVE = "gpu-report.tar.gz"
-STAGES = ("suite", "sanitizer", "tuning", "benchmark")
-STAGE_SECONDS = 235.0
-# Tuning and the benchmark stop themselves after this share of a stage, as their last step may be long.
-BUDGET_SHARE = 0.75
+CALL_SECONDS = 480.0
+# The share of a call's time that each stage may take, over all calls, before the later ones have had their turn.
+# Three calls then leave the benchmark at least 11 of their 24 minutes.
+ALLOWANCES = {"suite": 0.5, "sanitizer": 0.375, "tuning": 0.75, "benchmark": math.inf}
+STAGES = tuple(ALLOWANCES)
+# Tuning and the benchmark stop themselves after this share of their time, as their last step may be long.
+BUDGET_SHARE = 0.93
+# With less than this share of a call, a stage would hardly get past its imports.
+LEAST_SHARE = 0.04
+SAVE_SECONDS = 5.0
+# Each holds a CUDA context, and the largest tests take several gigabytes.
+MAX_TEST_PROCESSES = 12
 # By module: what pip calls it.
 NEEDED = {name: name for name in ("numpy", "ml_dtypes", "optuna", "filelock", "rich", "scipy", "pytest", "hypothesis")}
-NEEDED["xdist"] = "pytest-xdist"
+_SOURCES = ("cuops", "cuda_src", "tests")
+# The status of pytest when a file has no test for the GPU.
+_NO_TESTS = 5
 
 # The simulator is thousands of times slower than a GPU.
-REHEARSED_TESTS = ("tests/ops/test_map.py", "-k", "warm_cache_notices_overlap")
+REHEARSED_FILES = ("tests/ops/test_map.py",)
+REHEARSED_TESTS = ("-k", "warm_cache_notices_overlap")
 REHEARSED_WORKLOADS = ("--ops", "add", "--dtypes", "float16", "--layouts", "row", "tiny", "--max-bytes", "50000")
 
 
@@ -50,147 +63,185 @@ def can_run_offline() -> bool:
 
 
 class Report:
-    """Runs stages in `work`, whose ``files`` folder becomes the archive."""
-
-    def __init__(self, work: Path, archive: Path, options: argparse.Namespace) -> None:
-        self._work, self._archive, self._options = work, archive, options
-        self._files = work / "files"
-        # Nothing of a rehearsal may land where a GPU's files are committed.
-        self._root = self._files / "gpu-report" / "rehearsal" if options.rehearse else self._files
-        self._logs = self._root / "gpu-report" / "logs"
-        self._tuning_folder = self._root / "tuning" / "cache"
-        self._deadline = 0.0
+    def __init__(self, work: Path, files: ReportFiles, options: argparse.Namespace) -> None:
+        self._work, self._files, self._options = work, files, options
+        self._progress = files.progress
+        self._deadline = self._end = time.monotonic() + 60 * options.minutes
+        # The stage that is running, and when its time was last booked.
+        self._stage, self._booked_at = "", 0.0
         self._environment = {**os.environ, "PYTHONUNBUFFERED": "1", "CUOPS_CACHE_DIR": str(work / "cache")}
         self._add_to_path(ROOT)
-
-        for folder in (self._logs, self._tuning_folder, work / "cache"):
-            folder.mkdir(parents=True)
-        # Tuning goes on from what ships, or from an earlier run's; the benchmark then dispatches from it.
-        for path in SHIPPED.glob("*.json"):
-            shutil.copy(path, self._tuning_folder)
-        (work / "cache" / "tuning").symlink_to(self._tuning_folder)
-        self._unpack()
+        # The tuner adds to the report's tuning file, and the benchmark then dispatches from it.
+        (work / "cache").mkdir()
+        (work / "cache" / "tuning").symlink_to(files.tuning)
 
     def prepare(self) -> None:
-        self._deadline = time.monotonic() + STAGE_SECONDS
         if missing := missing_packages():
             self._install(missing)
-        self._run("info", self._cuops("info"))
+        self._run({"info": self._cuops("info")})
+        gpus = [line for line in self._log("info").splitlines() if line.startswith("gpu 0")]
+        sources = sorted(path for kind in ("*.py", "*.cuh") for own in _SOURCES for path in (ROOT / own).rglob(kind))
+        fingerprint = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + "".join(gpus).encode()).hexdigest()[:16]
+        if self._progress.fingerprint != fingerprint:
+            self._progress.fingerprint, self._progress.passed_jobs = fingerprint, []
+            for stage in ("suite", "sanitizer"):
+                self._progress.seconds.pop(stage, None)
+                self._progress.verdicts.pop(stage, None)
 
-    def stage(self, name: str) -> bool:
-        start = time.monotonic()
-        self._deadline = start + self._options.seconds
+    def run_stages(self, stages: Sequence[str]) -> None:
+        call, verdicts, spent = 60 * self._options.minutes, self._progress.verdicts, self._progress.seconds
+        for stage in stages:
+            # One that has its verdict is run again only by name, or if it failed. It then repeats nothing that passed.
+            if stage not in verdicts or verdicts[stage] == "unfinished":
+                self._run_stage(stage, ALLOWANCES[stage] * call - spent.get(stage, 0))
+            elif verdicts[stage] == "FAILED" or self._options.stages:
+                self._run_stage(stage, ALLOWANCES[stage] * call)
+        for stage in stages:
+            if verdicts.get(stage, "unfinished") == "unfinished" and self._options.seconds == math.inf:
+                self._run_stage(stage, math.inf)
+
+    def _run_stage(self, stage: str, allowed: float) -> None:
+        seconds = min(allowed, self._end - time.monotonic())
+        if seconds < LEAST_SHARE * 60 * self._options.minutes:
+            return
+        self._stage, self._booked_at = stage, time.monotonic()
+        self._deadline = self._booked_at + min(seconds, self._options.seconds)
+        self._progress.verdicts[stage] = "unfinished"
         try:
-            passed: bool = getattr(self, f"_{name}")()
+            self._progress.verdicts[stage] = getattr(self, f"_{stage}")()
         except OSError as error:
-            (self._logs / f"{name}.log").write_text(f"{error}\n")
+            (self._files.logs / f"{stage}.log").write_text(f"{error}\n")
             print(error)
-            passed = False
-        verdict = f"{name}: {'passed' if passed else 'FAILED'} in {time.monotonic() - start:.0f} s"
-        (self._logs / f"{name}.verdict").write_text(verdict + "\n")
-        self._pack()
-        return passed
+            self._progress.verdicts[stage] = "FAILED"
+        self._save()
 
-    def verdicts(self) -> str:
-        return "".join(path.read_text() for name in STAGES if (path := self._logs / f"{name}.verdict").exists())
+    def _suite(self) -> str:
+        return self._test({f"suite-{_label(file)}": self._pytest(file, "not slow") for file in self._tests("device")})
 
-    def _suite(self) -> bool:
-        # Each worker holds a CUDA context, and the largest tests take several gigabytes.
-        workers = min(os.cpu_count() or 1, 2 if self._options.rehearse else 12)
-        return self._run("suite", self._pytest("-m", "not slow", "-n", str(workers), "--dist", "worksteal"))
-
-    def _sanitizer(self) -> bool:
+    def _sanitizer(self) -> str:
         program = shutil.which(self._options.sanitizer) or shutil.which("compute-sanitizer", path=_toolkit_folder())
         if not program:
             raise FileNotFoundError("compute-sanitizer was not found; it comes with the CUDA toolkit")
-        tests = self._pytest("-m", "sanitize and not slow", "--no-pool", "-p", "no:xdist")
         # CuPy's runtime may be newer than the driver, and its probes for new entry points would count as errors.
         options = ["--error-exitcode", "1", "--report-api-errors", "no"]
-        # Side by side, as both spend most of their time on the host.
-        tools = {
-            tool: self._start(f"sanitizer-{tool}", [program, "--tool", tool, *options, *tests])
-            for tool in ("memcheck", "racecheck")
-        }
-        finished = [self._finish(f"sanitizer-{tool}", process) for tool, process in tools.items()]
-        return all(finished)
-
-    def _tuning(self) -> bool:
-        few = ("--trials", "3") if self._options.rehearse else ()
-        return self._run("tuning", self._cuops("tune", *self._workload_options(), *few))
-
-    def _benchmark(self) -> bool:
-        folder = self._root / "docs" / "results"
-        command = self._cuops(
-            "bench", *self._workload_options(), "--resume", "--json", str(folder / f"{self._options.name}.json")
+        return self._test(
+            {
+                f"sanitizer-{tool}-{_label(file)}": [
+                    *(program, "--tool", tool, *options),
+                    *self._pytest(file, "sanitize and not slow", "--no-pool"),
+                ]
+                for tool in ("memcheck", "racecheck")
+                for file in self._tests("mark.sanitize")
+            }
         )
+
+    def _tuning(self) -> str:
+        few = ("--trials", "3") if self._options.rehearse else ()
+        status = self._run({"tuning": self._cuops("tune", *self._workload_options(), *few)})["tuning"]
+        return _verdict([status], is_unfinished="again to go on" in self._log("tuning"))
+
+    def _benchmark(self) -> str:
+        figures = self._files.results / f"{self._options.name}.json"
+        command = self._cuops("bench", *self._workload_options(), "--resume", "--json", str(figures))
         if importlib.util.find_spec("matplotlib"):
-            command += ["--plot", str(folder / f"{self._options.name}.png")]
-        return self._run("benchmark", command)
+            command += ["--plot", str(figures.with_suffix(".png"))]
+        status = self._run({"benchmark": command})["benchmark"]
+        # A workload that failed does not keep the rest from their turn.
+        if figures.exists() and json.loads(figures.read_bytes())["not_reached"]:
+            return "unfinished"
+        return _verdict([status])
+
+    def _tests(self, word: str) -> list[str]:
+        """The files that hold `word`, largest first."""
+        if self._options.rehearse:
+            return list(REHEARSED_FILES)
+        paths = sorted((ROOT / "tests").rglob("test_*.py"), key=lambda path: -path.stat().st_size)
+        return [str(path.relative_to(ROOT)) for path in paths if word in path.read_text(encoding="utf-8")]
+
+    def _test(self, jobs: Mapping[str, Sequence[str]]) -> str:
+        """A file's tests are one job, so that a call that is stopped loses only those under way."""
+        pending = {name: command for name, command in jobs.items() if name not in self._progress.passed_jobs}
+        return _verdict(list(self._run(pending, self._progress.passed_jobs).values()))
 
     def _workload_options(self) -> list[str]:
         chosen = [*(REHEARSED_WORKLOADS if self._options.rehearse else ()), *shlex.split(self._options.workloads)]
-        return ["--device", "cuda", "--budget", str(BUDGET_SHARE * self._options.seconds), *chosen]
+        return ["--device", "cuda", "--budget", f"{BUDGET_SHARE * (self._deadline - time.monotonic()):.3g}", *chosen]
 
     def _cuops(self, *arguments: str) -> list[str]:
         return [sys.executable, "-m", "tests.simulator" if self._options.rehearse else "cuops", *arguments]
 
-    def _pytest(self, *arguments: str) -> list[str]:
+    def _pytest(self, file: str, marks: str, *arguments: str) -> list[str]:
         chosen = ("--device", "simulator", *REHEARSED_TESTS) if self._options.rehearse else ("--device", "cuda")
-        return [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *chosen, *arguments]
+        plain = ("-q", "--tb=short", "-p", "no:cacheprovider", "-p", "no:xdist")
+        return [sys.executable, "-m", "pytest", *plain, *chosen, file, "-m", marks, *arguments]
 
     def _install(self, packages: Sequence[str]) -> None:
         """Into a folder of our own, which comes after this Python's packages so that it replaces none."""
         site = self._work / "site"
         pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-compile"]
-        self._run("install", [*pip, "--find-links", str(WHEELS), "--target", str(site), *packages])
+        self._run({"install": [*pip, "--find-links", str(WHEELS), "--target", str(site), *packages]})
         self._add_to_path(*map(Path, filter(None, sys.path[1:])), site)
 
     def _add_to_path(self, *folders: Path) -> None:
         before = self._environment.get("PYTHONPATH")
         self._environment["PYTHONPATH"] = os.pathsep.join([*([before] if before else []), *map(str, folders)])
 
-    def _run(self, log: str, command: Sequence[str]) -> bool:
-        return self._finish(log, self._start(log, command))
+    def _run(self, jobs: Mapping[str, Sequence[str]], passed: list[str] | None = None) -> dict[str, int | None]:
+        """Side by side, until the deadline. Return each one's exit status, or None if it did not finish."""
+        statuses: dict[str, int | None] = dict.fromkeys(jobs)
+        waiting, running = list(jobs), dict[str, subprocess.Popen[bytes]]()
+        saved_at = time.monotonic()
+        try:
+            while (waiting or running) and time.monotonic() < self._deadline:
+                while waiting and len(running) < min(os.cpu_count() or 1, MAX_TEST_PROCESSES):
+                    running[waiting[0]] = self._start(waiting[0], jobs[waiting[0]])
+                    del waiting[0]
+                time.sleep(0.05)
+                for name in [name for name, process in running.items() if process.poll() is not None]:
+                    status = statuses[name] = _stop(running.pop(name))
+                    if passed is not None and status in (0, _NO_TESTS):
+                        statuses[name] = 0
+                        passed.append(name)
+                    lines = self._log(name).splitlines()[-(30 if statuses[name] or passed is None else 1) :]
+                    print(f"{name}:", *lines, sep="\n  ", flush=True)
+                if self._stage and time.monotonic() > saved_at + SAVE_SECONDS:
+                    self._save()
+                    saved_at = time.monotonic()
+        finally:
+            for name, process in running.items():
+                _stop(process)
+                with (self._files.logs / f"{name}.log").open("a") as file:
+                    file.write("\nstopped: the stage ran out of time\n")
+        return statuses
 
-    def _start(self, log: str, command: Sequence[str]) -> "subprocess.Popen[bytes]":
-        print(f"$ {shlex.join(command)}", flush=True)
-        with (self._logs / f"{log}.log").open("wb") as file:
+    def _start(self, name: str, command: Sequence[str]) -> "subprocess.Popen[bytes]":
+        with (self._files.logs / f"{name}.log").open("wb") as file:
+            # A group of its own can be stopped whole. It stays in this session, for whoever stops that.
             return subprocess.Popen(
-                command, cwd=ROOT, env=self._environment, stdout=file, stderr=subprocess.STDOUT, start_new_session=True
+                command, cwd=ROOT, env=self._environment, stdout=file, stderr=subprocess.STDOUT, process_group=0
             )
 
-    def _finish(self, log: str, process: "subprocess.Popen[bytes]") -> bool:
-        path = self._logs / f"{log}.log"
-        try:
-            process.wait(max(self._deadline - time.monotonic(), 0))
-        except subprocess.TimeoutExpired:
-            with path.open("a") as file:
-                file.write("\nstopped: the stage ran out of time\n")
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        print("\n".join(path.read_text(errors="replace").splitlines()[-20:]), flush=True)
-        return process.wait() == 0
+    def _log(self, name: str) -> str:
+        return (self._files.logs / f"{name}.log").read_text(errors="replace")
 
-    def _unpack(self) -> None:
-        if not self._archive.exists():
-            return
-        with tarfile.open(self._archive) as archive:
-            for member in archive:
-                target = (self._files / member.name).resolve()
-                if member.isfile() and target.is_relative_to(self._files) and (source := archive.extractfile(member)):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    target.write_bytes(source.read())
+    def _save(self) -> None:
+        now, spent = time.monotonic(), self._progress.seconds
+        spent[self._stage], self._booked_at = round(spent.get(self._stage, 0) + now - self._booked_at, 1), now
+        self._files.save()
 
-    def _pack(self) -> None:
-        draft = self._archive.with_suffix(".draft")
-        with tarfile.open(draft, "w:gz") as archive:
-            for path in sorted(self._files.rglob("*")):
-                shipped = SHIPPED / path.name
-                is_unchanged = shipped.is_file() and filecmp.cmp(path, shipped, shallow=False)
-                if path.is_file() and not path.name.startswith(".") and not is_unchanged:
-                    archive.add(path, path.relative_to(self._files))
-        draft.replace(self._archive)
+
+def _label(file: str) -> str:
+    return "-".join(Path(file).with_suffix("").parts[1:])
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> int:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    return process.wait()
+
+
+def _verdict(statuses: Sequence[int | None], *, is_unfinished: bool = False) -> str:
+    return "FAILED" if any(statuses) else "unfinished" if is_unfinished or None in statuses else "passed"
 
 
 def _toolkit_folder() -> str:
@@ -200,8 +251,16 @@ def _toolkit_folder() -> str:
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-report"), metavar="DIR", help="default: %(default)s")
-    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
-    parser.add_argument("--seconds", type=float, default=STAGE_SECONDS, help="for each stage (default: %(default)g)")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        default=ROOT / "gpu-report",
+        metavar="DIR",
+        help="a second place for the archive, in case --out is emptied (default: gpu-report in the checkout)",
+    )
+    parser.add_argument("--stages", nargs="+", choices=STAGES, help="default: those that have not passed")
+    parser.add_argument("--minutes", type=float, default=CALL_SECONDS / 60, help="for the call (default: %(default)g)")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="at most, for each stage")
     parser.add_argument("--workloads", default="", metavar="OPTIONS", help='for tune and bench, as "--ops softmax"')
     parser.add_argument("--name", default="gpu", help="of the benchmark's files in docs/results (default: gpu)")
     parser.add_argument("--sanitizer", default="compute-sanitizer", metavar="PROGRAM")
@@ -216,18 +275,35 @@ def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     if options.check:
         return int(not can_run_offline())
+    # A stop that is asked for ends the stage's processes too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     archive = options.out.resolve() / ARCHIVE
-    with tempfile.TemporaryDirectory() as work:
+    # Nothing of a rehearsal may land where a GPU's files are committed.
+    kept, prefix = ("rehearsal.tar.gz", Path("gpu-report/rehearsal")) if options.rehearse else (ARCHIVE, Path())
+    archives = list(dict.fromkeys([options.keep.resolve() / kept, archive]))
+    stages = [stage for stage in STAGES if stage in (options.stages or STAGES)]
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name).resolve()
         try:
-            archive.parent.mkdir(parents=True, exist_ok=True)
-            report = Report(Path(work).resolve(), archive, options)
-        except (OSError, EOFError, tarfile.TarError) as error:
-            print(f"cannot use {archive}: {error}", file=sys.stderr)
+            files = ReportFiles(work / "files", ROOT, archives, prefix, options.name)
+        except (OSError, ValueError) as error:
+            print(error, file=sys.stderr)
             return 1
-        report.prepare()
-        passed = [report.stage(name) for name in STAGES if name in options.stages]
-        print(f"\n{report.verdicts()}To commit the results, run this in the checkout: tar xf {archive}")
-    return int(not all(passed))
+        report = Report(work, files, options)
+        try:
+            report.prepare()
+            report.run_stages(stages)
+        except KeyboardInterrupt:
+            print("interrupted", file=sys.stderr)
+        files.save()
+    verdicts = {stage: files.progress.verdicts.get(stage, "unfinished") for stage in STAGES}
+    print(*(f"{stage}: {verdicts[stage]}, {files.progress.seconds.get(stage, 0):.0f} s" for stage in STAGES), sep="\n")
+    print(
+        f"To commit the results, or to go on from them on another machine, run this in the checkout: tar xf {archive}"
+    )
+    if any(verdicts[stage] == "unfinished" for stage in stages):
+        print("Run the same command again to go on.")
+    return int(any(verdicts[stage] == "FAILED" for stage in stages))
 
 
 if __name__ == "__main__":

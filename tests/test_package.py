@@ -12,8 +12,8 @@ from tests.processes import ROOT, finish, run_code, start
 
 # Each may import only those after it.
 LAYERS = [
-    *("__main__", "cli", "commands", "bench", "torch", "recsys", "tile", "functions", "ops", "autotune", "kernels"),
-    *("backends", "scalars", "layout", "dtypes", "paths", "version"),
+    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "tile", "functions", "ops", "runtime"),
+    *("autotune", "kernels", "backends", "scalars", "layout", "dtypes", "recent", "forks", "paths", "version"),
 ]
 
 
@@ -40,10 +40,15 @@ def test_imports_point_down():
             assert top != "optuna" or path.name == "search.py", f"{path} imports Optuna"
 
 
-def test_the_demo_says_where_it_runs():
+def test_it_imports_where_there_is_no_fork():
+    assert run_code("import os; del os.register_at_fork, os.fork; import cuops; print(cuops.add(1, 2))") == "3"
+
+
+@pytest.mark.slow
+def test_the_demo_says_where_it_runs_and_is_tuned():
     stdout, _ = finish(start("examples/demo.py"))
     assert stdout.startswith(("Running on the CPU", "Running on the GPU"))
-    assert stdout.count("equal to NumPy") == stdout.count("config") == stdout.count("GB/s;") == 3
+    assert (stdout.count("source  user"), stdout.count("agrees with NumPy")) == (3, 1)
 
 
 def test_the_gpus_share_needs_neither_the_simulator_nor_optuna():
@@ -69,10 +74,11 @@ def test_the_wheel_holds_the_sources_and_the_tuning_inside_cuops(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = {name for name in wheel.namelist() if ".dist-info/" not in name}
         wheel.extractall(tmp_path / "site")
-    bundled = [*ROOT.glob("cuda_src/**/*.cuh"), *ROOT.glob("tuning/cache/*.json")]
+    bundled = [path.relative_to(ROOT) for path in ROOT.glob("cuda_src/**/*.cuh")]
+    bundled += [f"shipped_tuning/{path.name}" for path in ROOT.glob("tuning/cache/*.json")]
     own = [*ROOT.glob("cuops/**/*.py"), ROOT / "cuops" / "py.typed"]
-    assert names == {*(f"cuops/{p.relative_to(ROOT)}" for p in bundled), *(str(p.relative_to(ROOT)) for p in own)}
+    assert names == {*(f"cuops/{p}" for p in bundled), *(str(p.relative_to(ROOT)) for p in own)}
 
     code = "import cuops; print(cuops.add(1, 2), cuops.get_include(), cuops.paths.SHIPPED_TUNING)"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "site", capture_output=True, text=True)
-    assert done.stdout.split() == ["3", f"{tmp_path}/site/cuops/cuda_src", f"{tmp_path}/site/cuops/tuning/cache"]
+    assert done.stdout.split() == ["3", f"{tmp_path}/site/cuops/cuda_src", f"{tmp_path}/site/cuops/shipped_tuning"]

@@ -60,6 +60,29 @@ CUOPS_INLINE To cast(From x) {
   }
 }
 
+template <class To, class From>
+constexpr bool drops_sign = !casts_keep_signs && !is_same<To, From> && (is_half<To> || is_float<To>) &&
+                            (is_half<From> || is_float<From>);
+
+// A cast that keeps the sign of a NaN as well.
+template <class To, class From>
+CUOPS_INLINE To signed_cast(From x) {
+  if constexpr (drops_sign<To, From>) {
+    const bool is_negative = bit_cast<BitsOf<From>>(x) & sign_mask<From>;
+    return bit_cast<To>(BitsOf<To>(bit_cast<BitsOf<To>>(cast<To>(x)) | (is_negative ? sign_mask<To> : 0)));
+  } else {
+    return cast<To>(x);
+  }
+}
+
+template <class To, class From, int N>
+CUOPS_INLINE Line<To, N> converted_with_signs(const Line<From, N>& from) {
+  Line<To, N> to;
+  CUOPS_UNROLL
+  for (int k = 0; k < N; ++k) to.at[k] = signed_cast<To>(from.at[k]);
+  return to;
+}
+
 template <class To, class From, int N>
 CUOPS_INLINE Line<To, N> converted(const Line<From, N>& from) {
   Line<To, N> to;
@@ -75,9 +98,10 @@ CUOPS_INLINE Line<To, N> converted(const Line<From, N>& from) {
 }
 
 // A line that already has the type comes back as a reference.
-template <class To, class From, int N>
+template <class To, bool KeepsSigns = false, class From, int N>
 CUOPS_INLINE decltype(auto) cast_line(const Line<From, N>& from) {
   if constexpr (is_same<To, From>) return from;
+  else if constexpr (KeepsSigns && drops_sign<To, From>) return converted_with_signs<To>(from);
   else if constexpr (is_half<From> && !is_same<To, float>) return converted<To>(converted<float>(from));
   else return converted<To>(from);
 }

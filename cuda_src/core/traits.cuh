@@ -29,6 +29,9 @@ template <class T> using Computed = Either<is_half<T>, float, Either<is_same<T, 
 // True of functors that only move values: they get them as stored, and so keep every bit.
 template <class Functor> constexpr bool moves_bits = false;
 
+// True of functors that must see the sign of a NaN, and have it stored, through any cast.
+template <class Functor> constexpr bool keeps_signs = moves_bits<Functor>;
+
 // True of a functor with a cheap case on these operands, which it names by `takes_shortcut` and `shortcut`.
 template <class Functor, class... Operands> constexpr bool has_shortcut = false;
 
@@ -40,6 +43,8 @@ template <class T> constexpr T lowest = is_signed<T> ? T(-i64(highest<T>) - 1) :
 
 // The unsigned integer that holds the bits of a float of any width.
 template <class T> using BitsOf = Either<sizeof(T) == 2, u16, Wrapping<T>>;
+
+template <class T> constexpr BitsOf<T> sign_mask = BitsOf<T>(1) << (8 * sizeof(T) - 1);
 
 template <int A, int B> constexpr int least = A < B ? A : B;
 

@@ -11,4 +11,7 @@ struct Copy {
 };
 template <> inline constexpr bool moves_bits<Copy> = true;
 
+// For values on their way into arithmetic, which need not keep their bits.
+struct Read : Copy {};
+
 }  // namespace cuops

@@ -28,9 +28,7 @@ struct Sign {
   CUOPS_INLINE T operator()(T x) const { return x != x ? x : x > 0 ? T(1) : x < 0 ? T(-1) : T(0); }
 };
 
-// These two work on the stored bits, because a GPU drops the sign of a half NaN that it widens.
-template <class T> constexpr BitsOf<T> sign_mask = BitsOf<T>(1) << (8 * sizeof(T) - 1);
-
+// These two work on the stored bits, because a GPU's arithmetic drops the sign of a NaN.
 struct SignBit {
   template <class T>
   CUOPS_INLINE boolean operator()(T x) const { return {(bit_cast<BitsOf<T>>(x) & sign_mask<T>) != 0}; }

@@ -39,19 +39,21 @@ struct MeanOf : SumOf<T, Position> {
   }
 };
 
-// Chan's update of the mean and the squared deviations: one pass, and no cancellation.
+// Chan's update of the mean and the squared deviations: one pass, and no cancellation. The mean is kept as an
+// offset from one of the values, as far from zero its small steps would round away.
 template <class T, class Position>
 struct VarianceOf {
-  struct State { T count, mean, squares; };
-  static CUOPS_INLINE State nothing() { return {0, 0, 0}; }
+  struct State { T count, origin, offset, squares; };
+  static CUOPS_INLINE State nothing() { return {0, 0, 0, 0}; }
   // The difference is NaN for an infinite value.
-  static CUOPS_INLINE State of(T value, Position) { return {1, value, value - value}; }
+  static CUOPS_INLINE State of(T value, Position) { return {1, value, 0, value - value}; }
 
   static CUOPS_INLINE State merge(State a, State b) {
-    const T count = a.count + b.count, gap = b.mean - a.mean;
+    const T count = a.count + b.count, origin = a.count == 0 ? b.origin : a.origin;
+    const T gap = (b.origin - origin) + (b.offset - a.offset);
     const T share = math::fast_divide(b.count, count == 0 ? T(1) : count);
-    const T mean = a.count == 0 ? b.mean : math::fma(gap, share, a.mean);
-    return {count, mean, math::fma(gap, gap * (a.count * share), a.squares + b.squares)};
+    const T offset = math::fma(gap, share, a.offset);
+    return {count, origin, offset, math::fma(gap, gap * (a.count * share), a.squares + b.squares)};
   }
 
   static CUOPS_INLINE T finish(State state, double degrees) { return state.squares / T(degrees); }

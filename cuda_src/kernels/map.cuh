@@ -47,6 +47,7 @@ struct Map<Functor, List<In...>, List<Out...>, Mask> {
 
  private:
   template <class Op> using Value = Either<moves_bits<Functor>, typename Op::Loop, Computed<typename Op::Loop>>;
+  static constexpr bool signs = keeps_signs<Functor>;
   template <class Op, int N> using Values = Line<Value<Op>, N>;
 
   template <int N, int Unroll, class Share>
@@ -57,7 +58,8 @@ struct Map<Functor, List<In...>, List<Out...>, Mask> {
       const auto cursor = share.line(u);
       if (skips_line(!cursor.inside())) continue;
       // Values pass through the loop's type both ways, so that they are rounded as NumPy rounds them.
-      compute_and_store<N>(cursor, mask.at[u], cast_line<Value<In>>(cast_line<typename In::Loop>(inputs.at[u]))...,
+      compute_and_store<N>(cursor, mask.at[u],
+                           cast_line<Value<In>, signs>(cast_line<typename In::Loop, signs>(inputs.at[u]))...,
                            Values<Out, N>()...);
     }
   }
@@ -66,7 +68,8 @@ struct Map<Functor, List<In...>, List<Out...>, Mask> {
   static CUOPS_INLINE void compute_and_store(const Cursor& cursor, const Line<boolean, N>& mask,
                                              const Values<In, N>&... in, Values<Out, N>&&... out) {
     compute<N>(in..., out...);
-    (store_line<Out, Mask>(cursor, cast_line<typename Out::Stored>(cast_line<typename Out::Loop>(out)), mask), ...);
+    (store_line<Out, Mask>(cursor, cast_line<typename Out::Stored, signs>(cast_line<typename Out::Loop, signs>(out)), mask),
+     ...);
   }
 
   template <int N>

@@ -3,6 +3,8 @@
 
 namespace cuops {
 
+constexpr bool casts_keep_signs = true;
+
 CUOPS_INLINE float to_float(bfloat16 x) { return bit_cast<float>(u32(x.bits) << 16); }
 
 CUOPS_INLINE void from_float(bfloat16& to, float x) {
@@ -13,9 +15,26 @@ CUOPS_INLINE void from_float(bfloat16& to, float x) {
 
 #if defined(__F16C__)
 
+// Newer versions of Clang have dropped the builtins that widen, and GCC 12 does not vectorise the conversion.
+#if __has_builtin(__builtin_ia32_vcvtph2ps)
+
 CUOPS_INLINE float to_float(float16 x) {
   return __builtin_ia32_vcvtph2ps(VectorOf<short, 8>::type{short(x.bits)})[0];
 }
+
+CUOPS_INLINE VectorOf<float, 8>::type eight_floats(const float16* from) {
+  return __builtin_ia32_vcvtph2ps256(*reinterpret_cast<const VectorOf<short, 8>::type*>(from));
+}
+
+#else
+
+CUOPS_INLINE float to_float(float16 x) { return bit_cast<_Float16>(x); }
+
+CUOPS_INLINE VectorOf<float, 8>::type eight_floats(const float16* from) {
+  return __builtin_convertvector(*reinterpret_cast<const VectorOf<_Float16, 8>::type*>(from), VectorOf<float, 8>::type);
+}
+
+#endif
 
 CUOPS_INLINE void from_float(float16& to, float x) {
   to.bits = u16(__builtin_ia32_vcvtps2ph(VectorOf<float, 4>::type{x}, 0)[0]);
@@ -47,10 +66,7 @@ CUOPS_INLINE void to_floats(float (&to)[N], const Half (&from)[N]) {
 #if defined(__F16C__)
   // Compilers do not vectorise a loop of the scalar conversion.
   if constexpr (__is_same(Half, float16) && N % 8 == 0) {
-    for (int k = 0; k < N; k += 8) {
-      *reinterpret_cast<VectorOf<float, 8>::type*>(to + k) =
-          __builtin_ia32_vcvtph2ps256(*reinterpret_cast<const VectorOf<short, 8>::type*>(from + k));
-    }
+    for (int k = 0; k < N; k += 8) *reinterpret_cast<VectorOf<float, 8>::type*>(to + k) = eight_floats(from + k);
     return;
   }
 #endif

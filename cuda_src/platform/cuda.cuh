@@ -81,6 +81,9 @@ CUOPS_INLINE void prefetch(const char*) {}
 CUOPS_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 
+// A conversion to or from 16 bits turns every NaN into the positive one.
+constexpr bool casts_keep_signs = false;
+
 CUOPS_INLINE float to_float(float16 x) { return __half2float(__ushort_as_half(x.bits)); }
 CUOPS_INLINE float to_float(bfloat16 x) { return __uint_as_float(u32(x.bits) << 16); }
 CUOPS_INLINE void from_float(float16& to, float x) { to.bits = __half_as_ushort(__float2half_rn(x)); }

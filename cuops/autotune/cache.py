@@ -12,9 +12,17 @@ from cuops.autotune.files import Entry, TuningFile, TuningFileError, TuningWarni
 from cuops.backends import Device
 from cuops.kernels import Config, Kernel, TuningKey
 
+# A config for over 8 times the size, or under an eighth, would misjudge how to fill the device.
+_MAX_DISTANCE = 3
+# From 256 MB on, arrays fill any device and outgrow its cache.
+_ALL_ALIKE_FROM = 28
+_BUCKETS = 48
+
 # Results of this process that the user's file could not take.
 _unsaved: dict[Path, TuningFile] = {}
 _warned: set[str] = set()
+# Counted, since a thread that is reading while a cache is cleared would put the old contents back.
+_generation = 0
 
 
 class Choice(NamedTuple):
@@ -33,11 +41,25 @@ def user_folder() -> Path:
 
 def choose(kernel: Kernel, device: Device) -> Choice:
     """The first legal config in look-up order, or else the rule's."""
-    for source, file, key in _candidates(kernel.tuning_key(device), device):
-        config = file.entries[key].config
-        if kernel.is_legal(config, device):
-            return Choice(dict(config), source, f"{key} in {file.path}")
+    for source, file, key in _candidates(kernel, device):
+        if config := config_from(file.entries[key], kernel, device):
+            return Choice(config, source, f"{key} in {file.path}")
     return Choice(kernel.default_config(device), "rule")
+
+
+def config_from(entry: Entry, kernel: Kernel, device: Device) -> Config | None:
+    """What an entry means for a kernel; None if that is not legal. The rule gives any knob that it lacks."""
+    rule = kernel.default_config(device)
+    if entry.keeps_rule:
+        return rule
+    config = {**rule, **entry.config}
+    return config if kernel.is_legal(config, device) else None
+
+
+def saved_entry(device: Device, key: TuningKey) -> Entry | None:
+    """The user's entry for just this key."""
+    own = (file for source, file in _known_files(device) if source == "user" and file.device_name == device.name)
+    return next((file.entries[key] for file in own if key in file.entries), None)
 
 
 def save(device: Device, key: TuningKey, entry: Entry) -> None:
@@ -52,29 +74,51 @@ def save(device: Device, key: TuningKey, entry: Entry) -> None:
 
 
 def forget_files() -> None:
-    _files_in.cache_clear()
+    global _generation
+    _generation += 1
 
 
-def _candidates(wanted: TuningKey, device: Device) -> Iterator[tuple[str, TuningFile, TuningKey]]:
-    unsaved = _unsaved.get(user_file(device))
-    known = [
+def _known_files(device: Device) -> list[tuple[str, TuningFile]]:
+    unsaved = _unsaved.get(user_file(device)) if _unsaved else None
+    return [
         *([("user", unsaved)] if unsaved else []),
         *(("user", file) for file in _files_in(user_folder())),
         *(("shipped", file) for file in _files_in(paths.SHIPPED_TUNING)),
     ]
+
+
+def _candidates(kernel: Kernel, device: Device) -> Iterator[tuple[str, TuningFile, TuningKey]]:
+    known = _known_files(device)
     own = [(source, file) for source, file in known if file.device_name == device.name]
     related = [
         (s, file) for s, file in known if file.device_name != device.name and file.architecture == device.architecture
     ]
+    if not (own or related):
+        return
+    keys = dict.fromkeys((kernel.own_key(device), kernel.tuning_key(device)))
+    wanted = next(iter(keys)).size_bucket
     for group in (own, related):
-        alike = [(source, file, key) for source, file in group for key in file.entries if key[:-1] == wanted[:-1]]
-        # The sort is stable, so at equal distance the user's entry stays ahead of the shipped one.
-        for source, file, key in sorted(alike, key=lambda found: abs(found[2].size_bucket - wanted.size_bucket)):
-            yield (source if group is own and key == wanted else "nearest"), file, key
+        for bucket in _buckets_near(wanted):
+            for key in (key._replace(size_bucket=bucket) for key in keys):
+                for source, file in group:
+                    if key in file.entries:
+                        yield (source if group is own and bucket == wanted else "nearest"), file, key
 
 
 @functools.cache
+def _buckets_near(wanted: int) -> list[int]:
+    """Nearest first."""
+    own = min(wanted, _ALL_ALIKE_FROM)
+    near = (bucket for bucket in range(_BUCKETS) if abs(min(bucket, _ALL_ALIKE_FROM) - own) <= _MAX_DISTANCE)
+    return sorted(near, key=lambda bucket: abs(bucket - wanted))
+
+
 def _files_in(folder: Path) -> list[TuningFile]:
+    return _read_folder(folder, _generation)
+
+
+@functools.lru_cache(maxsize=8)
+def _read_folder(folder: Path, generation: int) -> list[TuningFile]:
     found = []
     for path in json_files(folder):
         try:

@@ -1,4 +1,4 @@
-"""The tuning file: one device's entries, as JSON. docs/tuning.md describes the format."""
+"""The tuning file: one device's entries, as JSON. docs/formats.md describes the format."""
 
 import json
 import math
@@ -11,6 +11,7 @@ from typing import Any
 
 from cuops.backends import Device
 from cuops.kernels import Config, TuningKey
+from cuops.layout import Shape
 
 FORMAT = "cuops-tuning"
 VERSION = 1
@@ -36,6 +37,12 @@ class Entry:
     seconds: float  # the median time with `config`
     default_seconds: float  # and with the rule's config, in the same run
     software: dict[str, str]
+    shape: Shape | None = None  # of the kernel that was timed
+
+    @property
+    def keeps_rule(self) -> bool:
+        """Whether nothing beat the rule. `config` is then only what the rule gave for the kernel that was timed."""
+        return self.seconds == self.default_seconds
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,18 @@ def read_for(path: Path, device: Device) -> dict[TuningKey, Entry]:
     return found.entries if found else {}
 
 
+def check_writable(path: Path | None) -> None:
+    """Refuse at once what would only fail when the work is done."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, not a file")
+    existing = next(candidate for candidate in (path, *path.absolute().parents) if candidate.exists())
+    if (existing != path and not existing.is_dir()) or not os.access(existing, os.W_OK):
+        raise ValueError(f"{path} cannot be written")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
 def merge(path: Path, device: Device, entries: Mapping[TuningKey, Entry]) -> None:
     """Add entries to a file, atomically. A file that cannot be read is left as it is."""
     import filelock
@@ -107,8 +126,11 @@ def _format(device: Device, entries: Mapping[TuningKey, Entry]) -> str:
         "multiprocessors": device.multiprocessors,
         "name": device.name,
     }
-    by_text = sorted((str(key), entry) for key, entry in entries.items())
-    lines = ",\n".join(f'    "{key}": {json.dumps(asdict(entry), sort_keys=True)}' for key, entry in by_text)
+    by_text = sorted(
+        (str(key), {name: own for name, own in asdict(entry).items() if own is not None})
+        for key, entry in entries.items()
+    )
+    lines = ",\n".join(f'    "{key}": {json.dumps(entry, sort_keys=True)}' for key, entry in by_text)
     return (
         f'{{\n  "device": {json.dumps(described)},\n  "entries": {{\n{lines}\n  }},\n'
         f'  "format": "{FORMAT}",\n  "version": {VERSION}\n}}\n'
@@ -148,7 +170,14 @@ def _parse_entry(entry: Any) -> Entry:
         seconds=_seconds(entry, "seconds"),
         default_seconds=_seconds(entry, "default_seconds"),
         software={name: _field(software, name, str) for name in software},
+        shape=_shape(entry["shape"]) if "shape" in entry else None,
     )
+
+
+def _shape(shape: object) -> Shape:
+    if not isinstance(shape, list) or not all(type(extent) is int for extent in shape):
+        raise ValueError('"shape" must be a list of integers')
+    return tuple(shape)
 
 
 def _seconds(entry: dict[str, Any], name: str) -> float:

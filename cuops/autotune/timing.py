@@ -17,11 +17,16 @@ ROUNDS = 15
 _WINS_NEEDED = 13
 # A steady gain below this is not worth another kernel to compile, nor likely to hold for other shapes.
 _SMALLEST_GAIN = 1.02
+# Where time allows only a few rounds, a config must gain this much in each.
+_PLAIN_GAIN = 1.2
+# A kernel that needs longer than this for buffers that fit the cache is not waiting for memory.
+_LONGEST_ROTATION_SECONDS = 0.05
 
 
-def rotations(bytes_moved: int, device: Device) -> int:
+def rotations(bytes_moved: int, device: Device, call_seconds: float = 0) -> int:
     """How many sets of buffers to take turns on, so that none is still in the cache when it comes up."""
-    return min(-(-2 * device.cache_bytes // max(bytes_moved, 1)), _MAX_ROTATIONS)
+    in_time = _LONGEST_ROTATION_SECONDS / call_seconds if call_seconds else _MAX_ROTATIONS
+    return min(-(-2 * device.cache_bytes // max(bytes_moved, 1)), _MAX_ROTATIONS, max(int(in_time), 1))
 
 
 def in_turns(timers: Sequence[Timer], rounds: int, *, seconds: float | None = None) -> list[list[float]]:
@@ -42,6 +47,16 @@ def in_turns(timers: Sequence[Timer], rounds: int, *, seconds: float | None = No
 
 
 def beats_noise(candidate: Sequence[float], default: Sequence[float]) -> bool:
-    """Whether ROUNDS paired samples show that the candidate is faster."""
+    """Whether ROUNDS paired samples show that the candidate is faster. Fewer must show it plainly."""
     gains = [theirs / ours for ours, theirs in zip(candidate, default, strict=True)]
-    return sum(gain > 1 for gain in gains) >= _WINS_NEEDED and statistics.median(gains) >= _SMALLEST_GAIN
+    if len(gains) < ROUNDS:
+        return min(gains) >= _PLAIN_GAIN
+    return can_still_win(candidate, default) and statistics.median(gains) >= _SMALLEST_GAIN
+
+
+def can_still_win(candidate: Sequence[float], default: Sequence[float]) -> bool:
+    return sum(ours >= theirs for ours, theirs in zip(candidate, default, strict=True)) <= ROUNDS - _WINS_NEEDED
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"

@@ -1,12 +1,25 @@
 """Back ends: the only code that knows how a kernel is compiled and launched."""
 
+import contextlib
 import functools
+from collections.abc import Iterable
 
 from cuops.backends.base import Array, Backend, CompileError, Device, Launch, Launcher
 from cuops.backends.cpu import CpuBackend
+from cuops.backends.cpu_threads import core_count, spread
 from cuops.backends.cuda import CudaBackend, current_gpu
 
-__all__ = ["Array", "Backend", "CompileError", "Device", "Launch", "Launcher", "backend_at", "get_backend"]
+__all__ = [
+    "Array",
+    "Backend",
+    "CompileError",
+    "Device",
+    "Launch",
+    "Launcher",
+    "backend_at",
+    "compile_side_by_side",
+    "get_backend",
+]
 
 
 @functools.cache
@@ -27,3 +40,15 @@ def get_backend(kind: str | None = None) -> Backend:
         if kind == "cuda":
             raise
         return backend_at(None)
+
+
+def compile_side_by_side(backend: Backend, launches: Iterable[Launch]) -> None:
+    """On all cores. A launch that does not compile is left to raise its error when it is used."""
+    missing = list({launch.source: launch for launch in launches if not backend.is_loaded(launch)}.values())
+
+    def compile_one(first: int, _: int) -> None:
+        with contextlib.suppress(CompileError):
+            backend.compile(missing[first])
+
+    if len(missing) > 1:
+        spread(compile_one, len(missing), min(core_count(), len(missing)), len(missing))

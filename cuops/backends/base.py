@@ -59,7 +59,8 @@ class Backend(Protocol):
     device: Device
     gpu: int | None  # its number; None for the CPU
 
-    def is_current(self) -> bool: ...
+    # Returns the number of the calling thread's GPU.
+    current_gpu: Callable[[], int | None]
 
     def activate(self) -> AbstractContextManager[Any]:
         """Make this the calling thread's current device for a while."""
@@ -70,6 +71,8 @@ class Backend(Protocol):
     def compile(self, launch: Launch) -> Any:
         """Build and load the launch's kernel, once. Safe to call from any thread."""
 
+    def is_loaded(self, launch: Launch) -> bool: ...
+
     def launcher(self, launch: Launch) -> Launcher: ...
 
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
@@ -79,8 +82,6 @@ class Backend(Protocol):
         """Return a call's temporary array. If a graph is being recorded, its memory is never reused."""
 
     def address(self, array: Array) -> int: ...
-
-    def is_writeable(self, array: Array) -> bool: ...
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
         """View a contiguous array's memory; `offset` and `strides` count bytes."""
@@ -94,7 +95,7 @@ class Backend(Protocol):
         """The platform's own copy, between contiguous byte arrays."""
 
     def matmul(self, a: Array, b: Array, out: Array) -> None:
-        """The platform's own matrix product. It cannot be captured in a graph."""
+        """The platform's own product of C- or F-ordered matrices, into a C-ordered one. A graph cannot capture it."""
 
     def sparse_to_device(self, host: Any) -> Any:
         """From a SciPy CSR matrix to a new one of this device's own library."""

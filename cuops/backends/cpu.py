@@ -12,6 +12,7 @@ import numpy as np
 from cuops.backends import cpu_build, cpu_threads
 from cuops.backends.base import Array, Device, Launch, Launcher
 from cuops.backends.cpu_info import host_processor
+from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import DType
 from cuops.layout import Shape, Strides
 
@@ -37,12 +38,20 @@ def address(array: Array) -> int:
     return pointer
 
 
+def _load(launch: Launch) -> Callable[..., None]:
+    function = cpu_build.load_library(launch.source)[launch.entry]
+    function.argtypes = (ctypes.c_char_p, ctypes.c_uint64, ctypes.c_uint64)
+    function.restype = None
+    return function
+
+
 class CpuBackend:
     gpu: int | None = None
 
     def __init__(self) -> None:
         processor = host_processor()
-        self._functions: dict[str, Any] = {}
+        self.current_gpu: Callable[[], int | None] = lambda: None
+        self._loaded = LoadedKernels(_load)
         self.device = Device(
             kind="cpu",
             name=processor.name,
@@ -57,9 +66,6 @@ class CpuBackend:
             cache_bytes=processor.cache_bytes,
         )
 
-    def is_current(self) -> bool:
-        return True
-
     def activate(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
@@ -67,13 +73,10 @@ class CpuBackend:
         return False
 
     def compile(self, launch: Launch) -> Any:
-        function = self._functions.get(launch.source)
-        if function is None:
-            function = cpu_build.load_library(launch.source)[launch.entry]
-            function.argtypes = (ctypes.c_char_p, ctypes.c_uint64, ctypes.c_uint64)
-            function.restype = None
-            self._functions[launch.source] = function
-        return function
+        return self._loaded[launch]
+
+    def is_loaded(self, launch: Launch) -> bool:
+        return launch in self._loaded
 
     def launcher(self, launch: Launch) -> Launcher:
         function = self.compile(launch)
@@ -97,10 +100,6 @@ class CpuBackend:
         return temporary
 
     address = staticmethod(address)
-
-    def is_writeable(self, array: Array) -> bool:
-        writeable: bool = array.flags.writeable
-        return writeable
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
         return np.ndarray(shape, dtype, buffer.reshape(-1).view(np.uint8), offset, strides)

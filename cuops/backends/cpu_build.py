@@ -1,6 +1,8 @@
 """Building kernels into shared libraries, and keeping those between processes."""
 
+import contextlib
 import ctypes
+import functools
 import hashlib
 import os
 import platform
@@ -8,11 +10,14 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import uuid
+import weakref
 from pathlib import Path
 
 from cuops.backends.base import CompileError
 from cuops.backends.cpu_info import host_processor
-from cuops.paths import cache_dir, get_include
+from cuops.backends.disk_cache import CPU_CACHE, remove, remove_abandoned
+from cuops.paths import get_include
 
 INSTALL_HINT = "install g++ or clang++ (on Debian or Ubuntu: apt-get install g++), or point CXX at one"
 
@@ -35,6 +40,10 @@ _FLAGS = (
     "-pipe",
     "-w",
 )
+_BUILD_PREFIX = "cuops-build-"
+# Many times what the largest build writes.
+_ROOM_TO_BUILD = 16 << 20
+_SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def compiler_command() -> list[str]:
@@ -65,31 +74,76 @@ def load_library(source: str) -> ctypes.CDLL:
     # version is not, so that an image that was warmed up needs no compiler.
     processor = host_processor()
     key = repr((source, _FLAGS, os.environ.get("CXX", ""), processor.name, processor.features))
-    library = cache_dir() / "cpu" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+    path = CPU_CACHE.folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
+    with contextlib.suppress(OSError):
+        return _load_cached(path)
+    with tempfile.TemporaryDirectory(prefix=_BUILD_PREFIX, dir=_folder_with_room()) as folder:
+        built = _build(source, Path(folder, path.name))
+        try:
+            _save(built.read_bytes(), path)
+            library = _load_cached(path)
+        except OSError:
+            # The cache is read-only, full, or mounted without the right to execute.
+            return _load(built)
+        CPU_CACHE.grew_by(built.stat().st_size)
+        _sweep(Path(folder).parent, path.parent)
+    return library
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(path))
+    # ctypes never unloads a library. Its functions keep this object alive.
+    unload = weakref.finalize(library, ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle))
+    unload.atexit = False
+    return library
+
+
+def _load_cached(path: Path) -> ctypes.CDLL:
+    """A damaged library would kill the process that loads it, so each ends with its own hash."""
+    sealed = path.read_bytes()
+    if hashlib.sha256(sealed[:-_SEAL_BYTES]).digest() != sealed[-_SEAL_BYTES:]:
+        raise OSError(f"{path} is damaged")
+    # Marks it as lately used.
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return _load(path)
+
+
+def _save(library: bytes, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"tmp{uuid.uuid4().hex}")
     try:
-        return ctypes.CDLL(str(library))
-    except OSError:
-        pass
-    try:
-        library.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            # The rename is atomic, so racing processes only repeat each other's work.
-            os.replace(_build(source, Path(folder, library.name)), library)
-        return ctypes.CDLL(str(library))
-    except OSError:
-        # The cache is read-only, full, or mounted without the right to execute.
-        with tempfile.TemporaryDirectory() as folder:
-            return ctypes.CDLL(str(_build(source, Path(folder, library.name))))
+        draft.write_bytes(library + hashlib.sha256(library).digest())
+        # The rename is atomic, so racing processes only repeat each other's work.
+        os.replace(draft, path)
+    finally:
+        remove(draft)
+
+
+@functools.cache
+def _sweep(builds: Path, cache: Path) -> None:
+    """Once in a process, remove what killed ones left."""
+    remove_abandoned(builds, f"{_BUILD_PREFIX}*")
+    remove_abandoned(cache, "tmp*")
+
+
+def _folder_with_room() -> str:
+    """The temporary folder is often on the same disk as the cache, and so full when that is."""
+    for name_of in (tempfile.gettempdir, lambda: "/dev/shm"):
+        with contextlib.suppress(OSError):
+            if shutil.disk_usage(name_of()).free >= _ROOM_TO_BUILD:
+                return name_of()
+    raise CompileError("no temporary folder has room to compile in; free some space, or point TMPDIR at another")
 
 
 def _build(source: str, library: Path) -> Path:
     command = [*compiler_command(), *_FLAGS, "-I", get_include(), "-x", "c++", "-", "-o", str(library)]
-    done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+    environment = {**os.environ, "TMPDIR": str(library.parent)}
+    done = subprocess.run(
+        command, input=source, capture_output=True, text=True, errors="replace", env=environment, check=False
+    )
     if done.returncode != 0 or not library.exists():
         raise CompileError(
             f"the C++ compiler {command[0]!r} failed with status {done.returncode}:\n{done.stderr[:4000]}"
         )
-    with library.open("rb") as file:
-        # A library cut short by a power failure would crash whoever loads it.
-        os.fsync(file.fileno())
     return library

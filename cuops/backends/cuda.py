@@ -3,16 +3,19 @@
 import contextlib
 import functools
 import importlib
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from cuops.backends import cuda_launch
 from cuops.backends.base import Array, CompileError, Device, Launch, Launcher
-from cuops.dtypes import DType
+from cuops.backends.disk_cache import GPU_CACHE
+from cuops.backends.loaded import LoadedKernels
+from cuops.dtypes import FLOAT32, DType
 from cuops.layout import Shape, Strides
 from cuops.paths import get_include
 
@@ -25,7 +28,16 @@ OPTIONS = ("--std=c++17", "--fmad=false", "-I" + get_include())
 # Spreads the few microseconds that a graph takes to start.
 _MIN_CALLS_PER_SAMPLE = 4
 
-_loading_nvrtc = threading.Lock()
+# 14.0 cannot pass an argument record as large as ours.
+LOWEST_CUPY = (14, 1)
+# Kernels take their record as __grid_constant__.
+_LOWEST_ARCHITECTURE = 70
+# The bytes of arguments that a launch may have: with any driver, and from the driver of CUDA 12.1 on.
+_RECORD_BYTES, _LARGE_RECORD_BYTES, _LARGE_RECORD_DRIVER = 4096, 32764, 12010
+# A usual cubin's. CuPy does not say what it wrote.
+_CUBIN_BYTES = 32 << 10
+
+_loading_nvrtc, _switching_cache = threading.Lock(), threading.Lock()
 
 
 def import_cupy() -> Any:
@@ -33,8 +45,8 @@ def import_cupy() -> Any:
         import cupy
     except ImportError as error:
         raise RuntimeError(f"the GPU back end needs CuPy, which did not import ({error}); {INSTALL_HINT}") from error
-    if int(cupy.__version__.split(".")[0]) < 14:
-        raise RuntimeError(f"cuops needs CuPy 14 or later, not {cupy.__version__}; {INSTALL_HINT}")
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < LOWEST_CUPY:
+        raise RuntimeError(f"cuops needs CuPy 14.1 or later, not {cupy.__version__}; {INSTALL_HINT}")
     return cupy
 
 
@@ -60,19 +72,15 @@ def current_gpu() -> int:
         raise _no_gpu(error) from error
 
 
-def from_dlpack(array: Any) -> Array:
-    """A view. The producer orders its work before that of CuPy's current stream."""
-    return import_cupy().from_dlpack(array)
-
-
 @contextlib.contextmanager
-def on_foreign_stream(gpu: int, pointer: int) -> Iterator[None]:
-    """Make another library's stream the current one."""
-    cuda = import_cupy().cuda
-    with cuda.Device(gpu):
-        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, pointer))
-        with cuda.Stream.from_external(foreign) if pointer else cuda.Stream.null:
+def _without_disk_cache() -> Iterator[None]:
+    """CuPy reads this variable at each compile, and offers no other switch."""
+    with _switching_cache:
+        os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+        try:
             yield
+        finally:
+            del os.environ["CUPY_CACHE_IN_MEMORY"]
 
 
 class CudaBackend:
@@ -80,13 +88,15 @@ class CudaBackend:
         self._cupy = cupy = import_cupy()
         self._runtime = cupy.cuda.runtime
         self.gpu: int | None = gpu
-        self._functions: dict[str, Any] = {}
+        self.current_gpu: Callable[[], int | None] = self._runtime.getDevice
+        self._loaded = LoadedKernels(self._load)
         # A graph holds only addresses, and CuPy does not say when one dies.
         self._held_for_graphs: list[Array] = []
         try:
             properties = self._runtime.getDeviceProperties(gpu)
         except self._runtime.CUDARuntimeError as error:
             raise _no_gpu(error) from error
+        self._capability = 10 * properties["major"] + properties["minor"]
         self.device = Device(
             kind="cuda",
             name=properties["name"].decode(errors="replace"),
@@ -100,10 +110,7 @@ class CudaBackend:
             needs_alignment=True,
             cache_bytes=properties["l2CacheSize"],
         )
-
-    def is_current(self) -> bool:
-        current: bool = self._runtime.getDevice() == self.gpu
-        return current
+        self._check_capability(_LOWEST_ARCHITECTURE, "cuops")
 
     def activate(self) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = self._cupy.cuda.Device(self.gpu)
@@ -113,52 +120,80 @@ class CudaBackend:
         return bool(self._cupy.cuda.get_current_stream().is_capturing())
 
     def compile(self, launch: Launch) -> Any:
-        function = self._functions.get(launch.source)
-        if function is None:
-            module = self._cupy.RawModule(code=launch.source, options=OPTIONS)
+        return self._loaded[launch]
+
+    def _load(self, launch: Launch) -> Any:
+        self._check_record(launch)
+        try:
+            version = load_nvrtc()
+        except (RuntimeError, OSError) as error:
+            raise CompileError(f"NVRTC did not load ({error}); {INSTALL_HINT}") from error
+        oldest = min(self._cupy.cuda.nvrtc.getSupportedArchs())
+        self._check_capability(oldest, f"NVRTC {version}", '; install the extra "cuda12" in place of "cuda13"')
+        before = GPU_CACHE.changed_at()
+        try:
             try:
-                load_nvrtc()
-                with self.activate():
-                    # The bare function skips RawKernel's device query, and is valid on this GPU only.
-                    function = module.get_function(launch.entry).kernel
-            except self._cupy.cuda.compiler.CompileException as error:
-                raise CompileError(f"NVRTC could not compile {launch.entry}:\n{error}") from error
-            except (RuntimeError, OSError) as error:
-                raise CompileError(
-                    f"could not build {launch.entry} ({error}); if NVRTC or its headers are missing: {INSTALL_HINT}"
-                ) from error
-            self._functions[launch.source] = function
+                function = self._build(launch)
+            except OSError:
+                # CuPy's cache is read-only or full.
+                with _without_disk_cache():
+                    function = self._build(launch)
+        except self._cupy.cuda.compiler.CompileException as error:
+            raise CompileError(f"NVRTC could not compile {launch.entry}:\n{error}") from error
+        except (RuntimeError, OSError) as error:
+            raise CompileError(
+                f"could not build {launch.entry} ({error}); if NVRTC or its headers are missing: {INSTALL_HINT}"
+            ) from error
+        if GPU_CACHE.changed_at() != before:
+            GPU_CACHE.grew_by(_CUBIN_BYTES)
         return function
 
+    def _build(self, launch: Launch) -> Any:
+        with self.activate():
+            # The bare function skips RawKernel's device query, and is valid on this GPU only.
+            return self._cupy.RawModule(code=launch.source, options=OPTIONS).get_function(launch.entry).kernel
+
+    def _check_capability(self, lowest: int, needer: str, advice: str = "") -> None:
+        # A simulated GPU has no capability.
+        if 0 < self._capability < lowest:
+            raise CompileError(
+                f"{self.device.name} has compute capability {self._capability / 10}, "
+                f"and {needer} needs {lowest / 10} or more{advice}"
+            )
+
+    def _check_record(self, launch: Launch) -> None:
+        size = launch.record.size
+        if size > _LARGE_RECORD_BYTES:
+            remedy = f"a GPU takes at most {_LARGE_RECORD_BYTES}"
+        elif size > _RECORD_BYTES and self._runtime.driverGetVersion() < _LARGE_RECORD_DRIVER:
+            remedy = f"a driver before 530 takes at most {_RECORD_BYTES}"
+        else:
+            return
+        raise CompileError(f"{launch.entry} has {size} bytes of arguments, and {remedy}; use fewer arrays in one call")
+
+    def is_loaded(self, launch: Launch) -> bool:
+        return launch in self._loaded
+
     def launcher(self, launch: Launch) -> Launcher:
-        function = self.compile(launch)
-        grid, block = (launch.grid_size, 1, 1), (launch.block_size, 1, 1)
-        pack, constants, by_value = launch.record.pack, launch.constants, np.void
-
-        def run(values: Sequence[int | bytes]) -> None:
-            function(grid, block, (by_value(pack(*values, constants)),))
-
-        return run
+        return cuda_launch.launcher(self._cupy, self.compile(launch), launch)
 
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
         cupy = self._cupy
         if list(order) == sorted(order):
-            return lambda: cupy.empty(shape, dtype)
+            # Skips the call of an empty __init__.
+            return functools.partial(cupy.ndarray.__new__, cupy.ndarray, shape, dtype)
         stored, axes = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
         return lambda: cupy.empty(stored, dtype).transpose(axes)
 
     def keep_for_graph(self, temporary: Array) -> Array:
-        if self.is_capturing():
+        # Another library's memory is kept by that library's own graph.
+        if self.is_capturing() and not hasattr(temporary.data.mem, "lender"):
             self._held_for_graphs.append(temporary)
         return temporary
 
     def address(self, array: Array) -> int:
         pointer: int = array.data.ptr
         return pointer
-
-    def is_writeable(self, array: Array) -> bool:
-        # CuPy has no such flag.
-        return True
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
         return self._cupy.ndarray(shape, dtype, buffer.data + offset, strides)
@@ -182,15 +217,42 @@ class CudaBackend:
 
     def matmul(self, a: Array, b: Array, out: Array) -> None:
         try:
-            self._cupy.matmul(a, b, out=out)
+            if out.dtype == FLOAT32 and int(os.environ.get("CUPY_TF32", "0")) > 0:
+                self._multiply_in_full_precision(a, b, out)
+            else:
+                self._cupy.matmul(a, b, out=out)
         except ImportError as error:
             raise RuntimeError(
                 f"the matrix product needs cuBLAS, which did not load ({error}); {INSTALL_HINT}"
             ) from error
 
+    def _multiply_in_full_precision(self, a: Array, b: Array, out: Array) -> None:
+        """With CUPY_TF32, `cupy.matmul` rounds its operands to 10 bits, and cannot be told otherwise."""
+        cublas, real = importlib.import_module("cupy.cublas").cublas, self._runtime.CUDA_R_32F
+        if not a.size:
+            out.data.memset_async(0, out.nbytes)
+            return
+        # cuBLAS reads by columns, so it is given b.T @ a.T.
+        (turn_b, step_b), (turn_a, step_a) = (
+            (cublas.CUBLAS_OP_N, own.shape[1]) if own.flags.c_contiguous else (cublas.CUBLAS_OP_T, own.shape[0])
+            for own in (b, a)
+        )
+        (rows, columns), one_and_zero = out.shape, np.array([1, 0], FLOAT32)
+        cublas.gemmEx(
+            *(self._cupy.cuda.get_cublas_handle(), turn_b, turn_a, columns, rows, a.shape[1]),
+            *(one_and_zero.ctypes.data, b.data.ptr, real, step_b, a.data.ptr, real, step_a),
+            *(one_and_zero[1:].ctypes.data, out.data.ptr, real, columns),
+            *(cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT),
+        )
+
     def sparse_to_device(self, host: Any) -> Any:
-        with self.activate():
-            return importlib.import_module("cupyx.scipy.sparse").csr_matrix(host)
+        try:
+            with self.activate():
+                return importlib.import_module("cupyx.scipy.sparse").csr_matrix(host)
+        except ImportError as error:
+            raise RuntimeError(
+                f"a sparse matrix on a GPU needs cuSPARSE, which did not load ({error}); {INSTALL_HINT}"
+            ) from error
 
     def same_bytes(self, first: Array, second: Array) -> bool:
         return bool(self._cupy.array_equal(first, second))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cuops.autotune import choose, timing
+from cuops.autotune.scratch import repeated
 from cuops.backends import Array, Backend, get_backend
 from cuops.bench.peers import Contender
 from cuops.bench.workload import ArraySpec, Task, Workload
@@ -152,6 +153,6 @@ class _Run:
     def _copy_timer(self) -> timing.Timer:
         """A copy of half the bytes moves as many as the workload."""
         backend = self._backend
-        host = np.resize(self._hosts[-1], self._workload.bytes_moved // 2)
-        pairs = [(backend.to_device(host), backend.to_device(host)) for _ in self._buffers]
+        pattern, size = self._hosts[-1][: 1 << 20], self._workload.bytes_moved // 2
+        pairs = [(repeated(pattern, size, backend), repeated(pattern, size, backend)) for _ in self._buffers]
         return backend.timer([functools.partial(backend.copy_bytes, *pair) for pair in pairs])

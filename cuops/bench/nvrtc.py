@@ -1,9 +1,12 @@
 """Compiling for a GPU that need not be there, exactly as ``cupy.RawModule`` would."""
 
+import ctypes
+import functools
+import importlib
 from dataclasses import dataclass
 
 from cuops.backends import CompileError, Device
-from cuops.backends.cuda import INSTALL_HINT, OPTIONS, import_cupy, load_nvrtc
+from cuops.backends.cuda import INSTALL_HINT, OPTIONS, load_nvrtc
 
 
 @dataclass(frozen=True)
@@ -36,25 +39,39 @@ TARGETS = {
 }
 
 
-def compile_cubin(source: str, architecture: str) -> bytes:
-    import_cupy()
-    # CuPy's public ways to compile all ask the driver for the current device.
-    from cupy._core.core import assemble_cupy_compiler_options
-    from cupy.cuda.compiler import CompileException, _NVRTCProgram
-
+@functools.cache
+def _nvrtc_and_headers() -> tuple[ctypes.CDLL, str]:
+    """The copies that CuPy uses. Its own public ways to compile all ask the driver for the current device."""
     try:
         load_nvrtc()
-        # These three are what RawModule adds last.
-        options = (
-            *assemble_cupy_compiler_options(OPTIONS),
-            "-ftz=true",
-            f"-arch={architecture}",
-            "--device-as-default-execution-space",
-        )
-        code, _ = _NVRTCProgram(source, "kernel.cu", method="cubin").compile(options)
-    except CompileException as error:
-        raise CompileError(f"NVRTC could not compile for {architecture}:\n{error}") from error
+        pathfinder = importlib.import_module("cuda.pathfinder")
+        headers = pathfinder.find_nvidia_header_directory("cudart")
+        if headers is None:
+            raise RuntimeError("cuda_runtime.h was not found")
+        return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path), headers
     except (RuntimeError, OSError) as error:
         raise CompileError(f"NVRTC or the CUDA headers are missing ({error}); {INSTALL_HINT}") from error
-    # CuPy takes the cubin for a string, and drops its last byte.
-    return bytes(code) + b"\0"
+
+
+def compile_cubin(source: str, architecture: str) -> bytes:
+    nvrtc, headers = _nvrtc_and_headers()
+    # The last four are what RawModule adds.
+    options = (*OPTIONS, f"-I{headers}", "-ftz=true", f"-arch={architecture}", "--device-as-default-execution-space")
+    program = ctypes.c_void_p()
+
+    def output(kind: str) -> bytes:
+        size = ctypes.c_size_t()
+        nvrtc[f"nvrtcGet{kind}Size"](program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        nvrtc[f"nvrtcGet{kind}"](program, buffer)
+        return buffer.raw
+
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
+    try:
+        encoded = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
+        if nvrtc.nvrtcCompileProgram(program, len(options), encoded):
+            log = output("ProgramLog").rstrip(b"\0").decode(errors="replace")
+            raise CompileError(f"NVRTC could not compile for {architecture}:\n{log}")
+        return output("CUBIN")
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

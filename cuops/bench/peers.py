@@ -129,6 +129,9 @@ class TorchCompile(Torch):
     name = "torch.compile"
 
     def function(self, workload: Workload) -> Callable[..., Any] | None:
+        # Each of its compiles takes seconds, so on a GPU it runs only where a target applies.
+        if self.backend.device.kind == "cuda" and not workload.is_large:
+            return None
         torch, spelled = self._torch, workload.spelled
         # After a few shapes of one function, PyTorch would fall back to eager mode without a word.
         torch.compiler.reset()

@@ -16,10 +16,10 @@ from cuops.bench.row_workloads import assert_near, checked_rows
 from cuops.bench.workload import HostArray, Task, Workload
 from cuops.dtypes import FLOAT32
 from cuops.kernels import Kernel
-from cuops.ops import explain
-from cuops.ops.arguments import host_array
 from cuops.recsys import Interactions
 from cuops.recsys.sampling import Triples
+from cuops.runtime.arguments import host_array
+from cuops.runtime.plan import first_plan
 
 _FACTORS, _K, _ALPHA, _REGULARIZATION = 64, 20, 40.0, 100.0
 # PyTorch scores as many users at a time as fit in cuops' default workspace.
@@ -210,7 +210,7 @@ class _SparseTask(Task):
         return 2 * self.elements * self.dtype.itemsize
 
     def kernels(self) -> list[Kernel]:
-        plan = explain(self.function, self._inputs(get_backend("cpu")))
+        plan = first_plan(self.function, self._inputs(get_backend("cpu")))
         return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
 
     def checked_call(self, contender: str, backend: Backend) -> Callable[[], object]:

@@ -12,6 +12,7 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
+from cuops.autotune.timing import duration
 from cuops.backends import Device
 from cuops.bench.measure import Measurement
 
@@ -140,10 +141,6 @@ def import_matplotlib() -> Any:
         return importlib.import_module("matplotlib.figure")
     except ImportError as error:
         raise RuntimeError(f"a plot needs Matplotlib; {PLOT_HINT}") from error
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
 
 
 def _shown(value: float | None, template: str) -> str:

@@ -13,7 +13,7 @@ from cuops.backends import Array, Backend, get_backend
 from cuops.dtypes import DType
 from cuops.kernels import Kernel
 from cuops.kernels.base import realistic_values
-from cuops.ops import explain
+from cuops.runtime.plan import first_plan
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 # The targets of docs/performance.md hold from this many bytes moved.
@@ -137,7 +137,7 @@ class Workload:
             spec.view(cpu, np.empty(spec.buffer_bytes, np.uint8)) if isinstance(spec, ArraySpec) else spec
             for spec in self.specs(self.rows, self.dtype)
         ]
-        plan = explain(self.function, *stand_ins[:-1], out=stand_ins[-1])
+        plan = first_plan(self.function, *stand_ins[:-1], out=stand_ins[-1])
         return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
 
 

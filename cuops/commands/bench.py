@@ -7,7 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cuops.backends import Backend
+from cuops.autotune import choose
+from cuops.autotune.files import check_writable
+from cuops.backends import Backend, compile_side_by_side
 from cuops.bench.measure import measure
 from cuops.bench.peers import installed_peers
 from cuops.bench.report import Report, import_matplotlib
@@ -27,6 +29,13 @@ def _by_priority(workloads: Sequence[Workload]) -> list[Workload]:
     return sorted(workloads, key=place)
 
 
+def _compile_ahead(workloads: Sequence[Workload], backend: Backend) -> None:
+    """On a GPU's host, whose many cores would otherwise compile one kernel at a time."""
+    device = backend.device
+    kernels = (kernel for workload in workloads if device.kind == "cuda" for kernel in workload.kernels())
+    compile_side_by_side(backend, (one for own in kernels for one in own.launches(choose(own, device).config, device)))
+
+
 def run(
     backend: Backend,
     workloads: Sequence[Workload],
@@ -39,8 +48,8 @@ def run(
     resume: bool = False,
 ) -> int:
     deadline = time.monotonic() + (budget or math.inf)
-    output.check_writable(json_path)
-    output.check_writable(plot_path)
+    check_writable(json_path)
+    check_writable(plot_path)
     if plot_path:
         formats = import_matplotlib().Figure().canvas.get_supported_filetypes()
         if plot_path.suffix[1:].lower() not in formats:
@@ -53,6 +62,7 @@ def run(
     done = {found.workload for found in report.measurements}
     ordered = [workload for workload in _by_priority(workloads) if workload.name not in done]
     report.not_reached = [workload.name for workload in ordered]
+    _compile_ahead(ordered, backend)
     try:
         for workload in output.tracked([(workload.name, workload) for workload in ordered], "timing"):
             if len(report.measurements) > len(done) and time.monotonic() > deadline:

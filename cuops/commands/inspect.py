@@ -9,6 +9,7 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
+from cuops.autotune.files import check_writable
 from cuops.bench.inspection import inspect, misses
 from cuops.bench.nvrtc import TARGETS
 from cuops.bench.workload import Workload
@@ -21,7 +22,7 @@ def run(workloads: Sequence[Workload], *, architecture: str, json_path: Path | N
     if architecture not in TARGETS:
         raise ValueError(f"the architecture must be one of {', '.join(TARGETS)}, not {architecture!r}")
     target = TARGETS[architecture]
-    output.check_writable(json_path)
+    check_writable(json_path)
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
     table = Table(

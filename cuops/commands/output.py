@@ -34,17 +34,10 @@ def tracked(items: Sequence[tuple[str, _Item]], verb: str) -> Iterator[_Item]:
             yield item
 
 
-def check_writable(path: Path | None) -> None:
-    """Refuse at once what would only fail when the work is done."""
-    if path is None:
-        return
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder, not a file")
-    existing = next(candidate for candidate in (path, *path.absolute().parents) if candidate.exists())
-    if (existing != path and not existing.is_dir()) or not os.access(existing, os.W_OK):
-        raise ValueError(f"{path} cannot be written")
-    path.parent.mkdir(parents=True, exist_ok=True)
-
-
 def write_json(path: Path, document: Any) -> None:
-    path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+    """Atomically where it is a plain file, so that a kill leaves the figures that were saved before."""
+    is_plain = not path.is_symlink() and (path.is_file() or not path.exists())
+    draft = path.with_name(f".{path.name}.draft") if is_plain else path
+    draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+    if is_plain:
+        os.replace(draft, path)

@@ -1,18 +1,17 @@
 """``cuops warmup``: compile ahead, so that a service's first calls do not."""
 
 import inspect
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from cuops import autotune, dtypes
-from cuops.backends import Backend, Launch
-from cuops.commands import output
+from cuops.backends import Backend, Launch, compile_side_by_side
+from cuops.commands import script
 from cuops.dtypes import DType
 from cuops.ops import explain
+from cuops.runtime.tuning_block import recorded
 
 DEFAULT_OPS = ("add", "subtract", "multiply", "divide")
 DEFAULT_DTYPES = ("float32", "float16", "bfloat16")
@@ -36,15 +35,26 @@ def run(
                 launches |= {launch.source: launch for launch in _launches(functions[name], dtype, backend)}
             except TypeError as error:
                 print(f"skipped {dtype.name}: {error}")
-    pool = ThreadPoolExecutor(os.cpu_count())
-    try:
-        futures = [(launch.entry, pool.submit(backend.compile, launch)) for launch in launches.values()]
-        for future in output.tracked(futures, "compiling"):
-            future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    compile_side_by_side(backend, launches.values())
+    for launch in launches.values():
+        backend.compile(launch)
     print(f"{len(launches)} kernels are ready for {backend.device.name}")
     return 0
+
+
+def run_script(command: Sequence[str]) -> int:
+    """Running it compiles all that it uses."""
+    with recorded() as launched:
+        status = script.run(command)
+    sources: dict[str, set[str]] = {}
+    for kernel, backend in launched:
+        launches = kernel.launches(autotune.choose(kernel, backend.device).config, backend.device)
+        sources.setdefault(backend.device.name, set()).update(launch.source for launch in launches)
+    for name, own in sources.items():
+        print(f"{len(own)} kernels are ready for {name}")
+    if not sources:
+        print("the script launched no kernel in this process")
+    return status
 
 
 def _launches(function: Callable[..., Any], dtype: DType, backend: Backend) -> Iterator[Launch]:

@@ -6,7 +6,7 @@ from cuops.backends import Array
 from cuops.dtypes import Casting
 from cuops.functions.factory import Operand, binary, elementwise
 from cuops.ops import arithmetic as declared
-from cuops.ops.arithmetic import check_rounding_mode, is_unscaled
+from cuops.ops.arithmetic import check_rounding_mode
 from cuops.ops.map import MapOp
 
 __all__ = [
@@ -31,6 +31,8 @@ __all__ = [
 _ADD, _ADD_SCALED = MapOp(declared.ADD), MapOp(declared.ADD_SCALED)
 _SUBTRACT, _SUBTRACT_SCALED = MapOp(declared.SUBTRACT), MapOp(declared.SUBTRACT_SCALED)
 _DIVISIONS = {mode: MapOp(declaration) for mode, declaration in declared.DIVISIONS.items()}
+# As is_unscaled, without its call: Python keeps one object for each small integer.
+_UNSCALED = 1
 _LERP = MapOp(declared.LERP)
 
 
@@ -47,8 +49,8 @@ def add(
     alpha: float = 1,
 ) -> Array:
     """Return ``x1 + alpha * x2``, rounded once. Integer operands need an integer `alpha`."""
-    if is_unscaled(alpha):
-        return _ADD.run((x1, x2), out, where, dtype, casting)
+    if alpha is _UNSCALED:
+        return _ADD.call((dtype, casting), x1, x2, where, out)
     return _ADD_SCALED.run((x1, x2, alpha), out, where, dtype, casting)
 
 
@@ -65,8 +67,8 @@ def subtract(
     alpha: float = 1,
 ) -> Array:
     """Return ``x1 - alpha * x2``, rounded once. Integer operands need an integer `alpha`."""
-    if is_unscaled(alpha):
-        return _SUBTRACT.run((x1, x2), out, where, dtype, casting)
+    if alpha is _UNSCALED:
+        return _SUBTRACT.call((dtype, casting), x1, x2, where, out)
     return _SUBTRACT_SCALED.run((x1, x2, alpha), out, where, dtype, casting)
 
 
@@ -88,7 +90,7 @@ def divide(
     """
     if rounding_mode is not None:
         check_rounding_mode("divide", rounding_mode)
-    return _DIVISIONS[rounding_mode].run((x1, x2), out, where, dtype, casting)
+    return _DIVISIONS[rounding_mode].call((dtype, casting), x1, x2, where, out)
 
 
 @elementwise(declared.LERP)

@@ -7,9 +7,10 @@ from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import Casting
 from cuops.functions.factory import Operand, public, unary
-from cuops.ops.arguments import is_array
 from cuops.ops.base import StandIn, read_only_view
-from cuops.ops.map import COPY_DECLARATION, MapOp
+from cuops.ops.elementwise import COPY_DECLARATION
+from cuops.ops.map import MapOp
+from cuops.runtime.arguments import is_array
 
 __all__ = ["astype", "copy", "copyto", "fill"]
 

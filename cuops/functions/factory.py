@@ -7,8 +7,8 @@ from cuops.backends import Array
 from cuops.dtypes import Casting, TypeRule
 from cuops.kernels import Functor
 from cuops.ops.elementwise import Elementwise
-from cuops.ops.foreign import takes_foreign_arrays
 from cuops.ops.map import MapOp
+from cuops.runtime.foreign import takes_foreign_arrays
 
 # A CuPy or NumPy array, or a Python or NumPy scalar.
 Operand: TypeAlias = Any
@@ -71,30 +71,24 @@ def declarer(header: str) -> Callable[..., Elementwise]:
         operands: tuple[str, ...] = ("x",),
         *,
         cost: str = "light",
+        reads_signs: bool = False,
         **fields: Any,
     ) -> Elementwise:
-        return Elementwise(name, Functor(functor, (f"functors/{header}",), cost), types, operands, **fields)
+        own = Functor(functor, (f"functors/{header}",), cost, reads_signs=reads_signs)
+        return Elementwise(name, own, types, operands, **fields)
 
     return declare
 
 
-def _run_lazily(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # Imported here, as it imports Dask.
-    from cuops.functions import lazy
-
-    return lazy.run(function, args, kwargs)
-
-
 def public(function: _Function) -> _Function:
-    """Let a function take PyTorch's, Dask's and other DLPack arrays too."""
-    return takes_foreign_arrays(function, _run_lazily)
+    """Let a function take PyTorch's, Dask's and other DLPack arrays too. One that only calls an op already does."""
+    return takes_foreign_arrays(function, takes_dask=True)
 
 
 def elementwise(declaration: Elementwise) -> Callable[[_Function], _Function]:
     """Register a function, and document the arguments that all of them share."""
 
     def register(function: _Function) -> _Function:
-        function = public(function)
         ELEMENTWISE[function.__name__], DECLARATIONS[function.__name__] = function, declaration
         function.__doc__ = (function.__doc__ or "").rstrip() + _COMMON_DOC
         return function
@@ -110,7 +104,7 @@ def _named(function: _Function, declaration: Elementwise, doc: str) -> _Function
 
 
 def unary(declaration: Elementwise, doc: str) -> UnaryFunction:
-    run = MapOp(declaration).run
+    call = MapOp(declaration).call
 
     def function(
         x: Operand,
@@ -121,13 +115,13 @@ def unary(declaration: Elementwise, doc: str) -> UnaryFunction:
         dtype: Any = None,
         casting: Casting = "same_kind",
     ) -> Array:
-        return run((x,), out, where, dtype, casting)
+        return call((dtype, casting), x, where, out)
 
     return _named(function, declaration, doc)
 
 
 def binary(declaration: Elementwise, doc: str, op_class: type[MapOp] = MapOp) -> BinaryFunction:
-    run = op_class(declaration).run
+    call = op_class(declaration).call
 
     def function(
         x1: Operand,
@@ -139,6 +133,6 @@ def binary(declaration: Elementwise, doc: str, op_class: type[MapOp] = MapOp) ->
         dtype: Any = None,
         casting: Casting = "same_kind",
     ) -> Array:
-        return run((x1, x2), out, where, dtype, casting)
+        return call((dtype, casting), x1, x2, where, out)
 
     return _named(function, declaration, doc)

@@ -9,7 +9,7 @@ import numpy as np
 from cuops.backends import Array
 from cuops.dtypes import Casting, common, like
 from cuops.functions.copies import require_array
-from cuops.functions.factory import Operand, declarer, elementwise, unary
+from cuops.functions.factory import Operand, declarer, elementwise, public, unary
 from cuops.layout import Shape
 from cuops.ops.base import read_only_view
 from cuops.ops.elementwise import Bound, Elementwise
@@ -137,6 +137,7 @@ def leaky_relu(
 
 
 @elementwise(_PRELU)
+@public
 def prelu(
     x: Operand,
     weight: Operand,
@@ -194,6 +195,7 @@ def softplus(
 
 
 @elementwise(_SILU_AND_MUL)
+@public
 def silu_and_mul(
     x: Operand,
     /,
@@ -208,6 +210,7 @@ def silu_and_mul(
 
 
 @elementwise(_GELU_AND_MUL)
+@public
 def gelu_and_mul(
     x: Operand,
     /,

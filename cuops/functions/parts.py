@@ -6,8 +6,7 @@ import numpy as np
 
 from cuops.dtypes import common, like, to_real
 from cuops.functions.factory import X1_X2, binary, declarer, unary
-from cuops.ops.elementwise import ALL_KINDS, Bound
-from cuops.ops.map import COPY_DECLARATION
+from cuops.ops.elementwise import ALL_KINDS, COPY_DECLARATION, Bound
 
 __all__ = [
     "abs",
@@ -37,8 +36,13 @@ abs = absolute = unary(
 )
 fabs = unary(_declare("fabs", "Abs", like(np.fabs)), "Return the absolute value, as a float.")
 sign = unary(_declare("sign", "Sign", like(np.sign)), "Return -1, 0 or 1, or NaN for NaN.")
-signbit = unary(_declare("signbit", "SignBit", like(np.signbit)), "Return whether the sign bit is set, as it is in -0.")
-copysign = binary(_declare("copysign", "CopySign", like(np.copysign), X1_X2), "Return `x1` with the sign of `x2`.")
+signbit = unary(
+    _declare("signbit", "SignBit", like(np.signbit), reads_signs=True),
+    "Return whether the sign bit is set, as it is in -0.",
+)
+copysign = binary(
+    _declare("copysign", "CopySign", like(np.copysign), X1_X2, reads_signs=True), "Return `x1` with the sign of `x2`."
+)
 
 real = unary(_declare("real", "Real", to_real(common), kinds=ALL_KINDS), "Return a copy of the real part.")
 imag = unary(_declare("imag", "Imag", to_real(common), kinds=ALL_KINDS), "Return a copy of the imaginary part.")

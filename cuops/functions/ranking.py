@@ -1,7 +1,6 @@
 """Softmax and top-k."""
 
 from cuops.backends import Array
-from cuops.functions.factory import public
 from cuops.ops.program_op import ProgramOp
 from cuops.ops.softmax import LOG_SOFTMAX, SOFTMAX
 from cuops.ops.topk import SOFTMAX_TOPK, TOPK
@@ -12,7 +11,6 @@ _SOFTMAX, _LOG_SOFTMAX = ProgramOp(SOFTMAX), ProgramOp(LOG_SOFTMAX)
 _TOPK, _SOFTMAX_TOPK = ProgramOp(TOPK), ProgramOp(SOFTMAX_TOPK)
 
 
-@public
 def softmax(x: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | None = None) -> Array:
     """Return ``exp(x)`` over its sum along `axis`. Integers give float64.
 
@@ -21,13 +19,11 @@ def softmax(x: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | N
     return _SOFTMAX.run((x,), (axis,), out)
 
 
-@public
 def log_softmax(x: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | None = None) -> Array:
     """Return the logarithm of `softmax`, which stays finite where that would round to 0."""
     return _LOG_SOFTMAX.run((x,), (axis,), out)
 
 
-@public
 def topk(x: Array, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Array, Array]:
     """Return ``(values, indices)`` of the `k` largest or smallest elements along `axis`, best first.
 
@@ -38,7 +34,6 @@ def topk(x: Array, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Arr
     return values, indices
 
 
-@public
 def softmax_topk(logits: Array, k: int) -> tuple[Array, Array]:
     """Return ``(probabilities, indices)`` of the `k` largest logits along the last axis, as `topk` orders them.
 

@@ -6,7 +6,6 @@
 from typing import Any, TypeAlias
 
 from cuops.backends import Array
-from cuops.functions.factory import public
 from cuops.ops import reductions as declared
 from cuops.ops.program_op import ProgramOp
 
@@ -21,19 +20,16 @@ _ARGMAX, _ARGMIN = ProgramOp(declared.ARGMAX.operation), ProgramOp(declared.ARGM
 _LOGSUMEXP = ProgramOp(declared.LOGSUMEXP.operation)
 
 
-@public
 def sum(a: Array, axis: Axes = None, dtype: Any = None, out: Array | None = None, keepdims: bool = False) -> Array:
     """Return the sum over `axis`. Bools and integers are summed in 64 bits, unless `dtype` says otherwise."""
     return _SUM.run((a,), (axis, dtype, keepdims, 0), out)
 
 
-@public
 def mean(a: Array, axis: Axes = None, dtype: Any = None, out: Array | None = None, keepdims: bool = False) -> Array:
     """Return the mean over `axis`: float64 for bools and integers, and NaN where there are no elements."""
     return _MEAN.run((a,), (axis, dtype, keepdims, 0), out)
 
 
-@public
 def var(
     a: Array, axis: Axes = None, dtype: Any = None, out: Array | None = None, ddof: float = 0, keepdims: bool = False
 ) -> Array:
@@ -41,7 +37,6 @@ def var(
     return _VAR.run((a,), (axis, dtype, keepdims, ddof), out)
 
 
-@public
 def std(
     a: Array, axis: Axes = None, dtype: Any = None, out: Array | None = None, ddof: float = 0, keepdims: bool = False
 ) -> Array:
@@ -49,19 +44,16 @@ def std(
     return _STD.run((a,), (axis, dtype, keepdims, ddof), out)
 
 
-@public
 def max(a: Array, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
     """Return the largest element over `axis`, which must not be empty. NaN wins, and +0 is above -0."""
     return _MAX.run((a,), (axis, None, keepdims, 0), out)
 
 
-@public
 def min(a: Array, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
     """Return the smallest element over `axis`, which must not be empty. NaN wins, and -0 is below +0."""
     return _MIN.run((a,), (axis, None, keepdims, 0), out)
 
 
-@public
 def argmax(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Array:
     """Return the int64 index of the first largest element, or of the first NaN.
 
@@ -70,7 +62,6 @@ def argmax(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: b
     return _ARGMAX.run((a,), (axis, None, keepdims, 0), out)
 
 
-@public
 def argmin(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Array:
     """Return the int64 index of the first smallest element, or of the first NaN.
 
@@ -79,7 +70,6 @@ def argmin(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: b
     return _ARGMIN.run((a,), (axis, None, keepdims, 0), out)
 
 
-@public
 def logsumexp(
     a: Array, axis: Axes = None, *, dtype: Any = None, out: Array | None = None, keepdims: bool = False
 ) -> Array:

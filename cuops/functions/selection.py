@@ -10,10 +10,10 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import Casting, DType, OperandType, common, like
-from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise
+from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise, public
 from cuops.ops.arithmetic import MAXIMUM, MINIMUM
-from cuops.ops.elementwise import ALL_KINDS, Elementwise
-from cuops.ops.map import COPY_DECLARATION, MapOp
+from cuops.ops.elementwise import ALL_KINDS, COPY_DECLARATION, Elementwise
+from cuops.ops.map import MapOp
 
 __all__ = ["clip", "fmax", "fmin", "masked_fill", "nan_to_num", "where"]
 
@@ -106,6 +106,7 @@ def clip(
 
 
 @elementwise(_NAN_TO_NUM)
+@public
 def nan_to_num(
     x: Operand,
     /,

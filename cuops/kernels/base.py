@@ -1,5 +1,6 @@
 """What a kernel family declares. The tuner, the benchmark and the inspector need nothing more."""
 
+import hashlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -121,6 +122,18 @@ class Kernel(ABC):
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
         """Whether two configs left the same result in a scratch output. Override if rounding may differ."""
         return backend.same_bytes(expected, actual)
+
+    @property
+    def generated_source(self) -> str:
+        """The text of a functor that no header has, such as a fused function's."""
+        return ""
+
+    def own_key(self, device: Device) -> TuningKey:
+        """The key that a search of this kernel is saved under: one for each fused function, and else the shared one."""
+        key = self.tuning_key(device)
+        if not self.generated_source:
+            return key
+        return key._replace(cost=f"{key.cost}_{hashlib.sha256(self.generated_source.encode()).hexdigest()[:10]}")
 
     def key(self, family: str, cost: str, item_sizes: str, layout: str) -> TuningKey:
         return TuningKey(family, cost, item_sizes, layout, max(self.bytes_moved.bit_length() - 1, 0))

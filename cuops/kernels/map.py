@@ -38,6 +38,7 @@ class Functor:
     headers: tuple[str, ...]
     cost: str = "light"  # "light": a few instructions; "medium": a dozen or two; "heavy": more
     definition: str = ""  # source, if no header has it
+    reads_signs: bool = False  # whether it tells a NaN from its negative
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,10 @@ class MapKernel(Kernel):
     @property
     def shape(self) -> Shape:
         return self.problem.shape
+
+    @property
+    def generated_source(self) -> str:
+        return self.problem.functor.definition
 
     @abstractmethod
     def layout_class(self, device: Device) -> str: ...

@@ -98,6 +98,10 @@ class ReduceKernel(Kernel):
     def shape(self) -> tuple[int, int]:
         return self.results, self.length
 
+    @property
+    def generated_source(self) -> str:
+        return self.problem.elements.functor.definition
+
     @abstractmethod
     def layout_class(self, device: Device) -> str: ...
 
@@ -117,7 +121,9 @@ class ReduceKernel(Kernel):
             ",".join(sorted(str(own.itemsize) for own in operands if elements.is_streamed(own)))
             for operands in (elements.inputs, elements.outputs)
         )
-        return self.key("reduce", cost, f"{inputs}>{outputs}>{self._state_bytes}", self.layout_class(device))
+        # Tuning files count at most three of a state's numbers.
+        state = self._state_bytes // reducer.fields * min(reducer.fields, 3)
+        return self.key("reduce", cost, f"{inputs}>{outputs}>{state}", self.layout_class(device))
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem = self.problem

@@ -27,7 +27,7 @@ class Reducer:
     def fields(self) -> int:
         """The numbers in its state."""
         if self.name in ("VarianceOf", "DeviationOf"):
-            return 3
+            return 4
         return 1 if self.name in ("SumOf", "MeanOf", "MaximumOf", "MinimumOf") else 2
 
     def state_bytes(self, index_size: int) -> int:

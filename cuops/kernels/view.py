@@ -13,8 +13,8 @@ from cuops.kernels.map import PHASES, SLOT_BYTES, Access
 from cuops.kernels.source import Record
 from cuops.layout import Footprint, Shape, Strides, dense_strides
 
-# Comparing more than this on the host would take longer than timing a candidate.
-_MAX_COMPARED = 1 << 20
+# Comparing more than so many runs of so many elements on the host would take longer than timing a candidate.
+_WINDOWS, _WINDOW = 16, 1 << 14
 
 
 @dataclass(frozen=True)
@@ -108,10 +108,13 @@ def agree_but_for_rounding(expected: Array, actual: Array, backend: Backend, dty
     if dtype.kind in "biu":
         return False
     count = expected.size // dtype.itemsize
-    places = np.r_[0 : count : count // _MAX_COMPARED | 1, max(count - 4096, 0) : count]
+    starts = range(0, count, _WINDOW) if count <= _WINDOWS * _WINDOW else np.linspace(0, count - _WINDOW, _WINDOWS)
     # Outputs end where their buffers do.
+    offsets = [expected.size % dtype.itemsize + int(start) * dtype.itemsize for start in starts]
     first, second = (
-        backend.to_host(raw)[expected.size % dtype.itemsize :].view(dtype)[places].astype(np.complex128)
+        np.concatenate([backend.to_host(raw[offset : offset + _WINDOW * dtype.itemsize]) for offset in offsets])
+        .view(dtype)
+        .astype(np.complex128 if dtype.kind == "c" else np.float64)
         for raw in (expected, actual)
     )
     tolerance = 2e-2 if dtype.itemsize == 2 else 1e-4

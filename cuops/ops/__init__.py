@@ -14,7 +14,6 @@ from cuops.ops.arithmetic import (
     RemainderFwdOp,
     SubFwdOp,
 )
-from cuops.ops.base import forget_plans
 from cuops.ops.embedding import EmbeddingBagFwdOp, EmbeddingBwdOp, EmbeddingLookupFwdOp
 from cuops.ops.loss_classes import (
     HingeEmbeddingLossAndGradOp,
@@ -28,7 +27,6 @@ from cuops.ops.loss_classes import (
     MultiMarginLossFwdOp,
 )
 from cuops.ops.map import MapOp
-from cuops.ops.plan import Plan, explain
 from cuops.ops.reductions import (
     ArgmaxFwdOp,
     ArgminFwdOp,
@@ -43,6 +41,8 @@ from cuops.ops.reductions import (
 from cuops.ops.softmax import LogSoftmaxFwdOp, SoftmaxFwdOp
 from cuops.ops.topk import SoftmaxTopKFwdOp, TopKFwdOp
 from cuops.ops.unary import UnaryFwdOp
+from cuops.runtime.calls import forget_plans
+from cuops.runtime.plan import Plan, explain
 
 __all__ = [
     "AddFwdOp",

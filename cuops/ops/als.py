@@ -3,8 +3,9 @@
 from cuops import dtypes
 from cuops.kernels.als import AlsCholeskyKernel, AlsConjugateGradientsKernel, AlsProblem, TaskCounts
 from cuops.ops.factors import add_gram, factor_dtype, require_rows
-from cuops.ops.program import Program, Value
+from cuops.ops.program import Program
 from cuops.ops.program_op import Operation
+from cuops.runtime.arguments import Value
 
 
 def _build(

@@ -1,10 +1,10 @@
 """What all ops share: a bounded cache of planned calls, kernel classes by role, tuning and pickling."""
 
 import contextlib
+import dataclasses
 import functools
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from cuops import autotune, dtypes
@@ -12,23 +12,16 @@ from cuops.backends import Array, Backend, Device
 from cuops.dtypes import DType
 from cuops.kernels import ContiguousMapKernel, Kernel, MapKernel, StridedMapKernel, TiledMapKernel
 from cuops.layout import Shape
-from cuops.ops.arguments import Argument
-from cuops.ops.foreign import takes_foreign_arrays
-from cuops.ops.plan import EXPLAINING, Plan
+from cuops.runtime import executable
+from cuops.runtime.arguments import Argument, common_backend
+from cuops.runtime.calls import CallCache
+from cuops.runtime.foreign import is_foreign, run_on_foreign, takes_foreign_arrays
+from cuops.runtime.options import errors_of
+from cuops.runtime.plan import EXPLAINING, Plan, Planned
+from cuops.runtime.steps import Steps
 
-# A plan takes a few kilobytes, and a model rarely gives one op more than a few hundred layouts.
-MAX_CACHED_PLANS = 1024
-
-_ALL_OPS: "weakref.WeakSet[Op]" = weakref.WeakSet()
 # The ops under the functions. They are made on import, so another process has the same ones.
 _SHARED_OPS: dict[Hashable, "Op"] = {}
-
-
-def forget_plans() -> None:
-    """Drop every cached plan and read the tuning files again, as after tuning in another process."""
-    autotune.forget_files()
-    for op in list(_ALL_OPS):
-        op._calls.clear()
 
 
 class StandIn(ABC):
@@ -75,15 +68,24 @@ class Op:
         return op
 
     def __init__(
-        self, name: str, kernel_map: Mapping[str, type[Kernel]] | None, tune: bool, identity: Hashable = None
+        self,
+        name: str,
+        labels: Sequence[str],
+        kernel_map: Mapping[str, type[Kernel]] | None,
+        tune: bool,
+        identity: Hashable = None,
     ) -> None:
-        """`identity` tells the op from the others of its name, if it may be one of those under the functions."""
-        self.name, self.tune = name, tune
+        """`labels` names the arguments.
+
+        `identity` tells the op from the others of its name, if it may be one of those under the functions.
+        """
+        self.name, self.labels, self.tune = name, labels, tune
         self.kernel_map = self._merged_kernel_map({} if kernel_map is None else kernel_map)
-        self._calls: dict[Hashable, Any] = {}
+        self._calls = CallCache()
+        # Takes a tuple of options, and then the arguments.
+        self.call: Callable[..., Any] = self._calls.entry(len(labels), self._plan_and_run)
         self._tuned_on: set[Device] = set()
         self._identity = (name, identity)
-        _ALL_OPS.add(self)
         if identity is not None and not (kernel_map or tune or hasattr(self, "forward")):
             _SHARED_OPS.setdefault(self._identity, self)
 
@@ -98,12 +100,40 @@ class Op:
     def default_kernel_map(self) -> dict[str, type[Kernel]]:
         return {"contiguous": ContiguousMapKernel, "strided": StridedMapKernel, "tiled": TiledMapKernel}
 
-    def _remember(self, key: Hashable, call: Any) -> None:
-        if len(self._calls) >= MAX_CACHED_PLANS:
-            self._calls.clear()
-        # An option that cannot be hashed, such as a 0-d array, is planned on every call.
-        with contextlib.suppress(TypeError):
-            self._calls[key] = call
+    def _steps(self, options: tuple[Any, ...], arguments: Sequence[Any]) -> Steps:
+        raise NotImplementedError
+
+    def _hand_over(self, stand_in: StandIn, options: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+    def _plan_and_run(self, options: tuple[Any, ...], *arguments: Any) -> Any:
+        if type(arguments[-1]) is tuple:
+            if len(arguments[-1]) != 1:
+                raise ValueError(f"{self.name}: out must hold 1 array(s), not {len(arguments[-1])}")
+            return self.call(options, *arguments[:-1], *arguments[-1])
+        if (stand_in := stand_in_among(arguments)) is not None:
+            return self._hand_over(stand_in, options, arguments)
+        if is_foreign(arguments):
+            return run_on_foreign(self.name, self.labels, functools.partial(self.call, options), arguments)
+        with errors_of(self.name):
+            steps = self._steps(options, arguments)
+            backend = common_backend([value for value in steps.arguments if value])
+        plans = self._plans_of([step.kernel for step in steps.kernel_steps], backend)
+        if EXPLAINING.get():
+            main = steps.main_step
+            plan = plans.pop(steps.kernel_steps.index(main)) if main else self._empty_plan(backend)
+            raise Planned(dataclasses.replace(plan, helpers=tuple(plans)))
+        on_overlap = functools.partial(self._run_on_copies, options)
+        built = executable.build(self.name, steps, plans, backend, on_overlap)
+        return self._calls.add_and_run(options, arguments, built)
+
+    def _run_on_copies(self, options: tuple[Any, ...], arguments: Sequence[Any], slots: set[int]) -> Any:
+        # Imported here, as the copy is an op itself.
+        from cuops.ops.map import temporary_copy
+
+        return self.call(
+            options, *(temporary_copy(own) if slot in slots else own for slot, own in enumerate(arguments))
+        )
 
     def _plans_of(self, kernels: Sequence[Kernel], backend: Backend) -> list[Plan]:
         device = backend.device

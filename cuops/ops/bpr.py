@@ -13,15 +13,16 @@ from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, SegmentsOfIdsKer
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.sort import SortKernel
 from cuops.kernels.view import View
-from cuops.ops import options
 from cuops.ops.embedding import add_gather_sum
 from cuops.ops.factors import factor_dtype
 from cuops.ops.indices import check_indices
-from cuops.ops.program import Program, Value, require_array
+from cuops.ops.program import Program, require_array
 from cuops.ops.program_op import Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS, Elements, add_reduction
 from cuops.ops.sampling import SEEN
 from cuops.ops.topk import add_sort, new_keys
+from cuops.runtime import options
+from cuops.runtime.arguments import Value
 
 
 class _Triples:

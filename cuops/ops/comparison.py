@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cuops.dtypes import DType
+from cuops.dtypes import DType, supported
+from cuops.ops.elementwise import MapDefinition
 from cuops.ops.map import MapOp
 
 
@@ -18,14 +19,20 @@ def comparable(number: int, other: DType) -> float:
 
 
 class ComparisonOp(MapOp):
-    def run(
-        self, inputs: tuple[Any, ...], out: Any = None, where: Any = True, dtype: Any = None, casting: Any = "same_kind"
-    ) -> Any:
-        try:
-            return super().run(inputs, out, where, dtype, casting)
-        except OverflowError:
-            inputs = tuple(
-                comparable(own, other.dtype) if isinstance(own, int) and hasattr(other, "dtype") else own
-                for own, other in zip(inputs, inputs[::-1], strict=True)
-            )
-        return super().run(inputs, out, where, dtype, casting)
+    def __init__(self, definition: MapDefinition) -> None:
+        super().__init__(definition)
+        in_range = self.call
+
+        def call(options: tuple[Any, ...], x1: Any, x2: Any, where: Any, out: Any) -> Any:
+            try:
+                return in_range(options, x1, x2, where, out)
+            except OverflowError:
+                x1, x2 = (
+                    comparable(own, supported(other.dtype, "x"))
+                    if isinstance(own, int) and hasattr(other, "dtype")
+                    else own
+                    for own, other in ((x1, x2), (x2, x1))
+                )
+            return in_range(options, x1, x2, where, out)
+
+        self.call = call

@@ -9,7 +9,7 @@ import numpy as np
 from cuops import dtypes, scalars
 from cuops.dtypes import Casting, DType, TypeRule
 from cuops.kernels import Functor
-from cuops.ops.arguments import Argument
+from cuops.runtime.arguments import Argument
 from cuops.scalars import Encoder
 
 ALL_KINDS = "biufc"
@@ -134,3 +134,6 @@ class Elementwise:
             return encoded
 
         return encode_if_allowed
+
+
+COPY_DECLARATION = Elementwise("copy", Functor("Copy", ("functors/copy.cuh",)), dtypes.common, ("x",), kinds=ALL_KINDS)

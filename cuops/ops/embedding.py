@@ -9,12 +9,13 @@ from cuops.kernels import Kernel
 from cuops.kernels.gather import GatherKernel, GatherProblem, GatherSumKernel, GatherSumProblem
 from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, RunsOfIdsKernel
 from cuops.kernels.sort import SortKernel
-from cuops.ops import options
 from cuops.ops.indices import check_indices
-from cuops.ops.program import Program, Value, require_array
+from cuops.ops.program import Program, require_array
 from cuops.ops.program_op import FixedProgramOp, Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS
 from cuops.ops.topk import add_sort, new_keys
+from cuops.runtime import options
+from cuops.runtime.arguments import Value
 
 
 def add_gather_sum(

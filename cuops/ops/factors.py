@@ -6,10 +6,11 @@ from cuops import dtypes, layout
 from cuops.dtypes import INT64, DType
 from cuops.kernels.factors import MAX_FACTORS, PairDotKernel, PairDotProblem
 from cuops.ops.indices import check_indices
-from cuops.ops.program import Product, Program, Value, float_for, require_array
+from cuops.ops.program import Program, float_for, require_array
 from cuops.ops.program_op import Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS
 from cuops.ops.topk import SELECT_KERNELS, add_selection
+from cuops.runtime.arguments import Value
 
 
 def factor_dtype(*tables: Value, takes_halves: bool = False) -> DType:
@@ -34,7 +35,7 @@ def require_rows(table: Value, count: int, what: str) -> None:
 
 def add_gram(program: Program, table: Value) -> Value:
     gram = program.new((table.shape[1],) * 2, table.dtype)
-    program.steps.append(Product(table, table, gram, (True, False)))
+    program.multiply(table, table, gram, (True, False))
     return gram
 
 
@@ -48,7 +49,7 @@ def _add_scores(program: Program, users: Value, items: Value, dtype: DType) -> V
     scores = program.new((users.shape[0], items.shape[0]), computed)
     if scores.size:
         left, right = (program.dense(table, computed, aligned=False) for table in (users, items))
-        program.steps.append(Product(left, right, scores, (False, True)))
+        program.multiply(left, right, scores, (False, True))
     return scores
 
 

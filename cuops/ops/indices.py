@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from cuops.backends import Backend
-from cuops.ops.options import flag
-from cuops.ops.program import Program, Value
+from cuops.ops.program import Program
 from cuops.ops.reduce_layout import add_bounds_check
+from cuops.runtime.arguments import Value
+from cuops.runtime.options import flag
 
 
 class OffsetError(IndexError, ValueError):

@@ -12,11 +12,12 @@ from cuops.kernels import Functor, Kernel
 from cuops.kernels.multi_margin import MultiMarginKernel, MultiMarginProblem
 from cuops.kernels.reducer import Reducer
 from cuops.layout import Shape
-from cuops.ops import options
 from cuops.ops.indices import check_indices
-from cuops.ops.program import Program, Value, float_for, require_array
+from cuops.ops.program import Program, float_for, require_array
 from cuops.ops.program_op import Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS, Elements, add_reduction
+from cuops.runtime import options
+from cuops.runtime.arguments import Value
 
 REDUCTIONS = ("mean", "sum", "none")
 

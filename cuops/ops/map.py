@@ -5,17 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cuops import dtypes, scalars
-from cuops.backends import Array, Backend
-from cuops.kernels import Functor, MapKernel
-from cuops.ops.arguments import READERS, Argument, common_backend, describe
-from cuops.ops.base import Op, stand_in_among
-from cuops.ops.elementwise import ALL_KINDS, Elementwise, Loop, MapDefinition
-from cuops.ops.map_call import MapCall
+from cuops.backends import Array
+from cuops.kernels import MapKernel
+from cuops.ops.base import Op, StandIn
+from cuops.ops.elementwise import COPY_DECLARATION, Elementwise, Loop, MapDefinition
 from cuops.ops.map_layout import MapLayout, lay_out
-from cuops.ops.options import errors_of
-from cuops.ops.plan import EXPLAINING, Planned
-
-_is_explaining = EXPLAINING.get
+from cuops.ops.program import Program
+from cuops.runtime.arguments import Argument, common_backend, describe, value_of
 
 
 class MapOp(Op):
@@ -34,54 +30,22 @@ class MapOp(Op):
         tune: bool = False,
     ) -> None:
         identity = (definition.functor.name, definition.input_names) if isinstance(definition, Elementwise) else None
-        super().__init__(definition.name, kernel_map, tune, identity)
         self.definition = definition
         self.out_names = out_names or (["out"] if results == 1 else [f"out[{index}]" for index in range(results)])
         self._results = results
+        labels = (*definition.input_names, "where", *self.out_names)
+        super().__init__(definition.name, labels, kernel_map, tune, identity)
 
     def run(
         self, inputs: tuple[Any, ...], out: Any = None, where: Any = True, dtype: Any = None, casting: Any = "same_kind"
     ) -> Any:
         """Return the result, or a tuple of them. `out` is an array, or a tuple of arrays and None."""
-        key = [dtype, casting]
-        arguments = inputs
-        if where is not True:
-            key.append("where")
-            arguments += (where,)
-        outs: tuple[Any, ...] = ()
-        if out is not None or where is not True or self._results != 1:
-            outs = out if type(out) is tuple else (None,) * self._results if out is None else (out,)
-            if len(outs) != self._results:
-                raise ValueError(f"{self.definition.name}: out must hold {self._results} array(s), not {len(outs)}")
-            arguments += outs
-        values = []
-        for argument in arguments:
-            description, value = READERS[type(argument)](argument)
-            key.append(description)
-            values.append(value)
-        try:
-            call = self._calls[tuple(key)]
-        except (KeyError, TypeError):
-            call = None
-        if call is None or _is_explaining():
-            if (stand_in := stand_in_among(arguments)) is not None:
-                return stand_in.run_map(self, inputs, outs or (None,), where, dtype, casting)
-            call = self._plan(inputs, outs or (None,), where, dtype, casting)
-            self._remember(tuple(key), call)
-
-        if not call.is_current():
-            with call.backend.activate():
-                return self.run(inputs, out, where, dtype, casting)
-        if not outs:
-            return call.into_new(values)
-        if overlapping := call.check(values, arguments):
-            copied = [temporary_copy(array) if slot in overlapping else array for slot, array in enumerate(arguments)]
-            mask = where if where is True else copied[len(inputs)]
-            return self.run(tuple(copied[: len(inputs)]), out, mask, dtype, casting)
-        if where is not True and any(given is None for given in outs):
-            return self.run(inputs, _zeros_for_missing(call, outs), where, dtype, casting)
-        results = call.into(values, outs)
-        return results[0] if self._results == 1 else results
+        if self._results == 1:
+            return self.call((dtype, casting), *inputs, where, out)
+        outs = out if type(out) is tuple else (None,) * self._results if out is None else (out,)
+        if len(outs) != self._results:
+            raise ValueError(f"{self.name}: out must hold {self._results} array(s), not {len(outs)}")
+        return self.call((dtype, casting), *inputs, where, *outs)
 
     def resolve(self, inputs: Sequence[Argument], dtype: Any, casting: Any) -> Loop:
         """Check the inputs and the options, and settle the types."""
@@ -93,27 +57,39 @@ class MapOp(Op):
         kernel_class: type[MapKernel] = self.kernel_map[laid_out.role]
         return kernel_class(laid_out.problem) if laid_out.problem else None
 
-    def _plan(self, inputs: Sequence[Any], outs: Sequence[Any], where: Any, dtype: Any, casting: Any) -> MapCall:
-        with errors_of(self.name):
-            laid_out, backend = self._lay_out(inputs, outs, where, dtype, casting)
-        kernel = self.kernel_for(laid_out)
-        plan = self._plans_of([kernel], backend)[0] if kernel else self._empty_plan(backend)
-        if _is_explaining():
-            raise Planned(plan)
-        return MapCall(laid_out, plan, backend)
+    def _hand_over(self, stand_in: StandIn, options: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
+        count = len(self.definition.input_names)
+        return stand_in.run_map(self, tuple(arguments[:count]), arguments[count + 1 :], arguments[count], *options)
 
-    def _lay_out(
-        self, values: Sequence[Any], out_values: Sequence[Any], where: Any, dtype: Any, casting: Any
-    ) -> tuple[MapLayout, Backend]:
-        inputs = [describe(name, value) for name, value in zip(self.definition.input_names, values, strict=True)]
-        mask = None if where is True else describe("where", where)
-        outs = [None if out is None else describe(self.out_names[index], out) for index, out in enumerate(out_values)]
-        backend = common_backend([argument for argument in (*inputs, mask, *outs) if argument])
+    def _steps(self, options: tuple[Any, ...], arguments: Sequence[Any]) -> Program:
+        (dtype, casting), count = options, len(self.definition.input_names)
+        values = [
+            None if own is (True if slot == count else None) and slot >= count else value_of(label, own, slot)
+            for slot, (label, own) in enumerate(zip(self.labels, arguments, strict=True))
+        ]
+        inputs, mask, outs = [value for value in values[:count] if value], values[count], values[count + 1 :]
+        common_backend([value for value in values if value])
         loop = self.resolve(inputs, dtype, casting)
         if mask and not mask.is_array:
-            by_value = {len(inputs): (dtypes.BOOL, scalars.encoder(dtypes.BOOL, "where"))}
+            by_value = {count: (dtypes.BOOL, scalars.encoder(dtypes.BOOL, "where"))}
             loop = dataclasses.replace(loop, scalars={**loop.scalars, **by_value})
-        return lay_out(loop, inputs, mask, outs, casting), backend
+        laid_out, program = lay_out(loop, inputs, mask, outs, casting), Program(self.name, self.kernel_map, values)
+        sources = [
+            value if value.is_array else program.encoded(value, *loop.scalars[value.slot])
+            for value in values[: count + 1]
+            if value
+        ]
+        results = []
+        for out, result_dtype in zip(outs, loop.outputs, strict=True):
+            if out:
+                program.written[out.slot] = True
+            results.append(out or program.new(laid_out.shape, result_dtype, laid_out.order))
+            if mask and not out:
+                # Where a mask leaves a new array unwritten, it holds 0 and not what the memory held before.
+                program.fill(results[-1], 0)
+        program.results = tuple(results)
+        program.add_map(laid_out, [*sources, *results], main=True)
+        return program
 
     def _check_inputs(self, inputs: Sequence[Argument]) -> None:
         """For subclasses that take only some arrays. What passes once is cached."""
@@ -124,14 +100,4 @@ def temporary_copy(array: Array) -> Array:
     return common_backend([describe("a copy", copy)]).keep_for_graph(copy)
 
 
-def _zeros_for_missing(call: MapCall, outs: Sequence[Array | None]) -> tuple[Array, ...]:
-    """Where a mask leaves a new array unwritten, it holds 0 and not what the memory held before."""
-    arrays = call.allocate(outs)
-    for given, array in zip(outs, arrays, strict=True):
-        if given is None:
-            COPY.run((False,), array, dtype=array.dtype)
-    return arrays
-
-
-COPY_DECLARATION = Elementwise("copy", Functor("Copy", ("functors/copy.cuh",)), dtypes.common, ("x",), kinds=ALL_KINDS)
 COPY = MapOp(COPY_DECLARATION)

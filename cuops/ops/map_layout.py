@@ -11,8 +11,8 @@ from cuops.kernels import MapOperand, MapProblem
 from cuops.kernels.map import PHASES
 from cuops.kernels.map_tiled import transposed_axis
 from cuops.layout import Shape, Strides
-from cuops.ops.arguments import Argument
 from cuops.ops.elementwise import Loop
+from cuops.runtime.arguments import Argument
 
 
 @dataclass(frozen=True)

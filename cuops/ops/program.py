@@ -1,140 +1,33 @@
 """A call that takes more than a map: its kernels in order, and the arrays between them. No device is involved."""
 
 import dataclasses
-import math
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from cuops import dtypes, layout, scalars
-from cuops.backends import Backend
 from cuops.dtypes import Casting, DType
 from cuops.kernels import Functor, Kernel
-from cuops.kernels.map import PHASES
-from cuops.kernels.view import UNUSED, View
-from cuops.layout import Shape, Strides
-from cuops.ops.arguments import Argument
-from cuops.ops.elementwise import Loop
-from cuops.ops.map import COPY_DECLARATION
-from cuops.ops.map_layout import check_out, lay_out
+from cuops.kernels.view import UNUSED
+from cuops.layout import Shape
+from cuops.ops.elementwise import COPY_DECLARATION, Loop
+from cuops.ops.map_layout import MapLayout, check_out, lay_out
+from cuops.runtime.arguments import Value
+from cuops.runtime.steps import Encoded, Extra, HostStep, KernelStep, NewArray, Steps, multiply
 from cuops.scalars import Encoder
 
 KernelMap: TypeAlias = Mapping[str, Callable[[Any], Kernel]]
 COPY_FUNCTOR = COPY_DECLARATION.functor
 
 
-@dataclass(frozen=True)
-class Value(Argument):
-    """An argument, a new array or a number, or a view that starts `offset` bytes into one of those."""
+class Program(Steps):
+    """`out`, if the call takes one, is its last argument."""
 
-    slot: int = -1
-    offset: int = 0
-
-    @property
-    def dtype(self) -> DType:
-        return np.dtype(self.type)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def view(self) -> View:
-        return View(self.dtype, self.shape, self.strides, self.phase)
-
-    def spread(self, rank: int) -> Strides:
-        return layout.broadcast_strides(self.shape, self.strides or (), rank)
-
-    def is_dense(self, order: Sequence[int] | None = None) -> bool:
-        """Whether it lies as a new array of its shape would."""
-        strides, rank = layout.dense_strides(self.shape, self.dtype.itemsize, order), len(self.shape)
-        return self.phase == 0 and self.spread(rank) == layout.broadcast_strides(self.shape, strides, rank)
-
-    def rows(self, first: int, end: int) -> "Value":
-        """``self[first:end]``."""
-        strides = self.strides or ()
-        return self.viewed((end - first, *self.shape[1:]), strides, first * strides[0])
-
-    def viewed(self, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None) -> "Value":
-        return dataclasses.replace(
-            self,
-            type=self.type if dtype is None else dtype,
-            shape=shape,
-            strides=strides,
-            offset=self.offset + offset,
-            phase=(self.phase + offset) % PHASES,
-        )
-
-    def transposed(self, axes: Sequence[int]) -> "Value":
-        strides = self.spread(len(self.shape))
-        return self.viewed(tuple(self.shape[axis] for axis in axes), tuple(strides[axis] for axis in axes))
-
-    def merged(self, *ranks: int) -> "Value | None":
-        """With each run of `ranks` axes made one, in C order; None if no view does that."""
-        shape, strides, first = [], [], 0
-        for rank in ranks:
-            run = slice(first, first + rank)
-            extents, (steps,) = layout.coalesce(self.shape[run], [self.spread(len(self.shape))[run]])
-            if len(extents) > 1:
-                return None
-            shape.append(extents[0])
-            strides.append(steps[0] if extents[0] > 1 else self.dtype.itemsize)
-            first += rank
-        return self.viewed(tuple(shape), tuple(strides))
-
-
-@dataclass(frozen=True)
-class NewArray:
-    shape: Shape
-    dtype: DType
-    order: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """A scalar argument, rounded anew for each call."""
-
-    slot: int
-    encode: Encoder
-
-
-@dataclass(frozen=True)
-class Step:
-    kernel: Kernel
-    operands: tuple[Value, ...]
-    is_main: bool
-
-
-@dataclass(frozen=True)
-class Check:
-    """Waits for the device, and calls `complain(backend, arguments)` if any of the flags is set."""
-
-    flags: Value
-    complain: Callable[[Backend, Sequence[Any]], None]
-
-
-@dataclass(frozen=True)
-class Product:
-    """The back end's matrix product of two whole arrays, each perhaps transposed first."""
-
-    left: Value
-    right: Value
-    out: Value
-    transposed: tuple[bool, bool]
-
-
-class Program:
-    """Slots hold the arguments, `out` last among them, and then `extras`."""
-
-    def __init__(self, kernel_map: KernelMap, arguments: Sequence[Value | None], out: Value | None) -> None:
-        self.arguments, self.out = arguments, out
-        self.extras: list[NewArray | Encoded | bytes] = []
-        self.steps: list[Step | Check | Product] = []
-        self.results: tuple[Value, ...] = ()
-        # Arguments that are written to, `out` among them, and whether an input may be the very same view.
-        self.written: dict[int, bool] = {}
+    def __init__(
+        self, name: str, kernel_map: KernelMap, arguments: Sequence[Value | None], out: Value | None = None
+    ) -> None:
+        super().__init__(arguments)
+        self.name, self.out = name, out
         self._kernel_map = kernel_map
         self._bound_for_out: Value | None = None
 
@@ -187,7 +80,7 @@ class Program:
         return new
 
     def add(self, role: str, problem: Any, *operands: Value, main: bool = False) -> None:
-        self.steps.append(Step(self._kernel_map[role](problem), operands, main))
+        self.steps.append(KernelStep(self._kernel_map[role](problem), operands, main))
 
     def map(
         self, functor: Functor, inputs: Sequence[Value], outs: Sequence[Value], dtype: DType, *, main: bool = False
@@ -197,10 +90,19 @@ class Program:
         laid_out = lay_out(
             Loop(functor, (dtype,) * len(inputs), (dtype,) * len(outs), by_value), inputs, None, outs, "unsafe"
         )
+        self.add_map(laid_out, [*inputs, *outs], main=main)
+
+    def add_map(self, laid_out: MapLayout, operands: Sequence[Value], *, main: bool = False) -> None:
         if laid_out.problem:
-            moved = zip((*inputs, *outs), laid_out.shifts, strict=True)
-            operands = (dataclasses.replace(value, offset=value.offset + shift) for value, shift in moved)
-            self.add(laid_out.role, laid_out.problem, *operands, main=main)
+            moved = (
+                dataclasses.replace(value, offset=value.offset + shift) if shift else value
+                for value, shift in zip(operands, laid_out.shifts, strict=True)
+            )
+            self.add(laid_out.role, laid_out.problem, *moved, main=main)
+
+    def multiply(self, left: Value, right: Value, out: Value, transposed: tuple[bool, bool]) -> None:
+        """The back end's matrix product of two whole arrays, each perhaps transposed first."""
+        self.steps.append(HostStep(functools.partial(multiply, transposed), (left.slot, right.slot, out.slot)))
 
     def copy(self, source: Value, destination: Value) -> Value:
         self.map(COPY_FUNCTOR, [source], [destination], destination.dtype)
@@ -229,9 +131,9 @@ class Program:
         if self._bound_for_out and self.out:
             self.copy(self._bound_for_out, self.out)
 
-    def _add(self, extra: NewArray | Encoded | bytes) -> int:
+    def _add(self, extra: Extra) -> int:
         self.extras.append(extra)
-        return len(self.arguments) + len(self.extras)
+        return len(self.arguments) + len(self.extras) - 1
 
 
 def require_array(value: Value, kinds: str = "biuf", rank: int | None = None) -> None:

@@ -8,15 +8,10 @@ from typing import Any
 
 from cuops import dtypes, layout
 from cuops.kernels import Kernel
-from cuops.ops.arguments import READERS, common_backend, describe
-from cuops.ops.base import Op, as_value_error, check_fixed, stand_in_among
-from cuops.ops.map import temporary_copy
-from cuops.ops.options import errors_of
-from cuops.ops.plan import EXPLAINING, Planned
-from cuops.ops.program import Program, Step, Value
-from cuops.ops.program_call import ProgramCall
-
-_is_explaining = EXPLAINING.get
+from cuops.ops.base import Op, StandIn, as_value_error, check_fixed
+from cuops.ops.program import Program
+from cuops.runtime.arguments import Value, common_backend, value_of
+from cuops.runtime.options import errors_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,8 @@ class ProgramOp(Op):
         self, operation: Operation, *, kernel_map: Mapping[str, type[Kernel]] | None = None, tune: bool = False
     ) -> None:
         self.operation = operation
-        super().__init__(operation.name, kernel_map, tune, operation.arguments if operation.is_shared else None)
+        identity = operation.arguments if operation.is_shared else None
+        super().__init__(operation.name, (*operation.arguments, "out"), kernel_map, tune, identity)
 
     @property
     def default_kernel_map(self) -> dict[str, type[Kernel]]:
@@ -49,36 +45,12 @@ class ProgramOp(Op):
 
     def run(self, inputs: tuple[Any, ...], options: tuple[Any, ...] = (), out: Any = None) -> Any:
         """Return the result, or a tuple of them."""
-        arguments = (*inputs, out[0] if type(out) is tuple and len(out) == 1 else out)
         # 1, 1.0 and True are equal, but are not all valid in the same places.
-        key = [options, *map(type, options)]
-        values = []
-        for argument in arguments:
-            description, value = READERS[type(argument)](argument)
-            key.append(description)
-            values.append(value)
-        try:
-            call = self._calls[tuple(key)]
-        except (KeyError, TypeError):
-            call = None
-        if call is None or _is_explaining():
-            if (stand_in := stand_in_among(arguments)) is not None:
-                return stand_in.run_program(self, inputs, options, arguments[-1])
-            call = self._plan(arguments, options)
-            self._remember(tuple(key), call)
-
-        backend = call.backend
-        if not backend.is_current():
-            with backend.activate():
-                return self.run(inputs, options, out)
-        if slots := call.overlapping(values, arguments):
-            copies = (temporary_copy(a) if slot in slots else a for slot, a in enumerate(inputs))
-            return self.run(tuple(copies), options, out)
-        return call.run(values, arguments)
+        return self.call((options, *map(type, options)), *inputs, out)
 
     def program_for(self, values: Sequence[Value | None], options: Sequence[Any]) -> Program:
         """`values` ends with `out`."""
-        program = Program(self.kernel_map, values[:-1], values[-1])
+        program = Program(self.name, self.kernel_map, values, values[-1])
         self.operation.build(program, *values[:-1], *options)
         program.finish()
         return program
@@ -95,19 +67,14 @@ class ProgramOp(Op):
             for slot, (label, argument) in enumerate(zip((*self.operation.arguments, "out"), arguments, strict=True))
         ]
 
-    def _plan(self, arguments: Sequence[Any], options: Sequence[Any]) -> ProgramCall:
-        with errors_of(self.name):
-            values = self._described(arguments)
-            self._check_inputs(values)
-            backend = common_backend([value for value in values if value])
-            program = self.program_for(values, options)
-        steps = [step for step in program.steps if isinstance(step, Step)]
-        plans = self._plans_of([step.kernel for step in steps], backend)
-        if _is_explaining():
-            main = _main_step(program)
-            plan = plans.pop(steps.index(main)) if main else self._empty_plan(backend)
-            raise Planned(dataclasses.replace(plan, helpers=tuple(plans)))
-        return ProgramCall(self.name, program, plans, backend)
+    def _hand_over(self, stand_in: StandIn, options: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
+        return stand_in.run_program(self, tuple(arguments[:-1]), options[0], arguments[-1])
+
+    def _steps(self, options: tuple[Any, ...], arguments: Sequence[Any]) -> Program:
+        values = self._described(arguments)
+        self._check_inputs(values)
+        common_backend([value for value in values if value])
+        return self.program_for(values, options[0])
 
     def _check_inputs(self, values: Sequence[Value | None]) -> None:
         """For subclasses that take only some arrays. What passes once is cached."""
@@ -152,7 +119,7 @@ class FixedProgramOp(ProgramOp):
                 else:
                     values.append(value_of(label, numbers[label], slot) if numbers and label in numbers else None)
             program = self.program_for([*values, None], options)
-        main = _main_step(program)
+        main = program.main_step
         self.kernel = main and main.kernel
         self.out_shape = program.results[0].shape
         self.N_total = math.prod(self.out_shape)
@@ -171,11 +138,3 @@ class FixedProgramOp(ProgramOp):
         for given in values:
             if given and given.name in self._shapes:
                 check_fixed(given, self._shapes[given.name], self.dtype if given.name in self._data else None)
-
-
-def value_of(name: str, argument: Any, slot: int) -> Value:
-    return Value(**vars(describe(name, argument)), slot=slot)
-
-
-def _main_step(program: Program) -> Step | None:
-    return max((step for step in program.steps if isinstance(step, Step)), key=lambda step: step.is_main, default=None)

@@ -2,8 +2,9 @@
 
 from cuops.kernels.gather import GatherSumKernel
 from cuops.ops.embedding import add_gather_sum
-from cuops.ops.program import Program, Value
+from cuops.ops.program import Program
 from cuops.ops.program_op import Operation
+from cuops.runtime.arguments import Value
 
 
 def _build(

@@ -1,21 +1,26 @@
 """From a reduction's operands to the problem that a kernel sees."""
 
+import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cuops import dtypes, layout
-from cuops.backends import Backend
+from cuops.backends import Array, Backend
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Functor, Kernel, MapOperand, MapProblem
 from cuops.kernels.reduce import ColumnReduceKernel, ReduceProblem, RowReduceKernel
 from cuops.kernels.reducer import Reducer
 from cuops.layout import Shape
-from cuops.ops.program import COPY_FUNCTOR, Check, Program, Value
+from cuops.ops.program import Program
+from cuops.runtime.arguments import Value
+from cuops.runtime.options import errors_of
+from cuops.runtime.steps import HostStep
 
 REDUCE_KERNELS: dict[str, type[Kernel]] = {"rows": RowReduceKernel, "columns": ColumnReduceKernel}
 
+_READ = Functor("Read", ("functors/copy.cuh",))
 _IS_OUTSIDE = Functor("IsOutside", ("functors/reduce.cuh",))
 
 
@@ -35,7 +40,7 @@ class Elements:
     @classmethod
     def of(cls, value: Value, dtype: DType) -> "Elements":
         """An array's own elements, cast to `dtype`."""
-        return cls(COPY_FUNCTOR, (value,), (dtype,), dtype)
+        return cls(_READ, (value,), (dtype,), dtype)
 
     @property
     def shape(self) -> Shape:
@@ -112,4 +117,15 @@ def add_bounds_check(
         elements = Elements(_IS_OUTSIDE, (values, *bounds), (INT64,) * 3, dtypes.BOOL)
         flag = flags.viewed((), (), index)
         add_reduction(program, elements, range(len(values.shape)), Reducer("SumOf", dtypes.BOOL), flag)
-    program.steps.append(Check(flags, complain))
+    slots = (flags.slot, *range(len(program.arguments)))
+    program.steps.append(HostStep(functools.partial(_wait_and_check, program.name, complain), slots))
+
+
+def _wait_and_check(
+    name: str, complain: Callable[[Backend, Sequence[Any]], None], backend: Backend, flags: Array, *arguments: Any
+) -> None:
+    if backend.is_capturing():
+        raise RuntimeError(f"{name}: checking waits for the GPU, which a graph cannot; pass check=False")
+    if backend.to_host(flags).any():
+        with errors_of(name):
+            complain(backend, arguments)

@@ -11,10 +11,11 @@ from cuops.backends import Array
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Kernel
 from cuops.kernels.reducer import Reducer
-from cuops.ops import options
-from cuops.ops.program import Program, Value, float_for
+from cuops.ops.program import Program, float_for
 from cuops.ops.program_op import FixedProgramOp, Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS, Elements, add_reduction
+from cuops.runtime import options
+from cuops.runtime.arguments import Value
 
 
 @dataclass(frozen=True)

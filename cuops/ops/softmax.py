@@ -12,10 +12,11 @@ from cuops.dtypes import DType
 from cuops.kernels import Functor, Kernel
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.softmax import SoftmaxKernel, SoftmaxProblem, fits_on_chip
-from cuops.ops import options
-from cuops.ops.program import Program, Value, float_for, require_array
+from cuops.ops.program import Program, float_for, require_array
 from cuops.ops.program_op import FixedProgramOp, Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS, Elements, add_reduction
+from cuops.runtime import options
+from cuops.runtime.arguments import Value
 
 
 def add_row_scales(program: Program, x: Value, axes: Sequence[int], dtype: DType, logarithm: bool = False) -> Value:

@@ -12,11 +12,12 @@ from cuops.kernels import Kernel
 from cuops.kernels.key_jobs import EmitKernel, EmitProblem
 from cuops.kernels.select import MAX_FILTERED_K, FilterSelectKernel, RadixSelectKernel, SelectProblem
 from cuops.kernels.sort import SortKernel, SortProblem
-from cuops.ops import options
-from cuops.ops.program import Program, Value, float_for, require_array
+from cuops.ops.program import Program, float_for, require_array
 from cuops.ops.program_op import FixedProgramOp, Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS
 from cuops.ops.softmax import add_row_scales
+from cuops.runtime import options
+from cuops.runtime.arguments import Value
 
 SELECT_KERNELS: dict[str, type[Kernel]] = {
     "filter": FilterSelectKernel,

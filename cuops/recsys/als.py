@@ -11,7 +11,6 @@ import numpy as np
 from cuops.backends import Array
 from cuops.functions import arithmetic, reductions, selection
 from cuops.functions.fusion import fuse
-from cuops.ops import options
 from cuops.ops.factors import GRAM
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.cluster import Shards
@@ -19,6 +18,7 @@ from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.scoring import dot_score
 from cuops.recsys.steps import ALS_OP, SOLVERS, als_arguments, solved
+from cuops.runtime import options
 
 # Each epoch starts from the last one's factors, so this many reach the exact solver's recall.
 _CG_STEPS = 3

@@ -3,11 +3,10 @@
 from typing import Any
 
 from cuops.dtypes import DType
-from cuops.ops import options
-from cuops.ops.arguments import common_backend
 from cuops.ops.factors import factor_dtype, require_rows
-from cuops.ops.program_op import value_of
 from cuops.recsys.interactions import Interactions
+from cuops.runtime import options
+from cuops.runtime.arguments import common_backend, value_of
 
 
 def check_tables(interactions: Interactions | None, *, takes_halves: bool = False, **tables: Any) -> DType:

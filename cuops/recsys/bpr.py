@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cuops.functions import arithmetic
-from cuops.ops import options
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.sampling import DISTRIBUTIONS, Triples
+from cuops.runtime import options
 
 # A batch's gradients all come from the factors before it. Summed over a whole epoch they blow up;
 # over this share of one, they do as well as one triple at a time.

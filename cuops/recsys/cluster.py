@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from cuops.backends import Array, get_backend
-from cuops.ops.arguments import host_array, is_array
-from cuops.ops.foreign import mapped
 from cuops.recsys.interactions import Interactions
+from cuops.runtime.arguments import host_array, is_array
+from cuops.runtime.foreign import mapped
 
 
 class Shards:

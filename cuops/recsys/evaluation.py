@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from cuops.ops import options
-from cuops.ops.arguments import host_array
 from cuops.recsys.ids import HostArray
 from cuops.recsys.model import Model
+from cuops.runtime import options
+from cuops.runtime.arguments import host_array
 
 # Bounds the host's memory for the ranked lists.
 _PLACES_AT_A_TIME = 1 << 22

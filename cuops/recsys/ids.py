@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuops.ops.arguments import host_array, is_array
+from cuops.runtime.arguments import host_array, is_array
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 

@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse
 
 from cuops.backends import Array, Backend, backend_at, get_backend
-from cuops.ops import options
-from cuops.ops.arguments import describe, host_array, is_array
 from cuops.recsys.ids import HostArray, numbered
+from cuops.runtime import options
+from cuops.runtime.arguments import describe, host_array, is_array
 
 # Items are numbered in 32 bits on the device.
 MAX_EXTENT = 2**31 - 1

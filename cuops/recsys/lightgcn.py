@@ -11,11 +11,11 @@ from cuops.backends import Array
 from cuops.functions import arithmetic, copies, elementary
 from cuops.functions.embedding import embedding_backward
 from cuops.functions.fusion import fuse
-from cuops.ops import options
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.propagation import layer_mean
 from cuops.recsys.sampling import Triples
+from cuops.runtime import options
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 # Each batch propagates over the whole graph, so with a fixed batch size an epoch would grow with the

@@ -19,14 +19,14 @@ from cuops import dtypes
 from cuops.backends import Array
 from cuops.functions import arithmetic, comparison, elementary, embedding, reductions, selection
 from cuops.kernels.factors import MAX_FACTORS
-from cuops.ops import options
-from cuops.ops.arguments import host_array
 from cuops.recsys import saved
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.ids import HostArray, Numbering
 from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.scoring import recommend
 from cuops.recsys.steps import als_step
+from cuops.runtime import options
+from cuops.runtime.arguments import host_array
 
 # Every model's loss starts at 1 or below, and falls.
 _DIVERGED_LOSS = 1000.0

@@ -10,13 +10,10 @@ from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.dtypes import INT64
 from cuops.kernels import Kernel
-from cuops.ops import options
 from cuops.ops.als import ALS_STEP
-from cuops.ops.arguments import describe
 from cuops.ops.base import as_value_error, check_fixed
 from cuops.ops.bpr import BPR_GRADIENT, BPR_STEP
 from cuops.ops.factors import BEST_ITEMS, DOT_SCORE, factor_dtype
-from cuops.ops.program import Value
 from cuops.ops.program_op import FixedProgramOp
 from cuops.ops.propagation import PROPAGATE
 from cuops.ops.sampling import SAMPLE_NEGATIVES, SEEN
@@ -25,6 +22,8 @@ from cuops.recsys.arguments import checked_seed
 from cuops.recsys.interactions import as_interactions
 from cuops.recsys.sampling import seen_arguments
 from cuops.recsys.steps import als_arguments, checked_rates, solved
+from cuops.runtime import options
+from cuops.runtime.arguments import Value, describe
 
 KernelMap: TypeAlias = Mapping[str, type[Kernel]] | None
 

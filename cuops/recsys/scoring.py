@@ -11,14 +11,14 @@ from cuops.backends import Array, Backend
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, embedding, selection
 from cuops.kernels.select import MAX_FILTERED_K
-from cuops.ops import options
-from cuops.ops.arguments import common_backend, describe
 from cuops.ops.factors import BEST_ITEMS, BEST_SCORES, DOT_SCORE
-from cuops.ops.foreign import takes_foreign_arrays
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.runtime import options
+from cuops.runtime.arguments import common_backend, describe
+from cuops.runtime.foreign import takes_foreign_arrays
 
 DEFAULT_WORKSPACE = 256 * 2**20
 # On a CPU, a chunk that stays in the cache is selected from sooner, and malloc reuses its pages.

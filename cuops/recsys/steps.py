@@ -6,13 +6,13 @@ import numpy as np
 
 from cuops.backends import Array
 from cuops.kernels.als import piece_length, plan_tasks
-from cuops.ops import options
 from cuops.ops.als import ALS_STEP
 from cuops.ops.bpr import BPR_GRADIENT, BPR_STEP
-from cuops.ops.foreign import takes_foreign_arrays
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.runtime import options
+from cuops.runtime.foreign import takes_foreign_arrays
 
 SOLVERS = ("cg", "cholesky")
 # Conjugate gradients are exact after as many steps as there are factors, rounding aside.

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from cuops.ops.foreign import mapped
-from cuops.ops.tensor_views import dtype_of
+from cuops.runtime.foreign import mapped
+from cuops.runtime.tensor_views import dtype_of
 
 Tensor: TypeAlias = Any
 

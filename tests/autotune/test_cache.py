@@ -1,6 +1,7 @@
 import json
 import warnings
 
+import numpy as np
 import pytest
 
 import cuops
@@ -34,6 +35,27 @@ def test_look_up_order(tuning_folders):
     assert set(cuops.add(X, X)) == {2}
 
 
+def test_an_entry_serves_only_sizes_near_its_own(tuning_folders):
+    write(tuning_folders[0] / "own.json", document({sized(16): 16, sized(24): 64, sized(28): 128}))
+    assert chosen() == ("rule", 32)
+    huge = np.lib.stride_tricks.as_strided(X, (1 << 33,))
+    assert cuops.explain(cuops.add, huge, huge).config["line_width"] == 128
+
+
+def test_an_entry_where_the_rule_won_means_the_rule(tuning_folders):
+    contents = document({KEY: 8, sized(21): 64})
+    contents["entries"][KEY]["seconds"] = contents["entries"][KEY]["default_seconds"]
+    path = write(tuning_folders[0] / "own.json", contents)
+    assert (chosen(), plan().origin) == (("user", 32), f"{KEY} in {path}")
+
+
+def test_a_knob_that_an_entry_lacks_is_the_rules(tuning_folders):
+    contents = document({KEY: 128})
+    contents["entries"][KEY]["config"] = {"unroll": 2}
+    write(tuning_folders[0] / "own.json", contents)
+    assert plan().config == {"block_size": 1, "line_width": 32, "unroll": 2}
+
+
 def test_an_entry_serves_other_shapes_and_ops_of_its_class(tuning_folders):
     write(tuning_folders[0] / "own.json", document({KEY: 128}))
     x = X[:90_000].reshape(300, 300).view("i4")
@@ -45,7 +67,7 @@ def test_an_entry_serves_other_shapes_and_ops_of_its_class(tuning_folders):
     "change", [{"line_width": 7}, {"line_width": -8}, {"line_width": 10**30}, {"block_size": 256}, {"*/ #error": 1}]
 )
 def test_an_entry_that_is_not_legal_is_skipped(tuning_folders, change):
-    contents = document({KEY: 128, sized(25): 16})
+    contents = document({KEY: 128, sized(23): 16})
     contents["entries"][KEY]["config"] |= change
     write(tuning_folders[0] / "own.json", contents)
     assert chosen() == ("nearest", 16)

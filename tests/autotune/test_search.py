@@ -131,3 +131,23 @@ def test_a_cpu_gets_no_line_too_short_to_vectorise(monkeypatch):
     monkeypatch.setattr(scratch.Testbed, "timer", lambda self, config: lambda: config["line_width"] * 1e-6)
     result = search(kernel_of(AnyWidth), get_backend("cpu"), seconds=600)
     assert (result.entry.config["line_width"], result.candidates) == (32, 2)
+
+
+def test_configs_that_launch_alike_are_tried_once(device, script):
+    class IgnoresHalf(FewConfigs):
+        def launches(self, config, device):
+            return super().launches({**config, "unroll": min(config["unroll"], 2)}, device)
+
+    sampled = script(lambda unroll, _: 1.0)
+    assert search(kernel_of(IgnoresHalf), device.backend, seconds=600).candidates == 2
+    assert set(sampled) == {1, 2}
+
+
+def test_the_winner_fits_the_other_kernels_of_its_key(script):
+    class AtMostTwo(FewConfigs):
+        def fits(self, config, device):
+            return config["unroll"] <= 2
+
+    script(lambda unroll, _: 1 / unroll)
+    result = search(kernel_of(), get_backend("cpu"), seconds=600, others=[kernel_of(AtMostTwo)])
+    assert result.entry.config["unroll"] == 2

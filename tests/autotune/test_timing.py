@@ -25,3 +25,8 @@ def test_buffers_rotate_past_the_cache():
     h100 = TARGETS["sm_90"].device
     assert timing.rotations(10 << 20, h100) * (10 << 20) >= 2 * h100.cache_bytes
     assert timing.rotations(1 << 30, h100) == 1
+
+
+def test_a_few_rounds_decide_only_a_plain_gain():
+    assert timing.beats_noise([0.5, 0.6], [1, 1])
+    assert not timing.beats_noise([0.9] * 5, [1] * 5)

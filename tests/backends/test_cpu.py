@@ -1,7 +1,13 @@
+import errno
+import os
 import platform
 import re
 import shutil
 import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,9 +29,11 @@ def test_processes_share_one_build_cache(tmp_path):
     assert [finish(process)[0] for process in processes] == ["6.0\n"] * 4
     (library,) = (tmp_path / "cpu").iterdir()
     assert run_code(ADD, CUOPS_CACHE_DIR=tmp_path, PATH="") == "6.0", "a warm cache needs no compiler"
-    library.write_bytes(b"")
-    assert run_code(ADD, CUOPS_CACHE_DIR=tmp_path) == "6.0"
-    assert library.stat().st_size > 0
+    whole = library.read_bytes()
+    for damaged in (b"", whole[:4096], whole[:4096] + bytes(4096) + whole[8192:]):
+        library.write_bytes(damaged)
+        assert run_code(ADD, CUOPS_CACHE_DIR=tmp_path) == "6.0"
+        assert library.read_bytes() != damaged
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
@@ -78,6 +86,77 @@ def test_missing_compiler(monkeypatch, tmp_path, environment, message):
     with pytest.raises(cuops.CompileError, match=message):
         fresh_op("Unbuilt").run((np.ones(3),), out)
     assert not out.any()
+
+
+def test_a_full_disk_is_no_error(monkeypatch, tmp_path):
+    def fill_up(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setenv("CUOPS_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    assert fresh_op("Unsaved").run((np.ones(3),)).tolist() == [1] * 3
+    assert list((tmp_path / "cpu").iterdir()) == []
+
+
+def test_the_cache_drops_its_oldest_kernels_and_abandoned_drafts(tmp_path):
+    (tmp_path / "cpu" / "tmp-killed").mkdir(parents=True)
+    os.utime(tmp_path / "cpu" / "tmp-killed", (0, 0))
+    for age in range(8):
+        (tmp_path / "cpu" / f"{age}.so").write_bytes(bytes(300 << 10))
+        os.utime(tmp_path / "cpu" / f"{age}.so", (0, 100 - age))
+    assert run_code(ADD, CUOPS_CACHE_DIR=tmp_path, CUOPS_CACHE_MB=1) == "6.0"
+    *old, new = sorted((path.name for path in (tmp_path / "cpu").iterdir()), key=lambda name: (len(name), name))
+    assert (old, len(new)) == (["0.so", "1.so", "2.so"], 35)
+
+
+def test_threads_compile_a_kernel_once(device, monkeypatch):
+    loaded, load, together = device.backend._loaded, device.backend._loaded._load, threading.Barrier(8)
+    loads, op, x = [], fresh_op("Raced"), device.array(np.ones(3))
+    monkeypatch.setattr(loaded, "_load", lambda launch: (loads.append(launch), time.sleep(0.1), load(launch))[-1])
+
+    def call(_):
+        together.wait()
+        return device.host(op.run((x,))).tolist()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(call, range(8))) == [[1] * 3] * 8
+    assert len(loads) == 1
+
+
+def test_ctrl_c_never_leaves_the_threads_stuck():
+    code = f"""{LARGE}
+import faulthandler, signal
+faulthandler.dump_traceback_later(300, exit=True)
+def interrupt(*_):
+    if armed:
+        raise KeyboardInterrupt
+armed, interrupted, out = False, 0, cuops.add(x, 1)
+cuops.add(x, 1, out=out)
+signal.signal(signal.SIGALRM, interrupt)
+for delay in np.random.default_rng(0).uniform(1e-6, 2e-4, 3000):
+    try:
+        armed = True
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        cuops.add(x[:600_000], 1, out=out[:600_000])
+        armed = False
+    except KeyboardInterrupt:
+        armed, interrupted = False, interrupted + 1
+print(interrupted > 100, cuops.add(x, 2, out=out).min(), out.max())
+"""
+    assert run_code(code, CUOPS_NUM_THREADS=3) == "True 3.0 3.0"
+
+
+def test_an_error_in_a_worker_reaches_the_caller():
+    together = threading.Barrier(2)
+
+    def work(first, last):
+        together.wait()
+        if threading.current_thread().name.startswith("cuops"):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        cpu_threads.spread(work, 2, 2)
 
 
 def test_half_conversions_without_f16c(monkeypatch):

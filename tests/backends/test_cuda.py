@@ -1,16 +1,23 @@
+import itertools
+import os
+import re
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import cuops
 from cuops.backends import cuda, get_backend
+from cuops.backends.disk_cache import GPU_CACHE
 from cuops.kernels import Functor
 from cuops.ops import MapOp
 from cuops.ops.elementwise import Elementwise
+from tests.closeness import assert_close, normal, wide
 from tests.conftest import why_not
-from tests.processes import run_code
+from tests.processes import ROOT, run_code
 
 cupy = pytest.importorskip("cupy")
 on_a_gpu = pytest.mark.only_on("simulator", "cuda")
@@ -121,3 +128,74 @@ def test_threads_wait_until_nvrtc_is_loaded(monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         assert [load.result() for load in [pool.submit(cuda.load_nvrtc) for _ in range(4)]] == ["13.0"] * 4
     assert most == [1] * 4
+
+
+def test_too_old_a_cupy_is_named(monkeypatch):
+    monkeypatch.setattr(cupy, "__version__", "14.0.1")
+    with pytest.raises(RuntimeError, match=r"needs CuPy 14\.1 or later, not 14\.0\.1"):
+        cuda.import_cupy()
+
+
+def test_too_old_a_gpu_is_named(simulator, monkeypatch):
+    launch = cuops.explain(cuops.add, cupy.empty(4), 1).launches[0]
+    monkeypatch.setitem(simulator.properties, "major", 6)
+    with pytest.raises(RuntimeError, match=r"has compute capability 6\.0, and cuops needs 7\.0 or more"):
+        cuda.CudaBackend(simulator.current_device())
+    monkeypatch.setitem(simulator.properties, "major", 7)
+    monkeypatch.setattr(cupy.cuda.nvrtc, "getSupportedArchs", lambda: (75, 80))
+    with pytest.raises(cuops.CompileError, match=r'needs 7\.5 or more; install the extra "cuda12"'):
+        cuda.CudaBackend(simulator.current_device()).compile(launch)
+
+
+def test_a_record_too_large_for_the_driver_is_named(simulator, monkeypatch):
+    launch = cuops.explain(cuops.add, cupy.empty(4), 1).launches[0]
+    monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: 12000)
+    for size, message in ((5000, "a driver before 530 takes at most 4096"), (40_000, "a GPU takes at most 32764")):
+        with pytest.raises(cuops.CompileError, match=message):
+            cuda.CudaBackend(simulator.current_device()).compile(replace(launch, record=struct.Struct(f"{size}s")))
+
+
+@pytest.mark.only_on("cuda")
+def test_a_cache_that_cannot_be_written_is_no_error(device, tmp_path):
+    code = f"""
+        import os, cupy, cuops, numpy as np
+        os.rmdir({str(tmp_path)!r})
+        print(cuops.add(cupy.asarray(np.ones(2)), 1).get())
+    """
+    assert run_code(code, CUPY_CACHE_DIR=tmp_path) == "[2. 2.]"
+
+
+def test_only_cuops_own_kernels_leave_cupys_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("CUOPS_CACHE_MB", "1")
+    for age, (name, entry) in enumerate({"new": b"cuops_Add", "old": b"cuops_Add", "theirs": b"cupy_add"}.items()):
+        (tmp_path / f"{name}.cubin").write_bytes(entry + bytes(600 << 10))
+        os.utime(tmp_path / f"{name}.cubin", (0, 100 - age))
+    GPU_CACHE.grew_by(1 << 20)
+    assert sorted(path.stem for path in tmp_path.iterdir()) == ["new", "theirs"]
+    GPU_CACHE.clear()
+    assert [path.stem for path in tmp_path.iterdir()] == ["theirs"]
+
+
+@pytest.mark.only_on("cuda")
+def test_products_keep_their_precision_under_tf32(device, monkeypatch):
+    monkeypatch.setenv("CUPY_TF32", "1")
+    monkeypatch.delattr(cupy, "matmul")
+    a, b = normal("f4", 70, 64), normal("f4", 64, 50, seed=1)
+    for left, right in itertools.product(*((device.array(own), device.array(own.T).T) for own in (a, b))):
+        out = device.empty((70, 50), "f4")
+        device.backend.matmul(left, right, out)
+        assert_close(device.host(out), wide(a) @ wide(b), "f4", scale=np.abs(a) @ np.abs(b))
+
+
+@pytest.mark.only_on("cuda")
+def test_the_manuals_graph_recipe_spares_other_arrays(device):
+    (recipe,) = re.findall(r"```py\n(step.*?)```", (ROOT / "docs" / "frameworks.md").read_text(), re.S)
+    names = {"cupy": cupy, "x": device.array(np.ones(999, "f4")), "step": lambda x: cuops.add(cuops.add(x, 1), 1)}
+    exec(recipe, names)
+    with names["stream"] as stream:
+        later = [device.array(np.zeros(999, "f4")) for _ in range(4)]
+        names["graph"].launch(stream)
+        stream.synchronize()
+    assert set(device.host(names["y"])) == {3}
+    assert not any(device.host(own).any() for own in later)

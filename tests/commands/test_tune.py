@@ -5,7 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from cuops.autotune import files
+from cuops.autotune import campaign, files
+from cuops.bench import catalog
+from cuops.bench.nvrtc import TARGETS
 from cuops.cli import main
 from cuops.commands import tune
 from tests.processes import finish, run_code, start
@@ -21,7 +23,7 @@ def entries(path):
 def test_the_next_process_dispatches_from_the_result(tmp_path):
     stdout, stderr = finish(start("-m", "cuops", *SMALL, "--layouts", "scalar", CUOPS_CACHE_DIR=tmp_path))
     assert "[1/1] tuning map/light/4>4/contiguous/18" in stderr
-    assert all(word in stdout for word in ("gain", "line_width=", "1 tuned now"))
+    assert all(word in stdout for word in ("gain", "ContiguousMapKernel", "1 tuned now"))
     (path,) = (tmp_path / "tuning").glob("*.json")
     code = """
         import json, sys, numpy as np, cuops
@@ -56,13 +58,14 @@ def test_it_keeps_to_the_budget(tmp_path, monkeypatch, capsys):
 
     clock = [0.0]
 
-    def scripted(kernel, backend, *, seconds, candidates):
+    def scripted(kernel, backend, *, seconds, candidates, others):
         clock[0] += seconds
         config = kernel.default_config(backend.device)
         return search.SearchResult(files.Entry(config, 1.0, 1.0, {}), config, 1)
 
     monkeypatch.setattr(search, "search", scripted)
-    monkeypatch.setattr(tune, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    for module in (tune, campaign):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     assert main(["tune", "--device", "cpu", "--budget", "30", "--output", str(tmp_path / "a.json")]) == 0
     assert 25 < clock[0] <= 30
     assert entries(tmp_path / "a.json")
@@ -80,3 +83,58 @@ def test_a_bad_output_file_is_refused_before_any_work(tmp_path, capsys):
 def test_the_offline_script_takes_the_same_options(tmp_path):
     finish(start("tuning/tune.py", *SMALL[1:], "--layouts", "scalar", "--output", tmp_path / "a.json"))
     assert len(entries(tmp_path / "a.json")) == 1
+
+
+def test_the_first_kernels_cover_every_family():
+    keys = list(tune.kernels_to_tune(catalog.select(), TARGETS["sm_90"].device))
+    families = {key.family for key in keys}
+    assert {key.family for key in keys[: len(families)]} == families
+
+
+SCRIPT = """
+import sys
+import numpy as np
+import cuops
+from beside import SIZE
+
+x = np.ones(SIZE, "i2")
+print(__name__, sys.argv[1:], cuops.explain(cuops.add, x, x).source, int(cuops.add(x, x).max()))
+sys.exit(int(sys.argv[-1]))
+"""
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "beside.py").write_text("SIZE = 5000")
+    (tmp_path / "my script.py").write_text(SCRIPT)
+    return tmp_path / "my script.py"
+
+
+def test_a_script_is_tuned_and_then_needs_no_compiler_after_warmup(script, tmp_path):
+    def cuops(*words, status=0):
+        return finish(start("-m", "cuops", *words, CUOPS_CACHE_DIR=tmp_path, CUPY_CACHE_DIR=tmp_path), status)
+
+    assert "ended with status 3, so nothing was tuned" in cuops("tune", "--", script, "3", status=3)[1]
+    stdout, _ = cuops("tune", "--trials", "2", "--", script, "--budget", "--", "0")
+    assert stdout.startswith("__main__ ['--budget', '--', '0'] rule 2")
+    assert "map/light/2,2>2/contiguous/14" in stdout
+    assert "CPU: removed 2 kernels" in cuops("cache", "--clear")[0]
+    assert "1 kernels are ready" in cuops("warmup", "--", script, "0")[0]
+    assert "CPU: 1 kernels" in cuops("cache")[0]
+    assert finish(start(script, "0", CUOPS_CACHE_DIR=tmp_path, PATH=""))[0] == "__main__ ['0'] user 2\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("tune -- missing.py", "there is no script 'missing.py'"),
+        ("tune -- python a.py", "leave out the interpreter"),
+        ("warmup -- -m missing", "there is no module 'missing'"),
+        ("tune --", "a script must follow"),
+        ("tune --ops add -- a.py", "--ops does not go with a script"),
+        ("bench -- a.py", "only tune and warmup"),
+    ],
+)
+def test_a_bad_script_is_named(command, message, capsys):
+    assert main(command.split()) == 1
+    assert message in capsys.readouterr().err

@@ -140,3 +140,17 @@ def test_inputs_broadcast_up_to_out(device):
 def test_any_non_zero_byte_is_true(device):
     odd = u8(2, 4, 0, 255).view(bool)
     assert device.call(cuops.multiply, odd, odd[::-1].copy()).view("u1").tolist() == [1, 0, 0, 1]
+
+
+def test_the_sign_of_a_half_nan_survives_casts(device):
+    nan = np.array([0xFE00, 0x7E00] * 20, "u2").view("f2")
+    ones = np.ones(40, "f4")
+    for signed in (
+        device.call(cuops.copysign, ones, nan),
+        device.call(cuops.astype, nan, "f8"),
+        device.call(cuops.astype, np.copysign(np.float32("nan"), nan), "f2"),
+        device.call(cuops.fuse(lambda x: cuops.copysign(x, x)), nan),
+        device.call(cuops.fuse(lambda x, y: cuops.copysign(x, y.astype("f2"))), ones, nan.astype("f8")),
+    ):
+        assert np.signbit(signed).tolist() == [True, False] * 20
+    assert device.call(cuops.fuse(cuops.signbit), nan).tolist() == [True, False] * 20

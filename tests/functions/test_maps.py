@@ -222,7 +222,11 @@ def test_the_unary_op_class_refuses(function, dtype, options):
 
 def test_warmup_makes_up_masks_and_bounds(capsys):
     compiled = []
-    backend = SimpleNamespace(device=get_backend("cpu").device, compile=lambda launch: compiled.append(launch.entry))
+    backend = SimpleNamespace(
+        is_loaded=lambda launch: True,
+        device=get_backend("cpu").device,
+        compile=lambda launch: compiled.append(launch.entry),
+    )
     warmup.run(backend, ELEMENTWISE, ["where", "masked_fill", "clip", "prelu", "silu_and_mul", "round"], ["float16"])
     assert "skipped" not in capsys.readouterr().out
     functors = {entry.split("_")[1] for entry in compiled}

@@ -177,10 +177,28 @@ def test_rows_further_apart_than_32_bits(device):
         check(device, "argmax", host, view, axis=axis)
 
 
-def test_variance_of_values_far_from_zero(device):
-    host = normal("f4", 200, 328) + np.float32(1e4)
-    np.testing.assert_allclose(device.call(cuops.var, host, axis=1, ddof=1), wide(host).var(1, ddof=1), rtol=1e-3)
-    assert not device.call(cuops.var, np.full((200, 328), 1e30, "f4"), axis=1).any()
+FAR_FROM_ZERO = {
+    "float32 ramp": lambda: np.linspace(1e4, 1e4 + 1, 200 * 328, dtype="f4"),
+    "float32 noise": lambda: normal("f4", 200 * 328) + np.float32(1e6),
+    "an outlier first": lambda: np.r_[0, normal("f4", 200 * 328 - 1) + 1e4].astype("f4"),
+    "float64": lambda: normal("f8", 200 * 328) + 1.7e15,
+    "int64": lambda: np.arange(200 * 328) % 7 + 2**52,
+    "float16": lambda: (normal("f4", 200 * 328) + 1000).astype("f2"),
+}
+
+
+@pytest.mark.parametrize("data", FAR_FROM_ZERO)
+def test_variance_of_values_far_from_zero(device, data):
+    host = FAR_FROM_ZERO[data]().reshape(200, 328)
+    # These differences are exact.
+    near_zero = wide(host) - wide(host)[-1, -1]
+    for axis in (0, 1, None):
+        found = device.call(cuops.var, host, axis=axis, ddof=1)
+        assert_close(found, near_zero.var(axis, ddof=1), "f8" if data == "int64" else host.dtype, steps=16)
+
+
+def test_variance_of_equal_values(device):
+    assert not device.call(cuops.var, np.full((200, 328), 3e38, "f4"), axis=1).any()
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,5 +1,7 @@
 """The row kernels compile for every architecture, and their machine code and traffic meet the limits."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -60,14 +62,14 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
 def calls(x, ids):
     """For rows `x`, and an id for each."""
     reductions = (cuops.sum, cuops.std, cuops.max, cuops.argmin, cuops.logsumexp)
-    yield from (lambda f=function, a=axis: f(x, a) for function in reductions for axis in (0, 1))
-    yield lambda: cuops.log_softmax(x)
-    yield from (lambda k=k: cuops.softmax_topk(x, min(k, x.shape[1])) for k in (7, 2000))
-    yield lambda: cuops.embedding_lookup(x, ids)
-    yield lambda: cuops.embedding_bag(x, ids, ids, mode="mean", weights=x[:, 0], check=False)
-    yield lambda: cuops.embedding_backward(x, ids, 9, check=False)
-    yield lambda: cuops.multi_margin_loss_and_grad(x, ids, p=2, weight=x[0], check=False)
-    yield lambda: cuops.hinge_embedding_loss_backward(1, x[:1], x)
+    yield from (partial(function, x, axis) for function in reductions for axis in (0, 1))
+    yield partial(cuops.log_softmax, x)
+    yield from (partial(cuops.softmax_topk, x, min(k, x.shape[1])) for k in (7, 2000))
+    yield partial(cuops.embedding_lookup, x, ids)
+    yield partial(cuops.embedding_bag, x, ids, ids, mode="mean", weights=x[:, 0], check=False)
+    yield partial(cuops.embedding_backward, x, ids, 9, check=False)
+    yield partial(cuops.multi_margin_loss_and_grad, x, ids, p=2, weight=x[0], check=False)
+    yield partial(cuops.hinge_embedding_loss_backward, 1, x[:1], x)
 
 
 def kernels_of(x, ids):

@@ -1,13 +1,17 @@
 """The op cache, and `explain`."""
 
+import functools
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import cuops
-from cuops.ops import MapOp, base
+from cuops.ops import MapOp
 from cuops.ops.arithmetic import ADD
+from cuops.runtime import calls
 from tests.values import assert_same
 
 
@@ -76,11 +80,11 @@ def test_a_new_size_or_scalar_compiles_nothing(simulator):
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(base, "MAX_CACHED_PLANS", 5)
+    monkeypatch.setattr(calls, "MAX_CACHED_PLANS", 5)
     op = MapOp(ADD)
     for count in range(2, 30):
         assert op.run((np.ones(count), 1.0)).tolist() == [2] * count
-        assert len(op._calls) <= 5
+        assert len(op._calls) == min(count - 1, 5)
 
 
 def test_calls_from_several_threads(device):
@@ -115,6 +119,45 @@ def test_explain_needs_no_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "/no/such/compiler")
     assert cuops.explain(cuops.power, np.ones(5, "u4"), np.ones((3, 1), "i2")).shape == (3, 5)
     assert "nothing runs" in str(cuops.explain(cuops.add, np.ones(0), 1))
+
+
+def test_explain_never_runs_the_users_code():
+    x = np.array([1.0, 2.0])
+
+    def doubling(x):
+        x *= 2
+        return cuops.exp(x)
+
+    class Doubling(cuops.ops.MulFwdOp):
+        def forward(self, input, other, out=None):
+            return doubling(input)
+
+    for call in [
+        (doubling, x),
+        (lambda: doubling(x),),
+        (functools.wraps(cuops.exp)(lambda x: doubling(x)), x),
+        (functools.partial(np.negative, out=x), x),
+        (x.fill, 0),
+        (Doubling((2,), (2,), "f8"), x, x),
+    ]:
+        with pytest.raises(TypeError, match="explain runs no other code"):
+            cuops.explain(*call)
+    assert cuops.explain(cuops.fuse(doubling), x).shape == (2,)
+    assert cuops.explain(functools.partial(cuops.add, x), x, out=x).shape == (2,)
+    assert x.tolist() == [1, 2]
+
+
+def test_plans_may_be_forgotten_while_another_thread_makes_ops():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            making = pool.submit(lambda: [MapOp(ADD) for _ in range(2000)])
+            while not making.done():
+                cuops.ops.forget_plans()
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(making.result()) == 2000
 
 
 def test_explain_refuses_other_functions_and_passes_errors_on():

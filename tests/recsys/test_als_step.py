@@ -59,9 +59,15 @@ def test_a_zipf_matrix_with_a_giant_row(device):
 @slow
 @pytest.mark.parametrize("solver", ["cg", "cholesky"])
 def test_the_most_factors(device, solver):
-    dense, items = np.eye(3)[: 1 if device.name == "simulator" else 3], factors(3, 1024)
+    dense, items = np.eye(3), factors(3, 1024)
+    systems = list(als_systems(dense, items, 0.5, 40))
     actual = device.call(als_step, on(device, dense), items, regularization=0.5, solver=solver)
-    assert_near(actual, [np.linalg.solve(*system) for system in als_systems(dense, items, 0.5, 40)], "f4", 20)
+    # The solution lies among the three items' rows, so three steps reach it. Within that span, a direct solve
+    # multiplies a rounding by the condition number, and each step of conjugate gradients after the first does.
+    spectra = [np.linalg.eigvalsh(matrix)[-3:] for matrix, _ in systems]
+    condition = max(spectrum[-1] / spectrum[0] for spectrum in spectra)
+    roundings = 4 * condition ** (2 if solver == "cg" else 1)
+    assert_near(actual, [np.linalg.solve(*system) for system in systems], "f4", roundings / 50)
 
 
 def test_too_many_factors_are_refused():

@@ -1,9 +1,11 @@
 """All of the report's Python runs here, on the simulator, so that its first run on a GPU meets no typo."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
+import time
 
 import pytest
 
@@ -13,13 +15,21 @@ pytestmark = pytest.mark.usefixtures("simulator")
 REHEARSAL = "gpu-report/rehearsal/"
 
 
-def rehearse(out, *options, status=0):
-    stdout, _ = finish(start("scripts/gpu_report.py", "--rehearse", "--out", out, *options), status)
-    assert [path.name for path in out.iterdir()] == ["gpu-report.tar.gz"]
+def command(out, *options):
+    return "scripts/gpu_report.py", "--rehearse", "--out", out, "--keep", out.with_name("kept"), *options
+
+
+def files_in(out):
     with tarfile.open(out / "gpu-report.tar.gz") as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive}
     assert all(name.startswith(REHEARSAL) for name in files), "a rehearsal must not unpack into the committed folders"
-    return stdout, {name.removeprefix(REHEARSAL): data for name, data in files.items()}
+    return {name.removeprefix(REHEARSAL): data for name, data in files.items()}
+
+
+def rehearse(out, *options, status=0):
+    stdout, _ = finish(start(*command(out, *options)), status)
+    assert [path.name for path in out.iterdir()] == ["gpu-report.tar.gz"]
+    return stdout, files_in(out)
 
 
 def stand_in_sanitizer(folder, body):
@@ -29,13 +39,29 @@ def stand_in_sanitizer(folder, body):
     return path
 
 
-def test_every_stage(tmp_path):
-    sanitizer = stand_in_sanitizer(tmp_path, 'echo "$1 $2 $3 $4"; shift 6; exec "$@"')
-    stdout, files = rehearse(tmp_path / "out", "--sanitizer", sanitizer)
+def test_every_stage_across_a_kill_and_an_emptied_folder(tmp_path):
+    out, calls = tmp_path / "out", tmp_path / "calls"
+    # The first time, racecheck hangs until the report is killed.
+    hang = (
+        f"test $2 = racecheck && ! test -e {calls}.hung && touch {calls}.hung && while kill -0 $PPID; do sleep 1; done"
+    )
+    sanitizer = stand_in_sanitizer(tmp_path, f'echo $2 >> {calls}; {hang}\necho "$1 $2 $3 $4"; shift 6; exec "$@"')
+    process = start(*command(out, "--sanitizer", sanitizer))
+    while process.poll() is None and not (
+        (out / "gpu-report.tar.gz").exists() and b"memcheck" in files_in(out)["docs/results/gpu-report.json"]
+    ):
+        time.sleep(0.1)
+    process.kill()
+    finish(process, -9)
+    shutil.rmtree(out)
+
+    stdout, files = rehearse(out, "--sanitizer", sanitizer)
     assert all(f"{stage}: passed" in stdout for stage in ("suite", "sanitizer", "tuning", "benchmark"))
-    assert b"3 passed" in files["gpu-report/logs/suite.log"]
+    assert "suite-" not in stdout
+    assert sorted(calls.read_text().split()) == ["memcheck", "racecheck", "racecheck"]
+    assert b"3 passed" in files["gpu-report/logs/suite-ops-test_map.log"]
     for tool in ("memcheck", "racecheck"):
-        log = files[f"gpu-report/logs/sanitizer-{tool}.log"].decode()
+        log = files[f"gpu-report/logs/sanitizer-{tool}-ops-test_map.log"].decode()
         assert log.startswith(f"--tool {tool} --error-exitcode 1")
         assert "3 passed" in log
 
@@ -50,6 +76,7 @@ def test_every_stage(tmp_path):
     assert files["docs/results/gpu.png"].startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_failure_and_stages_add_up(tmp_path):
     out, sanitizer = tmp_path / "out", stand_in_sanitizer(tmp_path, "echo a planted fault; exit 1")
     stdout, files = rehearse(out, "--stages", "sanitizer", "tuning", "--sanitizer", sanitizer, status=1)
@@ -57,15 +84,16 @@ def test_it_goes_on_after_a_failure_and_stages_add_up(tmp_path):
     assert "tuning: passed" in stdout
 
     hanging = stand_in_sanitizer(tmp_path, "sleep 600")
-    stdout, later = rehearse(out, "--stages", "sanitizer", "--sanitizer", hanging, "--seconds", "1", status=1)
-    assert b"ran out of time" in later["gpu-report/logs/sanitizer-memcheck.log"]
+    stdout, later = rehearse(out, "--stages", "sanitizer", "--sanitizer", hanging, "--seconds", "1")
+    assert b"ran out of time" in later["gpu-report/logs/sanitizer-memcheck-ops-test_map.log"]
+    assert "sanitizer: unfinished" in stdout
     assert "tuning: passed" in stdout
     assert later["tuning/cache/cuops-simulator.json"] == files["tuning/cache/cuops-simulator.json"]
 
 
 def test_a_damaged_archive_is_named_and_kept(tmp_path):
     (tmp_path / "gpu-report.tar.gz").write_bytes(b"not an archive")
-    _, stderr = finish(start("scripts/gpu_report.py", "--out", tmp_path), 1)
+    _, stderr = finish(start("scripts/gpu_report.py", "--out", tmp_path, "--keep", tmp_path / "kept"), 1)
     assert f"cannot use {tmp_path}/gpu-report.tar.gz" in stderr
     assert (tmp_path / "gpu-report.tar.gz").read_bytes() == b"not an archive"
 

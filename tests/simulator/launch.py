@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import struct
+import weakref
 from dataclasses import dataclass
 
 import cupy
@@ -16,6 +17,7 @@ from tests.simulator.errors import SimulatorFault
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_PARAMETER_BYTES = 32764
+_FUNCTIONS = weakref.WeakValueDictionary()
 
 
 class _Request(ctypes.Structure):
@@ -79,6 +81,8 @@ class Function:
         except build.BuildError as error:
             raise cupy.cuda.compiler.CompileException(str(error), code, name, includes) from None
         self._simulator, self._name, self._device = simulator, name, simulator.current_device()
+        self.ptr = id(self)
+        _FUNCTIONS[self.ptr] = self
         self._library.sim_sizes.restype = ctypes.POINTER(ctypes.c_long)
         sizes = self._library.sim_sizes()
         self._sizes = list(itertools.takewhile(bool, (sizes[index] for index in itertools.count())))
@@ -127,6 +131,17 @@ class Function:
             raise SimulatorFault(f"{self._name}: {request.fault.decode()}")
         for counter in ("sector_bytes", "used_bytes", "worst_conflict"):
             setattr(record, counter, getattr(request, counter))
+
+
+def launch_kernel(simulator, handle, *arguments):
+    """The driver's own call, which reads each argument from an address."""
+    *extents, shared_mem, stream, addresses, extra = arguments
+    if stream != simulator.current_stream().ptr or extra:
+        raise SimulatorFault("only plain launches on the current stream are simulated")
+    function = _FUNCTIONS[handle]
+    pointers = (ctypes.c_void_p * len(function._sizes)).from_address(addresses)
+    values = [np.void(ctypes.string_at(at, abs(size))) for at, size in zip(pointers, function._sizes, strict=True)]
+    function(tuple(extents[:3]), tuple(extents[3:]), values, shared_mem)
 
 
 class RawKernel:

@@ -92,11 +92,12 @@ class Simulator:
                 "get_current_stream": self.current_stream,
                 "get_elapsed_time": streams.elapsed_milliseconds,
             },
+            cupy.cuda.driver: {"launchKernel": functools.partial(launch.launch_kernel, self)},
             cupy.cuda.runtime: {
                 "getDevice": self.current_device,
                 "getDeviceCount": lambda: 2,
                 "getDeviceProperties": lambda device: self.properties,
-                "driverGetVersion": lambda: 0,
+                "driverGetVersion": lambda: 13000,
                 "memcpyAsync": self._copy,
             },
         }

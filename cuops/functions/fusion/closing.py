@@ -3,9 +3,10 @@
 from cuops import dtypes
 from cuops.functions.fusion.reduced import Reduced
 from cuops.functions.fusion.source import Expression
-from cuops.ops.program import Program, Value
+from cuops.ops.program import Program
 from cuops.ops.program_op import Operation
 from cuops.ops.reduce_layout import REDUCE_KERNELS, Elements
+from cuops.runtime.arguments import Value
 
 
 def closing_reduction(expression: Expression, reduced: Reduced) -> Operation:

@@ -18,8 +18,8 @@ from cuops.functions.fusion.reduced import Reduced
 from cuops.functions.fusion.symbols import Number, Symbol, Traced
 from cuops.functions.fusion.trace import Trace
 from cuops.functions.fusion.twins import cupy_calls_sent_to
-from cuops.ops.arguments import READERS, Reader, common_backend, describe, is_array
-from cuops.ops.plan import EXPLAINING
+from cuops.runtime.arguments import READERS, Reader, common_backend, describe, is_array
+from cuops.runtime.plan import EXPLAINING
 
 # As for plans: a function rarely meets more than a few hundred layouts.
 MAX_CACHED_TRACES = 256

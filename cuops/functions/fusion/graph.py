@@ -13,7 +13,7 @@ import numpy as np
 from cuops.dtypes import DType
 from cuops.kernels import Functor
 from cuops.layout import Shape
-from cuops.ops.arguments import Argument
+from cuops.runtime.arguments import Argument
 from cuops.scalars import Encoder
 
 # Public programs pass a few dozen arrays, and have a few hundred operations.

@@ -12,8 +12,8 @@ from cuops.dtypes import DType
 from cuops.functions.fusion.graph import Apply, Graph, Leaf, Load, Node, Operation, check_operand_count, needed_for
 from cuops.kernels import Functor
 from cuops.layout import Shape
-from cuops.ops.arguments import READERS, describe
-from cuops.ops.map import COPY_DECLARATION
+from cuops.ops.elementwise import COPY_DECLARATION
+from cuops.runtime.arguments import READERS, describe
 
 SECOND = Functor("Second", ("functors/selection.cuh",))
 _FROM_PARTS = Functor("FromParts", ("functors/parts.cuh",))

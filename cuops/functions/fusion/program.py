@@ -14,10 +14,10 @@ from cuops.functions.fusion.source import Expression, expression
 from cuops.functions.fusion.symbols import InMemory, Number, Traced
 from cuops.functions.fusion.trace import Trace
 from cuops.layout import Shape
-from cuops.ops.arguments import common_backend
 from cuops.ops.map import COPY, MapOp, temporary_copy
-from cuops.ops.plan import EXPLAINING
 from cuops.ops.program_op import ProgramOp
+from cuops.runtime.arguments import common_backend
+from cuops.runtime.plan import EXPLAINING
 
 
 @dataclass(frozen=True)

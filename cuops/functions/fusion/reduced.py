@@ -8,9 +8,9 @@ from cuops.functions.fusion.symbols import InMemory, Symbol
 from cuops.functions.fusion.twins import Untraceable
 from cuops.layout import Shape
 from cuops.ops.map_layout import check_out
-from cuops.ops.options import flag, some_axes
 from cuops.ops.reduce_layout import reduced_shape
 from cuops.ops.reductions import Reduction
+from cuops.runtime.options import flag, some_axes
 
 if TYPE_CHECKING:
     from cuops.functions.fusion.trace import Trace

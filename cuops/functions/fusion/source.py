@@ -10,8 +10,8 @@ from cuops import dtypes
 from cuops.dtypes import C_NAMES, Casting, DType
 from cuops.functions.fusion.graph import Apply, Input, Literal, Load, Node, Scalar, needed_for
 from cuops.kernels import Functor
-from cuops.ops.arguments import Argument
 from cuops.ops.elementwise import Loop
+from cuops.runtime.arguments import Argument
 
 # Rough instructions for an operation of each cost class, and the most that a functor of that class has.
 _INSTRUCTIONS = {"light": 1, "medium": 14, "heavy": 60}
@@ -41,10 +41,13 @@ def expression(name: str, results: Sequence[Node]) -> Expression:
     applied = [node for node in nodes if isinstance(node, Apply)]
     variables = {node: f"v{number}" for number, node in enumerate(nodes)}
 
+    reads_signs = any(node.operation.functor.reads_signs for node in applied)
+    cast = "signed_cast" if reads_signs else "cast"
+
     parameters = [f"{_held_in(node.dtype)} {variables[node]}" for node in inputs]
     body = [
         f"const {_held_in(node.dtype)} {variables[node]} = "
-        f"{_literal(node) if isinstance(node, Literal) else _call(node, variables)};"
+        f"{_literal(node) if isinstance(node, Literal) else _call(node, variables, cast)};"
         for node in nodes
         if isinstance(node, Literal | Apply)
     ]
@@ -64,6 +67,7 @@ def expression(name: str, results: Sequence[Node]) -> Expression:
         f"  CUOPS_INLINE {returned} operator()({', '.join(parameters)}) const {{",
         *(f"    {line}" for line in body),
         "  }\n};\n",
+        *([f"template <> inline constexpr bool keeps_signs<{struct}> = true;\n"] if reads_signs else []),
     ]
     headers = sorted({"core/cast.cuh", *(header for functor in functors for header in functor.headers)})
     loop = Loop(
@@ -89,17 +93,17 @@ def _literal(node: Literal) -> str:
     return f"{{{', '.join(parts)}}}" if len(parts) == 2 else parts[0]
 
 
-def _call(node: Apply, variables: dict[Node, str]) -> str:
+def _call(node: Apply, variables: dict[Node, str], cast: str) -> str:
     operation, arguments = node.operation, []
     for operand, loop in zip(node.operands, operation.loop, strict=True):
         text, is_half = variables[operand], dtypes.computed(loop) != loop
         # A cast to 16 bits rounds. A value that already has that dtype stays in float32.
         if is_half and (operation.needs_stored or operand.dtype != loop):
-            text = f"cast<{C_NAMES[loop]}>({text})"
+            text = f"{cast}<{C_NAMES[loop]}>({text})"
         if operand.dtype != loop and not (is_half and operation.needs_stored):
-            text = f"cast<{_held_in(loop)}>({text})"
+            text = f"{cast}<{_held_in(loop)}>({text})"
         arguments.append(text)
-    return f"cast<{_held_in(node.dtype)}>({operation.functor.name}{{}}({', '.join(arguments)}))"
+    return f"{cast}<{_held_in(node.dtype)}>({operation.functor.name}{{}}({', '.join(arguments)}))"
 
 
 def _cost(applied: Sequence[Apply]) -> str:

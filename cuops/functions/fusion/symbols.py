@@ -14,10 +14,10 @@ from cuops.functions.fusion.graph import Leaf, Node
 from cuops.functions.fusion.operators import add_operators
 from cuops.functions.fusion.twins import Untraceable, cupy_twin, twin
 from cuops.layout import Shape
-from cuops.ops.arguments import describe
 from cuops.ops.base import StandIn
 from cuops.ops.map import MapOp
 from cuops.ops.program_op import ProgramOp
+from cuops.runtime.arguments import describe
 
 if TYPE_CHECKING:
     from cuops.functions.fusion.trace import Trace

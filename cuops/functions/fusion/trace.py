@@ -13,14 +13,14 @@ from cuops.functions.fusion.memory import Memory
 from cuops.functions.fusion.reduced import ENDS_FUSION, Reduced
 from cuops.functions.fusion.symbols import InMemory, Number, Symbol, Temporary, Traced
 from cuops.functions.fusion.twins import Untraceable, cupy_reduction_twin, cupy_twin
-from cuops.ops.arguments import Argument, describe, is_array
 from cuops.ops.comparison import ComparisonOp, comparable
 from cuops.ops.elementwise import Loop
 from cuops.ops.map import MapOp
 from cuops.ops.map_layout import check_mask, check_out
-from cuops.ops.options import errors_of
 from cuops.ops.program_op import ProgramOp
 from cuops.ops.reductions import REDUCTIONS
+from cuops.runtime.arguments import Argument, describe, is_array
+from cuops.runtime.options import errors_of
 
 
 class Trace:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
+from cuops.dask.blocks import meta_like, parts_of, rechunked
+from cuops.dask.reductions import Axes, tree, without_empty_chunks
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, copies, elementary, embedding, ranking
-from cuops.functions.lazy.blocks import meta_like, parts_of
-from cuops.functions.lazy.reductions import Axes, tree, without_empty_chunks
-from cuops.ops.arguments import common_backend, describe
-from cuops.ops.options import one_axis, some_axes
 from cuops.ops.program_op import ProgramOp
+from cuops.runtime.arguments import common_backend, describe
+from cuops.runtime.options import one_axis, some_axes
 
 
 def _most_and_sum(array: Any, axes: Axes, dtype: DType) -> tuple[Any, Any]:
@@ -43,7 +43,7 @@ def _best(array: Any, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
     of_chunks = chunks(tuple(min(k, size) for size in array.chunks[axis]))
     values, places = parts_of(array.map_blocks(_best_of_chunk, k, axis, largest, chunks=of_chunks, meta=meta), kinds)
     if array.numblocks[axis] > 1:
-        values, places = values.rechunk({axis: -1}), places.rechunk({axis: -1})
+        values, places = rechunked(values, {axis: -1}), rechunked(places, {axis: -1})
         values, places = parts_of(
             values.map_blocks(_best_of_best, places, k, axis, largest, chunks=chunks((k,)), meta=meta), kinds
         )

@@ -1,6 +1,8 @@
 """Functions of Dask arrays, against NumPy, SciPy or the same call on the whole array."""
 
 import inspect
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -162,3 +164,34 @@ def increment(x):
 def test_refusals_come_at_once(act, error, message):
     with pytest.raises(error, match=message):
         act(da.from_array(X, 5))
+
+
+def test_variance_neither_overflows_nor_loses_digits():
+    assert lazily(cuops.var, np.full(9, 3e38, "f4")) == 0
+    far = (X + 1e6).astype("f4")
+    for axis in (0, 1, None):
+        assert_close(lazily(cuops.std, far, axis), wide(far).std(axis), "f4")
+
+
+@pytest.mark.only_on("cuda")
+def test_results_without_elements_stay_on_the_gpu(device):
+    x = da.from_array(device.array(X), 5, asarray=False)
+    results = (*cuops.topk(x, 0), cuops.sum(x[:0], 1), cuops.var(x[:0], 0))
+    assert [device.host(own).shape for own in dask.compute(*results)] == [(9, 0), (9, 0), (0,), (14,)]
+
+
+@pytest.mark.only_on("cuda")
+def test_bfloat16_chunks_keep_their_dtype_between_workers(device, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+
+    # Dask would have Numba upload the bytes.
+    def upload(header, frames):
+        return device.array(np.frombuffer(frames[0], "u1"))
+
+    monkeypatch.setitem(sys.modules, "distributed.protocol.numba", SimpleNamespace(dask_deserialize_numba_array=upload))
+    x = device.array(X.astype(BF16))
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None):
+        cuops.negative(da.from_array(x, 5, asarray=False))
+    for family in ("dask", "cuda"):
+        sent = distributed.protocol.serialize(x, serializers=[family])
+        assert_same(device.host(distributed.protocol.deserialize(*sent)), X.astype(BF16))

@@ -1,5 +1,7 @@
 """Reading a call's arguments: quickly, for the op cache's key, and in full, for planning."""
 
+import dataclasses
+import math
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -8,11 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuops import dtypes
+from cuops import dtypes, layout
 from cuops.backends import Backend, backend_at
 from cuops.backends.cpu import address
-from cuops.dtypes import OperandType
+from cuops.dtypes import DType, OperandType
 from cuops.kernels.map import PHASES
+from cuops.kernels.view import View
 from cuops.layout import Footprint, Shape, Strides
 
 # Returns all that a plan depends on, and what the kernel is passed: an address, or the scalar.
@@ -21,6 +24,10 @@ Reader: TypeAlias = Callable[[Any], tuple[Any, Any]]
 
 # Collects the arrays that a call writes to, for a framework that must be told of them.
 WRITTEN: ContextVar[list[Any] | None] = ContextVar("cuops_written", default=None)
+
+
+# Holds CuPy's array class, once such an array has been seen.
+CUPY_ARRAY: list[type | None] = [None]
 
 
 def _read_numpy(array: Any) -> tuple[Any, Any]:
@@ -44,7 +51,7 @@ class _Readers(dict[type, Reader]):
         if issubclass(kind, np.ndarray) and not (masked and issubclass(kind, masked.MaskedArray)):
             reader: Reader = _read_numpy
         elif cupy and issubclass(kind, cupy.ndarray):
-            reader = _read_cupy
+            reader, CUPY_ARRAY[0] = _read_cupy, cupy.ndarray
         else:
             reader = _read_other
         self[kind] = reader
@@ -79,6 +86,66 @@ class Argument:
         return Footprint(self.shape, self.strides or (), np.dtype(self.type).itemsize)
 
 
+@dataclass(frozen=True)
+class Value(Argument):
+    """An argument, a new array or a number, or a view that starts `offset` bytes into one of those."""
+
+    slot: int = -1
+    offset: int = 0
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.type)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def view(self) -> View:
+        return View(self.dtype, self.shape, self.strides, self.phase)
+
+    def spread(self, rank: int) -> Strides:
+        return layout.broadcast_strides(self.shape, self.strides or (), rank)
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        """Whether it lies as a new array of its shape would."""
+        strides, rank = layout.dense_strides(self.shape, self.dtype.itemsize, order), len(self.shape)
+        return self.phase == 0 and self.spread(rank) == layout.broadcast_strides(self.shape, strides, rank)
+
+    def rows(self, first: int, end: int) -> "Value":
+        """``self[first:end]``."""
+        strides = self.strides or ()
+        return self.viewed((end - first, *self.shape[1:]), strides, first * strides[0])
+
+    def viewed(self, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None) -> "Value":
+        return dataclasses.replace(
+            self,
+            type=self.type if dtype is None else dtype,
+            shape=shape,
+            strides=strides,
+            offset=self.offset + offset,
+            phase=(self.phase + offset) % PHASES,
+        )
+
+    def transposed(self, axes: Sequence[int]) -> "Value":
+        strides = self.spread(len(self.shape))
+        return self.viewed(tuple(self.shape[axis] for axis in axes), tuple(strides[axis] for axis in axes))
+
+    def merged(self, *ranks: int) -> "Value | None":
+        """With each run of `ranks` axes made one, in C order; None if no view does that."""
+        shape, strides, first = [], [], 0
+        for rank in ranks:
+            run = slice(first, first + rank)
+            extents, (steps,) = layout.coalesce(self.shape[run], [self.spread(len(self.shape))[run]])
+            if len(extents) > 1:
+                return None
+            shape.append(extents[0])
+            strides.append(steps[0] if extents[0] > 1 else self.dtype.itemsize)
+            first += rank
+        return self.viewed(tuple(shape), tuple(strides))
+
+
 def describe(name: str, value: Any) -> Argument:
     """Raises TypeError for what is neither a supported array nor a scalar."""
     reader = READERS[type(value)]
@@ -99,6 +166,10 @@ def describe(name: str, value: Any) -> Argument:
     raise TypeError(f"{name} must be a CuPy array, a NumPy array or a number, not {type(value).__name__}")
 
 
+def value_of(name: str, argument: Any, slot: int) -> Value:
+    return Value(**vars(describe(name, argument)), slot=slot)
+
+
 def common_backend(arguments: Sequence[Argument]) -> Backend:
     """The back end that holds all the arrays; the CPU if there are only scalars."""
     arrays = [argument for argument in arguments if argument.is_array]
@@ -106,14 +177,6 @@ def common_backend(arguments: Sequence[Argument]) -> Backend:
         if other.gpu != arrays[0].gpu:
             raise TypeError(f"{_whereabouts(arrays[0])} but {_whereabouts(other)}; move one, as cuops never does")
     return backend_at(arrays[0].gpu if arrays else None)
-
-
-def check_writeable(array: Any, name: str, backend: Backend) -> None:
-    """Every call that is about to write to an array of the caller's passes here."""
-    if not backend.is_writeable(array):
-        raise ValueError(f"{name} is read-only")
-    if (written := WRITTEN.get()) is not None:
-        written.append(array)
 
 
 def host_array(value: Any) -> np.ndarray[Any, Any]:

@@ -9,19 +9,19 @@ import dask.array as da
 import numpy as np
 
 from cuops import dtypes, layout
+from cuops.dask.blocks import meta_like, rechunked, reshaped
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, elementary, logic, reductions, selection
-from cuops.functions.lazy.blocks import meta_like
-from cuops.ops.options import some_axes
 from cuops.ops.program_op import ProgramOp
 from cuops.ops.reduce_layout import reduced_shape
 from cuops.ops.reductions import REDUCTIONS
+from cuops.runtime.options import some_axes
 
 Axes = tuple[int, ...]
 
 
 def without_empty_chunks(array: Any) -> Any:
-    return array.rechunk([tuple(filter(None, sizes)) or (0,) for sizes in array.chunks])
+    return rechunked(array, [tuple(filter(None, sizes)) or (0,) for sizes in array.chunks])
 
 
 def tree(name: str, array: Any, axes: Axes, dtype: DType) -> Any:
@@ -47,6 +47,10 @@ def _mean(array: Any, axes: Axes, dtype: DType, ddof: float = 0) -> Any:
 
 
 def _variance(array: Any, axes: Axes, dtype: DType, ddof: float) -> Any:
+    if array.size:
+        # From one of the values, the mean neither overflows nor loses the digits in which they differ.
+        origin = array[tuple(slice(1) if axis in axes else slice(None) for axis in range(array.ndim))]
+        array = arithmetic.subtract(array, origin, dtype=dtype, casting="unsafe")
     gaps = arithmetic.subtract(array, _mean(array, axes, dtype), dtype=dtype, casting="unsafe")
     return _mean(elementary.square(gaps), axes, dtype, ddof)
 
@@ -92,7 +96,7 @@ def _reduce(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], sa
         kept = _mean(array, axes, working)
     else:
         kept = tree(name, array, axes, array.dtype if name in ("max", "min") else working)
-    return copies.astype(kept, samples[0].dtype, copy=False).reshape(reduced_shape(array.shape, axes, keepdims))
+    return reshaped(copies.astype(kept, samples[0].dtype, copy=False), reduced_shape(array.shape, axes, keepdims))
 
 
 RULES: dict[str, Callable[..., Any]] = dict.fromkeys(REDUCTIONS, _reduce)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
-from cuops.backends import Array, backend_at
-from cuops.backends.cuda import from_dlpack, on_foreign_stream
-from cuops.ops.arguments import READERS, WRITTEN, describe
+from cuops.backends import Array
+from cuops.backends.cuda_sharing import from_dlpack, lender_of, on_foreign_stream, with_foreign_memory
+from cuops.runtime.arguments import READERS, WRITTEN, describe
 
 
 def dtype_of(dtype: Any) -> dtypes.DType:
@@ -55,18 +55,35 @@ def as_tensor(array: Array) -> Any:
     # A fused function may return a reversed view, which no tensor can be.
     array = array.copy() if min(array.strides, default=0) < 0 else array
     if not isinstance(array, np.ndarray):
-        # PyTorch's graphs own their memory only if PyTorch allocated it.
-        return torch.from_dlpack(backend_at(array.data.device_id).keep_for_graph(array))
+        owner = lender_of(array)
+        if owner is None:
+            return torch.from_dlpack(array)
+        size = array.itemsize
+        offset, strides = (array.data.ptr - owner.data_ptr()) // size, [stride // size for stride in array.strides]
+        tensor = owner.new_empty(0, dtype=getattr(torch, array.dtype.name))
+        return tensor.set_(owner.untyped_storage(), offset, array.shape, strides)
     if array.dtype == dtypes.BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
-def on_stream_of(tensors: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def working_like(tensors: Sequence[Any]) -> Iterator[None]:
+    """For CUDA tensors: on their GPU, PyTorch's stream, and its memory, which alone its graphs and streams track."""
     if not (tensors and tensors[0].is_cuda):
-        return contextlib.nullcontext()
-    device = tensors[0].device
-    return on_foreign_stream(device.index, sys.modules["torch"].cuda.current_stream(device).cuda_stream)
+        yield
+        return
+    torch, device = sys.modules["torch"], tensors[0].device
+
+    def allocate(size: int) -> tuple[int, object]:
+        owner = torch.empty(size, dtype=torch.uint8, device=device)
+        return owner.data_ptr(), owner
+
+    with (
+        on_foreign_stream(device.index, torch.cuda.current_stream(device).cuda_stream),
+        with_foreign_memory(device.index, allocate),
+    ):
+        yield
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ import dask.array as da
 import numpy as np
 
 from cuops import dtypes
+from cuops.dask.blocks import chunked, is_chunked, meta_like, on_blocks, rechunked, reshaped
 from cuops.functions import arithmetic, copies, losses, reductions
-from cuops.functions.lazy.blocks import chunked, is_chunked, meta_like, on_blocks
 from cuops.ops.program_op import ProgramOp
 
 _NAMES = ("margin_ranking_loss", "hinge_embedding_loss", "multi_margin_loss")
@@ -26,7 +26,7 @@ def _pairwise(name: str, dy: Any, inputs: tuple[Any, ...], working: Any) -> tupl
     ):
         shape = (1,) * (slopes.ndim - np.ndim(score)) + np.shape(score)
         spread = tuple(axis for axis, extent in enumerate(shape) if extent != slopes.shape[axis])
-        gradients.append(reductions.sum(slopes, spread, keepdims=True).reshape(np.shape(score)) if spread else slopes)
+        gradients.append(reshaped(reductions.sum(slopes, spread, keepdims=True), np.shape(score)) if spread else slopes)
     return loss, gradients
 
 
@@ -42,12 +42,12 @@ def _pairwise_block(name: str, margin: float, dy: Any, *operands: Any) -> Any:
 
 def _multi_margin(dy: Any, inputs: tuple[Any, ...], options: tuple[Any, ...], working: Any) -> tuple[Any, list[Any]]:
     x, target, weight, margin = map(chunked, inputs)
-    x, (p, _, check) = copies.astype(x, working, copy=False).rechunk({x.ndim - 1: -1}), options
+    x, (p, _, check) = rechunked(copies.astype(x, working, copy=False), {x.ndim - 1: -1}), options
     rows, classes = tuple(range(x.ndim - 1)), (x.ndim - 1,)
     common = (
         x,
         rows + classes,
-        target.reshape(x.shape[:-1]),
+        reshaped(target, x.shape[:-1]),
         rows,
         *((None, None) if weight is None else (weight.rechunk(-1), classes)),
     )
@@ -56,12 +56,12 @@ def _multi_margin(dy: Any, inputs: tuple[Any, ...], options: tuple[Any, ...], wo
         _multi_margin_block, rows, None, None, *common, concatenate=True, meta=meta_like(x, len(rows), working), **named
     )
     upstream = (
-        (chunked(dy).reshape(x.shape[:-1]), rows) if np.ndim(dy) else (chunked(dy), () if is_chunked(dy) else None)
+        (reshaped(chunked(dy), x.shape[:-1]), rows) if np.ndim(dy) else (chunked(dy), () if is_chunked(dy) else None)
     )
     gradient = da.blockwise(
         _multi_margin_block, rows + classes, *upstream, *common, meta=meta_like(x, x.ndim, working), **named
     )
-    return loss.reshape(target.shape), [gradient]
+    return reshaped(loss, target.shape), [gradient]
 
 
 def _multi_margin_block(dy: Any, x: Any, target: Any, weight: Any, **options: Any) -> Any:

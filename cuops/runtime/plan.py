@@ -1,11 +1,13 @@
 """What a call would do, for `explain`."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import FunctionType, MethodType
 from typing import Any
 
-from cuops.backends import Device
+from cuops.backends import Device, Launch
 from cuops.kernels import Config, Kernel
 from cuops.layout import Shape
 
@@ -23,18 +25,21 @@ class Plan:
     origin: str = ""  # the tuning file and entry, unless the rule chose
     helpers: tuple["Plan", ...] = ()  # the kernels that run before or after this one, in order
 
+    @property
+    def launches(self) -> Sequence[Launch]:
+        return self.kernel.launches(self.config, self.device) if self.kernel else ()
+
     def __str__(self) -> str:
         lines = [f"{self.op} on {self.device.name}"]
         if self.kernel is None:
             return f"{lines[0]}\n  the result is empty, so nothing runs"
-        launches = self.kernel.launches(self.config, self.device)
         lines += [
             f"  kernel  {type(self.kernel).__name__}",
             f"  shape   {self.shape}",
-            f"  key     {self.kernel.tuning_key(self.device)}",
+            f"  key     {self.kernel.own_key(self.device)}",
             f"  config  {', '.join(f'{knob}={value}' for knob, value in self.config.items())}",
             f"  source  {self.source}" + (f" ({self.origin})" if self.origin else ""),
-            f"  blocks  {', '.join(str(launch.grid_size) for launch in launches)}",
+            f"  blocks  {', '.join(str(launch.grid_size) for launch in self.launches)}",
         ]
         if self.helpers:
             lines.append(f"  with    {', '.join(type(helper.kernel).__name__ for helper in self.helpers)}")
@@ -54,9 +59,19 @@ EXPLAINING: ContextVar[bool] = ContextVar("cuops_explaining", default=False)
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """Return the plan of ``fn(*args, **kwargs)`` without compiling or running anything.
 
-    `fn` is a cuops function or op. The plan prints well, and has `kernel`, `config`, the coalesced
-    `shape`, and the config's `source`: "user", "shipped", "nearest" or "rule".
+    `fn` is a cuops function, an op or a fused function, or a `functools.partial` of one. The plan prints well, and
+    has `kernel`, `config`, the coalesced `shape`, and the config's `source`: "user", "shipped", "nearest" or "rule".
     """
+    if not _is_our_code(fn):
+        raise TypeError(
+            f"explain: {getattr(fn, '__name__', fn)!r} is not a cuops function or op, and explain runs no other "
+            "code; explain each cuops call in it, or wrap it in cuops.fuse"
+        )
+    return first_plan(fn, *args, **kwargs)
+
+
+def first_plan(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+    """Run any code as far as its first op."""
     token = EXPLAINING.set(True)
     try:
         fn(*args, **kwargs)
@@ -64,4 +79,18 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
         return stop.plan
     finally:
         EXPLAINING.reset(token)
-    raise TypeError(f"explain: {getattr(fn, '__name__', fn)!r} is not a cuops function or op")
+    raise TypeError(f"explain: {getattr(fn, '__name__', fn)!r} launches no kernel on these arguments")
+
+
+def _is_our_code(fn: object) -> bool:
+    """Judged by where the code was written, since `functools.wraps` copies names."""
+    if isinstance(fn, functools.partial):
+        return _is_our_code(fn.func)
+    if isinstance(fn, FunctionType):
+        is_ours: bool = fn.__globals__.get("__name__", "").partition(".")[0] == "cuops"
+        return is_ours and (not hasattr(fn, "__wrapped__") or _is_our_code(fn.__wrapped__))
+    if isinstance(fn, MethodType):
+        return _is_our_code(fn.__func__)
+    # An op's subclass may have a `forward` of the user's.
+    methods = [getattr(type(fn), name, None) for name in ("__call__", "forward")]
+    return isinstance(methods[0], FunctionType) and all(map(_is_our_code, filter(None, methods)))

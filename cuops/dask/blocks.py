@@ -1,5 +1,6 @@
 """Running a function on each block of some Dask arrays."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from cuops.backends import Array
 from cuops.dtypes import DType
-from cuops.ops.arguments import is_array
+from cuops.layout import Shape
+from cuops.runtime.arguments import is_array
 
 
 def is_chunked(value: Any) -> bool:
@@ -32,6 +35,32 @@ def sample_of(value: Any) -> Any:
 def meta_like(array: Any, rank: int, dtype: DType) -> Any:
     """What Dask keeps to know the kind of an array's chunks."""
     return da.utils.meta_from_array(array, ndim=rank, dtype=dtype)
+
+
+def is_on_gpu(array: Any) -> bool:
+    return hasattr(type(da.utils.meta_from_array(array)), "__cuda_array_interface__")
+
+
+def rechunked(array: Any, chunks: Any) -> Any:
+    return _of_its_kind(array.rechunk(chunks), array)
+
+
+def reshaped(array: Any, shape: Shape) -> Any:
+    return _of_its_kind(array.reshape(shape), array)
+
+
+def _of_its_kind(result: Any, source: Any) -> Any:
+    """Dask makes a result with no elements out of nothing, and so out of NumPy's arrays."""
+    if result.size:
+        return result
+    meta = meta_like(source, result.ndim, result.dtype)
+    return da.map_blocks(
+        functools.partial(_empty_block, type(meta)), chunks=result.chunks, dtype=result.dtype, meta=meta
+    )
+
+
+def _empty_block(kind: Callable[[Shape, DType], Array], block_info: Any = None) -> Array:
+    return kind(block_info[None]["chunk-shape"], block_info[None]["dtype"])
 
 
 def on_blocks(function: Callable[..., Any], *arguments: Any, samples: Any = None) -> Any:

@@ -4,22 +4,20 @@ No framework is imported here: whoever holds one of its arrays has done that.
 """
 
 import functools
+import importlib
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cuops.backends import Array
-from cuops.backends.cuda import from_dlpack
-from cuops.ops import tensor_views
-from cuops.ops.arguments import is_array
-from cuops.ops.options import errors_of
+from cuops.runtime import dlpack_views, tensor_views
+from cuops.runtime.arguments import is_array
+from cuops.runtime.options import errors_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-Runner: TypeAlias = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
-_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
 # Types that need no conversion. A tuple is never among them, as it may hold an array that does.
 _NATIVE: set[type] = set()
 
@@ -28,24 +26,31 @@ class LazyArray:
     """The base of cuops' own wrapper of a Dask array."""
 
 
-def _refuse_dask(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    raise TypeError(f"{function.__qualname__} does not take Dask arrays")
-
-
-def takes_foreign_arrays(function: _Function, on_dask: Runner = _refuse_dask) -> _Function:
+def takes_foreign_arrays(function: _Function, *, takes_dask: bool = False) -> _Function:
     """Let a function of NumPy and CuPy arrays take tensors and DLPack arrays, and return their kind."""
-    are_native = _NATIVE.issuperset
+    are_native, code = _NATIVE.issuperset, function.__code__
 
     @functools.wraps(function)
     def dispatching(*args: Any, **kwargs: Any) -> Any:
         if are_native(map(type, args)) and (not kwargs or are_native(map(type, kwargs.values()))):
             return function(*args, **kwargs)
-        kinds = {_kind_of(value) for value in leaves((*args, *kwargs.values()))}
-        if "dask" in kinds:
-            return on_dask(function, args, kwargs)
-        return _run_on_views(function, args, kwargs) if kinds - {"native"} else function(*args, **kwargs)
+        if not is_foreign((*args, *kwargs.values())):
+            return function(*args, **kwargs)
+        if not takes_dask and _has_dask((*args, *kwargs.values())):
+            raise TypeError(f"{function.__qualname__} does not take Dask arrays")
+        # A method goes by the name of its op or fused function.
+        name = args[0].name if "." in function.__qualname__ else function.__name__
+        return run_on_foreign(name, code.co_varnames[: code.co_argcount], function, args, kwargs)
 
     return dispatching  # type: ignore[return-value]
+
+
+def is_foreign(values: tuple[Any, ...]) -> bool:
+    return any(_kind_of(value) != "native" for value in leaves(values))
+
+
+def _has_dask(values: tuple[Any, ...]) -> bool:
+    return any(_kind_of(value) == "dask" for value in leaves(values))
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -76,10 +81,19 @@ def _kind_of(value: Any) -> str:
     return "native"
 
 
-def _run_on_views(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    # A method goes by the name of its op or fused function.
-    name = args[0].name if "." in function.__qualname__ else function.__name__
-    label = functools.partial(_label, function, args, kwargs)
+def run_on_foreign(
+    name: str,
+    labels: Sequence[str],
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any] | None = None,
+) -> Any:
+    """Call a function of NumPy and CuPy arrays. `labels` names the positional arguments."""
+    kwargs = kwargs or {}
+    if _has_dask((*args, *kwargs.values())):
+        # Found by name, as it imports Dask and is built on all of cuops' functions.
+        return importlib.import_module("cuops.dask").run(function, args, kwargs)
+    label = functools.partial(_label, [*zip(labels, args, strict=False), *kwargs.items()])
     values = list(leaves((*args, *kwargs.values())))
     tensors = [value for value in values if _kind_of(value) == "torch" and hasattr(value, "device")]
     # By the identity of each view: it, and the array that it stands for.
@@ -90,7 +104,7 @@ def _run_on_views(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
         if kind == "native":
             return value
         try:
-            view = tensor_views.view_of(value) if kind == "torch" else _of_dlpack(value)
+            view = tensor_views.view_of(value) if kind == "torch" else dlpack_views.view_of(value)
         except TypeError as error:
             raise TypeError(f"{name}: {label(value)} {error}") from None
         originals[id(view)] = view, value
@@ -104,27 +118,15 @@ def _run_on_views(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
         if tensors:
             return tensor_views.as_tensor(result)
         speakers = (value for value in values if _kind_of(value) == "dlpack" and hasattr(value, "__array_namespace__"))
-        return next((value.__array_namespace__().from_dlpack(result) for value in speakers), result)
+        return next((dlpack_views.as_kind_of(value, result) for value in speakers), result)
 
     with errors_of(name):
         tensor_views.check_together(tensors, [*filter(is_array, values)], label)
-    with tensor_views.on_stream_of(tensors), tensor_views.reporting_writes(originals.values()):
+    with tensor_views.working_like(tensors), tensor_views.reporting_writes(originals.values()):
         return mapped(
             returned, function(*mapped(viewed, args), **{key: mapped(viewed, own) for key, own in kwargs.items()})
         )
 
 
-def _label(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], wanted: Any) -> str:
-    code = function.__code__
-    named = [*zip(code.co_varnames[: code.co_argcount], args, strict=False), *kwargs.items()]
+def _label(named: Sequence[tuple[str, Any]], wanted: Any) -> str:
     return next((name for name, value in named if any(own is wanted for own in leaves(value))), "an argument")
-
-
-def _of_dlpack(value: Any) -> Array:
-    device, _ = value.__dlpack_device__()
-    if device not in (_DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED):
-        raise TypeError(f"is on the DLPack device type {int(device)}, which is neither a CPU nor a CUDA GPU")
-    try:
-        return from_dlpack(value) if device == _DLPACK_CUDA else np.from_dlpack(value)
-    except (BufferError, RuntimeError) as error:
-        raise TypeError(f"could not be viewed through DLPack: {error}") from None

@@ -5,13 +5,14 @@ from typing import Any
 
 import dask.array as da
 
+from cuops.dask import losses, maps, reductions, rows, transfer
+from cuops.dask.blocks import is_on_gpu, on_blocks, sample_of
+from cuops.dtypes import BFLOAT16
 from cuops.functions.fusion import Fused
-from cuops.functions.lazy import losses, maps, reductions, rows
-from cuops.functions.lazy.blocks import on_blocks, sample_of
 from cuops.ops.base import StandIn
-from cuops.ops.foreign import LazyArray, mapped
 from cuops.ops.map import MapOp
 from cuops.ops.program_op import ProgramOp
+from cuops.runtime.foreign import LazyArray, leaves, mapped
 
 # By op: from it, the Dask arrays, its options, and its result on samples of them, to the lazy result.
 _RULES = {**reductions.RULES, **rows.RULES, **losses.RULES}
@@ -43,6 +44,14 @@ class Lazy(StandIn, LazyArray):
 
 
 def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    results = _lay_out(function, args, kwargs)
+    arrays = (value for value in leaves((results, *args, *kwargs.values())) if isinstance(value, da.Array))
+    if any(array.dtype == BFLOAT16 and is_on_gpu(array) for array in arrays):
+        transfer.teach_cluster()
+    return results
+
+
+def _lay_out(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if args and isinstance(args[0], Fused):
         _refuse_out(args[0].name, kwargs.get("out"))
         return maps.fused(

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes, layout
+from cuops.dask.blocks import is_chunked, on_blocks, sample_of
 from cuops.functions import copies, reductions
 from cuops.functions.fusion import Fused
 from cuops.functions.fusion.reduced import Reduced
 from cuops.functions.fusion.symbols import Temporary
-from cuops.functions.lazy.blocks import is_chunked, on_blocks, sample_of
 from cuops.ops.map import MapOp
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cuops import layout
 from cuops.layout import Footprint
-from cuops.ops.arguments import Argument
+from cuops.runtime.arguments import Argument
 
 
 @dataclass(frozen=True, slots=True)

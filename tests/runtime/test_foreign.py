@@ -7,7 +7,7 @@ import pytest
 
 import cuops
 from cuops import ops
-from cuops.ops import tensor_views
+from cuops.runtime import dlpack_views, tensor_views
 from tests.closeness import normal
 
 
@@ -52,6 +52,35 @@ def test_a_dlpack_array_is_not_copied(device):
     assert device.host(x).tolist() == [100, 1, 102, 3, 104, 5, 106, 7, 108, 9]
     assert device.host(cuops.negative(Speaker(x[1::2]))).tolist() == [-1, -3, -5, -7, -9]
     assert device.host(cuops.sum(SpeakerWithNamespace(x)).array) == 545
+
+
+def test_bfloat16_over_dlpack_on_the_host(torch):
+    class TensorSpeaker(Speaker):
+        def __array_namespace__(self):
+            return SimpleNamespace(from_dlpack=torch.from_dlpack)
+
+    x = torch.arange(6, dtype=torch.bfloat16)
+    torch.testing.assert_close(cuops.add(TensorSpeaker(x[::2]), 0.5), x[::2] + 0.5)
+
+
+@pytest.mark.only_on("cuda")
+def test_managed_memory_over_dlpack(device):
+    import cupy
+
+    with cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+        x = device.array(np.arange(4, dtype="f4"))
+    assert device.host(cuops.add(Speaker(x, device=(13, x.device.id)), 1)).tolist() == [1, 2, 3, 4]
+
+
+def test_a_result_is_handed_over_on_its_own_gpu(simulator):
+    import cupy
+
+    from tests.simulator.machine import SECOND_DEVICE
+
+    with cupy.cuda.Device(SECOND_DEVICE):
+        x = cupy.empty(4)
+    taker = SimpleNamespace(from_dlpack=lambda _: simulator.current_device())
+    assert dlpack_views.as_kind_of(SimpleNamespace(__array_namespace__=lambda: taker), x) == SECOND_DEVICE
 
 
 def test_a_dlpack_array_that_cannot_be_viewed():
@@ -149,14 +178,39 @@ def test_a_tensor_is_ordered_on_its_stream(torch, place):
     assert total.item() == 3 << 20
 
 
-@pytest.mark.parametrize("pointer", [0, 0x7F00])
-def test_a_launch_goes_to_the_tensors_device_and_stream(simulator, torch, monkeypatch, pointer):
+@pytest.mark.only_on("cuda")
+def test_pytorchs_graphs_own_the_results_and_the_scratch(torch, place):
+    x, graph = torch.ones(64, 40_000, device=place), torch.cuda.CUDAGraph()
+    cuops.softmax(cuops.add(x, 1))
+    before = torch.cuda.memory_allocated()
+    with torch.cuda.graph(graph):
+        y = cuops.softmax(cuops.add(x, 1))
+    assert torch.cuda.memory_allocated() >= before + y.nbytes
+    later = [torch.zeros_like(x) for _ in range(3)]
+    graph.replay()
+    torch.testing.assert_close(y, x.softmax(-1))
+    assert not any(own.any() for own in later)
+
+
+@pytest.mark.parametrize(("pointer", "handle"), [(0, 1), (0x7F00, 0x7F00)])
+def test_a_call_has_the_tensors_device_stream_and_allocator(simulator, torch, monkeypatch, pointer, handle):
     import cupy
 
+    from tests.simulator import memory
     from tests.simulator.machine import SECOND_DEVICE
 
+    owners = []
+
+    def empty(size, dtype, device):
+        array = cupy.ndarray((size,), "u1", memory.allocate(size, device.index))
+        owners.append(torch.from_numpy(memory.host_view(array)))
+        return owners[-1]
+
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=pointer))
+    monkeypatch.setattr(torch, "empty", empty)
     tensor = SimpleNamespace(is_cuda=True, device=SimpleNamespace(index=SECOND_DEVICE))
-    with cupy.cuda.Stream(), tensor_views.on_stream_of([tensor]):
-        cuops.add(cupy.empty(4, "i4"), 1)
-    assert [(launch.device, launch.stream.ptr) for launch in simulator.launches] == [(SECOND_DEVICE, pointer)]
+    with cupy.cuda.Stream(), tensor_views.working_like([tensor]):
+        result = tensor_views.as_tensor(cuops.add(cupy.asarray(np.arange(6, dtype="i4").reshape(2, 3)).T, 1)[1:])
+    assert [(launch.device, launch.stream.ptr) for launch in simulator.launches] == [(SECOND_DEVICE, handle)]
+    assert (result.dtype, result.tolist()) == (torch.int32, [[2, 5], [3, 6]])
+    assert result.untyped_storage().data_ptr() == owners[-1].data_ptr()

@@ -1,0 +1,81 @@
+"""Executables by signature, and the look-up that is the first half of every warm call."""
+
+import contextlib
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from cuops import autotune
+from cuops.kernels.map import PHASES
+from cuops.recent import remember
+from cuops.runtime.arguments import CUPY_ARRAY, READERS
+from cuops.runtime.executable import Executable
+from cuops.runtime.generated import FunctionText
+from cuops.runtime.plan import EXPLAINING
+
+# A plan takes a few kilobytes, and a model rarely gives one op more than a few hundred layouts.
+MAX_CACHED_PLANS = 1024
+
+_all_caches: "weakref.WeakSet[CallCache]" = weakref.WeakSet()
+_all_caches_lock = threading.RLock()
+
+
+def forget_plans() -> None:
+    """Drop every cached plan and read the tuning files again, as after tuning in another process."""
+    autotune.forget_files()
+    with _all_caches_lock:
+        caches = list(_all_caches)
+    for cache in caches:
+        cache.clear()
+
+
+class CallCache:
+    """A signature is the options, and of each argument its type, or its layout if it is an array."""
+
+    def __init__(self) -> None:
+        self._executables: dict[Hashable, Executable] = {}
+        with _all_caches_lock:
+            _all_caches.add(self)
+
+    def __len__(self) -> int:
+        return len(self._executables)
+
+    def clear(self) -> None:
+        self._executables.clear()
+
+    def entry(self, count: int, on_miss: Callable[..., Any]) -> Callable[..., Any]:
+        """Return ``call(options, *arguments)`` for `count` arguments. `on_miss` takes the same."""
+        arguments = [f"a{slot}" for slot in range(count)]
+        text = FunctionText(["options", *arguments])
+        text.lines += _looking_up(count, *map(text.name, (self._executables, on_miss, CUPY_ARRAY, READERS)))
+        text.lines.insert(0, f"if {text.name(EXPLAINING.get)}(): return c1({', '.join(['options', *arguments])})")
+        return text.function()
+
+    def add_and_run(self, options: Hashable, arguments: Sequence[Any], executable: Executable) -> Any:
+        read = [(own, own) if own is None or own is True else READERS[type(own)](own) for own in arguments]
+        # An option that cannot be hashed, such as a 0-d array, is planned on every call.
+        with contextlib.suppress(TypeError):
+            remember(self._executables, (options, *(key for key, _ in read)), executable, MAX_CACHED_PLANS)
+        return executable(*arguments, *(passed for _, passed in read))
+
+
+@functools.cache
+def _looking_up(count: int, executables: str, on_miss: str, cupy_array: str, readers: str) -> list[str]:
+    """It spells out the reader of CuPy's arrays, whose calls are the ones that must keep up with a GPU."""
+    keys, arrays, passed = ("".join(f"{letter}{slot}, " for slot in range(count)) for letter in "kap")
+    lines = [f"on_gpu = {cupy_array}[0]"]
+    for n in range(count):
+        lines += [
+            f"if type(a{n}) is on_gpu: data = a{n}.data; p{n} = data.ptr; "
+            f"k{n} = a{n}.shape, a{n}.strides, a{n}.dtype, p{n} % {PHASES}, data.device_id",
+            f"elif a{n} is None or a{n} is True: k{n} = p{n} = a{n}",
+            f"else: k{n}, p{n} = {readers}[type(a{n})](a{n})",
+        ]
+    return [
+        *lines,
+        f"try: run = {executables}[options, {keys}]",
+        "except (KeyError, TypeError): run = None",
+        f"return {on_miss}(options, {arrays}) if run is None else run({arrays}{passed})",
+    ]
