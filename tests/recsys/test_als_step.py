@@ -62,9 +62,9 @@ def test_the_most_factors(device, solver):
     dense, items = np.eye(3), factors(3, 1024)
     systems = list(als_systems(dense, items, 0.5, 40))
     actual = device.call(als_step, on(device, dense), items, regularization=0.5, solver=solver)
-    # The solution lies among the three items' rows, so three steps reach it. Within that span, a direct solve
-    # multiplies a rounding by the condition number, and each step of conjugate gradients after the first does.
-    spectra = [np.linalg.eigvalsh(matrix)[-3:] for matrix, _ in systems]
+    # A direct solve multiplies a rounding by the condition number. Conjugate gradients stay in the span of the three
+    # items, so three steps reach the solution; each step after the first multiplies by the condition number there.
+    spectra = [np.linalg.eigvalsh(matrix)[-3 if solver == "cg" else 0 :] for matrix, _ in systems]
     condition = max(spectrum[-1] / spectrum[0] for spectrum in spectra)
     roundings = 4 * condition ** (2 if solver == "cg" else 1)
     assert_near(actual, [np.linalg.solve(*system) for system in systems], "f4", roundings / 50)
