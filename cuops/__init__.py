@@ -4,6 +4,7 @@
 # ruff: noqa: F403
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from cuops import functions, ops, tile
 from cuops.autotune import TuningWarning
@@ -11,9 +12,9 @@ from cuops.backends import CompileError
 from cuops.functions.arithmetic import *
 from cuops.functions.comparison import *
 from cuops.functions.copies import *
+from cuops.functions.creation import *
 from cuops.functions.elementary import *
 from cuops.functions.embedding import *
-from cuops.functions.fusion import fuse
 from cuops.functions.logic import *
 from cuops.functions.losses import *
 from cuops.functions.neural import *
@@ -25,6 +26,7 @@ from cuops.functions.selection import *
 from cuops.ops import Plan, coalesce_broadcast_dims, explain
 from cuops.paths import get_include
 from cuops.runtime.tuning_block import tuning
+from cuops.tracing import fuse
 from cuops.version import __version__
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
 __all__ += functions.arithmetic.__all__
 __all__ += functions.comparison.__all__
 __all__ += functions.copies.__all__
+__all__ += functions.creation.__all__
 __all__ += functions.elementary.__all__
 __all__ += functions.logic.__all__
 __all__ += functions.neural.__all__
@@ -55,8 +58,13 @@ __all__ += functions.embedding.__all__
 __all__ += functions.losses.__all__
 
 
-def __getattr__(name: str) -> ModuleType:
-    """``cuops.recsys`` and ``cuops.torch`` are imported on first use, as they bring in SciPy and PyTorch."""
-    if name not in ("recsys", "torch"):
-        raise AttributeError(f"module 'cuops' has no attribute {name!r}")
-    return importlib.import_module(f"cuops.{name}")
+if TYPE_CHECKING:
+    from cuops import recsys as recsys
+    from cuops import torch as torch
+else:
+    # A type checker that saw this would take any misspelt name for a module.
+    def __getattr__(name: str) -> ModuleType:
+        """``cuops.recsys`` and ``cuops.torch`` are imported on first use, as they bring in SciPy and PyTorch."""
+        if name not in ("recsys", "torch"):
+            raise AttributeError(f"module 'cuops' has no attribute {name!r}")
+        return importlib.import_module(f"cuops.{name}")

@@ -1,10 +1,11 @@
 """Shapes and strides: broadcasting, memory order, coalescing and overlap."""
 
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -127,7 +128,7 @@ class Footprint:
 
     def overlaps(self, other: "Footprint", distance: int) -> bool:
         """Whether a byte may be shared with `other`, whose first element lies `distance` bytes on."""
-        return bool(np.may_share_memory(self._phantom(0), other._phantom(distance), max_work=_OVERLAP_EFFORT))
+        return other.start + distance < self.end and self.start < other.end + distance and _meet(self, other, distance)
 
     def overlaps_itself(self) -> bool:
         axes = sorted(
@@ -152,3 +153,71 @@ class Footprint:
         address = (1 << 60) + offset
         interface = {"version": 3, "shape": self.shape, "strides": self.strides, "typestr": f"|V{self.itemsize}"}
         return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": (address, True)}))
+
+
+@functools.lru_cache(maxsize=4096)
+def _meet(first: Footprint, second: Footprint, distance: int) -> bool:
+    return bool(np.may_share_memory(first._phantom(0), second._phantom(distance), max_work=_OVERLAP_EFFORT))
+
+
+class Layout(NamedTuple):
+    """Where an array's elements lie in some memory. Strides and the offset count bytes."""
+
+    shape: Shape
+    strides: Strides
+    offset: int = 0
+
+    @classmethod
+    def dense(cls, shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> "Layout":
+        return cls(shape, dense_strides(shape, itemsize, order))
+
+    def spread(self, rank: int) -> Strides:
+        return broadcast_strides(self.shape, self.strides, rank)
+
+    def over(self, shape: Shape) -> "Layout":
+        """Broadcast to `shape`."""
+        return Layout(shape, self.spread(len(shape)), self.offset)
+
+    def along(self, axes: Sequence[int]) -> "Layout":
+        return Layout(
+            tuple([self.shape[axis] for axis in axes]), tuple([self.strides[axis] for axis in axes]), self.offset
+        )
+
+    def squeezed(self) -> "Layout":
+        return self.along([axis for axis, extent in enumerate(self.shape) if extent != 1]) if 1 in self.shape else self
+
+    def overlaps(self, itemsize: int, other: "Layout", other_itemsize: int) -> bool:
+        if 0 in self.shape or 0 in other.shape:
+            return False
+        own, theirs = (
+            Footprint(self.shape, self.strides, itemsize),
+            Footprint(other.shape, other.strides, other_itemsize),
+        )
+        return self == other or own.overlaps(theirs, other.offset - self.offset)
+
+    def carried(self, source: "Layout", onto: "Layout") -> "Layout | None":
+        """This is a view of the dense `source`. Return the same view of `onto`, which has the source's shape.
+
+        None if there is no such view, as when a reshape merges axes that do not follow each other in `onto`.
+        """
+        if 0 in self.shape:
+            return Layout(self.shape, (0,) * len(self.shape), onto.offset)
+        order = sorted(range(len(source.shape)), key=lambda axis: -source.strides[axis])
+        extents, (units, steps) = coalesce(
+            source.along(order).shape, [own.along(order).strides for own in (source, onto)]
+        )
+        start, moves = self.offset, [abs(stride) for stride in self.spread(len(self.shape))]
+        offset, strides = onto.offset, [0] * len(moves)
+        # Each of the source's axes is a digit of an address, and no digit may carry.
+        for extent, unit, step in zip(extents, units, steps, strict=True) if extents != (1,) else ():
+            low, start = divmod(start, unit)
+            offset, high = offset + low * step, low
+            for axis, stride in enumerate(self.strides):
+                digit, moves[axis] = divmod(moves[axis], unit)
+                digit = digit if stride > 0 else -digit
+                strides[axis] += digit * step
+                reach = digit * (self.shape[axis] - 1)
+                low, high = low + min(reach, 0), high + max(reach, 0)
+            if low < 0 or high >= extent:
+                return None
+        return Layout(self.shape, tuple(strides), offset)

@@ -14,6 +14,8 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
+from cuops.compiler import arithmetic as declared
+from cuops.compiler.elementwise import ALL_KINDS, Elementwise
 from cuops.dtypes import DType, OperandType
 from cuops.functions.arithmetic import add, div, mul, sub
 from cuops.functions.arithmetic import maximum as max
@@ -21,14 +23,11 @@ from cuops.functions.arithmetic import minimum as min
 from cuops.functions.copies import copier, copy, copy_into, require_array
 from cuops.functions.elementary import exp, exp2, log
 from cuops.functions.factory import Operand, public
-from cuops.functions.fusion import Fused
-from cuops.functions.fusion.memory import SECOND
 from cuops.functions.neural import relu
 from cuops.functions.parts import abs
-from cuops.ops import arithmetic as declared
-from cuops.ops.base import read_only_view
-from cuops.ops.elementwise import ALL_KINDS, Elementwise
+from cuops.kernels import Functor
 from cuops.ops.map import MapOp
+from cuops.tracing import Fused
 
 __all__ = [
     "abs",
@@ -87,7 +86,7 @@ def _along(caller: str, line: str, tile_name: str, tile: Array, values: Array) -
             f"{caller}: values has shape {values.shape}, but its last axis must hold {count}, "
             f"one for each {line} of {tile_name} {tile.shape}"
         )
-    return read_only_view(values, (..., None) if line == "row" else (..., None, slice(None)))
+    return values[..., None] if line == "row" else values[..., None, :]
 
 
 @public
@@ -155,10 +154,11 @@ def _own_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DT
     return (*map(np.dtype, operands), np.dtype(operands[-1]))
 
 
-_SPREAD = MapOp(Elementwise("tile", SECOND, _own_types, ("the tile", "the result of fn"), kinds=ALL_KINDS))
+_SECOND = Functor("Second", ("functors/selection.cuh",))
+_SPREAD = MapOp(Elementwise("tile", _SECOND, _own_types, ("the tile", "the result of fn"), kinds=ALL_KINDS))
 
 
-def _fuse(caller: str, fn: Callable[..., Any]) -> Fused:
+def _fuse(caller: str, fn: Callable[..., Any]) -> "Fused[..., Array]":
     def on_each_element(src: Array, *other: Operand) -> Array:
         # Whatever `fn` uses and returns, the result is a new array of the operands' whole shape.
         result = fn(src, *other)

@@ -11,7 +11,8 @@ import pytest
 
 import cuops
 from cuops.autotune import files
-from cuops.functions.fusion import MAX_NODES, MAX_OPERANDS
+from cuops.compiler.graph import MAX_NODES
+from cuops.tracing.signature import MAX_OPERANDS
 from tests.processes import ROOT
 from tests.values import assert_same
 

@@ -12,7 +12,8 @@ from tests.processes import ROOT, finish, run_code, start
 
 # Each may import only those after it.
 LAYERS = [
-    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "tile", "functions", "ops", "runtime"),
+    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "tile", "tracing", "functions", "ops"),
+    *("compiler", "runtime"),
     *("autotune", "kernels", "backends", "scalars", "layout", "dtypes", "recent", "forks", "paths", "version"),
 ]
 

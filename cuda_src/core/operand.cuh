@@ -30,19 +30,31 @@ union Slot {
   u64 value[2];
 };
 
+// Stands for the stored type of 0, 1, 2 and so on as i64, an array at address 0 that is never read.
+struct Counter;
+
 // Elements are kept in memory as Stored, and cast to or from Loop, the type the operation is defined on.
 template <int SlotNumber, class StoredType, class LoopType, Access How, int Modulus = 1, int Skew = 0>
 struct Operand {
   static constexpr int slot = SlotNumber;
   static constexpr Access access = How;
-  static constexpr int staged_bytes = How == Access::Staged ? sizeof(StoredType) : 0;
-  using Stored = StoredType;
+  static constexpr bool counts = is_same<StoredType, Counter>;
+  using Stored = Either<counts, i64, StoredType>;
+  static constexpr int staged_bytes = How == Access::Staged ? sizeof(Stored) : 0;
   using Loop = LoopType;
   using ElementAlignment = typename Aligned<Modulus, Skew>::template Element<Stored>;
   template <int N> using LineAlignment = Either<N == 1, ElementAlignment, Aligned<Modulus, Skew>>;
 };
 
 using NoMask = Operand<0, boolean, boolean, Access::Absent>;
+
+template <class Op, int N, class Cursor>
+CUOPS_INLINE const char* address_of(const Cursor& cursor, int k) {
+  if constexpr (Op::access == Access::Constant) return cursor.template slot<Op>().pointer;
+  else if constexpr (Op::access == Access::Dense || N == 1) return cursor.template address<Op>(0) + k * sizeof(typename Op::Stored);
+  else if (cursor.within_row()) return cursor.template address<Op>(0) + k * i64(cursor.template stride<Op>());
+  else return cursor.template address<Op>(cursor.holds(k) ? k : 0);
+}
 
 template <class Op, class Cursor, class T, int N>
 CUOPS_INLINE void load_line(Line<T, N>& line, const Cursor& cursor) {
@@ -52,6 +64,9 @@ CUOPS_INLINE void load_line(Line<T, N>& line, const Cursor& cursor) {
     return;
   } else if constexpr (Op::access == Access::Value) {
     fill(line, bit_cast<T>(cursor.template slot<Op>().value));
+  } else if constexpr (Op::counts) {
+    CUOPS_UNROLL
+    for (int k = 0; k < N; ++k) line.at[k] = i64(address_of<Op, N>(cursor, k)) >> 3;
   } else if constexpr (Op::access == Access::Constant) {
     fill(line, load<T, Single>(cursor.template slot<Op>().pointer));
   } else if constexpr (Op::access == Access::Dense || N == 1) {

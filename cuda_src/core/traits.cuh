@@ -35,6 +35,9 @@ template <class Functor> constexpr bool keeps_signs = moves_bits<Functor>;
 // True of a functor with a cheap case on these operands, which it names by `takes_shortcut` and `shortcut`.
 template <class Functor, class... Operands> constexpr bool has_shortcut = false;
 
+// True of a functor that takes whole lines: its inputs', and then its outputs'.
+template <class Functor> constexpr bool works_on_lines = false;
+
 // Integers are computed in this type, where overflow wraps. Narrower ones would be promoted to int.
 template <class T> using Wrapping = Either<sizeof(T) == 8, u64, u32>;
 

@@ -135,17 +135,18 @@ struct FloorDivide {
 };
 
 struct Power {
-  // The commonest exponents. One rounded operation is what pow should give, at far less cost.
+  // The commonest exponents. Up to four rounded operations stay within pow's bound, at far less cost.
   template <class T>
   static CUOPS_INLINE bool takes_shortcut(T, T exponent) {
-    return (exponent == 2) | (exponent == T(0.5)) | (math::fabs(exponent) == 1) | (exponent == 0);
+    return (exponent == T(0.5)) | ((exponent >= -1) & (exponent <= 5) & (exponent == math::trunc(exponent)));
   }
 
   template <class T>
   static CUOPS_INLINE T shortcut(T base, T exponent) {
     // Unlike sqrt, pow ignores the sign of a zero or an infinity.
     const T root = math::sqrt((base == 0) | is_infinite(base) ? math::fabs(base) : base);
-    const T product = (exponent > 0 ? base : T(1)) * (exponent > 1 ? base : T(1));
+    const T square = base * base, odd = (exponent == 1) | (exponent == 3) | (exponent == 5) ? base : T(1);
+    const T product = odd * (exponent > 1 ? square : T(1)) * (exponent > 3 ? square : T(1));
     const T reciprocal = 1 / base;
     return exponent < 0 ? reciprocal : exponent == T(0.5) ? root : product;
   }

@@ -67,6 +67,28 @@ struct DeviationOf : VarianceOf<T, Position> {
   }
 };
 
+// The variance of values whose rounded mean was taken off. Their sum makes up for that rounding.
+template <class T, class Position>
+struct CentredVarianceOf {
+  struct State { T count, sum, squares; };
+  static CUOPS_INLINE State nothing() { return {0, 0, 0}; }
+  static CUOPS_INLINE State of(T gap, Position) { return {1, gap, gap * gap}; }
+  static CUOPS_INLINE State merge(State a, State b) { return {a.count + b.count, a.sum + b.sum, a.squares + b.squares}; }
+
+  static CUOPS_INLINE T finish(State state, double degrees) {
+    const T excess = is_infinite(state.squares) ? T(0) : state.sum * math::fast_divide(state.sum, state.count);
+    return (excess > state.squares ? T(0) : state.squares - excess) / T(degrees);
+  }
+};
+
+template <class T, class Position>
+struct CentredDeviationOf : CentredVarianceOf<T, Position> {
+  using Variance = CentredVarianceOf<T, Position>;
+  static CUOPS_INLINE T finish(typename Variance::State state, double degrees) {
+    return math::sqrt(Variance::finish(state, degrees));
+  }
+};
+
 template <class T, class Position, bool Largest>
 struct ExtremeOf {
   using State = T;
@@ -118,6 +140,14 @@ struct LogSumExpOf {
   static CUOPS_INLINE T finish(State state, double) { return state.most + math::log1p(state.rest); }
 };
 
+// The sum of exp(x - max(x)), in one pass. It is NaN if the maximum is not finite.
+template <class T, class Position>
+struct SumOfExpOf : LogSumExpOf<T, Position> {
+  static CUOPS_INLINE T finish(typename LogSumExpOf<T, Position>::State state, double divisor) {
+    return (1 + state.rest + (state.most - state.most)) / T(divisor);
+  }
+};
+
 // Finishes as the pair that a softmax needs of its row: the maximum, and the reciprocal or the
 // logarithm of the sum. A row with no finite maximum gets NaN.
 template <class T, class Position, bool Logarithm>
@@ -140,9 +170,24 @@ struct ShiftToLogProbability {
   template <class T> CUOPS_INLINE T operator()(T x, T most, T log_sum) const { return (x - most) - log_sum; }
 };
 
+struct ExpOfGap {
+  template <class T> CUOPS_INLINE T operator()(T gap) const { return exp_of_gap(gap); }
+};
+
 struct IsOutside {
   template <class T> CUOPS_INLINE bool operator()(T x, T low, T high) const { return (x < low) | (x > high); }
 };
+
+// True of a reducer whose merge gives the same bits either way round.
+template <class Reducer> constexpr bool commutes_exactly = false;
+template <class T, class P> constexpr bool commutes_exactly<SumOf<T, P>> = true;
+template <class T, class P> constexpr bool commutes_exactly<MeanOf<T, P>> = true;
+template <class T, class P> constexpr bool commutes_exactly<CentredVarianceOf<T, P>> = true;
+template <class T, class P> constexpr bool commutes_exactly<CentredDeviationOf<T, P>> = true;
+template <class T, class P, bool Largest> constexpr bool commutes_exactly<ExtremeOf<T, P, Largest>> = true;
+
+template <class State, class T, class Position> T value_taken_by(State (*)(T, Position));
+template <class Reducer> using ReducedValue = decltype(value_taken_by(&Reducer::of));
 
 template <class Reducer>
 struct Merging {

@@ -27,6 +27,24 @@ CUOPS_INLINE Lines<Op, N, Unroll> load_lines(const Share& share) {
   return lines;
 }
 
+// SIMD computes both sides of a branch, so there a shortcut is chosen for the whole line.
+template <class Functor, class T, int N, class... In>
+CUOPS_INLINE void apply_to_line(Line<T, N>& out, const Line<In, N>&... in) {
+  if constexpr (lines_are_simd && has_shortcut<Functor, In...>) {
+    int cheap = 0;
+    for (int k = 0; k < N; ++k) cheap += Functor::takes_shortcut(in.at[k]...);
+    if (!skips_line(cheap == 0)) {
+      for (int k = 0; k < N; ++k) out.at[k] = Functor::shortcut(in.at[k]...);
+    }
+    if (!skips_line(cheap == N)) {
+      for (int k = 0; k < N; ++k) out.at[k] = Functor::takes_shortcut(in.at[k]...) ? out.at[k] : Functor{}(in.at[k]...);
+    }
+  } else {
+    CUOPS_UNROLL
+    for (int k = 0; k < N; ++k) out.at[k] = Functor{}(in.at[k]...);
+  }
+}
+
 template <class Functor, class Inputs, class Outputs, class Mask = NoMask>
 struct Map;
 
@@ -74,23 +92,13 @@ struct Map<Functor, List<In...>, List<Out...>, Mask> {
 
   template <int N>
   static CUOPS_INLINE void compute(const Values<In, N>&... in, Values<Out, N>&... out) {
-    if constexpr (lines_are_simd && has_shortcut<Functor, Value<In>...>) {
-      int cheap = 0;
-      for (int k = 0; k < N; ++k) cheap += Functor::takes_shortcut(in.at[k]...);
-      if (!skips_line(cheap == 0)) {
-        for (int k = 0; k < N; ++k) (out.at[k], ...) = Functor::shortcut(in.at[k]...);
-      }
-      if (!skips_line(cheap == N)) {
-        for (int k = 0; k < N; ++k) {
-          (out.at[k], ...) = Functor::takes_shortcut(in.at[k]...) ? (out.at[k], ...) : Functor{}(in.at[k]...);
-        }
-      }
+    if constexpr (works_on_lines<Functor>) {
+      Functor{}(in..., out...);
+    } else if constexpr (sizeof...(Out) == 1) {
+      apply_to_line<Functor>(out..., in...);
     } else {
       CUOPS_UNROLL
-      for (int k = 0; k < N; ++k) {
-        if constexpr (sizeof...(Out) == 1) (out.at[k], ...) = Functor{}(in.at[k]...);
-        else Functor{}(in.at[k]..., out.at[k]...);
-      }
+      for (int k = 0; k < N; ++k) Functor{}(in.at[k]..., out.at[k]...);
     }
   }
 };

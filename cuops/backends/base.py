@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -59,6 +60,10 @@ class Backend(Protocol):
     device: Device
     gpu: int | None  # its number; None for the CPU
 
+    @property
+    def library(self) -> ModuleType:
+        """NumPy or CuPy."""
+
     # Returns the number of the calling thread's GPU.
     current_gpu: Callable[[], int | None]
 
@@ -84,7 +89,7 @@ class Backend(Protocol):
     def address(self, array: Array) -> int: ...
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
-        """View a contiguous array's memory; `offset` and `strides` count bytes."""
+        """View memory from `offset` bytes past an array's first element. `strides` count bytes too."""
 
     def to_device(self, host: np.ndarray[Any, Any]) -> Array:
         """Return a C-ordered copy on the device."""

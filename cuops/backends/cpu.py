@@ -5,6 +5,7 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -101,8 +102,16 @@ class CpuBackend:
 
     address = staticmethod(address)
 
+    @property
+    def library(self) -> ModuleType:
+        return np
+
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
-        return np.ndarray(shape, dtype, buffer.reshape(-1).view(np.uint8), offset, strides)
+        if buffer.flags.c_contiguous and buffer.size and 0 not in shape:
+            return np.ndarray(shape, dtype, buffer.reshape(-1).view(np.uint8), offset, strides)
+        data = (address(buffer) + offset, not buffer.flags.writeable)
+        interface = {"version": 3, "shape": shape, "strides": strides, "typestr": f"|V{dtype.itemsize}", "data": data}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=buffer)).view(dtype)
 
     def to_device(self, host: np.ndarray[Any, Any]) -> Array:
         return np.array(host, order="C")

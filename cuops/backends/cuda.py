@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -194,6 +195,11 @@ class CudaBackend:
     def address(self, array: Array) -> int:
         pointer: int = array.data.ptr
         return pointer
+
+    @property
+    def library(self) -> ModuleType:
+        module: ModuleType = self._cupy
+        return module
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
         return self._cupy.ndarray(shape, dtype, buffer.data + offset, strides)

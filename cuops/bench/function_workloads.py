@@ -11,7 +11,7 @@ from cuops.bench.peers import is_torch
 from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
 from cuops.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, DType
 from cuops.functions import ELEMENTWISE, neural
-from cuops.functions.fusion import fuse
+from cuops.tracing import fuse
 
 _COLUMNS = 4096
 _PER_BYTE = Limits(instructions_per_byte=7)

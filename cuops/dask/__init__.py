@@ -5,17 +5,19 @@ from typing import Any
 
 import dask.array as da
 
-from cuops.dask import losses, maps, reductions, rows, transfer
+from cuops.compiler.reduction import ReduceOperation
+from cuops.dask import fused, losses, reductions, rows, transfer
 from cuops.dask.blocks import is_on_gpu, on_blocks, sample_of
 from cuops.dtypes import BFLOAT16
-from cuops.functions.fusion import Fused
 from cuops.ops.base import StandIn
 from cuops.ops.map import MapOp
 from cuops.ops.program_op import ProgramOp
-from cuops.runtime.foreign import LazyArray, leaves, mapped
+from cuops.runtime.foreign import LazyArray, mapped
+from cuops.runtime.trees import leaves_of
+from cuops.tracing.fused import FlatCall
 
-# By op: from it, the Dask arrays, its options, and its result on samples of them, to the lazy result.
-_RULES = {**reductions.RULES, **rows.RULES, **losses.RULES}
+# By operation: from its op, the Dask arrays, its options, and its result on samples of them, to the lazy result.
+_RULES = {**rows.RULES, **losses.RULES}
 
 
 class Lazy(StandIn, LazyArray):
@@ -28,38 +30,40 @@ class Lazy(StandIn, LazyArray):
         self, op: MapOp, inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
     ) -> Any:
         _refuse_out(op.name, outs[0])
-        return on_blocks(maps.run_op, op, dtype, casting, *mapped(_unwrapped, (where, *inputs)))
+        return on_blocks(_run_map, op, dtype, casting, *mapped(_unwrapped, (where, *inputs)))
 
     def run_program(self, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         _refuse_out(op.name, out)
-        if op.name not in _RULES:
+        rule = reductions.of_a_call if isinstance(op.operation, ReduceOperation) else _RULES.get(op.operation)
+        if rule is None:
             raise TypeError(f"{op.name} does not take Dask arrays")
         inputs = mapped(_unwrapped, inputs)
         if any(extent != extent for array in inputs for extent in getattr(array, "shape", ())):
             raise ValueError(f"{op.name} needs the sizes of the chunks; call compute_chunk_sizes() first")
-        return _RULES[op.name](op, inputs, options, op.sample_results(tuple(map(sample_of, inputs)), options))
+        return rule(op, inputs, options, op.sample_results(tuple(map(sample_of, inputs)), options))
 
-    def read_only_view(self, index: tuple[Any, ...]) -> "Lazy":
+    def __getitem__(self, index: tuple[Any, ...]) -> "Lazy":
         return Lazy(self.array[index])
 
 
 def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     results = _lay_out(function, args, kwargs)
-    arrays = (value for value in leaves((results, *args, *kwargs.values())) if isinstance(value, da.Array))
+    arrays = (value for value in leaves_of((results, args, kwargs)) if isinstance(value, da.Array))
     if any(array.dtype == BFLOAT16 and is_on_gpu(array) for array in arrays):
         transfer.teach_cluster()
     return results
 
 
 def _lay_out(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if args and isinstance(args[0], Fused):
-        _refuse_out(args[0].name, kwargs.get("out"))
-        return maps.fused(
-            args[0], mapped(_unwrapped, args[1:]), {name: _unwrapped(own) for name, own in kwargs.items()}
-        )
+    if isinstance(function, FlatCall):
+        return fused.run(function, mapped(_unwrapped, args))
     return mapped(
         _unwrapped, function(*mapped(_wrapped, args), **{name: mapped(_wrapped, own) for name, own in kwargs.items()})
     )
+
+
+def _run_map(op: MapOp, dtype: Any, casting: Any, where: Any, *inputs: Any) -> Any:
+    return op.run(inputs, None, where, dtype, casting)
 
 
 def _wrapped(value: Any) -> Any:

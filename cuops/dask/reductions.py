@@ -2,79 +2,98 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from cuops import dtypes, layout
+from cuops.compiler.lower.reduce import REDUCE_KERNELS, reduced_shape
+from cuops.compiler.operation import Operation
+from cuops.compiler.program import Program
+from cuops.compiler.reduction import ReduceOperation, Settled, add_own_reduction
 from cuops.dask.blocks import meta_like, rechunked, reshaped
 from cuops.dtypes import INT64, DType
-from cuops.functions import arithmetic, comparison, copies, elementary, logic, reductions, selection
+from cuops.functions import arithmetic, comparison, copies, elementary, logic, selection
+from cuops.kernels import reducer as reducers
+from cuops.kernels.reducer import Reducer
 from cuops.ops.program_op import ProgramOp
-from cuops.ops.reduce_layout import reduced_shape
-from cuops.ops.reductions import REDUCTIONS
-from cuops.runtime.options import some_axes
+from cuops.runtime.arguments import Value
 
 Axes = tuple[int, ...]
+
+_EXTREMES = {reducers.PLACE_OF_MAXIMUM: reducers.MAXIMUM_OF, reducers.PLACE_OF_MINIMUM: reducers.MINIMUM_OF}
 
 
 def without_empty_chunks(array: Any) -> Any:
     return rechunked(array, [tuple(filter(None, sizes)) or (0,) for sizes in array.chunks])
 
 
-def tree(name: str, array: Any, axes: Axes, dtype: DType) -> Any:
-    """For a reduction that gives the same when applied to its own results. The axes are kept."""
-    options = {} if name in ("max", "min") else {"dtype": dtype}
-    reduce = functools.partial(_reduce_block, name, options)
+def tree(reducer: Reducer, array: Any, axes: Axes, dtype: DType) -> Any:
+    """For a reducer that gives the same when applied to its own results. The axes are kept."""
+    reduce, meta = (
+        functools.partial(_reduce_block, reducer.of(dtypes.computed(dtype)), 1, dtype),
+        meta_like(array, array.ndim, dtype),
+    )
     if not axes:
-        return array.map_blocks(reduce, axes, True, meta=meta_like(array, array.ndim, dtype))
-    meta = meta_like(array, array.ndim, dtype)
-    return da.reduction(without_empty_chunks(array), reduce, reduce, axes, True, dtype, name=f"cuops-{name}", meta=meta)
+        return array.map_blocks(reduce, axes, meta=meta)
+    return da.reduction(without_empty_chunks(array), reduce, reduce, axes, True, dtype, name="cuops-reduce", meta=meta)
 
 
 def _reduce_block(
-    name: str, options: dict[str, Any], block: Any, axis: Axes, keepdims: bool, computing_meta: bool = False
+    reducer: Reducer,
+    divisor: float,
+    result: DType,
+    block: Any,
+    axis: Axes,
+    keepdims: bool = True,
+    computing_meta: bool = False,
 ) -> Any:
-    return block if computing_meta else getattr(reductions, name)(block, axis, keepdims=keepdims, **options)
+    return block if computing_meta else _REDUCE_BLOCK.run((block,), (reducer, axis, divisor, result))
 
 
-def _mean(array: Any, axes: Axes, dtype: DType, ddof: float = 0) -> Any:
-    return arithmetic.divide(
-        tree("sum", array, axes, dtype), max(math.prod(array.shape[axis] for axis in axes) - ddof, 0)
-    )
+def _lower(program: Program, block: Value, reducer: Reducer, axes: Axes, divisor: float, dtype: DType) -> None:
+    add_own_reduction(program, block, reducer, Settled(axes, True, reducer.dtype, dtype, divisor))
 
 
-def _variance(array: Any, axes: Axes, dtype: DType, ddof: float) -> Any:
+_REDUCE_BLOCK = ProgramOp(Operation("reduce", ("block",), _lower, REDUCE_KERNELS))
+
+
+def _in_each_chunk(reducer: Reducer, array: Any, axes: Axes, divisor: float, dtype: DType) -> Any:
+    chunks = tuple((1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(array.chunks))
+    reduce = functools.partial(_reduce_block, reducer, divisor, dtype)
+    return array.map_blocks(reduce, axes, chunks=chunks, meta=meta_like(array, array.ndim, dtype))
+
+
+def _mean(array: Any, axes: Axes, dtype: DType, divisor: float) -> Any:
+    return arithmetic.divide(tree(reducers.SUM_OF, array, axes, dtype), divisor)
+
+
+def _variance(array: Any, axes: Axes, dtype: DType, divisor: float) -> Any:
     if array.size:
         # From one of the values, the mean neither overflows nor loses the digits in which they differ.
         origin = array[tuple(slice(1) if axis in axes else slice(None) for axis in range(array.ndim))]
         array = arithmetic.subtract(array, origin, dtype=dtype, casting="unsafe")
-    gaps = arithmetic.subtract(array, _mean(array, axes, dtype), dtype=dtype, casting="unsafe")
-    return _mean(elementary.square(gaps), axes, dtype, ddof)
-
-
-def _place(name: str, array: Any, axes: Axes) -> Any:
-    """The lowest place among the chunks whose best is the best of all."""
-    array, extreme = without_empty_chunks(array), name.removeprefix("arg")
-    chunks = tuple((1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(array.chunks))
-    bests = array.map_blocks(
-        functools.partial(_reduce_block, extreme, {}),
-        axes,
-        True,
-        chunks=chunks,
-        meta=meta_like(array, array.ndim, array.dtype),
+    mean = _mean(array, axes, dtype, math.prod(array.shape[axis] for axis in axes))
+    return _mean(
+        elementary.square(arithmetic.subtract(array, mean, dtype=dtype, casting="unsafe")), axes, dtype, divisor
     )
-    places = array.map_blocks(_place_in_whole, name, axes, chunks=chunks, meta=meta_like(array, array.ndim, INT64))
+
+
+def _place(reducer: Reducer, array: Any, axes: Axes) -> Any:
+    """The lowest place among the chunks whose best is the best of all."""
+    array, extreme = without_empty_chunks(array), _EXTREMES[reducer.template].of(reducer.dtype)
+    bests = _in_each_chunk(extreme, array, axes, 1, array.dtype)
+    meta = meta_like(array, array.ndim, INT64)
+    places = array.map_blocks(functools.partial(_place_in_whole, reducer), axes, chunks=bests.chunks, meta=meta)
     wins = logic.logical_or(
         comparison.equal(bests, tree(extreme, bests, axes, array.dtype)), comparison.not_equal(bests, bests)
     )
-    return tree("min", selection.where(wins, places, np.iinfo(INT64).max), axes, INT64)
+    return tree(reducers.MINIMUM_OF, selection.where(wins, places, np.iinfo(INT64).max), axes, INT64)
 
 
-def _place_in_whole(block: Any, name: str, axes: Axes, block_info: Any = None) -> Any:
-    rest, place = getattr(reductions, name)(block, axes, keepdims=True), 0
+def _place_in_whole(reducer: Reducer, block: Any, axes: Axes, block_info: Any = None) -> Any:
+    rest, place = _reduce_block(reducer, 1, INT64, block, axes), 0
     whole, location = block_info[0]["shape"], block_info[0]["array-location"]
     for axis, step in reversed(
         list(zip(axes, layout.dense_strides(tuple(whole[own] for own in axes), 1), strict=True))
@@ -84,19 +103,26 @@ def _place_in_whole(block: Any, name: str, axes: Axes, block_info: Any = None) -
     return place if axes else rest
 
 
-def _reduce(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
-    (array,), (axis, dtype, keepdims, ddof), name = inputs, options, op.name
-    axes, working = some_axes(axis, array.ndim), dtypes.computed(REDUCTIONS[name].working_dtype(array.dtype, dtype))
-    if name in ("argmax", "argmin"):
-        kept = _place(name, array, axes)
-    elif name in ("var", "std"):
-        kept = _variance(array, axes, working, ddof)
-        kept = elementary.sqrt(kept) if name == "std" else kept
-    elif name == "mean":
-        kept = _mean(array, axes, working)
+def reduced(array: Any, reducer: Reducer, axes: Axes, divisor: float, dtype: DType) -> Any:
+    """With the axes kept. A reducer that has no rule here gets whole rows in a chunk."""
+    template, working = reducer.template, reducer.dtype
+    if template in _EXTREMES:
+        kept = _place(reducer, array, axes)
+    elif template in (reducers.VARIANCE_OF, reducers.DEVIATION_OF):
+        kept = _variance(array, axes, working, divisor)
+        kept = elementary.sqrt(kept) if template == reducers.DEVIATION_OF else kept
+    elif template == reducers.MEAN_OF:
+        kept = _mean(array, axes, working, int(divisor))
+    elif template in (reducers.SUM_OF, reducers.LOG_SUM_EXP_OF, *_EXTREMES.values()):
+        kept = tree(reducer, array, axes, working)
     else:
-        kept = tree(name, array, axes, array.dtype if name in ("max", "min") else working)
-    return reshaped(copies.astype(kept, samples[0].dtype, copy=False), reduced_shape(array.shape, axes, keepdims))
+        kept = _in_each_chunk(reducer, rechunked(array, dict.fromkeys(axes, -1)), axes, divisor, dtype)
+    return copies.astype(kept, dtype, copy=False)
 
 
-RULES: dict[str, Callable[..., Any]] = dict.fromkeys(REDUCTIONS, _reduce)
+def of_a_call(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
+    assert isinstance(op.operation, ReduceOperation)
+    (array,), reduction, (axis, dtype, keepdims, ddof) = inputs, op.operation.reduction, options
+    call = reduction.settle(array.dtype, array.shape, axis, dtype, keepdims, ddof, None)
+    kept = reduced(array, reduction.reducer.of(dtypes.computed(call.working)), call.axes, call.divisor, call.result)
+    return reshaped(kept, reduced_shape(array.shape, call.axes, call.keepdims))

@@ -6,28 +6,36 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
+from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
+from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
+from cuops.compiler.operation import Operation
 from cuops.dask.blocks import meta_like, parts_of, rechunked
 from cuops.dask.reductions import Axes, tree, without_empty_chunks
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, copies, elementary, embedding, ranking
+from cuops.kernels import reducer as reducers
 from cuops.ops.program_op import ProgramOp
 from cuops.runtime.arguments import common_backend, describe
 from cuops.runtime.options import one_axis, some_axes
 
 
 def _most_and_sum(array: Any, axes: Axes, dtype: DType) -> tuple[Any, Any]:
-    most = copies.astype(tree("max", array, axes, array.dtype), dtype)
-    return most, tree("sum", elementary.exp(arithmetic.subtract(array, most, dtype=dtype)), axes, dtype)
+    most = copies.astype(tree(reducers.MAXIMUM_OF, array, axes, array.dtype), dtype)
+    return most, tree(reducers.SUM_OF, elementary.exp(arithmetic.subtract(array, most, dtype=dtype)), axes, dtype)
 
 
 def _softmax(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
     (array,), dtype = inputs, samples[0].dtype
     axes, computed = some_axes(options[0], array.ndim), dtypes.computed(dtype)
     if all(array.numblocks[axis] == 1 for axis in axes):
-        return array.map_blocks(getattr(ranking, op.name), axes, meta=meta_like(array, array.ndim, dtype))
+        return array.map_blocks(
+            ranking.softmax if op.operation is SOFTMAX else ranking.log_softmax,
+            axes,
+            meta=meta_like(array, array.ndim, dtype),
+        )
     most, total = _most_and_sum(array, axes, computed)
     gaps = arithmetic.subtract(array, most, dtype=computed)
-    if op.name == "softmax":
+    if op.operation is SOFTMAX:
         return copies.astype(arithmetic.divide(elementary.exp(gaps), total), dtype, copy=False)
     return copies.astype(arithmetic.subtract(gaps, elementary.log(total)), dtype, copy=False)
 
@@ -78,9 +86,9 @@ def _softmax_topk(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ..
     return copies.astype(arithmetic.divide(terms, total), dtype, copy=False), places
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    "softmax": _softmax,
-    "log_softmax": _softmax,
-    "topk": _topk,
-    "softmax_topk": _softmax_topk,
+RULES: dict[Operation, Callable[..., Any]] = {
+    SOFTMAX: _softmax,
+    LOG_SOFTMAX: _softmax,
+    TOPK: _topk,
+    SOFTMAX_TOPK: _softmax_topk,
 }

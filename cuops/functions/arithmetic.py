@@ -3,10 +3,10 @@
 from typing import Any, Literal
 
 from cuops.backends import Array
+from cuops.compiler import arithmetic as declared
+from cuops.compiler.arithmetic import check_rounding_mode
 from cuops.dtypes import Casting
 from cuops.functions.factory import Operand, binary, elementwise
-from cuops.ops import arithmetic as declared
-from cuops.ops.arithmetic import check_rounding_mode
 from cuops.ops.map import MapOp
 
 __all__ = [

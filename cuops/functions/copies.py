@@ -5,10 +5,10 @@ from typing import Any
 
 from cuops import dtypes
 from cuops.backends import Array
+from cuops.compiler.elementwise import COPY_DECLARATION
 from cuops.dtypes import Casting
 from cuops.functions.factory import Operand, public, unary
-from cuops.ops.base import StandIn, read_only_view
-from cuops.ops.elementwise import COPY_DECLARATION
+from cuops.ops.base import StandIn
 from cuops.ops.map import MapOp
 from cuops.runtime.arguments import is_array
 
@@ -55,7 +55,7 @@ def copyto(dst: Array, src: Operand, casting: Casting = "same_kind", where: Oper
     The two may overlap.
     """
     while getattr(src, "ndim", 0) > getattr(dst, "ndim", 0) and src.shape[0] == 1:
-        src = read_only_view(src, (0, ...))
+        src = src[0, ...]
     copy_into(_COPYTO, dst, src, casting, where)
 
 

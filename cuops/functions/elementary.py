@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from cuops.compiler.elementwise import ALL_KINDS, Bound, Elementwise
 from cuops.dtypes import like
 from cuops.functions.factory import X1_X2, BinaryFunction, UnaryFunction, binary, declarer, unary
 from cuops.kernels import Functor
-from cuops.ops.elementwise import ALL_KINDS, Bound, Elementwise
 
 __all__ = [
     "acos",
@@ -81,7 +81,11 @@ reciprocal = unary(
     "Return ``1 / x``. As in NumPy, integers stay integers: all but 1 and -1 give 0.",
 )
 fmod = binary(
-    Elementwise("fmod", Functor("TruncRemainder", ("functors/arithmetic.cuh",), "heavy"), like(np.fmod)),
+    Elementwise(
+        "fmod",
+        Functor("TruncRemainder", ("functors/arithmetic.cuh",), "heavy", shortcut_operands=(0, 1)),
+        like(np.fmod),
+    ),
     "Return the remainder that has the sign of `x1`. An integer modulo 0 gives 0.",
 )
 

@@ -7,12 +7,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from cuops.backends import Array
+from cuops.compiler.elementwise import Bound, Elementwise
 from cuops.dtypes import Casting, common, like
 from cuops.functions.copies import require_array
 from cuops.functions.factory import Operand, declarer, elementwise, public, unary
 from cuops.layout import Shape
-from cuops.ops.base import read_only_view
-from cuops.ops.elementwise import Bound, Elementwise
 from cuops.ops.map import MapOp
 
 __all__ = [
@@ -79,7 +78,7 @@ def _halves(caller: str, x: Array) -> tuple[Array, Array]:
     if not x.shape or x.shape[-1] % 2:
         raise ValueError(f"{caller}: x must have a last axis of even length, but its shape is {x.shape}")
     half = x.shape[-1] // 2
-    return read_only_view(x, (..., slice(half))), read_only_view(x, (..., slice(half, None)))
+    return x[..., :half], x[..., half:]
 
 
 relu = unary(_declare("relu", "Relu", common), "Return ``maximum(x, 0)``.")
@@ -156,7 +155,7 @@ def prelu(
         channels = shape[1] if len(shape) > 1 else 1
         if weight.shape[0] not in (1, channels):
             raise ValueError(f"prelu: weight has {weight.shape[0]} values, but x {shape} has {channels} channel(s)")
-        weight = read_only_view(weight, (..., *[None] * (len(shape) - 2)) if shape else (0, ...))
+        weight = weight[(..., *[None] * (len(shape) - 2)) if shape else (0, ...)]
     return _run_prelu((x, weight), out, where, dtype, casting)
 
 
@@ -173,7 +172,7 @@ def hardtanh(
     casting: Casting = "same_kind",
 ) -> Array:
     """Return ``clip(x, min_val, max_val)``, as a float."""
-    if isinstance(min_val, Real) and isinstance(max_val, Real) and min_val > max_val:
+    if issubclass(type(min_val), Real) and issubclass(type(max_val), Real) and min_val > max_val:
         raise ValueError(f"hardtanh: min_val is {min_val}, which is above max_val, {max_val}")
     return _run_hardtanh((x, min_val, max_val), out, where, dtype, casting)
 

@@ -1,9 +1,9 @@
 """Softmax and top-k."""
 
 from cuops.backends import Array
+from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
+from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
 from cuops.ops.program_op import ProgramOp
-from cuops.ops.softmax import LOG_SOFTMAX, SOFTMAX
-from cuops.ops.topk import SOFTMAX_TOPK, TOPK
 
 __all__ = ["log_softmax", "softmax", "softmax_topk", "topk"]
 

@@ -6,7 +6,7 @@
 from typing import Any, TypeAlias
 
 from cuops.backends import Array
-from cuops.ops import reductions as declared
+from cuops.compiler import reduction as declared
 from cuops.ops.program_op import ProgramOp
 
 __all__ = ["argmax", "argmin", "logsumexp", "max", "mean", "min", "std", "sum", "var"]

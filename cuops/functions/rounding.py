@@ -56,7 +56,7 @@ def round(
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x` rounded to `decimals` places, ties to even. Like NumPy, it scales floats by a power of 10."""
-    if not isinstance(decimals, int | np.integer):
+    if not issubclass(type(decimals), int | np.integer):
         raise TypeError(f"round: decimals must be an integer, not {decimals!r}")
     if decimals == 0:
         return _TO_WHOLE.run((x,), out, where, dtype, casting)

@@ -9,10 +9,10 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
+from cuops.compiler.arithmetic import MAXIMUM, MINIMUM
+from cuops.compiler.elementwise import ALL_KINDS, COPY_DECLARATION, Elementwise
 from cuops.dtypes import Casting, DType, OperandType, common, like
 from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise, public
-from cuops.ops.arithmetic import MAXIMUM, MINIMUM
-from cuops.ops.elementwise import ALL_KINDS, COPY_DECLARATION, Elementwise
 from cuops.ops.map import MapOp
 
 __all__ = ["clip", "fmax", "fmin", "masked_fill", "nan_to_num", "where"]

@@ -18,6 +18,10 @@ SLOT_BYTES = 16
 # Addresses are told apart modulo the widest load of a GPU.
 PHASES = 16
 
+# The dtype of 0, 1, 2 and so on as int64, an array that is in no memory: an element is worked out from its address.
+COUNTER: DType = np.dtype([("index", np.int64)])
+STORED_NAMES = {**C_NAMES, COUNTER: "Counter"}
+
 # An H100 needs 32 KiB in flight on each multiprocessor to reach its bandwidth, and an H200 48 KiB
 # (CUB's transform policy). This much gives 64 KiB even if registers halve the occupancy.
 BYTES_IN_FLIGHT_PER_THREAD = 64
@@ -30,6 +34,11 @@ BLOCKS_PER_MULTIPROCESSOR = 4
 _CPU_SLOWDOWN = {"light": 1, "medium": 4, "heavy": 16}
 
 
+def counter_at(offset: int) -> bytes:
+    """What a kernel is passed for a counter that starts `offset` bytes in."""
+    return offset.to_bytes(8, "little", signed=True)
+
+
 @dataclass(frozen=True)
 class Functor:
     """A C++ function object that maps elements."""
@@ -39,6 +48,8 @@ class Functor:
     cost: str = "light"  # "light": a few instructions; "medium": a dozen or two; "heavy": more
     definition: str = ""  # source, if no header has it
     reads_signs: bool = False  # whether it tells a NaN from its negative
+    # The operands whose values decide whether its float32 form takes a shortcut (core/traits.cuh).
+    shortcut_operands: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,10 @@ class MapOperand:
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.strides is not None and self.dtype != COUNTER
 
 
 @dataclass(frozen=True)
@@ -80,7 +95,8 @@ class MapProblem:
         return operand.strides or (0,) * len(self.shape)
 
     def footprint(self, operand: MapOperand) -> Footprint:
-        return Footprint(self.shape, self.strides_of(operand), operand.itemsize)
+        shape = tuple(extent or 1 for extent in self.shape) if 0 in self.shape else self.shape
+        return Footprint(shape, self.strides_of(operand), operand.itemsize)
 
     def own_elements(self, operand: MapOperand) -> int:
         if operand.strides is None:
@@ -90,6 +106,36 @@ class MapProblem:
     def is_streamed(self, operand: MapOperand) -> bool:
         """Whether the operand is an array that is not broadcast."""
         return self.own_elements(operand) == self.count
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(self.own_elements(operand) * operand.itemsize for operand in self.operands if operand.is_in_memory)
+
+    @property
+    def item_sizes(self) -> str:
+        """For a tuning key."""
+
+        def sizes(operands: Sequence[MapOperand]) -> str:
+            arrays = (operand for operand in operands if operand.strides is not None)
+            return ",".join(sorted(f"{o.itemsize}{'' if self.is_streamed(o) else 'b'}" for o in arrays))
+
+        return f"{sizes(self.sources)}>{sizes(self.outputs)}"
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        values: list[Scratch | bytes] = []
+        for slot, operand in enumerate(self.operands):
+            if operand.dtype == COUNTER:
+                values.append(counter_at(-self.footprint(operand).start))
+                continue
+            pattern = realistic_values(operand.dtype, rng)
+            if operand.strides is None:
+                values.append(pattern[:1].tobytes())
+                continue
+            footprint = self.footprint(operand)
+            offset = -footprint.start + (operand.phase + footprint.start) % PHASES
+            is_source = slot < len(self.sources)
+            values.append(Scratch(offset + footprint.end, offset, pattern if is_source else None))
+        return values
 
 
 @dataclass(frozen=True)
@@ -149,30 +195,13 @@ class MapKernel(Kernel):
 
     @property
     def bytes_moved(self) -> int:
-        return sum(self.problem.own_elements(operand) * operand.itemsize for operand in self.problem.operands)
+        return self.problem.bytes_moved
 
     def tuning_key(self, device: Device) -> TuningKey:
-        problem = self.problem
-
-        def sizes(operands: Sequence[MapOperand]) -> str:
-            arrays = (operand for operand in operands if operand.strides is not None)
-            return ",".join(sorted(f"{o.itemsize}{'' if problem.is_streamed(o) else 'b'}" for o in arrays))
-
-        item_sizes = f"{sizes(problem.sources)}>{sizes(problem.outputs)}"
-        return self.key("map", problem.functor.cost, item_sizes, self.layout_class(device))
+        return self.key("map", self.problem.functor.cost, self.problem.item_sizes, self.layout_class(device))
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
-        values: list[Scratch | bytes] = []
-        for slot, operand in enumerate(self.problem.operands):
-            pattern = realistic_values(operand.dtype, rng)
-            if operand.strides is None:
-                values.append(pattern[:1].tobytes())
-                continue
-            footprint = self.problem.footprint(operand)
-            offset = -footprint.start + (operand.phase + footprint.start) % PHASES
-            is_source = slot < len(self.problem.sources)
-            values.append(Scratch(offset + footprint.end, offset, pattern if is_source else None))
-        return values
+        return self.problem.sample_values(rng)
 
     def thread_share(self, config: Config) -> ThreadShare:
         problem, width, unroll = self.problem, config["line_width"], config["unroll"]
@@ -208,10 +237,10 @@ class MapKernel(Kernel):
     def _start_record(self) -> Record:
         record = Record()
         for slot, operand in enumerate(self.problem.operands):
-            if operand.strides is None:
-                record.value(f"slots[{slot}].value", SLOT_BYTES)
-            else:
+            if operand.is_in_memory:
                 record.pointer(f"slots[{slot}].pointer", SLOT_BYTES)
+            else:
+                record.value(f"slots[{slot}].value", SLOT_BYTES)
         return record
 
     def _launch(
@@ -220,7 +249,7 @@ class MapKernel(Kernel):
         """Instantiate ``template<Operation, Index, Rank, shaping, block size, line width, unroll>``."""
         problem, functor = self.problem, self.problem.functor
         types = [
-            f"\n    Operand<{slot}, {C_NAMES[operand.dtype]}, {C_NAMES[operand.loop_dtype]}, "
+            f"\n    Operand<{slot}, {STORED_NAMES[operand.dtype]}, {C_NAMES[operand.loop_dtype]}, "
             f"Access::{access.how}, {access.modulus}, {access.skew}>"
             for slot, (operand, access) in enumerate(zip(problem.operands, accesses, strict=True))
         ]

@@ -10,7 +10,7 @@ from cuops import dtypes
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import INT64
 from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two
-from cuops.kernels.reducer import Reducer, merge_launch
+from cuops.kernels.reducer import MEAN_OF, merge_launch
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.source import Record
 from cuops.kernels.view import UNUSED, View, absent, agree_but_for_rounding, is_array, start_record
@@ -69,7 +69,7 @@ class MultiMarginKernel(RowKernel):
         if self._has_total:
             record = self._start_record()
             record.real("divisor", self._divisor)
-            reducer, counts = Reducer("MeanOf", self._dtype).instance(4), (1, last.grid_size(config["block_size"]))
+            reducer, counts = MEAN_OF.of(self._dtype).instance(4), (1, last.grid_size(config["block_size"]))
             launches.append(
                 merge_launch(record, reducer, self.lead.dtype, (_SLOTS, _LOSS_SLOT), counts, (0, 1), device)
             )

@@ -110,9 +110,7 @@ class ReduceKernel(Kernel):
 
     @property
     def bytes_moved(self) -> int:
-        elements = self.problem.elements
-        arrays = sum(elements.own_elements(own) * own.itemsize for own in elements.operands)
-        return arrays + self.results * self.problem.result_dtype.itemsize
+        return self.problem.elements.bytes_moved + self.results * self.problem.result_dtype.itemsize
 
     def tuning_key(self, device: Device) -> TuningKey:
         elements, reducer = self.problem.elements, self.problem.reducer
@@ -128,7 +126,7 @@ class ReduceKernel(Kernel):
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem = self.problem
         return [
-            *(problem.view(own).input(rng) for own in problem.elements.inputs),
+            *problem.elements.sample_values(rng)[: len(problem.elements.inputs)],
             View.dense(problem.result_dtype, self.results).output(),
             *(problem.view(own).output() for own in problem.elements.outputs),
         ]
@@ -149,9 +147,7 @@ class ReduceKernel(Kernel):
 
     def _start_record(self) -> Record:
         elements = self.problem.elements
-        record = start_record(
-            *(own.strides is not None for own in elements.inputs), *[True] * (2 + len(elements.outputs))
-        )
+        record = start_record(*(own.is_in_memory for own in elements.inputs), *[True] * (2 + len(elements.outputs)))
         record.real("divisor", self.problem.divisor)
         return record
 
@@ -182,6 +178,7 @@ class ReduceKernel(Kernel):
         lead = types[elements.operands.index(problem.lead)]
         types.insert(result, operand(result, reducer.dtype, problem.value_dtype, Access("Absent")))
         operation = f"Map<{functor.name}, List<{', '.join(types[:result])}>, List<{', '.join(types[result:])}>>"
+        defined = reducer.definition and reducer.definition + reducer.assertion(size)
         first = record.instantiate(
             template,
             (
@@ -190,7 +187,7 @@ class ReduceKernel(Kernel):
                 *(config["block_size"], config["line_width"], config["unroll"]),
             ),
             headers=("kernels/reduce.cuh", *functor.headers),
-            definitions=functor.definition,
+            definitions=functor.definition + defined,
             grid_size=grid_size,
             block_size=config["block_size"],
             effort=max(self.bytes_moved, 4 * elements.count) * (1 if self.tuning_key(device).cost == "light" else 4),
@@ -200,7 +197,14 @@ class ReduceKernel(Kernel):
             return [first]
         slots, counts = (len(types) + 1, result), (self.results, splits)
         merge = merge_launch(
-            self._start_record(), reducer.instance(size), problem.result_dtype, slots, counts, partial_steps, device
+            self._start_record(),
+            reducer.instance(size),
+            problem.result_dtype,
+            slots,
+            counts,
+            partial_steps,
+            device,
+            defined,
         )
         return [first, merge]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cuops.backends import Device, Launch
-from cuops.dtypes import C_NAMES, DType
+from cuops.dtypes import C_NAMES, FLOAT32, DType
 from cuops.kernels.base import ceil_divide, next_power_of_two
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE
 from cuops.kernels.source import Record
@@ -14,27 +14,44 @@ _PARTIALS_PER_THREAD = 4
 
 @dataclass(frozen=True)
 class Reducer:
-    """A template of cuda_src/functors/reduce.cuh, with the dtype that it works in."""
+    """A C++ template like those of cuda_src/functors/reduce.cuh, with the dtype that it works in."""
 
     name: str
-    dtype: DType
+    fields: int = 1  # the numbers in its state
+    finds_place: bool = False  # whether its result is a position, as an int64
+    definition: str = ""  # source, if that header does not have it
+    dtype: DType = FLOAT32
+
+    def of(self, dtype: DType) -> "Reducer":
+        return Reducer(self.name, self.fields, self.finds_place, self.definition, dtype)
 
     @property
-    def finds_place(self) -> bool:
-        return self.name.startswith("PlaceOf")
-
-    @property
-    def fields(self) -> int:
-        """The numbers in its state."""
-        if self.name in ("VarianceOf", "DeviationOf"):
-            return 4
-        return 1 if self.name in ("SumOf", "MeanOf", "MaximumOf", "MinimumOf") else 2
+    def template(self) -> "Reducer":
+        """As it was declared, whatever the dtype."""
+        return self.of(FLOAT32)
 
     def state_bytes(self, index_size: int) -> int:
         return self.fields * max(self.dtype.itemsize, index_size * self.finds_place)
 
     def instance(self, index_size: int) -> str:
-        return f"{self.name}<Computed<{C_NAMES[self.dtype]}>, u{8 * index_size}>"
+        return self.instance_with(f"u{8 * index_size}")
+
+    def instance_with(self, position_type: str) -> str:
+        return f"{self.name}<Computed<{C_NAMES[self.dtype]}>, {position_type}>"
+
+    def assertion(self, index_size: int) -> str:
+        """Workspaces are sized from `fields`."""
+        size = f"sizeof({self.instance(index_size)}::State) <= {self.state_bytes(index_size)}"
+        return f'static_assert({size}, "the state has more fields than its Reducer declares");\n'
+
+
+SUM_OF, MEAN_OF = Reducer("SumOf"), Reducer("MeanOf")
+VARIANCE_OF, DEVIATION_OF = Reducer("VarianceOf", 4), Reducer("DeviationOf", 4)
+CENTRED_VARIANCE_OF, CENTRED_DEVIATION_OF = Reducer("CentredVarianceOf", 3), Reducer("CentredDeviationOf", 3)
+MAXIMUM_OF, MINIMUM_OF = Reducer("MaximumOf"), Reducer("MinimumOf")
+PLACE_OF_MAXIMUM, PLACE_OF_MINIMUM = Reducer("PlaceOfMaximum", 2, True), Reducer("PlaceOfMinimum", 2, True)
+LOG_SUM_EXP_OF, SUM_OF_EXP_OF = Reducer("LogSumExpOf", 2), Reducer("SumOfExpOf", 2)
+SOFTMAX_SCALE_OF, LOG_SOFTMAX_SCALE_OF = Reducer("SoftmaxScaleOf", 2), Reducer("LogSoftmaxScaleOf", 2)
 
 
 def merge_launch(
@@ -45,6 +62,7 @@ def merge_launch(
     counts: tuple[int, int],
     steps: tuple[int, int],
     device: Device,
+    definitions: str = "",
 ) -> Launch:
     """The launch of kernels/reduce_merge.cuh, from a record that ends with the divisor.
 
@@ -58,6 +76,7 @@ def merge_launch(
         "MergePartials",
         (reducer, C_NAMES[result], *slots, group, block_size),
         headers=("kernels/reduce_merge.cuh",),
+        definitions=definitions,
         grid_size=ceil_divide(results * group, block_size),
         block_size=block_size,
         effort=16 * results * splits,

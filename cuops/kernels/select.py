@@ -8,7 +8,7 @@ import numpy as np
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import INT32, INT64, DType
 from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
-from cuops.kernels.reducer import Reducer
+from cuops.kernels.reducer import SOFTMAX_SCALE_OF
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
 
@@ -154,7 +154,7 @@ class FilterSelectKernel(SelectKernel):
         capacity = min(
             max(_CAPACITY_PER_K * next_power_of_two(problem.k), _LEAST_CAPACITY), _MAX_COLLECTED_BYTES // key_bytes
         )
-        scale = Reducer("SoftmaxScaleOf", problem.scale_dtype).instance(4) if problem.scale_dtype else "void"
+        scale = SOFTMAX_SCALE_OF.of(problem.scale_dtype).instance(4) if problem.scale_dtype else "void"
         states = {"states_offset": self._keys.nbytes * tasks.splits, "states_per_row": tasks.splits}
         arguments = (self._rows_of_x(config, device), scale, capacity)
         launches = [self._launch("FilterSelect", arguments, tasks, 4 * self.bytes_moved, **states)]

@@ -9,7 +9,7 @@ import numpy as np
 from cuops.backends import Array, Backend, Device
 from cuops.dtypes import C_NAMES, DType
 from cuops.kernels.base import Scratch, realistic_values
-from cuops.kernels.map import PHASES, SLOT_BYTES, Access
+from cuops.kernels.map import PHASES, SLOT_BYTES, STORED_NAMES, Access
 from cuops.kernels.source import Record
 from cuops.layout import Footprint, Shape, Strides, dense_strides
 
@@ -79,7 +79,8 @@ UNUSED = bytes(SLOT_BYTES)
 
 
 def operand(slot: int, stored: DType, loop: DType, access: Access) -> str:
-    return f"Operand<{slot}, {C_NAMES[stored]}, {C_NAMES[loop]}, Access::{access.how}, {access.modulus}, {access.skew}>"
+    types = f"{STORED_NAMES[stored]}, {C_NAMES[loop]}"
+    return f"Operand<{slot}, {types}, Access::{access.how}, {access.modulus}, {access.skew}>"
 
 
 def absent(slot: int, dtype: DType) -> str:

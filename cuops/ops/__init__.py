@@ -15,7 +15,7 @@ from cuops.ops.arithmetic import (
     SubFwdOp,
 )
 from cuops.ops.embedding import EmbeddingBagFwdOp, EmbeddingBwdOp, EmbeddingLookupFwdOp
-from cuops.ops.loss_classes import (
+from cuops.ops.losses import (
     HingeEmbeddingLossAndGradOp,
     HingeEmbeddingLossBwdOp,
     HingeEmbeddingLossFwdOp,

@@ -1,23 +1,24 @@
 """What all ops share: a bounded cache of planned calls, kernel classes by role, tuning and pickling."""
 
 import contextlib
-import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from cuops import autotune, dtypes
-from cuops.backends import Array, Backend, Device
+from cuops import dtypes
+from cuops.backends import Device
+from cuops.compiler.lower.maps import MAP_KERNELS
 from cuops.dtypes import DType
-from cuops.kernels import ContiguousMapKernel, Kernel, MapKernel, StridedMapKernel, TiledMapKernel
+from cuops.kernels import Kernel, MapKernel
 from cuops.layout import Shape
-from cuops.runtime import executable
 from cuops.runtime.arguments import Argument, common_backend
 from cuops.runtime.calls import CallCache
+from cuops.runtime.executable import Detours
 from cuops.runtime.foreign import is_foreign, run_on_foreign, takes_foreign_arrays
 from cuops.runtime.options import errors_of
-from cuops.runtime.plan import EXPLAINING, Plan, Planned
+from cuops.runtime.overlap import Hazard
+from cuops.runtime.planning import executable_for
 from cuops.runtime.steps import Steps
 
 # The ops under the functions. They are made on import, so another process has the same ones.
@@ -36,14 +37,6 @@ class StandIn(ABC):
     def run_program(self, op: Any, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         """Called in place of `ProgramOp.run`."""
         raise TypeError(f"{op.name} is not an elementwise function")
-
-    @abstractmethod
-    def read_only_view(self, index: tuple[Any, ...]) -> Any: ...
-
-
-def read_only_view(array: Array, index: tuple[Any, ...]) -> Array:
-    """``array[index]``, to be read at once. A stand-in can give that even where it has no true views."""
-    return array.read_only_view(index) if isinstance(array, StandIn) else array[index]
 
 
 def stand_in_among(arguments: Sequence[Any]) -> StandIn | None:
@@ -98,7 +91,7 @@ class Op:
 
     @property
     def default_kernel_map(self) -> dict[str, type[Kernel]]:
-        return {"contiguous": ContiguousMapKernel, "strided": StridedMapKernel, "tiled": TiledMapKernel}
+        return dict(MAP_KERNELS)
 
     def _steps(self, options: tuple[Any, ...], arguments: Sequence[Any]) -> Steps:
         raise NotImplementedError
@@ -118,36 +111,29 @@ class Op:
         with errors_of(self.name):
             steps = self._steps(options, arguments)
             backend = common_backend([value for value in steps.arguments if value])
-        plans = self._plans_of([step.kernel for step in steps.kernel_steps], backend)
-        if EXPLAINING.get():
-            main = steps.main_step
-            plan = plans.pop(steps.kernel_steps.index(main)) if main else self._empty_plan(backend)
-            raise Planned(dataclasses.replace(plan, helpers=tuple(plans)))
-        on_overlap = functools.partial(self._run_on_copies, options)
-        built = executable.build(self.name, steps, plans, backend, on_overlap)
+        detours = Detours(functools.partial(self._run_on_copies, options, steps.written))
+        is_tuning = self.tune and backend.device not in self._tuned_on
+        built = executable_for(self.name, steps, backend, detours, tune=is_tuning)
+        if is_tuning and steps.kernel_steps:
+            self._tuned_on.add(backend.device)
         return self._calls.add_and_run(options, arguments, built)
 
-    def _run_on_copies(self, options: tuple[Any, ...], arguments: Sequence[Any], slots: set[int]) -> Any:
+    def _run_on_copies(
+        self,
+        options: tuple[Any, ...],
+        written: Collection[int],
+        arguments: Sequence[Any],
+        overlaps: Sequence[tuple[Hazard, int]],
+    ) -> Any:
         # Imported here, as the copy is an op itself.
         from cuops.ops.map import temporary_copy
 
+        slots = {hazard.slot for hazard, _ in overlaps}
+        if clashing := [self.labels[slot] for slot in written if slot in slots]:
+            raise ValueError(f"{self.name}: {' and '.join(clashing)} overlap, and both are written")
         return self.call(
             options, *(temporary_copy(own) if slot in slots else own for slot, own in enumerate(arguments))
         )
-
-    def _plans_of(self, kernels: Sequence[Kernel], backend: Backend) -> list[Plan]:
-        device = backend.device
-        if self.tune and kernels and device not in self._tuned_on and not EXPLAINING.get():
-            for kernel in kernels:
-                autotune.ensure_tuned(kernel, backend)
-            self._tuned_on.add(device)
-        choices = ((kernel, autotune.choose(kernel, device)) for kernel in kernels)
-        return [
-            Plan(self.name, device, kernel, own.config, kernel.shape, own.source, own.origin) for kernel, own in choices
-        ]
-
-    def _empty_plan(self, backend: Backend) -> Plan:
-        return Plan(self.name, backend.device, None, {}, (0,), "rule")
 
     def _merged_kernel_map(self, replacements: Mapping[str, type[Kernel]]) -> dict[str, Any]:
         defaults, name = self.default_kernel_map, type(self).__name__

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cuops.compiler.elementwise import MapDefinition
 from cuops.dtypes import DType, supported
-from cuops.ops.elementwise import MapDefinition
 from cuops.ops.map import MapOp
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from cuops import dtypes, scalars
 from cuops.backends import Array
+from cuops.compiler.elementwise import COPY_DECLARATION, Elementwise, Loop, MapDefinition
+from cuops.compiler.lower.maps import MapLayout, lay_out
+from cuops.compiler.program import Program
 from cuops.kernels import MapKernel
 from cuops.ops.base import Op, StandIn
-from cuops.ops.elementwise import COPY_DECLARATION, Elementwise, Loop, MapDefinition
-from cuops.ops.map_layout import MapLayout, lay_out
-from cuops.ops.program import Program
 from cuops.runtime.arguments import Argument, common_backend, describe, value_of
 
 

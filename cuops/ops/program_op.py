@@ -3,30 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cuops import dtypes, layout
+from cuops.compiler.operation import Operation
+from cuops.compiler.program import Program
 from cuops.kernels import Kernel
 from cuops.ops.base import Op, StandIn, as_value_error, check_fixed
-from cuops.ops.program import Program
 from cuops.runtime.arguments import Value, common_backend, value_of
 from cuops.runtime.options import errors_of
-
-
-@dataclass(frozen=True)
-class Operation:
-    """The declaration of a function whose calls are programs."""
-
-    name: str
-    # Arrays, and numbers that may change from call to call.
-    arguments: tuple[str, ...]
-    # Takes a Program, a Value for each argument, and then the options, which are part of the cache's key.
-    build: Callable[..., None]
-    # By role. Those of the map family are always there too.
-    kernels: Mapping[str, type[Kernel]]
-    optional: tuple[str, ...] = ()  # arguments that may be None
-    is_shared: bool = True  # whether it is declared on import, and so is the same in every process
 
 
 class ProgramOp(Op):
@@ -36,8 +21,7 @@ class ProgramOp(Op):
         self, operation: Operation, *, kernel_map: Mapping[str, type[Kernel]] | None = None, tune: bool = False
     ) -> None:
         self.operation = operation
-        identity = operation.arguments if operation.is_shared else None
-        super().__init__(operation.name, (*operation.arguments, "out"), kernel_map, tune, identity)
+        super().__init__(operation.name, (*operation.arguments, "out"), kernel_map, tune, operation.arguments)
 
     @property
     def default_kernel_map(self) -> dict[str, type[Kernel]]:
@@ -51,27 +35,30 @@ class ProgramOp(Op):
     def program_for(self, values: Sequence[Value | None], options: Sequence[Any]) -> Program:
         """`values` ends with `out`."""
         program = Program(self.name, self.kernel_map, values, values[-1])
-        self.operation.build(program, *values[:-1], *options)
+        self.operation.lower(program, *values[:-1], *options)
         program.finish()
         return program
 
     def sample_results(self, inputs: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Value, ...]:
         """Check a call, and describe its results."""
         with errors_of(self.name):
-            return self.program_for(self._described((*inputs, None)), options).results
+            return self.program_for(self.described((*inputs, None)), options).results
 
-    def _described(self, arguments: Sequence[Any]) -> list[Value | None]:
+    def described(
+        self, arguments: Sequence[Any], describe: Callable[[str, Any, int], Value] = value_of
+    ) -> list[Value | None]:
+        """`arguments` ends with `out`."""
         optional = (*self.operation.optional, "out")
         return [
-            None if argument is None and label in optional else value_of(label, argument, slot)
-            for slot, (label, argument) in enumerate(zip((*self.operation.arguments, "out"), arguments, strict=True))
+            None if argument is None and label in optional else describe(label, argument, slot)
+            for slot, (label, argument) in enumerate(zip(self.labels, arguments, strict=True))
         ]
 
     def _hand_over(self, stand_in: StandIn, options: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
         return stand_in.run_program(self, tuple(arguments[:-1]), options[0], arguments[-1])
 
     def _steps(self, options: tuple[Any, ...], arguments: Sequence[Any]) -> Program:
-        values = self._described(arguments)
+        values = self.described(arguments)
         self._check_inputs(values)
         common_backend([value for value in values if value])
         return self.program_for(values, options[0])

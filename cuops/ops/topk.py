@@ -1,95 +1,12 @@
-"""Top-k selection: its declarations, and op classes for a fixed shape and dtype."""
+"""The op classes of top-k selection."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from cuops import dtypes
 from cuops.backends import Array
-from cuops.dtypes import INT64
+from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
 from cuops.kernels import Kernel
-from cuops.kernels.key_jobs import EmitKernel, EmitProblem
-from cuops.kernels.select import MAX_FILTERED_K, FilterSelectKernel, RadixSelectKernel, SelectProblem
-from cuops.kernels.sort import SortKernel, SortProblem
-from cuops.ops.program import Program, float_for, require_array
-from cuops.ops.program_op import FixedProgramOp, Operation
-from cuops.ops.reduce_layout import REDUCE_KERNELS
-from cuops.ops.softmax import add_row_scales
-from cuops.runtime import options
-from cuops.runtime.arguments import Value
-
-SELECT_KERNELS: dict[str, type[Kernel]] = {
-    "filter": FilterSelectKernel,
-    "radix": RadixSelectKernel,
-    "sort": SortKernel,
-    "emit": EmitKernel,
-}
-
-
-def new_keys(program: Program, word: int, *shape: int) -> Value:
-    return program.new((*shape, 2), np.dtype(f"u{word}"))
-
-
-def add_sort(program: Program, keys: Value) -> Value:
-    """Return rows of keys sorted, best first."""
-    rows, length, _ = keys.shape
-    in_order = program.new(keys.shape, keys.dtype)
-    program.add("sort", SortProblem(rows, length, keys.dtype.itemsize), keys, in_order)
-    return in_order
-
-
-def add_selection(
-    program: Program,
-    rows: Value,
-    k: int,
-    results: tuple[Value, Value],
-    *,
-    order: str = "Largest",
-    what: str = "Values",
-    excluded: tuple[Value, Value] | None = None,
-    first_excluded: int = 0,
-) -> None:
-    """Write the values and positions of the k best of each contiguous row. `excluded` overwrites `rows`."""
-    is_filtered, scale_dtype, scales = k <= MAX_FILTERED_K, None, program.unused()
-    if what == "Probabilities":
-        computed = dtypes.computed(results[0].dtype)
-        scale_dtype = computed if is_filtered else None
-        scales = (
-            program.new((rows.shape[0], 2), computed) if is_filtered else add_row_scales(program, rows, (1,), computed)
-        )
-    problem = SelectProblem(rows.view, k, order, bool(excluded), scale_dtype, first_excluded)
-    keys = new_keys(program, problem.word, rows.shape[0], k)
-    operands = (rows, *(excluded or [program.unused()] * 2), keys, scales if scale_dtype else program.unused())
-    program.add("filter" if is_filtered else "radix", problem, *operands, main=True)
-    if not is_filtered:
-        keys = add_sort(program, keys)
-    program.add("emit", EmitProblem(problem, what, results[0].dtype), rows, keys, scales, *results)
-
-
-def _build(program: Program, x: Value, k: Any, axis: Any, largest: Any, what: str = "Values") -> None:
-    require_array(x)
-    if not x.shape:
-        raise ValueError(f"{x.name} must have an axis to select along, but is 0-d")
-    axis, order = options.one_axis(axis, len(x.shape)), "Largest" if options.flag(largest, "largest") else "Smallest"
-    if not 0 <= options.whole_number(k, "k") <= x.shape[axis]:
-        raise ValueError(f"k must be from 0 to {x.shape[axis]}, the length of the axis, not {k}")
-    axes = [*(other for other in range(len(x.shape)) if other != axis), axis]
-    shape = (*x.shape[:axis], int(k), *x.shape[axis + 1 :])
-    dtype = float_for(x.dtype) if what == "Probabilities" else x.dtype
-    program.results = results = program.new(shape, dtype, axes), program.new(shape, INT64, axes)
-    if results[0].size:
-        rows = program.merged(x.transposed(axes), len(axes) - 1, 1, contiguous=True)
-        add_selection(program, rows, int(k), results, order=order, what=what)
-
-
-TOPK = Operation("topk", ("x",), _build, SELECT_KERNELS)
-SOFTMAX_TOPK = Operation(
-    "softmax_topk",
-    ("logits",),
-    lambda program, logits, k: _build(program, logits, k, -1, True, "Probabilities"),
-    {**SELECT_KERNELS, **REDUCE_KERNELS},
-)
+from cuops.ops.program_op import FixedProgramOp
 
 
 class TopKFwdOp(FixedProgramOp):

@@ -1,13 +1,13 @@
 """The op class that all functions of one array share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from cuops import dtypes, layout
 from cuops.backends import Array
+from cuops.compiler.elementwise import Elementwise
 from cuops.kernels import MapKernel
 from cuops.ops.base import StandIn
-from cuops.ops.elementwise import Elementwise
 from cuops.ops.fixed import FixedMapOp
 from cuops.ops.map import MapOp
 
@@ -26,7 +26,7 @@ class _Probe(StandIn):
             raise TypeError("out, where and dtype are not options of the op")
         return op.definition, inputs[1:]
 
-    def read_only_view(self, index: tuple[Any, ...]) -> Any:
+    def __getitem__(self, index: object) -> NoReturn:
         raise TypeError("its result has another shape than its input")
 
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from cuops.backends import Array
 from cuops.functions import arithmetic, reductions, selection
-from cuops.functions.fusion import fuse
-from cuops.ops.factors import GRAM
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
+from cuops.recsys.programs.factors import GRAM
 from cuops.recsys.scoring import dot_score
 from cuops.recsys.steps import ALS_OP, SOLVERS, als_arguments, solved
 from cuops.runtime import options
+from cuops.tracing import fuse
 
 # Each epoch starts from the last one's factors, so this many reach the exact solver's recall.
 _CG_STEPS = 3

@@ -3,8 +3,8 @@
 from typing import Any
 
 from cuops.dtypes import DType
-from cuops.ops.factors import factor_dtype, require_rows
 from cuops.recsys.interactions import Interactions
+from cuops.recsys.programs.factors import factor_dtype, require_rows
 from cuops.runtime import options
 from cuops.runtime.arguments import common_backend, value_of
 

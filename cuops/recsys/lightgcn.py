@@ -10,12 +10,12 @@ import numpy as np
 from cuops.backends import Array
 from cuops.functions import arithmetic, copies, elementary
 from cuops.functions.embedding import embedding_backward
-from cuops.functions.fusion import fuse
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.propagation import layer_mean
 from cuops.recsys.sampling import Triples
 from cuops.runtime import options
+from cuops.tracing import fuse
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
 # Each batch propagates over the whole graph, so with a fixed batch size an epoch would grow with the
@@ -82,10 +82,10 @@ class LightGCN(Model):
                     self.learning_rate / (1 - _BETAS[0] ** step),
                     1 / (1 - _BETAS[1] ** step),
                 )
-                for table, own_moments, *own in zip(
+                for table, (mean, square), gradient, own_uses in zip(
                     tables, moments, backward, (uses[:users], uses[users:]), strict=True
                 ):
-                    _adam_step(table, *own_moments, *own, *numbers)
+                    _adam_step(table, mean, square, gradient, own_uses, *numbers)
                 factors = embed((tables[0], tables[1]))
                 total = arithmetic.add(total, loss, alpha=count / triples.pairs)
             yield Epoch(copies.astype(factors[0], dtype), copies.astype(factors[1], dtype), total)

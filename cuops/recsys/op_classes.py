@@ -10,16 +10,16 @@ from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.dtypes import INT64
 from cuops.kernels import Kernel
-from cuops.ops.als import ALS_STEP
 from cuops.ops.base import as_value_error, check_fixed
-from cuops.ops.bpr import BPR_GRADIENT, BPR_STEP
-from cuops.ops.factors import BEST_ITEMS, DOT_SCORE, factor_dtype
 from cuops.ops.program_op import FixedProgramOp
-from cuops.ops.propagation import PROPAGATE
-from cuops.ops.sampling import SAMPLE_NEGATIVES, SEEN
 from cuops.recsys import propagation, scoring
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.interactions import as_interactions
+from cuops.recsys.programs.als import ALS_STEP
+from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP
+from cuops.recsys.programs.factors import BEST_ITEMS, DOT_SCORE, factor_dtype
+from cuops.recsys.programs.propagation import PROPAGATE
+from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES, SEEN
 from cuops.recsys.sampling import seen_arguments
 from cuops.recsys.steps import als_arguments, checked_rates, solved
 from cuops.runtime import options

@@ -9,10 +9,10 @@ from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.functions import copies
 from cuops.ops.program_op import ProgramOp
-from cuops.ops.propagation import PROPAGATE
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.programs.propagation import PROPAGATE
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
 

@@ -7,12 +7,12 @@ import numpy as np
 from cuops.backends import Array
 from cuops.kernels.bpr import Drawn
 from cuops.kernels.sampling import Seen
-from cuops.ops.bpr import BPR_DRAWN
 from cuops.ops.program_op import ProgramOp
-from cuops.ops.sampling import SAMPLE_NEGATIVES
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.programs.bpr import BPR_DRAWN
+from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
 

@@ -11,11 +11,11 @@ from cuops.backends import Array, Backend
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, embedding, selection
 from cuops.kernels.select import MAX_FILTERED_K
-from cuops.ops.factors import BEST_ITEMS, BEST_SCORES, DOT_SCORE
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.programs.factors import BEST_ITEMS, BEST_SCORES, DOT_SCORE
 from cuops.runtime import options
 from cuops.runtime.arguments import common_backend, describe
 from cuops.runtime.foreign import takes_foreign_arrays

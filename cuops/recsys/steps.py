@@ -6,11 +6,11 @@ import numpy as np
 
 from cuops.backends import Array
 from cuops.kernels.als import piece_length, plan_tasks
-from cuops.ops.als import ALS_STEP
-from cuops.ops.bpr import BPR_GRADIENT, BPR_STEP
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.programs.als import ALS_STEP
+from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
 

@@ -2,47 +2,56 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from cuops import layout
 from cuops.backends import Backend, compile_side_by_side
 from cuops.runtime import recording
 from cuops.runtime.arguments import WRITTEN, Value
 from cuops.runtime.generated import FunctionText
 from cuops.runtime.overlap import Hazard
 from cuops.runtime.plan import Plan
-from cuops.runtime.steps import Encoded, KernelStep, NewArray, Steps
+from cuops.runtime.steps import Derived, Encoded, KernelStep, NewArray, Steps, outcome_of
 
 # Takes the arguments, and then for each what a kernel is passed: an array's address, or the number.
 Executable: TypeAlias = Callable[..., Any]
-# Takes the arguments and the slots of those that overlap a written one, and makes the call in another way.
-OnOverlap: TypeAlias = Callable[[Sequence[Any], set[int]], Any]
 
 
-def build(name: str, steps: Steps, plans: Sequence[Plan], backend: Backend, on_overlap: OnOverlap) -> Executable:
+class Detours(NamedTuple):
+    """How to make a call that the steps are not right for. Each takes the arguments first."""
+
+    # Then the hazards that strike, each with its distance.
+    on_overlap: Callable[[Sequence[Any], tuple[tuple[Hazard, int], ...]], Any] | None
+    on_other_outcome: Callable[[Sequence[Any]], Any] | None = None
+
+
+def build(name: str, steps: Steps, plans: Sequence[Plan], backend: Backend, detours: Detours) -> Executable:
     """`plans` has one for each kernel. All are compiled now, so that a failure leaves nothing half written."""
     if len(plans) > 1:
         compile_side_by_side(backend, [launch for plan in plans for launch in plan.launches])
-    return _Writer(name, steps, backend).executable(plans, on_overlap)
+    return _Writer(name, steps, backend, detours).executable(plans)
 
 
 class _Writer:
     """In the text, slot n's array is `an`, and what kernels are passed for it `pn`."""
 
-    def __init__(self, name: str, steps: Steps, backend: Backend) -> None:
-        self._name, self._steps, self._backend = name, steps, backend
+    def __init__(self, name: str, steps: Steps, backend: Backend, detours: Detours) -> None:
+        self._name, self._steps, self._backend, self._detours = name, steps, backend, detours
         slots = range(len(steps.arguments))
         self._arrays, self._passed = [f"a{slot}" for slot in slots], [f"p{slot}" for slot in slots]
+        self._extras = list(enumerate(steps.extras, len(slots)))
         self._text = FunctionText([*self._arrays, *self._passed])
 
-    def executable(self, plans: Sequence[Plan], on_overlap: OnOverlap) -> Executable:
+    def executable(self, plans: Sequence[Plan]) -> Executable:
         text, backend, steps = self._text, self._backend, self._steps
         if backend.gpu is not None:
             text.lines.append(f"if {text.name(backend.current_gpu)}() != {text.name(backend.gpu)}:")
             again = f"call({', '.join([*self._arrays, *self._passed])})"
             text.lines.append(f" with {text.name(backend.activate)}(): return {again}")
         written = [value for value in steps.arguments if value and value.slot in steps.written]
+        self._derive_numbers()
         self._check_writeable(written)
-        self._check_overlap(written, on_overlap)
+        self._check_overlap(written)
         self._fill_extras()
         remaining = iter(plans)
         for step in steps.steps:
@@ -50,13 +59,42 @@ class _Writer:
                 launcher = recording.counted(step.kernel, backend, step.kernel.bind(next(remaining).config, backend))
                 text.lines.append(f"{text.name(launcher)}(({''.join(f'{self._at(own)}, ' for own in step.operands)}))")
             else:
-                arrays = ", ".join(f"a{slot}" for slot in step.slots)
+                arrays = ", ".join(map(self._object, step.operands))
                 text.lines.append(f"{text.name(step.run)}({text.name(backend)}, {arrays})")
-        text.lines.append(f"return {', '.join(f'a{result.slot}' for result in steps.results) or '()'}")
+        results = ", ".join(map(self._object, steps.results))
+        text.lines.append(f"return {text.name(steps.pack) if steps.pack else ''}({results})")
         return text.function()
 
     def _at(self, operand: Value) -> str:
         return f"p{operand.slot} + {self._text.name(operand.offset)}" if operand.offset else f"p{operand.slot}"
+
+    def _object(self, value: Value) -> str:
+        """The array or number itself."""
+        if value.strides is None:
+            return f"p{value.slot}"
+        whole = [*self._steps.arguments, *self._steps.extras][value.slot]
+        assert isinstance(whole, Value | NewArray)
+        is_new = isinstance(whole, NewArray)
+        strides = layout.dense_strides(whole.shape, whole.dtype.itemsize, whole.order) if is_new else whole.strides  # type: ignore[union-attr]
+        if (value.shape, value.dtype, value.offset) == (whole.shape, whole.dtype, 0) and value.spread(
+            len(value.shape)
+        ) == layout.broadcast_strides(whole.shape, strides or (), len(whole.shape)):
+            return f"a{value.slot}"
+        place = self._text.name((value.offset, value.shape, value.strides, value.dtype))
+        return f"{self._text.name(self._backend.view)}(a{value.slot}, *{place})"
+
+    def _derive_numbers(self) -> None:
+        text, tests = self._text, []
+        for slot, extra in self._extras:
+            if isinstance(extra, Derived):
+                function, operands = text.name(extra.function), "".join(f"p{own}, " for own in extra.slots)
+                raises = issubclass(extra.outcome, Exception)
+                call = f"{text.name(outcome_of)}({function}, {operands})" if raises else f"{function}({operands})"
+                tests.append(f"type(p{slot} := {call}) is {text.name(extra.outcome)}")
+        if tests:
+            text.lines += [f"try: is_as_planned = {' and '.join(tests)}", "except Exception: is_as_planned = False"]
+            detour = f"{text.name(self._detours.on_other_outcome)}([{', '.join(self._arrays)}])"
+            text.lines.append(f"if not is_as_planned: return {detour}")
 
     def _check_writeable(self, written: Sequence[Value]) -> None:
         text = self._text
@@ -68,7 +106,7 @@ class _Writer:
             arrays = "".join(f"a{value.slot}, " for value in written)
             text.lines.append(f"if (written := {text.name(WRITTEN.get)}()) is not None: written += ({arrays})")
 
-    def _check_overlap(self, written: Sequence[Value], on_overlap: OnOverlap) -> None:
+    def _check_overlap(self, written: Sequence[Value]) -> None:
         text, steps = self._text, self._steps
         hazards = [
             Hazard.between(array.slot, array, out.slot, out, steps.written[out.slot] and array not in written)
@@ -76,27 +114,26 @@ class _Writer:
             for array in steps.arguments
             if array and array.is_array and array.size and out.size and array is not out
         ]
-        if not hazards:
+        if not hazards or not self._detours.on_overlap:
             return
         near = " or ".join(
             f"{text.name(own.low)} < p{own.slot} - p{own.out_slot} < {text.name(own.high)}"
             + f" and p{own.slot} != p{own.out_slot}" * own.is_safe_in_place
             for own in hazards
         )
-        overlapping = functools.partial(_overlapping, self._name, hazards, written)
-        text.lines.append(f"if ({near}) and (slots := {text.name(overlapping)}([{', '.join(self._passed)}])):")
-        text.lines.append(f" return {text.name(on_overlap)}([{', '.join(self._arrays)}], slots)")
+        striking = text.name(functools.partial(_striking, hazards))
+        text.lines.append(f"if ({near}) and (found := {striking}([{', '.join(self._passed)}])):")
+        text.lines.append(f" return {text.name(self._detours.on_overlap)}([{', '.join(self._arrays)}], found)")
 
     def _fill_extras(self) -> None:
         text, backend, steps = self._text, self._backend, self._steps
-        extras = list(enumerate(steps.extras, len(steps.arguments)))
-        for slot, extra in extras:
+        for slot, extra in self._extras:
             if isinstance(extra, bytes):
                 text.lines.append(f"p{slot} = {text.name(extra)}")
             elif isinstance(extra, Encoded):
                 text.lines.append(f"p{slot} = {text.name(extra.encode)}(p{extra.slot})")
         returned = {result.slot for result in steps.results}
-        for slot, extra in extras:
+        for slot, extra in self._extras:
             if isinstance(extra, NewArray):
                 new = f"{text.name(backend.allocator(extra.shape, extra.dtype, extra.order))}()"
                 if backend.gpu is None:
@@ -106,8 +143,5 @@ class _Writer:
                     text.lines.append(f"a{slot} = {new}; p{slot} = a{slot}.data.ptr")
 
 
-def _overlapping(name: str, hazards: Sequence[Hazard], written: Sequence[Value], addresses: Sequence[int]) -> set[int]:
-    slots = {hazard.slot for hazard in hazards if hazard.strikes(addresses[hazard.slot] - addresses[hazard.out_slot])}
-    if clashing := [out.name for out in written if out.slot in slots]:
-        raise ValueError(f"{name}: {' and '.join(clashing)} overlap, and both are written")
-    return slots
+def _striking(hazards: Sequence[Hazard], addresses: Sequence[int]) -> tuple[tuple[Hazard, int], ...]:
+    return tuple([(own, gap) for own in hazards if own.strikes(gap := addresses[own.slot] - addresses[own.out_slot])])

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cuops.backends import Array
-from cuops.runtime import dlpack_views, tensor_views
+from cuops.runtime import dlpack_views, tensor_views, trees
 from cuops.runtime.arguments import is_array
 from cuops.runtime.options import errors_of
 
@@ -123,7 +123,7 @@ def run_on_foreign(
     with errors_of(name):
         tensor_views.check_together(tensors, [*filter(is_array, values)], label)
     with tensor_views.working_like(tensors), tensor_views.reporting_writes(originals.values()):
-        return mapped(
+        return trees.mapped(
             returned, function(*mapped(viewed, args), **{key: mapped(viewed, own) for key, own in kwargs.items()})
         )
 

@@ -27,7 +27,7 @@ class FunctionText:
 def _maker(values: int, parameters: str, lines: tuple[str, ...]) -> Callable[..., Callable[..., Any]]:
     body = "".join(f"\n  {line}" for line in lines)
     text = f"def make({', '.join(f'c{n}' for n in range(values))}):\n def call({parameters}):{body}\n return call"
-    names: dict[str, Any] = {}
+    names: dict[str, Any] = {"__name__": __name__}
     exec(compile(text, "<cuops call>", "exec"), names)
     make: Callable[..., Callable[..., Any]] = names["make"]
     return make

@@ -35,5 +35,5 @@ class Hazard:
         return (
             self.low < distance < self.high
             and (distance != 0 or not self.is_safe_in_place)
-            and self.out_footprint.overlaps(self.footprint, distance)
+            and (distance == 0 or self.out_footprint.overlaps(self.footprint, distance))
         )

@@ -10,6 +10,7 @@ from typing import Any
 from cuops.backends import Device, Launch
 from cuops.kernels import Config, Kernel
 from cuops.layout import Shape
+from cuops.runtime.steps import NewArray
 
 
 @dataclass(frozen=True)
@@ -24,26 +25,44 @@ class Plan:
     source: str  # of the config: "user", "shipped", "nearest" or "rule"
     origin: str = ""  # the tuning file and entry, unless the rule chose
     helpers: tuple["Plan", ...] = ()  # the kernels that run before or after this one, in order
+    # All that the call does, in order: a plan for each kernel, and words for what the host does between them.
+    sequence: tuple["Plan | str", ...] = ()
+    temporaries: tuple[NewArray, ...] = ()
 
     @property
     def launches(self) -> Sequence[Launch]:
         return self.kernel.launches(self.config, self.device) if self.kernel else ()
 
+    @property
+    def bytes_moved(self) -> int:
+        """What the call's kernels read and write, with each operand counted once for each kernel."""
+        return sum(plan.kernel.bytes_moved for plan in (self, *self.helpers) if plan.kernel)
+
     def __str__(self) -> str:
         lines = [f"{self.op} on {self.device.name}"]
-        if self.kernel is None:
+        if self.kernel is None and not self.sequence:
             return f"{lines[0]}\n  the result is empty, so nothing runs"
-        lines += [
+        if self.kernel and self.helpers:
+            lines.append(f"  main    {type(self.kernel).__name__}")
+            lines.append(f"  with    {', '.join(type(helper.kernel).__name__ for helper in self.helpers)}")
+        for number, step in enumerate(self.sequence or (self,), 1):
+            lines += [f"step {number} of {len(self.sequence)}"] * (len(self.sequence) > 1)
+            lines += [f"  host    {step}"] if isinstance(step, str) else step._kernel_lines()
+        lines += [f"temporary {own.dtype} {own.shape}, {own.nbytes:,} bytes" for own in self.temporaries]
+        return "\n".join(lines)
+
+    def _kernel_lines(self) -> list[str]:
+        assert self.kernel
+        scratch = self.kernel.workspace_bytes(self.config, self.device)
+        return [
             f"  kernel  {type(self.kernel).__name__}",
             f"  shape   {self.shape}",
             f"  key     {self.kernel.own_key(self.device)}",
             f"  config  {', '.join(f'{knob}={value}' for knob, value in self.config.items())}",
             f"  source  {self.source}" + (f" ({self.origin})" if self.origin else ""),
             f"  blocks  {', '.join(str(launch.grid_size) for launch in self.launches)}",
+            f"  bytes   {self.kernel.bytes_moved:,}" + (f", and {scratch:,} of workspace" if scratch else ""),
         ]
-        if self.helpers:
-            lines.append(f"  with    {', '.join(type(helper.kernel).__name__ for helper in self.helpers)}")
-        return "\n".join(lines)
 
 
 class Planned(BaseException):
@@ -61,6 +80,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
 
     `fn` is a cuops function, an op or a fused function, or a `functools.partial` of one. The plan prints well, and
     has `kernel`, `config`, the coalesced `shape`, and the config's `source`: "user", "shipped", "nearest" or "rule".
+    If the call has several kernels, those are the main one's, and `helpers` has the plans of the others.
     """
     if not _is_our_code(fn):
         raise TypeError(

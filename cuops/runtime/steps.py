@@ -1,5 +1,6 @@
 """What a planned call consists of: numbered slots that hold arrays and numbers, and the steps that use them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -18,6 +19,10 @@ class NewArray:
     dtype: DType
     order: tuple[int, ...]
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -27,7 +32,17 @@ class Encoded:
     encode: Encoder
 
 
-Extra: TypeAlias = NewArray | Encoded | bytes
+@dataclass(frozen=True)
+class Derived:
+    """A number that Python works out from those in other slots, as for ``1 - beta**step``."""
+
+    function: Callable[..., object]
+    slots: tuple[int, ...]
+    # The steps are right only if it returns, or raises, this type: 2 ** n is a float for a negative n.
+    outcome: type
+
+
+Extra: TypeAlias = NewArray | Encoded | Derived | bytes
 
 
 @dataclass(frozen=True)
@@ -39,10 +54,11 @@ class KernelStep:
 
 @dataclass(frozen=True)
 class HostStep:
-    """Calls ``run(backend, *arrays)`` on the whole contents of some slots, as for a matrix product."""
+    """Calls ``run(backend, *operands)`` between kernels, with arrays and numbers."""
 
+    description: str
     run: Callable[..., None]
-    slots: tuple[int, ...]
+    operands: tuple[Value, ...]
 
 
 @dataclass
@@ -53,6 +69,8 @@ class Steps:
     extras: list[Extra] = field(default_factory=list)
     steps: list[KernelStep | HostStep] = field(default_factory=list)
     results: tuple[Value, ...] = ()
+    # Takes the results, and makes what the call returns. By default that is the one result, or a tuple.
+    pack: Callable[..., object] | None = None
     # Arguments that are written to, and whether an input may be the very same view.
     written: dict[int, bool] = field(default_factory=dict)
 
@@ -61,9 +79,23 @@ class Steps:
         return [step for step in self.steps if isinstance(step, KernelStep)]
 
     @property
+    def temporaries(self) -> list[NewArray]:
+        returned = {result.slot for result in self.results}
+        extras = enumerate(self.extras, len(self.arguments))
+        return [extra for slot, extra in extras if isinstance(extra, NewArray) and slot not in returned]
+
+    @property
     def main_step(self) -> KernelStep | None:
         return max(self.kernel_steps, key=lambda step: step.is_main, default=None)
 
 
 def multiply(transposed: tuple[bool, bool], backend: Backend, left: Array, right: Array, out: Array) -> None:
     backend.matmul(left.T if transposed[0] else left, right.T if transposed[1] else right, out)
+
+
+def outcome_of(function: Callable[..., object], *operands: object) -> object:
+    """What it returns, or else what it raises."""
+    try:
+        return function(*operands)
+    except Exception as error:
+        return error

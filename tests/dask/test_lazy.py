@@ -65,6 +65,23 @@ def test_every_elementwise_function(name):
     assert_same(lazily(function, *operands), function(*operands))
 
 
+def test_a_fused_function_is_traced_at_the_call_and_on_whole_shapes():
+    whole = da.from_array(np.arange(1.0, 5), chunks=2)
+    scaled = [cuops.fuse(lambda x: x * k)(whole) for k in (1.0, 10.0)]  # noqa: B023
+    assert [own.compute().tolist() for own in scaled] == [[1, 2, 3, 4], [10, 20, 30, 40]]
+    assert cuops.fuse(lambda x: x * 2 if len(x) == 2 else x / len(x))(whole).compute().tolist() == [0.25, 0.5, 0.75, 1]
+    assert cuops.fuse(lambda x: np.full_like(x, 3))(whole).compute().tolist() == [3] * 4
+    assert cuops.fuse(lambda x: x + 1)(whole[whole > 2]).compute().tolist() == [4, 5]
+
+
+def test_a_fused_function_may_use_its_reductions():
+    def body(x, row):
+        return cuops.softmax(x * row) - x.std(0), (x - x.max(1)[:, None]).argmin(0)
+
+    for actual, expected in zip(lazily(cuops.fuse(body), X, ROW), body(X, ROW), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, strict=True)
+
+
 def test_fused_functions():
     @cuops.fuse
     def two(x, row, scale, flip=False):
@@ -151,8 +168,8 @@ def increment(x):
         (lambda x: cuops.fill(x, 1), TypeError, "fill: a call on Dask arrays is lazy"),
         (increment, TypeError, "increment must return arrays"),
         (cuops.fuse(lambda x: x[1:] - x[:-1]), TypeError, "cannot run chunk by chunk"),
-        (cuops.fuse(lambda x: x / x.shape[0]), TypeError, "cannot run chunk by chunk"),
-        (cuops.fuse(lambda x: x + (x.size > 5)), TypeError, "cannot run chunk by chunk"),
+        (cuops.fuse(lambda x: cuops.topk(x, 2)), TypeError, "cannot run chunk by chunk"),
+        (lambda x: cuops.fuse(lambda x: x / len(x))(x[x > 0]), ValueError, "compute_chunk_sizes"),
         (lambda x: cuops.add(x, np.ones(3)), ValueError, r"\(9, 14\).*\(3,\)"),
         (lambda x: cuops.bitwise_and(x, x), TypeError, "bitwise_and"),
         (lambda x: cuops.topk(x, 15), ValueError, "k must be from 0 to 14"),

@@ -10,7 +10,7 @@ from cuops.bench import function_workloads, map_workloads
 from cuops.bench.inspection import inspect
 from cuops.bench.nvrtc import TARGETS, compile_cubin
 from cuops.functions import ELEMENTWISE
-from cuops.functions.fusion import MAX_OPERANDS
+from cuops.tracing.signature import MAX_OPERANDS
 from tests.functions.rows import ROWS, batches, fused
 from tests.kernels.test_map_layouts import LAYOUTS
 from tests.values import BF16, COMPLEXES, REALS

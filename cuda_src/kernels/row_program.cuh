@@ -1,0 +1,288 @@
+// Any maps, with any number of reductions over the same axes. A generated body makes passes over each row with
+// `each`, and between them gets a reduction's result from `finish`.
+//
+// A row that is Resident is read once, and stays in its threads' registers. A longer one is read in every pass.
+// One that is Split over blocks takes a launch for each pass, whose blocks merge the partial states of the earlier ones.
+//
+// Lines run Along the row, or else across neighbouring rows, each element with a row of its own. C threads lie
+// side by side across rows, and W threads, C apart, share a row.
+#pragma once
+
+#include "kernels/reduce.cuh"
+
+namespace cuops {
+
+// A value of the row, as element k of a line sees it.
+template <class T, int Results>
+CUOPS_INLINE T of_row(const Line<T, Results>& line, int k) { return line.at[Results == 1 ? 0 : k]; }
+
+template <class Body, class Operands, class Index, int KeptRank, int ReducedRank, int Reductions, int Passes, bool Along,
+          bool Ragged, bool Resident, bool Split, int C, int W, int BlockSize, int LineWidth, int Unroll>
+struct RowProgram;
+
+template <class Body, class... Op, class Index, int KeptRank, int ReducedRank, int Reductions, int Passes, bool Along,
+          bool Ragged, bool Resident, bool Split, int C, int W, int BlockSize, int LineWidth, int Unroll>
+struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, Passes, Along, Ragged, Resident, Split, C,
+                  W, BlockSize, LineWidth, Unroll> {
+  static constexpr int block_size = BlockSize;
+  static constexpr int N = LineWidth;
+  static constexpr int results = Along ? 1 : N;
+  // How far apart a thread's lines lie along the row.
+  static constexpr Index step = Along ? W * N : W;
+  // An accumulator takes this many values in a row, so that the error of a sum barely grows with its length.
+  static constexpr int chain = 256;
+  // A CPU's cache holds the row for it.
+  static constexpr bool holds_inputs = !lines_are_simd;
+  static constexpr bool signs = keeps_signs<Body>;
+  using Position = Index;
+
+  struct Args {
+    Slot slots[sizeof...(Op) + 1];
+    double divisors[Reductions + 1];
+    u64 partials[Reductions + 1];
+    Divisor<Index> splits, lines_in_row;
+    Index lines, length, length_per_split, pass;
+    ReduceAxes<Index, sizeof...(Op), KeptRank, ReducedRank> axes;
+  };
+
+  struct Place : ReducePlace<Args, Index, Along> {
+    int count;  // of the line's elements that exist
+    CUOPS_INLINE bool holds(int k) const { return Along || !Ragged || k < count; }
+    CUOPS_INLINE bool within_row() const { return Along || !Ragged || count == N; }
+  };
+
+  template <class O>
+  struct Held {
+    Line<typename O::Stored, N> lines[holds_inputs ? Unroll : 1];
+  };
+
+  template <class T>
+  struct Kept {
+    Line<T, N> lines[Unroll];
+    Line<T, 1> tail[Along && Ragged ? N : 1];
+  };
+
+  // SIMD wants a state for each element of a line. A GPU thread saves the registers.
+  template <class Reducer>
+  struct States {
+    static constexpr int count = lines_are_simd ? N : results;
+    static constexpr bool is_chained = !Resident || Unroll > chain;
+    Line<typename Reducer::State, count> recent, earlier;
+
+    CUOPS_INLINE States() {
+      fill(recent, Reducer::nothing());
+      if constexpr (is_chained) fill(earlier, Reducer::nothing());
+    }
+
+    CUOPS_INLINE void end_chain() {
+      CUOPS_UNROLL
+      for (int k = 0; k < count; ++k) earlier.at[k] = Reducer::merge(earlier.at[k], recent.at[k]);
+      fill(recent, Reducer::nothing());
+    }
+  };
+
+  // One of a thread's lines, or with a Width of 1 an element of the tail.
+  template <int Width, bool IsTail>
+  struct At {
+    static constexpr int width = Width;
+    Place place;
+    int u;
+    bool ends_chain;
+
+    template <class O> CUOPS_INLINE auto load() const { return load_at<O, Width>(place); }
+    template <class O, class T> CUOPS_INLINE void store(const Line<T, Width>& line) const { store_at<O>(place, line); }
+
+    template <class O>
+    CUOPS_INLINE auto load(const Held<O>& held) const {
+      if constexpr (holds_inputs && !IsTail) return values_of<O>(held.lines[u]);
+      else return load<O>();
+    }
+
+    template <class T>
+    CUOPS_INLINE Line<T, Width>& kept(Kept<T>& kept) const {
+      if constexpr (IsTail) return kept.tail[u];
+      else return kept.lines[u];
+    }
+
+    template <class Reducer, class T>
+    CUOPS_INLINE void feed(States<Reducer>& states, const Line<T, Width>& line) const {
+      if (skips_line(!place.exists)) return;
+      CUOPS_UNROLL
+      for (int k = 0; k < Width; ++k) {
+        auto& state = states.recent.at[States<Reducer>::count == 1 ? 0 : k];
+        state = Reducer::merge(state, Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), place.position(k)));
+      }
+      if constexpr (States<Reducer>::is_chained) {
+        if (!skips_line(!ends_chain)) states.end_chain();
+      }
+    }
+  };
+
+  const Args& args;
+  Block<BlockSize> block;
+  Index kept, split, first, end;
+  int count;
+  bool exists;
+
+  static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
+    const Index task = Index(block.index) * (BlockSize / (C * W)) + block.rank() / (C * W);
+    const Index tile = Split ? args.splits.divide(task) : task, split = task - tile * args.splits.value;
+    // Threads without a row still take part in every exchange, and store nothing.
+    const Index wanted = tile * C + block.rank() % C, line = lesser<Index>(wanted, args.lines - 1);
+    Index kept = line, count = N;
+    if constexpr (!Along) {
+      const Index row = args.lines_in_row.divide(line), row_length = args.axes.kept.extents[0].value;
+      const Index in_row = (line - row * args.lines_in_row.value) * N;
+      kept = row * row_length + in_row;
+      count = lesser<Index>(N, row_length - in_row);
+    }
+    const Index start = Split ? split * args.length_per_split : 0;
+    const Index whole = Along && Ragged ? args.length - args.length % N : args.length;
+    const bool exists = wanted < args.lines;
+    const Index end = exists ? lesser<Index>(start + args.length_per_split, whole) : 0;
+    RowProgram rows{args, block, kept, Split ? split : 0, start + block.rank() / C % W * (Along ? N : 1), end, int(count), exists};
+    Body::template run<RowProgram, Op...>(rows);
+  }
+
+  template <class O>
+  CUOPS_INLINE Held<O> hold() const {
+    Held<O> held;
+    if constexpr (Resident) fetch(held, first);
+    return held;
+  }
+
+  template <class O> CUOPS_INLINE auto load() const { return load_at<O, results>(place_at(0, true)); }
+
+  template <class O, class T>
+  CUOPS_INLINE void store(const Line<T, results>& line) const {
+    if (runs(Passes) && split == 0 && lane() == 0) store_at<O>(place_at(0, exists), line);
+  }
+
+  template <class Visit, class... Inputs>
+  CUOPS_INLINE void each(int pass, Visit visit, Inputs&... inputs) const {
+    if (!runs(pass)) return;
+    if constexpr (Resident) {
+      CUOPS_UNROLL
+      for (int u = 0; u < steps_over<Unroll>((end - first) / step); ++u) {
+        const Index at = first + u * step;
+        visit(At<N, false>{place_at(at, lines_are_simd || at < end), u, (u + 1) % chain == 0});
+      }
+    } else {
+      u32 steps = 0;
+      for (Index start = first; start < end; start += Unroll * step) {
+        (fetch(inputs, start), ...);
+        const bool ends_chain = ++steps % (chain / (Unroll * N / States<SumOf<float, Index>>::count)) == 0;
+        CUOPS_UNROLL
+        for (int u = 0; u < Unroll; ++u) {
+          const Index at = start + u * step;
+          visit(At<N, false>{place_at(at, u == 0 || at < end), u, ends_chain && u == 0});
+        }
+      }
+    }
+    if constexpr (Along && Ragged) {
+      static_assert(W == 1, "only a CPU has tails");
+      const Index whole = args.length - args.length % N;
+      for (Index at = whole; split + 1 == args.splits.value && at < args.length; ++at) {
+        visit(At<1, true>{place_at(at, true), int(at - whole), false});
+      }
+    }
+  }
+
+  // Every thread of the row gets the result, which is only meant if its pass has ended.
+  template <class T, class Reducer>
+  CUOPS_INLINE Line<T, results> finish(States<Reducer>& states, int pass, int number) const {
+    using State = typename Reducer::State;
+    if constexpr (States<Reducer>::is_chained) states.end_chain();
+    const auto& all = States<Reducer>::is_chained ? states.earlier : states.recent;
+    Line<T, results> finished;
+    CUOPS_UNROLL
+    for (int k = 0; k < results; ++k) {
+      State state = Along ? fold(all, Merging<Reducer>{}) : all.at[k];
+      char* partials = args.slots[sizeof...(Op)].pointer;
+      const u64 row = (u64(kept) + (k < count ? k : 0)) * args.splits.value;
+      if (Split && pass < args.pass) {
+        for (Index part = lane(); part < args.splits.value; part += W) {
+          state = Reducer::merge(state, read<State>(partials + args.partials[number], row + part));
+        }
+      }
+      state = share<Reducer>(state);
+      if (Split && pass == args.pass && exists && lane() == 0 && k < count) {
+        write(partials + args.partials[number], row + split, state);
+      }
+      finished.at[k] = cast<T>(Reducer::finish(state, args.divisors[number]));
+    }
+    return finished;
+  }
+
+  CUOPS_INLINE bool runs(int pass) const { return !Split || pass == args.pass; }
+  CUOPS_INLINE u32 lane() const { return block.rank() / C % W; }
+  CUOPS_INLINE Place place_at(Index at, bool inside) const { return {{args, kept, at, inside}, count}; }
+
+  template <class O, int Width>
+  static CUOPS_INLINE auto values_of(const Line<typename O::Stored, Width>& line) {
+    Line<Computed<typename O::Loop>, Width> values = cast_line<Computed<typename O::Loop>, signs>(line);
+    return values;
+  }
+
+  // A line past the end is zeros, so that a pass computes alike on all of a thread's lines.
+  template <class O, int Width>
+  static CUOPS_INLINE void load_or_zero(Line<typename O::Stored, Width>& line, const Place& place) {
+    if (skips_line(!place.exists)) fill(line, typename O::Stored{});
+    else load_line<O>(line, place);
+  }
+
+  template <class O, int Width>
+  static CUOPS_INLINE auto load_at(const Place& place) {
+    Line<typename O::Stored, Width> line;
+    load_or_zero<O>(line, place);
+    return values_of<O>(line);
+  }
+
+  template <class O, class T, int Width>
+  static CUOPS_INLINE void store_at(const Place& place, const Line<T, Width>& line) {
+    if (skips_line(!place.exists)) return;
+    store_line<O, NoMask>(place, cast_line<typename O::Stored, signs>(line), Line<boolean, Width>());
+  }
+
+  template <class O>
+  CUOPS_INLINE void fetch(Held<O>& held, Index start) const {
+    if constexpr (holds_inputs) {
+      CUOPS_UNROLL
+      for (int u = 0; u < Unroll; ++u) load_or_zero<O>(held.lines[u], place_at(start + u * step, start + u * step < end));
+    }
+  }
+
+  // Merges lanes that lie C, 2C and so on apart, below `End`. The lower lane comes first, so that all get the same bits.
+  template <class Reducer, int End, class State>
+  CUOPS_INLINE State butterfly(State state) const {
+    CUOPS_UNROLL
+    for (int flip = C; flip < End; flip *= 2) {
+      const State other = shuffle_xor(state, flip);
+      const bool is_upper = !commutes_exactly<Reducer> && (block.rank() & flip);
+      state = Reducer::merge(is_upper ? other : state, is_upper ? state : other);
+    }
+    return state;
+  }
+
+  template <class Reducer, class State>
+  CUOPS_INLINE State share(State state) const {
+    state = butterfly<Reducer, least<C * W, warp_size>>(state);
+    if constexpr (C * W > warp_size) {
+      constexpr int warps = C * W / warp_size, in_warp = least<warp_size / C, warps>;
+      CUOPS_SHARED State offered[BlockSize / warp_size * C];
+      const u32 warp = block.rank() / warp_size, place = block.rank() % warp_size;
+      if (place < C) offered[warp * C + place] = state;
+      block.sync();
+      const State* own = offered + warp / warps * warps * C + place % (in_warp * C);
+      state = own[0];
+      CUOPS_UNROLL
+      for (int later = in_warp; later < warps; later += in_warp) state = Reducer::merge(state, own[later * C]);
+      // The next call writes there again.
+      block.sync();
+      state = butterfly<Reducer, in_warp * C>(state);
+    }
+    return state;
+  }
+};
+
+}  // namespace cuops

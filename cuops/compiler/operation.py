@@ -1,0 +1,22 @@
+"""Declaring a function that is more than a map."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from cuops.compiler.graph import Node
+from cuops.kernels import Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    name: str
+    # Arrays, and numbers that may change from call to call.
+    arguments: tuple[str, ...]
+    # Adds its own kernels. It takes a Program, a Value for each argument, and then the options.
+    lower: Callable[..., None]
+    # By role. Those of the map family are always there too.
+    kernels: Mapping[str, type[Kernel]]
+    optional: tuple[str, ...] = ()  # arguments that may be None
+    # Spells it in simpler nodes, which fuse with their neighbours. It takes a Graph, a Node for each argument, the
+    # options, and the dtype of `out` or None. Without it, a fused function launches the operation's own kernels.
+    expand: Callable[..., Node] | None = None

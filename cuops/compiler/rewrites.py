@@ -1,0 +1,80 @@
+"""Choosing how a row's statistics are taken. Only the order of sums differs.
+
+A row that fits on chip is cheap to go over twice, and each pass is simple. A longer one is read again for each
+pass, so there a sum that depends on the row's maximum or mean is folded into one pass with it.
+"""
+
+import math
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.compiler.arithmetic import MULTIPLY, POWER, SUBTRACT
+from cuops.compiler.graph import Graph, Literal, Map, Node, Reduce, order_of
+from cuops.dtypes import DType
+from cuops.kernels import Functor
+from cuops.kernels import reducer as reducers
+from cuops.kernels.reducer import Reducer
+from cuops.kernels.row_program import fits_on_chip
+
+EXP = Functor("Exp", ("functors/elementary.cuh",), "medium")
+EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium")
+SQUARE = Functor("Square", ("functors/elementary.cuh",))
+_CENTRED = {reducers.VARIANCE_OF: reducers.CENTRED_VARIANCE_OF, reducers.DEVIATION_OF: reducers.CENTRED_DEVIATION_OF}
+
+
+def reduced(graph: Graph, terms: Node, reducer: Reducer, axes: tuple[int, ...], divisor: float, dtype: DType) -> Node:
+    length, working = math.prod(terms.shape[axis] for axis in axes), reducer.dtype
+    template = reducer.template
+    if graph.rewrites_rows and length > 1 and working.kind == "f":
+        fastest = next(axis for axis in reversed(order_of([terms], len(terms.shape))) if terms.shape[axis] != 1)
+        if fits_on_chip(length, working, is_along=fastest in axes):
+            if template in _CENTRED and dtypes.computed(terms.dtype) == working and terms.dtype == dtype:
+                mean = graph.node(Reduce, terms, reducers.MEAN_OF.of(working), axes, length, dtype)
+                terms, reducer = graph.apply(SUBTRACT.functor, dtype, terms, mean), _CENTRED[template].of(working)
+        elif dtypes.computed(terms.dtype) == working and template in (reducers.SUM_OF, reducers.MEAN_OF):
+            divisor = divisor if template == reducers.MEAN_OF else 1
+            if row := _row_of(graph, _squared(terms), reducers.MEAN_OF.of(working), axes):
+                terms, reducer = row, reducers.VARIANCE_OF.of(working)
+            elif row := _row_of(graph, _exponent(terms), reducers.MAXIMUM_OF.of(working), axes):
+                terms, reducer = row, reducers.SUM_OF_EXP_OF.of(working)
+    return graph.node(Reduce, terms, reducer, axes, divisor, dtype)
+
+
+def is_square(node: Node) -> bool:
+    if not isinstance(node, Map) or node.formula.functor != POWER.functor:
+        return False
+    exponent = node.operands[1]
+    return isinstance(exponent, Literal) and bool(np.frombuffer(exponent.stored, exponent.dtype) == 2)
+
+
+def _operands_if(node: Node | None, *functors: Functor) -> tuple[Node, ...]:
+    """Of a map that casts nothing."""
+    if isinstance(node, Map) and node.formula.functor in functors and node.operands[0].dtype == node.dtype:
+        return node.operands
+    return ()
+
+
+def _squared(node: Node) -> Node | None:
+    operands = _operands_if(node, MULTIPLY.functor, SQUARE, POWER.functor)
+    return operands[0] if operands and (is_square(node) or (len(set(operands)) == 1 and not _is_power(node))) else None
+
+
+def _is_power(node: Node) -> bool:
+    return bool(_operands_if(node, POWER.functor))
+
+
+def _exponent(node: Node) -> Node | None:
+    return next(iter(_operands_if(node, EXP, EXP_OF_GAP)), None)
+
+
+def _row_of(graph: Graph, gap: Node | None, reducer: Reducer, axes: tuple[int, ...]) -> Node | None:
+    """`x`, if the gap is ``x - reducer(x)`` over these axes, and nothing was written since."""
+    if not (operands := _operands_if(gap, SUBTRACT.functor)):
+        return None
+    row, centre = operands[0], operands[1].base
+    rank = len(row.shape)
+    if not isinstance(centre, Reduce) or (centre.operands[0], centre.reducer, centre.axes) != (row, reducer, axes):
+        return None
+    is_aligned = len(operands[1].shape) <= rank and operands[1].layout.spread(rank) == centre.layout.spread(rank)
+    return row if is_aligned and operands[1].layout.offset == 0 and centre.serial > graph.last_write else None

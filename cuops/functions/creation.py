@@ -1,0 +1,55 @@
+"""Making arrays."""
+
+import math
+import numbers
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.backends import Array
+from cuops.compiler.arithmetic import ADD, MULTIPLY
+from cuops.compiler.graph import Graph, Index, Node
+from cuops.compiler.lower.groups import from_nodes
+from cuops.dtypes import DType
+from cuops.ops.program_op import ProgramOp
+
+__all__ = ["arange"]
+
+
+def _expand(graph: Graph, like: Node, start: float, stop: float, step: float, dtype: object, out: DType | None) -> Node:
+    for name, number in {"start": start, "stop": stop, "step": step}.items():
+        if not isinstance(number, numbers.Real):
+            raise TypeError(f"{name} must be a real number, not {number!r}")
+        if not math.isfinite(number):
+            raise ValueError(f"{name} must be finite, not {number}")
+    if step == 0:
+        raise ValueError("step must not be 0")
+    own = np.result_type(np.int64, *map(np.asarray, (start, stop, step))) if dtype is None else dtype
+    result = dtypes.supported(own, "dtype")
+    if dtypes.kind_of(result) not in "iuf":
+        raise TypeError(f"not defined for dtype={result}")
+    start, stop, step = (int(own) if isinstance(own, numbers.Integral) else float(own) for own in (start, stop, step))
+    count = max(
+        int(-((start - stop) // step)) if isinstance(stop - start + step, int) else math.ceil((stop - start) / step), 0
+    )
+    # As in NumPy, the step is the gap between the first two elements once they are rounded.
+    first, second = (np.array([start, start + step * (count > 1)], result)).astype(working := dtypes.computed(result))
+    with np.errstate(over="ignore"):
+        gap = second - first
+    steps = graph.apply(MULTIPLY.functor, working, graph.node(Index, count), graph.literal(gap, working))
+    return graph.copy(graph.apply(ADD.functor, working, steps, graph.literal(first, working)), result)
+
+
+_ARANGE = ProgramOp(from_nodes("arange", ("like",), _expand))
+
+
+def arange(
+    start: float, stop: float | None = None, step: float = 1, dtype: object = None, *, like: Array | None = None
+) -> Array:
+    """Return the numbers from `start` up to `stop`, `step` apart; with one number, from 0 up to that.
+
+    The result is on the device of the array `like`, or else a NumPy array. In a fused function, pass `like`: the
+    numbers are then worked out where they are used, and take no memory.
+    """
+    start, stop = (0, start) if stop is None else (start, stop)
+    return _ARANGE.run((False if like is None else like,), (start, stop, step, dtype))

@@ -1,0 +1,286 @@
+"""The row family (cuda_src/kernels/row_program.cuh): any maps, with any number of reductions over the same axes."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cuops.backends import Array, Backend, Device, Launch
+from cuops.dtypes import DType, kind_of
+from cuops.kernels.base import (
+    Config,
+    Kernel,
+    Scratch,
+    ThreadShare,
+    TuningKey,
+    ceil_divide,
+    next_power_of_two,
+    powers_of_two,
+)
+from cuops.kernels.indexing import add_indexer, divisor
+from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access, Functor, MapOperand, MapProblem
+from cuops.kernels.reducer import Reducer
+from cuops.kernels.rows import BLOCKS_PER_MULTIPROCESSOR_CHOICES, SECTOR_BYTES, index_bytes, length_class
+from cuops.kernels.source import Record
+from cuops.kernels.view import agree_but_for_rounding, operand, start_record
+from cuops.layout import Strides
+
+# Half of a multiprocessor's registers: 1,024 threads with 32 each for the rows.
+_ON_CHIP_BYTES = 128 << 10
+_BYTES_PER_THREAD = 128
+# Neighbouring threads that read across rows fill a cache line, if there are that many rows.
+_CACHE_LINE_BYTES = 128
+# Two waves of resident blocks. Every block of a later pass merges all of its row's partial states, so fewer are better.
+_RULE_BLOCKS = 8
+# A CPU reads down the rows four cache lines of floats at a time.
+_CPU_ACROSS_WIDTH = 64
+# A CPU's rows are split until there are this many tasks, whatever its thread count, so that its results stay the same.
+_CPU_TASKS, _CPU_LEAST_PART = 64, 1 << 16
+
+
+def fits_on_chip(length: int, dtype: DType, *, is_along: bool) -> bool:
+    """Across rows, a block must hold a sector's worth of them."""
+    return length * (dtype.itemsize if is_along else SECTOR_BYTES) <= _ON_CHIP_BYTES
+
+
+class RowBody(NamedTuple):
+    functor: Functor
+    held_bytes: int  # the most that an element of the row takes in registers between passes
+
+
+@dataclass(frozen=True)
+class RowProblem:
+    """The kernel takes the inputs of `elements`, and then its outputs."""
+
+    # Over the kept axes and then the reduced ones, each coalesced. Its functor is for rows that are read again.
+    elements: MapProblem
+    kept_rank: int
+    resident: RowBody  # the body for rows that stay on chip
+    reducers: tuple[tuple[Reducer, float], ...]  # with their divisors
+    passes: int  # that end in a reduction
+    positions: Strides  # what a step along each reduced axis adds to a reported position
+
+
+class _Geometry(NamedTuple):
+    is_resident: bool
+    across: int  # threads side by side, each with rows of its own
+    group: int  # threads that share a row
+    block_size: int
+    unroll: int
+    splits: int = 1
+
+
+class RowProgramKernel(Kernel):
+    """`unroll` is the most lines that a thread holds. The threads of a row follow from that and its length."""
+
+    def __init__(self, problem: RowProblem) -> None:
+        self.problem = problem
+        elements, rank = problem.elements, problem.kept_rank
+        self._kept, self._reduced = elements.shape[:rank], elements.shape[rank:]
+        self._lead = max(elements.operands, key=lambda own: elements.own_elements(own) * own.itemsize)
+        along_kept, along_reduced = (abs(elements.strides_of(self._lead)[axis]) or math.inf for axis in (rank - 1, -1))
+        self._is_along = along_reduced <= along_kept
+        self._inner = (self._reduced if self._is_along else self._kept)[-1]
+        footprints = map(elements.footprint, elements.operands)
+        self._index_bytes = index_bytes(self.shape[0], elements.count, *(max(f.end, -f.start) for f in footprints))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.problem.elements.functor.name}, {self._kept} by {self._reduced})"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return math.prod(self._kept), math.prod(self._reduced)
+
+    @property
+    def generated_source(self) -> str:
+        return self.problem.elements.functor.definition
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.problem.elements.bytes_moved
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        elements = self.problem.elements
+        layout = length_class(self.shape[1]) + ("" if self._is_along else "_across")
+        return self.key("rows", elements.functor.cost, elements.item_sizes, f"{layout}_by{self._rule_width(device)}")
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        if device.kind == "cpu":
+            return {"block_size": (1,), "line_width": (1, *powers_of_two(4, 64 if self._is_along else 256))}
+        return {
+            "block_size": powers_of_two(64, 512),
+            "line_width": powers_of_two(1, self._word_width(device)),
+            "unroll": powers_of_two(1, 32),
+            "blocks": BLOCKS_PER_MULTIPROCESSOR_CHOICES,
+        }
+
+    def fits(self, config: Config, device: Device) -> bool:
+        width, geometry = config["line_width"], self._geometry(config, device)
+        if device.kind == "cpu":
+            return not (self._is_along and len(self._reduced) > 1 and self._inner % width)
+        held = width * geometry.unroll * self.problem.resident.held_bytes
+        return (
+            self._inner % width == 0
+            and (held <= _BYTES_PER_THREAD or width * geometry.unroll == 1)
+            and geometry.block_size <= device.max_block_size
+            and self._grid_size(geometry, width) <= device.max_grid_size
+        )
+
+    def default_config(self, device: Device) -> Config:
+        width, length = self._rule_width(device), self.shape[1]
+        if device.kind == "cpu":
+            return {"block_size": 1, "line_width": width}
+        most = 1 << max(_BYTES_PER_THREAD // (width * self.problem.resident.held_bytes), 1).bit_length() - 1
+        # Enough lines to keep memory busy, and more only if the row would not fit on chip otherwise.
+        unroll = min(next_power_of_two(ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * self._loaded_bytes())), most)
+        if self._is_along:
+            # The threads of a row fill a sector together.
+            least = ceil_divide(SECTOR_BYTES, width * self._lead.itemsize)
+            unroll = min(unroll, next_power_of_two(ceil_divide(length // width, least)))
+        config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll, "blocks": _RULE_BLOCKS}
+        longer = ({**config, "unroll": own} for own in powers_of_two(unroll, most))
+        resident = [(own, found) for own in longer if (found := self._geometry(own, device)).is_resident]
+        small = (own for own, geometry in resident if geometry.block_size <= DEFAULT_BLOCK_SIZE)
+        return next(small, resident[-1][0] if resident else config)
+
+    def thread_share(self, config: Config) -> ThreadShare:
+        elements = config["line_width"] * config["unroll"]
+        return ThreadShare(elements, elements * self._loaded_bytes(), elements * self._loaded_bytes())
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        return self.problem.elements.sample_values(rng)
+
+    def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
+        floats = {own.dtype for own in self.problem.elements.outputs if kind_of(own.dtype) in "fc"}
+        # The buffer does not say which output it is.
+        return backend.same_bytes(expected, actual) or any(
+            agree_but_for_rounding(expected, actual, backend, dtype) for dtype in floats
+        )
+
+    def workspace_bytes(self, config: Config, device: Device) -> int:
+        return self._partial_offsets(self._geometry(config, device))[-1]
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, width, geometry = self.problem, config["line_width"], self._geometry(config, device)
+        elements, size, is_split = problem.elements, self._index_bytes, geometry.splits > 1
+        functor = problem.resident.functor if geometry.is_resident else elements.functor
+        types = [
+            operand(slot, own.dtype, own.loop_dtype, self._access(own, device, width))
+            for slot, own in enumerate(elements.operands)
+        ]
+        arguments = (
+            *(functor.name, f"List<{', '.join(types)}>", f"u{8 * size}", len(self._kept), len(self._reduced)),
+            *(len(problem.reducers), problem.passes, self._is_along, self._inner % width > 0, geometry.is_resident),
+            *(is_split, geometry.across, geometry.group, geometry.block_size, width, geometry.unroll),
+        )
+        reducers = dict.fromkeys(reducer for reducer, _ in problem.reducers)
+        definitions = "".join(dict.fromkeys(reducer.definition for reducer in reducers)) + functor.definition
+        return [
+            self._record(geometry, width, number).instantiate(
+                "RowProgram",
+                arguments,
+                headers=("kernels/row_program.cuh", *functor.headers),
+                definitions=definitions + "".join(reducer.assertion(size) for reducer in reducers),
+                grid_size=self._grid_size(geometry, width),
+                block_size=geometry.block_size,
+                effort=4 * max(self.bytes_moved, 4 * elements.count),
+            )
+            for number in range(problem.passes + 1 if is_split else 1)
+        ]
+
+    def _record(self, geometry: _Geometry, width: int, number: int) -> Record:
+        problem, size, rank = self.problem, self._index_bytes, self.problem.kept_rank
+        elements = problem.elements
+        record = start_record(*(own.is_in_memory for own in elements.operands), True)
+        for place, own in enumerate([*(own for _, own in problem.reducers), 0]):
+            record.real(f"divisors[{place}]", own)
+        record.constants("partials", 8, self._partial_offsets(geometry))
+        record.constants("splits", size, divisor(geometry.splits, 8 * size))
+        record.constants("lines_in_row", size, divisor(max(ceil_divide(self._inner, width), 1), 8 * size))
+        part = self._length_per_split(geometry, geometry.splits, width)
+        record.fields(size, lines=self._lines(width), length=self.shape[1], length_per_split=part, **{"pass": number})
+        strides = [elements.strides_of(own) for own in elements.operands]
+        reduced = [max(extent, 1) for extent in reversed(self._reduced)]
+        add_indexer(record, "axes.kept", size, self._kept[::-1], [own[:rank][::-1] for own in strides])
+        add_indexer(
+            record, "axes.reduced", size, reduced, [*(own[rank:][::-1] for own in strides), problem.positions[::-1]]
+        )
+        return record
+
+    def _geometry(self, config: Config, device: Device) -> _Geometry:
+        width, length, held = config["line_width"], self.shape[1], self.problem.resident.held_bytes
+        steps, lines = max(length // width if self._is_along else length, 1), self._lines(width)
+        if device.kind == "cpu":
+            if self._is_along and length * held <= _ON_CHIP_BYTES:
+                # The stack has room for the longest row, so one kernel serves every length.
+                return _Geometry(True, 1, 1, 1, _ON_CHIP_BYTES // (held * width))
+            return self._split(
+                _Geometry(False, 1, 1, 1, 1), min(_CPU_TASKS // lines, steps * width // _CPU_LEAST_PART), width
+            )
+        line_bytes, group = width * self._lead.itemsize, next_power_of_two(ceil_divide(steps, config["unroll"]))
+        widest = (
+            1 if self._is_along else min(next_power_of_two(lines), _CACHE_LINE_BYTES // line_bytes, device.warp_size)
+        )
+        least = min(widest, ceil_divide(SECTOR_BYTES, line_bytes))
+        if group * least <= device.max_block_size:
+            across = max(min(widest, config["block_size"] // group), least)
+            return _Geometry(True, across, group, max(config["block_size"], across * group), ceil_divide(steps, group))
+        streaming = _Geometry(False, widest, config["block_size"] // widest, config["block_size"], config["unroll"])
+        to_fill = config["blocks"] * device.multiprocessors // ceil_divide(lines, widest)
+        return self._split(
+            streaming, min(to_fill, math.isqrt(length) // 4, steps // (streaming.group * streaming.unroll)), width
+        )
+
+    def _split(self, geometry: _Geometry, splits: int, width: int) -> _Geometry:
+        part = self._length_per_split(geometry, max(splits, 1), width)
+        return geometry._replace(splits=max(ceil_divide(self.shape[1], part), 1))
+
+    def _length_per_split(self, geometry: _Geometry, splits: int, width: int) -> int:
+        step = geometry.group * geometry.unroll * (width if self._is_along else 1)
+        return max(ceil_divide(self.shape[1], splits * step), 1) * step
+
+    def _lines(self, width: int) -> int:
+        """Of results: one for each row, or for each `width` neighbouring ones."""
+        return self.shape[0] if self._is_along else math.prod(self._kept[:-1]) * ceil_divide(self._inner, width)
+
+    def _grid_size(self, geometry: _Geometry, width: int) -> int:
+        tasks = ceil_divide(self._lines(width), geometry.across) * geometry.splits
+        return ceil_divide(tasks * geometry.across * geometry.group, geometry.block_size)
+
+    def _partial_offsets(self, geometry: _Geometry) -> list[int]:
+        """Where each reducer's states start in the workspace, and last its size."""
+        offsets = [0]
+        for reducer, _ in self.problem.reducers:
+            size = self.shape[0] * geometry.splits * reducer.state_bytes(self._index_bytes) * (geometry.splits > 1)
+            offsets.append(offsets[-1] + ceil_divide(size, 16) * 16)
+        return offsets
+
+    def _access(self, own: MapOperand, device: Device, width: int) -> Access:
+        if own.strides is None:
+            return Access("Value")
+        axis = len(own.strides) - 1 if self._is_along else self.problem.kept_rank - 1
+        others = (*own.strides[:axis], *own.strides[axis + 1 :])
+        return Access.along_row(
+            dataclasses.replace(own, strides=(*others, own.strides[axis])), device, width, 0, others
+        )
+
+    def _loaded_bytes(self) -> int:
+        elements = self.problem.elements
+        return sum(own.itemsize for own in elements.inputs if elements.is_streamed(own)) or self._lead.itemsize
+
+    def _word_width(self, device: Device) -> int:
+        return max(device.word_bytes // self._lead.itemsize, 1)
+
+    def _rule_width(self, device: Device) -> int:
+        inner = self._inner
+        if device.kind != "cpu":
+            most = max(_BYTES_PER_THREAD // self.problem.resident.held_bytes, 1)
+            return math.gcd(self._word_width(device), inner, 1 << most.bit_length() - 1)
+        if not self._is_along:
+            return min(_CPU_ACROSS_WIDTH, 1 << inner.bit_length() - 1) if inner >= 4 else 1
+        width = 32 if inner >= 256 or (inner and inner % 32 == 0) else 8 if inner >= 8 else 1
+        width = math.gcd(width, inner) if len(self._reduced) > 1 else width
+        return width if width >= 4 else 1

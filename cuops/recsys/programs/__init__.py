@@ -1,0 +1,1 @@
+"""The operations under the recommender functions."""

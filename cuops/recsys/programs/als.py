@@ -1,0 +1,62 @@
+"""The program of the ALS step."""
+
+from cuops import dtypes
+from cuops.compiler.operation import Operation
+from cuops.compiler.program import Program
+from cuops.kernels.als import AlsCholeskyKernel, AlsConjugateGradientsKernel, AlsProblem, TaskCounts
+from cuops.recsys.programs.factors import add_gram, factor_dtype, require_rows
+from cuops.runtime.arguments import Value
+
+
+def _build(
+    program: Program,
+    item_factors: Value,
+    user_factors: Value | None,
+    items: Value,
+    ratings: Value,
+    tasks: Value,
+    regularization: Value,
+    alpha: Value,
+    shape: tuple[int, int],
+    counts: TaskCounts,
+    solver: str,
+    steps: int,
+    is_regularized: bool,
+) -> None:
+    """The results are the new factors and, from the exact solver, whether each row's system was singular."""
+    dtype = factor_dtype(item_factors, *[user_factors] if user_factors else [])
+    require_rows(item_factors, shape[1], "items")
+    if user_factors:
+        require_rows(user_factors, shape[0], "users")
+    out = program.new((shape[0], item_factors.shape[1]), dtype)
+    failures = program.new(shape[:1], dtypes.BOOL) if solver == "cholesky" else program.unused()
+    program.results = (out, failures) if failures.is_array else (out,)
+    if not out.size:
+        return
+    factors = program.dense(item_factors, dtype)
+    start = program.dense(user_factors, dtype) if user_factors and solver == "cg" else program.unused()
+    problem = AlsProblem(factors.view, items.size, ratings.dtype, counts, start.is_array, steps, is_regularized)
+    numbers = (program.number(number, dtype) for number in (regularization, alpha))
+    program.add(
+        solver,
+        problem,
+        factors,
+        add_gram(program, factors),
+        start,
+        items,
+        ratings,
+        tasks,
+        *numbers,
+        out,
+        failures,
+        main=True,
+    )
+
+
+ALS_STEP = Operation(
+    "als_step",
+    ("item_factors", "user_factors", "interactions", "ratings", "tasks", "regularization", "alpha"),
+    _build,
+    {"cg": AlsConjugateGradientsKernel, "cholesky": AlsCholeskyKernel},
+    optional=("user_factors",),
+)

@@ -1,0 +1,199 @@
+"""The programs of BPR: gradients of given rows, and steps on given or drawn triples."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from cuops import dtypes, scalars
+from cuops.compiler.lower.embedding import add_gather_sum
+from cuops.compiler.lower.indices import check_indices
+from cuops.compiler.lower.reduce import REDUCE_KERNELS, Elements, add_reduction
+from cuops.compiler.lower.topk import add_sort, new_keys
+from cuops.compiler.operation import Operation
+from cuops.compiler.program import Program, require_array
+from cuops.dtypes import INT64, UINT64
+from cuops.kernels import Kernel
+from cuops.kernels.bpr import BprKernel, BprProblem, Drawn
+from cuops.kernels.gather import GatherSumKernel
+from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, SegmentsOfIdsKernel
+from cuops.kernels.reducer import MEAN_OF
+from cuops.kernels.sort import SortKernel
+from cuops.kernels.view import View
+from cuops.recsys.programs.factors import factor_dtype
+from cuops.recsys.programs.sampling import SEEN
+from cuops.runtime import options
+from cuops.runtime.arguments import Value
+
+
+class _Triples:
+    """Triples over dense tables of users and items, and the launches that go through them."""
+
+    def __init__(
+        self,
+        program: Program,
+        tables: tuple[Value, Value],
+        regularization: Value,
+        count: int,
+        source: tuple[View, ...] | Drawn,
+        operands: Sequence[Value],
+    ) -> None:
+        self._program, self._tables, self._count, self._source, self._operands = (
+            program,
+            tables,
+            count,
+            source,
+            operands,
+        )
+        self._dtype = tables[0].dtype
+        self._regularization = program.number(regularization, self._dtype)
+        self._losses = program.new((count,), self._dtype)
+
+    def mean_loss(self) -> Value:
+        """As the last launch left it."""
+        mean, elements = self._program.new((), self._dtype), Elements.of(self._losses, self._dtype)
+        add_reduction(self._program, elements, (0,), MEAN_OF.of(self._dtype), mean, divisor=self._count)
+        return mean
+
+    def add_losses(self) -> None:
+        self._add("None", self._program.unused(), [self._program.unused()] * 4)
+
+    def add_racing_step(self, rate: Value) -> None:
+        self._add("Applied", self._program.number(rate, self._dtype), [self._program.unused()] * 4)
+
+    def add_gradients(self) -> tuple[Value, Value]:
+        """Return a gradient for each user, positive and negative, and the row of each, with items after users."""
+        program, count = self._program, self._count
+        gradients, rows = (
+            program.new((3 * count, self._tables[0].shape[1]), self._dtype),
+            program.new((3 * count,), INT64),
+        )
+        self._add(
+            "Written",
+            program.unused(),
+            [*(gradients.rows(first, first + count) for first in (0, count, 2 * count)), rows],
+        )
+        return gradients, rows
+
+    def add_repeatable_step(self, rate: Value) -> None:
+        """Sort the gradients by row, and sum each row's in that order."""
+        program, count, (users, items) = self._program, self._count, self._tables
+        gradients, rows = self.add_gradients()
+        problem = IdsProblem(rows.view, users.shape[0] + items.shape[0], second=users.shape[0])
+        keys = new_keys(program, problem.word, 1, rows.size)
+        program.add("keys_of_ids", problem, rows, keys)
+        positions, starts, targets = (program.new(rows.shape, keys.dtype) for _ in range(3))
+        program.add("segments_of_ids", problem, add_sort(program, keys), positions, starts, targets)
+        encode = scalars.encoder(self._dtype, rate.name)
+        scale = program.encoded(rate, self._dtype, lambda number: encode(-number))
+        # The users sort first.
+        for table, first, end in ((users, 0, count), (items, count, 3 * count)):
+            operands = gradients, positions.rows(0, end), starts.rows(first, end), table
+            add_gather_sum(
+                program, *operands, segments=end - first, into="Update", other=targets.rows(first, end), scale=scale
+            )
+
+    def _add(self, gradients: str, rate: Value, outputs: Sequence[Value]) -> None:
+        users, items = self._tables
+        problem = BprProblem(users.view, items.view, self._count, self._source, gradients)
+        operands = (users, items, items, self._regularization, rate, self._losses, *outputs, *self._operands)
+        self._program.add("bpr", problem, *operands, main=gradients != "None")
+
+
+def _gradient(program: Program, user: Value, positive: Value, negative: Value, regularization: Value) -> None:
+    for rows in (user, positive, negative):
+        require_array(rows)
+        if rows.shape != user.shape or not rows.shape:
+            raise ValueError(
+                f"all three must be rows of one shape, but {rows.name} has {rows.shape} and user {user.shape}"
+            )
+    flat = [rows.viewed((math.prod(user.shape[:-1]), user.shape[-1]), (0, 0)) for rows in (user, positive, negative)]
+    dtype = factor_dtype(*flat, takes_halves=True)
+    program.results = results = (program.new(user.shape[:-1], dtype), *(program.new(user.shape, dtype) for _ in flat))
+    numbers = program.number(regularization, dtypes.computed(dtype)), program.unused()
+    if user.size:
+        view = View.dense(dtype, *flat[0].shape)
+        tables = [program.dense(rows, dtype) for rows in (user, positive, negative)]
+        program.add(
+            "bpr",
+            BprProblem(view, view, view.shape[0], None, "Written"),
+            *tables,
+            *numbers,
+            *results,
+            program.unused(),
+            main=True,
+        )
+
+
+def _step(program: Program, user_factors: Value, item_factors: Value, *rest: Any) -> None:
+    *ids, rate, regularization, deterministic, check = rest
+    factors, dtype = (user_factors, item_factors), factor_dtype(user_factors, item_factors)
+    if not user_factors.dtype == item_factors.dtype == dtype:
+        raise TypeError(
+            f"both tables must be of float32, or both of float64, not {user_factors.dtype} and {item_factors.dtype}"
+        )
+    for table in factors:
+        if table.size and table.footprint.overlaps_itself():
+            raise ValueError(f"{table.name} overlaps itself, as a broadcast view does, and cannot be updated")
+        program.written[table.slot] = False
+    for own in ids:
+        require_array(own, "iu", rank=1)
+        if own.shape != ids[0].shape:
+            raise ValueError(f"users has {ids[0].size} ids, but {own.name} has {own.size}")
+    is_repeatable, counts = options.flag(deterministic, "deterministic"), (user_factors.shape[0], item_factors.shape[0])
+    check_indices(program, check, (ids[0], counts[0], "users"), *((own, counts[1], "items") for own in ids[1:]))
+    if 0 in (ids[0].size, *counts):
+        program.results = (program.fill(program.new((), dtype), math.nan),)
+        return
+
+    tables = program.dense(user_factors), program.dense(item_factors)
+    triples = _Triples(program, tables, regularization, ids[0].size, tuple(own.view for own in ids), ids)
+    if is_repeatable:
+        triples.add_repeatable_step(rate)
+        program.results = (triples.mean_loss(),)
+    else:
+        # A racing step's own losses have seen some of its updates.
+        triples.add_losses()
+        program.results = (triples.mean_loss(),)
+        triples.add_racing_step(rate)
+    for table, given in zip(tables, factors, strict=True):
+        if table is not given:
+            program.copy(table, given)
+
+
+def _drawn(
+    program: Program, user_factors: Value, item_factors: Value, rate: Value, regularization: Value, *rest: Any
+) -> None:
+    """For the models, whose tables are dense. `action` is "gradients", "repeatable" or "racing"."""
+    *arrays, seed, first, drawn, count, action = rest
+    operands = [*(value or program.unused() for value in arrays), *(program.number(n, UINT64) for n in (seed, first))]
+    tables = program.dense(user_factors), program.dense(item_factors)
+    triples = _Triples(program, tables, regularization, count, drawn, operands)
+    gradients = triples.add_gradients() if action == "gradients" else ()
+    if action == "repeatable":
+        triples.add_repeatable_step(rate)
+    elif action == "racing":
+        triples.add_racing_step(rate)
+    program.results = (triples.mean_loss(), *gradients)
+
+
+_KERNELS: dict[str, type[Kernel]] = {
+    "bpr": BprKernel,
+    "keys_of_ids": KeysOfIdsKernel,
+    "sort": SortKernel,
+    "segments_of_ids": SegmentsOfIdsKernel,
+    "gather_sum": GatherSumKernel,
+    **REDUCE_KERNELS,
+}
+_TABLES, _RATES = ("user_factors", "item_factors"), ("learning_rate", "regularization")
+
+BPR_GRADIENT = Operation(
+    "bpr_gradient", ("user", "positive", "negative", "regularization"), _gradient, {"bpr": BprKernel}
+)
+BPR_STEP = Operation("bpr_step", (*_TABLES, "users", "positives", "negatives", *_RATES), _step, _KERNELS)
+BPR_DRAWN = Operation(
+    "bpr_step",
+    (*_TABLES, *_RATES, *SEEN, "pair_users", "pair_items", "run_starts", "seed", "first"),
+    _drawn,
+    _KERNELS,
+    optional=(*SEEN[2:], "run_starts"),
+)

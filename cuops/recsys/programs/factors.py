@@ -1,0 +1,118 @@
+"""Checking tables of factors, and the programs that score with them."""
+
+from typing import Any
+
+from cuops import dtypes, layout
+from cuops.compiler.lower.indices import check_indices
+from cuops.compiler.lower.reduce import REDUCE_KERNELS
+from cuops.compiler.lower.topk import SELECT_KERNELS, add_selection
+from cuops.compiler.operation import Operation
+from cuops.compiler.program import Program, float_for, require_array
+from cuops.dtypes import INT64, DType
+from cuops.kernels.factors import MAX_FACTORS, PairDotKernel, PairDotProblem
+from cuops.runtime.arguments import Value
+
+
+def factor_dtype(*tables: Value, takes_halves: bool = False) -> DType:
+    """Check tables that have one row of factors for each id, and return the dtype to work in."""
+    first = tables[0]
+    for table in tables:
+        require_array(table, rank=2)
+        if table.shape[1] != first.shape[1]:
+            raise ValueError(f"{first.name} has {first.shape[1]} factors, but {table.name} has {table.shape[1]}")
+    if not 1 <= first.shape[1] <= MAX_FACTORS:
+        raise ValueError(f"{first.name} has {first.shape[1]} factors, and there must be from 1 to {MAX_FACTORS}")
+    dtype = float_for(dtypes.common([table.dtype for table in tables], None)[-1])
+    if dtype.itemsize == 2 and not takes_halves:
+        raise TypeError(f"{first.name} must be of float32 or float64, not {dtype}")
+    return dtype
+
+
+def require_rows(table: Value, count: int, what: str) -> None:
+    if table.shape[0] != count:
+        raise ValueError(f"{table.name} has {table.shape[0]} rows, but the interactions have {count} {what}")
+
+
+def add_gram(program: Program, table: Value) -> Value:
+    gram = program.new((table.shape[1],) * 2, table.dtype)
+    program.multiply(table, table, gram, (True, False))
+    return gram
+
+
+def _gram(program: Program, table: Value) -> None:
+    program.results = (add_gram(program, program.dense(table)),)
+
+
+def _add_scores(program: Program, users: Value, items: Value, dtype: DType) -> Value:
+    """16-bit factors are widened first, so that their scores are not rounded."""
+    computed = dtypes.computed(dtype)
+    scores = program.new((users.shape[0], items.shape[0]), computed)
+    if scores.size:
+        left, right = (program.dense(table, computed, aligned=False) for table in (users, items))
+        program.multiply(left, right, scores, (False, True))
+    return scores
+
+
+def _dot_score(
+    program: Program, user_factors: Value, item_factors: Value, users: Value | None, items: Value | None, check: Any
+) -> None:
+    dtype = factor_dtype(user_factors, item_factors, takes_halves=True)
+    if not (users or items):
+        program.results = (program.dense(_add_scores(program, user_factors, item_factors, dtype), dtype),)
+        return
+    if not (users and items):
+        raise ValueError("users and items must be given together")
+    for ids in (users, items):
+        if dtypes.kind_of(ids.type) not in "iu":
+            raise TypeError(f"{ids.name} must be integers, not of {dtypes.type_name(ids.type)}")
+    shape = layout.broadcast_shapes([(ids.name, ids.shape) for ids in (users, items)])
+    program.results = (scores,) = (program.new(shape, dtype),)
+    users, items = (program.operand(ids, INT64) for ids in (users, items))
+    check_indices(program, check, (users, user_factors.shape[0], "users"), (items, item_factors.shape[0], "items"))
+    if scores.size:
+        inner = min(len(shape), 1)
+        spread = (ids if ids.is_array else program.copy(ids, program.new((), INT64)) for ids in (users, items))
+        grids = [program.merged(ids.viewed(shape, ids.spread(len(shape))), len(shape) - inner, inner) for ids in spread]
+        operands = (program.dense(user_factors, dtype), program.dense(item_factors, dtype), *grids)
+        program.add("pair_dot", PairDotProblem(*(value.view for value in operands)), *operands, scores, main=True)
+
+
+def _best_items(
+    program: Program,
+    user_factors: Value,
+    item_factors: Value,
+    starts: Value | None,
+    items: Value | None,
+    k: int,
+    first_item: int,
+) -> None:
+    scores = _add_scores(
+        program, user_factors, item_factors, factor_dtype(user_factors, item_factors, takes_halves=True)
+    )
+    _best_scores(program, scores, k, excluded=(starts, items) if starts and items else None, first_excluded=first_item)
+
+
+def _best_scores(program: Program, scores: Value, k: int, **exclusion: Any) -> None:
+    shape = (scores.shape[0], k)
+    program.results = results = program.new(shape, scores.dtype), program.new(shape, INT64)
+    if results[0].size:
+        add_selection(program, scores, k, results, order="LargestNumber", what="Numbers", **exclusion)
+
+
+GRAM = Operation("gram", ("table",), _gram, {})
+DOT_SCORE = Operation(
+    "dot_score",
+    ("user_factors", "item_factors", "users", "items"),
+    _dot_score,
+    {"pair_dot": PairDotKernel, **REDUCE_KERNELS},
+    optional=("users", "items"),
+)
+# The (scores, numbers) of each user's k best among some items, which begin at number `first_item` of the exclusions.
+BEST_ITEMS = Operation(
+    "recommend",
+    ("user_factors", "item_factors", "starts", "items"),
+    _best_items,
+    SELECT_KERNELS,
+    optional=("starts", "items"),
+)
+BEST_SCORES = Operation("recommend", ("scores",), _best_scores, SELECT_KERNELS)

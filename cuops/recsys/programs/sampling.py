@@ -1,0 +1,32 @@
+"""The program that draws unseen items."""
+
+from typing import Any
+
+from cuops.compiler.lower.indices import check_indices
+from cuops.compiler.lower.reduce import REDUCE_KERNELS
+from cuops.compiler.operation import Operation
+from cuops.compiler.program import Program, require_array
+from cuops.dtypes import INT64, UINT64
+from cuops.kernels.sampling import SampleNegativesKernel, SampleProblem
+
+# The arguments that stand for a matrix to draw from. The last two are None unless draws go by popularity.
+SEEN = ("interactions", "items", "mass_before_item", "mass_before_entry")
+
+
+def _build(program: Program, *rest: Any) -> None:
+    *matrix, users, seed, seen, per_user, check = rest
+    require_array(users, "iu", rank=1)
+    program.results = (out,) = (program.new((users.size, per_user), INT64),)
+    check_indices(program, check, (users, seen.users, "users"))
+    if out.size:
+        operands = (*(value or program.unused() for value in matrix), users, program.number(seed, UINT64), out)
+        program.add("sample", SampleProblem(seen, users.view, per_user), *operands, main=True)
+
+
+SAMPLE_NEGATIVES = Operation(
+    "sample_negatives",
+    (*SEEN, "users", "seed"),
+    _build,
+    {"sample": SampleNegativesKernel, **REDUCE_KERNELS},
+    optional=SEEN[2:],
+)

@@ -1,0 +1,322 @@
+"""What a function is given while it is traced, in place of its arrays."""
+
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.compiler.graph import Formula, Node
+from cuops.dtypes import DType
+from cuops.functions import copies, parts, selection
+from cuops.kernels import Functor
+from cuops.layout import Layout, Shape
+from cuops.runtime.arguments import Value, describe
+from cuops.tracing import views
+from cuops.tracing.storage import Storage
+from cuops.tracing.symbols import Number, Symbol, checked
+from cuops.tracing.trace import Trace
+from cuops.tracing.views import Phantom
+
+_FROM_PARTS = Functor("FromParts", ("functors/parts.cuh",))
+
+
+class Traced(Symbol):
+    """An array. Its operators, and the methods that are functions too, are added in operators.py."""
+
+    # Whether NumPy would give a number here, which ``+=`` does not change.
+    _is_scalar = False
+    _place: Layout
+
+    @abstractmethod
+    def read(self) -> Node: ...
+
+    @abstractmethod
+    def write(self, node: Node) -> None:
+        """The node has this array's dtype, and broadcasts to its shape."""
+
+    @abstractmethod
+    def at(self, place: Layout) -> "Traced":
+        """Another view of the same memory."""
+
+    @property
+    def _shape(self) -> Shape:
+        return self._place.shape
+
+    @property
+    def _class(self) -> type:
+        return self.dtype.type if self._is_scalar else self._trace.array_class
+
+    def described(self, name: str) -> Value:
+        return Value(name, self.dtype, self._shape, self._place.strides)
+
+    def viewed(self, take: Callable[[Phantom], Phantom]) -> "Traced":
+        return self.at(views.viewed(self._place, take))
+
+    def copied(self, *, in_c_order: bool = False) -> "Stored":
+        place = Layout.dense(self._shape, self.dtype.itemsize) if in_c_order else None
+        return new_array(self.trace, self.trace.graph.copy(self.read(), place=place))
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def real(self) -> "Traced":
+        return self._part(parts.real) if self.dtype.kind == "c" else self
+
+    @real.setter
+    def real(self, value: object) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> "Traced":
+        return self._part(parts.imag)
+
+    @imag.setter
+    def imag(self, value: object) -> None:
+        self.imag[...] = value
+
+    def _part(self, take: Callable[["Traced"], "Traced"]) -> "Traced":
+        return as_scalar(take(self)) if self._is_scalar else Part(self, take)
+
+    def conjugate(self) -> Any:
+        return parts.conj(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def astype(self, dtype: object, *, copy: bool = True) -> Any:
+        result = super().astype(dtype, copy=copy)
+        return as_scalar(result) if self._is_scalar else result
+
+    def copy(self, order: str = "C") -> "Traced":
+        if order not in ("C", "K"):
+            self.trace.refuse(f"copy with order={order!r} cannot be fused", "leave the order out")
+        return self if self._is_scalar else self.copied(in_c_order=order == "C")
+
+    def __copy__(self, memo: object = None) -> "Traced":
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def fill(self, value: object) -> None:
+        copies.fill(self, value)
+
+    @property
+    def T(self) -> "Traced":
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Traced":
+        return self.viewed(lambda array: array.mT)
+
+    def transpose(self, *axes: Any) -> "Traced":
+        return self.viewed(lambda array: array.transpose(*axes))
+
+    def swapaxes(self, axis1: int, axis2: int) -> "Traced":
+        return self.viewed(lambda array: array.swapaxes(axis1, axis2))
+
+    def squeeze(self, axis: Any = None) -> "Traced":
+        self.trace.has_shown_a_shape = True
+        return self.viewed(lambda array: array.squeeze(axis))
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "Traced":
+        return self.viewed(lambda array: array.diagonal(offset, axis1, axis2))
+
+    def reshape(self, *extents: Any, order: str = "C") -> "Traced":
+        shape = np.broadcast_to(False, self.shape).reshape(*extents).shape
+        if order == "F":
+            return self.T.reshape(shape[::-1]).T
+        if order != "C":
+            self.trace.refuse(f"reshape with order={order!r} cannot be fused", 'use "C" or "F"')
+        place = views.reshaped(self._place, shape)
+        return self.copied(in_c_order=True).reshape(shape) if place is None else self.at(place)
+
+    def ravel(self, order: str = "C") -> "Traced":
+        # NumPy's result has no gaps, so it copies where CuPy makes a view.
+        has_gaps = not views.is_in_c_order((self.T if order == "F" else self)._place, self.itemsize)
+        return self.flatten(order) if has_gaps and self.trace.has_scalars else self.reshape(-1, order=order)
+
+    def flatten(self, order: str = "C") -> "Traced":
+        return self.reshape(-1, order=order).copied()
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Traced"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: object) -> "Traced":
+        parts = self._basic(index)
+        view = self._sliced(parts)
+        if view._shape or any(part is ... for part in parts) or not self.trace.has_scalars:
+            return view
+        element = view.copied()
+        element._is_scalar, element._source = True, view
+        return element
+
+    def __setitem__(self, index: object, value: Any) -> None:
+        if isinstance(index, Traced) and index.dtype == dtypes.BOOL and not getattr(value, "ndim", 0):
+            if index._shape != self._shape[: index.ndim]:
+                raise IndexError(f"a mask of shape {index._shape} does not match an array of shape {self._shape}")
+            mask = index[(..., *[None] * (self.ndim - index.ndim))]
+            self.write(selection.where(mask, copies.astype(as_symbol(self.trace, value), self.dtype), self).read())
+            return
+        target = self._sliced(self._basic(index))
+        # ``x[i] += y`` ends by assigning the view to itself.
+        if not target.is_same_view(value):
+            copies.copyto(target, value, "unsafe")
+
+    def is_same_view(self, other: object) -> bool:
+        return other is self
+
+    def _sliced(self, parts: tuple[Any, ...]) -> "Traced":
+        # With an ellipsis, NumPy gives a view and never a scalar.
+        return self.viewed(operator.itemgetter(parts if any(part is ... for part in parts) else (*parts, ...)))
+
+    def _basic(self, index: object) -> tuple[Any, ...]:
+        parts = index if isinstance(index, tuple) else (index,)
+        for part in parts:
+            if isinstance(part, slice):
+                # A traced number refuses this.
+                part.indices(0)
+            elif isinstance(part, Number):
+                operator.index(part)
+            elif not (
+                part is None or part is ... or (issubclass(type(part), int | np.integer) and type(part) is not bool)
+            ):
+                self.trace.refuse(
+                    "a fused function can index only with constant integers, slices, None and ..., and assign a "
+                    "number to x[mask]",
+                    "choose elements with cuops.where, and rows with cuops.embedding_lookup",
+                )
+        return parts
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and name not in ("real", "imag"):
+            self.trace.refuse(f"{name!r} of an array cannot be set in a fused function", "make a view instead")
+        object.__setattr__(self, name, value)
+
+
+class Stored(Traced):
+    """A view of a storage."""
+
+    # For an element that was read as a number: where it came from. That is what ``out=x[0]`` writes to.
+    _source: Traced | None = None
+    # For a reduction's result: its node, and how to take it again for an `out` of some dtype.
+    _retaken: tuple[Node, Callable[[DType], Node]] | None = None
+
+    def __init__(
+        self, trace: Trace, storage: Storage, dtype: DType, place: Layout, argument: "Origin | None" = None
+    ) -> None:
+        super().__init__(trace)
+        self._storage, self._dtype, self._place, self._argument = storage, dtype, place, argument
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def storage(self) -> Storage:
+        return self._storage
+
+    @property
+    def argument(self) -> Value | None:
+        """This view of the argument that it was taken of, if any."""
+        if self._argument is None:
+            return None
+        value, start = self._argument
+        return value.viewed(self._shape, self._place.strides, self._place.offset - start)
+
+    def read(self) -> Node:
+        if self._argument and (self._trace.program.written or not self._is_whole_argument()):
+            self._trace.reads_then_writes = False
+        return self._storage.read(self._dtype, self._place)
+
+    def write(self, node: Node) -> None:
+        if self._source is not None:
+            self._source.write(node)
+        if self._argument:
+            self.trace.program.written[self._argument[0].slot] = False
+            self.trace.reads_then_writes &= self._is_whole_argument()
+        if math.prod(self._shape):
+            self._storage.write(self._place, node)
+
+    def retaken(self, dtype: DType) -> Node | None:
+        """If it is a reduction's result, that reduction as it would be with an `out` of `dtype`."""
+        return self._retaken[1](dtype) if self._retaken and self._retaken[0] is self.read() else None
+
+    def at(self, place: Layout) -> "Stored":
+        return Stored(self.trace, self._storage, self._dtype, place, self._argument)
+
+    def is_same_view(self, other: object) -> bool:
+        is_alike = isinstance(other, Stored) and (other._storage, other._dtype) == (self._storage, self._dtype)
+        return is_alike and other._place.over(other._shape) == self._place.over(self._shape)  # type: ignore[attr-defined]
+
+    def _is_whole_argument(self) -> bool:
+        assert self._argument
+        value, start = self._argument
+        return self._place.over(self._shape) == Layout(value.shape, value.spread(len(value.shape)), start)
+
+
+# An argument, and the offset of its first element in its storage.
+Origin = tuple[Value, int]
+
+
+class Part(Traced):
+    """The real or imaginary part of an array. It is a view, as in NumPy and CuPy."""
+
+    def __init__(self, whole: Traced, take: Callable[[Traced], Traced]) -> None:
+        super().__init__(whole.trace)
+        self._whole, self._take, self._place = whole, take, whole._place
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.real_part(self._whole.dtype)
+
+    def read(self) -> Node:
+        return self._take(self._whole).read()
+
+    def write(self, node: Node) -> None:
+        whole = self._whole
+        if whole.dtype.kind != "c":
+            raise TypeError(f"an array of {whole.dtype} has no imaginary part to set")
+        both = [node if take is self._take else take(whole).read() for take in (parts.real, parts.imag)]
+        whole.write(self.trace.graph.map(Formula(_FROM_PARTS, (self.dtype,) * 2, whole.dtype), both, self._shape))
+
+    def at(self, place: Layout) -> "Part":
+        return Part(self._whole.at(place), self._take)
+
+    def is_same_view(self, other: object) -> bool:
+        return isinstance(other, Part) and other._take is self._take and self._whole.is_same_view(other._whole)
+
+
+def new_array(trace: Trace, node: Node) -> Stored:
+    """The node is not in the memory of another array."""
+    return Stored(trace, Storage(trace.graph, node.base), node.dtype, node.layout)
+
+
+def as_scalar(result: Any) -> Any:
+    """A new result as NumPy's own functions give it, which is a number if it has no axes."""
+    if isinstance(result, Stored) and not result._shape and result.trace.has_scalars:
+        result._is_scalar = True
+    return result
+
+
+def as_symbol(trace: Trace, value: object) -> Symbol:
+    value = checked(trace, value)
+    if isinstance(value, Symbol):
+        return value
+    describe("an operand", value)
+    return Number(trace, trace.constant(value))
+
+
+def as_array(trace: Trace, value: object) -> Traced:
+    symbol = as_symbol(trace, value)
+    array: Traced = symbol if isinstance(symbol, Traced) else copies.copy(symbol)
+    return array

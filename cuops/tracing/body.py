@@ -1,0 +1,229 @@
+"""Running a function's body on symbols, and turning what it returns into a program."""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from cuops.compiler.graph import Input, Node
+from cuops.compiler.lower.groups import add_graph
+from cuops.compiler.program import Program
+from cuops.kernels import MapKernel
+from cuops.layout import Layout
+from cuops.runtime import trees
+from cuops.runtime.arguments import Value, common_backend, value_of
+from cuops.runtime.options import errors_of
+from cuops.runtime.plan import EXPLAINING
+from cuops.runtime.trees import Branch, Constant, Structure
+from cuops.tracing.arrays import Stored, Traced, as_array
+from cuops.tracing.captured import attributes_of
+from cuops.tracing.cupy_calls import cupy_calls_sent_to
+from cuops.tracing.operators import add_operators
+from cuops.tracing.record import deliver
+from cuops.tracing.signature import Parameters, Signature, check_operand_count
+from cuops.tracing.storage import Storage
+from cuops.tracing.symbols import Number, Symbol, checked
+from cuops.tracing.trace import Trace
+
+TRACING: ContextVar[Trace | None] = ContextVar("cuops_tracing", default=None)
+
+add_operators()
+
+
+class TracedCall:
+    """One run of the body. `results` are the leaves of what it returned, and `structure` the rest."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., object],
+        parameters: Parameters,
+        signature: Signature,
+        leaves: Sequence[object],
+        *,
+        rewrites_rows: bool = True,
+    ) -> None:
+        with errors_of(name):
+            labelled = zip(parameters.labels(signature), leaves, strict=True)
+            values = [value_of(label, leaf, slot) for slot, (label, leaf) in enumerate(labelled)]
+            self.backend = common_backend(values)
+        self.trace = trace = Trace(name, values, self.backend.library.ndarray, rewrites_rows=rewrites_rows)
+        trace.numbers.update({value.slot: leaves[value.slot] for value in values if not value.is_array})
+        self._symbols = _symbols_for(trace, values, signature.overlaps)
+        # A function of constants in the body runs at once, and must not end an `explain`.
+        tracing, explaining = TRACING.set(trace), EXPLAINING.set(False)
+        try:
+            with cupy_calls_sent_to(trace):
+                returned = self._run(function, parameters, signature)
+            found: list[object] = []
+            self.structure = trees.flatten(returned, found, self._unless_a_symbol)
+            self.results = [
+                own.copied() if isinstance(own, Traced) and not isinstance(own, Stored) else own for own in found
+            ]
+            if trace.refusal:
+                raise trace.refusal
+            with errors_of(name):
+                check_operand_count(
+                    len(values) + sum(isinstance(own, Stored) and not own.argument for own in self.results)
+                )
+        finally:
+            EXPLAINING.reset(explaining)
+            TRACING.reset(tracing)
+            trace.is_open = False
+
+    def program(self) -> Program:
+        program, distinct = self.trace.program, {id(result): result for result in self.results}
+        made = [own for own in distinct.values() if isinstance(own, Stored) and not own.argument]
+        written = {own.storage.version: None for own in self._symbols if isinstance(own, Stored)}
+        stored = dict(zip(map(id, made), add_graph(program, self._in_memory(made), written), strict=True))
+        program.results = tuple(
+            Value("a number", np.dtype(object), slot=own.slot)
+            if isinstance(own, Number)
+            else own.argument or stored[id(own)]  # type: ignore[attr-defined]
+            for own in self.results
+        )
+        structure = self.structure
+        is_flat_tuple = isinstance(structure, Branch) and structure.kind is tuple and not any(structure.children)
+        if structure is not None and not (is_flat_tuple and len(self.results) > 1):
+            program.pack = functools.partial(_packed, structure)
+        # One map reads each element where it writes it, so there an input may be an output too.
+        is_one_map = len(program.steps) == 1 and isinstance(getattr(program.steps[0], "kernel", None), MapKernel)
+        program.written.update(dict.fromkeys(program.written, is_one_map and self.trace.reads_then_writes))
+        return program
+
+    def _run(self, function: Callable[..., object], parameters: Parameters, signature: Signature) -> object:
+        remaining = iter(self._symbols)
+        values: list[Any] = [trees.rebuilt(structure, remaining) for structure in signature.structures]
+        containers = values.copy()
+        if signature.receiver:
+            receiver, arrays = signature.receiver.get(), {k: v for k, v in values[0].items() if _symbols_in(v)}
+            values[0] = _with_attributes(receiver, arrays) if arrays else receiver
+            containers[0] = attributes = attributes_of(values[0])
+            before = dict(attributes)
+        held = _symbols_in(containers)
+        try:
+            returned = run_inline(self.trace, function, parameters, signature.keywords, values)
+            if held != _symbols_in(containers):
+                self.trace.refuse(
+                    "it replaces an item or an attribute of an argument, which a replay cannot",
+                    "return it, or assign to the elements, as in self.x[...] = y",
+                )
+        finally:
+            if signature.receiver:
+                changes = {name: own for name, own in attributes.items() if before.get(name, before) is not own}
+                # Side effects reach the real object, and no symbol does.
+                for name, own in changes.items():
+                    if not _symbols_in(own):
+                        attributes_of(receiver)[name] = own
+                    elif name in before:
+                        attributes[name] = before[name]
+                    else:
+                        del attributes[name]
+        return returned
+
+    def _unless_a_symbol(self, value: object) -> Constant | None:
+        value = checked(self.trace, value, "the result")
+        if isinstance(value, Symbol):
+            return None
+        if value is not None and not isinstance(value, int | float | complex | np.generic | str):
+            self.trace.refuse(
+                "a fused function returns arrays and numbers, or tuples, lists and dicts of them, "
+                f"not a {type(value).__name__}",
+                "build that outside",
+            )
+        return Constant(value, None)
+
+    def _in_memory(self, made: Sequence[Stored]) -> list[Node]:
+        """Results that share a storage share memory. One that has it to itself stores only its own elements."""
+        views = collections.Counter(array.storage for array in made)
+        nodes = []
+        for array in made:
+            storage = array.storage
+            is_alone = (
+                views[storage] == 1 and not storage.is_in_memory and math.prod(array._shape) <= storage.version.size
+            )
+            if not is_alone:
+                storage.put_in_memory()
+            nodes.append(self.trace.graph.fresh(array.read()) if is_alone else array.read())
+        return nodes
+
+
+def run_inline(
+    trace: Trace,
+    function: Callable[..., object],
+    parameters: Parameters,
+    keywords: Sequence[str],
+    values: Sequence[Any],
+) -> object:
+    """Call the body, and write its results to ``out`` if the call has that."""
+    count = len(values) - len(keywords)
+    kwargs = dict(zip(keywords, values[count:], strict=True))
+    out = None if parameters.has_own_out else kwargs.pop("out", None)
+    returned = function(*values[:count], **kwargs)
+    if not (outs := trees.leaves_of(() if out is None else out)):
+        return returned
+    results: list[object] = []
+    structure = trees.flatten(() if returned is None else returned, results, lambda _: None)
+    if len(outs) != len(results):
+        raise ValueError(f"{trace.name}: out must hold {len(results)} array(s), not {len(outs)}")
+    # All are read before any is written, as an `out` may be among the results.
+    nodes = {n: _read_for(trace, results[n], own) for n, own in enumerate(outs) if own is not None}
+    for number, (node, casting) in nodes.items():
+        with errors_of(trace.name):
+            name = "out" if len(outs) == 1 else f"out[{number}]"
+            results[number] = deliver(trace, node, outs[number], name, casting)
+    return trees.rebuilt(structure, iter(results))
+
+
+def _read_for(trace: Trace, result: object, out: object) -> tuple[Node, Any]:
+    array = as_array(trace, result)
+    if isinstance(array, Stored) and isinstance(out, Traced) and (retaken := array.retaken(out.dtype)):
+        if out._shape != array._shape:
+            raise ValueError(f"{trace.name}: out has shape {out._shape}, but the result has shape {array._shape}")
+        return retaken, "unsafe"
+    return trace.graph.as_it_is_now(array.read()), "same_kind"
+
+
+def _symbols_for(trace: Trace, values: Sequence[Value], overlaps: Iterable[tuple[int, int, int]]) -> list[Symbol]:
+    # For each argument: the one whose memory it is traced in, and its offset there.
+    homes = {value.slot: (value.slot, 0) for value in values}
+    for slot, other, distance in overlaps:
+        (moved, own_offset), (home, offset) = homes[slot], homes[other]
+        shift = offset + distance - own_offset
+        homes.update({own: (home, at + shift) for own, (lead, at) in homes.items() if lead == moved})
+    storages = {value.slot: Storage(trace.graph, Input(value), is_argument=True) for value in values if value.is_array}
+    symbols: list[Symbol] = []
+    for value in values:
+        home, offset = homes[value.slot]
+        if value.strides is None:
+            symbols.append(Number(trace, value.slot))
+        else:
+            symbols.append(
+                Stored(trace, storages[home], value.dtype, Layout(value.shape, value.strides, offset), (value, offset))
+            )
+    return symbols
+
+
+def _symbols_in(value: object, path: tuple[object, ...] = ()) -> dict[tuple[object, ...], int]:
+    """The identity of each, by its place."""
+    if isinstance(value, Symbol):
+        return {path: id(value)}
+    if not trees.is_branch(value) or len(path) > trees.MAX_DEPTH:
+        return {}
+    items = value.items() if isinstance(value, dict) else enumerate(value)  # type: ignore[arg-type]
+    return {place: own for key, child in items for place, own in _symbols_in(child, (*path, key)).items()}
+
+
+def _with_attributes(receiver: object, replaced: Mapping[str, object]) -> object:
+    """A copy, as other threads may be using the object itself."""
+    twin = object.__new__(type(receiver))
+    attributes_of(twin).update({**attributes_of(receiver), **replaced})
+    return twin
+
+
+def _packed(structure: Structure, *results: object) -> object:
+    return trees.rebuilt(structure, iter(results))

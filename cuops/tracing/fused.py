@@ -1,0 +1,195 @@
+"""The decorator, and the look-up of a fused function's executables."""
+
+import functools
+import sys
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+
+from cuops.backends import Array
+from cuops.runtime import trees
+from cuops.runtime.calls import CallCache
+from cuops.runtime.executable import Detours
+from cuops.runtime.foreign import is_foreign, run_on_foreign
+from cuops.runtime.options import errors_of
+from cuops.runtime.overlap import Hazard
+from cuops.runtime.planning import executable_for
+from cuops.tracing.body import TRACING, TracedCall, run_inline
+from cuops.tracing.captured import Captured, captured_by
+from cuops.tracing.signature import MAX_OPERANDS, Parameters, Signature
+
+_Parameters = ParamSpec("_Parameters")
+_Others = ParamSpec("_Others")
+_Result = TypeVar("_Result")
+_Receiver = TypeVar("_Receiver")
+
+
+class Fused(Generic[_Parameters, _Result]):
+    """A function that `fuse` has wrapped."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self,
+        function: Callable[_Parameters, _Result],
+        kernel_name: str | None = None,
+        tune: bool = False,
+        static: Collection[str] = (),
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"fuse: the function must be callable, not {function!r}")
+        if not (kernel_name is None or isinstance(kernel_name, str)):
+            raise TypeError(f"fuse: kernel_name must be a string, not {kernel_name!r}")
+        static = (static,) if isinstance(static, str) else static
+        if not isinstance(static, Collection) or not all(isinstance(name, str) for name in static):
+            raise TypeError(f"fuse: static must hold names of parameters, not {static!r}")
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.name: str = kernel_name or getattr(function, "__name__", type(function).__name__)
+        self.parameters = Parameters(function, static)
+        self._tune, self._static = tune, tuple(static)
+        self._calls, self._captured = CallCache(), Captured()
+        # By the number of values. Each takes the keywords' names or a Signature, and then the values.
+        self._entries: dict[int, Callable[..., Any]] = {}
+
+    @overload
+    def __call__(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result: ...
+    @overload
+    def __call__(self, /, *args: object, out: Array, **kwargs: object) -> _Result: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        keywords: tuple[str, ...] = ()
+        if kwargs:
+            keywords, args = tuple(kwargs), (*args, *kwargs.values())
+        if trace := TRACING.get():
+            return run_inline(trace, self.function, self.parameters, keywords, args)
+        variables, contents = self._captured
+        for read, held in variables:
+            if read() is not held:
+                self.clear_cache()
+        for read, held in contents:
+            if read() != held:
+                self.clear_cache()
+        return (self._entries.get(len(args)) or self._entry(len(args)))(keywords, *args)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> "Fused[_Parameters, _Result]": ...
+    @overload
+    def __get__(
+        self: "Fused[Concatenate[_Receiver, _Others], _Result]", instance: _Receiver, owner: type | None = None
+    ) -> "Fused[_Others, _Result]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> "Fused[_Parameters, _Result]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        return MethodType(self, instance) if instance is not None and self.parameters.is_method else self
+
+    def clear_cache(self) -> None:
+        """Forget the traces, and with them the attributes and items that the function read as constants."""
+        self._calls.clear()
+        self._captured = Captured()
+
+    def __repr__(self) -> str:
+        return f"<fused function {self.name}>"
+
+    def __reduce__(self) -> Any:
+        # As a decorator, this took the function's own name, by which pickle would look for that.
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Fused, (self.function, self.name, self._tune, self._static))
+
+    def _entry(self, count: int) -> Callable[..., Any]:
+        if count > MAX_OPERANDS:
+            return self._on_miss
+        if count not in self._entries:
+            self._entries[count] = self._calls.entry(count, self._on_miss)
+        return self._entries[count]
+
+    def call_with(self, signature: Signature, *leaves: object) -> Any:
+        return self._entry(len(leaves))(signature, *leaves)
+
+    def _on_miss(self, key: Signature | tuple[str, ...], *values: object) -> Any:
+        """A call of nothing but arrays and numbers is kept under its keywords, so that it is never split again."""
+        if isinstance(key, Signature):
+            signature, leaves = key, list(values)
+        else:
+            with errors_of(self.name):
+                signature, leaves = self.parameters.split(key, values)
+            if any(signature.structures):
+                return self.call_with(signature, *leaves)
+        if is_foreign(values):
+            return run_on_foreign(
+                self.name, list(self.parameters.labels(signature)), FlatCall(self, signature, key), values
+            )
+        traced = TracedCall(self.name, self.function, self.parameters, signature, leaves)
+        self._watch(signature, leaves, traced.trace.constants)
+        on_overlap = None if signature.overlaps else functools.partial(self._on_overlap, signature)
+        next_attempt = signature._replace(attempt=signature.attempt + 1)
+        detours = Detours(on_overlap, lambda arguments: self.call_with(next_attempt, *arguments))
+        built = executable_for(self.name, traced.program(), traced.backend, detours, tune=self._tune)
+        return self._calls.add_and_run(key, values, built)
+
+    def _watch(self, signature: Signature, leaves: Sequence[object], arrays: Sequence[object]) -> None:
+        roots = [*arrays, *(own.value for own in signature.structures if isinstance(own, trees.Constant))]
+        if signature.receiver:
+            method = MethodType(self.function, signature.receiver.get())
+            self._captured = captured_by([method, *roots], self._captured, leaves)
+        elif roots or not len(self._calls):
+            self._captured = captured_by([self.function, *roots], self._captured)
+
+    def _on_overlap(self, signature: Signature, leaves: Sequence[object], found: Sequence[tuple[Hazard, int]]) -> Any:
+        overlaps = tuple([(hazard.slot, hazard.out_slot, distance) for hazard, distance in found])
+        return self.call_with(Signature(*signature[:3], overlaps, signature.attempt), *leaves)
+
+
+@dataclass(frozen=True)
+class FlatCall:
+    """A fused function that waits for the leaves of one call."""
+
+    fused: Fused[..., Any]
+    signature: Signature
+    key: Signature | tuple[str, ...]
+
+    def __call__(self, *leaves: object) -> Any:
+        return self.fused._entry(len(leaves))(self.key, *leaves)
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[_Parameters, _Result], /) -> Fused[_Parameters, _Result]: ...
+
+
+@overload
+def fuse(
+    function: Callable[_Parameters, _Result],
+    /,
+    *,
+    kernel_name: str | None = None,
+    tune: bool = False,
+    static: Collection[str] = (),
+) -> Fused[_Parameters, _Result]: ...
+@overload
+def fuse(*, kernel_name: str | None = None, tune: bool = False, static: Collection[str] = ()) -> _Decorator: ...
+def fuse(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    kernel_name: str | None = None,
+    tune: bool = False,
+    static: Collection[str] = (),
+) -> object:
+    """Run a whole function of arrays and numbers in as few kernels as it allows.
+
+    Use it as ``@fuse``, ``@fuse()`` or ``@fuse(kernel_name=...)``. The body may use operators, cuops' functions, their
+    NumPy and CuPy twins, views, matrix products and other fused functions. It may update its arguments in place.
+    Arguments and results may be tuples, lists and dicts. Calls accept ``out=``.
+
+    Numbers among the arguments are run-time values, unless `static` names them. Bools, strings, dtypes and None are
+    part of the trace, so ``if flag:`` works. Maps give the bits of the unfused calls, except that 16-bit
+    intermediates stay in float32; a sum may be taken in another order. With `tune`, a first call searches for the
+    best configs.
+    """
+    if function is None:
+        return functools.partial(Fused, kernel_name=kernel_name, tune=tune, static=static)
+    return Fused(function, kernel_name, tune, static)

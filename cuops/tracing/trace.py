@@ -1,0 +1,84 @@
+"""The state of one run of a function on symbols: its graph, its numbers, and what it was refused."""
+
+import linecache
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from types import FrameType
+from typing import NoReturn
+
+import numpy as np
+
+from cuops.compiler.graph import Graph
+from cuops.compiler.lower.groups import GRAPH_KERNELS
+from cuops.compiler.program import Program
+from cuops.runtime.arguments import Value
+from cuops.runtime.steps import Derived, outcome_of
+
+LIBRARIES = ("cuops", "cupy", "cupyx", "numpy", "scipy")
+
+
+class RefusalError(TypeError):
+    """A fused function does something that a replay would not."""
+
+
+def is_library(module_name: object) -> bool:
+    return str(module_name).partition(".")[0] in LIBRARIES
+
+
+class Trace:
+    def __init__(self, name: str, arguments: Sequence[Value], array_class: type, *, rewrites_rows: bool = True) -> None:
+        self.name, self.array_class = name, array_class
+        self.graph = Graph(name, rewrites_rows=rewrites_rows)
+        self.program = Program(name, GRAPH_KERNELS, arguments)
+        self.is_open = True
+        # The body may catch a refusal, and would then go on as it does not unfused.
+        self.refusal: RefusalError | None = None
+        self.has_shown_a_shape = False
+        # Whether arguments were used only whole, and none was read once one was written.
+        self.reads_then_writes = True
+        # The 0-d arrays from outside that were taken for constants.
+        self.constants: list[np.ndarray[tuple[int, ...], np.dtype[np.generic]]] = []
+        # What each slot of a number holds in the call that is being traced.
+        self.numbers: dict[int, object] = {}
+        self._slots: dict[Hashable, int] = {}
+
+    @property
+    def has_scalars(self) -> bool:
+        """Whether an element is a number, as in NumPy, and not a view, as in CuPy."""
+        return self.array_class is np.ndarray
+
+    def refuse(self, problem: str, advice: str) -> NoReturn:
+        error = RefusalError(f"{problem}; {advice}{_users_line()}")
+        self.refusal = self.refusal or error
+        raise error
+
+    def constant(self, number: object) -> int:
+        """A slot that holds it."""
+        # By its bits, as 0.0 equals -0.0.
+        bits = np.asarray(number).tobytes() if isinstance(number, float | complex | np.generic) else number
+        return self.derived(lambda: number, key=(type(number), bits))
+
+    def derived(self, function: Callable[..., object], *slots: int, key: Hashable = None) -> int:
+        """Call `function` on the numbers in these slots, now and before each replay. Return the result's slot.
+
+        `key` stands for a function that is made anew each time.
+        """
+        key = (key or function, slots)
+        if key not in self._slots:
+            outcome = outcome_of(function, *(self.numbers[slot] for slot in slots))
+            self._slots[key] = slot = self.program.add_extra(Derived(function, slots, type(outcome)))
+            self.numbers[slot] = outcome
+            self.graph.count_step()
+        if isinstance(outcome := self.numbers[self._slots[key]], Exception):
+            raise outcome
+        return self._slots[key]
+
+
+def _users_line() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame and (is_library(name := frame.f_globals.get("__name__")) or name in sys.stdlib_module_names):
+        frame = frame.f_back
+    if frame is None:
+        return ""
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    return f'\n  File "{file}", line {number}\n    {linecache.getline(file, number, frame.f_globals).strip()}'.rstrip()

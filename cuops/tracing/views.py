@@ -1,0 +1,32 @@
+"""Where a view lies. NumPy works that out, on an array whose elements have no bytes."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TypeAlias
+
+import numpy as np
+
+from cuops.layout import Layout
+
+Phantom: TypeAlias = np.ndarray[tuple[int, ...], np.dtype[np.void]]
+
+_ORIGIN = 1 << 60
+
+
+def viewed(place: Layout, take: Callable[[Phantom], Phantom]) -> Layout:
+    """`take` must never copy."""
+    interface = {"version": 3, "shape": place.shape, "strides": place.strides, "typestr": "|V0"}
+    view = take(np.asarray(SimpleNamespace(__array_interface__={**interface, "data": (_ORIGIN, False)})))
+    if not view.size:
+        return Layout(view.shape, (0,) * view.ndim, place.offset)
+    found = Layout(view.shape, view.strides, place.offset + view.__array_interface__["data"][0] - _ORIGIN)
+    return found.over(view.shape)
+
+
+def reshaped(place: Layout, shape: tuple[int, ...]) -> Layout | None:
+    """In C order. None if that takes a copy."""
+    return Layout.dense(shape, 1).carried(Layout.dense(place.shape, 1), place)
+
+
+def is_in_c_order(place: Layout, itemsize: int) -> bool:
+    return place.squeezed().strides == Layout.dense(place.shape, itemsize).squeezed().strides or 0 in place.shape

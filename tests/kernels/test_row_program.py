@@ -1,0 +1,122 @@
+"""The row kernel: any maps, with any reductions over the same axes."""
+
+import numpy as np
+import pytest
+
+import cuops
+from cuops.compiler.reduction import Reduction
+from cuops.kernels.reducer import Reducer
+from cuops.kernels.row_program import RowProgramKernel
+from cuops.ops.program_op import ProgramOp
+from tests.closeness import cases, normal
+
+
+def layer_norm(x, axis):
+    mean = x.mean(axis, keepdims=True)
+    return (x - mean) / np.sqrt(((x - mean) ** 2).mean(axis, keepdims=True) + 1e-5) * 2 + 1
+
+
+def softmax(x, axis):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def statistics(x, axis):
+    gaps = abs(x - x.min(axis, keepdims=True))
+    return gaps / x.std(axis, keepdims=True), gaps.sum(axis), (x * x).argmax(axis if isinstance(axis, int) else None)
+
+
+SHAPES = cases(
+    [((37, 12), -1), ((3, 2050), -1), ((2, 70001), -1), ((50, 36), 0), ((9001, 7), 0)],
+    [
+        ((5, 1), -1),
+        ((70, 3), -1),
+        ((2, 30000), -1),
+        ((300000,), 0),
+        ((4, 33, 8), 1),
+        ((6, 5, 16), (0, 2)),
+        ((700, 130), 0),
+    ],
+)
+
+
+def check(device, body, x, axis, tolerance=2e-5):
+    results, expected = device.call(cuops.fuse(body, static="axis"), x, axis), body(x.astype("f8"), axis)
+    for actual, wanted in zip(*(own if isinstance(own, tuple) else (own,) for own in (results, expected)), strict=True):
+        assert (actual.dtype, actual.shape) == (x.dtype if wanted.dtype.kind == "f" else wanted.dtype, wanted.shape)
+        np.testing.assert_allclose(
+            actual.astype("f8"), wanted, rtol=tolerance, atol=tolerance * abs(np.nan_to_num(wanted)).mean()
+        )
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("shape", "axis"), SHAPES)
+def test_rows_of_any_length_along_any_axis(device, shape, axis):
+    check(device, layer_norm, normal("f4", *shape) + 3, axis)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "axis"), SHAPES)
+@pytest.mark.parametrize(
+    ("body", "dtype", "tolerance"), [(softmax, "f4", 2e-5), (statistics, "f8", 1e-12), (layer_norm, "f2", 2e-3)]
+)
+def test_other_bodies(device, shape, axis, body, dtype, tolerance):
+    with np.errstate(all="ignore"):
+        check(device, body, normal(dtype, *shape), axis, tolerance)
+
+
+@pytest.mark.parametrize("length", cases([40], [50000]))
+def test_values_that_are_not_finite_and_far_from_zero(device, length):
+    x = normal("f4", 5, length)
+    x[0, 3], x[1, 3], x[2, 3], x[3], x[4] = np.inf, -np.inf, np.nan, -np.inf, x[4] + 1000
+    function = cuops.fuse(lambda x: (softmax(x, -1), cuops.softmax(x), cuops.log_softmax(x), x.var(-1)))
+    with np.errstate(all="ignore"):
+        wide = x.astype("f8")
+        expected = softmax(wide, -1), softmax(wide, -1), np.log(softmax(wide, -1)), wide.var(-1)
+    for actual, wanted in zip(device.call(function, x), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, rtol=2e-5)
+
+
+@pytest.mark.parametrize("body", [layer_norm, softmax])
+@pytest.mark.parametrize(
+    ("shape", "axis", "launches"), [((512, 768), -1, 1), ((512, 768), 0, 1), ((2, 1 << 20), -1, 2)]
+)
+def test_launches(simulator, body, shape, axis, launches):
+    import cupy
+
+    plan = cuops.explain(cuops.fuse(body, static="axis"), cupy.empty(shape, "f4"), axis)
+    assert (type(plan.kernel), plan.helpers, plan.temporaries, len(plan.launches)) == (
+        RowProgramKernel,
+        (),
+        (),
+        launches,
+    )
+
+
+_PRODUCT_OF = """
+template <class T, class Position>
+struct ProductOf {
+  using State = T;
+  static CUOPS_INLINE State nothing() { return 1; }
+  static CUOPS_INLINE State of(T value, Position) { return value; }
+  static CUOPS_INLINE State merge(State a, State b) { return a * b; }
+  static CUOPS_INLINE T finish(State product, double) { return product; }
+};
+"""
+_PRODUCT = ProgramOp(Reduction("product", Reducer("ProductOf", definition=_PRODUCT_OF), "iuf", "widened").operation)
+
+
+def product(a, axis=None, keepdims=False):
+    return _PRODUCT.run((a,), (axis, None, keepdims, 0))
+
+
+def test_a_new_reduction_works_everywhere(device):
+    x = np.random.default_rng(0).choice([1, 1, 1, 1, -1, 2], (4, 30)).astype("i2")
+    function = cuops.fuse(lambda x: product(x + 0, -1, keepdims=True) - x)
+    assert device.call(product, x, 0).tolist() == x.prod(0).tolist()
+    assert device.call(function, x).tolist() == (x.prod(-1, keepdims=True) - x).tolist()
+    assert type(cuops.explain(function, x).kernel) is RowProgramKernel
+    if device.name == "cpu":
+        lazy = pytest.importorskip("dask.array").from_array(x, chunks=(3, 7))
+        assert product(lazy, 1).compute().tolist() == x.prod(1).tolist()
+        assert function(lazy).compute().tolist() == (x.prod(-1, keepdims=True) - x).tolist()
