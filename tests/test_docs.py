@@ -35,7 +35,14 @@ def test_the_readmes_example(device, monkeypatch):
 
 @pytest.mark.parametrize(
     ("page", "needs"),
-    [("api", ""), ("reductions", ""), ("recommenders", "pandas"), ("frameworks", "torch"), ("scaling", "dask.array")],
+    [
+        ("api", ""),
+        ("fuse", ""),
+        ("reductions", ""),
+        ("recommenders", "pandas"),
+        ("frameworks", "torch"),
+        ("scaling", "dask.array"),
+    ],
 )
 def test_the_code_of_a_page_passes_its_own_asserts(page, needs, tmp_path, monkeypatch):
     if needs:

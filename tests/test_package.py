@@ -52,6 +52,7 @@ def test_the_demo_says_where_it_runs_and_is_tuned():
     assert (stdout.count("source  user"), stdout.count("agrees with NumPy")) == (3, 1)
 
 
+@pytest.mark.slow
 def test_the_gpus_share_needs_neither_the_simulator_nor_optuna():
     code = """
         import sys, pytest

@@ -31,7 +31,7 @@ CUOPS_INLINE T fold(const Line<T, N>& line, Combine combine) {
     return line.at[0];
   } else {
     Line<T, N / 2> half;
-    CUOPS_UNROLL
+    CUOPS_EACH_ELEMENT
     for (int k = 0; k < N / 2; ++k) half.at[k] = combine(line.at[k], line.at[k + N / 2]);
     return fold(half, combine);
   }

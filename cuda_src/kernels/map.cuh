@@ -30,7 +30,9 @@ CUOPS_INLINE Lines<Op, N, Unroll> load_lines(const Share& share) {
 // SIMD computes both sides of a branch, so there a shortcut is chosen for the whole line.
 template <class Functor, class T, int N, class... In>
 CUOPS_INLINE void apply_to_line(Line<T, N>& out, const Line<In, N>&... in) {
-  if constexpr (lines_are_simd && has_shortcut<Functor, In...>) {
+  if constexpr (works_on_lines<Functor>) {
+    Functor{}(in..., out);
+  } else if constexpr (lines_are_simd && has_shortcut<Functor, In...>) {
     int cheap = 0;
     for (int k = 0; k < N; ++k) cheap += Functor::takes_shortcut(in.at[k]...);
     if (!skips_line(cheap == 0)) {

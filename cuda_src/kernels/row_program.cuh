@@ -6,6 +6,9 @@
 //
 // Lines run Along the row, or else across neighbouring rows, each element with a row of its own. C threads lie
 // side by side across rows, and W threads, C apart, share a row.
+//
+// Only a CPU takes lines that do not divide their axis, which is then Ragged. The last line starts early, so that it is
+// whole, and skips the elements that the line before it has.
 #pragma once
 
 #include "kernels/reduce.cuh"
@@ -15,6 +18,33 @@ namespace cuops {
 // A value of the row, as element k of a line sees it.
 template <class T, int Results>
 CUOPS_INLINE T of_row(const Line<T, Results>& line, int k) { return line.at[Results == 1 ? 0 : k]; }
+
+// Division by a value of the row. From its rounded reciprocal, which is taken once, a product and one correction give
+// the correctly rounded quotient (Brisebarre, Muller and Raina, 2004), in half the instructions of a GPU's division.
+struct DivideByRow {
+  // Within this, no quotient or remainder overflows or is subnormal.
+  static CUOPS_INLINE bool is_moderate(float least, float most) { return (least >= 0x1p-60f) & (most <= 0x1p60f); }
+
+  template <int N>
+  CUOPS_INLINE void operator()(const Line<float, N>& a, const Line<float, N>& b, Line<float, N>& quotient) const {
+    if constexpr (!lines_are_simd) {
+      float least = math::fabs(a.at[0]), most = least;
+      bool is_safe = true;
+      CUOPS_UNROLL
+      for (int k = 0; k < N; ++k) {
+        least = math::smaller(least, math::fabs(a.at[k]));
+        most = math::larger(most, math::fabs(a.at[k]));
+        is_safe &= is_moderate(math::fabs(b.at[k]), math::fabs(b.at[k]));
+        const float reciprocal = 1 / b.at[k], estimate = a.at[k] * reciprocal;
+        quotient.at[k] = math::fma(math::fma(-b.at[k], estimate, a.at[k]), reciprocal, estimate);
+      }
+      if (is_safe & is_moderate(least, most)) return;
+    }
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) quotient.at[k] = a.at[k] / b.at[k];
+  }
+};
+template <> inline constexpr bool works_on_lines<DivideByRow> = true;
 
 template <class Body, class Operands, class Index, int KeptRank, int ReducedRank, int Reductions, int Passes, bool Along,
           bool Ragged, bool Resident, bool Split, int C, int W, int BlockSize, int LineWidth, int Unroll>
@@ -46,9 +76,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   };
 
   struct Place : ReducePlace<Args, Index, Along> {
-    int count;  // of the line's elements that exist
-    CUOPS_INLINE bool holds(int k) const { return Along || !Ragged || k < count; }
-    CUOPS_INLINE bool within_row() const { return Along || !Ragged || count == N; }
+    int skipped;
   };
 
   template <class O>
@@ -58,8 +86,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
 
   template <class T>
   struct Kept {
-    Line<T, N> lines[Unroll];
-    Line<T, 1> tail[Along && Ragged ? N : 1];
+    Line<T, N> lines[Unroll + (Along && Ragged)];
   };
 
   // SIMD wants a state for each element of a line. A GPU thread saves the registers.
@@ -81,36 +108,31 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     }
   };
 
-  // One of a thread's lines, or with a Width of 1 an element of the tail.
-  template <int Width, bool IsTail>
+  // One of a thread's lines.
   struct At {
-    static constexpr int width = Width;
+    static constexpr int width = N;
     Place place;
     int u;
     bool ends_chain;
 
-    template <class O> CUOPS_INLINE auto load() const { return load_at<O, Width>(place); }
-    template <class O, class T> CUOPS_INLINE void store(const Line<T, Width>& line) const { store_at<O>(place, line); }
+    template <class O> CUOPS_INLINE auto load() const { return load_at<O, N>(place); }
+    template <class O, class T> CUOPS_INLINE void store(const Line<T, N>& line) const { store_at<O>(place, line); }
+    template <class T> CUOPS_INLINE Line<T, N>& kept(Kept<T>& kept) const { return kept.lines[u]; }
 
     template <class O>
     CUOPS_INLINE auto load(const Held<O>& held) const {
-      if constexpr (holds_inputs && !IsTail) return values_of<O>(held.lines[u]);
+      if constexpr (holds_inputs) return values_of<O>(held.lines[u]);
       else return load<O>();
     }
 
-    template <class T>
-    CUOPS_INLINE Line<T, Width>& kept(Kept<T>& kept) const {
-      if constexpr (IsTail) return kept.tail[u];
-      else return kept.lines[u];
-    }
-
     template <class Reducer, class T>
-    CUOPS_INLINE void feed(States<Reducer>& states, const Line<T, Width>& line) const {
+    CUOPS_INLINE void feed(States<Reducer>& states, const Line<T, N>& line) const {
       if (skips_line(!place.exists)) return;
-      CUOPS_UNROLL
-      for (int k = 0; k < Width; ++k) {
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) {
         auto& state = states.recent.at[States<Reducer>::count == 1 ? 0 : k];
-        state = Reducer::merge(state, Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), place.position(k)));
+        const auto own = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), place.position(k));
+        state = Reducer::merge(state, Along && k < place.skipped ? Reducer::nothing() : own);
       }
       if constexpr (States<Reducer>::is_chained) {
         if (!skips_line(!ends_chain)) states.end_chain();
@@ -121,7 +143,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   const Args& args;
   Block<BlockSize> block;
   Index kept, split, first, end;
-  int count;
+  int skipped;
   bool exists;
 
   static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
@@ -129,18 +151,18 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     const Index tile = Split ? args.splits.divide(task) : task, split = task - tile * args.splits.value;
     // Threads without a row still take part in every exchange, and store nothing.
     const Index wanted = tile * C + block.rank() % C, line = lesser<Index>(wanted, args.lines - 1);
-    Index kept = line, count = N;
+    Index kept = line, skipped = 0;
     if constexpr (!Along) {
       const Index row = args.lines_in_row.divide(line), row_length = args.axes.kept.extents[0].value;
       const Index in_row = (line - row * args.lines_in_row.value) * N;
-      kept = row * row_length + in_row;
-      count = lesser<Index>(N, row_length - in_row);
+      if constexpr (Ragged) skipped = N - lesser<Index>(N, row_length - in_row);
+      kept = row * row_length + in_row - skipped;
     }
     const Index start = Split ? split * args.length_per_split : 0;
     const Index whole = Along && Ragged ? args.length - args.length % N : args.length;
     const bool exists = wanted < args.lines;
     const Index end = exists ? lesser<Index>(start + args.length_per_split, whole) : 0;
-    RowProgram rows{args, block, kept, Split ? split : 0, start + block.rank() / C % W * (Along ? N : 1), end, int(count), exists};
+    RowProgram rows{args, block, kept, Split ? split : 0, start + block.rank() / C % W * (Along ? N : 1), end, int(skipped), exists};
     Body::template run<RowProgram, Op...>(rows);
   }
 
@@ -165,7 +187,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
       CUOPS_UNROLL
       for (int u = 0; u < steps_over<Unroll>((end - first) / step); ++u) {
         const Index at = first + u * step;
-        visit(At<N, false>{place_at(at, lines_are_simd || at < end), u, (u + 1) % chain == 0});
+        visit(At{place_at(at, lines_are_simd || at < end), u, (u + 1) % chain == 0});
       }
     } else {
       u32 steps = 0;
@@ -175,16 +197,14 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
         CUOPS_UNROLL
         for (int u = 0; u < Unroll; ++u) {
           const Index at = start + u * step;
-          visit(At<N, false>{place_at(at, u == 0 || at < end), u, ends_chain && u == 0});
+          visit(At{place_at(at, u == 0 || at < end), u, ends_chain && u == 0});
         }
       }
     }
     if constexpr (Along && Ragged) {
       static_assert(W == 1, "only a CPU has tails");
-      const Index whole = args.length - args.length % N;
-      for (Index at = whole; split + 1 == args.splits.value && at < args.length; ++at) {
-        visit(At<1, true>{place_at(at, true), int(at - whole), false});
-      }
+      const Place last{{args, kept, args.length - N, true}, int(N - args.length % N)};
+      if (split + 1 == args.splits.value) visit(At{last, Unroll, false});
     }
   }
 
@@ -199,14 +219,14 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     for (int k = 0; k < results; ++k) {
       State state = Along ? fold(all, Merging<Reducer>{}) : all.at[k];
       char* partials = args.slots[sizeof...(Op)].pointer;
-      const u64 row = (u64(kept) + (k < count ? k : 0)) * args.splits.value;
+      const u64 row = (u64(kept) + k) * args.splits.value;
       if (Split && pass < args.pass) {
         for (Index part = lane(); part < args.splits.value; part += W) {
           state = Reducer::merge(state, read<State>(partials + args.partials[number], row + part));
         }
       }
       state = share<Reducer>(state);
-      if (Split && pass == args.pass && exists && lane() == 0 && k < count) {
+      if (Split && pass == args.pass && exists && lane() == 0 && k >= skipped) {
         write(partials + args.partials[number], row + split, state);
       }
       finished.at[k] = cast<T>(Reducer::finish(state, args.divisors[number]));
@@ -216,7 +236,11 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
 
   CUOPS_INLINE bool runs(int pass) const { return !Split || pass == args.pass; }
   CUOPS_INLINE u32 lane() const { return block.rank() / C % W; }
-  CUOPS_INLINE Place place_at(Index at, bool inside) const { return {{args, kept, at, inside}, count}; }
+
+  // A line past the end reads the row's first, so that a pass computes alike on all of a thread's lines.
+  CUOPS_INLINE Place place_at(Index at, bool inside) const {
+    return {{args, kept, inside ? at : 0, inside}, Along || !Ragged ? 0 : skipped};
+  }
 
   template <class O, int Width>
   static CUOPS_INLINE auto values_of(const Line<typename O::Stored, Width>& line) {
@@ -224,31 +248,28 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     return values;
   }
 
-  // A line past the end is zeros, so that a pass computes alike on all of a thread's lines.
-  template <class O, int Width>
-  static CUOPS_INLINE void load_or_zero(Line<typename O::Stored, Width>& line, const Place& place) {
-    if (skips_line(!place.exists)) fill(line, typename O::Stored{});
-    else load_line<O>(line, place);
-  }
-
   template <class O, int Width>
   static CUOPS_INLINE auto load_at(const Place& place) {
     Line<typename O::Stored, Width> line;
-    load_or_zero<O>(line, place);
+    load_line<O>(line, place);
     return values_of<O>(line);
   }
 
   template <class O, class T, int Width>
   static CUOPS_INLINE void store_at(const Place& place, const Line<T, Width>& line) {
     if (skips_line(!place.exists)) return;
-    store_line<O, NoMask>(place, cast_line<typename O::Stored, signs>(line), Line<boolean, Width>());
+    const Line<typename O::Stored, Width> stored = cast_line<typename O::Stored, signs>(line);
+    if (!skips_line(Ragged && place.skipped)) return store_line<O, NoMask>(place, stored, Line<boolean, Width>());
+    const i64 stride = O::access == Access::Forward ? sizeof(typename O::Stored) : place.template stride<O>();
+    char* first = place.template address<O>(0);
+    for (int k = place.skipped; k < Width; ++k) cuops::store<typename O::ElementAlignment>(first + k * stride, stored.at[k]);
   }
 
   template <class O>
   CUOPS_INLINE void fetch(Held<O>& held, Index start) const {
     if constexpr (holds_inputs) {
       CUOPS_UNROLL
-      for (int u = 0; u < Unroll; ++u) load_or_zero<O>(held.lines[u], place_at(start + u * step, start + u * step < end));
+      for (int u = 0; u < Unroll; ++u) load_line<O>(held.lines[u], place_at(start + u * step, start + u * step < end));
     }
   }
 

@@ -52,7 +52,7 @@ def inspect(workload: Workload, target: Target) -> tuple[Inspection, bytes]:
     loads = sorted((step.access_bytes for step in path if step.opcode == "LDG"), reverse=True)
     needed = next((size for count, size in enumerate(loads, 1) if sum(loads[:count]) >= share.streamed_bytes), 0)
     first_store = next((index for index, step in enumerate(path) if step.opcode in ("STG", "BAR")), len(path))
-    late = sum(step.access_bytes for step in path[first_store:] if step.opcode == "LDG")
+    late = sum(step.access_bytes for step in path[first_store:] if step.opcode == "LDG") - share.later_bytes
     per_element = len(path) / share.elements
     return Inspection(
         workload=workload.name,
@@ -64,7 +64,7 @@ def inspect(workload: Workload, target: Target) -> tuple[Inspection, bytes]:
         store_bits=8 * min((step.access_bytes for step in path if step.opcode == "STG"), default=0),
         instructions_per_element=round(per_element, 2),
         instructions_per_byte=round(per_element * workload.elements / kernel.bytes_moved, 2),
-        bytes_in_flight=max(share.streamed_bytes - late, 0) * resident_threads(code, launch.block_size, target),
+        bytes_in_flight=max(share.streamed_bytes - max(late, 0), 0) * resident_threads(code, launch.block_size, target),
     ), cubin
 
 

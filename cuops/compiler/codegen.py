@@ -23,9 +23,13 @@ def held_in(dtype: DType) -> str:
 class Source:
     """The text of one generated struct. Its code works on whole lines of `N` elements."""
 
-    def __init__(self, name: str, terms: Iterable[Term]) -> None:
-        """`terms` are all that it will compute."""
+    def __init__(self, name: str, terms: Iterable[Term], on_lines: Mapping[Term, str] | None = None) -> None:
+        """`terms` are all that it will compute. `on_lines` has functors of float32 lines that replace their own."""
         self._applied = [term for term in terms if isinstance(term, Apply)]
+        self._on_lines: dict[Term, str] = {
+            term: term.formula.functor.name for term in self._applied if _chooses_a_shortcut(term)
+        }
+        self._on_lines.update(on_lines or {})
         self._functors = list(dict.fromkeys(term.formula.functor for term in self._applied))
         self._reads_signs = any(functor.reads_signs for functor in self._functors)
         self._cast = "signed_cast" if self._reads_signs else "cast"
@@ -65,7 +69,7 @@ class Source:
         # A shortcut is chosen for a whole line, so each one ends a loop. What a later loop uses must be a line.
         loop_of, loop = dict[Term, int](), 0
         for term in applied:
-            loop_of[term], loop = loop, loop + _chooses_a_shortcut(term)
+            loop_of[term], loop = loop, loop + (term in self._on_lines)
         uses = [*((own, loop_of[term]) for term in applied for own in term.operands), *((t, loop) for _, t in results)]
         outlasting = {term for term, used_in in uses if loop_of.get(term, used_in) != used_in}
 
@@ -73,11 +77,11 @@ class Source:
         body: list[str] = []
         for term in applied:
             name, kind, arguments = self.variable(), held_in(term.dtype), self._arguments(term, spelled.__getitem__)
-            if _chooses_a_shortcut(term):
+            if term in self._on_lines:
                 lines = [self.variable() for _ in arguments]
                 body += [f"{line}.at[k] = {argument};" for line, argument in zip(lines, arguments, strict=True)]
                 code += [f"Line<float, N> {', '.join([name, *lines])};", *_loop(body)]
-                code.append(f"apply_to_line<{term.formula.functor.name}>({', '.join([name, *lines])});")
+                code.append(f"apply_to_line<{self._on_lines[term]}>({', '.join([name, *lines])});")
                 spelled[term], body = f"{name}.at[k]", []
                 continue
             value = f"{self._cast}<{kind}>({term.formula.functor.name}{{}}({', '.join(arguments)}))"
@@ -121,7 +125,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 def _loop(body: Sequence[str]) -> list[str]:
-    return ["CUOPS_UNROLL", "for (int k = 0; k < N; ++k) {", *indented(body), "}"]
+    return ["CUOPS_EACH_ELEMENT", "for (int k = 0; k < N; ++k) {", *indented(body), "}"]
 
 
 def _chooses_a_shortcut(term: Apply) -> bool:

@@ -16,6 +16,7 @@ from cuops.kernels import Functor
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import fits_on_chip
+from cuops.layout import Layout
 
 EXP = Functor("Exp", ("functors/elementary.cuh",), "medium")
 EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium")
@@ -26,7 +27,10 @@ _CENTRED = {reducers.VARIANCE_OF: reducers.CENTRED_VARIANCE_OF, reducers.DEVIATI
 def reduced(graph: Graph, terms: Node, reducer: Reducer, axes: tuple[int, ...], divisor: float, dtype: DType) -> Node:
     length, working = math.prod(terms.shape[axis] for axis in axes), reducer.dtype
     template = reducer.template
-    if graph.rewrites_rows and length > 1 and working.kind == "f":
+    if not terms.size and graph.rewrites_rows:
+        # No kernel may touch an array that has no elements.
+        terms = graph.copy(graph.literal(0, terms.dtype), place=Layout.dense(terms.shape, terms.dtype.itemsize))
+    elif graph.rewrites_rows and length > 1 and working.kind == "f":
         fastest = next(axis for axis in reversed(order_of([terms], len(terms.shape))) if terms.shape[axis] != 1)
         if fits_on_chip(length, working, is_along=fastest in axes):
             if template in _CENTRED and dtypes.computed(terms.dtype) == working and terms.dtype == dtype:

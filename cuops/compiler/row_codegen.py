@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from cuops import dtypes
+from cuops.compiler.arithmetic import DIVIDE
 from cuops.compiler.codegen import Source, held_in, indented
 from cuops.compiler.graph import Literal
 from cuops.compiler.terms import INSTRUCTIONS, Apply, RowResult, Term, in_order, instructions_of
@@ -41,7 +42,7 @@ class RowWriter:
         self.passes = max(self._pass_of.values())
 
     def body(self, *, keeps: bool) -> RowBody:
-        source, kept = Source(self._name, self._terms), self._worth_keeping() if keeps else {}
+        source, kept = Source(self._name, self._terms, self._divisions()), self._worth_keeping() if keeps else {}
         held = {term: source.variable("h") for term in self._inputs if term in self._streamed}
         names = {term: source.variable("k") for term in kept}
         code = [f"auto {name} = rows.template hold<{self._operand(term)}>();" for term, name in held.items()]
@@ -79,6 +80,15 @@ class RowWriter:
         live = (held, [*kept, *(term for term in held if term in last)])
         held_bytes = max(sum(dtypes.computed(term.dtype).itemsize for term in own) for own in live)
         return RowBody(source.functor(members), max(held_bytes, 4))
+
+    def _divisions(self) -> dict[Term, str]:
+        return {
+            term: "DivideByRow"
+            for term in self._varying
+            if isinstance(term, Apply)
+            and (term.formula.functor, dtypes.computed(term.dtype)) == (DIVIDE.functor, dtypes.FLOAT32)
+            and term.operands[1] not in self._varying
+        }
 
     def _operand(self, term: Term) -> str:
         return f"O{self._inputs.index(term)}"

@@ -157,7 +157,7 @@ class _Attempt:
             if load not in local and meets(load, group.lifted(load.layout), writer, group.lifted(writer.write)):
                 return False
         axes = group.axes if task.axes is None else task.axes
-        if axes is not None and not local and not _shares_a_read(task, group):
+        if axes is not None and not local and not _suits(task, group):
             return False
         group.local.update(local)
         group.axes = axes
@@ -188,8 +188,16 @@ def _has_room_for(task: Task, group: Group) -> bool:
     return arrays <= most and reductions <= _MOST_REDUCTIONS and instructions_of(terms) <= MAX_KERNEL_INSTRUCTIONS
 
 
-def _shares_a_read(task: Task, group: Group) -> bool:
-    return any(load in group.terms for load in task.loads)
+def _suits(task: Task, group: Group) -> bool:
+    """Whether it gains from a row kernel though it needs no result: it shares a read, or its rows lie alike."""
+    if any(load in group.terms for load in task.loads):
+        return True
+    return task.axes == group.axes and _fastest_axes(task.loads) == _fastest_axes(group.loads)
+
+
+def _fastest_axes(loads: Iterable[Load]) -> set[int]:
+    streamed = (load.layout.strides for load in loads if load.layout.strides and all(load.layout.strides))
+    return {min(range(len(strides)), key=lambda axis: abs(strides[axis])) for strides in streamed}
 
 
 def _overlap(load: Load, place: Layout, writer: Task, write: Layout) -> bool:

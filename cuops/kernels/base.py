@@ -58,6 +58,7 @@ class ThreadShare(NamedTuple):
     elements: int
     loaded_bytes: int  # the least that it loads from global memory
     streamed_bytes: int  # the part of those that comes from arrays that are not broadcast
+    later_bytes: int = 0  # loaded besides, from broadcast operands, in a later pass
 
 
 def powers_of_two(first: int, last: int) -> tuple[int, ...]:

@@ -31,6 +31,8 @@ from cuops.layout import Strides
 # Half of a multiprocessor's registers: 1,024 threads with 32 each for the rows.
 _ON_CHIP_BYTES = 128 << 10
 _BYTES_PER_THREAD = 128
+# Merging a row's states across a block takes a thread some 40 instructions.
+_ELEMENTS_PER_REDUCTION = 8
 # Neighbouring threads that read across rows fill a cache line, if there are that many rows.
 _CACHE_LINE_BYTES = 128
 # Two waves of resident blocks. Every block of a later pass merges all of its row's partial states, so fewer are better.
@@ -120,7 +122,7 @@ class RowProgramKernel(Kernel):
     def fits(self, config: Config, device: Device) -> bool:
         width, geometry = config["line_width"], self._geometry(config, device)
         if device.kind == "cpu":
-            return not (self._is_along and len(self._reduced) > 1 and self._inner % width)
+            return self._inner % width == 0 or (width < self._inner and not (self._is_along and len(self._reduced) > 1))
         held = width * geometry.unroll * self.problem.resident.held_bytes
         return (
             self._inner % width == 0
@@ -136,6 +138,10 @@ class RowProgramKernel(Kernel):
         most = 1 << max(_BYTES_PER_THREAD // (width * self.problem.resident.held_bytes), 1).bit_length() - 1
         # Enough lines to keep memory busy, and more only if the row would not fit on chip otherwise.
         unroll = min(next_power_of_two(ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * self._loaded_bytes())), most)
+        # The threads of a row pay for each reduction together, which longer shares make up for.
+        unroll = min(
+            max(unroll, next_power_of_two(_ELEMENTS_PER_REDUCTION * len(self.problem.reducers) // width)), most
+        )
         if self._is_along:
             # The threads of a row fill a sector together.
             least = ceil_divide(SECTOR_BYTES, width * self._lead.itemsize)
@@ -148,7 +154,9 @@ class RowProgramKernel(Kernel):
 
     def thread_share(self, config: Config) -> ThreadShare:
         elements = config["line_width"] * config["unroll"]
-        return ThreadShare(elements, elements * self._loaded_bytes(), elements * self._loaded_bytes())
+        problem, loaded = self.problem.elements, elements * self._loaded_bytes()
+        broadcast = (own for own in problem.inputs if problem.strides_of(own)[-1] and not problem.is_streamed(own))
+        return ThreadShare(elements, loaded, loaded, elements * sum(own.itemsize for own in broadcast))
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         return self.problem.elements.sample_values(rng)
@@ -281,6 +289,6 @@ class RowProgramKernel(Kernel):
             return math.gcd(self._word_width(device), inner, 1 << most.bit_length() - 1)
         if not self._is_along:
             return min(_CPU_ACROSS_WIDTH, 1 << inner.bit_length() - 1) if inner >= 4 else 1
-        width = 32 if inner >= 256 or (inner and inner % 32 == 0) else 8 if inner >= 8 else 1
+        width = 32 if inner >= 96 or (inner and inner % 32 == 0) else min(1 << max(inner.bit_length() - 1, 0), 8)
         width = math.gcd(width, inner) if len(self._reduced) > 1 else width
         return width if width >= 4 else 1

@@ -24,6 +24,7 @@ ADD = "import numpy as np, cuops; print(cuops.add(np.ones(3, 'f4'), 1).sum())"
 LARGE = "import numpy as np, cuops, os, threading; x = np.ones(3_000_001, 'f4')\n"
 
 
+@pytest.mark.slow
 def test_processes_share_one_build_cache(tmp_path):
     processes = [start("-c", ADD, CUOPS_CACHE_DIR=tmp_path) for _ in range(4)]
     assert [finish(process)[0] for process in processes] == ["6.0\n"] * 4

@@ -36,6 +36,7 @@ def test_the_next_process_dispatches_from_the_result(tmp_path):
 
 
 @pytest.mark.parametrize(("interruption", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_it_resumes_with_nothing_lost(tmp_path, interruption, status):
     path = tmp_path / "tuned.json"
     command = ["-m", "cuops", *SMALL, "--layouts", "scalar", "row", "column", "narrow", "transposed", "--output", path]
@@ -110,6 +111,7 @@ def script(tmp_path):
     return tmp_path / "my script.py"
 
 
+@pytest.mark.slow
 def test_a_script_is_tuned_and_then_needs_no_compiler_after_warmup(script, tmp_path):
     def cuops(*words, status=0):
         return finish(start("-m", "cuops", *words, CUOPS_CACHE_DIR=tmp_path, CUPY_CACHE_DIR=tmp_path), status)

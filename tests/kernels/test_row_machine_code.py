@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuops
-from cuops.bench import row_workloads
+from cuops.bench import fused_workloads, row_workloads
 from cuops.bench.inspection import inspect
 from cuops.bench.nvrtc import TARGETS, compile_cubin
 from cuops.bench.workload import ArraySpec
@@ -18,7 +18,7 @@ from tests.kernels.test_machine_code import H100, assert_compiles
 from tests.values import BF16
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
-WORKLOADS = list(row_workloads.workloads())
+WORKLOADS = [*row_workloads.workloads(), *fused_workloads.workloads()]
 
 
 def has_target(workload):
@@ -28,7 +28,7 @@ def has_target(workload):
 
 def parameters(workloads):
     def is_quick(workload):
-        return has_target(workload) and workload.dtype == "f4"
+        return has_target(workload) and workload.dtype == "f4" and workload.layout != "row-32"
 
     return [pytest.param(w, id=w.name, marks=() if is_quick(w) else slow) for w in workloads]
 
@@ -40,7 +40,7 @@ def test_machine_code_meets_the_limits(workload):
     assert found.blocks >= 132
     if has_target(workload):
         assert found.load_bits == 128
-        assert found.store_bits == 128 or workload.op in ("sum", "topk")
+        assert found.store_bits == 128 or workload.op in ("sum", "topk", "fused_distance")
         assert found.bytes_in_flight >= 48 << 10
         assert found.instructions_per_byte <= 7
 
@@ -54,9 +54,15 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
     with simulator.profiling(blocks=10**6 if workload.op == "topk" else 2):
         small.function(*arguments, out=out)
     launch = simulator.launches[0]
+    assert len(simulator.launches) == 1 or not workload.op.startswith("fused")
     assert 0 < launch.used_bytes <= launch.sector_bytes <= 1.25 * launch.used_bytes
     # The banks of a histogram follow the data.
     assert launch.worst_conflict <= 2 or workload.op == "topk"
+
+
+@cuops.fuse(static="axis")
+def normalised(x, axis):
+    return (x - x.min(axis, keepdims=True)) / x.std(axis, keepdims=True), x.argmax(axis)
 
 
 def calls(x, ids):
@@ -64,6 +70,7 @@ def calls(x, ids):
     reductions = (cuops.sum, cuops.std, cuops.max, cuops.argmin, cuops.logsumexp)
     yield from (partial(function, x, axis) for function in reductions for axis in (0, 1))
     yield partial(cuops.log_softmax, x)
+    yield from (partial(normalised, x, axis) for axis in (0, 1))
     yield from (partial(cuops.softmax_topk, x, min(k, x.shape[1])) for k in (7, 2000))
     yield partial(cuops.embedding_lookup, x, ids)
     yield partial(cuops.embedding_bag, x, ids, ids, mode="mean", weights=x[:, 0], check=False)

@@ -9,6 +9,7 @@ from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import RowProgramKernel
 from cuops.ops.program_op import ProgramOp
 from tests.closeness import cases, normal
+from tests.values import assert_same
 
 
 def layer_norm(x, axis):
@@ -75,6 +76,16 @@ def test_values_that_are_not_finite_and_far_from_zero(device, length):
         expected = softmax(wide, -1), softmax(wide, -1), np.log(softmax(wide, -1)), wide.var(-1)
     for actual, wanted in zip(device.call(function, x), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=2e-5)
+
+
+def test_division_by_a_value_of_the_row_is_correctly_rounded(device):
+    rng = np.random.default_rng(0)
+    x = np.ldexp(
+        rng.uniform(-2, 2, (400, 256)), rng.integers(-3, 3, (400, 256)) * rng.integers(0, 20, (400, 1))
+    ).astype("f4")
+    x[:4, 0], x[4, 0] = [0, -0.0, -np.inf, np.nan], np.inf
+    with np.errstate(all="ignore"):
+        assert_same(device.call(cuops.fuse(lambda x: x / x.max(1, keepdims=True)), x), x / x.max(1, keepdims=True))
 
 
 @pytest.mark.parametrize("body", [layer_norm, softmax])

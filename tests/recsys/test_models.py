@@ -218,6 +218,7 @@ def test_the_bar_shows_on_a_terminal_only():
     assert b"loss" in os.read(terminal, 1 << 16)
 
 
+@pytest.mark.slow
 def test_the_example_on_generated_data_and_on_a_spreadsheets_file(tmp_path):
     pytest.importorskip("pandas")
     assert finish(start("examples/movielens.py"))[0].count("Genre 0") == 10

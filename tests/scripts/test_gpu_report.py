@@ -39,6 +39,7 @@ def stand_in_sanitizer(folder, body):
     return path
 
 
+@pytest.mark.slow
 def test_every_stage_across_a_kill_and_an_emptied_folder(tmp_path):
     out, calls = tmp_path / "out", tmp_path / "calls"
     # The first time, racecheck hangs until the report is killed.
