@@ -202,6 +202,8 @@ class Layout(NamedTuple):
         """
         if 0 in self.shape:
             return Layout(self.shape, (0,) * len(self.shape), onto.offset)
+        if self == source:
+            return onto.over(self.shape)
         order = sorted(range(len(source.shape)), key=lambda axis: -source.strides[axis])
         extents, (units, steps) = coalesce(
             source.along(order).shape, [own.along(order).strides for own in (source, onto)]

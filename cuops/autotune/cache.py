@@ -95,7 +95,8 @@ def _candidates(kernel: Kernel, device: Device) -> Iterator[tuple[str, TuningFil
     ]
     if not (own or related):
         return
-    keys = dict.fromkeys((kernel.own_key(device), kernel.tuning_key(device)))
+    shared = kernel.tuning_key(device)
+    keys = dict.fromkeys((kernel.own_key(device, shared), shared))
     wanted = next(iter(keys)).size_bucket
     for group in (own, related):
         for bucket in _buckets_near(wanted):

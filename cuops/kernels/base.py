@@ -129,9 +129,9 @@ class Kernel(ABC):
         """The text of a functor that no header has, such as a fused function's."""
         return ""
 
-    def own_key(self, device: Device) -> TuningKey:
+    def own_key(self, device: Device, shared: TuningKey | None = None) -> TuningKey:
         """The key that a search of this kernel is saved under: one for each fused function, and else the shared one."""
-        key = self.tuning_key(device)
+        key = shared or self.tuning_key(device)
         if not self.generated_source:
             return key
         return key._replace(cost=f"{key.cost}_{hashlib.sha256(self.generated_source.encode()).hexdigest()[:10]}")

@@ -1,5 +1,6 @@
 """The map family: any functor over N inputs and M outputs. This is what its paths share."""
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -82,12 +83,12 @@ class MapProblem:
     def sources(self) -> tuple[MapOperand, ...]:
         return self.inputs if self.mask is None else (*self.inputs, self.mask)
 
-    @property
+    @functools.cached_property
     def operands(self) -> tuple[MapOperand, ...]:
         """In the order of the record's slots."""
         return (*self.sources, *self.outputs)
 
-    @property
+    @functools.cached_property
     def count(self) -> int:
         return math.prod(self.shape)
 
@@ -107,7 +108,7 @@ class MapProblem:
         """Whether the operand is an array that is not broadcast."""
         return self.own_elements(operand) == self.count
 
-    @property
+    @functools.cached_property
     def bytes_moved(self) -> int:
         return sum(self.own_elements(operand) * operand.itemsize for operand in self.operands if operand.is_in_memory)
 
@@ -229,8 +230,12 @@ class MapKernel(Kernel):
 
     def _index_bytes(self) -> int:
         """Offsets are in bytes, so the width follows the span of memory as well as the count."""
-        footprints = map(self.problem.footprint, self.problem.operands)
-        reach = max(self.problem.count, *(max(footprint.end, -footprint.start) for footprint in footprints))
+        problem = self.problem
+        reaches = (
+            sum([abs(stride) * (extent - 1) for extent, stride in zip(problem.shape, strides, strict=True)])
+            for strides in {operand.strides for operand in problem.operands if operand.strides}
+        )
+        reach = max(problem.count, max(reaches, default=0) + SLOT_BYTES)
         # The margin covers the threads of a last block that lie past the end.
         return 4 if reach < 2**31 - 2**20 else 8
 

@@ -44,6 +44,14 @@ def _read_other(value: Any) -> tuple[Any, Any]:
     return type(value), value
 
 
+def _read_choice(value: Any) -> tuple[Any, Any]:
+    return (type(value), value), value
+
+
+# What a fused function may branch on. Each value has a plan of its own.
+CHOICES = (bool, np.bool_, str, type(None), np.dtype, type)
+
+
 class _Readers(dict[type, Reader]):
     def __missing__(self, kind: type) -> Reader:
         # Whoever holds such an array has imported its module, so nothing is imported here.
@@ -53,7 +61,7 @@ class _Readers(dict[type, Reader]):
         elif cupy and issubclass(kind, cupy.ndarray):
             reader, CUPY_ARRAY[0] = _read_cupy, cupy.ndarray
         else:
-            reader = _read_other
+            reader = _read_choice if issubclass(kind, CHOICES) else _read_other
         self[kind] = reader
         return reader
 
@@ -62,7 +70,7 @@ READERS = _Readers()
 
 
 def is_array(value: Any) -> bool:
-    return READERS[type(value)] is not _read_other
+    return READERS[type(value)] in (_read_numpy, _read_cupy)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, over
 
 from cuops.backends import Array
 from cuops.runtime import trees
+from cuops.runtime.arguments import CHOICES
 from cuops.runtime.calls import CallCache
-from cuops.runtime.executable import Detours
+from cuops.runtime.executable import Detours, Executable
 from cuops.runtime.foreign import is_foreign, run_on_foreign
 from cuops.runtime.options import errors_of
 from cuops.runtime.overlap import Hazard
@@ -111,13 +112,15 @@ class Fused(Generic[_Parameters, _Result]):
         return self._entry(len(leaves))(signature, *leaves)
 
     def _on_miss(self, key: Signature | tuple[str, ...], *values: object) -> Any:
-        """A call of nothing but arrays and numbers is kept under its keywords, so that it is never split again."""
+        """A call of only arrays, numbers and choices is kept under its keywords, and so never split again."""
         if isinstance(key, Signature):
             signature, leaves = key, list(values)
         else:
             with errors_of(self.name):
                 signature, leaves = self.parameters.split(key, values)
-            if any(signature.structures):
+            varying = [slot for slot, value in enumerate(values) if not issubclass(type(value), CHOICES)]
+            is_flat = not any(signature.structures[slot] for slot in varying) and len(values) <= MAX_OPERANDS
+            if any(signature.structures) and (not is_flat or is_foreign(tuple(leaves))):
                 return self.call_with(signature, *leaves)
         if is_foreign(values):
             return run_on_foreign(
@@ -129,6 +132,8 @@ class Fused(Generic[_Parameters, _Result]):
         next_attempt = signature._replace(attempt=signature.attempt + 1)
         detours = Detours(on_overlap, lambda arguments: self.call_with(next_attempt, *arguments))
         built = executable_for(self.name, traced.program(), traced.backend, detours, tune=self._tune)
+        if len(leaves) < len(values):
+            built = _taking(built, [*varying, *(len(values) + slot for slot in varying)])
         return self._calls.add_and_run(key, values, built)
 
     def _watch(self, signature: Signature, leaves: Sequence[object], arrays: Sequence[object]) -> None:
@@ -142,6 +147,10 @@ class Fused(Generic[_Parameters, _Result]):
     def _on_overlap(self, signature: Signature, leaves: Sequence[object], found: Sequence[tuple[Hazard, int]]) -> Any:
         overlaps = tuple([(hazard.slot, hazard.out_slot, distance) for hazard, distance in found])
         return self.call_with(Signature(*signature[:3], overlaps, signature.attempt), *leaves)
+
+
+def _taking(executable: Executable, slots: Sequence[int]) -> Executable:
+    return lambda *values: executable(*[values[slot] for slot in slots])
 
 
 @dataclass(frozen=True)

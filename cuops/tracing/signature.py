@@ -13,13 +13,13 @@ import numpy as np
 from cuops import dtypes
 from cuops.compiler.graph import TooLargeError
 from cuops.runtime import trees
+from cuops.runtime.arguments import CHOICES
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.captured import attributes_of, inner_functions, members_of, names_in
 
 # Public programs pass a few dozen arrays.
 MAX_OPERANDS = 128
 
-_PART_OF_TRACE = (bool, np.bool_, str, type(None), np.dtype, type)
 _NUMBERS = (int, float, complex, np.generic)
 
 
@@ -105,7 +105,7 @@ class Parameters:
         return {
             name: value
             for name, value in used.items()
-            if issubclass(type(value), _PART_OF_TRACE + _NUMBERS) or (takes_arrays and _holds_arrays(value))
+            if issubclass(type(value), CHOICES + _NUMBERS) or (takes_arrays and _holds_arrays(value))
         }
 
 
@@ -146,7 +146,7 @@ def _constant(value: object) -> Constant:
 
 
 def _unless_it_varies(value: object) -> Constant | None:
-    if issubclass(type(value), _PART_OF_TRACE):
+    if issubclass(type(value), CHOICES):
         return _constant(value)
     is_torch_dtype = (torch := sys.modules.get("torch")) and type(value) is torch.dtype
     return _constant(dtypes.supported(value, "dtype")) if is_torch_dtype else None
