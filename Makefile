@@ -38,7 +38,7 @@ gpu-report:
 WHEELS_FOR ?= 3.12
 wheels: $(RUN)
 	$(RUN) -m pip download -q -d wheels --only-binary :all: --python-version $(WHEELS_FOR) \
-		ml_dtypes optuna greenlet filelock rich hypothesis
+		ml_dtypes optuna greenlet filelock rich bytecode hypothesis
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

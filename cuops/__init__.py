@@ -27,6 +27,7 @@ from cuops.ops import Plan, coalesce_broadcast_dims, explain
 from cuops.paths import get_include
 from cuops.runtime.tuning_block import tuning
 from cuops.tracing import fuse
+from cuops.tracing.jit import jit
 from cuops.version import __version__
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "explain",
     "fuse",
     "get_include",
+    "jit",
     "ops",
     "tile",
     "tuning",

@@ -15,7 +15,7 @@ from cuops.backends.base import Array, Device, Launch, Launcher
 from cuops.backends.cpu_info import host_processor
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import DType
-from cuops.layout import Shape, Strides
+from cuops.layout import Shape, Strides, dense_strides
 
 # Waking a thread takes some 50 microseconds, in which one core moves about this much.
 _BYTES_PER_THREAD = 1 << 20
@@ -23,20 +23,14 @@ _BYTES_PER_THREAD = 1 << 20
 _BYTES_PER_PART = 16 << 20
 _MAX_PARTS_PER_THREAD = 32
 
-_addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+# NumPy's C interface fixes that the pointer to an array's data follows the header of the object.
+_DATA_FIELD = object.__basicsize__
+_pointer_at = ctypes.c_size_t.from_address
 
 
 def address(array: Array) -> int:
-    """The address of a NumPy array's first element."""
-    flags = array.flags
-    if flags.writeable and flags.c_contiguous:
-        try:
-            # Three times faster than `array.ctypes`, but not for bfloat16 or an empty array.
-            return _addressof(_first_byte(array))
-        except ValueError:
-            pass
-    pointer: int = array.ctypes.data
-    return pointer
+    """The address of a NumPy array's first element, ten times faster than by `array.ctypes`."""
+    return _pointer_at(id(array) + _DATA_FIELD).value
 
 
 def _load(launch: Launch) -> Callable[..., None]:
@@ -94,8 +88,9 @@ class CpuBackend:
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
         if list(order) == sorted(order):
             return functools.partial(np.empty, shape, dtype)
-        stored, axes = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
-        return lambda: np.empty(stored, dtype).transpose(axes)
+        return functools.partial(
+            self.library.ndarray, shape, dtype, None, 0, dense_strides(shape, dtype.itemsize, order)
+        )
 
     def keep_for_graph(self, temporary: Array) -> Array:
         return temporary

@@ -146,7 +146,7 @@ class Inlining:
         for node in nodes:
             if not isinstance(node, Map):
                 continue
-            own, next_bit = ((1 << _instructions(node)) - 1) << next_bit, next_bit + _instructions(node)
+            own, next_bit = ((1 << instructions_in(node)) - 1) << next_bit, next_bit + instructions_in(node)
             while True:
                 inlined = [one.base for one in node.operands if one.base in work and one.base not in self._stored]
                 work[node], arrays[node] = own, 0
@@ -213,7 +213,7 @@ class Inlining:
         if formula.is_copy and is_exact and first.dtype == formula.loop[0] == formula.result:
             term = first
         else:
-            term = self._one(Apply, formula, operands, _instructions(node))
+            term = self._one(Apply, formula, operands, instructions_in(node))
         self.sources[term].add(node)
         return term
 
@@ -229,7 +229,7 @@ def stored_dtype(node: Node, dtype: DType) -> DType:
     return dtypes.computed(dtype) if isinstance(node, Map | Reduce) else dtype
 
 
-def _instructions(node: Map) -> int:
+def instructions_in(node: Map) -> int:
     """The compiler reduces ``x ** 2`` to a product."""
     return INSTRUCTIONS["light" if is_square(node) else node.formula.functor.cost]
 

@@ -5,7 +5,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from cuops import autotune
 from cuops.kernels.map import PHASES
@@ -18,8 +18,21 @@ from cuops.runtime.plan import EXPLAINING
 # A plan takes a few kilobytes, and a model rarely gives one op more than a few hundred layouts.
 MAX_CACHED_PLANS = 1024
 
-_all_caches: "weakref.WeakSet[CallCache]" = weakref.WeakSet()
+
+class Clearable(Protocol):
+    def clear(self) -> None: ...
+
+
+_Cache = TypeVar("_Cache", bound=Clearable)
+
+_all_caches: "weakref.WeakSet[Clearable]" = weakref.WeakSet()
 _all_caches_lock = threading.RLock()
+
+
+def forgotten_with_the_plans(cache: _Cache) -> _Cache:
+    with _all_caches_lock:
+        _all_caches.add(cache)
+    return cache
 
 
 def forget_plans() -> None:
@@ -36,8 +49,7 @@ class CallCache:
 
     def __init__(self) -> None:
         self._executables: dict[Hashable, Executable] = {}
-        with _all_caches_lock:
-            _all_caches.add(self)
+        forgotten_with_the_plans(self)
 
     def __len__(self) -> int:
         return len(self._executables)

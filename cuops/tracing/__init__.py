@@ -1,4 +1,4 @@
-"""`fuse`: running a function once on symbols, to get the graph of all that it computes."""
+"""Getting the graph of what a function computes: `fuse` runs it once on symbols, and `jit` records every call."""
 
 from cuops.tracing.fused import Fused, fuse
 

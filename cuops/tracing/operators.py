@@ -32,6 +32,7 @@ _COMPARISONS = {
     "ge": "greater_equal",
 }
 _UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "invert"}
+OPERATOR_TWINS = {**_ARITHMETIC, **_COMPARISONS, **_UNARY}
 _METHODS = ("sum", "mean", "var", "std", "max", "min", "argmax", "argmin", "clip", "round", "dot")
 
 
@@ -55,7 +56,7 @@ def _add_operator(name: str, function: Callable[..., Any]) -> None:
 
 
 def add_operators() -> None:
-    for name, twin in {**_ARITHMETIC, **_COMPARISONS, **_UNARY}.items():
+    for name, twin in OPERATOR_TWINS.items():
         _add_operator(name, ARRAY_TWINS[twin])
     for name in _METHODS:
         setattr(Traced, name, ARRAY_TWINS[name])

@@ -1,0 +1,34 @@
+// What NumPy's own SIMD loops compute, to the bit, where that differs from the functors beside this file.
+#pragma once
+
+#include "functors/arithmetic.cuh"
+
+namespace cuops {
+
+struct LargerOrSecond {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const { return (a > b) | (a != a) ? a : b; }
+};
+
+struct SmallerOrSecond {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const { return (a < b) | (a != a) ? a : b; }
+};
+
+struct FusedProduct {
+  template <class T>
+  CUOPS_INLINE Complex<T> operator()(Complex<T> a, Complex<T> b) const {
+    return {math::fma(a.re, b.re, -(a.im * b.im)), math::fma(a.re, b.im, a.im * b.re)};
+  }
+};
+
+struct ScaledModulus {
+  template <class T>
+  CUOPS_INLINE T operator()(Complex<T> z) const {
+    const T x = math::fabs(z.re), y = math::fabs(z.im), larger = x > y ? x : y, smaller = x > y ? y : x;
+    const T ratio = smaller / larger, modulus = math::sqrt(math::fma(ratio, ratio, T(1))) * larger;
+    return is_infinite(x) ? x : is_infinite(y) ? y : x + y == 0 ? T(0) : modulus;
+  }
+};
+
+}  // namespace cuops

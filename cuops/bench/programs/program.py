@@ -1,0 +1,49 @@
+"""A program, and how to make its arguments."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cuops.backends import Array
+
+# The module `numpy` or `cupy`.
+Library: TypeAlias = Any
+
+
+class Inputs:
+    """Makes the same arrays each time."""
+
+    def __init__(self, xp: Library) -> None:
+        self._xp, self._rng = xp, np.random.default_rng(0)
+
+    def uniform(self, *shape: int, low: float = 0, high: float = 1, dtype: type = np.float64) -> Array:
+        return self._xp.asarray(self._rng.uniform(low, high, shape).astype(dtype))
+
+
+@dataclass(frozen=True)
+class Program:
+    function: Callable[..., object]
+    # From a maker of arrays and an extent to the arguments after `xp`.
+    arguments: Callable[[Inputs, int], Sequence[object]]
+    # The extents for a test, for the CPU and for a GPU.
+    extents: tuple[int, int, int]
+    is_memory_bound: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def outcome(self, function: Callable[..., object], xp: Library, extent: int) -> list[np.ndarray[Any, Any]]:
+        """Run `function` in this one's place. Return all that it returned or may have written to, on the host."""
+        arguments = self.arguments(Inputs(xp), extent)
+        return host_arrays([function(xp, *arguments), arguments])
+
+
+def host_arrays(value: Any) -> list[np.ndarray[Any, Any]]:
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in host_arrays(item)]
+    if hasattr(value, "dtype"):
+        return [value.get(order="A") if hasattr(value, "get") else np.asarray(value)]
+    return host_arrays(list(vars(value).values())) if hasattr(value, "__dict__") else []

@@ -1,0 +1,9 @@
+"""`jit`: running a function's own Python on every call, with its array operations recorded and fused.
+
+The function runs as a copy of its bytecode that has hooks. Arrays stay real. Only a result that has not been
+computed yet is a stand-in, and the hooks keep those inside the local variables of such copies.
+"""
+
+from cuops.tracing.jit.decorator import Jitted, jit
+
+__all__ = ["Jitted", "jit"]

@@ -1,0 +1,175 @@
+"""Where cuops' functions knowingly differ from NumPy's or CuPy's, a twin that gives the library's answer, or none."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cuops import dtypes
+from cuops.compiler.elementwise import ALL_KINDS
+from cuops.dtypes import DType, like
+from cuops.functions import elementary
+from cuops.functions.factory import X1_X2, declarer
+from cuops.ops.map import MapOp
+from cuops.tracing.jit.fusables import Effect, Fusable
+from cuops.tracing.jit.values import ArrayType
+from cuops.tracing.twins import Twin
+
+
+class UnfusableError(Exception):
+    """Its message says why the library does the work."""
+
+
+class Use:
+    """A function's arguments, with types in place of arrays, and the dtype of its result."""
+
+    def __init__(self, arguments: Sequence[Any], keywords: dict[str, Any], dtype: DType) -> None:
+        self.arguments, self.keywords, self.dtype = arguments, keywords, dtype
+        self.arrays = [own for own in (*arguments, *keywords.values()) if isinstance(own, ArrayType)]
+        self.on_gpu = self.arrays[0].gpu is not None
+
+
+def check_cast(source: DType, target: DType) -> None:
+    if (source.kind in "fc" and target.kind in "iu") or (source.kind == "c" and target.kind != "c"):
+        raise UnfusableError(f"the library has its own way from {source} to {target}")
+
+
+def twin_for(fusable: Fusable, use: Use) -> Twin:
+    if fusable.is_ours:
+        return fusable.twin
+    first = use.arrays[0]
+    if fusable.effect is Effect.REDUCTION:
+        if dtypes.FLOAT16 in (first.dtype, use.dtype):
+            raise UnfusableError("the library rounds a float16 reduction in its own way")
+        if "arg" not in fusable.name:
+            check_cast(first.dtype, use.dtype)
+    elif fusable.effect is Effect.CONVERSION:
+        check_cast(first.dtype, use.dtype)
+    elif fusable.effect is Effect.MAP and "dtype" in use.keywords and fusable.name in _ADAPTERS:
+        raise UnfusableError("it is given a dtype")
+    if "casting" in use.keywords or "where" in use.keywords:
+        raise UnfusableError("it is given where or casting")
+    return _ADAPTERS[fusable.name](fusable.twin, use) if fusable.name in _ADAPTERS else fusable.twin
+
+
+def _left_to_the_library(applies: Callable[[Use], object], reason: str) -> Callable[[Twin, Use], Twin]:
+    def adapt(twin: Twin, use: Use) -> Twin:
+        if applies(use):
+            raise UnfusableError(reason)
+        return twin
+
+    return adapt
+
+
+_declare = declarer("as_numpy.cuh")
+_FUSED_PRODUCT = MapOp(_declare("multiply", "FusedProduct", like(np.multiply), X1_X2, kinds=ALL_KINDS))
+_SCALED_MODULUS = MapOp(_declare("abs", "ScaledModulus", like(np.absolute), cost="medium", kinds=ALL_KINDS))
+
+
+@functools.cache
+def _fuses_complex_products() -> bool:
+    """NumPy does where the processor can. An iteration such as Mandelbrot's magnifies that last bit."""
+    z = np.full(8, complex(1 + 2**-30, 1 + 2**-30))
+    return bool((z * z).real[0])
+
+
+@functools.cache
+def _ties_give_the_second() -> bool:
+    """As x86's instructions do, for zeros of either sign."""
+    return bool(np.signbit(np.maximum(np.zeros(8), -np.zeros(8))[0]))
+
+
+def _multiply(twin: Twin, use: Use) -> Twin:
+    if use.dtype.kind == "c" and not use.on_gpu and _fuses_complex_products():
+        return lambda a, b: _FUSED_PRODUCT.run((a, b))
+    return twin
+
+
+def _square(twin: Twin, use: Use) -> Twin:
+    multiply = _multiply(twin, use)
+    return twin if multiply is twin else lambda x: multiply(x, x)
+
+
+def _abs(twin: Twin, use: Use) -> Twin:
+    if use.arrays[0].dtype.kind == "c" and not use.on_gpu and _fuses_complex_products():
+        return lambda z: _SCALED_MODULUS.run((z,))
+    return twin
+
+
+def _power(twin: Twin, use: Use) -> Twin:
+    base, exponent = use.arguments[:2]
+    is_number = not isinstance(exponent, ArrayType)
+    if use.dtype.kind in "iub":
+        if not is_number or exponent < 0:
+            raise UnfusableError("an integer's exponent may be negative")
+    elif use.dtype.kind == "c":
+        if not (type(exponent) is int and exponent == 2 and base.dtype == use.dtype):
+            raise UnfusableError("the library has its own complex powers")
+        square = _square(elementary.square, use)
+        return lambda z, _: square(z)
+    elif not use.on_gpu and not is_number and exponent.size == 1:
+        raise UnfusableError("NumPy may take this exponent for a number")
+    elif is_number and exponent == 0.5:
+        if use.dtype == dtypes.FLOAT16:
+            raise UnfusableError("the library has its own float16 roots")
+        return twin if use.on_gpu else lambda x, _: elementary.sqrt(x, dtype=use.dtype)
+    return twin
+
+
+_LARGER = MapOp(_declare("maximum", "LargerOrSecond", like(np.maximum), X1_X2))
+_SMALLER = MapOp(_declare("minimum", "SmallerOrSecond", like(np.minimum), X1_X2))
+
+
+def _has_x86_ties(use: Use) -> bool:
+    if use.dtype == dtypes.FLOAT16 and not use.on_gpu:
+        raise UnfusableError("NumPy has its own order of float16 zeros")
+    return use.dtype.kind == "f" and not use.on_gpu and _ties_give_the_second()
+
+
+def _choosing(op: MapOp) -> Callable[[Twin, Use], Twin]:
+    return lambda twin, use: (lambda a, b: op.run((a, b))) if _has_x86_ties(use) else twin
+
+
+def _clip(twin: Twin, use: Use) -> Twin:
+    if not _has_x86_ties(use):
+        return twin
+
+    def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+        low, high = min if a_min is None else a_min, max if a_max is None else a_max
+        options = {"dtype": use.dtype}
+        if low is None or high is None:
+            return _SMALLER.run((x, high), **options) if low is None else _LARGER.run((x, low), **options)
+        # NumPy has a loop of its own for bounds that are numbers, in which a tie keeps the element.
+        if len(use.arrays) == 1:
+            return _SMALLER.run((high, _LARGER.run((low, x), **options)), **options)
+        return _SMALLER.run((_LARGER.run((x, low), **options), high), **options)
+
+    return clip
+
+
+def _has_decimals(use: Use) -> object:
+    return use.dtype.kind != "f" or any((*use.arguments[1:], *use.keywords.values()))
+
+
+_OWN_ZEROS = _left_to_the_library(lambda use: use.dtype.kind == "f", "the library has its own order of zeros")
+_OWN_ROUNDING = _left_to_the_library(_has_decimals, "the library rounds in its own way")
+_OWN_DIVISION = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind == "f", "CuPy divides in its own way")
+_OWN_SHIFT = _left_to_the_library(lambda use: use.on_gpu, "CuPy has its own answer for a long shift")
+_SLOWER = _left_to_the_library(lambda use: not use.on_gpu, "NumPy's is as fast")
+
+_ADAPTERS: dict[str, Callable[[Twin, Use], Twin]] = {
+    "multiply": _multiply,
+    "square": _square,
+    "abs": _abs,
+    "power": _power,
+    "maximum": _choosing(_LARGER),
+    "minimum": _choosing(_SMALLER),
+    "clip": _clip,
+    **dict.fromkeys(("fmax", "fmin", "nextafter"), _OWN_ZEROS),
+    **dict.fromkeys(("round", "around"), _OWN_ROUNDING),
+    **dict.fromkeys(("floor_divide", "remainder"), _OWN_DIVISION),
+    **dict.fromkeys(("left_shift", "right_shift"), _OWN_SHIFT),
+    **dict.fromkeys(("argmax", "argmin"), _SLOWER),
+    "reciprocal": _left_to_the_library(lambda use: use.dtype.kind != "f", "the library has its own reciprocal of 0"),
+}

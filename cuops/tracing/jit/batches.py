@@ -1,0 +1,218 @@
+"""A batch is the deferred operations that are computed together. Its structure is the key to a compiled recipe."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cuops.backends import CompileError
+from cuops.compiler.graph import Node
+from cuops.compiler.lower.groups import add_graph
+from cuops.functions import copies
+from cuops.runtime.executable import Detours, Executable
+from cuops.runtime.planning import executable_for
+from cuops.runtime.steps import KernelStep
+from cuops.tracing.arrays import Stored, new_array
+from cuops.tracing.jit import costs
+from cuops.tracing.jit.forms import Form, SourceLine, traced_arguments
+from cuops.tracing.jit.fusables import ASSIGNED
+from cuops.tracing.jit.pending import Deferred, Operand
+from cuops.tracing.jit.values import ArrayType, Leaf, overlap
+from cuops.tracing.symbols import Symbol
+
+# In a key, after a result that a variable still holds, and after one that must be computed.
+_HELD, _WANTED = "held", "wanted"
+# A held result is stored, and not computed again for its next use, if it takes more instructions than this.
+_CHEAP_INSTRUCTIONS = 4
+
+
+class Batch:
+    """`key` is a program for a stack: a form takes its operands off it, and an integer repeats that entry's value.
+
+    An array's type or a number's class takes the next argument. A source line stores a value in an array.
+    """
+
+    __slots__ = ("arguments", "key", "leaves", "nodes", "passed", "places")
+
+    def __init__(self) -> None:
+        self.key: list[object] = []
+        self.nodes: list[Deferred] = []
+        self.leaves: list[Leaf] = []
+        self.arguments: list[Any] = []
+        self.passed: list[Any] = []
+        self.places: dict[Hashable, int] = {}
+
+    def add(self, operand: Operand) -> None:
+        key, places = self.key, self.places
+        if type(operand) is Deferred:
+            if operand.leaf is None:
+                if operand in places:
+                    key.append(places[operand])
+                    return
+                for own in operand.operands:
+                    self.add(own)
+                places[operand] = len(key)
+                self.nodes.append(operand)
+                key.append(operand.form)
+                if operand.holder() is not None:
+                    key.append(_HELD)
+                return
+            operand = operand.leaf
+        elif type(operand) is not tuple:
+            self.arguments.append(operand)
+            self.passed.append(operand)
+            key.append(type(operand))
+            return
+        array, kind, address = operand
+        if (place := places.setdefault((kind, address), len(key))) != len(key):
+            key.append(place)
+            return
+        self.leaves.append(operand)
+        self.arguments.append(array)
+        self.passed.append(address)
+        key.append(kind)
+
+    def want(self, deferred: Deferred) -> None:
+        self.add(deferred)
+        self.key.append(_WANTED)
+
+    def clashes_with(self, target: Leaf) -> bool:
+        """Whether it reads memory of the target other than element for element."""
+        _, kind, address = target
+        low, high = address + kind.start, address + kind.end
+        for leaf in self.leaves:
+            _, own, at = leaf
+            if at + own.start < high and low < at + own.end and (own is not kind or at != address):  # noqa: SIM102
+                if overlap(leaf, target):
+                    return True
+        return False
+
+
+@dataclass(eq=False)
+class Recipe:
+    """Without an executable, the library computes the batch, for `reason`."""
+
+    operations: Counter[tuple[SourceLine, str]]
+    reason: str = ""
+    executable: Executable | None = None
+    # Which of the batch's nodes it returns.
+    results: Sequence[int] = ()
+    kernels: Sequence[str] = field(default_factory=list)
+    microseconds_saved: float = 0
+
+
+class OtherOutcomeError(Exception):
+    """A number does not suit a recipe, which has then done nothing."""
+
+
+def _refuse(arguments: Sequence[Any]) -> None:
+    raise OtherOutcomeError
+
+
+def by_the_library(batch: Batch, reason: str) -> Recipe:
+    forms = [node.form for node in batch.nodes]
+    operations = Counter((form.line, form.fusable.name) for form in forms if not form.is_view)
+    return Recipe(operations, reason, microseconds_saved=-costs.RECORDING * len(forms))
+
+
+def is_worth_a_kernel(batch: Batch) -> bool:
+    forms = [node.form for node in batch.nodes if not node.form.is_view]
+    passes = sum(form.fusable.passes for form in forms if form.fusable is not ASSIGNED or len(forms) > 1)
+    return passes + isinstance(batch.key[-1], SourceLine) > 1
+
+
+def recipe_for(batch: Batch) -> Recipe:
+    if not is_worth_a_kernel(batch):
+        return by_the_library(batch, "it has nothing to be fused with")
+    try:
+        return _Replay(batch).recipe()
+    except CompileError as error:
+        return by_the_library(batch, str(error).partition("\n")[0])
+
+
+@dataclass
+class _Entry:
+    """A value on the stack, with what computing it from memory takes."""
+
+    symbol: Symbol
+    reads: frozenset[tuple[int, int]] = frozenset()  # arrays, each as its place in the key and its bytes
+    instructions: int = 0
+
+
+class _Replay:
+    """Runs the twins of a batch's forms, which makes its graph."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._backend = batch, batch.nodes[0].form.backend
+        types = iter(leaf[1] for leaf in batch.leaves)
+        is_array = [isinstance(own, ArrayType) for own in batch.key if isinstance(own, ArrayType | type)]
+        samples = [next(types) if array else own for array, own in zip(is_array, batch.arguments, strict=True)]
+        self._trace, self._symbols = traced_arguments(samples, self._backend.library.ndarray)
+        self._results: dict[int, Node] = {}
+        self._updates: list[Node] = []
+        self._recipe = by_the_library(batch, "")
+        self._library_time = 0.0
+        self._run()
+
+    def recipe(self) -> Recipe:
+        program, recipe = self._trace.program, self._recipe
+        program.results = tuple(add_graph(program, list(self._results.values()), self._updates))
+        program.pack = lambda *results: results
+        recipe.executable = executable_for("jit", program, self._backend, Detours(None, _refuse), tune=False)
+        recipe.results = list(self._results)
+        kernels = [step.kernel for step in program.steps if isinstance(step, KernelStep)]
+        recipe.kernels = [f"{type(own).__name__} over {own.shape}" for own in kernels]
+        fused_time = sum(costs.of_launch(own.bytes_moved, self._backend) for own in kernels)
+        recipe.microseconds_saved += self._library_time - fused_time
+        return recipe
+
+    def _run(self) -> None:
+        key, symbols, count = self._batch.key, iter(self._symbols), 0
+        wanted = {_place_before(key, place) for place, own in enumerate(key) if own is _WANTED}
+        stack: list[_Entry] = []
+        entries: dict[int, _Entry] = {}
+        for place, item in enumerate(key):
+            if isinstance(item, Form):
+                operands = [stack.pop() for _ in item.operands][::-1]
+                is_held = key[place + 1 : place + 2] == [_HELD]
+                entries[place] = self._applied(item, operands, place, count, place in wanted, is_held)
+                count += 1
+            elif isinstance(item, ArrayType):
+                entries[place] = _Entry(next(symbols), frozenset([(place, item.end - item.start)]))
+            elif isinstance(item, type):
+                entries[place] = _Entry(next(symbols))
+            elif isinstance(item, SourceLine):
+                self._store(item, stack[-2].symbol, stack[-1].symbol)
+            if isinstance(item, int) or place in entries:
+                stack.append(entries[item if isinstance(item, int) else place])
+
+    def _applied(
+        self, form: Form, operands: Sequence[_Entry], place: int, number: int, is_wanted: bool, is_held: bool
+    ) -> _Entry:
+        symbols = [own.symbol for own in operands]
+        result = form.traced(symbols)
+        reads = frozenset[tuple[int, int]]().union(*(own.reads for own in operands))
+        instructions = form.instructions + sum(own.instructions for own in operands)
+        if not form.is_view:
+            moved = form.type.nbytes + sum(math.prod(own._shape) * own.itemsize for own in symbols)
+            self._library_time += form.fusable.passes * costs.of_library_call(moved, self._backend)
+        is_costly = instructions > _CHEAP_INSTRUCTIONS or sum(size for _, size in reads) > 1.5 * form.type.nbytes
+        if not (is_wanted or (is_held and is_costly)):
+            return _Entry(result, reads, instructions)
+        stored = self._results[number] = self._trace.graph.fresh(result.read(), form.type.layout)
+        return _Entry(new_array(self._trace, stored), frozenset([(place, form.type.nbytes)]))
+
+    def _store(self, line: SourceLine, value: Symbol, target: Symbol) -> None:
+        assert isinstance(target, Stored)
+        copies.copyto(target, value, "unsafe")
+        self._updates.append(target.storage.version)
+        self._recipe.operations[line, "store"] += 1
+        self._library_time += costs.of_library_call(2 * target.nbytes, self._backend)
+
+
+def _place_before(key: Sequence[object], mark: int) -> int:
+    """Of the value that a mark follows."""
+    place = mark - 1 - (key[mark - 1] is _HELD)
+    item = key[place]
+    return item if isinstance(item, int) else place

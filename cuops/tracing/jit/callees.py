@@ -1,0 +1,137 @@
+"""Which functions get hooks of their own, and which are trusted to touch only the arrays that they are given."""
+
+import functools
+import inspect
+import sys
+import sysconfig
+import weakref
+from collections.abc import Callable
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cuops.tracing.jit.fusables import Fusable
+from cuops.tracing.jit.pending import real
+from cuops.tracing.jit.recorder import Recorder
+from cuops.tracing.jit.values import ARRAY, FOREIGN, SORTS
+from cuops.tracing.trace import is_library
+
+if TYPE_CHECKING:
+    from cuops.tracing.jit.rewriting import Rewritten
+
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")} | {"<frozen"})
+_PURE_MODULES = {"math", "cmath", "builtins", "_operator", "itertools"}
+# These change how later operations run, wait for them, or run other code.
+_STATEFUL_MODULES = ("numpy._core._ufunc_config", "cupy.cuda", "cupy_backends", "cupyx.profiler", "cupyx._ufunc_config")
+_STATEFUL_NAMES = {"errstate", "seterr", "tuning", "__import__", "__build_class__", "exec", "eval", "input", "open"}
+_FUNCTION_CLASSES = {"_ArrayFunctionDispatcher", "cython_function_or_method", "ufunc"}
+
+
+class ArrayMethod(NamedTuple):
+    """A method that is about to be called."""
+
+    fusable: Fusable
+    owner: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fusable.function(real(self.owner), *args, **kwargs)
+
+
+class _Rewritings(dict[tuple[int, bool], "Rewritten | str"]):
+    """By the identity of the code, as equal code may stem from two files."""
+
+    def of(self, code: CodeType, is_unpacked: bool) -> "Rewritten | str":
+        """Or the reason why it has none."""
+        key = id(code), is_unpacked
+        if key not in self:
+            # That library takes a while to import, and the hooks need this module.
+            from cuops.tracing.jit.rewriting import NotRewritableError, rewritten
+
+            try:
+                self[key] = rewritten(code, is_unpacked=is_unpacked)
+            except NotRewritableError as error:
+                self[key] = str(error)
+            weakref.finalize(code, self.pop, key, None).atexit = False
+        return self[key]
+
+
+REWRITINGS = _Rewritings()
+
+
+def with_hooks(function: FunctionType, recorder: Recorder, is_unpacked: bool = False) -> FunctionType | None:
+    """A copy for one call. With `is_unpacked`, a tuple that it returns may hold stand-ins."""
+    found = REWRITINGS.get((id(function.__code__), is_unpacked)) or REWRITINGS.of(function.__code__, is_unpacked)
+    if isinstance(found, str):
+        return None
+    recorder.journal.instructions += found.instructions
+    copy = FunctionType(found.code, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return copy
+
+
+def hooked(callee: object, recorder: Recorder, is_unpacked: bool = False) -> Callable[..., Any] | None:
+    """A stand-in for a function, a method or a callable object of the user's."""
+    if type(callee) is FunctionType:
+        return with_hooks(callee, recorder, is_unpacked) if is_users(callee, recorder.package) else None
+    if isinstance(callee, Decorated):
+        function = callee.__wrapped__
+        return with_hooks(function, recorder, is_unpacked) if type(function) is FunctionType else None
+    if type(callee) is MethodType:
+        function, receiver = callee.__func__, callee.__self__
+    else:
+        function, receiver = inspect.getattr_static(type(callee), "__call__", None), callee
+    if type(function) is not FunctionType and not isinstance(function, Decorated):
+        return None
+    found = hooked(function, recorder, is_unpacked)
+    return found and MethodType(found, receiver)
+
+
+class Decorated:
+    __wrapped__: Callable[..., Any]
+
+
+def package_of(function: object) -> str:
+    """The outermost one. Within a library, whose other parts are not the user's, it is the innermost."""
+    module = str(getattr(function, "__globals__", {}).get("__name__"))
+    return module.rpartition(".")[0] or module if is_library(module) else module.partition(".")[0]
+
+
+def is_users(function: FunctionType, package: str) -> bool:
+    own = package_of(function)
+    return own == package or not (is_library(own) or _is_installed(function.__code__.co_filename))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(file: str) -> bool:
+    return file.startswith(_INSTALLED) or "site-packages" in file
+
+
+def receiver_if_trusted(callee: object) -> list[Any] | None:
+    """None if it may do anything. Otherwise, the array that it is a method of, if any."""
+    kind = type(callee)
+    receiver = getattr(callee, "__self__", None) if kind in (BuiltinFunctionType, MethodType) else None
+    if receiver is not None and type(receiver) is not ModuleType:
+        if SORTS[type(receiver)] is ARRAY:
+            return [receiver]
+        is_plain = SORTS[type(receiver)] is not FOREIGN and getattr(callee, "__name__", "") != "sort"
+        return [] if is_plain or type(receiver) is np.ufunc or _is_random(type(receiver)) else None
+    if kind is np.ufunc:
+        # One that was made of a Python function has only a loop for objects.
+        return [] if callee.ntypes > 1 or "O" not in callee.types[0] else None  # type: ignore[attr-defined]
+    if not is_function(callee) or (kind is FunctionType and not is_library(package_of(callee))):
+        return None
+    module = str(getattr(callee, "__module__", "") or kind.__module__)
+    is_stateful = module.startswith(_STATEFUL_MODULES) or getattr(callee, "__name__", "") in _STATEFUL_NAMES
+    return [] if (is_library(module) or module in _PURE_MODULES) and not is_stateful else None
+
+
+def is_function(callee: object) -> bool:
+    kind = type(callee)
+    return kind in (type, BuiltinFunctionType, FunctionType) or kind.__name__ in _FUNCTION_CLASSES
+
+
+def _is_random(kind: type) -> bool:
+    return kind.__module__.startswith(("numpy.random", "cupy.random")) or kind is getattr(
+        sys.modules.get("random"), "Random", None
+    )

@@ -1,0 +1,216 @@
+"""The hook before a call. It records the call, gives the callee hooks of its own, or makes its arguments real."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from cuops.tracing.jit import callees
+from cuops.tracing.jit.callees import ArrayMethod
+from cuops.tracing.jit.costs import LEAST_ELEMENTS
+from cuops.tracing.jit.flow import Slot
+from cuops.tracing.jit.forms import SourceLine
+from cuops.tracing.jit.fusables import UFUNC_REDUCTIONS, Effect, Fusable, find_fusable
+from cuops.tracing.jit.journal import NO_KERNEL, SMALL
+from cuops.tracing.jit.library import Maker, maker_for, only_describes, sample_of, source_of
+from cuops.tracing.jit.recorder import RECORDER, Recorder
+from cuops.tracing.jit.sites import Site
+from cuops.tracing.jit.stores import Stores, known_type
+from cuops.tracing.jit.values import ARRAY, CONTAINER, INERT, NUMBER, PENDING, SORTS
+
+_recorder = RECORDER.get
+
+# Takes the recorder, the callee and the arguments, and returns what to call with the arguments as it leaves them.
+_Handler = Callable[[Recorder, Any, list[Any]], Any]
+
+
+def _first(result: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return result
+
+
+def _giving(result: Any, arguments: list[Any]) -> Callable[..., Any]:
+    arguments[:] = [None] * len(arguments)
+    return functools.partial(_first, result)
+
+
+def _has_much(values: Sequence[Any], combined: bool = False) -> bool:
+    """Whether any array is pending, on a GPU or large; or, if they are `combined`, may broadcast to a large one."""
+    size, shape = 1, None
+    for value in values:
+        sort = SORTS[type(value)]
+        if sort is PENDING or sort is ARRAY:
+            array = value.array if sort is PENDING else value
+            if type(array) is not np.ndarray:
+                return True
+            if combined or array.shape != shape:
+                size, shape = size * array.size, array.shape
+    return size >= LEAST_ELEMENTS
+
+
+class Call(Site):
+    __slots__ = ("_is_unpacked", "_known", "_stores", "_without_out")
+
+    def __init__(self, line: SourceLine, keywords: Sequence[str], slots: Sequence[Slot], is_unpacked: bool) -> None:
+        super().__init__(line, slots, keywords)
+        self._is_unpacked, self._stores = is_unpacked, Stores(line)
+        # The last callee, if it is a library's function, and its handler.
+        self._known: tuple[object, _Handler] = self, self._foreign
+        out = len(slots) - len(keywords) + keywords.index("out") if "out" in keywords else len(slots) - 1
+        self._without_out = Site(line, [*slots[:out], *slots[out + 1 :]], [own for own in keywords if own != "out"])
+
+    def __getitem__(self, arguments: list[Any]) -> list[Any]:
+        callee = arguments.pop(0)
+        known, handler = self._known
+        if callee is not known:
+            handler = self._handler_for(callee)
+        callee = handler(_recorder(), callee, arguments)
+        arguments.reverse()
+        arguments.append(callee)
+        return arguments
+
+    def _handler_for(self, callee: Any) -> _Handler:
+        if type(callee) is ArrayMethod:
+            return self._method
+        if type(callee) is FunctionType and callees.is_users(callee, _recorder().package):
+            return self._users
+        receiver = callee.__self__ if type(callee) in (BuiltinFunctionType, MethodType) else None
+        if type(receiver) is np.ufunc and callee.__name__ == "reduce" and receiver in UFUNC_REDUCTIONS:
+            return functools.partial(self._fusable, UFUNC_REDUCTIONS[receiver])
+        handler: _Handler
+        if fusable := None if type(callee) is MethodType else find_fusable(callee):
+            handler = functools.partial(self._fusable, fusable)
+        elif (arrays := callees.receiver_if_trusted(callee)) is None:
+            return self._users
+        elif source := source_of(callee):
+            handler = functools.partial(self._inlined, *source)
+        elif only_describes(callee):
+            handler = self._describing
+        elif maker := maker_for(callee):
+            handler = functools.partial(self._making, maker)
+        else:
+            handler = functools.partial(self._library, arrays)
+        if receiver is None or type(receiver) is ModuleType:
+            self._known = callee, handler
+        return handler
+
+    def _users(self, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+        function = callees.hooked(callee, recorder, self._is_unpacked)
+        if function is None:
+            return self._foreign(recorder, callee, arguments)
+        _realise_packed(recorder, function, arguments, self._keywords)
+        return function
+
+    def _foreign(self, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+        if _has_much(arguments):
+            self.unfused(recorder, _name_of(callee), "jit does not look into it")
+        recorder.before_foreign_code()
+        recorder.realise(arguments)
+        return callee.computed() if SORTS[type(callee)] is PENDING else callee
+
+    def _library(self, receiver: list[Any], recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+        values = [*receiver, *arguments]
+        if _has_much(values):
+            self.unfused(recorder, _name_of(callee), NO_KERNEL)
+        recorder.before_library(values, may_write=True)
+        arguments[:] = values[len(receiver) :]
+        return callee
+
+    def _method(self, recorder: Recorder, method: ArrayMethod, arguments: list[Any]) -> Any:
+        values = [method.owner, *arguments]
+        callee = self._fusable(method.fusable, recorder, None, values)
+        arguments[:] = values[1:]
+        return callee or getattr(values[0], method.fusable.name)
+
+    def _fusable(self, fusable: Fusable, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+        has_out = fusable.takes_out and (
+            "out" in self._keywords or len(arguments) - len(self._keywords) > fusable.operands
+        )
+        if fusable.effect is Effect.VIEW:
+            is_wanted = bool(arguments) and SORTS[type(arguments[0])] is PENDING and arguments[0].array is None
+        elif not (is_wanted := _has_much(arguments)) and any(SORTS[type(own)] is ARRAY for own in arguments):
+            self.unfused(recorder, fusable.name, SMALL)
+        if is_wanted and has_out:
+            if (result := self._into(recorder, fusable, arguments)) is not None:
+                return _giving(result, arguments)
+        elif is_wanted and (result := self.record(recorder, fusable, arguments)) is not None:
+            return _giving(result, arguments)
+        is_pure = fusable.effect is Effect.VIEW or (len(arguments) <= fusable.operands and not self._keywords)
+        recorder.before_library(arguments, may_write=not is_pure)
+        return callee
+
+    def _into(self, recorder: Recorder, fusable: Fusable, arguments: list[Any]) -> Any:
+        """A call with `out`."""
+        count = len(arguments) - len(self._keywords)
+        place = count + self._keywords.index("out") if "out" in self._keywords else count - 1
+        is_in_order = (
+            count <= fusable.operands
+            if "out" in self._keywords
+            else place == fusable.operands and place == len(arguments) - 1
+        )
+        if not is_in_order:
+            return self.unfused(recorder, fusable.name, "it is given options after out")
+        out = arguments[place]
+        held = [self._without_out.record(recorder, fusable, [*arguments[:place], *arguments[place + 1 :]])]
+        if out is None or not self._stores.can_update(out, held[0]):
+            return held[0] if out is None else None
+        arguments[:] = [None] * len(arguments)
+        self._stores.update(recorder, out, held)
+        return out
+
+    def _inlined(
+        self, function: FunctionType, library: ModuleType, recorder: Recorder, callee: Any, arguments: list[Any]
+    ) -> Any:
+        """A library's function that is written in Python, if no argument would take it over."""
+        types = [known_type(own) for own in arguments]
+        is_plain = all(
+            own.backend.library is library if own else SORTS[type(value)] in (NUMBER, INERT, CONTAINER)
+            for own, value in zip(types, arguments, strict=True)
+        )
+        if is_plain and _has_much(arguments, combined=True) and (copy := callees.with_hooks(function, recorder)):
+            _realise_packed(recorder, copy, arguments, self._keywords)
+            return copy
+        return self._library([], recorder, callee, arguments)
+
+    def _describing(self, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+        arguments[:] = [sample_of(own) if SORTS[type(own)] is PENDING else own for own in arguments]
+        return callee
+
+    def _making(self, maker: Maker, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+        count = len(arguments) - len(self._keywords)
+        try:
+            made = maker(*arguments[:count], **dict(zip(self._keywords, arguments[count:], strict=True)))
+        except (TypeError, ValueError):
+            made = None
+        if made and made[1].is_worth_recording and (result := self._stores.filled(recorder, *made)) is not None:
+            return _giving(result, arguments)
+        recorder.before_library(arguments, may_write=False)
+        return callee
+
+
+def _realise_packed(recorder: Recorder, function: Any, arguments: list[Any], keywords: Sequence[str]) -> None:
+    """Those that may go into ``*args`` or ``**kwargs``."""
+    code = function.__code__
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        named = max(min(code.co_argcount - (type(function) is MethodType), len(arguments) - len(keywords)), 0)
+        recorder.realise(rest := arguments[named:])
+        arguments[named:] = rest
+
+
+def _name_of(callee: object) -> str:
+    is_named = isinstance(callee, FunctionType | BuiltinFunctionType | MethodType | type) or callees.is_function(callee)
+    return str(getattr(callee, "__name__", "a call")) if is_named else type(callee).__name__
+
+
+class _Starred:
+    """Before a call with ``*`` or ``**``, whose arguments are in containers."""
+
+    def __getitem__(self, callee: Any) -> Any:
+        recorder = _recorder()
+        recorder.before_foreign_code()
+        return callee.computed() if SORTS[type(callee)] is PENDING else callees.hooked(callee, recorder) or callee
+
+
+STARRED = _Starred()

@@ -1,0 +1,131 @@
+"""What can be known of a function's bytecode without running it: what is on the stack, and which locals are dead."""
+
+import enum
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from bytecode.instr import Instr, Label, SetLineno, TryBegin, TryEnd
+
+Item: TypeAlias = Instr | Label | TryBegin | TryEnd | SetLineno
+
+# A call takes two slots before its arguments. Unless it is a method's, one of them is empty.
+EMPTY_FOLLOWS_CALLEE = sys.version_info >= (3, 13)
+
+_MAKE_RESULTS = {"BINARY_OP", "UNARY_NEGATIVE", "UNARY_INVERT", "COMPARE_OP", "CALL", "CALL_KW"}
+
+
+class Slot(enum.Enum):
+    UNKNOWN = enum.auto()
+    # The next two are hints: a wrong one costs time, or another memory order.
+    CONSTANT = enum.auto()
+    TEMPORARY = enum.auto()
+    # These hold no object, or perhaps none, and must never be handed to a hook.
+    EMPTY = enum.auto()
+    PERHAPS_EMPTY = enum.auto()
+
+
+Stack: TypeAlias = tuple[Slot, ...]
+
+
+def loads_for_a_call(step: Instr) -> bool:
+    """Whether a load fills both of a call's first slots."""
+    argument: Any = step.arg
+    has_flag = step.name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(argument, tuple)
+    return step.name == "LOAD_METHOD" or (has_flag and bool(argument[0]))
+
+
+class Flow:
+    """`stacks` has the stack before each item that can be reached."""
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self._items = items
+        self.places = {item: place for place, item in enumerate(items) if isinstance(item, Label)}
+        self._handlers: list[TryBegin | None] = []
+        handler = None
+        for item in items:
+            handler = item if isinstance(item, TryBegin) else None if isinstance(item, TryEnd) else handler
+            self._handlers.append(handler)
+        self.stacks = self._follow_the_stack()
+        self._live = self._find_live_variables()
+
+    def is_read_later(self, place: int, variable: str) -> bool:
+        return any(variable in self._live[following] for following, _ in self._successors(place))
+
+    def _successors(self, place: int) -> Iterator[tuple[int, bool | None]]:
+        """Each with whether it is jumped to, or None if an exception leads there."""
+        item, handler = self._items[place], self._handlers[place]
+        is_step = isinstance(item, Instr)
+        if isinstance(item, Instr) and isinstance(item.arg, Label):
+            yield self.places[item.arg], True
+        if place + 1 < len(self._items) and not (isinstance(item, Instr) and item.is_final()):
+            yield place + 1, False
+        if handler and is_step:
+            assert isinstance(handler.target, Label)
+            yield self.places[handler.target], None
+
+    def _follow_the_stack(self) -> dict[int, Stack]:
+        stacks: dict[int, Stack] = {0: ()}
+        pending = [0]
+        while pending:
+            place = pending.pop()
+            for following, jumps in self._successors(place):
+                if following not in stacks:
+                    stacks[following] = self._stack_after(place, stacks[place], jumps)
+                    pending.append(following)
+        return stacks
+
+    def _stack_after(self, place: int, stack: Stack, jumps: bool | None) -> Stack:
+        step, handler = self._items[place], self._handlers[place]
+        if handler and jumps is None:
+            return (*stack[: handler.stack_depth], *[Slot.UNKNOWN] * (1 + handler.push_lasti))
+        if isinstance(step, Label):
+            # Paths meet here.
+            return tuple(Slot.UNKNOWN if slot in (Slot.CONSTANT, Slot.TEMPORARY) else slot for slot in stack)
+        if not isinstance(step, Instr) or step.name in ("PRECALL", "KW_NAMES", "NOP"):
+            return stack
+        name, argument = step.name, step.arg
+        if name == "SWAP" and isinstance(argument, int):
+            swapped = list(stack)
+            swapped[-1], swapped[-argument] = swapped[-argument], swapped[-1]
+            return tuple(swapped)
+        # Python 3.11 counts a call's arguments off at PRECALL.
+        depth = len(stack) + (
+            -1 - argument if name == "CALL" and isinstance(argument, int) else step.stack_effect(jumps)
+        )
+        made = _made_by(step) if depth >= len(stack) or not name.startswith(("POP", "STORE", "END")) else ()
+        kept = depth - len(made)
+        return (*stack[:kept], *[Slot.UNKNOWN] * (kept - len(stack)), *made)
+
+    def _find_live_variables(self) -> list[frozenset[str]]:
+        """Those that may be read before they are assigned, from each item on."""
+        live = [frozenset[str]()] * len(self._items)
+        successors = [list(self._successors(place)) for place in range(len(live))]
+        has_changed = True
+        while has_changed:
+            has_changed = False
+            for place in reversed(range(len(live))):
+                step = self._items[place]
+                found = frozenset[str]().union(*(live[own] for own, jumps in successors[place] if jumps is not None))
+                if isinstance(step, Instr) and "_FAST" in step.name and isinstance(step.arg, str):
+                    found = found | {step.arg} if step.name.startswith("LOAD") else found - {step.arg}
+                found = found.union(*(live[own] for own, jumps in successors[place] if jumps is None))
+                has_changed |= found != live[place]
+                live[place] = found
+        return live
+
+
+def _made_by(step: Instr) -> Stack:
+    """What it leaves on top. A method is loaded as an attribute once the code is rewritten."""
+    if loads_for_a_call(step):
+        return (Slot.UNKNOWN, Slot.EMPTY) if EMPTY_FOLLOWS_CALLEE else (Slot.EMPTY, Slot.UNKNOWN)
+    if step.name == "LOAD_SPECIAL":
+        return Slot.UNKNOWN, Slot.PERHAPS_EMPTY
+    if step.name in ("LOAD_CONST", "LOAD_SMALL_INT", "PUSH_NULL"):
+        return (Slot.EMPTY if step.name == "PUSH_NULL" else Slot.CONSTANT,)
+    if step.name in _MAKE_RESULTS:
+        return (Slot.TEMPORARY,)
+    replaces_the_top = step.name.startswith(
+        ("BINARY", "BUILD", "CALL", "LOAD", "UNPACK", "UNARY", "GET", "IS_", "CONT")
+    )
+    return (Slot.UNKNOWN,) if replaces_the_top else ()

@@ -1,0 +1,217 @@
+"""A form is one function at one place in the source, for arguments of given types. It is worked out once."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cuops import dtypes, layout
+from cuops.backends import Array
+from cuops.compiler.graph import Input, Map, needed_for
+from cuops.compiler.terms import instructions_in
+from cuops.kernels.map import PHASES
+from cuops.layout import Layout
+from cuops.runtime.arguments import Value, value_of
+from cuops.tracing.arrays import Part, Stored, Traced, new_array
+from cuops.tracing.jit.answers import UnfusableError, Use, check_cast, twin_for
+from cuops.tracing.jit.fusables import CHOSEN, Effect, Fusable, assigned
+from cuops.tracing.jit.values import ArrayType, array_type
+from cuops.tracing.storage import Storage
+from cuops.tracing.symbols import Number, Symbol
+from cuops.tracing.trace import Trace
+from cuops.tracing.views import is_in_c_order
+
+# From this size, NumPy writes an operator's result over an operand that nothing else refers to.
+_REUSED_BYTES = 256 << 10
+
+
+class SourceLine(NamedTuple):
+    file: str
+    number: int
+
+
+class Form:
+    """`arguments` has the constants, and a type or a sample for each operand. The last of them have `keywords`."""
+
+    def __init__(
+        self,
+        line: SourceLine,
+        fusable: Fusable,
+        arguments: Sequence[Any],
+        keywords: Sequence[str],
+        operands: Sequence[int],
+        described: Sequence[Hashable],
+    ) -> None:
+        self._identity = fusable, keywords, described
+        self.line, self.fusable, self.operands = line, fusable, operands
+        self._arguments, self._keywords, self._twin = arguments, keywords, fusable.twin
+        arrays = [own for own in arguments if isinstance(own, ArrayType)]
+        _check_arrays(arrays)
+        self.backend = arrays[0].backend
+        _, symbols = traced_arguments([arguments[slot] for slot in operands], self.backend.library.ndarray)
+        try:
+            result = self._called(fusable.twin, symbols)
+        except Exception:
+            raise UnfusableError("cuops has no kernel for these arguments") from None
+        if not isinstance(result, Traced) or not result.size:
+            raise UnfusableError("its result is no array with elements")
+        self.is_view = isinstance(result, Part) or _storage_of(result) is _storage_of(symbols[0])
+        self.gives_a_scalar = result._is_scalar and not fusable.is_ours
+        self.type = self._type_of(result, arrays[0])
+        count = len(arguments) - len(keywords)
+        self._twin = twin_for(fusable, Use(arguments[:count], self._named(arguments), result.dtype))
+        self._check_against_the_library(arrays[0])
+        # The elements that it goes over, and the instructions that it spends on each.
+        self.work = max(self.type.size, *(own.size for own in arrays))
+        self.instructions = sum(instructions_in(own) for own in needed_for([result.read()]) if isinstance(own, Map))
+        # For operands that NumPy may write the result over: their place among the operands, and the form then.
+        self.reusing: list[tuple[int, Form]] = []
+        self.is_special = self.is_view or self.gives_a_scalar
+        # How many batches that end with it were planned.
+        self.batches = 0
+
+    def allow_reuse(self, slots: Sequence[int]) -> None:
+        """Of the operands in these slots, which shows in the result's memory order."""
+        result = self.type
+        for slot in slots if result.gpu is None and result.nbytes >= _REUSED_BYTES else ():
+            own = self._arguments[slot]
+            alike = all(self._arguments[other].shape in ((), result.shape) for other in self._array_slots())
+            if slot in self._array_slots() and alike and (own.shape, own.dtype) == (result.shape, result.dtype):
+                other = object.__new__(Form)
+                vars(other).update(vars(self), type=own, reusing=[])
+                self.reusing.append((self.operands.index(slot), other))
+        if all(_lie_alike(form.type.layout, result.layout) for _, form in self.reusing):
+            self.reusing = []
+        self.is_special |= bool(self.reusing)
+
+    def does_the_same(self, other: "Form") -> bool:
+        return self._identity == other._identity
+
+    def traced(self, operands: Sequence[Symbol]) -> Traced:
+        result: Traced = self._called(self._twin, operands)
+        is_half = dtypes.computed(result.dtype) != result.dtype
+        if self.is_view or not (is_half or not _lie_alike(result._place, self.type.layout)):
+            return result
+        return new_array(result.trace, result.trace.graph.copy(result.read(), place=self.type.layout, rounds=True))
+
+    def by_the_library(self, operands: Sequence[Any]) -> Array:
+        return self._called(self.fusable.function, operands)
+
+    def evaluated(self, operands: Sequence[Any]) -> Array:
+        """By the library, and laid out as was promised."""
+        result = self.by_the_library(operands)
+        if self.is_view or (result.strides == self.type.strides and not self.gives_a_scalar):
+            return result
+        is_alike = not self.gives_a_scalar and _lie_alike(Layout(result.shape, result.strides), self.type.layout)
+        return result if is_alike else assigned(result, self.type)
+
+    def _array_slots(self) -> list[int]:
+        return [slot for slot in self.operands if isinstance(self._arguments[slot], ArrayType)]
+
+    def _named(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self._keywords, arguments[len(arguments) - len(self._keywords) :], strict=True))
+
+    def _called(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        arguments = list(self._arguments)
+        for slot, operand in zip(self.operands, operands, strict=True):
+            arguments[slot] = operand
+        if not self._keywords:
+            return function(*arguments)
+        return function(*arguments[: -len(self._keywords)], **self._named(arguments))
+
+    def _type_of(self, result: Traced, first: ArrayType) -> ArrayType:
+        shape, strides, offset = result._place
+        effect, is_dense = self.fusable.effect, is_in_c_order(first.layout, first.dtype.itemsize)
+        if self.is_view:
+            # Which reshapes copy is the library's decision.
+            may_copy = self.fusable.name in ("reshape", "ravel") and not is_dense
+            has_no_parts = self.fusable.name in ("real", "imag") and first.dtype.kind != "c"
+            if (
+                may_copy
+                or has_no_parts
+                or effect in (Effect.MAP, Effect.REDUCTION)
+                or not (shape or first.gpu is not None)
+            ):
+                raise UnfusableError("it may give a view or a copy")
+            return array_type(shape, strides, result.dtype, (first.phase + offset) % PHASES, first.gpu)
+        if effect is Effect.VIEW:
+            raise UnfusableError("it reads or copies elements")
+        is_repeated = any(extent > 1 and not stride for extent, stride in zip(first.shape, first.strides, strict=True))
+        if effect is Effect.CONVERSION and not is_dense and (is_repeated or first.gpu is not None):
+            raise UnfusableError("the library chooses the order of this copy")
+        is_like_numpy = first.gpu is None or (self.fusable.is_ours and self.fusable is not CHOSEN)
+        order = layout.memory_order([result._place.spread(len(shape))], len(shape))
+        if effect is Effect.CONVERSION and not is_like_numpy and order != sorted(order):
+            raise UnfusableError("the library chooses the order of this copy")
+        strides = layout.dense_strides(shape, result.dtype.itemsize, order if is_like_numpy else None)
+        return array_type(shape, strides, result.dtype, 0, first.gpu)
+
+    def _check_against_the_library(self, first: ArrayType) -> None:
+        """On tiny arrays, it must raise nothing and give the same dtype. CuPy launches nothing for empty ones."""
+        effect, library = self.fusable.effect, self.backend.library
+        if self.is_view or self.fusable.is_ours or (effect is Effect.REDUCTION and first.gpu is not None):
+            return
+        tiny = [_tiny(self._arguments[slot]) for slot in self.operands]
+        try:
+            with np.errstate(all="ignore"):
+                result = self.by_the_library(tiny)
+        except Exception:
+            raise UnfusableError("the library raises an error") from None
+        is_new = not any(result is own or getattr(result, "base", None) is own for own in tiny)
+        if not is_new or not isinstance(result, library.ndarray | np.generic) or result.dtype != self.type.dtype:
+            raise UnfusableError("the library gives another kind of result")
+
+
+def traced_arguments(arguments: Sequence[Any], array_class: type) -> tuple[Trace, list[Symbol]]:
+    """For types of arrays, and samples of numbers."""
+    values = [
+        Value("an array", own.dtype, own.shape, own.strides, own.phase, own.gpu, slot=slot)
+        if isinstance(own, ArrayType)
+        else value_of("a number", own, slot)
+        for slot, own in enumerate(arguments)
+    ]
+    trace = Trace("jit", values, array_class)
+    trace.numbers.update({value.slot: arguments[value.slot] for value in values if not value.is_array})
+    return trace, [
+        Stored(trace, Storage(trace.graph, node := Input(value), is_argument=True), value.dtype, node.layout)
+        if value.is_array
+        else Number(trace, value.slot)
+        for value in values
+    ]
+
+
+def check_assignment(value: ArrayType, target: ArrayType) -> None:
+    _check_arrays([value, target])
+    check_cast(value.dtype, target.dtype)
+    sizes = zip(value.shape[::-1], target.shape[::-1], strict=False)
+    if len(value.shape) > len(target.shape) or any(own not in (1, other) for own, other in sizes):
+        raise UnfusableError("the shapes differ")
+    if target.footprint.overlaps_itself():
+        raise UnfusableError("the target overlaps itself")
+
+
+def _check_arrays(arrays: Sequence[ArrayType]) -> None:
+    if len({own.gpu for own in arrays}) != 1:
+        raise UnfusableError("its arrays are not on one device")
+    for own in arrays:
+        if not own.size:
+            raise UnfusableError("an array is empty")
+        # The libraries promote bfloat16 in other ways than cuops, and than each other.
+        if own.dtype not in dtypes.C_NAMES or own.dtype == dtypes.BFLOAT16:
+            raise UnfusableError(f"an array has the dtype {own.dtype}")
+
+
+def _storage_of(symbol: Symbol) -> object:
+    return symbol.storage if isinstance(symbol, Stored) else symbol
+
+
+def _lie_alike(first: Layout, second: Layout) -> bool:
+    return first.squeezed().strides == second.squeezed().strides
+
+
+def _tiny(operand: Any) -> Any:
+    if not isinstance(operand, ArrayType):
+        return operand
+    if operand.gpu is not None:
+        return operand.backend.library.ndarray((0,), operand.dtype)
+    return np.ones([min(extent, 3) for extent in operand.shape], operand.dtype)

@@ -1,0 +1,409 @@
+"""The hooks of all instructions but calls. Each does what its instruction would, and gets past plain values first."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from cuops.tracing.jit import callees
+from cuops.tracing.jit.costs import LEAST_ELEMENTS
+from cuops.tracing.jit.flow import Slot
+from cuops.tracing.jit.forms import SourceLine
+from cuops.tracing.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, Fusable
+from cuops.tracing.jit.journal import NO_KERNEL, SMALL
+from cuops.tracing.jit.pending import PendingView, Selection, real
+from cuops.tracing.jit.recorder import RECORDER, Recorder
+from cuops.tracing.jit.sites import Site
+from cuops.tracing.jit.stores import Stores, is_mask_for, known_type, operand_of
+from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, PENDING, SORTS
+
+_recorder, _ndarray = RECORDER.get, np.ndarray
+
+# A loop over this many items or fewer, such as a filter's taps, may be fused whole.
+_MOST_UNROLLED = 32
+_BASIC = {int, slice, type(None), type(...), np.int64, np.int32, np.intp}
+_WHOLE = slice(None)
+_REUSING_FIRST = {"add", "sub", "mul", "truediv", "floordiv", "lshift", "rshift", "and", "or", "xor"}
+_REUSING_EITHER = {"add", "mul", "and", "or", "xor"}
+_DESCRIPTIONS: dict[str, Callable[[Any], object]] = {
+    **{name: operator.attrgetter(name) for name in ("shape", "size", "dtype", "nbytes")},
+    "ndim": lambda kind: len(kind.shape),
+    "itemsize": operator.attrgetter("dtype.itemsize"),
+}
+_PLAIN_DESCRIPTORS = {FunctionType, staticmethod, classmethod, MemberDescriptorType, GetSetDescriptorType}
+_PLAIN_ITERATORS = {type(iter(own)) for own in ((0,), [0], range(0), "", {0: 0}, {0: 0}.items(), {0: 0}.values())}
+_PLAIN_ITERABLES = {tuple, list, range, str, dict, type({}.items()), type({}.values()), *_PLAIN_ITERATORS}
+
+
+def _is_small(first: Any, second: Any) -> bool:
+    """Whether NumPy's arrays or numbers surely give few elements. They cannot write, whatever their dtypes."""
+    if type(first) is not _ndarray:
+        return type(second) is _ndarray and second.size < LEAST_ELEMENTS and SORTS[type(first)] is NUMBER
+    if first.size >= LEAST_ELEMENTS:
+        return False
+    if type(second) is _ndarray:
+        return first.shape == second.shape or first.size * second.size < LEAST_ELEMENTS
+    return SORTS[type(second)] is NUMBER
+
+
+class Operator(Site):
+    __slots__ = ("_function", "_fusable", "_name", "_small")
+
+    def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
+        super().__init__(line, slots)
+        self._name, self._function, self._fusable = name, getattr(operator, f"__{name}__"), OPERATORS.get(name)
+        self._small = line, self._fusable.name if self._fusable else name, SMALL
+
+    def __getitem__(self, operands: list[Any]) -> Any:
+        first, second = operands
+        sort, other = SORTS[type(first)], SORTS[type(second)]
+        if sort <= CONTAINER >= other:
+            return self._function(first, second)
+        recorder = _recorder()
+        if sort is not PENDING is not other and _is_small(first, second):
+            recorder.journal.unfused[self._small] += 1
+            return self._function(first, second)
+        if sort is not FOREIGN is not other:
+            if not self._fusable:
+                self.unfused(recorder, self._name, NO_KERNEL)
+            elif (result := self.record(recorder, self._fusable, operands)) is not None:
+                return result
+        del first, second
+        recorder.before_library(operands, may_write=False)
+        return self._function(operands.pop(0), operands.pop())
+
+    def _reusable(self, fusable: Fusable) -> Sequence[int]:
+        count = (self._name in _REUSING_FIRST) + (self._name in _REUSING_EITHER)
+        return [number for number, slot in enumerate(self._slots[:count]) if slot is Slot.TEMPORARY]
+
+
+class InPlace(Site):
+    __slots__ = ("_function", "_fusable", "_name", "_stores")
+
+    def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
+        super().__init__(line, slots)
+        self._function, self._fusable = getattr(operator, f"__i{name}__"), OPERATORS.get(name)
+        self._name, self._stores = f"{self._fusable.name if self._fusable else name} in place", Stores(line)
+
+    def __getitem__(self, operands: list[Any]) -> Any:
+        target = operands[0]
+        sort, other = SORTS[type(target)], SORTS[type(operands[1])]
+        if sort <= CONTAINER >= other:
+            return self._function(target, operands[1])
+        recorder = _recorder()
+        if self._fusable and sort is not FOREIGN is not other and _is_any_pending(operands, sort is NUMBER):
+            held = [self.record(recorder, self._fusable, operands)]
+            if sort is NUMBER and held[0] is not None:
+                return held[0]
+            if self._stores.can_update(target, held[0]):
+                operands.clear()
+                self._stores.update(recorder, target, held)
+                return target
+            held.clear()
+        elif ARRAY in (sort, other) or PENDING in (sort, other):
+            self.unfused(recorder, self._name, SMALL if _is_small(*operands) else "it has nothing to be fused with")
+        recorder.before_library(operands, may_write=False)
+        if SORTS[type(operands[0])] is ARRAY:
+            recorder.before_write(operands[0])
+        return self._function(*operands)
+
+
+def _is_any_pending(operands: Iterable[Any], or_array: bool = False) -> bool:
+    for own in operands:
+        sort = SORTS[type(own)]
+        if own.array is None if sort is PENDING else or_array and sort is ARRAY:
+            return True
+    return False
+
+
+class Unary(Site):
+    __slots__ = ("_fusable",)
+
+    def __init__(self, line: SourceLine, name: str) -> None:
+        super().__init__(line)
+        self._fusable = OPERATORS[name]
+
+    def __getitem__(self, value: Any) -> Any:
+        sort = SORTS[type(value)]
+        if sort is NUMBER or _is_small(value, 0):
+            return self._fusable.function(value)
+        recorder, operands = _recorder(), [value]
+        if sort is not FOREIGN and (result := self.record(recorder, self._fusable, operands)) is not None:
+            return result
+        recorder.before_library(operands, may_write=False)
+        return self._fusable.function(operands[0])
+
+
+def _is_basic(index: Any) -> bool:
+    return _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
+
+
+def _prepare_index(recorder: Recorder, operands: list[Any]) -> None:
+    """The index is the last. A tuple may hold stand-ins, as it was built for this instruction."""
+    if type(operands[-1]) is tuple and _is_any_stand_in(operands[-1]):
+        recorder.realise(parts := list(operands[-1]))
+        operands[-1] = tuple(parts)
+    recorder.realise(operands)
+
+
+def _is_any_stand_in(values: Iterable[Any]) -> bool:
+    return any(SORTS[type(own)] is PENDING for own in values)
+
+
+class GetItem(Site):
+    __slots__ = ()
+
+    def __getitem__(self, operands: list[Any]) -> Any:
+        owner, index = operands
+        sort = SORTS[type(owner)]
+        if sort is PENDING and owner.array is not None:
+            sort, owner = ARRAY, owner.array
+        is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
+        if sort <= ARRAY and (is_basic or type(index) is str):
+            return owner[index]
+        recorder = _recorder()
+        if is_basic and sort is PENDING and type(owner) is not Selection:
+            if (view := self.record(recorder, INDEX, operands)) is not None:
+                return view
+        elif (like := known_type(owner)) and is_mask_for(index, like) and like.is_worth_recording:
+            if not recorder.obstacle(like.backend):
+                return recorder.select(operand_of(owner), operand_of(index))
+        elif like:
+            self.unfused(recorder, "indexing by an array", NO_KERNEL)
+        _prepare_index(recorder, operands)
+        if sort is FOREIGN:
+            recorder.before_foreign_code()
+        return operands[0][operands[1]]
+
+
+class SetItem(Site):
+    __slots__ = ("_stores",)
+
+    def __init__(self, line: SourceLine, slots: Sequence[Slot]) -> None:
+        super().__init__(line, slots)
+        self._stores = Stores(line)
+
+    def __getitem__(self, operands: list[Any]) -> None:
+        recorder = _recorder()
+        index, owner = operands.pop(), operands.pop()
+        sort, given = SORTS[type(owner)], SORTS[type(operands[0])]
+        if sort is PENDING and owner.array is not None:
+            sort, owner = ARRAY, owner.array
+        is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
+        if is_basic and sort <= ARRAY >= given and not recorder.live:
+            owner[index] = operands[0]
+            return
+        if sort is PENDING and is_basic and _is_whole(index, owner) and self._stores.assign(recorder, owner, operands):
+            return
+        if sort is PENDING or sort is ARRAY:
+            if not is_basic and self._stores.assign_under(recorder, index, owner, operands):
+                return
+            owner = written = real(owner)
+            if is_basic and (view := _view(owner, index)) is not None:
+                if self._stores.assign(recorder, view, operands):
+                    return
+                written = view
+        operands += owner, index
+        _prepare_index(recorder, operands)
+        value, owner, index = operands
+        if sort is FOREIGN or (sort is not CONTAINER and given is FOREIGN):
+            recorder.before_foreign_code()
+        elif sort is PENDING or sort is ARRAY:
+            recorder.before_write(written)
+        owner[index] = value
+
+
+def _is_whole(index: Any, owner: Any) -> bool:
+    parts, like = index if type(index) is tuple else (index,), known_type(owner)
+    slices = sum(type(own) is slice and own == _WHOLE for own in parts)
+    is_complete = slices + any(own is ... for own in parts) == len(parts)
+    return is_complete and like is not None and slices <= len(like.shape)
+
+
+def _view(array: Any, index: Any) -> Any:
+    """None for an element, or if the assignment is going to raise an error."""
+    try:
+        view = array[index]
+    except (IndexError, TypeError, ValueError):
+        return None
+    return view if type(view) is type(array) and not array.dtype.hasobject else None
+
+
+class Attribute(Site):
+    __slots__ = ("_is_called", "_name", "_plain")
+
+    def __init__(self, line: SourceLine, name: str, *, is_called: bool) -> None:
+        super().__init__(line)
+        self._name, self._is_called = name, is_called
+        # The last class in which looking it up ran no code.
+        self._plain: type = ModuleType
+
+    def __getitem__(self, owner: Any) -> Any:
+        name, kind = self._name, type(owner)
+        if kind is self._plain:
+            return getattr(owner, name)
+        sort = SORTS[kind]
+        if sort is PENDING or sort is ARRAY:
+            if self._is_called and name in METHODS:
+                return callees.ArrayMethod(METHODS[name], owner)
+            if sort is PENDING and owner.array is None and kind is not Selection:
+                if name in _DESCRIPTIONS:
+                    return _DESCRIPTIONS[name](owner.deferred.form.type)
+                if name in ATTRIBUTES and (view := self.record(_recorder(), ATTRIBUTES[name], [owner])) is not None:
+                    return view
+            return getattr(real(owner), name)
+        member = _member(kind, name)
+        if sort is not FOREIGN or _is_found_plainly(owner, name, member):
+            self._plain = kind
+        elif (
+            type(member) is property
+            and not _has_hook(kind, "__getattr__", "__getattribute__")
+            and (getter := callees.hooked(member.fget, _recorder()))
+        ):
+            return getter(owner)
+        else:
+            _recorder().before_foreign_code()
+        return getattr(owner, name)
+
+
+def _member(kind: type, name: str) -> object:
+    return next((vars(own)[name] for own in kind.__mro__ if name in vars(own)), None)
+
+
+def _has_hook(kind: type, *names: str) -> bool:
+    return any(type(_member(kind, name)) is FunctionType for name in names)
+
+
+def _is_found_plainly(owner: object, name: str, member: object) -> bool:
+    runs_code = _has_hook(type(member), "__get__") or isinstance(member, property)
+    is_ours = type(member).__module__.startswith("cuops.")
+    return (is_ours or not runs_code) and not _has_hook(type(owner), "__getattr__", "__getattribute__")
+
+
+class BeforeSetAttribute:
+    __slots__ = ("_name", "_plain")
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._plain: type | None = None
+
+    def __getitem__(self, operands: list[Any]) -> list[Any]:
+        recorder = _recorder()
+        recorder.realise(operands)
+        if (kind := type(operands[1])) is not self._plain:
+            member = _member(kind, self._name)
+            is_stored = type(member) is MemberDescriptorType or not hasattr(type(member), "__set__")
+            if is_stored and _member(kind, "__setattr__") is object.__setattr__:
+                self._plain = kind
+            else:
+                recorder.before_foreign_code()
+        return operands[::-1]
+
+
+class Loop:
+    """Takes what a `for` loop goes over. Pending results are computed after each round, so all rounds are alike."""
+
+    __slots__ = ("_indexes_with_items", "_instructions")
+
+    def __init__(self, instructions: int, *, indexes_with_items: bool) -> None:
+        self._instructions, self._indexes_with_items = instructions, indexes_with_items
+
+    def __getitem__(self, items: Any) -> Iterator[Any]:
+        items = real(items)
+        recorder, kind = _recorder(), type(items)
+        is_plain = kind in _PLAIN_ITERABLES or SORTS[kind] is ARRAY or _goes_over_plain_items(items)
+        is_short = is_plain and (kind is not range or self._indexes_with_items) and _is_short(items)
+        if not is_plain:
+            recorder.before_foreign_code()
+        elif recorder.live and not is_short:
+            recorder.compute_all()
+        return self._rounds(recorder, iter(items), is_plain, is_short)
+
+    def _rounds(self, recorder: Recorder, items: Iterator[Any], is_plain: bool, is_short: bool) -> Iterator[Any]:
+        journal, instructions, interruptions = recorder.journal, self._instructions, recorder.interruptions
+        for item in items:
+            journal.instructions += instructions
+            yield item
+            del item
+            if not is_plain:
+                recorder.before_foreign_code()
+            elif recorder.live and not (is_short and interruptions == recorder.interruptions):
+                recorder.compute_all()
+
+
+def _inner_iterators(items: Any) -> Sequence[Any]:
+    return items.__reduce__()[1][: 1 if type(items) is enumerate else None]  # type: ignore[no-any-return]
+
+
+def _goes_over_plain_items(items: Any) -> bool:
+    return type(items) in (zip, enumerate) and all(type(own) in _PLAIN_ITERATORS for own in _inner_iterators(items))
+
+
+def _is_short(items: Any) -> bool:
+    if type(items) in (zip, enumerate):
+        return any(map(_is_short, _inner_iterators(items)))
+    if type(items) is range:
+        return not items[_MOST_UNROLLED:]
+    return (
+        bool(items.shape[:1] <= (_MOST_UNROLLED,))
+        if hasattr(items, "shape")
+        else operator.length_hint(items) <= _MOST_UNROLLED
+    )
+
+
+class LoopHead:
+    """Of a `while` loop."""
+
+    __slots__ = ("_instructions",)
+
+    def __init__(self, instructions: int) -> None:
+        self._instructions = instructions
+
+    def __getitem__(self, _: None) -> None:
+        recorder = _recorder()
+        recorder.journal.instructions += self._instructions
+        if recorder.live:
+            recorder.compute_all()
+
+
+def _as_hook(function: Callable[[Any], Any]) -> object:
+    return type("Hook", (), {"__getitem__": staticmethod(function), "__slots__": ()})()
+
+
+@_as_hook
+def KEPT(values: list[Any]) -> list[Any]:
+    """For what goes into a container, a global variable or a closure."""
+    for value in values:
+        if SORTS[type(value)] is PENDING:
+            value.recorder.realise(values)
+            break
+    return values[::-1]
+
+
+@_as_hook
+def IDENTITIES(values: list[Any]) -> list[Any]:
+    first, second = values
+    # A view may turn out to be the very array that it was taken of.
+    if PendingView in (type(first), type(second)) and SORTS[type(first)] is PENDING is SORTS[type(second)]:
+        return [real(second), real(first)]
+    return [own if SORTS[type(own)] is not PENDING or own.array is None else own.array for own in (second, first)]
+
+
+@_as_hook
+def ITERATED(items: Any) -> Any:
+    if SORTS[type(items)] is FOREIGN and type(items) not in _PLAIN_ITERABLES:
+        _recorder().before_foreign_code()
+    return real(items)
+
+
+@_as_hook
+def DROPPED(value: Any) -> Any:
+    """For a variable's last use. A result that nothing else holds need never be stored."""
+    return None if SORTS[type(value)] is PENDING else value
+
+
+@_as_hook
+def SETTLE(_: None) -> None:
+    _recorder().before_foreign_code()

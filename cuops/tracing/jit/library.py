@@ -1,0 +1,106 @@
+"""The libraries' functions that have no twin, but need not compute a pending argument either."""
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from cuops import dtypes, layout
+from cuops.tracing.jit.pending import Selection
+from cuops.tracing.jit.stores import known_type
+from cuops.tracing.jit.values import NUMBER, SORTS, ArrayType, array_type
+
+# They look only at an array's class, shape and dtype.
+_DESCRIBING = ("ndim", "shape", "size", "iscomplexobj", "isrealobj", "isscalar", "result_type", "get_array_module")
+# They are a few array operations written in Python, and fuse as a user's helper does.
+_WRITTEN_IN_PYTHON = ("diff", "gradient", "outer", "polyval", "sinc", "norm")
+_FILLS = {"zeros": 0, "ones": 1, "full": None, "empty": 0}
+
+
+@functools.cache
+def _names_in(module: ModuleType) -> dict[int, str]:
+    names = (*_DESCRIBING, *_WRITTEN_IN_PYTHON, *_FILLS, *(f"{name}_like" for name in _FILLS))
+    return {id(own): name for name in names if (own := vars(module).get(name) or vars(module.linalg).get(name))}
+
+
+def _identified(function: object) -> tuple[ModuleType, str]:
+    for module in filter(None, (np, sys.modules.get("cupy"))):
+        if name := _names_in(module).get(id(function)):
+            return module, name
+    return np, ""
+
+
+def only_describes(function: object) -> bool:
+    return function is len or function is isinstance or function is type or _identified(function)[1] in _DESCRIBING
+
+
+def sample_of(value: Any) -> Any:
+    """An array of the same class, shape and dtype, in the memory of one element."""
+    if value.array is not None or type(value) is Selection:
+        return value.computed()
+    like = value.deferred.form.type
+    library = like.backend.library
+    return library.broadcast_to(library.empty((), like.dtype), like.shape)
+
+
+def source_of(function: Any) -> tuple[FunctionType, ModuleType] | None:
+    """The Python function to give hooks to, and the library whose arrays it takes."""
+    if getattr(function, "__name__", "") == "outer" and type(getattr(function, "__self__", None)) is np.ufunc:
+        return _outer_of(function.__self__), np
+    module, name = _identified(function)
+    inner = getattr(function, "__wrapped__", function)
+    return (inner, module) if name in _WRITTEN_IN_PYTHON and type(inner) is FunctionType else None
+
+
+@functools.lru_cache(maxsize=64)
+def _outer_of(ufunc: np.ufunc) -> Any:
+    def outer(a: Any, b: Any, /, **options: Any) -> Any:
+        if options or ufunc.nin != 2 or not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+            return ufunc.outer(a, b, **options)
+        return ufunc(a[(...,) + (None,) * b.ndim], b)
+
+    return outer
+
+
+# Takes a call's arguments. Returns the number that fills the new array and its type, if they are everyday ones.
+Maker = Callable[..., tuple[Any, ArrayType] | None]
+
+
+def maker_for(function: object) -> Maker | None:
+    module, name = _identified(function)
+    fill, _, is_like = name.partition("_")
+    if fill not in _FILLS or name == "empty":
+        return None
+    make = functools.partial(_like if is_like else _of_shape, module)
+    if fill == "full":
+        return lambda first, fill_value, *rest, **options: make(fill_value, first, *rest, is_typed=True, **options)
+    return functools.partial(make, _FILLS[fill])
+
+
+def _of_shape(module: ModuleType, number: Any, shape: Any, dtype: Any = None, *, is_typed: bool = False) -> Any:
+    extents = shape if type(shape) in (tuple, list) else (shape,)
+    if not all(type(own) in (int, np.int64) and own > 0 for own in extents) or SORTS[type(number)] is not NUMBER:
+        return None
+    own = _dtype(np.asarray(number).dtype if is_typed else float) if dtype is None else _dtype(dtype)
+    gpu = None if module is np else module.cuda.runtime.getDevice()
+    shape = tuple(map(int, extents))
+    return number, array_type(shape, layout.dense_strides(shape, own.itemsize), own, 0, gpu)
+
+
+def _like(module: ModuleType, number: Any, a: Any, dtype: Any = None, *, is_typed: bool = False) -> Any:
+    like = known_type(a)
+    if like is None or not like.shape or (like.gpu is None) != (module is np):
+        return None
+    rank, own = len(like.shape), _dtype(like.dtype if dtype is None else dtype)
+    order = layout.memory_order([like.layout.spread(rank)], rank)
+    is_repeated = any(extent > 1 and not stride for extent, stride in zip(like.shape, like.strides, strict=True))
+    if is_repeated or (like.gpu is not None and order != sorted(order)):
+        return None
+    return number, array_type(like.shape, layout.dense_strides(like.shape, own.itemsize, order), own, 0, like.gpu)
+
+
+def _dtype(dtype: Any) -> dtypes.DType:
+    return dtypes.supported(np.dtype(dtype), "dtype")

@@ -1,0 +1,151 @@
+"""Results that have not been computed yet."""
+
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from cuops.backends import Array
+from cuops.tracing.jit.forms import Form
+from cuops.tracing.jit.values import PENDING, SORTS, Leaf, StandsForAnArray, leaf_of
+
+if TYPE_CHECKING:
+    from cuops.tracing.jit.recorder import Recorder
+
+# A `Deferred`, a `Leaf` or a number. They are told apart by their exact classes, which is quickest.
+Operand: TypeAlias = Any
+
+
+def nobody() -> None:
+    return None
+
+
+def a_selection() -> None:
+    """The holder of what was computed from the elements under a mask."""
+
+
+class Deferred:
+    """An operation's result. Once it is computed, `leaf` has that."""
+
+    __slots__ = ("form", "holder", "leaf", "operands")
+
+    def __init__(self, form: Form, operands: Sequence[Operand]) -> None:
+        self.form, self.operands = form, operands
+        self.leaf: Leaf | None = None
+        self.holder: Callable[[], Pending | None] = nobody
+
+    def become(self, array: Array) -> None:
+        self.leaf, self.operands = leaf_of(array), ()
+        if (holder := self.holder()) is not None:
+            holder.become(array)
+
+
+class Pending(StandsForAnArray):
+    """What a variable holds in place of a new array. An update in place gives it another `deferred`.
+
+    The hooks look at `array` first, which is None until it is computed.
+    """
+
+    __slots__ = ("__weakref__", "array", "deferred", "recorder", "views")
+
+    def __init__(self, recorder: "Recorder", deferred: Deferred) -> None:
+        self.recorder, self.deferred = recorder, deferred
+        self.array: Array = None
+        self.views: Sequence[weakref.ref[PendingView]] = ()
+
+    def computed(self) -> Array:
+        if self.array is None:
+            self.recorder.compute([self.deferred])
+        return self.array
+
+    def become(self, array: Array) -> None:
+        self.array, views, self.views = array, self.views, ()
+        # The node refers to the array too, which NumPy's `resize` would count.
+        del self.deferred
+        for reference in views:
+            if (view := reference()) is not None:
+                view.become(view.deferred.form.by_the_library([array]))
+
+    def is_viewed(self) -> bool:
+        return any(reference() is not None for reference in self.views)
+
+    # Instructions that have no hook use these.
+    def __bool__(self) -> bool:
+        return bool(self.computed())
+
+    def __index__(self) -> int:
+        return operator.index(self.computed())
+
+    def __repr__(self) -> str:
+        return repr(self.computed())
+
+    def __str__(self) -> str:
+        return str(self.computed())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.computed(), specification)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Array:
+        return self.computed().__array__(*args, **kwargs)
+
+
+class PendingView(Pending):
+    """It becomes a real view as soon as its base is computed."""
+
+    __slots__ = ("base",)
+
+    def __init__(self, base: Pending, deferred: Deferred) -> None:
+        super().__init__(base.recorder, deferred)
+        self.base = base
+        base.views = [*(own for own in base.views if own() is not None), weakref.ref(self)]
+
+    def computed(self) -> Array:
+        if self.array is None:
+            self.base.computed()
+        return self.array
+
+
+class Selection(StandsForAnArray):
+    """``x[mask]``, or a map of such. `whole` is the same for all elements, which an assignment under that mask uses."""
+
+    __slots__ = ("__weakref__", "array", "mask", "recorder", "whole")
+
+    def __init__(self, recorder: "Recorder", whole: Operand, mask: Operand) -> None:
+        self.recorder, self.whole, self.mask = recorder, whole, mask
+        self.array: Array = None
+
+    def computed(self) -> Array:
+        if self.array is None:
+            self.array = self.recorder.selected(self.whole, self.mask)
+            self.whole = self.mask = None
+        return self.array
+
+    __bool__, __index__, __array__ = Pending.__bool__, Pending.__index__, Pending.__array__
+    __repr__, __str__, __format__ = Pending.__repr__, Pending.__str__, Pending.__format__
+
+
+def real(value: Any) -> Any:
+    return value.computed() if SORTS[type(value)] is PENDING else value
+
+
+def leaves_under(operand: Operand, seen: set[Deferred]) -> Iterator[Leaf]:
+    remaining = [operand]
+    while remaining:
+        own = remaining.pop()
+        if type(own) is tuple:
+            yield own
+        elif type(own) is Deferred and own not in seen:
+            seen.add(own)
+            remaining += [own.leaf] if own.leaf else own.operands
+
+
+def are_equal(first: Operand, second: Operand) -> bool:
+    """Whether two operands are the same function of the same arrays."""
+    first, second = (own.leaf or own if type(own) is Deferred else own for own in (first, second))
+    if first is second or type(first) is not type(second):
+        return first is second
+    if type(first) is tuple:
+        return bool(first[1:] == second[1:])
+    if type(first) is not Deferred:
+        return bool(first == second != 0)
+    return first.form.does_the_same(second.form) and all(map(are_equal, first.operands, second.operands))

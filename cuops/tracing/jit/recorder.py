@@ -1,0 +1,263 @@
+"""The state of one call: its pending results, and when they are computed.
+
+Writes happen at once, so only reads wait. Before anything may write to memory, the results that read it are computed.
+"""
+
+import weakref
+from collections.abc import Hashable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from cuops.backends import Array, Backend
+from cuops.recent import remember
+from cuops.runtime.calls import forgotten_with_the_plans
+from cuops.tracing.jit import costs
+from cuops.tracing.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_library, recipe_for
+from cuops.tracing.jit.forms import SourceLine
+from cuops.tracing.jit.fusables import ASSIGNED
+from cuops.tracing.jit.journal import Journal
+from cuops.tracing.jit.pending import Deferred, Operand, Pending, Selection, a_selection, leaves_under, nobody
+from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, PENDING, SORTS, Leaf, leaf_of, overlap
+
+# Longer expressions gain nothing, as the scheduler cuts them anyway.
+_MOST_DEFERRED = 192
+_MOST_RECIPES = 8192
+# A longer container is not searched for arrays, but taken to hold anything.
+_MOST_ITEMS = 64
+
+
+class _Recipes(dict[Hashable, Recipe]):
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+_RECIPES = forgotten_with_the_plans(_Recipes())
+_UNPLANNED = costs.Accounts()
+
+
+class Recorder:
+    __slots__ = ("admitted", "count", "interruptions", "journal", "live", "package")
+
+    def __init__(self, package: str) -> None:
+        """`package` is the one that the decorated function is in."""
+        self.package, self.journal = package, Journal()
+        self.live: list[weakref.ref[Pending] | weakref.ref[Selection]] = []
+        self.count = 0  # of operations that were deferred since nothing was pending
+        # The back end whose state was last found fit for recording. Foreign code may change that.
+        self.admitted: Backend | None = None
+        # Launches, library calls and views of pending results. A loop that has any is not unrolled.
+        self.interruptions = 0
+
+    def obstacle(self, backend: Backend) -> str:
+        """Why nothing can be recorded for it now, if so."""
+        if backend.gpu is None and not {"ignore", "warn"}.issuperset(np.geterr().values()):
+            return "NumPy is set to act on floating-point errors"
+        if backend.current_gpu() != backend.gpu:
+            return "the arrays are on another GPU than the current one"
+        self.admitted = backend
+        return ""
+
+    def hold(self, deferred: Deferred) -> Pending:
+        pending = Pending(self, deferred)
+        deferred.holder = reference = weakref.ref(pending)
+        self.live.append(reference)
+        self.count += 1
+        if self.count > _MOST_DEFERRED:
+            self.compute_all()
+        return pending
+
+    def replace(self, pending: Pending, deferred: Deferred) -> None:
+        """Update a pending result in place. `deferred` has its type, and no other holder."""
+        pending.deferred.holder, pending.deferred, deferred.holder = nobody, deferred, weakref.ref(pending)
+
+    def select(self, whole: Operand, mask: Operand) -> Selection:
+        selection = Selection(self, whole, mask)
+        self.live.append(weakref.ref(selection))
+        self.count += 1
+        return selection
+
+    def compute_all(self) -> None:
+        self._compute_together(self._still_pending())
+        self.live, self.count = [], 0
+
+    def before_foreign_code(self) -> None:
+        if self.live:
+            self.compute_all()
+        self.admitted = None
+
+    def before_write(self, array: Array) -> None:
+        if self.live:
+            self._compute_together(self._readers_of([leaf_of(array)]))
+
+    def realise(self, values: list[Any]) -> None:
+        """Put arrays in place of the stand-ins."""
+        slots = [slot for slot, value in enumerate(values) if SORTS[type(value)] is PENDING]
+        if len(slots) > 1:
+            self._compute_together([values[slot] for slot in slots])
+        for slot in slots:
+            values[slot] = values[slot].computed()
+
+    def before_library(self, values: list[Any], *, may_write: bool) -> None:
+        """Prepare the arguments of a function that touches no other arrays, and calls no code but theirs."""
+        self.realise(values)
+        self.interruptions += 1
+        arrays: list[Array] = []
+        if not _find_arrays(values, arrays):
+            self.before_foreign_code()
+        elif may_write and arrays and self.live:
+            self._compute_together(self._readers_of([leaf_of(array) for array in arrays]))
+
+    def compute(self, wanted: Iterable[Deferred]) -> None:
+        batch = Batch()
+        for deferred in wanted:
+            batch.want(deferred)
+        if not self._ran_fused(batch):
+            _evaluate(batch)
+
+    def store(self, line: SourceLine, value: Deferred, target: Leaf) -> None:
+        """The assignment has been checked."""
+        batch = Batch()
+        readers = self._readers_of([target]) if self.live else ()
+        for reader in readers:
+            if type(reader) is Selection:
+                reader.computed()
+        for reader in readers:
+            if reader.array is None:
+                batch.want(reader.deferred)  # type: ignore[union-attr]
+        batch.add(value)
+        if batch.nodes and not batch.clashes_with(target):
+            batch.add(target)
+            batch.key.append(line)
+            if self._ran_fused(batch):
+                return
+            _evaluate(batch)
+        else:
+            self._compute_together(readers, value)
+        target[0][...] = self.array_of(value)
+
+    def array_of(self, operand: Operand) -> Any:
+        if type(operand) is not Deferred:
+            return operand[0] if type(operand) is tuple else operand
+        if operand.leaf is None:
+            if operand.form.is_view:
+                return operand.form.by_the_library([self.array_of(operand.operands[0])])
+            self.compute([operand])
+        return self.array_of(operand.leaf)
+
+    def selected(self, whole: Operand, mask: Operand) -> Array:
+        """Computed by the library, from only the elements under the mask."""
+        chosen, found = self.array_of(mask), dict[Deferred, Array]()
+
+        def part_of(operand: Operand) -> Any:
+            if type(operand) is not Deferred or operand.holder is not a_selection or operand.leaf:
+                return self.array_of(operand)[chosen] if type(operand) in (Deferred, tuple) else operand
+            if operand not in found:
+                form = operand.form
+                found[operand] = form.by_the_library([*map(part_of, operand.operands)])
+                self.journal.unfused[
+                    form.line, form.fusable.name, "the elements under a mask are used by themselves"
+                ] += 1
+            return found[operand]
+
+        with np.errstate(all="ignore"):
+            return part_of(whole)
+
+    def _still_pending(self) -> list[Pending | Selection]:
+        found = [own for reference in self.live if (own := reference()) is not None and own.array is None]
+        self.live = [weakref.ref(own) for own in found]  # type: ignore[misc]
+        if not found:
+            self.count = 0
+        return found
+
+    def _readers_of(self, written: Sequence[Leaf]) -> list[Pending | Selection]:
+        return [
+            own
+            for own in self._still_pending()
+            if any(
+                overlap(leaf, target)
+                for operand in ((own.whole, own.mask) if isinstance(own, Selection) else (own.deferred,))
+                for leaf in leaves_under(operand, set())
+                for target in written
+            )
+        ]
+
+    def _compute_together(self, results: Sequence[Any], *others: Deferred) -> None:
+        for own in results:
+            if type(own) is Selection:
+                own.computed()
+        wanted = [own.deferred for own in results if own.array is None] + list(others)
+        by_backend: dict[Backend, dict[Deferred, None]] = {}
+        for deferred in wanted:
+            while deferred.leaf is None and deferred.form.is_view and type(deferred.operands[0]) is Deferred:
+                deferred = deferred.operands[0]
+            if deferred.leaf is None and deferred.form.fusable is ASSIGNED and len(wanted) > 1 and _is_fill(deferred):
+                self.compute([deferred])
+            elif deferred.leaf is None and not deferred.form.is_view:
+                by_backend.setdefault(deferred.form.backend, {})[deferred] = None
+        for own in by_backend.values():
+            self.compute(own)
+
+    def _ran_fused(self, batch: Batch) -> bool:
+        key = tuple(batch.key)
+        recipe = _RECIPES.get(key) or _new_recipe(key, batch)
+        self.interruptions += 1
+        if recipe.executable:
+            try:
+                arrays = recipe.executable(*batch.arguments, *batch.passed)
+            except OtherOutcomeError:
+                recipe = by_the_library(batch, "a number is out of the range that its kernel takes")
+            else:
+                for number, array in zip(recipe.results, arrays):  # noqa: B905
+                    batch.nodes[number].become(array)
+                self.journal.recipes[recipe] += 1
+                return True
+        self.journal.note_unfused(recipe)
+        return False
+
+
+RECORDER: ContextVar[Recorder] = ContextVar("cuops_recorder")
+
+
+def _new_recipe(key: Hashable, batch: Batch) -> Recipe:
+    last = batch.nodes[-1].form
+    if last.batches >= costs.FREE_BATCHES:
+        spent = sum(costs.of_library_call(3 * node.form.type.nbytes, last.backend) for node in batch.nodes)
+        if _UNPLANNED.charge(key, spent) < costs.COMPILING:
+            return by_the_library(batch, "what it is part of keeps changing")
+    last.batches += 1
+    remember(_RECIPES, key, recipe := recipe_for(batch), _MOST_RECIPES)
+    return recipe
+
+
+def _is_fill(deferred: Deferred) -> bool:
+    return type(deferred.operands[0]) not in (Deferred, tuple)
+
+
+def _evaluate(batch: Batch) -> None:
+    """By the library. Each intermediate is freed after its last use."""
+    remaining = batch.nodes[::-1]
+    batch.nodes.clear()
+    batch.places.clear()
+    with np.errstate(all="ignore"):
+        while remaining:
+            node = remaining.pop()
+            leaves = [own.leaf if type(own) is Deferred else own for own in node.operands]
+            node.become(node.form.evaluated([own[0] if type(own) is tuple else own for own in leaves]))
+
+
+def _find_arrays(values: Any, found: list[Array], depth: int = 0) -> bool:
+    """False if there is anything that may run code of its own."""
+    for value in values:
+        sort = SORTS[type(value)]
+        if sort is ARRAY:
+            if value.dtype.hasobject:
+                return False
+            found.append(value)
+        elif sort is CONTAINER:
+            items = value.values() if type(value) is dict else value
+            if len(value) > _MOST_ITEMS or depth > 2 or not _find_arrays(items, found, depth + 1):
+                return False
+        elif sort is FOREIGN and not (type(value) is type and SORTS[value] is not FOREIGN):
+            return False
+    return True

@@ -1,0 +1,203 @@
+"""A site is one instruction of a rewritten function. It records operations, and keeps their forms."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cuops.recent import remember
+from cuops.tracing.jit import costs
+from cuops.tracing.jit.answers import UnfusableError
+from cuops.tracing.jit.flow import Slot
+from cuops.tracing.jit.forms import Form, SourceLine, check_assignment
+from cuops.tracing.jit.fusables import Effect, Fusable
+from cuops.tracing.jit.journal import SMALL
+from cuops.tracing.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
+from cuops.tracing.jit.recorder import Recorder
+from cuops.tracing.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
+
+_MOST_FORMS = 4096
+# The libraries, or the kernels, have a cheaper way for these.
+_SPECIAL_EXPONENTS = (-1, 0, 0.5, 1, 2, 3, 4)
+# How an argument is taken: passed to the kernel, perhaps compiled into it, or deciding which kernel there is.
+_OPERAND, _CONSTANT, _EXPONENT, _OPTION = range(4)
+_UNPLANNED = costs.Accounts()
+
+
+class Site:
+    __slots__ = ("_forms", "_keywords", "_roles", "_slots", "line")
+
+    def __init__(self, line: SourceLine, slots: Sequence[Slot] = (), keywords: Sequence[str] = ()) -> None:
+        """`slots` and `keywords` describe the last arguments."""
+        self.line, self._slots, self._keywords = line, slots, keywords
+        # Or the reason why there is none.
+        self._forms: dict[Hashable, Form | str] = {}
+        self._roles: dict[Fusable, list[int]] = {}
+
+    def record(self, recorder: Recorder, fusable: Fusable, values: Sequence[Any]) -> Any:
+        """Return a stand-in for the result, or a reduction's scalar. None means that the library must do it."""
+        key: list[object] = [fusable]
+        operands: list[Operand] = []
+        is_pending, mask = False, None
+        roles = self._roles.get(fusable) or self._roles_for(fusable, len(values))
+        for value, role in zip(values, roles):  # noqa: B905
+            sort = SORTS[type(value)]
+            if sort is PENDING and role != _OPTION:
+                if value.array is not None:
+                    sort, value = ARRAY, value.array
+                elif type(value) is not Selection:
+                    operands.append(deferred := value.deferred)
+                    key.append(deferred.form.type)
+                    is_pending = True
+                    continue
+                elif mask is None or are_equal(mask, value.mask):
+                    operands.append(value.whole)
+                    key.append(type_of(value.whole))
+                    mask = value.mask
+                    continue
+            if sort is ARRAY and role != _OPTION:
+                operands.append(leaf := leaf_of(value))
+                key.append(leaf[1])
+            elif sort is NUMBER and role != _OPTION:
+                kind = type(value)
+                is_literal = role == _CONSTANT or (role == _EXPONENT and value in _SPECIAL_EXPONENTS)
+                if is_literal and (kind is int or (value and kind is not complex)):
+                    key.append((kind, value))
+                else:
+                    operands.append(value)
+                    key.append(_range_of(value) if kind is int and not 0 <= value < 128 else kind)
+            elif (option := _frozen(value)) is not None:
+                key.append(option)
+            else:
+                return self.unfused(recorder, fusable.name, f"it is given a {_class_name(value)}")
+
+        form = self._forms.get(tuple(key)) or self._new_form(key, values)
+        if isinstance(form, str):
+            return self.unfused(recorder, fusable.name, form)
+        if form.backend is not recorder.admitted and (obstacle := recorder.obstacle(form.backend)):
+            return self.unfused(recorder, fusable.name, obstacle)
+        if mask is not None:
+            return self._selected(recorder, form, operands, values, mask)
+        if not is_pending and form.work < costs.LEAST_ELEMENTS and form.type.gpu is None:
+            return self.unfused(recorder, fusable.name, SMALL)
+        if form.is_special:
+            return self._special(recorder, form, operands, values, is_pending)
+        return recorder.hold(Deferred(form, operands))
+
+    def unfused(self, recorder: Recorder, name: str, reason: str) -> None:
+        recorder.journal.unfused[self.line, name, reason] += 1
+
+    def _special(
+        self, recorder: Recorder, form: Form, operands: list[Operand], values: Sequence[Any], is_pending: bool
+    ) -> Any:
+        if form.is_view:
+            recorder.interruptions += form.fusable.effect is Effect.VIEW
+            return PendingView(values[0], Deferred(form, operands)) if is_pending else None
+        if form.gives_a_scalar:
+            return recorder.array_of(Deferred(form, operands))[()]
+        for slot, other in form.reusing:
+            own = operands[slot]
+            if not own.form.is_view if type(own) is Deferred else own[0].flags.owndata:
+                return recorder.hold(Deferred(other, operands))
+        return recorder.hold(Deferred(form, operands))
+
+    def _selected(
+        self, recorder: Recorder, form: Form, operands: list[Operand], values: Sequence[Any], mask: Operand
+    ) -> Selection | None:
+        is_alone = all(
+            value.array is None if type(value) is Selection else SORTS[type(value)] not in (ARRAY, PENDING)
+            for value in values
+        )
+        if not is_alone or form.fusable.effect is not Effect.MAP:
+            self.unfused(recorder, form.fusable.name, "it mixes the elements under a mask with others")
+            return None
+        deferred = Deferred(form, operands)
+        deferred.holder = a_selection
+        return recorder.select(deferred, mask)
+
+    def _roles_for(self, fusable: Fusable, count: int) -> list[int]:
+        slots = [*[Slot.UNKNOWN] * (count - len(self._slots)), *self._slots]
+        names = [*[""] * (count - len(self._keywords)), *self._keywords]
+        roles = []
+        for number, (slot, name) in enumerate(zip(slots, names, strict=True)):
+            if not (name in fusable.operand_keywords if name else number < fusable.operands):
+                roles.append(_OPTION)
+            elif slot is Slot.CONSTANT:
+                roles.append(_CONSTANT)
+            else:
+                roles.append(_EXPONENT if fusable.name == "power" and number == 1 else _OPERAND)
+        self._roles[fusable] = roles
+        return roles
+
+    def _new_form(self, key: Sequence[Any], values: Sequence[Any]) -> Form | str:
+        fusable, *described = key
+        arrays = [own for own in described if type(own) is ArrayType] or [
+            own for own in values if type(own) is ArrayType
+        ]
+        if not arrays:
+            return "it is given no array"
+        if len(self._forms) >= costs.FREE_FORMS:
+            spent = costs.of_library_call(3 * max(own.nbytes for own in arrays), arrays[0].backend)
+            if _UNPLANNED.charge((self, *key), spent) < costs.PLANNING:
+                return "its shapes keep changing"
+        arguments = [own if type(own) is ArrayType else value for own, value in zip(described, values, strict=True)]
+        operands = [slot for slot, own in enumerate(described) if type(own) is not tuple]
+        form: Form | str
+        try:
+            form = Form(self.line, fusable, arguments, self._keywords, operands, described)
+            form.allow_reuse(self._reusable(fusable))
+        except UnfusableError as error:
+            form = str(error)
+        remember(self._forms, tuple(key), form, _MOST_FORMS)
+        return form
+
+    def _reusable(self, fusable: Fusable) -> Sequence[int]:
+        """The arguments that NumPy may write the result over."""
+        return ()
+
+
+def type_of(operand: Operand) -> ArrayType:
+    found: ArrayType = operand.form.type if type(operand) is Deferred else operand[1]
+    return found
+
+
+@functools.lru_cache(maxsize=_MOST_FORMS)
+def obstacle_to_assigning(value: ArrayType, target: ArrayType) -> str:
+    try:
+        check_assignment(value, target)
+    except UnfusableError as error:
+        return str(error)
+    return ""
+
+
+def _range_of(number: int) -> range:
+    """One in which all fit the same integer dtypes."""
+    return _RANGES[number < 0, min((~number if number < 0 else number).bit_length(), 65)]
+
+
+_WIDTHS = (7, 8, 15, 16, 31, 32, 63, 64, 65)
+_RANGES = {
+    (is_negative, bits): range(-is_negative, next(width for width in _WIDTHS if bits <= width))
+    for is_negative in (False, True)
+    for bits in range(66)
+}
+
+
+def _frozen(option: Any) -> tuple[object, ...] | None:
+    """What stands for it in a key, if it cannot change."""
+    kind = type(option)
+    if kind is tuple:
+        items = tuple([_frozen(own) for own in option])
+        return None if None in items else (tuple, items)
+    if kind is slice:
+        bounds = _frozen((option.start, option.stop, option.step))
+        return bounds and (slice, bounds)
+    if SORTS[kind] is NUMBER:
+        return kind, repr(option) if isinstance(option, float | complex | np.inexact) else option
+    is_fixed = option is None or option is ... or kind in (str, type, ArrayType) or isinstance(option, np.dtype)
+    return (kind, option) if is_fixed else None
+
+
+def _class_name(value: object) -> str:
+    return "array" if SORTS[type(value)] in (ARRAY, PENDING) else type(value).__name__
