@@ -35,6 +35,17 @@ template <class Functor> constexpr bool keeps_signs = moves_bits<Functor>;
 // True of a functor with a cheap case on these operands, which it names by `takes_shortcut` and `shortcut`.
 template <class Functor, class... Operands> constexpr bool has_shortcut = false;
 
+// True of a functor whose results of type T come from its `in_simd`, which takes the elements of whole lines.
+template <class Functor, class T> constexpr bool calls_simd_library = false;
+
+// One result of such a functor, with the bits that it has in a line.
+template <class Functor, class T, class... In>
+CUOPS_INLINE T one_in_simd(const In (&... in)[1]) {
+  T out[1];
+  Functor::in_simd(out, in...);
+  return out[0];
+}
+
 // True of a functor that takes whole lines: its inputs', and then its outputs'.
 template <class Functor> constexpr bool works_on_lines = false;
 

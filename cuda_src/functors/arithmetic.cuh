@@ -134,7 +134,12 @@ struct FloorDivide {
   }
 };
 
+struct Power;
+template <> inline constexpr bool calls_simd_library<Power, double> = math::simd::exists;
+
 struct Power {
+  CUOPS_IN_SIMD(pow)
+
   // The commonest exponents. Up to four rounded operations stay within pow's bound, at far less cost.
   template <class T>
   static CUOPS_INLINE bool takes_shortcut(T, T exponent) {
@@ -157,7 +162,11 @@ struct Power {
       // A branch spares a square all the rest, except in SIMD, which computes both sides.
       constexpr bool is_simd = lines_are_simd && is_same<T, float>;
       if (!is_simd && exponent == 2) return base * base;
-      return takes_shortcut(base, exponent) ? shortcut(base, exponent) : math::pow(base, exponent);
+      if constexpr (calls_simd_library<Power, T>) {
+        return takes_shortcut(base, exponent) ? shortcut(base, exponent) : one_in_simd<Power, T, T, T>({base}, {exponent});
+      } else {
+        return takes_shortcut(base, exponent) ? shortcut(base, exponent) : math::pow(base, exponent);
+      }
     } else if constexpr (is_complex<T>) {
       return math::pow(base, exponent);
     } else {
@@ -172,7 +181,7 @@ struct Power {
     }
   }
 };
-template <> inline constexpr bool has_shortcut<Power, float, float> = true;
+template <class T> constexpr bool has_shortcut<Power, T, T> = is_float<T>;
 
 struct Maximum {
   template <class T>

@@ -5,46 +5,59 @@
 
 namespace cuops {
 
-#define CUOPS_UNARY_OF_MATH(Name, function)                                 \
-  struct Name {                                                             \
-    template <class T>                                                      \
-    CUOPS_INLINE T operator()(T x) const { return math::function(x); }      \
+#define CUOPS_OF_MATH(Name, function)                                                    \
+  struct Name {                                                                          \
+    template <class... T>                                                                \
+    CUOPS_INLINE auto operator()(T... x) const { return math::function(x...); }          \
   };
-#define CUOPS_BINARY_OF_MATH(Name, function)                                      \
-  struct Name {                                                                   \
-    template <class T>                                                            \
-    CUOPS_INLINE T operator()(T a, T b) const { return math::function(a, b); }    \
+// The types are those that the vector library serves.
+#define CUOPS_OF_LIBRARY(Name, function, ...)                                                             \
+  struct Name;                                                                                            \
+  template <class T>                                                                                      \
+  constexpr bool calls_simd_library<Name, T> = math::simd::exists && is_one_of<T, __VA_ARGS__>;           \
+  struct Name {                                                                                           \
+    CUOPS_IN_SIMD(function)                                                                               \
+    template <class T, class... Rest>                                                                     \
+    CUOPS_INLINE T operator()(T x, Rest... rest) const {                                                  \
+      if constexpr (calls_simd_library<Name, T>) return one_in_simd<Name, T, T, Rest...>({x}, {rest}...); \
+      else return math::function(x, rest...);                                                             \
+    }                                                                                                     \
   };
 
-CUOPS_UNARY_OF_MATH(Acos, acos)
-CUOPS_UNARY_OF_MATH(Acosh, acosh)
-CUOPS_UNARY_OF_MATH(Asin, asin)
-CUOPS_UNARY_OF_MATH(Asinh, asinh)
-CUOPS_UNARY_OF_MATH(Atan, atan)
-CUOPS_UNARY_OF_MATH(Atanh, atanh)
-CUOPS_UNARY_OF_MATH(Cbrt, cbrt)
-CUOPS_UNARY_OF_MATH(Cos, cos)
-CUOPS_UNARY_OF_MATH(Cosh, cosh)
-CUOPS_UNARY_OF_MATH(Erf, erf)
-CUOPS_UNARY_OF_MATH(Erfc, erfc)
-CUOPS_UNARY_OF_MATH(Exp, exp)
-CUOPS_UNARY_OF_MATH(Exp2, exp2)
-CUOPS_UNARY_OF_MATH(Expm1, expm1)
-CUOPS_UNARY_OF_MATH(Log, log)
-CUOPS_UNARY_OF_MATH(Log10, log10)
-CUOPS_UNARY_OF_MATH(Log1p, log1p)
-CUOPS_UNARY_OF_MATH(Log2, log2)
-CUOPS_UNARY_OF_MATH(Rsqrt, rsqrt)
-CUOPS_UNARY_OF_MATH(Sin, sin)
-CUOPS_UNARY_OF_MATH(Sinh, sinh)
-CUOPS_UNARY_OF_MATH(Sqrt, sqrt)
-CUOPS_UNARY_OF_MATH(Tan, tan)
-CUOPS_UNARY_OF_MATH(Tanh, tanh)
-CUOPS_BINARY_OF_MATH(Atan2, atan2)
-CUOPS_BINARY_OF_MATH(Hypot, hypot)
+CUOPS_OF_LIBRARY(Acos, acos, float, double)
+CUOPS_OF_LIBRARY(Acosh, acosh, float, double)
+CUOPS_OF_LIBRARY(Asin, asin, float, double)
+CUOPS_OF_LIBRARY(Asinh, asinh, float, double)
+CUOPS_OF_LIBRARY(Atan, atan, float, double)
+CUOPS_OF_LIBRARY(Atan2, atan2, float, double)
+CUOPS_OF_LIBRARY(Atanh, atanh, float, double)
+CUOPS_OF_LIBRARY(Cos, cos, float, double)
+CUOPS_OF_LIBRARY(Cosh, cosh, float, double)
+CUOPS_OF_LIBRARY(Erf, erf, float, double)
+CUOPS_OF_LIBRARY(Erfc, erfc, float, double)
+CUOPS_OF_LIBRARY(Hypot, hypot, float, double)
+CUOPS_OF_LIBRARY(Log1p, log1p, float, double)
+CUOPS_OF_LIBRARY(Log2, log2, float, double)
+CUOPS_OF_LIBRARY(Sin, sin, float, double)
+CUOPS_OF_LIBRARY(Sinh, sinh, float, double)
+CUOPS_OF_LIBRARY(Tan, tan, float, double)
 
-#undef CUOPS_UNARY_OF_MATH
-#undef CUOPS_BINARY_OF_MATH
+// A CPU has these inline for floats.
+CUOPS_OF_LIBRARY(Exp, exp, double)
+CUOPS_OF_LIBRARY(Exp2, exp2, double)
+CUOPS_OF_LIBRARY(Expm1, expm1, double)
+CUOPS_OF_LIBRARY(Log, log, double)
+CUOPS_OF_LIBRARY(Tanh, tanh, double)
+
+// The library would miss whole results: log10(1000.0) and cbrt(27).
+CUOPS_OF_LIBRARY(Log10, log10, float)
+CUOPS_OF_MATH(Cbrt, cbrt)
+
+CUOPS_OF_MATH(Rsqrt, rsqrt)
+CUOPS_OF_MATH(Sqrt, sqrt)
+
+#undef CUOPS_OF_MATH
+#undef CUOPS_OF_LIBRARY
 
 struct Square {
   template <class T>

@@ -8,7 +8,12 @@ namespace cuops {
 
 struct Where {
   template <class Condition, class T>
-  CUOPS_INLINE T operator()(Condition condition, T chosen, T other) const { return cast<bool>(condition) ? chosen : other; }
+  CUOPS_INLINE T operator()(Condition condition, T chosen, T other) const {
+    const bool holds = cast<bool>(condition);
+    // Part by part, as a compiler makes no SIMD of a choice between structs.
+    if constexpr (is_complex<T>) return {holds ? chosen.re : other.re, holds ? chosen.im : other.im};
+    else return holds ? chosen : other;
+  }
 };
 template <> inline constexpr bool moves_bits<Where> = true;
 

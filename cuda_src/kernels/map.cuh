@@ -38,9 +38,16 @@ CUOPS_INLINE void apply_to_line(Line<T, N>& out, const Line<In, N>&... in) {
     if (!skips_line(cheap == 0)) {
       for (int k = 0; k < N; ++k) out.at[k] = Functor::shortcut(in.at[k]...);
     }
-    if (!skips_line(cheap == N)) {
+    if (skips_line(cheap == N)) return;
+    if constexpr (calls_simd_library<Functor, T>) {
+      Line<T, N> costly;
+      Functor::in_simd(costly.at, in.at...);
+      for (int k = 0; k < N; ++k) out.at[k] = Functor::takes_shortcut(in.at[k]...) ? out.at[k] : costly.at[k];
+    } else {
       for (int k = 0; k < N; ++k) out.at[k] = Functor::takes_shortcut(in.at[k]...) ? out.at[k] : Functor{}(in.at[k]...);
     }
+  } else if constexpr (calls_simd_library<Functor, T>) {
+    Functor::in_simd(out.at, in.at...);
   } else {
     CUOPS_UNROLL
     for (int k = 0; k < N; ++k) out.at[k] = Functor{}(in.at[k]...);

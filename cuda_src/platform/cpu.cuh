@@ -76,6 +76,9 @@ CUOPS_INLINE bool skips_line(bool test) {
   return test;
 }
 
+// A bool in a line. GCC 12 makes no SIMD of a choice by one, unless it is read as a byte.
+CUOPS_INLINE bool truth(const bool& held) { return reinterpret_cast<const u8&>(held) != 0; }
+
 // A core has no other threads to hide a scattered read behind, so kernels name those that are soon to come.
 constexpr bool looks_ahead = true;
 

@@ -55,3 +55,4 @@ CUOPS_INLINE T fast_divide(T a, T b) { return a / b; }
 
 #include "platform/cpu_exp_log.cuh"
 #include "platform/cpu_pow.cuh"
+#include "platform/cpu_simd_math.cuh"

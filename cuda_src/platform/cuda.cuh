@@ -73,6 +73,9 @@ constexpr bool lines_are_simd = false;
 // Marks a test that skips the work on a whole line.
 CUOPS_INLINE bool skips_line(bool test) { return test; }
 
+// A bool in a line.
+CUOPS_INLINE bool truth(bool held) { return held; }
+
 // Other warps hide the latency of a scattered read.
 constexpr bool looks_ahead = false;
 

@@ -40,3 +40,7 @@ CUOPS_INLINE float smaller(float a, float b) { return ::fminf(a, b); }
 CUOPS_INLINE double smaller(double a, double b) { return ::fmin(a, b); }
 
 }  // namespace cuops::math
+
+// Only a CPU has a library of vector functions.
+namespace cuops::math::simd { constexpr bool exists = false; }
+#define CUOPS_IN_SIMD(function)

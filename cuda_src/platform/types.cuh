@@ -17,7 +17,14 @@ struct boolean { u8 bits; };
 struct float16 { u16 bits; };
 struct bfloat16 { u16 bits; };
 
-template <class T> struct Complex { T re, im; };
+template <class T>
+struct Complex {
+  T re, im;
+#if !defined(__CUDACC__)
+  // GCC makes no SIMD of a loop that assigns a struct whole.
+  Complex& operator=(const Complex& other) { return re = other.re, im = other.im, *this; }
+#endif
+};
 using complex64 = Complex<float>;
 using complex128 = Complex<double>;
 

@@ -63,6 +63,15 @@ def compiler_command() -> list[str]:
     return command
 
 
+@functools.cache
+def _flags() -> tuple[str, ...]:
+    """Kernels find glibc's vector maths in the process, so the linker need not. It is complete from glibc 2.35."""
+    with contextlib.suppress(OSError):
+        if hasattr(ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL), "_ZGVdN4v_erfc"):
+            return (*_FLAGS, "-DCUOPS_LIBMVEC")
+    return _FLAGS
+
+
 def compiler_version() -> str:
     done = subprocess.run([*compiler_command(), "--version"], capture_output=True, text=True, check=False)
     return done.stdout.partition("\n")[0] or "unknown"
@@ -73,7 +82,7 @@ def load_library(source: str) -> ctypes.CDLL:
     # The processor is part of the key because machines may share a home folder. The compiler's
     # version is not, so that an image that was warmed up needs no compiler.
     processor = host_processor()
-    key = repr((source, _FLAGS, os.environ.get("CXX", ""), processor.name, processor.features))
+    key = repr((source, _flags(), os.environ.get("CXX", ""), processor.name, processor.features))
     path = CPU_CACHE.folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
     with contextlib.suppress(OSError):
         return _load_cached(path)
@@ -137,7 +146,7 @@ def _folder_with_room() -> str:
 
 
 def _build(source: str, library: Path) -> Path:
-    command = [*compiler_command(), *_FLAGS, "-I", get_include(), "-x", "c++", "-", "-o", str(library)]
+    command = [*compiler_command(), *_flags(), "-I", get_include(), "-x", "c++", "-", "-o", str(library)]
     environment = {**os.environ, "TMPDIR": str(library.parent)}
     done = subprocess.run(
         command, input=source, capture_output=True, text=True, errors="replace", env=environment, check=False

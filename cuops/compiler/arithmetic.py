@@ -42,7 +42,7 @@ FLOOR_DIVIDE = Elementwise("floor_divide", _functor("FloorDivide", "heavy"), lik
 REMAINDER = Elementwise("remainder", _functor("Remainder", "heavy", (0, 1)), like(np.remainder))
 POWER = Elementwise(
     "power",
-    _functor("Power", "heavy", (1,)),
+    dataclasses.replace(_functor("Power", "heavy", (1,)), library_dtypes="d"),
     like(np.power),
     guards={"x2": _negative_exponent},
     kinds=ALL_KINDS,

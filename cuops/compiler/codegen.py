@@ -24,10 +24,10 @@ class Source:
     """The text of one generated struct. Its code works on whole lines of `N` elements."""
 
     def __init__(self, name: str, terms: Iterable[Term], on_lines: Mapping[Term, str] | None = None) -> None:
-        """`terms` are all that it will compute. `on_lines` has functors of float32 lines that replace their own."""
+        """`terms` are all that it will compute. `on_lines` has functors of lines that replace their own."""
         self._applied = [term for term in terms if isinstance(term, Apply)]
         self._on_lines: dict[Term, str] = {
-            term: term.formula.functor.name for term in self._applied if _chooses_a_shortcut(term)
+            term: term.formula.functor.name for term in self._applied if _takes_whole_lines(term)
         }
         self._on_lines.update(on_lines or {})
         self._functors = list(dict.fromkeys(term.formula.functor for term in self._applied))
@@ -66,7 +66,7 @@ class Source:
         applied = [term for term in terms if isinstance(term, Apply) and term not in given]
         spelled: dict[Term, str] = {term: _literal(term) for term in terms if isinstance(term, Literal)}
         spelled.update(given)
-        # A shortcut is chosen for a whole line, so each one ends a loop. What a later loop uses must be a line.
+        # A functor that takes whole lines ends a loop. What a later loop uses must be a line.
         loop_of, loop = dict[Term, int](), 0
         for term in applied:
             loop_of[term], loop = loop, loop + (term in self._on_lines)
@@ -80,7 +80,7 @@ class Source:
             if term in self._on_lines:
                 lines = [self.variable() for _ in arguments]
                 body += [f"{line}.at[k] = {argument};" for line, argument in zip(lines, arguments, strict=True)]
-                code += [f"Line<float, N> {', '.join([name, *lines])};", *_loop(body)]
+                code += [f"Line<{kind}, N> {', '.join([name, *lines])};", *_loop(body)]
                 code.append(f"apply_to_line<{self._on_lines[term]}>({', '.join([name, *lines])});")
                 spelled[term], body = f"{name}.at[k]", []
                 continue
@@ -94,6 +94,7 @@ class Source:
         formula, arguments = term.formula, []
         for operand, loop in zip(term.operands, formula.loop, strict=True):
             text, is_half = spell(operand), dtypes.computed(loop) != loop
+            text = f"truth({text})" if operand.dtype == dtypes.BOOL and text.endswith("]") else text
             # A cast to 16 bits rounds. A value that already has that dtype stays in float32.
             if is_half and (formula.rounds or operand.dtype != loop):
                 text = f"{self._cast}<{C_NAMES[loop]}>({text})"
@@ -128,10 +129,18 @@ def _loop(body: Sequence[str]) -> list[str]:
     return ["CUOPS_EACH_ELEMENT", "for (int k = 0; k < N; ++k) {", *indented(body), "}"]
 
 
-def _chooses_a_shortcut(term: Apply) -> bool:
-    """With literals, the compiler makes the choice."""
-    deciding = (term.operands[slot] for slot in term.formula.functor.shortcut_operands)
-    return dtypes.computed(term.dtype) == FLOAT32 and not all(isinstance(own, Literal) for own in deciding)
+def _takes_whole_lines(term: Apply) -> bool:
+    """To choose a shortcut, or to call the vector library. With literals, the compiler makes the choice."""
+    functor, dtype = term.formula.functor, dtypes.computed(term.dtype)
+    deciding = [term.operands[slot] for slot in functor.shortcut_operands]
+    if dtype.char not in functor.library_dtypes:
+        return dtype == FLOAT32 and not all(isinstance(own, Literal) for own in deciding)
+    return not deciding or not all(isinstance(own, Literal) and _is_cheap_exponent(own) for own in deciding)
+
+
+def _is_cheap_exponent(node: Literal) -> bool:
+    """As `Power::takes_shortcut` has it."""
+    return bool(np.frombuffer(node.stored, node.dtype)[0] in (-1, 0, 0.5, 1, 2, 3, 4, 5))
 
 
 def _literal(node: Literal) -> str:

@@ -23,6 +23,14 @@ EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium")
 SQUARE = Functor("Square", ("functors/elementary.cuh",))
 _CENTRED = {reducers.VARIANCE_OF: reducers.CENTRED_VARIANCE_OF, reducers.DEVIATION_OF: reducers.CENTRED_DEVIATION_OF}
 
+# By a reducer whose results can be reduced again, the one that makes those partial results.
+_OF_PARTS = {
+    **{own: own for own in (reducers.SUM_OF, reducers.MAXIMUM_OF, reducers.MINIMUM_OF)},
+    reducers.MEAN_OF: reducers.SUM_OF,
+}
+# Below these, one more launch or one result for each run costs more than narrow lines do.
+_LEAST_TO_SPLIT, _LEAST_RUN = 1 << 14, 32
+
 
 def reduced(graph: Graph, terms: Node, reducer: Reducer, axes: tuple[int, ...], divisor: float, dtype: DType) -> Node:
     length, working = math.prod(terms.shape[axis] for axis in axes), reducer.dtype
@@ -42,7 +50,31 @@ def reduced(graph: Graph, terms: Node, reducer: Reducer, axes: tuple[int, ...], 
                 terms, reducer = row, reducers.VARIANCE_OF.of(working)
             elif row := _row_of(graph, _exponent(terms), reducers.MAXIMUM_OF.of(working), axes):
                 terms, reducer = row, reducers.SUM_OF_EXP_OF.of(working)
+    if graph.rewrites_rows and reducer.template in _OF_PARTS and (inner := _ragged_axis(terms, axes)) is not None:
+        terms = graph.node(Reduce, terms, _OF_PARTS[reducer.template].of(working), (inner,), 1, working)
     return graph.node(Reduce, terms, reducer, axes, divisor, dtype)
+
+
+def _ragged_axis(terms: Node, axes: tuple[int, ...]) -> int | None:
+    """The fastest axis, if a long reduction runs on from it across gaps, as over a stencil's inner points.
+
+    Lines could then be no wider than a divisor of its extent, so it is reduced first, by itself.
+    """
+    varying = [axis for axis in order_of([terms], len(terms.shape)) if terms.shape[axis] > 1]
+    if len(varying) < 2 or not set(varying[-2:]) <= set(axes) or terms.size < _LEAST_TO_SPLIT:
+        return None
+    outer, inner = varying[-2:]
+    if terms.shape[inner] < _LEAST_RUN or terms.shape[inner] % 16 == 0:
+        return None
+    remaining, seen = [terms], {terms}
+    while remaining:
+        node = remaining.pop()
+        strides = node.layout.spread(len(terms.shape))
+        if strides[outer] != strides[inner] * terms.shape[inner]:
+            return inner
+        remaining += (found := set(node.operands if isinstance(node, Map) else ()) - seen)
+        seen |= found
+    return None
 
 
 def is_square(node: Node) -> bool:

@@ -1,11 +1,12 @@
 """Cutting a graph into kernels, in an order in which every read finds the version that it wants."""
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from cuops.compiler.graph import Call, Node, Number, Result, Update, needed_for
+from cuops.compiler.graph import Call, Node, Number, Reduce, Result, Update, needed_for
 from cuops.compiler.terms import (
     MAX_KERNEL_ARRAYS,
     MAX_KERNEL_INSTRUCTIONS,
@@ -15,6 +16,7 @@ from cuops.compiler.terms import (
     Term,
     instructions_of,
 )
+from cuops.kernels.row_program import fits_on_chip
 from cuops.layout import Layout, Shape
 
 # How many kernels back a task looks for one to join.
@@ -172,9 +174,16 @@ def _has_shape_for(task: Task, group: Group) -> bool:
     if isinstance(task.node, Call) or isinstance(group.tasks[0].node, Call):
         return False
     if task.domain == group.domain:
-        return task.axes is None or group.axes in (None, task.axes)
+        return task.axes in (None, group.axes) or (group.axes is None and _has_short_rows(task))
     kept = tuple(extent for axis, extent in enumerate(group.domain) if axis not in (group.axes or ()))
     return task.axes is None and task.domain == kept
+
+
+def _has_short_rows(task: Task) -> bool:
+    """A long row takes a pass to reduce and another to store, so maps that are stored anyway would run twice."""
+    assert isinstance(task.node, Reduce) and task.axes is not None
+    length = math.prod(task.domain[axis] for axis in task.axes)
+    return fits_on_chip(length, task.node.reducer.dtype, is_along=True)
 
 
 def _has_room_for(task: Task, group: Group) -> bool:

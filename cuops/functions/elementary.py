@@ -50,14 +50,24 @@ __all__ = [
 _declare = declarer("elementary.cuh")
 # CUDA counts its errors from the rounded result, so where it states 4 ulp the bound is 4.5.
 _USUAL = Bound(4)
+# As in functors/elementary.cuh. A function that is not listed has float32 and float64.
+_LIBRARY_DTYPES = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "tanh"), "d"),
+    **dict.fromkeys(("cbrt", "rsqrt", "sqrt", "logaddexp"), ""),
+    "log10": "f",
+}
 
 
 def _of_float(name: str, doc: str, cost: str = "heavy", bound: Bound = _USUAL, kinds: str = "f") -> UnaryFunction:
-    return unary(_declare(name, name.capitalize(), like(np.exp), cost=cost, bound=bound, kinds=kinds), doc)
+    served = _LIBRARY_DTYPES.get(name, "fd")
+    return unary(
+        _declare(name, name.capitalize(), like(np.exp), cost=cost, library_dtypes=served, bound=bound, kinds=kinds), doc
+    )
 
 
 def _of_floats(name: str, functor: str, doc: str, bound: Bound = _USUAL) -> BinaryFunction:
-    return binary(_declare(name, functor, like(np.hypot), X1_X2, cost="heavy", bound=bound), doc)
+    served = _LIBRARY_DTYPES.get(name, "fd")
+    return binary(_declare(name, functor, like(np.hypot), X1_X2, cost="heavy", library_dtypes=served, bound=bound), doc)
 
 
 exp = _of_float("exp", "Return e to the power `x`.", "medium", Bound(4, complex_ulps=16), "fc")

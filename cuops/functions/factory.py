@@ -72,9 +72,10 @@ def declarer(header: str) -> Callable[..., Elementwise]:
         *,
         cost: str = "light",
         reads_signs: bool = False,
+        library_dtypes: str = "",
         **fields: Any,
     ) -> Elementwise:
-        own = Functor(functor, (f"functors/{header}",), cost, reads_signs=reads_signs)
+        own = Functor(functor, (f"functors/{header}",), cost, reads_signs=reads_signs, library_dtypes=library_dtypes)
         return Elementwise(name, own, types, operands, **fields)
 
     return declare

@@ -51,6 +51,8 @@ class Functor:
     reads_signs: bool = False  # whether it tells a NaN from its negative
     # The operands whose values decide whether its float32 form takes a shortcut (core/traits.cuh).
     shortcut_operands: tuple[int, ...] = ()
+    # The codes of the dtypes for which a CPU hands whole lines to its vector library (platform/cpu_simd_math.cuh).
+    library_dtypes: str = ""
 
 
 @dataclass(frozen=True)
@@ -249,7 +251,14 @@ class MapKernel(Kernel):
         return record
 
     def _launch(
-        self, record: Record, template: str, shaping: str, accesses: Sequence[Access], config: Config, grid_size: int
+        self,
+        record: Record,
+        template: str,
+        shaping: str,
+        accesses: Sequence[Access],
+        config: Config,
+        grid_size: int,
+        header: str = "",
     ) -> Launch:
         """Instantiate ``template<Operation, Index, Rank, shaping, block size, line width, unroll>``."""
         problem, functor = self.problem, self.problem.functor
@@ -264,7 +273,7 @@ class MapKernel(Kernel):
         index = f"u{8 * self._index_bytes()}"
         return record.launch(
             entry=f"cuops_{functor.name}_{self.path}",
-            headers=(self.header, *functor.headers),
+            headers=(header or self.header, *functor.headers),
             definitions=(
                 f"{functor.definition}using Operation = Map<{functor.name}, {', '.join(lists)}>;\n"
                 f"using Kernel = {template}<Operation, {index}, {len(problem.shape)}, {shaping}, {knobs}>;"

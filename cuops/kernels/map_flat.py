@@ -1,10 +1,10 @@
-"""The contiguous and strided paths of the map family (cuda_src/kernels/map_flat.cuh)."""
+"""The contiguous and strided paths of the map family (cuda_src/kernels/map_flat.cuh and map_rows.cuh)."""
 
 from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
 from cuops.kernels.base import Config, ceil_divide, next_power_of_two, powers_of_two
-from cuops.kernels.indexing import add_indexer
+from cuops.kernels.indexing import add_indexer, divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand
 from cuops.layout import dense_strides
 
@@ -14,8 +14,12 @@ _MAX_LOADED_BYTES = 512
 _MAX_THREAD_ELEMENTS = 64
 # Heavy functors hide latency behind their own arithmetic, and are long to compile.
 _RULE_THREAD_ELEMENTS = {"light": 64, "medium": 32, "heavy": 4}
-# Four AVX registers of floats: enough to spread the cost of indexing, and still short rows fill it.
-_CPU_LINE_WIDTH = 32
+# A line of 8 stays in registers, even with many operands. A longer one goes through the stack, at up to twice the time.
+_CPU_LINE_WIDTH = 8
+# But a compiler only makes SIMD of a line whose narrowest elements fill a register.
+_CPU_NARROW_LINE_WIDTH = 32
+# Threads can share a long row in pieces of this many elements.
+_CPU_PIECE_LENGTH = 1 << 14
 
 
 class FlatMapKernel(MapKernel):
@@ -56,7 +60,9 @@ class FlatMapKernel(MapKernel):
     def default_config(self, device: Device) -> Config:
         width = self._rule_width(device)
         if device.kind == "cpu":
-            return {"block_size": 1, "line_width": width, "unroll": 1}
+            narrowest = min(self._streamed_sizes(), default=8)
+            width = _CPU_LINE_WIDTH * (1 + (narrowest == 4 and len(self.problem.shape) == 1))
+            return {"block_size": 1, "line_width": _CPU_NARROW_LINE_WIDTH if narrowest < 4 else width, "unroll": 1}
         most = min(_RULE_THREAD_ELEMENTS[self.problem.functor.cost] // width, 8)
         unroll = max(min(next_power_of_two(self._unroll_for_bandwidth(width)), most), 1)
         config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
@@ -81,10 +87,9 @@ class FlatMapKernel(MapKernel):
 
     def _rule_width(self, device: Device) -> int:
         if device.kind == "cpu":
-            # Lines that fit a short row are still SIMD; lines across rows are not.
+            # Tuning keys were made with this.
             row = self.problem.shape[-1] if len(self.problem.shape) > 1 else 0
-            short = row % _CPU_LINE_WIDTH and 8 <= row < 8 * _CPU_LINE_WIDTH
-            return 8 if short else _CPU_LINE_WIDTH
+            return 8 if row % 32 and 8 <= row < 256 else 32
         width, out = self._word_width(device), self.problem.outputs[0]
         if self._is_dense(out) and self.problem.mask is None:
             return width
@@ -144,3 +149,20 @@ class StridedMapKernel(FlatMapKernel):
     """Several axes: strided and broadcast operands are indexed once for each line."""
 
     path = "strided"
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        if device.kind != "cpu":
+            return super().launches(config, device)
+        problem, size, row = self.problem, self._index_bytes(), self.problem.shape[-1]
+        pieces, record = ceil_divide(row, _CPU_PIECE_LENGTH), self._start_record()
+        record.constants("piece_length", size, [_CPU_PIECE_LENGTH])
+        record.constants("pieces", size, divisor(pieces, 8 * size))
+        strides = [problem.strides_of(operand)[::-1] for operand in problem.operands]
+        add_indexer(record, "indexer", size, problem.shape[::-1], strides)
+        width = (
+            config["line_width"] if config["line_width"] <= row else _CPU_LINE_WIDTH if row >= _CPU_LINE_WIDTH else 1
+        )
+        accesses = [Access.along_row(operand, device, width, 0, ()) for operand in problem.operands]
+        knobs = {"block_size": 1, "line_width": width, "unroll": 1}
+        blocks = problem.count // row * pieces
+        return [self._launch(record, "RowMap", str(_CPU_LINE_WIDTH), accesses, knobs, blocks, "kernels/map_rows.cuh")]

@@ -9,7 +9,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.compiler.elementwise import ALL_KINDS
 from cuops.dtypes import DType, like
-from cuops.functions import elementary
+from cuops.functions import copies, elementary
 from cuops.functions.factory import X1_X2, declarer
 from cuops.ops.map import MapOp
 from cuops.tracing.jit.fusables import Effect, Fusable
@@ -24,8 +24,11 @@ class UnfusableError(Exception):
 class Use:
     """A function's arguments, with types in place of arrays, and the dtype of its result."""
 
-    def __init__(self, arguments: Sequence[Any], keywords: dict[str, Any], dtype: DType) -> None:
-        self.arguments, self.keywords, self.dtype = arguments, keywords, dtype
+    def __init__(
+        self, arguments: Sequence[Any], keywords: dict[str, Any], varying: Sequence[int], dtype: DType
+    ) -> None:
+        """`varying` has the places of the arguments that are only samples."""
+        self.arguments, self.keywords, self.varying, self.dtype = arguments, keywords, varying, dtype
         self.arrays = [own for own in (*arguments, *keywords.values()) if isinstance(own, ArrayType)]
         self.on_gpu = self.arrays[0].gpu is not None
 
@@ -97,11 +100,20 @@ def _abs(twin: Twin, use: Use) -> Twin:
     return twin
 
 
+# Within the bound of `power` at a tenth of its cost. ``x ** 0.5`` treats zeros and infinities as C's pow does.
+_BY_ROOTS: dict[float, Twin] = {
+    -2: lambda x: elementary.square(1 / x),
+    -1.5: lambda x: abs(1 / x) / x**0.5,
+    -0.5: lambda x: 1 / x**0.5,
+    1.5: lambda x: abs(x) * x**0.5,
+}
+
+
 def _power(twin: Twin, use: Use) -> Twin:
     base, exponent = use.arguments[:2]
     is_number = not isinstance(exponent, ArrayType)
     if use.dtype.kind in "iub":
-        if not is_number or exponent < 0:
+        if not is_number or exponent < 0 or (1 in use.varying and type(exponent) is not int):
             raise UnfusableError("an integer's exponent may be negative")
     elif use.dtype.kind == "c":
         if not (type(exponent) is int and exponent == 2 and base.dtype == use.dtype):
@@ -110,6 +122,8 @@ def _power(twin: Twin, use: Use) -> Twin:
         return lambda z, _: square(z)
     elif not use.on_gpu and not is_number and exponent.size == 1:
         raise UnfusableError("NumPy may take this exponent for a number")
+    elif type(exponent) in (int, float) and exponent in _BY_ROOTS and 1 not in use.varying:
+        return lambda x, _: _BY_ROOTS[exponent](copies.astype(x, use.dtype, copy=False))
     elif is_number and exponent == 0.5:
         if use.dtype == dtypes.FLOAT16:
             raise UnfusableError("the library has its own float16 roots")

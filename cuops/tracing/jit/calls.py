@@ -16,6 +16,7 @@ from cuops.tracing.jit.forms import SourceLine
 from cuops.tracing.jit.fusables import UFUNC_REDUCTIONS, Effect, Fusable, find_fusable
 from cuops.tracing.jit.journal import NO_KERNEL, SMALL
 from cuops.tracing.jit.library import Maker, maker_for, only_describes, sample_of, source_of
+from cuops.tracing.jit.pending import Deferred
 from cuops.tracing.jit.recorder import RECORDER, Recorder
 from cuops.tracing.jit.sites import Site
 from cuops.tracing.jit.stores import Stores, known_type
@@ -31,9 +32,14 @@ def _first(result: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def _scalar(deferred: Deferred, /, *args: Any, **kwargs: Any) -> Any:
+    """By now nothing holds the call's temporary arguments, so they are not stored."""
+    return _recorder().array_of(deferred)[()]
+
+
 def _giving(result: Any, arguments: list[Any]) -> Callable[..., Any]:
     arguments[:] = [None] * len(arguments)
-    return functools.partial(_first, result)
+    return functools.partial(_scalar if type(result) is Deferred else _first, result)
 
 
 def _has_much(values: Sequence[Any], combined: bool = False) -> bool:

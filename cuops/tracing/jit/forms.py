@@ -59,7 +59,7 @@ class Form:
         self.gives_a_scalar = result._is_scalar and not fusable.is_ours
         self.type = self._type_of(result, arrays[0])
         count = len(arguments) - len(keywords)
-        self._twin = twin_for(fusable, Use(arguments[:count], self._named(arguments), result.dtype))
+        self._twin = twin_for(fusable, Use(arguments[:count], self._named(arguments), operands, result.dtype))
         self._check_against_the_library(arrays[0])
         # The elements that it goes over, and the instructions that it spends on each.
         self.work = max(self.type.size, *(own.size for own in arrays))

@@ -19,7 +19,7 @@ from cuops.tracing.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, l
 
 _MOST_FORMS = 4096
 # The libraries, or the kernels, have a cheaper way for these.
-_SPECIAL_EXPONENTS = (-1, 0, 0.5, 1, 2, 3, 4)
+_SPECIAL_EXPONENTS = (-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4)
 # How an argument is taken: passed to the kernel, perhaps compiled into it, or deciding which kernel there is.
 _OPERAND, _CONSTANT, _EXPONENT, _OPTION = range(4)
 _UNPLANNED = costs.Accounts()
@@ -36,7 +36,7 @@ class Site:
         self._roles: dict[Fusable, list[int]] = {}
 
     def record(self, recorder: Recorder, fusable: Fusable, values: Sequence[Any]) -> Any:
-        """Return a stand-in for the result, or a reduction's scalar. None means that the library must do it."""
+        """Return a stand-in for the result, or a `Deferred` for a NumPy scalar. None leaves it to the library."""
         key: list[object] = [fusable]
         operands: list[Operand] = []
         is_pending, mask = False, None
@@ -95,7 +95,7 @@ class Site:
             recorder.interruptions += form.fusable.effect is Effect.VIEW
             return PendingView(values[0], Deferred(form, operands)) if is_pending else None
         if form.gives_a_scalar:
-            return recorder.array_of(Deferred(form, operands))[()]
+            return Deferred(form, operands) if is_pending or form.fusable.passes > 1 else None
         for slot, other in form.reusing:
             own = operands[slot]
             if not own.form.is_view if type(own) is Deferred else own[0].flags.owndata:

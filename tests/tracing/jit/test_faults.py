@@ -1,0 +1,161 @@
+"""Kinds of fault that array compilers are known for. Each input is tried as it is, and repeated until it is fused."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import cuops
+from tests.tracing.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, host
+
+pytestmark = ON_REAL_LIBRARIES
+
+
+@pytest.fixture(params=[1, LARGE], ids=["small", "large"])
+def array(request, device):
+    def make(values, dtype=float):
+        return device.array(np.tile(np.array(values, dtype), request.param))
+
+    return make
+
+
+def assert_starts_with(array, values):
+    np.testing.assert_array_equal(host(array)[..., : np.shape(values)[-1]], values)
+
+
+def test_separate_arguments_and_then_overlapping_ones(array):
+    def update(a, b):
+        a += 10 * b - 9 * b
+        return a * b + 0
+
+    jitted = assert_agrees(update, lambda: (array([1, 2]), array([2, 3])))
+    own, wanted = array([1, 2, 3]), array([1, 2, 3])
+    assert_alike([jitted(own[:-1], own[1:]), own], [update(wanted[:-1], wanted[1:]), wanted])
+    assert_starts_with(own, [3, 5])
+
+
+def test_a_result_that_equals_another_array_is_still_new(array):
+    assert_agrees(lambda x: (x * 1, x * 1, +x, x * 1 + 0, x.copy(), x.astype(x.dtype)), lambda: [array([1, 2])])
+
+
+def test_a_returned_argument_is_that_argument(array):
+    def fill(x, y):
+        y[...] = x + 1
+        return y, y[1:], x.astype(x.dtype, copy=False)
+
+    assert_agrees(fill, lambda: (array([1, 2]), array([0, 0])))
+
+
+@pytest.mark.parametrize("statement", ["x -= x[0]", "x -= x[0] * 1", "x[1:] = x[:-1] * 2", "x[:] = x[::-1, ::-1] + 1"])
+def test_an_update_that_reads_its_target(array, statement):
+    exec(f"def update(x): {statement}", names := {})
+    assert_agrees(names["update"], lambda: [array([[1, 2], [5, 7], [3, 9]])])
+
+
+def test_later_calls_leave_earlier_results_alone(array):
+    square = cuops.jit(lambda x: x * x + 0)
+    for result, wanted in zip([square(array([own])) for own in (2, 3, 4)], (4, 9, 16), strict=True):
+        assert_starts_with(result, [wanted])
+
+
+def test_equal_numbers_of_different_types(array):
+    def plain(x, s):
+        return (x + s) * s
+
+    jitted, x = cuops.jit(plain), array([True], bool)
+    for s in (1, True, 1.0, np.float32(1), np.int8(1), 1 + 0j, 0.0, -0.0):
+        assert_alike(jitted(x, s), plain(x, s))
+
+
+def test_a_change_inside_an_object_is_seen(array):
+    settings = SimpleNamespace(k=2)
+    scale = cuops.jit(lambda x: x * settings.k + 0)
+    for settings.k in (2, 3):
+        assert_starts_with(scale(array([1])), [settings.k])
+
+
+def test_random_draws_are_not_frozen(array):
+    rng = np.random.default_rng(0)
+    shift = cuops.jit(lambda x: x * 1 + rng.integers(100))
+    for wanted in (85, 63, 51):
+        assert_starts_with(shift(array([0])), [wanted])
+
+
+def test_side_effects_happen_on_every_call(array):
+    log = []
+    note = cuops.jit(lambda x: log.append(x * 2 + 1))
+    for own in (1, 2, 3):
+        note(array([own]))
+    assert_alike(log, [array([3]), array([5]), array([7])])
+
+
+def test_an_exception_keeps_earlier_writes_and_meets_its_handler(array):
+    def fail(x):
+        x += x * 0 + 1
+        return (x * 2)[len(x)]
+
+    def recover(x):
+        y = x * 3
+        try:
+            return fail(x)
+        except IndexError:
+            return -x, y + 1
+
+    assert_agrees(fail, lambda: [array([1, 2])])
+    assert_agrees(recover, lambda: [array([1, 2])])
+
+
+@pytest.mark.parametrize("values", [[1, 2], [1, 0]])
+def test_a_view_stays_with_its_base_across_a_branch(array, values):
+    def branch(x):
+        y = x + 0
+        y.reshape(-1, 2)[:, 0] = 9
+        return y if y.sum() > 5 * len(y) else -y
+
+    assert_agrees(branch, lambda: [array(values)])
+
+
+@pytest.mark.only_on("cpu")
+def test_a_subclass_keeps_its_behaviour(array):
+    masked = np.ma.array(array([1, 100]), mask=array([0, 1], bool))
+    assert cuops.jit(lambda x, y: (x * 2 + y * 0).sum())(masked, array([1, 1])) == len(masked)
+
+
+def test_float16_intermediates_are_rounded(device, array):
+    xp = device.backend.library
+    jitted = assert_agrees(lambda x: (x * 4 / 4, xp.isinf(x * 4), x + 1 - x), lambda: [array([30000], "f2")])
+    with np.errstate(over="ignore"):
+        assert_starts_with(jitted(array([30000], "f2"))[0], [np.inf])
+
+
+def test_a_product_with_a_mask_is_no_selection(array):
+    assert_agrees(lambda x: x * (x > 0), lambda: [array([np.nan, -np.inf, -1])])
+
+
+def test_constants_keep_every_digit(array):
+    assert_starts_with(cuops.jit(lambda x: x * (1 + 2**-52) - 1)(array([1])), [2**-52])
+
+
+def test_results_keep_their_own_shapes(array):
+    assert_agrees(lambda a, b: (a * 2 + b, -b * 2), lambda: (array([[1, 2, 3], [4, 5, 6]]), array([1, 2, 3])))
+
+
+def test_methods_and_attributes_that_change_an_array(array):
+    def arrange(x):
+        y = x * 2
+        before = y + 1
+        y.sort()
+        y.shape = (1, -1)
+        return y, before, y + 1
+
+    assert_agrees(arrange, lambda: [array([3, 1])])
+
+
+def test_a_value_read_on_the_host_is_not_frozen(array):
+    scale = cuops.jit(lambda x: x * 1 / (x * 1).max().item())
+    assert_starts_with(scale(array([1, 2])), [0.5, 1])
+    assert_starts_with(scale(array([1, 4])), [0.25, 1])
+
+
+def test_products_are_rounded_before_they_are_added(array):
+    assert_starts_with(cuops.jit(lambda x, y: x * x - y == 0)(array([0.1]), array([0.1 * 0.1])), [True])

@@ -1,0 +1,50 @@
+"""Random programs with views, aliasing, stores, branches on data and library calls, against the plain function."""
+
+import pytest
+from hypothesis import given, note, settings
+from hypothesis import strategies as st
+
+from cuops.backends import CompileError
+from cuops.ops import forget_plans
+from cuops.tracing.jit import batches
+from tests.tracing.jit.agreement import ON_REAL_LIBRARIES, assert_agrees
+from tests.tracing.jit.programs import Program
+
+pytestmark = ON_REAL_LIBRARIES
+PROGRAMS = st.builds(Program, st.randoms(use_true_random=True), st.sampled_from(["f4", "f8", "f2", "i8"]))
+
+
+def check(device, program):
+    note(program)
+    xp = device.backend.library
+    assert_agrees(program.function(xp), lambda: program.arguments(xp), calls=2)
+
+
+@settings(max_examples=6)
+@given(program=PROGRAMS)
+def test_some_programs(device, program):
+    check(device, program)
+
+
+@pytest.mark.slow
+@settings(max_examples=80)
+@given(program=PROGRAMS)
+def test_many_programs(device, program):
+    check(device, program)
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    def fail(*args, **kwargs):
+        raise CompileError("there is no compiler")
+
+    monkeypatch.setattr(batches, "executable_for", fail)
+    yield
+    forget_plans()
+
+
+@pytest.mark.only_on("cpu")
+@settings(max_examples=150)
+@given(program=PROGRAMS)
+def test_without_a_compiler_the_library_computes_what_was_recorded(device, no_compiler, program):
+    check(device, program)
