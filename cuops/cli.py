@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuops.autotune.timing import ROUNDS
 from cuops.backends import get_backend
-from cuops.bench import catalog
+from cuops.bench import catalog, programs
 from cuops.commands import bench, cache, info, inspect, tune, warmup
 from cuops.functions import ELEMENTWISE
 from cuops.version import __version__
@@ -74,6 +74,7 @@ def parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "bench", parents=[device, chosen, as_json], help="time cuops beside its peers and a copy"
     )
+    command.add_argument("--programs", nargs="*", metavar="NAME", help="time these whole programs (default: all) only")
     command.add_argument("--plot", type=Path, metavar="FILE", help="also draw the figures (.png, .svg or .pdf)")
     command.add_argument("--peers", nargs="*", metavar="NAME", help="default: those that are installed")
     command.add_argument(
@@ -102,9 +103,11 @@ def _dispatch(args: argparse.Namespace) -> int:
     backend = get_backend(args.device)
     if args.command == "tune":
         return tune.run(backend, workloads, budget=args.budget, path=args.output, again=args.again, trials=args.trials)
+    is_narrowed = any((args.ops, args.dtypes, args.layouts, args.max_bytes))
     return bench.run(
         backend,
-        workloads,
+        workloads if is_narrowed or args.programs is None else [],
+        programs=[] if is_narrowed and args.programs is None else programs.select(args.programs or ()),
         peer_names=args.peers,
         rounds=args.rounds,
         budget=args.budget,

@@ -40,7 +40,10 @@ SAVE_SECONDS = 5.0
 # Each holds a CUDA context, and the largest tests take several gigabytes.
 MAX_TEST_PROCESSES = 12
 # By module: what pip calls it.
-NEEDED = {name: name for name in ("numpy", "ml_dtypes", "optuna", "filelock", "rich", "scipy", "pytest", "hypothesis")}
+NEEDED = {
+    name: name
+    for name in ("numpy", "ml_dtypes", "optuna", "filelock", "rich", "bytecode", "scipy", "pytest", "hypothesis")
+}
 _SOURCES = ("cuops", "cuda_src", "tests")
 # The status of pytest when a file has no test for the GPU.
 _NO_TESTS = 5

@@ -55,6 +55,9 @@ CUOPS_INLINE To cast(From x) {
     return half;
   } else if constexpr (is_integer<To> && is_float<From>) {
     return saturate<To>(x);
+  } else if constexpr (lines_are_simd && is_bool<From> && is_float<To>) {
+    // GCC makes no SIMD of the plain cast, and branches of a choice.
+    return bit_cast<To>(BitsOf<To>(-BitsOf<To>(x) & bit_cast<BitsOf<To>>(To(1))));
   } else {
     return To(x);
   }

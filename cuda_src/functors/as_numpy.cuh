@@ -27,7 +27,10 @@ struct ScaledModulus {
   CUOPS_INLINE T operator()(Complex<T> z) const {
     const T x = math::fabs(z.re), y = math::fabs(z.im), larger = x > y ? x : y, smaller = x > y ? y : x;
     const T ratio = smaller / larger, modulus = math::sqrt(math::fma(ratio, ratio, T(1))) * larger;
-    return is_infinite(x) ? x : is_infinite(y) ? y : x + y == 0 ? T(0) : modulus;
+    // By bits: given choices, GCC settles a comparison that follows for each, and then makes no SIMD of the branches.
+    using Bits = BitsOf<T>;
+    const Bits is_endless = -Bits(is_infinite(x) | is_infinite(y)), is_special = is_endless | -Bits(x + y == 0);
+    return bit_cast<T>(Bits((bit_cast<Bits>(modulus) & ~is_special) | ((bit_cast<Bits>(largest<T>) + 1) & is_endless)));
   }
 };
 

@@ -15,10 +15,13 @@ from rich.table import Table
 from cuops.autotune.timing import duration
 from cuops.backends import Device
 from cuops.bench.measure import Measurement
+from cuops.bench.programs import PROGRAMS
+from cuops.bench.programs.timing import JIT, ProgramTiming
 
 # The H100 targets that span workloads (docs/performance.md).
 _MEAN_TARGETS = {"cupy": 2.0, "torch": 1.3}
 _LEAST_OF_BEST_PEER = 0.98
+_PROGRAMS_TARGET = 4.0
 
 PLOT_HINT = 'in a checkout of cuops, run pip install ".[plot]"'
 
@@ -29,6 +32,7 @@ class Report:
     versions: dict[str, str]
     peers: list[str]
     measurements: list[Measurement] = field(default_factory=list)
+    programs: list[ProgramTiming] = field(default_factory=list)
     not_reached: list[str] = field(default_factory=list)  # within the budget
 
     @property
@@ -39,13 +43,14 @@ class Report:
     def as_json(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self), "geometric_means": self.means(), "missed_targets": self.missed_targets()}
 
-    def measured_before(self, path: Path) -> list[Measurement]:
-        """From the JSON of an earlier run, which must be of this device and these peers."""
+    def resume(self, path: Path) -> None:
+        """Take the figures from the JSON of an earlier run, which must be of this device and these peers."""
         try:
             earlier = json.loads(path.read_bytes())
             if (earlier["device"]["name"], earlier["peers"]) != (self.device.name, self.peers):
                 raise ValueError(f"it is of {earlier['device']['name']}, with the peers {earlier['peers']}")
-            return [Measurement(**found) for found in earlier["measurements"]]
+            self.measurements = [Measurement(**found) for found in earlier["measurements"]]
+            self.programs = [ProgramTiming(**found) for found in earlier.get("programs", ())]
         except (ValueError, TypeError, KeyError) as error:
             raise ValueError(f"cannot resume from {path}: {error}") from None
 
@@ -67,6 +72,27 @@ class Report:
             )
         return table
 
+    def program_table(self) -> Table:
+        title = f"Whole programs on {self.device.name}{', with one thread' * (self.device.kind == 'cpu')}"
+        table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False)
+        compilers = list(dict.fromkeys(found.compiler for found in self.programs))
+        table.add_column("program", no_wrap=True)
+        for heading in ("plain", *(f"{own}: {what}" for own in compilers for what in ("speed", "first call"))):
+            table.add_column(heading, justify="right", no_wrap=True)
+        for name in dict.fromkeys(found.program for found in self.programs):
+            timings = {found.compiler: found for found in self.programs if found.program == name}
+            plain = next((duration(found.plain_seconds) for found in timings.values() if not found.error), "")
+            table.add_row(name, plain, *(cell for own in compilers for cell in _cells(timings.get(own))))
+        return table
+
+    def program_means(self) -> dict[str, float]:
+        """For each compiler, the geometric mean of its speed over the plain memory-bound programs that it ran."""
+        speeds: dict[str, list[float]] = {}
+        for found in self.programs:
+            if found.speed and PROGRAMS[found.program].is_memory_bound:
+                speeds.setdefault(found.compiler, []).append(found.speed)
+        return {compiler: statistics.geometric_mean(own) for compiler, own in speeds.items()}
+
     def means(self) -> dict[str, float]:
         """For each peer, the geometric mean of cuops' speed over it, on the large layouts of `add`."""
         ratios = {
@@ -83,6 +109,8 @@ class Report:
             for peer, mean in self.means().items()
             if mean < _MEAN_TARGETS.get(peer, 0)
         ]
+        if (mean := self.program_means().get(JIT, _PROGRAMS_TARGET)) < _PROGRAMS_TARGET:
+            missed.append(f"jit's geometric mean over CuPy is {mean:.2f}, under {_PROGRAMS_TARGET}")
         for found in self.measurements:
             if found.is_call_overhead:
                 missed += _shortfalls(found, {"cupy": 1})
@@ -100,6 +128,8 @@ class Report:
     def notes(self) -> list[str]:
         return [
             *(f"Geometric mean over {peer}, large layouts of add: {mean:.2f}x" for peer, mean in self.means().items()),
+            *(f"Geometric mean of {own}, memory-bound programs: {x:.2f}x" for own, x in self.program_means().items()),
+            *(f"Failed: {own.compiler} on {own.program}: {own.error}" for own in self.programs if own.error),
             *(f"Missed (H100 target): {miss}" for miss in self.missed_targets()),
             *(
                 f"Failed: {name} on {found.workload}: {why}"
@@ -145,6 +175,12 @@ def import_matplotlib() -> Any:
 
 def _shown(value: float | None, template: str) -> str:
     return "" if value is None else template.format(value)
+
+
+def _cells(timing: ProgramTiming | None) -> tuple[str, str]:
+    if timing is None or timing.error:
+        return "failed" if timing else "", ""
+    return f"{timing.speed:.2f}x", duration(timing.first_seconds)
 
 
 def _shortfalls(found: Measurement, wanted: dict[str, float]) -> list[str]:

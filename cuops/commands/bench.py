@@ -1,21 +1,30 @@
 """``cuops bench``: cuops beside its peers and the copy limit."""
 
 import collections
+import functools
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from cuops.autotune import choose
 from cuops.autotune.files import check_writable
 from cuops.backends import Backend, compile_side_by_side
 from cuops.bench.measure import measure
-from cuops.bench.peers import installed_peers
+from cuops.bench.peers import Torch, installed_peers
+from cuops.bench.programs.program import Program
+from cuops.bench.programs.timing import JIT, TORCH_COMPILE, time_program
 from cuops.bench.report import Report, import_matplotlib
 from cuops.bench.workload import Workload
 from cuops.commands import output
 from cuops.version import __version__
+
+_Jobs = dict[str, Callable[[], None]]
+
+
+def _label(program: str, compiler: str) -> str:
+    return f"{program} with {compiler}"
 
 
 def _by_priority(workloads: Sequence[Workload]) -> list[Workload]:
@@ -46,6 +55,7 @@ def run(
     json_path: Path | None,
     plot_path: Path | None,
     resume: bool = False,
+    programs: Sequence[Program] = (),
 ) -> int:
     deadline = time.monotonic() + (budget or math.inf)
     check_writable(json_path)
@@ -58,22 +68,39 @@ def run(
     versions = {"cuops": __version__, **backend.versions(), **{peer.name: peer.version() or "" for peer in peers}}
     report = Report(backend.device, versions, [peer.name for peer in peers])
     if resume and json_path and json_path.exists():
-        report.measurements = report.measured_before(json_path)
-    done = {found.workload for found in report.measurements}
+        report.resume(json_path)
+    done = {found.workload for found in report.measurements} | {_label(o.program, o.compiler) for o in report.programs}
     ordered = [workload for workload in _by_priority(workloads) if workload.name not in done]
-    report.not_reached = [workload.name for workload in ordered]
+
+    def time_workload(workload: Workload) -> None:
+        report.measurements.append(measure(workload, backend, peers, rounds))
+
+    def time_with(compiler: str, program: Program) -> None:
+        report.programs.append(time_program(program, compiler, backend, rounds))
+
+    def jobs_of(compiler: str) -> _Jobs:
+        return {_label(own.name, compiler): functools.partial(time_with, compiler, own) for own in programs}
+
+    jobs = jobs_of(JIT) | {workload.name: functools.partial(time_workload, workload) for workload in ordered}
+    if programs and (TORCH_COMPILE in peer_names if peer_names is not None else Torch.name in report.peers):
+        jobs |= jobs_of(TORCH_COMPILE)
+    report.not_reached = [name for name in jobs if name not in done]
     _compile_ahead(ordered, backend)
     try:
-        for workload in output.tracked([(workload.name, workload) for workload in ordered], "timing"):
-            if len(report.measurements) > len(done) and time.monotonic() > deadline:
+        for count, name in enumerate(output.tracked([(name, name) for name in report.not_reached], "timing")):
+            if count and time.monotonic() > deadline:
                 break
-            report.measurements.append(measure(workload, backend, peers, rounds))
-            report.not_reached.remove(workload.name)
+            jobs[name]()
+            report.not_reached.remove(name)
             if json_path:
                 output.write_json(json_path, report.as_json())
     finally:
-        output.show(report.table())
+        if workloads:
+            output.show(report.table())
+        if report.programs:
+            output.show(report.program_table())
         print("\n".join(report.notes()))
     if plot_path:
         report.plot(plot_path)
-    return int(any("cuops" in found.errors for found in report.measurements))
+    has_failed = any(found.error for found in report.programs if found.compiler == JIT)
+    return int(has_failed or any("cuops" in found.errors for found in report.measurements))

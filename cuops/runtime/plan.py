@@ -85,7 +85,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     if not _is_our_code(fn):
         raise TypeError(
             f"explain: {getattr(fn, '__name__', fn)!r} is not a cuops function or op, and explain runs no other "
-            "code; explain each cuops call in it, or wrap it in cuops.fuse"
+            "code; explain each cuops call in it, wrap it in cuops.fuse, or call report() on a jit function"
         )
     return first_plan(fn, *args, **kwargs)
 
@@ -111,6 +111,8 @@ def _is_our_code(fn: object) -> bool:
         return is_ours and (not hasattr(fn, "__wrapped__") or _is_our_code(fn.__wrapped__))
     if isinstance(fn, MethodType):
         return _is_our_code(fn.__func__)
+    if getattr(type(fn), "runs_the_users_code", False):
+        return False
     # An op's subclass may have a `forward` of the user's.
     methods = [getattr(type(fn), name, None) for name in ("__call__", "forward")]
     return isinstance(methods[0], FunctionType) and all(map(_is_our_code, filter(None, methods)))

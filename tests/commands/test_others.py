@@ -41,6 +41,20 @@ def test_bench_prints_a_table_and_writes_json_and_a_plot(tmp_path, capsys):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_bench_times_a_whole_program(tmp_path, capsys):
+    options = ["--peers", "--rounds", "1", "--json", str(tmp_path / "figures.json")]
+    assert main(["bench", "--device", "cpu", "--programs", "gas_state", *options]) == 0
+    report = json.loads((tmp_path / "figures.json").read_text())
+    (timing,) = report["programs"]
+    assert (timing["program"], timing["compiler"], timing["error"], report["measurements"]) == (
+        "gas_state",
+        "jit",
+        "",
+        [],
+    )
+    assert f"{timing['plain_seconds'] / timing['seconds']:.2f}x" in capsys.readouterr().out
+
+
 def test_bench_resumes_after_its_budget(tmp_path, capsys):
     path = tmp_path / "a.json"
     chosen = "bench --device cpu --ops add --layouts tiny --dtypes float32 bfloat16 --rounds 1 --resume --budget 1e-9"
@@ -69,6 +83,7 @@ def test_inspect_needs_no_gpu(tmp_path, capsys):
     ("command", "message"),
     [
         ("bench --ops nonsense", "no workload has the op 'nonsense'; choose from add"),
+        ("bench --programs nonsense", "there is no program 'nonsense'; choose from heat_2d"),
         ("bench --peers jax", "there is no peer 'jax'"),
         ("bench --json .", ". is a folder"),
         ("inspect --arch sm_1", "the architecture must be one of"),

@@ -75,6 +75,7 @@ class Body:
         views += [f"np.concatenate([{a}, {b}], axis=-1)", f"np.moveaxis({a}, 0, -1)"]
         views += [f"{a} - (np.arange({a}.shape[-1], like={name}[...]) % 3).astype({a}.dtype)"]
         stores = [f"{name}[{self._index()}] = {random.choice([a, *maps, *reductions])}", f"{name}[...] = {a}"]
+        stores += [f"{name}[...] = {a}.max({axis}, keepdims=True)"]
         stores += [f"{name}[1:-1] = ({name}[2:] - {name}[:-2]).clip(-20, 20)", f"{name}[{name} >= 3] = s"]
         stores += [f"np.minimum({name}, {a}, out={name})", f"{name}[0], {name}[-1] = {name}[-1], {name}[0]"]
         return random.choice(random.choice([maps, maps, reductions, views, stores, stores]))

@@ -24,6 +24,16 @@ def test_each_reduction_over_any_axes(device, name, axis, keepdims):
     assert_close(device.call(fused, X, ROW, 3.0), getattr(np, name)(terms, axis, keepdims=keepdims), "f4", scale)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_result_that_is_stored_across_its_row(device, axis):
+    def spread(x, y):
+        y[...] = x.min(axis, keepdims=True)
+        return y
+
+    x = X[0, :4]
+    np.testing.assert_array_equal(device.call(cuops.fuse(spread), x, 0 * x), spread(x, 0 * x))
+
+
 def test_it_is_one_launch_with_no_temporary(simulator):
     import cupy
 

@@ -171,7 +171,8 @@ class _GroupLowering:
             return False
         shape, order = elements.result_layout(axes, keepdims=False)
         kept = out.transposed([axis for axis in range(len(out.shape)) if axis not in axes])
-        if kept.shape != shape or not kept.is_dense(order):
+        fills_rows = any(out.spread(len(out.shape))[axis] for axis in axes)
+        if fills_rows or kept.shape != shape or not kept.is_dense(order):
             return False
         add_reduction(self._program, elements, axes, result.reducer, kept, divisor=result.divisor, main=True)
         return True

@@ -10,6 +10,7 @@ from cuops.backends import CompileError
 from cuops.compiler.graph import Node
 from cuops.compiler.lower.groups import add_graph
 from cuops.functions import copies
+from cuops.kernels.map import MapKernel
 from cuops.runtime.executable import Detours, Executable
 from cuops.runtime.planning import executable_for
 from cuops.runtime.steps import KernelStep
@@ -18,13 +19,15 @@ from cuops.tracing.jit import costs
 from cuops.tracing.jit.forms import Form, SourceLine, traced_arguments
 from cuops.tracing.jit.fusables import ASSIGNED
 from cuops.tracing.jit.pending import Deferred, Operand
-from cuops.tracing.jit.values import ArrayType, Leaf, overlap
+from cuops.tracing.jit.values import ArrayType, Leaf, leaf_of, overlap
 from cuops.tracing.symbols import Symbol
 
 # In a key, after a result that a variable still holds, and after one that must be computed.
 _HELD, _WANTED = "held", "wanted"
 # A held result is stored, and not computed again for its next use, if it takes more instructions than this.
 _CHEAP_INSTRUCTIONS = 4
+# Copying a row or a column of the target first saves passing the whole result through a temporary.
+_SMALL_PART = 8
 
 
 class Batch:
@@ -43,50 +46,62 @@ class Batch:
         self.passed: list[Any] = []
         self.places: dict[Hashable, int] = {}
 
-    def add(self, operand: Operand) -> None:
+    def add(self, operands: Sequence[Operand]) -> None:
         key, places = self.key, self.places
-        if type(operand) is Deferred:
-            if operand.leaf is None:
-                if operand in places:
+        for operand in operands:
+            kind: Any = type(operand)
+            if kind is Deferred:
+                if operand.leaf is not None:
+                    operand = operand.leaf
+                elif operand in places:
                     key.append(places[operand])
-                    return
-                for own in operand.operands:
-                    self.add(own)
-                places[operand] = len(key)
-                self.nodes.append(operand)
-                key.append(operand.form)
-                if operand.holder() is not None:
-                    key.append(_HELD)
-                return
-            operand = operand.leaf
-        elif type(operand) is not tuple:
-            self.arguments.append(operand)
-            self.passed.append(operand)
-            key.append(type(operand))
-            return
-        array, kind, address = operand
-        if (place := places.setdefault((kind, address), len(key))) != len(key):
-            key.append(place)
-            return
-        self.leaves.append(operand)
-        self.arguments.append(array)
-        self.passed.append(address)
-        key.append(kind)
+                    continue
+                else:
+                    self.add(operand.operands)
+                    places[operand] = len(key)
+                    self.nodes.append(operand)
+                    key.append(operand.form)
+                    if operand.holder() is not None:
+                        key.append(_HELD)
+                    continue
+            elif kind is not tuple:
+                self.arguments.append(operand)
+                self.passed.append(operand)
+                key.append(kind)
+                continue
+            array, kind, address = operand
+            if (memory := (kind, address)) in places:
+                key.append(places[memory])
+                continue
+            places[memory] = len(key)
+            self.leaves.append(operand)
+            self.arguments.append(array)
+            self.passed.append(address)
+            key.append(kind)
 
     def want(self, deferred: Deferred) -> None:
-        self.add(deferred)
+        self.add((deferred,))
         self.key.append(_WANTED)
 
-    def clashes_with(self, target: Leaf) -> bool:
-        """Whether it reads memory of the target other than element for element."""
+    def made_safe_for(self, target: Leaf) -> bool:
+        """Whether it reads the target's memory only element for element, once small parts of that are copied."""
         _, kind, address = target
-        low, high = address + kind.start, address + kind.end
+        low, high, clashing = address + kind.start, address + kind.end, []
         for leaf in self.leaves:
             _, own, at = leaf
             if at + own.start < high and low < at + own.end and (own is not kind or at != address):  # noqa: SIM102
                 if overlap(leaf, target):
-                    return True
-        return False
+                    if own.size * _SMALL_PART > kind.size:
+                        return False
+                    clashing.append(leaf)
+        for leaf in clashing:
+            self._replace(leaf, leaf_of(leaf[0].copy()))
+        return True
+
+    def _replace(self, leaf: Leaf, copy: Leaf) -> None:
+        slot = next(slot for slot, own in enumerate(self.arguments) if own is leaf[0])
+        self.arguments[slot], self.key[self.places.pop(leaf[1:])], self.passed[slot] = copy
+        self.leaves = [copy if own is leaf else own for own in self.leaves]
 
 
 @dataclass(eq=False)
@@ -163,7 +178,9 @@ class _Replay:
         recipe.results = list(self._results)
         kernels = [step.kernel for step in program.steps if isinstance(step, KernelStep)]
         recipe.kernels = [f"{type(own).__name__} over {own.shape}" for own in kernels]
-        fused_time = sum(costs.of_launch(own.bytes_moved, self._backend) for own in kernels)
+        fused_time = sum(
+            costs.of_launch(own.bytes_moved, self._backend, reduces=not isinstance(own, MapKernel)) for own in kernels
+        )
         recipe.microseconds_saved += self._library_time - fused_time
         return recipe
 

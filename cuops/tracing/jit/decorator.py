@@ -38,6 +38,7 @@ class _Rest:
 class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
     """A function that `jit` has wrapped."""
 
+    runs_the_users_code = True
     __name__: str
     __qualname__: str
     __wrapped__: Callable[_Parameters, _Result]

@@ -61,12 +61,13 @@ class Form:
         count = len(arguments) - len(keywords)
         self._twin = twin_for(fusable, Use(arguments[:count], self._named(arguments), operands, result.dtype))
         self._check_against_the_library(arrays[0])
-        # The elements that it goes over, and the instructions that it spends on each.
-        self.work = max(self.type.size, *(own.size for own in arrays))
+        self.is_small = not any(own.is_worth_recording for own in (self.type, *arrays))
+        # For each element.
         self.instructions = sum(instructions_in(own) for own in needed_for([result.read()]) if isinstance(own, Map))
         # For operands that NumPy may write the result over: their place among the operands, and the form then.
         self.reusing: list[tuple[int, Form]] = []
-        self.is_special = self.is_view or self.gives_a_scalar
+        # Whether a call needs no check but its types: the result is a new array that is worth recording.
+        self.is_everyday = not (self.is_view or self.gives_a_scalar or self.is_small)
         # How many batches that end with it were planned.
         self.batches = 0
 
@@ -82,7 +83,7 @@ class Form:
                 self.reusing.append((self.operands.index(slot), other))
         if all(_lie_alike(form.type.layout, result.layout) for _, form in self.reusing):
             self.reusing = []
-        self.is_special |= bool(self.reusing)
+        self.is_everyday &= not self.reusing
 
     def does_the_same(self, other: "Form") -> bool:
         return self._identity == other._identity

@@ -10,14 +10,14 @@ import numpy as np
 from cuops.tracing.jit import callees
 from cuops.tracing.jit.costs import LEAST_ELEMENTS
 from cuops.tracing.jit.flow import Slot
-from cuops.tracing.jit.forms import SourceLine
+from cuops.tracing.jit.forms import Form, SourceLine
 from cuops.tracing.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, Fusable
 from cuops.tracing.jit.journal import NO_KERNEL, SMALL
-from cuops.tracing.jit.pending import PendingView, Selection, real
+from cuops.tracing.jit.pending import Operand, Pending, PendingView, Selection, real
 from cuops.tracing.jit.recorder import RECORDER, Recorder
 from cuops.tracing.jit.sites import Site
 from cuops.tracing.jit.stores import Stores, is_mask_for, known_type, operand_of
-from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, PENDING, SORTS
+from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, leaf_of
 
 _recorder, _ndarray = RECORDER.get, np.ndarray
 
@@ -40,37 +40,66 @@ _PLAIN_ITERABLES = {tuple, list, range, str, dict, type({}.items()), type({}.val
 def _is_small(first: Any, second: Any) -> bool:
     """Whether NumPy's arrays or numbers surely give few elements. They cannot write, whatever their dtypes."""
     if type(first) is not _ndarray:
-        return type(second) is _ndarray and second.size < LEAST_ELEMENTS and SORTS[type(first)] is NUMBER
+        return type(second) is _ndarray and second.size < LEAST_ELEMENTS and type(first) in NUMBERS
     if first.size >= LEAST_ELEMENTS:
         return False
     if type(second) is _ndarray:
         return first.shape == second.shape or first.size * second.size < LEAST_ELEMENTS
-    return SORTS[type(second)] is NUMBER
+    return type(second) in NUMBERS
 
 
 class Operator(Site):
-    __slots__ = ("_function", "_fusable", "_name", "_small")
+    __slots__ = ("_function", "_fusable", "_is_first_literal", "_is_second_literal", "_name", "_small")
 
     def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
         super().__init__(line, slots)
         self._name, self._function, self._fusable = name, getattr(operator, f"__{name}__"), OPERATORS.get(name)
         self._small = line, self._fusable.name if self._fusable else name, SMALL
+        self._is_first_literal = slots[0] is Slot.CONSTANT
+        self._is_second_literal = slots[1] is Slot.CONSTANT or name == "pow"
 
     def __getitem__(self, operands: list[Any]) -> Any:
         first, second = operands
-        sort, other = SORTS[type(first)], SORTS[type(second)]
-        if sort <= CONTAINER >= other:
+        kind, other_kind = type(first), type(second)
+        if kind in NUMBERS and other_kind in NUMBERS:
             return self._function(first, second)
         recorder = _recorder()
-        if sort is not PENDING is not other and _is_small(first, second):
+        if kind is not Pending is not other_kind and _is_small(first, second):
             recorder.journal.unfused[self._small] += 1
+            return self._function(first, second)
+
+        # What `record` does for an everyday form that is known, unrolled. It takes half the time.
+        left: tuple[Operand, ...] = ()
+        right: tuple[Operand, ...] = ()
+        own: object = None
+        others: object = None
+        if kind is Pending and first.array is None:
+            left, own = (first.deferred,), first.deferred.form.type
+        elif kind is _ndarray or kind is Pending:
+            left = (leaf_of(first if kind is _ndarray else first.array),)
+            own = left[0][1]
+        elif kind in NUMBERS and (self._is_first_literal or kind is not int):
+            left, own = ((), (kind, first)) if self._is_first_literal else ((first,), kind)
+        if other_kind is Pending and second.array is None:
+            right, others = (second.deferred,), second.deferred.form.type
+        elif other_kind is _ndarray or other_kind is Pending:
+            right = (leaf_of(second if other_kind is _ndarray else second.array),)
+            others = right[0][1]
+        elif other_kind in NUMBERS and (self._is_second_literal or other_kind is not int):
+            right, others = ((), (other_kind, second)) if self._is_second_literal else ((second,), other_kind)
+        form = self._forms.get((self._fusable, own, others))
+        if type(form) is Form and form.is_everyday and form.backend is recorder.admitted:
+            return recorder.hold(form, left + right)
+
+        sort, other = SORTS[kind], SORTS[other_kind]
+        if sort <= CONTAINER >= other:
             return self._function(first, second)
         if sort is not FOREIGN is not other:
             if not self._fusable:
                 self.unfused(recorder, self._name, NO_KERNEL)
             elif (result := self.record(recorder, self._fusable, operands)) is not None:
                 return result
-        del first, second
+        del first, second, left, right
         recorder.before_library(operands, may_write=False)
         return self._function(operands.pop(0), operands.pop())
 
@@ -157,7 +186,7 @@ class GetItem(Site):
 
     def __getitem__(self, operands: list[Any]) -> Any:
         owner, index = operands
-        sort = SORTS[type(owner)]
+        sort = ARRAY if type(owner) is _ndarray else SORTS[type(owner)]
         if sort is PENDING and owner.array is not None:
             sort, owner = ARRAY, owner.array
         is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
@@ -392,10 +421,12 @@ def IDENTITIES(values: list[Any]) -> list[Any]:
 
 
 @_as_hook
-def ITERATED(items: Any) -> Any:
-    if SORTS[type(items)] is FOREIGN and type(items) not in _PLAIN_ITERABLES:
+def USED(value: Any) -> Any:
+    """For what is iterated over, searched or tested for truth."""
+    sort = SORTS[type(value)]
+    if sort is FOREIGN and type(value) not in _PLAIN_ITERABLES:
         _recorder().before_foreign_code()
-    return real(items)
+    return value.computed() if sort is PENDING else value
 
 
 @_as_hook

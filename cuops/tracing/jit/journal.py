@@ -30,7 +30,7 @@ class Journal:
     @property
     def microseconds_saved(self) -> float:
         saved = sum([recipe.microseconds_saved * count for recipe, count in self.recipes.items()])
-        return saved - costs.INSTRUCTION * self.instructions
+        return saved - costs.CALL - costs.INSTRUCTION * self.instructions - costs.DECLINING * sum(self.unfused.values())
 
 
 class Report(str):

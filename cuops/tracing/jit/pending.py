@@ -2,12 +2,12 @@
 
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from cuops.backends import Array
 from cuops.tracing.jit.forms import Form
-from cuops.tracing.jit.values import PENDING, SORTS, Leaf, StandsForAnArray, leaf_of
+from cuops.tracing.jit.values import PENDING, SORTS, Leaf, StandsForAnArray, overlap
 
 if TYPE_CHECKING:
     from cuops.tracing.jit.recorder import Recorder
@@ -34,10 +34,10 @@ class Deferred:
         self.leaf: Leaf | None = None
         self.holder: Callable[[], Pending | None] = nobody
 
-    def become(self, array: Array) -> None:
-        self.leaf, self.operands = leaf_of(array), ()
+    def become(self, leaf: Leaf) -> None:
+        self.leaf, self.operands = leaf, ()
         if (holder := self.holder()) is not None:
-            holder.become(array)
+            holder.become(leaf[0])
 
 
 class Pending(StandsForAnArray):
@@ -128,15 +128,18 @@ def real(value: Any) -> Any:
     return value.computed() if SORTS[type(value)] is PENDING else value
 
 
-def leaves_under(operand: Operand, seen: set[Deferred]) -> Iterator[Leaf]:
-    remaining = [operand]
-    while remaining:
-        own = remaining.pop()
+def reads(operands: Sequence[Operand], arrays: Sequence[Leaf], clear: set[Deferred]) -> bool:
+    """Whether computing them reads any of those arrays. `clear` collects the results that do not."""
+    for own in operands:
         if type(own) is tuple:
-            yield own
-        elif type(own) is Deferred and own not in seen:
-            seen.add(own)
-            remaining += [own.leaf] if own.leaf else own.operands
+            for array in arrays:
+                if overlap(own, array):
+                    return True
+        elif type(own) is Deferred and own not in clear:
+            if reads((own.leaf,) if own.leaf else own.operands, arrays, clear):
+                return True
+            clear.add(own)
+    return False
 
 
 def are_equal(first: Operand, second: Operand) -> bool:

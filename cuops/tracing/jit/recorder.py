@@ -15,17 +15,18 @@ from cuops.recent import remember
 from cuops.runtime.calls import forgotten_with_the_plans
 from cuops.tracing.jit import costs
 from cuops.tracing.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_library, recipe_for
-from cuops.tracing.jit.forms import SourceLine
+from cuops.tracing.jit.forms import Form, SourceLine
 from cuops.tracing.jit.fusables import ASSIGNED
 from cuops.tracing.jit.journal import Journal
-from cuops.tracing.jit.pending import Deferred, Operand, Pending, Selection, a_selection, leaves_under, nobody
-from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, PENDING, SORTS, Leaf, leaf_of, overlap
+from cuops.tracing.jit.pending import Deferred, Operand, Pending, Selection, a_selection, nobody, reads
+from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, INERT, NUMBER, PENDING, SORTS, Leaf, leaf_of
 
 # Longer expressions gain nothing, as the scheduler cuts them anyway.
 _MOST_DEFERRED = 192
 _MOST_RECIPES = 8192
 # A longer container is not searched for arrays, but taken to hold anything.
 _MOST_ITEMS = 64
+_new, _reference_to = object.__new__, weakref.ref
 
 
 class _Recipes(dict[Hashable, Recipe]):
@@ -58,9 +59,16 @@ class Recorder:
         self.admitted = backend
         return ""
 
-    def hold(self, deferred: Deferred) -> Pending:
-        pending = Pending(self, deferred)
-        deferred.holder = reference = weakref.ref(pending)
+    def hold(self, form: Form, operands: Sequence[Operand]) -> Pending:
+        # Calling the two constructors would add a third to the cost of recording.
+        deferred, pending = _new(Deferred), _new(Pending)
+        deferred.form = form
+        deferred.operands = operands
+        deferred.leaf = pending.array = None
+        pending.recorder = self
+        pending.deferred = deferred
+        pending.views = ()
+        deferred.holder = reference = _reference_to(pending)
         self.live.append(reference)
         self.count += 1
         if self.count > _MOST_DEFERRED:
@@ -100,8 +108,13 @@ class Recorder:
 
     def before_library(self, values: list[Any], *, may_write: bool) -> None:
         """Prepare the arguments of a function that touches no other arrays, and calls no code but theirs."""
+        most = max([SORTS[type(value)] for value in values], default=NUMBER)
+        if most <= INERT:
+            return
+        self.interruptions += most >= ARRAY
+        if most < PENDING and not self.live:
+            return
         self.realise(values)
-        self.interruptions += 1
         arrays: list[Array] = []
         if not _find_arrays(values, arrays):
             self.before_foreign_code()
@@ -125,9 +138,9 @@ class Recorder:
         for reader in readers:
             if reader.array is None:
                 batch.want(reader.deferred)  # type: ignore[union-attr]
-        batch.add(value)
-        if batch.nodes and not batch.clashes_with(target):
-            batch.add(target)
+        batch.add((value,))
+        if batch.nodes and batch.made_safe_for(target):
+            batch.add((target,))
             batch.key.append(line)
             if self._ran_fused(batch):
                 return
@@ -164,22 +177,23 @@ class Recorder:
             return part_of(whole)
 
     def _still_pending(self) -> list[Pending | Selection]:
-        found = [own for reference in self.live if (own := reference()) is not None and own.array is None]
-        self.live = [weakref.ref(own) for own in found]  # type: ignore[misc]
+        found, live, self.live = [], self.live, []
+        for reference in live:
+            if (own := reference()) is not None and own.array is None:
+                found.append(own)
+                self.live.append(reference)
         if not found:
             self.count = 0
         return found
 
     def _readers_of(self, written: Sequence[Leaf]) -> list[Pending | Selection]:
+        if not (pending := self._still_pending()):
+            return pending
+        clear: set[Deferred] = set()
         return [
             own
-            for own in self._still_pending()
-            if any(
-                overlap(leaf, target)
-                for operand in ((own.whole, own.mask) if isinstance(own, Selection) else (own.deferred,))
-                for leaf in leaves_under(operand, set())
-                for target in written
-            )
+            for own in pending
+            if reads((own.whole, own.mask) if isinstance(own, Selection) else (own.deferred,), written, clear)
         ]
 
     def _compute_together(self, results: Sequence[Any], *others: Deferred) -> None:
@@ -209,7 +223,8 @@ class Recorder:
                 recipe = by_the_library(batch, "a number is out of the range that its kernel takes")
             else:
                 for number, array in zip(recipe.results, arrays):  # noqa: B905
-                    batch.nodes[number].become(array)
+                    node = batch.nodes[number]
+                    node.become((array, node.form.type, node.form.backend.address(array)))
                 self.journal.recipes[recipe] += 1
                 return True
         self.journal.note_unfused(recipe)
@@ -243,7 +258,7 @@ def _evaluate(batch: Batch) -> None:
         while remaining:
             node = remaining.pop()
             leaves = [own.leaf if type(own) is Deferred else own for own in node.operands]
-            node.become(node.form.evaluated([own[0] if type(own) is tuple else own for own in leaves]))
+            node.become(leaf_of(node.form.evaluated([own[0] if type(own) is tuple else own for own in leaves])))
 
 
 def _find_arrays(values: Any, found: list[Array], depth: int = 0) -> bool:

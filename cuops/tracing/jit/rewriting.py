@@ -23,12 +23,12 @@ NEWEST_PYTHON = (3, 14)
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _READ_FRAMES = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_getframe", "currentframe"}
-# These keep no operand, and run no code but a `__bool__`, a `__format__` or the like.
+# These keep no operand, and run no code.
 _HARMLESS = re.compile(
-    "NOP|RESUME|NOT_TAKEN|PUSH_.*|POP_.*|COPY.*|SWAP|JUMP_.*|FOR_ITER|END_FOR|RETURN_(VALUE|CONST)|TO_BOOL|UNARY_NOT"
+    "NOP|RESUME|NOT_TAKEN|PUSH_.*|POP_.*|COPY.*|SWAP|JUMP_.*|FOR_ITER|END_FOR|RETURN_(VALUE|CONST)"
     "|(STORE|DELETE)_FAST|DELETE_(GLOBAL|DEREF)|MAKE_(CELL|FUNCTION)|SET_FUNCTION_ATTRIBUTE|IMPORT_FROM|LIST_TO_TUPLE"
     "|LOAD_(FAST.*|CONST|SMALL_INT|GLOBAL|DEREF|CLOSURE|ASSERTION_ERROR|COMMON_CONSTANT|BUILD_CLASS)"
-    "|BUILD_(SLICE|STRING)|FORMAT_.*|CONVERT_VALUE|RAISE_VARARGS|RERAISE|CHECK_EXC_MATCH|CALL_INTRINSIC_1"
+    "|BUILD_(SLICE|STRING)|RAISE_VARARGS|RERAISE|CHECK_EXC_MATCH|CALL_INTRINSIC_1"
 )
 # How many operands each of these keeps.
 _KEEPING = {
@@ -37,10 +37,13 @@ _KEEPING = {
     "LIST_APPEND": 1,
     "SET_ADD": 1,
     "MAP_ADD": 2,
-    "CONTAINS_OP": 2,
 }
+_TESTING = re.compile("TO_BOOL|UNARY_NOT|.*JUMP.*_IF_(TRUE|FALSE).*")
+# What these leave is a bool, or else nothing is pending.
+_DECIDING = {"TO_BOOL", "UNARY_NOT", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "CHECK_EXC_MATCH"}
 _ITERATING = {"UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE", "GET_ITER"}
 _RUNNING_ANY_CODE = {"IMPORT_NAME", "BEFORE_WITH", "WITH_EXCEPT_START", "LOAD_SPECIAL", "DELETE_ATTR", "DELETE_SUBSCR"}
+_RUNNING_ANY_CODE |= {"FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"}
 _OPERATORS = {
     "ADD": "add",
     "SUBTRACT": "sub",
@@ -196,8 +199,12 @@ class _Writer:
             self._hook(hooks.IDENTITIES, 2, 2)
         elif name == "STORE_ATTR":
             self._hook(hooks.BeforeSetAttribute(argument), 2, 2)
-        elif name in _ITERATING:
-            self._hook(hooks.ITERATED)
+        elif name == "CONTAINS_OP":
+            self._hook(hooks.USED)
+            self._hook(hooks.KEPT, 2, 2)
+        elif name in _ITERATING or _TESTING.fullmatch(name):
+            if name in _ITERATING or _name_of(self._items[place - 1]) not in _DECIDING:
+                self._hook(hooks.USED)
         elif name in _RUNNING_ANY_CODE:
             self._hook(hooks.SETTLE, 0, 0)
         elif name == "CALL_FUNCTION_EX":

@@ -22,6 +22,7 @@ _MOST_FORMS = 4096
 _SPECIAL_EXPONENTS = (-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4)
 # How an argument is taken: passed to the kernel, perhaps compiled into it, or deciding which kernel there is.
 _OPERAND, _CONSTANT, _EXPONENT, _OPTION = range(4)
+_BOUNDS = {int, type(None), np.int64, np.int32, np.intp}
 _UNPLANNED = costs.Accounts()
 
 
@@ -39,14 +40,16 @@ class Site:
         """Return a stand-in for the result, or a `Deferred` for a NumPy scalar. None leaves it to the library."""
         key: list[object] = [fusable]
         operands: list[Operand] = []
-        is_pending, mask = False, None
+        is_pending, mask, place = False, None, -1
         roles = self._roles.get(fusable) or self._roles_for(fusable, len(values))
-        for value, role in zip(values, roles):  # noqa: B905
-            sort = SORTS[type(value)]
-            if sort is PENDING and role != _OPTION:
+        for value in values:
+            place += 1
+            kind, role = type(value), roles[place]
+            sort = SORTS[kind] if role != _OPTION else None
+            if sort is PENDING:
                 if value.array is not None:
                     sort, value = ARRAY, value.array
-                elif type(value) is not Selection:
+                elif kind is not Selection:
                     operands.append(deferred := value.deferred)
                     key.append(deferred.form.type)
                     is_pending = True
@@ -56,11 +59,10 @@ class Site:
                     key.append(type_of(value.whole))
                     mask = value.mask
                     continue
-            if sort is ARRAY and role != _OPTION:
+            if sort is ARRAY:
                 operands.append(leaf := leaf_of(value))
                 key.append(leaf[1])
-            elif sort is NUMBER and role != _OPTION:
-                kind = type(value)
+            elif sort is NUMBER:
                 is_literal = role == _CONSTANT or (role == _EXPONENT and value in _SPECIAL_EXPONENTS)
                 if is_literal and (kind is int or (value and kind is not complex)):
                     key.append((kind, value))
@@ -73,17 +75,17 @@ class Site:
                 return self.unfused(recorder, fusable.name, f"it is given a {_class_name(value)}")
 
         form = self._forms.get(tuple(key)) or self._new_form(key, values)
-        if isinstance(form, str):
-            return self.unfused(recorder, fusable.name, form)
+        if type(form) is not Form:
+            return self.unfused(recorder, fusable.name, str(form))
         if form.backend is not recorder.admitted and (obstacle := recorder.obstacle(form.backend)):
             return self.unfused(recorder, fusable.name, obstacle)
         if mask is not None:
             return self._selected(recorder, form, operands, values, mask)
-        if not is_pending and form.work < costs.LEAST_ELEMENTS and form.type.gpu is None:
+        if form.is_everyday:
+            return recorder.hold(form, operands)
+        if form.is_small and not is_pending:
             return self.unfused(recorder, fusable.name, SMALL)
-        if form.is_special:
-            return self._special(recorder, form, operands, values, is_pending)
-        return recorder.hold(Deferred(form, operands))
+        return self._special(recorder, form, operands, values, is_pending)
 
     def unfused(self, recorder: Recorder, name: str, reason: str) -> None:
         recorder.journal.unfused[self.line, name, reason] += 1
@@ -99,8 +101,8 @@ class Site:
         for slot, other in form.reusing:
             own = operands[slot]
             if not own.form.is_view if type(own) is Deferred else own[0].flags.owndata:
-                return recorder.hold(Deferred(other, operands))
-        return recorder.hold(Deferred(form, operands))
+                return recorder.hold(other, operands)
+        return recorder.hold(form, operands)
 
     def _selected(
         self, recorder: Recorder, form: Form, operands: list[Operand], values: Sequence[Any], mask: Operand
@@ -191,8 +193,8 @@ def _frozen(option: Any) -> tuple[object, ...] | None:
         items = tuple([_frozen(own) for own in option])
         return None if None in items else (tuple, items)
     if kind is slice:
-        bounds = _frozen((option.start, option.stop, option.step))
-        return bounds and (slice, bounds)
+        bounds = option.start, option.stop, option.step
+        return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else None
     if SORTS[kind] is NUMBER:
         return kind, repr(option) if isinstance(option, float | complex | np.inexact) else option
     is_fixed = option is None or option is ... or kind in (str, type, ArrayType) or isinstance(option, np.dtype)

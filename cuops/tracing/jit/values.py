@@ -20,7 +20,7 @@ from cuops.tracing.jit.costs import LEAST_ELEMENTS
 # A factorisation meets a few thousand shapes in one call.
 _MOST_ARRAY_TYPES = 1 << 15
 _MOST_CLASSES = 4096
-_NUMBERS = {bool, int, float, complex, *(dtype.type for dtype in dtypes.C_NAMES), np.longlong, np.ulonglong}
+NUMBERS = {bool, int, float, complex, *(dtype.type for dtype in dtypes.C_NAMES), np.longlong, np.ulonglong}
 _INERT = {type(None), type(...), str, bytes, slice, range, np.str_}
 CONTAINERS = {tuple, list, dict, set, frozenset}
 
@@ -47,8 +47,8 @@ class _Sorts(dict[type, Sort]):
     def __missing__(self, kind: type) -> Sort:
         if kind is np.ndarray or kind is getattr(sys.modules.get("cupy"), "ndarray", None):
             sort = ARRAY
-        elif kind in _NUMBERS or kind in CONTAINERS:
-            sort = NUMBER if kind in _NUMBERS else CONTAINER
+        elif kind in NUMBERS or kind in CONTAINERS:
+            sort = NUMBER if kind in NUMBERS else CONTAINER
         elif kind in _INERT or issubclass(kind, np.dtype):
             sort = INERT
         else:

@@ -1,0 +1,142 @@
+"""What `jit` launches, compiles, allocates and reports."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import cuops
+from cuops.backends import cpu_build
+from cuops.bench.programs import PROGRAMS
+from tests.tracing.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
+
+
+def diffuse(u, steps):
+    for _ in range(steps):
+        u[1:-1] = 0.5 * u[1:-1] + 0.25 * (u[2:] + u[:-2])
+
+
+def decay(u, steps):
+    for step in range(steps):
+        u = u * 0.999 + step / steps
+    return u
+
+
+def peak_bytes(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The sources of the kernels that are loaded from now on."""
+    sources, load = [], cpu_build.load_library
+    monkeypatch.setattr(cpu_build, "load_library", lambda source: sources.append(source) or load(source))
+    return sources
+
+
+@ON_REAL_LIBRARIES
+@pytest.mark.parametrize(
+    "name", [own if own in ("heat_2d", "n_body") else pytest.param(own, marks=pytest.mark.slow) for own in PROGRAMS]
+)
+def test_the_benchmarks_programs(device, name):
+    program, xp = PROGRAMS[name], device.backend.library
+    jitted = cuops.jit(program.function)
+    outcomes = (program.outcome(own, xp, program.extents[0]) for own in (jitted, program.function))
+    for actual, expected in zip(*outcomes, strict=True):
+        tolerance = 64 * np.finfo(expected.dtype).eps * np.abs(expected).max() if expected.dtype.kind == "f" else 0
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, strict=True)
+    assert counts(jitted)[0] or not program.is_memory_bound
+
+
+@pytest.mark.parametrize("function", [diffuse, decay])
+def test_a_long_loop_compiles_what_a_short_one_does_and_its_memory_stays_flat(function, compiled):
+    u = np.linspace(0, 1, 4 * LARGE)
+    cuops.jit(function)(u, 2)
+    before, short = len(compiled), peak_bytes(cuops.jit(function), u, 2)
+    assert peak_bytes(jitted := cuops.jit(function), u, 10_000) < short + u.nbytes
+    assert (len(compiled), counts(jitted)[1]) == (before, 10_000)
+
+
+def test_peak_memory_is_below_the_plain_functions():
+    def pairwise(x):
+        gaps = x[:, None] - x
+        return np.exp(-gaps * gaps).sum(axis=1)
+
+    x, jitted = np.linspace(0, 1, 1000), cuops.jit(pairwise)
+    jitted(x)
+    assert peak_bytes(jitted, x) < peak_bytes(pairwise, x) / 100
+
+
+def test_thousands_of_shapes_compile_few_kernels(compiled):
+    def suffixes(x):
+        for k in range(3000):
+            x[k:] = x[k:] * 0.5 + 1
+
+    assert_agrees(suffixes, lambda: [np.linspace(0, 1, 6000)])
+    assert 0 < len(compiled) <= 4
+
+
+def test_scalar_loops_run_plainly_after_one_call():
+    def total(x):
+        result = 0
+        for i in range(len(x)):
+            result += x[i] * 2
+        return result
+
+    assert "ran plainly" in assert_agrees(total, lambda: [np.arange(100.0)], calls=2).report()
+
+
+def test_a_column_of_the_target_is_copied_and_not_the_result():
+    def relax(distance):
+        distance[:] = np.minimum(distance, distance[:, 3, None] + distance[3] - 1)
+
+    jitted = assert_agrees(relax, lambda: [np.arange(600 * 600.0).reshape(600, 600) % 11])
+    assert peak_bytes(jitted, distance := np.ones((600, 600))) < distance.nbytes / 10
+
+
+def test_the_report_goes_by_line():
+    @cuops.jit
+    def mixed(x):
+        y = np.sqrt(x * 2 + 1)
+        return np.sort(y)
+
+    assert "has not been called" in mixed.report()
+    mixed(np.ones(LARGE))
+    lines = [line.strip() for line in mixed.report().splitlines()]
+    assert lines[0].endswith("mixed: 3 operations fused into 1 launch of 1 kernel, and 1 unfused")
+    assert lines[1].endswith(": y = np.sqrt(x * 2 + 1)")
+    assert lines[2] == "fused into kernel 1: multiply, add, sqrt"
+    assert lines[4] == "unfused, as jit has no kernel for it: sort"
+
+
+def test_a_tuning_block_tunes_its_kernels(tuning_folders):
+    x, jitted = np.linspace(0, 1, 100 * LARGE), cuops.jit(decay)
+    with cuops.tuning(1):
+        jitted(x, 2)
+    assert list(tuning_folders[0].glob("*.json"))
+    assert_alike(jitted(x, 2), decay(x, 2))
+
+
+@pytest.mark.only_on("cuda")
+def test_it_keeps_to_the_stream_and_never_waits(device):
+    """Capturing a graph fails on a wait, and leaves out a launch on another stream."""
+    import cupy
+
+    def step(u):
+        diffuse(u, 2)
+        u /= (u * u).sum()
+
+    own, wanted = cupy.linspace(0, 1, LARGE), cupy.linspace(0, 1, LARGE)
+    cuops.jit(step)(own.copy())
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        cuops.jit(step)(own)
+        stream.end_capture().launch(stream)
+    stream.synchronize()
+    step(wanted)
+    assert_alike(own, wanted, ulps=16)
