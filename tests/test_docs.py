@@ -23,20 +23,21 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S))
 
 
-def test_the_readmes_example(device, monkeypatch):
-    if device.name == "cpu":
-        monkeypatch.setitem(sys.modules, "cupy", np)
-    names = {}
-    exec(code_of("README.md"), names)
+@pytest.mark.only_on("cpu", "cuda")
+def test_the_readmes_examples(device, capsys):
+    code, names = code_of("README.md"), {}
+    exec(code.replace("import numpy", f"import {device.backend.library.__name__}"), names)
+    assert re.search("# (.* fused .*)", code)[1] in capsys.readouterr().out
+    assert_same(device.host(names["heat"]), device.host(names["diffuse"].__wrapped__(300, 20)))
     x, bias = (device.host(names[name]) for name in ("x", "bias"))
-    assert_same(device.host(names["y"]), x + 2 * bias)
-    assert_same(device.host(names["best"]), np.argsort(-np.maximum(x + 2 * bias, 0) * x, kind="stable")[:, :2])
+    assert_same(device.host(names["best"]), np.argsort(-np.maximum(x + 2 * bias, 0), kind="stable")[:, :2])
 
 
 @pytest.mark.parametrize(
     ("page", "needs"),
     [
         ("api", ""),
+        ("jit", ""),
         ("fuse", ""),
         ("reductions", ""),
         ("recommenders", "pandas"),
