@@ -169,6 +169,8 @@ def _has_decimals(use: Use) -> object:
 _OWN_ZEROS = _left_to_the_library(lambda use: use.dtype.kind == "f", "the library has its own order of zeros")
 _OWN_ROUNDING = _left_to_the_library(_has_decimals, "the library rounds in its own way")
 _OWN_DIVISION = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind == "f", "CuPy divides in its own way")
+_OWN_FMOD = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind != "f", "CuPy goes through floats")
+_OWN_QUOTIENT = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind == "c", "CuPy has its own infinities")
 _OWN_SHIFT = _left_to_the_library(lambda use: use.on_gpu, "CuPy has its own answer for a long shift")
 _SLOWER = _left_to_the_library(lambda use: not use.on_gpu, "NumPy's is as fast")
 
@@ -180,10 +182,12 @@ _ADAPTERS: dict[str, Callable[[Twin, Use], Twin]] = {
     "maximum": _choosing(_LARGER),
     "minimum": _choosing(_SMALLER),
     "clip": _clip,
+    "fmod": _OWN_FMOD,
+    "divide": _OWN_QUOTIENT,
     **dict.fromkeys(("fmax", "fmin", "nextafter"), _OWN_ZEROS),
     **dict.fromkeys(("round", "around"), _OWN_ROUNDING),
     **dict.fromkeys(("floor_divide", "remainder"), _OWN_DIVISION),
-    **dict.fromkeys(("left_shift", "right_shift"), _OWN_SHIFT),
+    **dict.fromkeys(("bitwise_left_shift", "bitwise_right_shift"), _OWN_SHIFT),
     **dict.fromkeys(("argmax", "argmin"), _SLOWER),
     "reciprocal": _left_to_the_library(lambda use: use.dtype.kind != "f", "the library has its own reciprocal of 0"),
 }

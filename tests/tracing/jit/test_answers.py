@@ -46,7 +46,7 @@ def function_of(expressions, xp):
     lines = ["def f(a, b):"]
     for number, expression in enumerate(expressions):
         lines += [" x, y = a.copy(), b.copy()"]
-        lines += [f" try: v{number} = {expression}", f" except Exception as error: v{number} = repr(error)"]
+        lines += [f" try: v{number} = {expression}", f" except Exception as error: v{number} = type(error).__name__"]
     lines.append(f" return {''.join(f'v{number}, ' for number in range(len(expressions)))}")
     exec("\n".join(lines), names := {"xp": xp, "np": np})
     return names["f"]
