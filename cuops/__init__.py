@@ -15,14 +15,18 @@ from cuops.functions.copies import *
 from cuops.functions.creation import *
 from cuops.functions.elementary import *
 from cuops.functions.embedding import *
+from cuops.functions.indexing import *
 from cuops.functions.logic import *
 from cuops.functions.losses import *
 from cuops.functions.neural import *
+from cuops.functions.norms import *
 from cuops.functions.parts import *
 from cuops.functions.ranking import *
 from cuops.functions.reductions import *
 from cuops.functions.rounding import *
+from cuops.functions.scans import *
 from cuops.functions.selection import *
+from cuops.functions.special import *
 from cuops.ops import Plan, coalesce_broadcast_dims, explain
 from cuops.paths import get_include
 from cuops.runtime.tuning_block import tuning
@@ -58,6 +62,10 @@ __all__ += functions.reductions.__all__
 __all__ += functions.ranking.__all__
 __all__ += functions.embedding.__all__
 __all__ += functions.losses.__all__
+__all__ += functions.special.__all__
+__all__ += functions.scans.__all__
+__all__ += functions.norms.__all__
+__all__ += functions.indexing.__all__
 
 
 if TYPE_CHECKING:

@@ -74,6 +74,27 @@ struct Group {
 
   template <class T> CUOPS_INLINE T sum(T value) const { return reduce(value, Plus{}); }
 
+  // The sum of the lower lanes' integers. The group is a warp or the block.
+  template <class T>
+  CUOPS_INLINE T sum_before(T value) const {
+    T before = 0;
+    CUOPS_UNROLL
+    for (int flip = 1; flip < least<W, warp_size>; flip *= 2) {
+      const T other = shuffle_xor(value, flip);
+      before += lane() & flip ? other : 0;
+      value += other;
+    }
+    if constexpr (W > warp_size) {
+      CUOPS_SHARED T of_warp[W / warp_size];
+      if (lane() % warp_size == 0) of_warp[lane() / warp_size] = value;
+      block.sync();
+      CUOPS_UNROLL
+      for (u32 warp = 0; warp + 1 < W / warp_size; ++warp) before += warp < lane() / warp_size ? of_warp[warp] : 0;
+      block.sync();
+    }
+    return before;
+  }
+
  private:
   template <int Lanes, class T, class Combine>
   static CUOPS_INLINE T butterfly(T value, Combine combine) {

@@ -32,6 +32,8 @@ union Slot {
 
 // Stands for the stored type of 0, 1, 2 and so on as i64, an array at address 0 that is never read.
 struct Counter;
+// Stands for the stored type of an array that gives each element's address as i64, and is not read.
+struct Address;
 
 // Elements are kept in memory as Stored, and cast to or from Loop, the type the operation is defined on.
 template <int SlotNumber, class StoredType, class LoopType, Access How, int Modulus = 1, int Skew = 0>
@@ -39,7 +41,8 @@ struct Operand {
   static constexpr int slot = SlotNumber;
   static constexpr Access access = How;
   static constexpr bool counts = is_same<StoredType, Counter>;
-  using Stored = Either<counts, i64, StoredType>;
+  static constexpr bool locates = is_same<StoredType, Address>;
+  using Stored = Either<counts || locates, i64, StoredType>;
   static constexpr int staged_bytes = How == Access::Staged ? sizeof(Stored) : 0;
   using Loop = LoopType;
   using ElementAlignment = typename Aligned<Modulus, Skew>::template Element<Stored>;
@@ -64,9 +67,9 @@ CUOPS_INLINE void load_line(Line<T, N>& line, const Cursor& cursor) {
     return;
   } else if constexpr (Op::access == Access::Value) {
     fill(line, bit_cast<T>(cursor.template slot<Op>().value));
-  } else if constexpr (Op::counts) {
+  } else if constexpr (Op::counts || Op::locates) {
     CUOPS_UNROLL
-    for (int k = 0; k < N; ++k) line.at[k] = i64(address_of<Op, N>(cursor, k)) >> 3;
+    for (int k = 0; k < N; ++k) line.at[k] = i64(address_of<Op, N>(cursor, k)) >> (Op::counts ? 3 : 0);
   } else if constexpr (Op::access == Access::Constant) {
     fill(line, load<T, Single>(cursor.template slot<Op>().pointer));
   } else if constexpr (Op::access == Access::Dense || N == 1) {

@@ -1,4 +1,4 @@
-// What NumPy's own SIMD loops compute, to the bit, where that differs from the functors beside this file.
+// What NumPy's own SIMD loops and CuPy's kernels compute, to the bit, where that differs from the functors beside this file.
 #pragma once
 
 #include "functors/arithmetic.cuh"
@@ -13,6 +13,11 @@ struct LargerOrSecond {
 struct SmallerOrSecond {
   template <class T>
   CUOPS_INLINE T operator()(T a, T b) const { return (a < b) | (a != a) ? a : b; }
+};
+
+struct ClipAsCuPy {
+  template <class T>
+  CUOPS_INLINE T operator()(T x, T low, T high) const { return low > high ? high : x < low ? low : x > high ? high : x; }
 };
 
 struct FusedProduct {

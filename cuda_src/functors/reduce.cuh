@@ -2,7 +2,7 @@
 // given a divisor. Merging is commutative, and associative but for rounding.
 #pragma once
 
-#include "functors/arithmetic.cuh"
+#include "functors/selection.cuh"
 
 namespace cuops {
 
@@ -37,6 +37,43 @@ struct MeanOf : SumOf<T, Position> {
     else if constexpr (is_float<T>) return sum / T(count);
     else return double(sum) / count;
   }
+};
+
+// For scans. Its zero is negative, as only that leaves every first element as it is.
+template <class T, class Position>
+struct RunningSumOf : SumOf<T, Position> {
+  static CUOPS_INLINE T nothing() {
+    if constexpr (is_float<T> || is_complex<T>) return -T{};
+    else return T{};
+  }
+};
+
+template <class T, class Position>
+struct ProductOf : SumOf<T, Position> {
+  static CUOPS_INLINE T nothing() { return cast<T>(1); }
+  static CUOPS_INLINE T merge(T a, T b) {
+    // The 1 that stands for no element would turn an infinite part into NaN.
+    if constexpr (is_complex<T>) return Where{}(a == nothing(), b, Where{}(b == nothing(), a, a * b));
+    else return Multiply{}(a, b);
+  }
+};
+
+// A reducer that leaves NaN out.
+template <class Reducer, class T, class Position>
+struct OfNumbers : Reducer {
+  static CUOPS_INLINE T of(T value, Position) { return Where{}(value == value, value, Reducer::nothing()); }
+};
+
+template <class T, class Position> using SumOfNumbers = OfNumbers<SumOf<T, Position>, T, Position>;
+template <class T, class Position> using ProductOfNumbers = OfNumbers<ProductOf<T, Position>, T, Position>;
+
+template <class T, class Position>
+struct MeanOfNumbers {
+  struct State { T sum, count; };
+  static CUOPS_INLINE State nothing() { return {T{}, T{}}; }
+  static CUOPS_INLINE State of(T value, Position) { return {Where{}(value == value, value, T{}), cast<T>(value == value)}; }
+  static CUOPS_INLINE State merge(State a, State b) { return {a.sum + b.sum, a.count + b.count}; }
+  static CUOPS_INLINE T finish(State state, double) { return MeanOf<T, Position>::finish(state.sum, cast<double>(state.count)); }
 };
 
 // Chan's update of the mean and the squared deviations: one pass, and no cancellation. The mean is kept as an
@@ -98,6 +135,18 @@ struct ExtremeOf {
   static CUOPS_INLINE T finish(State best, double) { return best; }
 };
 
+template <class T, class Position, bool Largest>
+struct ExtremeOfNumbers : ExtremeOf<T, Position, Largest> {
+  static CUOPS_INLINE T nothing() {
+    if constexpr (is_float<T>) return not_a_number<T>();
+    else return worst<T, Largest>();
+  }
+  static CUOPS_INLINE T merge(T a, T b) { return Either<Largest, MaximumOfNumbers, MinimumOfNumbers>{}(a, b); }
+};
+
+template <class T, class Position> using LargestNumberOf = ExtremeOfNumbers<T, Position, true>;
+template <class T, class Position> using SmallestNumberOf = ExtremeOfNumbers<T, Position, false>;
+
 // NaN wins, and a tie goes to the lowest position.
 template <class T, class Position, bool Largest>
 struct PlaceOfExtreme {
@@ -121,6 +170,13 @@ template <class T, class Position> using MaximumOf = ExtremeOf<T, Position, true
 template <class T, class Position> using MinimumOf = ExtremeOf<T, Position, false>;
 template <class T, class Position> using PlaceOfMaximum = PlaceOfExtreme<T, Position, true>;
 template <class T, class Position> using PlaceOfMinimum = PlaceOfExtreme<T, Position, false>;
+
+// The maximum, as what to take off before exponentials. A NaN spoils their sum anyway, and so needs no care here.
+template <class T, class Position>
+struct ShiftOf : SumOf<T, Position> {
+  static CUOPS_INLINE T nothing() { return worst<T, true>(); }
+  static CUOPS_INLINE T merge(T a, T b) { return lines_are_simd ? (a > b ? a : b) : math::larger(a, b); }
+};
 
 // The sum of exponentials is exp(most) * (1 + rest). With the 1 left out, a tiny rest is not lost.
 template <class T, class Position>
@@ -146,6 +202,12 @@ struct SumOfExpOf : LogSumExpOf<T, Position> {
   static CUOPS_INLINE T finish(typename LogSumExpOf<T, Position>::State state, double divisor) {
     return (1 + state.rest + (state.most - state.most)) / T(divisor);
   }
+};
+
+// That sum, less the maximum's own 1.
+template <class T, class Position>
+struct ExcessOfExpOf : LogSumExpOf<T, Position> {
+  static CUOPS_INLINE T finish(typename LogSumExpOf<T, Position>::State state, double) { return state.rest + (state.most - state.most); }
 };
 
 // Finishes as the pair that a softmax needs of its row: the maximum, and the reciprocal or the
@@ -174,6 +236,10 @@ struct ExpOfGap {
   template <class T> CUOPS_INLINE T operator()(T gap) const { return exp_of_gap(gap); }
 };
 
+struct OneIfZero {
+  template <class T> CUOPS_INLINE T operator()(T gap) const { return gap == 0 ? T(1) : T(0); }
+};
+
 struct IsOutside {
   template <class T> CUOPS_INLINE bool operator()(T x, T low, T high) const { return (x < low) | (x > high); }
 };
@@ -181,10 +247,13 @@ struct IsOutside {
 // True of a reducer whose merge gives the same bits either way round.
 template <class Reducer> constexpr bool commutes_exactly = false;
 template <class T, class P> constexpr bool commutes_exactly<SumOf<T, P>> = true;
+template <class T, class P> constexpr bool commutes_exactly<RunningSumOf<T, P>> = true;
+template <class T, class P> constexpr bool commutes_exactly<ProductOf<T, P>> = !is_complex<T>;
 template <class T, class P> constexpr bool commutes_exactly<MeanOf<T, P>> = true;
 template <class T, class P> constexpr bool commutes_exactly<CentredVarianceOf<T, P>> = true;
 template <class T, class P> constexpr bool commutes_exactly<CentredDeviationOf<T, P>> = true;
 template <class T, class P, bool Largest> constexpr bool commutes_exactly<ExtremeOf<T, P, Largest>> = true;
+template <class T, class P> constexpr bool commutes_exactly<ShiftOf<T, P>> = true;
 
 template <class State, class T, class Position> T value_taken_by(State (*)(T, Position));
 template <class Reducer> using ReducedValue = decltype(value_taken_by(&Reducer::of));

@@ -16,7 +16,8 @@ struct GatherRows {
   struct Args {
     Slot slots[slot_count];
     i64 row_stride, line_stride, id_stride;
-    u64 table_rows;
+    // The second is added to a negative id.
+    u64 table_rows, wrap;
     Divisor<Index> lines_in_row;
     Index lines;
   };
@@ -27,7 +28,10 @@ struct GatherRows {
     const auto line_at = [&](int u) CUOPS_LAMBDA { return lesser<Index>(first + u * BlockSize, args.lines - 1); };
     u64 id[Unroll];
     CUOPS_UNROLL
-    for (int u = 0; u < Unroll; ++u) id[u] = element_of<Id>(args.slots[ids], args.id_stride, args.lines_in_row.divide(line_at(u)));
+    for (int u = 0; u < Unroll; ++u) {
+      const i64 given = element_of<Id>(args.slots[ids], args.id_stride, args.lines_in_row.divide(line_at(u)));
+      id[u] = given + (given < 0 ? args.wrap : 0);
+    }
     Bytes held[Unroll];
     CUOPS_UNROLL
     for (int u = 0; u < Unroll; ++u) {

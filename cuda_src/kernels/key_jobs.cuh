@@ -38,7 +38,7 @@ struct EmitSelected {
   }
 };
 
-// Keys that sort by rising id, then position. Ids that are not below the limit count as the limit.
+// Ids as the sort takes them. Those that are not below the limit count as the limit.
 template <class Id, class Word>
 struct KeysOfIds {
   enum { ids, keys, slot_count };
@@ -48,24 +48,19 @@ struct KeysOfIds {
   };
 
   static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
-    const u64 id = lesser<u64>(element_of<Id>(slots[ids], job.stride, item), job.limit);
-    write(slots[keys].pointer, item, Key<Word>::of(Word(~id), Word(item)));
+    write(slots[keys].pointer, item, Word(lesser<u64>(element_of<Id>(slots[ids], job.stride, item), job.limit)));
   }
 };
 
-// From those keys, sorted, to each one's position, and the start of each id's run.
+// From those keys, sorted, to the start of each id's run.
 template <class Word>
 struct RunsOfIds {
-  enum { keys, positions, starts, slot_count };
-  struct Constants { u64 count, start_count; };
+  enum { keys, starts, slot_count };
+  struct Constants { u64 count; };
 
   static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
-    const auto key = [&](u64 at) CUOPS_LAMBDA { return read<Key<Word>>(slots[keys].pointer, at); };
-    if (item < job.count) write(slots[positions].pointer, item, key(item).position());
-    if (item < job.start_count) {
-      const u64 start = partition_point(job.count, [&](u64 at) CUOPS_LAMBDA { return Word(~key(at).rank) < item; });
-      write(slots[starts].pointer, item, Word(start));
-    }
+    const u64 start = partition_point(job.count, [&](u64 at) CUOPS_LAMBDA { return read<Word>(slots[keys].pointer, at) < item; });
+    write(slots[starts].pointer, item, Word(start));
   }
 };
 
@@ -73,21 +68,19 @@ struct RunsOfIds {
 // unless the key is the first of its run. Each gets its row: the id, less `second` if it reaches that.
 template <class Word>
 struct SegmentsOfIds {
-  enum { keys, positions, starts, rows, slot_count };
+  enum { keys, starts, rows, slot_count };
   struct Constants { u64 count, second; };
 
   static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
-    const auto key = [&](u64 at) CUOPS_LAMBDA { return read<Key<Word>>(slots[keys].pointer, at); };
-    const auto in_run = [&](u64 ahead) CUOPS_LAMBDA { return key(item + ahead).rank == key(item).rank; };
+    const Word id = read<Word>(slots[keys].pointer, item);
+    const auto in_run = [&](u64 ahead) CUOPS_LAMBDA { return read<Word>(slots[keys].pointer, item + ahead) == id; };
     u64 start = item;
-    if (item > 0 && key(item - 1).rank == key(item).rank) {
+    if (item > 0 && read<Word>(slots[keys].pointer, item - 1) == id) {
       // Most runs are short, so the end is bracketed first.
       u64 reach = 1;
       while (item + reach < job.count && in_run(reach)) reach *= 2;
       start += partition_point(lesser(reach, job.count - item), in_run);
     }
-    const Word id = ~key(item).rank;
-    write(slots[positions].pointer, item, key(item).position());
     write(slots[starts].pointer, item, Word(start));
     write(slots[rows].pointer, item, Word(id < job.second ? id : id - job.second));
   }

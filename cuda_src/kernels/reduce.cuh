@@ -47,6 +47,13 @@ struct ReducePlace {
   }
 };
 
+// A place so many bytes further on.
+template <class Place>
+struct Shifted : Place {
+  i64 offset;
+  template <class Op> CUOPS_INLINE char* address(int k) const { return Place::template address<Op>(k) + offset; }
+};
+
 // Each element of a line has a state of its own.
 template <class Place, class Reducer>
 struct Feeder : Place {

@@ -4,6 +4,10 @@
 // A row that is Resident is read once, and stays in its threads' registers. A longer one is read in every pass.
 // One that is Split over blocks takes a launch for each pass, whose blocks merge the partial states of the earlier ones.
 //
+// A scan runs in the last pass. A Split row first takes a pass for its parts' totals, so no block waits for another.
+//
+// Resident rows may be summed down their columns on the way. A group then takes every `lines`-th row in turn.
+//
 // Lines run Along the row, or else across neighbouring rows, each element with a row of its own. C threads lie
 // side by side across rows, and W threads, C apart, share a row.
 //
@@ -46,6 +50,9 @@ struct DivideByRow {
 };
 template <> inline constexpr bool works_on_lines<DivideByRow> = true;
 
+// True of a body that scans. All of a row's threads then take each step of a pass together.
+template <class Body> constexpr bool scans = false;
+
 template <class Body, class Operands, class Index, int KeptRank, int ReducedRank, int Reductions, int Passes, bool Along,
           bool Ragged, bool Resident, bool Split, int C, int W, int BlockSize, int LineWidth, int Unroll>
 struct RowProgram;
@@ -64,6 +71,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   // A CPU's cache holds the row for it.
   static constexpr bool holds_inputs = !lines_are_simd;
   static constexpr bool signs = keeps_signs<Body>;
+  static constexpr bool is_split = Split;
   using Position = Index;
 
   struct Args {
@@ -71,7 +79,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     double divisors[Reductions + 1];
     u64 partials[Reductions + 1];
     Divisor<Index> splits, lines_in_row;
-    Index lines, length, length_per_split, pass;
+    Index lines, length, length_per_split, pass, rows;
     ReduceAxes<Index, sizeof...(Op), KeptRank, ReducedRank> axes;
   };
 
@@ -108,6 +116,12 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     }
   };
 
+  // What the row has before a step.
+  template <class Reducer>
+  struct Carry : Line<typename Reducer::State, results> {
+    CUOPS_INLINE Carry() { fill(*this, Reducer::nothing()); }
+  };
+
   // One of a thread's lines.
   struct At {
     static constexpr int width = N;
@@ -123,6 +137,13 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     CUOPS_INLINE auto load(const Held<O>& held) const {
       if constexpr (holds_inputs) return values_of<O>(held.lines[u]);
       else return load<O>();
+    }
+
+    template <class T>
+    CUOPS_INLINE void add(Kept<T>& sums, const Line<T, N>& line) const {
+      if (skips_line(!place.exists)) return;
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) sums.lines[u].at[k] += line.at[k];
     }
 
     template <class Reducer, class T>
@@ -143,8 +164,12 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   const Args& args;
   Block<BlockSize> block;
   Index kept, split, first, end;
+  // `end`, for a thread without a row too.
+  Index common_end;
   int skipped;
   bool exists;
+  // The group's first row, and how far it has gone from there.
+  Index part, gone = 0;
 
   static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
     const Index task = Index(block.index) * (BlockSize / (C * W)) + block.rank() / (C * W);
@@ -161,8 +186,8 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     const Index start = Split ? split * args.length_per_split : 0;
     const Index whole = Along && Ragged ? args.length - args.length % N : args.length;
     const bool exists = wanted < args.lines;
-    const Index end = exists ? lesser<Index>(start + args.length_per_split, whole) : 0;
-    RowProgram rows{args, block, kept, Split ? split : 0, start + block.rank() / C % W * (Along ? N : 1), end, int(skipped), exists};
+    const Index end = lesser<Index>(start + args.length_per_split, whole);
+    RowProgram rows{args, block, kept, Split ? split : 0, start + block.rank() / C % W * (Along ? N : 1), exists ? end : 0, end, int(skipped), exists, wanted};
     Body::template run<RowProgram, Op...>(rows);
   }
 
@@ -171,6 +196,30 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     Held<O> held;
     if constexpr (Resident) fetch(held, first);
     return held;
+  }
+
+  template <class T>
+  CUOPS_INLINE Kept<T> zeros() const {
+    Kept<T> sums;
+    each(0, [&](At at) CUOPS_LAMBDA { fill(at.kept(sums), T(0)); });
+    return sums;
+  }
+
+  // All of a block's groups take as many turns, as they meet at its barriers.
+  CUOPS_INLINE bool next_turn() {
+    gone += args.lines;
+    const bool goes_on = gone < args.rows && (!lines_are_simd || part + gone < args.rows);
+    if (!goes_on) gone = 0;
+    exists = part < args.lines && part + gone < args.rows;
+    kept = exists ? part + gone : 0;
+    end = exists ? common_end : 0;
+    return goes_on;
+  }
+
+  template <class O, class T>
+  CUOPS_INLINE void store_sums(Kept<T>& sums) const {
+    const i64 offset = i64(part) * args.length * sizeof(T);
+    each(0, [&](At at) CUOPS_LAMBDA { store_at<O>(Shifted<Place>{at.place, offset}, at.kept(sums)); });
   }
 
   template <class O> CUOPS_INLINE auto load() const { return load_at<O, results>(place_at(0, true)); }
@@ -191,13 +240,14 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
       }
     } else {
       u32 steps = 0;
-      for (Index start = first; start < end; start += Unroll * step) {
+      const Index last = scans<Body> ? common_end + lane() * (Along ? N : 1) : end;
+      for (Index start = first; start < last; start += Unroll * step) {
         (fetch(inputs, start), ...);
         const bool ends_chain = ++steps % (chain / (Unroll * N / States<SumOf<float, Index>>::count)) == 0;
         CUOPS_UNROLL
         for (int u = 0; u < Unroll; ++u) {
           const Index at = start + u * step;
-          visit(At{place_at(at, u == 0 || at < end), u, ends_chain && u == 0});
+          visit(At{place_at(at, (u == 0 && (lines_are_simd || !scans<Body>)) || at < end), u, ends_chain && u == 0});
         }
       }
     }
@@ -234,6 +284,41 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     return finished;
   }
 
+  // For a Split row: notes the total of this part, or once that pass has ended, merges those of the earlier parts.
+  template <class Reducer>
+  CUOPS_INLINE void pass_on(States<Reducer>& states, Carry<Reducer>& carry, int pass, int number) const {
+    using State = typename Reducer::State;
+    states.end_chain();
+    CUOPS_UNROLL
+    for (int k = 0; k < results; ++k) {
+      State state = Along ? fold(states.earlier, Merging<Reducer>{}) : states.earlier.at[k];
+      char* partials = args.slots[sizeof...(Op)].pointer + args.partials[number];
+      const u64 row = (u64(kept) + k) * args.splits.value;
+      for (Index part = lane(); pass < args.pass && part < split; part += W) state = Reducer::merge(state, read<State>(partials, row + part));
+      carry.at[k] = share<Reducer>(state);
+      if (pass == args.pass && exists && lane() == 0 && k >= skipped) write(partials, row + split, carry.at[k]);
+    }
+  }
+
+  // Replaces each element by the reduction of the row up to it.
+  template <class Reducer, class T>
+  CUOPS_INLINE void scan(const At& at, Carry<Reducer>& carry, Line<T, N>& line) const {
+    if (skips_line(!at.place.exists || (Along && at.place.skipped))) {
+      CUOPS_UNROLL
+      for (int k = 0; k < N; ++k) line.at[k] = at.place.exists && k >= at.place.skipped ? line.at[k] : Reducer::nothing();
+    }
+    if constexpr (Along) scan_line<Reducer>(line);
+    Line<T, results> before;
+    CUOPS_UNROLL
+    for (int k = 0; k < results; ++k) {
+      const Prefix<T> own = prefix<Reducer>(line.at[Along ? N - 1 : k]);
+      before.at[k] = W == 1 ? carry.at[k] : Reducer::merge(carry.at[k], own.before);
+      carry.at[k] = Reducer::merge(carry.at[k], own.total);
+    }
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) line.at[k] = Reducer::merge(of_row(before, k), line.at[k]);
+  }
+
   CUOPS_INLINE bool runs(int pass) const { return !Split || pass == args.pass; }
   CUOPS_INLINE u32 lane() const { return block.rank() / C % W; }
 
@@ -255,8 +340,8 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     return values_of<O>(line);
   }
 
-  template <class O, class T, int Width>
-  static CUOPS_INLINE void store_at(const Place& place, const Line<T, Width>& line) {
+  template <class O, class Where, class T, int Width>
+  static CUOPS_INLINE void store_at(const Where& place, const Line<T, Width>& line) {
     if (skips_line(!place.exists)) return;
     const Line<typename O::Stored, Width> stored = cast_line<typename O::Stored, signs>(line);
     if (!skips_line(Ragged && place.skipped)) return store_line<O, NoMask>(place, stored, Line<boolean, Width>());
@@ -283,6 +368,45 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
       state = Reducer::merge(is_upper ? other : state, is_upper ? state : other);
     }
     return state;
+  }
+
+  template <class Reducer, class T>
+  static CUOPS_INLINE void scan_line(Line<T, N>& line) {
+    CUOPS_UNROLL
+    for (int k = 1; k < N; ++k) line.at[k] = Reducer::merge(line.at[k - 1], line.at[k]);
+  }
+
+  // Over the row's lower lanes, and over all of them.
+  template <class T>
+  struct Prefix { T before, total; };
+
+  template <class Reducer, class T>
+  CUOPS_INLINE Prefix<T> prefix(T total) const {
+    T before = Reducer::nothing();
+    CUOPS_UNROLL
+    for (int flip = C; flip < least<C * W, warp_size>; flip *= 2) {
+      const T other = shuffle_xor(total, flip);
+      if (block.rank() & flip) before = Reducer::merge(other, before);
+      total = Reducer::merge(total, other);
+    }
+    if constexpr (C * W > warp_size) {
+      constexpr int warps = C * W / warp_size, in_warp = least<warp_size / C, warps>;
+      CUOPS_SHARED T offered[BlockSize / warp_size * C];
+      const u32 warp = block.rank() / warp_size, place = block.rank() % warp_size;
+      if (place < C) offered[warp * C + place] = total;
+      block.sync();
+      const T* own = offered + warp / warps * warps * C + place % (in_warp * C);
+      T earlier = total = Reducer::nothing();
+      CUOPS_UNROLL
+      for (int later = 0; later < warps; later += in_warp) {
+        if (later + place / C % in_warp < warp % warps) earlier = Reducer::merge(earlier, own[later * C]);
+        total = Reducer::merge(total, own[later * C]);
+      }
+      block.sync();
+      before = Reducer::merge(butterfly<Reducer, in_warp * C>(earlier), before);
+      total = butterfly<Reducer, in_warp * C>(total);
+    }
+    return {before, total};
   }
 
   template <class Reducer, class State>

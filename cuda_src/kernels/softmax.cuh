@@ -60,15 +60,22 @@ struct Softmax {
       return fold(best, Larger{});
     }
 
-    CUOPS_INLINE T sum_of_exponentials(T shift) {
-      Line<T, Width> sums;
+    // A logarithm needs the small terms apart from the maximum's 1, beside which they would be lost.
+    CUOPS_INLINE void add_exponentials(T shift, T& sum, T& ones) {
+      Line<T, Width> sums, at_most;
       fill(sums, T(0));
+      fill(at_most, T(0));
       each([&](int u, u32) CUOPS_LAMBDA {
         const auto& x = cast_line<T>(raw[u]);
         CUOPS_UNROLL
-        for (int k = 0; k < Width; ++k) sums.at[k] += values[u].at[k] = exp_of_gap(x.at[k] - shift);
+        for (int k = 0; k < Width; ++k) {
+          const T term = values[u].at[k] = exp_of_gap(x.at[k] - shift), one = Logarithm && x.at[k] == shift ? T(1) : T(0);
+          sums.at[k] += Logarithm ? term - one : term;
+          if constexpr (Logarithm) at_most.at[k] += one;
+        }
       });
-      return fold(sums, Plus{});
+      sum += fold(sums, Plus{});
+      if constexpr (Logarithm) ones += fold(at_most, Plus{});
     }
 
     template <class Start>
@@ -101,8 +108,10 @@ struct Softmax {
     // Each thread shifts by its own maximum, so that the group need meet only once.
     const T most = math::larger(body.most(), edges.most());
     const T shift = most == worst<T, true>() ? T(0) : most;
-    const T sum = body.sum_of_exponentials(shift) + edges.sum_of_exponentials(shift);
-    const Complex<T> whole = Scale::finish(group.reduce(typename Scale::State{most, sum - 1}, Merging<Scale>{}), 0);
+    T sum = 0, ones = -1;
+    body.add_exponentials(shift, sum, ones);
+    edges.add_exponentials(shift, sum, ones);
+    const Complex<T> whole = Scale::finish(group.reduce(typename Scale::State{most, sum + ones}, Merging<Scale>{}), 0);
     const T scale = Logarithm ? whole.im : ScaleToProbability{}(most, whole.re, whole.im);
 
     body.store(out, line_start, whole.re, scale);

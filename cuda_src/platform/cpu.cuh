@@ -88,6 +88,8 @@ CUOPS_INLINE void prefetch(const char* first) {
   for (int offset = 0; offset < Bytes + 63; offset += 64) __builtin_prefetch(first + offset);
 }
 
+CUOPS_INLINE const char* global_memory_at(i64 address) { return reinterpret_cast<const char*>(address); }
+
 CUOPS_INLINE u32 multiply_high(u32 a, u32 b) { return u32(u64(a) * b >> 32); }
 CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return u64(static_cast<unsigned __int128>(a) * b >> 64); }
 

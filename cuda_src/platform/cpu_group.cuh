@@ -7,6 +7,8 @@ constexpr int warp_size = 1;
 
 template <class T> CUOPS_INLINE T shuffle_xor(T value, int) { return value; }
 CUOPS_INLINE u32 lowest_bit(u32 bits) { return __builtin_ctz(bits); }
+struct Peers { u32 earlier, count; };
+CUOPS_INLINE Peers peers_by_byte(u32) { return {0, 1}; }
 CUOPS_INLINE void sync_warp() {}
 CUOPS_INLINE bool sync_block_any(bool vote) { return vote; }
 

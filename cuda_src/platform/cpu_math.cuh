@@ -24,6 +24,12 @@ namespace cuops::math {
 CUOPS_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 CUOPS_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
+CUOPS_INLINE float ldexp(float x, int exponent) { return __builtin_ldexpf(x, exponent); }
+CUOPS_INLINE double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
+CUOPS_INLINE float frexp(float x, int* exponent) { return __builtin_frexpf(x, exponent); }
+CUOPS_INLINE double frexp(double x, int* exponent) { return __builtin_frexp(x, exponent); }
+CUOPS_INLINE int bits_set(u64 bits) { return __builtin_popcountll(bits); }
+
 // For operands that are not NaN, with -0 below +0. The two selections differ only for a tie of zeros.
 template <class T>
 CUOPS_INLINE T larger(T a, T b) {

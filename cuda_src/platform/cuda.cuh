@@ -82,6 +82,9 @@ constexpr bool looks_ahead = false;
 template <int Bytes = 1>
 CUOPS_INLINE void prefetch(const char*) {}
 
+// Told so, the compiler need not find out on each load whether it is in shared memory.
+CUOPS_INLINE const char* global_memory_at(i64 address) { return static_cast<const char*>(__cvta_global_to_generic(address)); }
+
 CUOPS_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 

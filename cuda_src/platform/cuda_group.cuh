@@ -23,6 +23,20 @@ CUOPS_INLINE T shuffle_xor(T value, int flip) {
 // The place of the lowest bit that is set. There must be one.
 CUOPS_INLINE u32 lowest_bit(u32 bits) { return __ffs(int(bits)) - 1; }
 
+// Of the warp's lanes that hold the same byte as this one: how many come before it, and how many there are.
+struct Peers { u32 earlier, count; };
+
+// By votes, as in CUB: the match instruction takes a round for each distinct value.
+CUOPS_INLINE Peers peers_by_byte(u32 byte) {
+  u32 lanes = ~0u;
+  CUOPS_UNROLL
+  for (u32 bit = 1; bit < 256; bit *= 2) {
+    const u32 votes = __ballot_sync(~0u, byte & bit);
+    lanes &= byte & bit ? votes : ~votes;
+  }
+  return {u32(__popc(lanes & ((1u << threadIdx.x % warp_size) - 1))), u32(__popc(lanes))};
+}
+
 CUOPS_INLINE void sync_warp() { __syncwarp(); }
 CUOPS_INLINE bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 

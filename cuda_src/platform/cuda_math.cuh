@@ -33,6 +33,12 @@ CUOPS_INLINE double fast_divide(double a, double b) { return a / b; }
 CUOPS_INLINE float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
 CUOPS_INLINE double fma(double a, double b, double c) { return ::fma(a, b, c); }
 
+CUOPS_INLINE float ldexp(float x, int exponent) { return ::ldexpf(x, exponent); }
+CUOPS_INLINE double ldexp(double x, int exponent) { return ::ldexp(x, exponent); }
+CUOPS_INLINE float frexp(float x, int* exponent) { return ::frexpf(x, exponent); }
+CUOPS_INLINE double frexp(double x, int* exponent) { return ::frexp(x, exponent); }
+CUOPS_INLINE int bits_set(u64 bits) { return __popc(u32(bits)) + __popc(u32(bits >> 32)); }
+
 // For operands that are not NaN, with -0 below +0: PTX's max and min order zeros that way.
 CUOPS_INLINE float larger(float a, float b) { return ::fmaxf(a, b); }
 CUOPS_INLINE double larger(double a, double b) { return ::fmax(a, b); }

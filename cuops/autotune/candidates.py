@@ -19,7 +19,7 @@ class Candidates:
 
     def places(self, config: Config) -> dict[str, int]:
         """Each knob's position among its values: neighbouring powers of two behave alike."""
-        return {knob: values.index(config[knob]) for knob, values in self.space.items()}
+        return {knob: sum(value < config[knob] for value in values) for knob, values in self.space.items()}
 
     def take_nearest(self, wanted: Config) -> Config | None:
         for config in sorted(self._left, key=lambda config: self._distance(config, wanted)):
@@ -34,7 +34,7 @@ class Candidates:
         return None
 
     def _distance(self, first: Config, second: Config) -> int:
-        return sum(abs(values.index(first[knob]) - values.index(second[knob])) for knob, values in self.space.items())
+        return sum(abs(a - b) for a, b in zip(self.places(first).values(), self.places(second).values(), strict=True))
 
     def _launches_of(self, config: Config) -> Hashable:
         launches = self._kernel.launches(config, self._device)

@@ -40,6 +40,8 @@ _FLAGS = (
     "-pipe",
     "-w",
 )
+# The process has the C library already. Reading it, and that of C++, took two fifths of a small kernel's build.
+_GLIBC_FLAGS = ("-DCUOPS_LIBMVEC", "-nodefaultlibs", "-lm", "-lgcc")
 _BUILD_PREFIX = "cuops-build-"
 # Many times what the largest build writes.
 _ROOM_TO_BUILD = 16 << 20
@@ -68,7 +70,7 @@ def _flags() -> tuple[str, ...]:
     """Kernels find glibc's vector maths in the process, so the linker need not. It is complete from glibc 2.35."""
     with contextlib.suppress(OSError):
         if hasattr(ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL), "_ZGVdN4v_erfc"):
-            return (*_FLAGS, "-DCUOPS_LIBMVEC")
+            return (*_FLAGS, *_GLIBC_FLAGS)
     return _FLAGS
 
 
@@ -146,7 +148,7 @@ def _folder_with_room() -> str:
 
 
 def _build(source: str, library: Path) -> Path:
-    command = [*compiler_command(), *_flags(), "-I", get_include(), "-x", "c++", "-", "-o", str(library)]
+    command = [*compiler_command(), "-I", get_include(), "-x", "c++", "-", "-o", str(library), *_flags()]
     environment = {**os.environ, "TMPDIR": str(library.parent)}
     done = subprocess.run(
         command, input=source, capture_output=True, text=True, errors="replace", env=environment, check=False

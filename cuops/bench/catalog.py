@@ -3,13 +3,21 @@
 import operator
 from collections.abc import Sequence
 
-from cuops.bench import function_workloads, fused_workloads, map_workloads, recsys_workloads, row_workloads
+from cuops.bench import (
+    array_workloads,
+    function_workloads,
+    fused_workloads,
+    map_workloads,
+    recsys_workloads,
+    row_workloads,
+)
 from cuops.bench.workload import Workload
 
 _FAMILIES = (
     map_workloads.workloads,
     function_workloads.workloads,
     row_workloads.workloads,
+    array_workloads.workloads,
     fused_workloads.workloads,
     recsys_workloads.workloads,
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.compiler.graph import Literal
-from cuops.compiler.terms import Apply, Term, in_order, instructions_of
+from cuops.compiler.terms import Apply, Running, Term, in_order, instructions_of
 from cuops.dtypes import C_NAMES, FLOAT32, DType
 from cuops.kernels import Functor
 
@@ -34,6 +34,8 @@ class Source:
         self._reads_signs = any(functor.reads_signs for functor in self._functors)
         self._cast = "signed_cast" if self._reads_signs else "cast"
         self._variables = 0
+        # For each scan in a row kernel, the variable that has what came before.
+        self.carries: dict[Running, str] = {}
         self.struct = f"Fused_{re.sub('[^A-Za-z0-9]+', '_', name).strip('_')[:_LONGEST_NAME]}"
 
     def variable(self, prefix: str = "v") -> str:
@@ -60,23 +62,29 @@ class Source:
         """Fill each of the named lines with its term. `given` spells element `k` of the terms that are at hand."""
 
         def operands_of(term: Term) -> Sequence[Term]:
-            return term.operands if isinstance(term, Apply) and term not in given else ()
+            return term.operands if isinstance(term, Apply | Running) and term not in given else ()
 
         terms = in_order((term for _, term in results), operands_of)
-        applied = [term for term in terms if isinstance(term, Apply) and term not in given]
+        applied = [term for term in terms if isinstance(term, Apply | Running) and term not in given]
         spelled: dict[Term, str] = {term: _literal(term) for term in terms if isinstance(term, Literal)}
         spelled.update(given)
         # A functor that takes whole lines ends a loop. What a later loop uses must be a line.
         loop_of, loop = dict[Term, int](), 0
         for term in applied:
-            loop_of[term], loop = loop, loop + (term in self._on_lines)
+            loop_of[term], loop = loop, loop + (term in self._on_lines or isinstance(term, Running))
         uses = [*((own, loop_of[term]) for term in applied for own in term.operands), *((t, loop) for _, t in results)]
         outlasting = {term for term, used_in in uses if loop_of.get(term, used_in) != used_in}
 
         code: list[str] = []
         body: list[str] = []
         for term in applied:
-            name, kind, arguments = self.variable(), held_in(term.dtype), self._arguments(term, spelled.__getitem__)
+            name, kind = self.variable(), held_in(term.dtype)
+            if isinstance(term, Running):
+                body.append(f"{name}.at[k] = cast<{kind}>({spelled[term.operands[0]]});")
+                code += [f"Line<{kind}, N> {name};", *_loop(body), f"rows.scan(at, {self.carries[term]}, {name});"]
+                spelled[term], body = f"{name}.at[k]", []
+                continue
+            arguments = self._arguments(term, spelled.__getitem__)
             if term in self._on_lines:
                 lines = [self.variable() for _ in arguments]
                 body += [f"{line}.at[k] = {argument};" for line, argument in zip(lines, arguments, strict=True)]

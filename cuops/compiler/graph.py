@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from cuops import dtypes, layout, scalars
 from cuops.compiler.elementwise import COPY_DECLARATION
+from cuops.compiler.program import Program
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Functor
 from cuops.kernels.reducer import Reducer
@@ -86,6 +87,14 @@ class Number(Node):
         self.value = value
 
 
+class Passed(Number):
+    """A constant that is passed like a number, as it follows from the sizes, which no kernel depends on."""
+
+    def __init__(self, stored: bytes, dtype: DType) -> None:
+        super().__init__(Value("a constant", dtype))
+        self.stored = stored
+
+
 class Literal(Node):
     operands: tuple[()] = ()
 
@@ -111,6 +120,14 @@ class View(Node):
         return self.operands[0]
 
 
+class Addresses(View):
+    """Not the elements at `layout`, but their addresses. From those, a map may read anywhere within `reach`."""
+
+    def __init__(self, base: Node, dtype: DType, place: Layout, reach: Layout) -> None:
+        super().__init__(base, dtype, place)
+        self.reach = reach
+
+
 class Map(Node):
     """Its operands broadcast to its shape."""
 
@@ -126,6 +143,26 @@ class Reduce(Node):
         shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(operand.shape))
         super().__init__(dtype, Layout.dense(shape, dtype.itemsize, order_of([operand], len(shape))))
         self.operands, self.reducer, self.axes, self.divisor = (operand,), reducer, axes, divisor
+
+
+class Scan(Node):
+    """Each element is the reduction of its row up to it."""
+
+    def __init__(self, operand: Node, reducer: Reducer, axis: int, dtype: DType) -> None:
+        super().__init__(dtype, Layout.dense(operand.shape, dtype.itemsize, order_of([operand], len(operand.shape))))
+        self.operands, self.reducer, self.axes = (operand,), reducer, (axis,)
+
+
+class PartialSums(Node):
+    """A few rows, whose sum is that of all the operand's. A kernel that works along those adds them on the way."""
+
+    def __init__(self, operand: Node, reducer: Reducer, parts: int) -> None:
+        super().__init__(reducer.dtype, Layout.dense((parts, operand.shape[-1]), reducer.dtype.itemsize))
+        self.operands, self.reducer, self.axes = (operand,), reducer, (len(operand.shape) - 1,)
+
+
+# The nodes that are in memory only if the scheduler stores them.
+COMPUTED = Map | Reduce | Scan | Index
 
 
 class Fresh(Node):
@@ -148,13 +185,27 @@ class Update(Node):
         return self._buffer
 
 
+class Scatter(Update):
+    """A buffer after `value` was added, by index along `axis`, to a view of it. `lists` has the sorted indices."""
+
+    def __init__(self, target: Node, axis: int, value: Node, lists: Sequence[Node]) -> None:
+        super().__init__(target.base, target.dtype, target.layout, value)
+        self.operands, self.axis, self.lists = (target.base, *lists, value), axis, lists
+
+
 class Call(Node):
     """An operation with kernels of its own, or the array library's. Its operands are in memory."""
 
-    def __init__(self, lower: Callable[[Sequence[Value]], Sequence[Value]], operands: tuple[Node, ...]) -> None:
+    def __init__(
+        self, lower: Callable[[Program, Sequence[Value]], Sequence[Value]], operands: tuple[Node, ...]
+    ) -> None:
         """`lower` adds the steps, given the operands' values, and returns the results'."""
         super().__init__(dtypes.BOOL, _NO_PLACE)
         self.lower, self.operands = lower, operands
+
+
+class Check(Call):
+    """A call that may raise an error, and so comes before every later write."""
 
 
 class Result(Node):
@@ -181,6 +232,10 @@ def needed_for(roots: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda node: node.serial)
 
 
+def _stored(graph: "Graph", node: Node) -> Node:
+    return graph.fresh(node)
+
+
 class Graph:
     """Makes nodes. Equal values are one node, so what is repeated is computed once."""
 
@@ -189,6 +244,7 @@ class Graph:
         self._nodes: dict[Hashable, Node] = {}
         self._count = 0
         self.last_write = -1  # its serial
+        self.checks: list[Check] = []
 
     def count_step(self) -> None:
         self._count += 1
@@ -231,6 +287,15 @@ class Graph:
     def literal(self, number: complex, dtype: DType) -> Node:
         return self.node(Literal, scalars.encoder(dtype, "a constant")(number), dtype)
 
+    def passed(self, number: complex, dtype: DType) -> Node:
+        return self.node(Passed, scalars.encoder(dtype, "a constant")(number), dtype)
+
+    def in_memory(self, node: Node) -> Node:
+        """The same values. A 16-bit intermediate stays in float32."""
+        if not isinstance(node.base, COMPUTED | Number | Literal):
+            return node
+        return self.node(_stored, self, self.copy(node, dtypes.computed(node.dtype)))
+
     def view(self, base: Node, dtype: DType, place: Layout) -> Node:
         if place == base.layout and dtype == base.dtype and not isinstance(base, Update):
             return base
@@ -246,7 +311,7 @@ class Graph:
 
     def as_it_is_now(self, node: Node) -> Node:
         """A node that the scheduler can store, should a write come before its use."""
-        return node if isinstance(node.base, Map | Reduce | Index) else self.copy(node)
+        return node if isinstance(node.base, COMPUTED) else self.copy(node)
 
     def update(self, before: Node, dtype: DType, place: Layout, value: Node) -> Node:
         self.count_step()

@@ -1,9 +1,10 @@
 """Declaring a function that is more than a map."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from cuops.compiler.graph import Node
+from cuops.dtypes import Casting
 from cuops.kernels import Kernel
 
 
@@ -17,6 +18,9 @@ class Operation:
     # By role. Those of the map family are always there too.
     kernels: Mapping[str, type[Kernel]]
     optional: tuple[str, ...] = ()  # arguments that may be None
-    # Spells it in simpler nodes, which fuse with their neighbours. It takes a Graph, a Node for each argument, the
-    # options, and the dtype of `out` or None. Without it, a fused function launches the operation's own kernels.
-    expand: Callable[..., Node] | None = None
+    # Spells it in simpler nodes, which fuse with their neighbours. It takes a Graph, a Node or None for each argument,
+    # the options, and the dtype of `out` or None. Without it, a fused function launches the operation's own kernels.
+    expand: Callable[..., Sequence[Node]] | None = None
+    # Whether `expand` gives the next version of the first argument's buffer, and not results.
+    updates_first: bool = False
+    casting: Casting = "same_kind"  # of the result to `out`

@@ -38,14 +38,16 @@ class Reduction:
     reducer: Reducer
     # NumPy's kind letters of the dtypes that it may work in.
     kinds: str
-    # The dtype that it works in unless told: the array's own, integers widened to 64 bits, or a float.
-    default_dtype: Literal["own", "widened", "float"] = "own"
+    # The dtype that it works in unless told: the array's own, integers widened to 64 bits, a float, or bool.
+    default_dtype: Literal["own", "widened", "float", "truth"] = "own"
     needs_elements: bool = False
 
     @functools.cached_property
     def operation(self) -> "ReduceOperation":
         """Its options are ``(axis, dtype, keepdims, ddof)``."""
-        return ReduceOperation(self.name, ("a",), self._lower, REDUCE_KERNELS, (), self._expand, reduction=self)
+        return ReduceOperation(
+            self.name, ("a",), self._lower, REDUCE_KERNELS, (), self._expand, False, "unsafe", reduction=self
+        )
 
     def settle(
         self, own: DType, shape: Shape, axis: object, dtype: object, keepdims: object, ddof: object, out: DType | None
@@ -62,14 +64,14 @@ class Reduction:
     def _working_dtype(self, own: DType, dtype: object, out: DType | None) -> DType:
         if dtype is not None:
             working = dtypes.supported(dtype, "dtype")
-        elif self.default_dtype == "own":
-            working = own
+        elif self.default_dtype in ("own", "truth"):
+            working = own if self.default_dtype == "own" else dtypes.BOOL
         else:
             widened = {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(own.kind, own)
             working = float_for(own) if self.default_dtype == "float" else widened
             if out is not None and dtypes.kind_of(out) in "fc":
                 working = dtypes.common([working, out], None)[-1]
-        if dtypes.kind_of(working) not in self.kinds or (own.kind == "c" and working.kind != "c"):
+        if dtypes.kind_of(working) not in self.kinds or (own.kind == "c" and working.kind not in "bc"):
             raise TypeError(f"not defined for a of {own}" + (f" with dtype={working}" if working != own else ""))
         return working
 
@@ -79,11 +81,11 @@ class Reduction:
 
     def _expand(
         self, graph: Graph, a: Node, axis: object, dtype: object, keepdims: object, ddof: object, out: DType | None
-    ) -> Node:
+    ) -> tuple[Node]:
         call = self.settle(a.dtype, a.shape, axis, dtype, keepdims, ddof, out)
         reducer = self.reducer.of(dtypes.computed(call.working))
         kept = rewrites.reduced(graph, a, reducer, call.axes, call.divisor, call.result)
-        return kept if call.keepdims else graph.without_axes(kept, call.axes)
+        return (kept if call.keepdims else graph.without_axes(kept, call.axes),)
 
 
 def add_own_reduction(program: Program, a: Value, reducer: Reducer, call: Settled) -> None:
@@ -110,3 +112,11 @@ MIN = Reduction("min", reducers.MINIMUM_OF, "biuf", needs_elements=True)
 ARGMAX = Reduction("argmax", reducers.PLACE_OF_MAXIMUM, "biuf", needs_elements=True)
 ARGMIN = Reduction("argmin", reducers.PLACE_OF_MINIMUM, "biuf", needs_elements=True)
 LOGSUMEXP = Reduction("logsumexp", reducers.LOG_SUM_EXP_OF, "f", "float")
+PROD = Reduction("prod", reducers.PRODUCT_OF, "biufc", "widened")
+ANY = Reduction("any", reducers.MAXIMUM_OF, "b", "truth")
+ALL = Reduction("all", reducers.MINIMUM_OF, "b", "truth")
+NANSUM = Reduction("nansum", reducers.SUM_OF_NUMBERS, "biufc", "widened")
+NANPROD = Reduction("nanprod", reducers.PRODUCT_OF_NUMBERS, "biufc", "widened")
+NANMEAN = Reduction("nanmean", reducers.MEAN_OF_NUMBERS, "fc", "float")
+NANMAX = Reduction("nanmax", reducers.LARGEST_NUMBER_OF, "biuf", needs_elements=True)
+NANMIN = Reduction("nanmin", reducers.SMALLEST_NUMBER_OF, "biuf", needs_elements=True)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.arithmetic import MULTIPLY, POWER, SUBTRACT
+from cuops.compiler.arithmetic import ADD, MULTIPLY, POWER, SUBTRACT
 from cuops.compiler.graph import Graph, Literal, Map, Node, Reduce, order_of
 from cuops.dtypes import DType
 from cuops.kernels import Functor
@@ -18,8 +18,10 @@ from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import fits_on_chip
 from cuops.layout import Layout
 
-EXP = Functor("Exp", ("functors/elementary.cuh",), "medium")
+EXP = Functor("Exp", ("functors/elementary.cuh",), "medium", library_dtypes="d")
 EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium")
+LOG1P = Functor("Log1p", ("functors/elementary.cuh",), "medium", library_dtypes="fd")
+_ONE_IF_ZERO = Functor("OneIfZero", ("functors/reduce.cuh",))
 SQUARE = Functor("Square", ("functors/elementary.cuh",))
 _CENTRED = {reducers.VARIANCE_OF: reducers.CENTRED_VARIANCE_OF, reducers.DEVIATION_OF: reducers.CENTRED_DEVIATION_OF}
 
@@ -39,8 +41,7 @@ def reduced(graph: Graph, terms: Node, reducer: Reducer, axes: tuple[int, ...], 
         # No kernel may touch an array that has no elements.
         terms = graph.copy(graph.literal(0, terms.dtype), place=Layout.dense(terms.shape, terms.dtype.itemsize))
     elif graph.rewrites_rows and length > 1 and working.kind == "f":
-        fastest = next(axis for axis in reversed(order_of([terms], len(terms.shape))) if terms.shape[axis] != 1)
-        if fits_on_chip(length, working, is_along=fastest in axes):
+        if _is_short(terms, axes, working):
             if template in _CENTRED and dtypes.computed(terms.dtype) == working and terms.dtype == dtype:
                 mean = graph.node(Reduce, terms, reducers.MEAN_OF.of(working), axes, length, dtype)
                 terms, reducer = graph.apply(SUBTRACT.functor, dtype, terms, mean), _CENTRED[template].of(working)
@@ -53,6 +54,29 @@ def reduced(graph: Graph, terms: Node, reducer: Reducer, axes: tuple[int, ...], 
     if graph.rewrites_rows and reducer.template in _OF_PARTS and (inner := _ragged_axis(terms, axes)) is not None:
         terms = graph.node(Reduce, terms, _OF_PARTS[reducer.template].of(working), (inner,), 1, working)
     return graph.node(Reduce, terms, reducer, axes, divisor, dtype)
+
+
+def shift_for_exponentials(graph: Graph, x: Node, axes: tuple[int, ...]) -> Node:
+    """The maximum. A long row's stays one that `reduced` can fold a sum into."""
+    reducer = reducers.SHIFT_OF if graph.rewrites_rows and _is_short(x, axes, x.dtype) else reducers.MAXIMUM_OF
+    return reduced(graph, x, reducer.of(x.dtype), axes, 1, x.dtype)
+
+
+def excess_of_exponentials(graph: Graph, x: Node, gaps: Node, axes: tuple[int, ...]) -> Node:
+    """``sum(exp(gaps)) - 1``, where the gaps are ``x - max(x)``. Terms that are tiny beside that 1 are kept."""
+    dtype = gaps.dtype
+    if graph.rewrites_rows and not _is_short(x, axes, dtype):
+        return reduced(graph, x, reducers.EXCESS_OF_EXP_OF.of(dtype), axes, 1, dtype)
+    ones = graph.apply(_ONE_IF_ZERO, dtype, gaps)
+    others = graph.apply(SUBTRACT.functor, dtype, graph.apply(EXP_OF_GAP, dtype, gaps), ones)
+    small, count = (reduced(graph, own, reducers.SUM_OF.of(dtype), axes, 1, dtype) for own in (others, ones))
+    return graph.apply(ADD.functor, dtype, small, graph.apply(SUBTRACT.functor, dtype, count, graph.literal(1, dtype)))
+
+
+def _is_short(terms: Node, axes: tuple[int, ...], working: DType) -> bool:
+    varying = [axis for axis in order_of([terms], len(terms.shape)) if terms.shape[axis] != 1]
+    length = math.prod(terms.shape[axis] for axis in axes)
+    return not varying or fits_on_chip(length, working, is_along=varying[-1] in axes)
 
 
 def _ragged_axis(terms: Node, axes: tuple[int, ...]) -> int | None:

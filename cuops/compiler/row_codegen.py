@@ -1,16 +1,25 @@
 """The body of a row kernel (cuda_src/kernels/row_program.cuh): passes over a row, and what is computed between them."""
 
+import enum
 from collections.abc import Collection, Sequence
 
 from cuops import dtypes
 from cuops.compiler.arithmetic import DIVIDE
 from cuops.compiler.codegen import Source, held_in, indented
 from cuops.compiler.graph import Literal
-from cuops.compiler.terms import INSTRUCTIONS, Apply, RowResult, Term, in_order, instructions_of
+from cuops.compiler.terms import INSTRUCTIONS, Apply, RowResult, Running, Term, in_order, instructions_of
+from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import RowBody
 
 # Costly values that are kept from one pass to a later one. Each takes as many registers as an input.
 _MOST_KEPT = 2
+
+
+class Store(enum.Enum):
+    OF_ELEMENT = enum.auto()
+    OF_ROW = enum.auto()
+    # For each place in the row, over the rows that a group of threads takes in turn.
+    SUMMED = enum.auto()
 
 
 class RowWriter:
@@ -22,12 +31,9 @@ class RowWriter:
         inputs: Sequence[Term],
         varying: Collection[Term],
         streamed: Collection[Term],
-        stores: Sequence[tuple[Term, bool]],
+        stores: Sequence[tuple[Term, Store]],
     ) -> None:
-        """`varying` inputs change along a row, and the `streamed` among them from row to row as well.
-
-        Each store is a term, and whether it has one value for each row.
-        """
+        """`varying` inputs change along a row, and the `streamed` among them from row to row as well."""
         self._name, self._inputs, self._streamed, self._stores = name, inputs, streamed, stores
         self._terms = in_order(term for term, _ in stores)
         self._varying = set(varying)
@@ -35,18 +41,28 @@ class RowWriter:
         self._pass_of: dict[Term, int] = {}
         for term in self._terms:
             is_result = isinstance(term, RowResult)
-            self._pass_of[term] = max((self._pass_of[own] for own in term.operands), default=0) + is_result
-            if not is_result and self._varying.intersection(term.operands):
+            self._pass_of[term] = max((self._pass_of[own] for own in term.operands), default=0)
+            self._pass_of[term] += isinstance(term, RowResult | Running)
+            if isinstance(term, Running) or (not is_result and self._varying.intersection(term.operands)):
                 self._varying.add(term)
-        self.results = [term for term in self._terms if isinstance(term, RowResult)]
+        self._results = [term for term in self._terms if isinstance(term, RowResult)]
+        self._scans = [term for term in self._terms if isinstance(term, Running)]
         self.passes = max(self._pass_of.values())
+
+    @property
+    def reducers(self) -> list[tuple[Reducer, float]]:
+        """With their divisors."""
+        return [*((own.reducer, own.divisor) for own in self._results), *((own.reducer, 1) for own in self._scans)]
 
     def body(self, *, keeps: bool) -> RowBody:
         source, kept = Source(self._name, self._terms, self._divisions()), self._worth_keeping() if keeps else {}
+        source.carries = {scan: source.variable("c") for scan in self._scans}
         held = {term: source.variable("h") for term in self._inputs if term in self._streamed}
         names = {term: source.variable("k") for term in kept}
+        sums = {place: source.variable("a") for place in self._stores_of(Store.SUMMED)}
         code = [f"auto {name} = rows.template hold<{self._operand(term)}>();" for term, name in held.items()]
         code += [f"typename Rows::template Kept<{held_in(term.dtype)}> {name};" for term, name in names.items()]
+        code += [f"typename Rows::template Carry<{self._reducer(own)}> {name};" for own, name in source.carries.items()]
         of_row: dict[Term, str] = {}
         for term in self._inputs:
             if term not in self._varying:
@@ -54,20 +70,29 @@ class RowWriter:
                 code.append(f"const auto {of_row[term]} = rows.template load<{self._operand(term)}>();")
         for number in range(self.passes + 1):
             code += self._between_passes(source, number, of_row)
+            code += [] if keeps else self._totals_of_parts(source, number, held, of_row)
             fed = {result: source.variable("s") for result in self._fed_in(number)}
             code += [f"typename Rows::template States<{self._reducer(own)}> {name};" for own, name in fed.items()]
             earlier = {term: name for term, name in names.items() if kept[term] < number}
             writes = [(f"at.feed({name}, {{}});", result.operands[0]) for result, name in fed.items()]
             writes += [(f"at.kept({name}) = {{}};", term) for term, name in names.items() if kept[term] == number]
-            writes += self._stores_of("at", is_of_row=False) if number == self.passes else []
+            if number == self.passes:
+                writes += [(f"at.template store<O{n}>({{}});", term) for n, term in self._stores_of(Store.OF_ELEMENT)]
+                writes += [(f"at.add({name}, {{}});", term) for (_, term), name in sums.items()]
             code += self._pass(source, number, writes, held, earlier, of_row)
             for result, name in fed.items():
-                of_row[result], place = source.variable(), self.results.index(result)
+                of_row[result], place = source.variable(), self._results.index(result)
                 finish = f"rows.template finish<{held_in(result.dtype)}>({name}, {number}, {place})"
                 code.append(f"const auto {of_row[result]} = {finish};")
-        if writes := self._stores_of("rows", is_of_row=True):
+        if writes := [(f"rows.template store<O{slot}>({{}});", term) for slot, term in self._stores_of(Store.OF_ROW)]:
             given = {term: f"{line}.at[k]" for term, line in of_row.items()}
             code += ["{", *indented(["constexpr int N = Rows::results;", *_written(source, writes, given)]), "}"]
+        if sums:
+            code = [
+                *(f"auto {name} = rows.template zeros<{held_in(term.dtype)}>();" for (_, term), name in sums.items()),
+                *("do {", *indented(code), "} while (rows.next_turn());"),
+                *(f"rows.template store_sums<O{slot}>({name});" for (slot, _), name in sums.items()),
+            ]
 
         operands = ", ".join(f"class O{slot}" for slot in range(len(self._inputs) + len(self._stores)))
         members = [
@@ -79,7 +104,21 @@ class RowWriter:
         last = self._reached(self._wanted_in(self.passes), kept)
         live = (held, [*kept, *(term for term in held if term in last)])
         held_bytes = max(sum(dtypes.computed(term.dtype).itemsize for term in own) for own in live)
-        return RowBody(source.functor(members), max(held_bytes, 4))
+        held_bytes += sum(term.dtype.itemsize for _, term in sums)
+        return RowBody(source.functor(members, *["scans"] * bool(self._scans)), max(held_bytes, 4))
+
+    def _totals_of_parts(
+        self, source: Source, number: int, held: dict[Term, str], of_row: dict[Term, str]
+    ) -> list[str]:
+        """What the scans of a split row start from."""
+        fed = {scan: source.variable("s") for scan in self._scans if self._pass_of[scan] == number + 1}
+        code = [f"typename Rows::template States<{self._reducer(scan)}> {name};" for scan, name in fed.items()]
+        writes = [(f"at.feed({name}, {{}});", scan.operands[0]) for scan, name in fed.items()]
+        code += self._pass(source, number, writes, held, {}, of_row)
+        for scan, name in fed.items():
+            place = len(self._results) + self._scans.index(scan)
+            code.append(f"rows.pass_on({name}, {source.carries[scan]}, {number}, {place});")
+        return ["if constexpr (Rows::is_split) {", *indented(code), "}"] if fed else []
 
     def _divisions(self) -> dict[Term, str]:
         return {
@@ -93,14 +132,14 @@ class RowWriter:
     def _operand(self, term: Term) -> str:
         return f"O{self._inputs.index(term)}"
 
-    def _reducer(self, result: RowResult) -> str:
+    def _reducer(self, result: RowResult | Running) -> str:
         return result.reducer.instance_with("typename Rows::Position")
 
     def _fed_in(self, number: int) -> list[RowResult]:
-        return [result for result in self.results if self._pass_of[result] == number + 1]
+        return [result for result in self._results if self._pass_of[result] == number + 1]
 
     def _wanted_in(self, number: int) -> list[Term]:
-        stored = [term for term, is_of_row in self._stores if not is_of_row and number == self.passes]
+        stored = [term for term, kind in self._stores if kind is not Store.OF_ROW and number == self.passes]
         return [*(result.operands[0] for result in self._fed_in(number)), *stored]
 
     def _reached(self, results: Sequence[Term], at_hand: Collection[Term]) -> list[Term]:
@@ -125,9 +164,9 @@ class RowWriter:
                     computed_in.setdefault(term, number)
         return kept
 
-    def _stores_of(self, storer: str, *, is_of_row: bool) -> list[tuple[str, Term]]:
-        stores = enumerate(self._stores, len(self._inputs))
-        return [(f"{storer}.template store<O{slot}>({{}});", term) for slot, (term, own) in stores if own == is_of_row]
+    def _stores_of(self, kind: Store) -> list[tuple[int, Term]]:
+        """With their operands' numbers."""
+        return [(slot, term) for slot, (term, own) in enumerate(self._stores, len(self._inputs)) if own is kind]
 
     def _between_passes(self, source: Source, number: int, of_row: dict[Term, str]) -> list[str]:
         """Compute once for each row what a later step uses."""
@@ -154,7 +193,7 @@ class RowWriter:
         given = {term: f"of_row({line}, k)" for term, line in of_row.items()}
         code, fetched = ["constexpr int N = decltype(at)::width;"], []
         for term in self._reached([term for _, term in writes], kept):
-            if term in given or isinstance(term, Literal) or (isinstance(term, Apply) and term not in kept):
+            if term in given or isinstance(term, Literal) or (isinstance(term, Apply | Running) and term not in kept):
                 continue
             line = source.variable()
             if term in kept:

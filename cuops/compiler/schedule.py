@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from cuops.compiler.graph import Call, Node, Number, Reduce, Result, Update, needed_for
+from cuops.compiler.graph import Check, Node, Number, PartialSums, Reduce, Result, Scan, Scatter, Update, needed_for
 from cuops.compiler.terms import (
     MAX_KERNEL_ARRAYS,
     MAX_KERNEL_INSTRUCTIONS,
@@ -75,12 +75,14 @@ class _Attempt:
         self._last_use: dict[Node, Group] = {}
         # By version: the last group that it needs.
         self._ready_after: dict[Node, Group] = {}
+        self._last_check: Group | None = None
         for task in inlining.tasks:
             self._place(task)
 
     def _place(self, task: Task) -> None:
         buffer = task.node.buffer
         needed = [self._ready_after.get(_producer(load.version)) for load in task.loads]
+        needed.append(self._last_check if isinstance(task.node, Update) else None)
         earliest = max((group.position for group in (*needed, self._last_use.get(buffer)) if group), default=-1)
         spoiled = [(load, writer) for load in task.loads for writer in self._later_writers(load)]
         latest = min((self._group_of[writer.node].position for _, writer in spoiled), default=len(self.groups))
@@ -89,7 +91,9 @@ class _Attempt:
                 self._store_before(task, load, task.node)
 
         last = min(latest, len(self.groups) - 1)
-        candidates = reversed(self.groups[max(earliest, last - _MOST_LOOK_BACK, 0) : last + 1])
+        candidates = self.groups[max(earliest, last - _MOST_LOOK_BACK, 0) : last + 1][::-1]
+        # Work on a row's results stays with the row, so that a map over the row that needs it can join too.
+        candidates.sort(key=lambda own: not (own.axes and own.position == earliest and own.domain != task.domain))
         group = next((group for group in candidates if self._joins(task, group, spoiled)), None)
         if group is None:
             if earliest >= latest:
@@ -106,6 +110,8 @@ class _Attempt:
         group.terms.update(task.terms)
         self._group_of[task.node] = self._ready_after[task.node] = group
         self._writers[buffer].append(task)
+        if isinstance(task.node, Check):
+            self._last_check = max(self._last_check or group, group, key=lambda own: own.position)
         for touched in (buffer, *(load.version.buffer for load in task.loads)):
             self._last_use[touched] = max(self._last_use.get(touched, group), group, key=lambda own: own.position)
 
@@ -158,6 +164,11 @@ class _Attempt:
             meets = _clash if writer.domain == group.domain else _overlap
             if load not in local and meets(load, group.lifted(load.layout), writer, group.lifted(writer.write)):
                 return False
+        # Only the last pass of a row kernel scans.
+        if local and task.axes is not None and any(isinstance(own.node, Scan) for own in group.tasks):
+            return False
+        if {Scan, PartialSums} <= {type(own.node) for own in (*group.tasks, task)}:
+            return False
         axes = group.axes if task.axes is None else task.axes
         if axes is not None and not local and not _suits(task, group):
             return False
@@ -171,7 +182,7 @@ def _producer(version: Node) -> Node:
 
 
 def _has_shape_for(task: Task, group: Group) -> bool:
-    if isinstance(task.node, Call) or isinstance(group.tasks[0].node, Call):
+    if task.runs_alone or group.tasks[0].runs_alone:
         return False
     if task.domain == group.domain:
         return task.axes in (None, group.axes) or (group.axes is None and _has_short_rows(task))
@@ -181,7 +192,7 @@ def _has_shape_for(task: Task, group: Group) -> bool:
 
 def _has_short_rows(task: Task) -> bool:
     """A long row takes a pass to reduce and another to store, so maps that are stored anyway would run twice."""
-    assert isinstance(task.node, Reduce) and task.axes is not None
+    assert isinstance(task.node, Reduce | Scan | PartialSums) and task.axes is not None
     length = math.prod(task.domain[axis] for axis in task.axes)
     return fits_on_chip(length, task.node.reducer.dtype, is_along=True)
 
@@ -193,8 +204,13 @@ def _has_room_for(task: Task, group: Group) -> bool:
     # A reduction and the store of its result cannot be made smaller.
     if len(tasks) == 2 and group.axes is not None and task.axes is None and instructions_of(task.terms) <= 1:
         return True
-    most = _MOST_ROW_ARRAYS if reductions else MAX_KERNEL_ARRAYS
-    return arrays <= most and reductions <= _MOST_REDUCTIONS and instructions_of(terms) <= MAX_KERNEL_INSTRUCTIONS
+    if reductions and len(tasks) + sum(isinstance(term, Load) for term in terms) > _MOST_ROW_ARRAYS:
+        return False
+    return (
+        arrays <= MAX_KERNEL_ARRAYS
+        and reductions <= _MOST_REDUCTIONS
+        and instructions_of(terms) <= MAX_KERNEL_INSTRUCTIONS
+    )
 
 
 def _suits(task: Task, group: Group) -> bool:
@@ -210,9 +226,13 @@ def _fastest_axes(loads: Iterable[Load]) -> set[int]:
 
 
 def _overlap(load: Load, place: Layout, writer: Task, write: Layout) -> bool:
-    return place.overlaps(load.dtype.itemsize, write, writer.node.dtype.itemsize)
+    place, dtype = (load.reach.layout, load.reach.dtype) if load.reach else (place, load.dtype)
+    return place.overlaps(dtype.itemsize, write, writer.node.dtype.itemsize)
 
 
 def _clash(load: Load, place: Layout, writer: Task, write: Layout) -> bool:
     """Whether they overlap other than element for element."""
-    return (place, load.dtype) != (write, writer.node.dtype) and _overlap(load, place, writer, write)
+    is_alike = (place, load.dtype) == (write, writer.node.dtype) and not (
+        load.reach or isinstance(writer.node, Scatter)
+    )
+    return not is_alike and _overlap(load, place, writer, write)

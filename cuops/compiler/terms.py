@@ -11,7 +11,21 @@ from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
 from cuops import dtypes
-from cuops.compiler.graph import Call, Formula, Fresh, Literal, Map, Node, Number, Reduce, Update
+from cuops.compiler.graph import (
+    Addresses,
+    Call,
+    Formula,
+    Fresh,
+    Literal,
+    Map,
+    Node,
+    Number,
+    PartialSums,
+    Reduce,
+    Scan,
+    Scatter,
+    Update,
+)
 from cuops.compiler.rewrites import is_square
 from cuops.dtypes import DType
 from cuops.kernels.reducer import Reducer
@@ -40,6 +54,8 @@ class Load:
     version: Node
     dtype: DType
     layout: Layout
+    # If it gives addresses and not elements: all that may be read from them.
+    reach: "Load | None" = None
     operands = ()
 
 
@@ -64,7 +80,16 @@ class RowResult:
     operands: tuple["Term"]
 
 
-Term: TypeAlias = Load | Apply | RowResult | Number | Literal
+@dataclass(frozen=True, eq=False)
+class Running:
+    """The term for a scan's elements."""
+
+    reducer: Reducer
+    dtype: DType
+    operands: tuple["Term"]
+
+
+Term: TypeAlias = Load | Apply | RowResult | Running | Number | Literal
 
 
 @dataclass(eq=False)
@@ -74,13 +99,17 @@ class Task:
     node: Node
     write: Layout  # over the domain, which has no axes of extent 1
     results: Sequence[Term]  # the one term, or a call's operands
-    axes: tuple[int, ...] | None = None  # of the domain, if it is reduced
+    axes: tuple[int, ...] | None = None  # of the domain, if it is reduced or scanned
     terms: list[Term] = field(init=False)
     loads: list[Load] = field(init=False)
 
     def __post_init__(self) -> None:
         self.terms = in_order(self.results)
         self.loads = [term for term in self.terms if isinstance(term, Load)]
+
+    @property
+    def runs_alone(self) -> bool:
+        return isinstance(self.node, Call | Scatter)
 
     @property
     def domain(self) -> Shape:
@@ -180,9 +209,13 @@ class Inlining:
         """For a node that is a task: where it writes, and what it reads where."""
         if isinstance(node, Call):
             return node.layout, [(operand, operand.layout) for operand in node.operands]
-        if isinstance(node, Reduce):
-            shape = node.operands[0].shape
-            return node.layout.over(shape).squeezed(), [(node.operands[0], node.operands[0].layout.squeezed())]
+        if isinstance(node, Scatter):
+            return node.layout, [(operand, operand.layout) for operand in node.operands[1:]]
+        if isinstance(node, Reduce | Scan | PartialSums):
+            place = node.layout.along([1]) if isinstance(node, PartialSums) else node.layout
+            return place.over(node.operands[0].shape).squeezed(), [
+                (node.operands[0], node.operands[0].layout.squeezed())
+            ]
         if isinstance(node, Map) and node in self._stored:
             return node.layout.squeezed(), []
         if isinstance(node, Update | Fresh) and node.operands:
@@ -192,7 +225,7 @@ class Inlining:
 
     def _task(self, node: Node, write: Layout, reads: Sequence[tuple[Node, Layout]]) -> Task:
         results = [self._inlined[node, write]] if isinstance(node, Map) else [self._term(*read) for read in reads]
-        if not isinstance(node, Reduce):
+        if not isinstance(node, Reduce | Scan | PartialSums):
             return Task(node, write, results)
         axes = [axis for axis, extent in enumerate(node.operands[0].shape) if extent != 1]
         return Task(node, write, results, tuple(place for place, axis in enumerate(axes) if axis in node.axes))
@@ -203,6 +236,8 @@ class Inlining:
             return base
         if isinstance(base, Map) and base not in self._stored:
             return self._inlined[base, place]
+        if isinstance(node, Addresses):
+            return self._one(Load, base, dtypes.INT64, place, self._one(Load, base, node.dtype, node.reach))
         return self._one(Load, base, node.dtype, place)
 
     def _apply(self, node: Map, places: Sequence[Layout]) -> Term:
@@ -226,7 +261,7 @@ class Inlining:
 
 def stored_dtype(node: Node, dtype: DType) -> DType:
     """A 16-bit intermediate is not rounded by being stored."""
-    return dtypes.computed(dtype) if isinstance(node, Map | Reduce) else dtype
+    return dtypes.computed(dtype) if isinstance(node, Map | Reduce | Scan) else dtype
 
 
 def instructions_in(node: Map) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 import dask.array as da
 
+from cuops.compiler.compositions import norms, vectors
 from cuops.compiler.reduction import ReduceOperation
 from cuops.dask import fused, losses, reductions, rows, transfer
 from cuops.dask.blocks import is_on_gpu, on_blocks, sample_of
@@ -14,10 +15,16 @@ from cuops.ops.map import MapOp
 from cuops.ops.program_op import ProgramOp
 from cuops.runtime.foreign import LazyArray, mapped
 from cuops.runtime.trees import leaves_of
-from cuops.tracing.fused import FlatCall
+from cuops.tracing.fused import FlatCall, Fused
 
 # By operation: from its op, the Dask arrays, its options, and its result on samples of them, to the lazy result.
 _RULES = {**rows.RULES, **losses.RULES}
+# These are laid out from their graphs, as fused functions are.
+_TRACED = {
+    *(norms.LAYER_NORM, norms.RMS_NORM, norms.LAYER_NORM_BACKWARD, norms.RMS_NORM_BACKWARD),
+    *(norms.SOFTMAX_BACKWARD, norms.LOG_SOFTMAX_BACKWARD),
+    *(vectors.COUNT_NONZERO, vectors.VECTOR_NORM, vectors.VECDOT, vectors.CUMSUM, vectors.CUMPROD),
+}
 
 
 class Lazy(StandIn, LazyArray):
@@ -35,6 +42,8 @@ class Lazy(StandIn, LazyArray):
     def run_program(self, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         _refuse_out(op.name, out)
         rule = reductions.of_a_call if isinstance(op.operation, ReduceOperation) else _RULES.get(op.operation)
+        if op.operation in _TRACED:
+            return _as_fused(op, options)(*mapped(_unwrapped, inputs))
         if rule is None:
             raise TypeError(f"{op.name} does not take Dask arrays")
         inputs = mapped(_unwrapped, inputs)
@@ -60,6 +69,10 @@ def _lay_out(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     return mapped(
         _unwrapped, function(*mapped(_wrapped, args), **{name: mapped(_wrapped, own) for name, own in kwargs.items()})
     )
+
+
+def _as_fused(op: ProgramOp, options: tuple[Any, ...]) -> Fused[..., Any]:
+    return Fused(lambda *inputs: op.run(inputs, options), op.name)
 
 
 def _run_map(op: MapOp, dtype: Any, casting: Any, where: Any, *inputs: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.compiler.graph import Formula, Input, Literal, Map, Node, Number, Reduce, View, order_of
+from cuops.compiler.graph import Formula, Input, Literal, Map, Node, Number, Passed, Reduce, Scan, View, order_of
 from cuops.dask.blocks import chunked, is_chunked, on_blocks, sample_of
-from cuops.dask.reductions import reduced
+from cuops.dask.reductions import reduced, scanned
 from cuops.dtypes import DType
 from cuops.functions import copies
 from cuops.runtime import trees
@@ -119,9 +119,11 @@ class _Layout:
         if isinstance(node, Reduce):
             terms = self._array(node.operands[0])
             return reduced(terms, node.reducer, node.axes, node.divisor, dtypes.computed(node.dtype))
-        if not isinstance(node, View) or node.layout.squeezed() != node.base.layout.squeezed():
+        if isinstance(node, Scan):
+            return scanned(self._array(node.operands[0]), node.reducer, node.axes[0])
+        if type(node) is not View or node.layout.squeezed() != node.base.layout.squeezed():
             self._refuse(
-                "takes a view of an array, stores to a part of one, or calls what is neither a map nor a reduction"
+                "views or indexes an array, stores to part of one, or calls more than maps, reductions and scans"
             )
         without_units = self._array(node.base)[tuple(0 if extent == 1 else slice(None) for extent in node.base.shape)]
         return without_units[tuple(None if extent == 1 else slice(None) for extent in node.shape)]
@@ -161,7 +163,7 @@ class _Layout:
         return results
 
     def _number(self, node: Number) -> np.generic:
-        stored = self._trace.numbers[node.value.slot]
+        stored = node.stored if isinstance(node, Passed) else self._trace.numbers[node.value.slot]
         assert isinstance(stored, bytes)
         number: np.generic = np.frombuffer(stored, node.dtype)[0]
         return number

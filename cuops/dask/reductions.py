@@ -14,7 +14,7 @@ from cuops.compiler.program import Program
 from cuops.compiler.reduction import ReduceOperation, Settled, add_own_reduction
 from cuops.dask.blocks import meta_like, rechunked, reshaped
 from cuops.dtypes import INT64, DType
-from cuops.functions import arithmetic, comparison, copies, elementary, logic, selection
+from cuops.functions import arithmetic, comparison, copies, elementary, logic, scans, selection
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
 from cuops.ops.program_op import ProgramOp
@@ -23,6 +23,10 @@ from cuops.runtime.arguments import Value
 Axes = tuple[int, ...]
 
 _EXTREMES = {reducers.PLACE_OF_MAXIMUM: reducers.MAXIMUM_OF, reducers.PLACE_OF_MINIMUM: reducers.MINIMUM_OF}
+_SCANS = {
+    reducers.RUNNING_SUM_OF: (scans.cumulative_sum, arithmetic.add),
+    reducers.PRODUCT_OF: (scans.cumulative_prod, arithmetic.multiply),
+}
 
 
 def without_empty_chunks(array: Any) -> Any:
@@ -113,11 +117,28 @@ def reduced(array: Any, reducer: Reducer, axes: Axes, divisor: float, dtype: DTy
         kept = elementary.sqrt(kept) if template == reducers.DEVIATION_OF else kept
     elif template == reducers.MEAN_OF:
         kept = _mean(array, axes, working, int(divisor))
-    elif template in (reducers.SUM_OF, reducers.LOG_SUM_EXP_OF, *_EXTREMES.values()):
+    elif template in (reducers.SUM_OF, reducers.PRODUCT_OF, reducers.LOG_SUM_EXP_OF, *_EXTREMES.values()):
         kept = tree(reducer, array, axes, working)
     else:
         kept = _in_each_chunk(reducer, rechunked(array, dict.fromkeys(axes, -1)), axes, divisor, dtype)
     return copies.astype(kept, dtype, copy=False)
+
+
+def scanned(array: Any, reducer: Reducer, axis: int) -> Any:
+    """Each chunk's own scan, merged with the totals of the chunks before it. It is in the reducer's dtype."""
+    scan, merge = _SCANS[reducer.template]
+    array, dtype = without_empty_chunks(array), reducer.dtype
+    meta = meta_like(array, array.ndim, dtype)
+    within = array.map_blocks(functools.partial(scan, axis=axis, dtype=dtype), meta=meta)
+    if array.numblocks[axis] == 1:
+        return within
+    totals = rechunked(_in_each_chunk(reducer, array, (axis,), 1, dtype), {axis: -1})
+    chunks = tuple((array.numblocks[axis] + 1,) if own == axis else sizes for own, sizes in enumerate(totals.chunks))
+    before = totals.map_blocks(
+        functools.partial(scan, axis=axis, dtype=dtype, include_initial=True), chunks=chunks, meta=meta
+    )
+    before = rechunked(before[(*[slice(None)] * axis, slice(-1))], {axis: 1})
+    return da.map_blocks(merge, before, within, chunks=within.chunks, meta=meta)
 
 
 def of_a_call(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:

@@ -1,5 +1,6 @@
-"""Softmax and top-k of Dask arrays. A row may span chunks."""
+"""Softmax, top-k and sorting of Dask arrays. A row may span chunks."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
+from cuops.compiler.lower.sorting import ARGSORT, SORT
 from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
 from cuops.compiler.operation import Operation
-from cuops.dask.blocks import meta_like, parts_of, rechunked
+from cuops.dask.blocks import meta_like, parts_of, rechunked, reshaped
 from cuops.dask.reductions import Axes, tree, without_empty_chunks
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, copies, elementary, embedding, ranking
@@ -86,9 +88,20 @@ def _softmax_topk(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ..
     return copies.astype(arithmetic.divide(terms, total), dtype, copy=False), places
 
 
+def _sort(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
+    """Each row is first brought into one chunk."""
+    (array,), (axis, descending) = inputs, options
+    array = reshaped(array, (array.size,)) if axis is None or not array.ndim else array
+    axis, sort = one_axis(axis or 0, array.ndim), ranking.sort if op.operation is SORT else ranking.argsort
+    meta = meta_like(array, array.ndim, samples[0].dtype)
+    return rechunked(array, {axis: -1}).map_blocks(functools.partial(sort, axis=axis, descending=descending), meta=meta)
+
+
 RULES: dict[Operation, Callable[..., Any]] = {
     SOFTMAX: _softmax,
     LOG_SOFTMAX: _softmax,
+    SORT: _sort,
+    ARGSORT: _sort,
     TOPK: _topk,
     SOFTMAX_TOPK: _softmax_topk,
 }

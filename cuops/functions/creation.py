@@ -7,16 +7,14 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
-from cuops.compiler.arithmetic import ADD, MULTIPLY
-from cuops.compiler.graph import Graph, Index, Node
-from cuops.compiler.lower.groups import from_nodes
-from cuops.dtypes import DType
+from cuops.compiler.composition import Expression, composed
+from cuops.compiler.graph import Index
 from cuops.ops.program_op import ProgramOp
 
 __all__ = ["arange"]
 
 
-def _expand(graph: Graph, like: Node, start: float, stop: float, step: float, dtype: object, out: DType | None) -> Node:
+def _arange(like: Expression, start: float, stop: float, step: float, dtype: object) -> Expression:
     for name, number in {"start": start, "stop": stop, "step": step}.items():
         if not isinstance(number, numbers.Real):
             raise TypeError(f"{name} must be a real number, not {number!r}")
@@ -36,11 +34,11 @@ def _expand(graph: Graph, like: Node, start: float, stop: float, step: float, dt
     first, second = (np.array([start, start + step * (count > 1)], result)).astype(working := dtypes.computed(result))
     with np.errstate(over="ignore"):
         gap = second - first
-    steps = graph.apply(MULTIPLY.functor, working, graph.node(Index, count), graph.literal(gap, working))
-    return graph.copy(graph.apply(ADD.functor, working, steps, graph.literal(first, working)), result)
+    steps: Expression = like.of(like.graph.node(Index, count)).to(working) * gap + first
+    return steps.to(result)
 
 
-_ARANGE = ProgramOp(from_nodes("arange", ("like",), _expand))
+_ARANGE = ProgramOp(composed("arange", ("like",), _arange))
 
 
 def arange(

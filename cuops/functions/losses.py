@@ -1,4 +1,4 @@
-"""Margin losses. Each has a `_backward`, and an `_and_grad` that gives both from one pass.
+"""Losses. Each has a `_backward`, and an `_and_grad` that gives both from one pass.
 
 `reduction` is "mean", "sum" or "none". Results have the float dtype of the scores, and gradients their
 shapes. The slope exactly at a hinge is 0, NaN reaches the loss and the gradient, and an empty batch has
@@ -8,11 +8,15 @@ sum 0 and mean NaN. The upstream gradient `dy` is a scalar, or has the loss's sh
 from typing import Any, Literal, TypeAlias
 
 from cuops.backends import Array
+from cuops.compiler.compositions.cross_entropy import CROSS_ENTROPY
 from cuops.compiler.lower.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
 from cuops.functions.factory import public
 from cuops.ops.program_op import ProgramOp
 
 __all__ = [
+    "cross_entropy",
+    "cross_entropy_and_grad",
+    "cross_entropy_backward",
     "hinge_embedding_loss",
     "hinge_embedding_loss_and_grad",
     "hinge_embedding_loss_backward",
@@ -28,6 +32,7 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
 _RANKING, _RANKING_BACKWARD, _RANKING_AND_GRAD = map(ProgramOp, MARGIN_RANKING)
 _HINGE, _HINGE_BACKWARD, _HINGE_AND_GRAD = map(ProgramOp, HINGE_EMBEDDING)
+_ENTROPY, _ENTROPY_BACKWARD, _ENTROPY_AND_GRAD = map(ProgramOp, CROSS_ENTROPY)
 _MULTI, _MULTI_BACKWARD, _MULTI_AND_GRAD = map(ProgramOp, MULTI_MARGIN)
 
 
@@ -128,3 +133,53 @@ def multi_margin_loss_and_grad(
     """Return ``(loss, dx)`` of `multi_margin_loss`, for ``dy = 1``."""
     loss, dx = _MULTI_AND_GRAD.run((x, target, weight, margin), (p, reduction, check))
     return loss, dx
+
+
+def cross_entropy(
+    logits: Array,
+    target: Array,
+    *,
+    weight: Array | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+    check: bool = True,
+) -> Array:
+    """Return ``-log_softmax(logits)`` at each row's target, reduced. Classes are on the last axis.
+
+    `target` has a class for each row, or probabilities in the shape of `logits`. A row whose class is `ignore_index`
+    counts for nothing. `weight` has a factor for each class, and the mean divides by the sum of the targets' factors.
+    `label_smoothing` is the share of each target that is spread over all classes. With `check`, a target that is no
+    class raises IndexError. Without it, the call does not wait for the device, and that row gives NaN.
+    """
+    return _ENTROPY.run((logits, target, weight), (ignore_index, label_smoothing, reduction, check))
+
+
+def cross_entropy_backward(
+    dy: Array | float,
+    logits: Array,
+    target: Array,
+    *,
+    weight: Array | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+    check: bool = True,
+) -> Array:
+    """Return the gradient of `logits`, given the gradient `dy` of `cross_entropy`."""
+    return _ENTROPY_BACKWARD.run((dy, logits, target, weight), (ignore_index, label_smoothing, reduction, check))
+
+
+def cross_entropy_and_grad(
+    logits: Array,
+    target: Array,
+    *,
+    weight: Array | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: Reduction = "mean",
+    check: bool = True,
+) -> tuple[Array, Array]:
+    """Return ``(loss, dlogits)`` of `cross_entropy`, for ``dy = 1``. The probabilities are never written out."""
+    loss, gradient = _ENTROPY_AND_GRAD.run((logits, target, weight), (ignore_index, label_smoothing, reduction, check))
+    return loss, gradient

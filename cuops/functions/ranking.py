@@ -1,13 +1,26 @@
-"""Softmax and top-k."""
+"""Softmax, top-k and sorting."""
 
 from cuops.backends import Array
+from cuops.compiler.compositions.norms import LOG_SOFTMAX_BACKWARD, SOFTMAX_BACKWARD
 from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
+from cuops.compiler.lower.sorting import ARGSORT, SORT
 from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
 from cuops.ops.program_op import ProgramOp
 
-__all__ = ["log_softmax", "softmax", "softmax_topk", "topk"]
+__all__ = [
+    "argsort",
+    "log_softmax",
+    "log_softmax_backward",
+    "softmax",
+    "softmax_backward",
+    "softmax_topk",
+    "sort",
+    "topk",
+]
 
 _SOFTMAX, _LOG_SOFTMAX = ProgramOp(SOFTMAX), ProgramOp(LOG_SOFTMAX)
+_SOFTMAX_BACKWARD, _LOG_SOFTMAX_BACKWARD = ProgramOp(SOFTMAX_BACKWARD), ProgramOp(LOG_SOFTMAX_BACKWARD)
+_SORT, _ARGSORT = ProgramOp(SORT), ProgramOp(ARGSORT)
 _TOPK, _SOFTMAX_TOPK = ProgramOp(TOPK), ProgramOp(SOFTMAX_TOPK)
 
 
@@ -22,6 +35,33 @@ def softmax(x: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | N
 def log_softmax(x: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | None = None) -> Array:
     """Return the logarithm of `softmax`, which stays finite where that would round to 0."""
     return _LOG_SOFTMAX.run((x,), (axis,), out)
+
+
+def softmax_backward(
+    dy: Array, y: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | None = None
+) -> Array:
+    """Return the gradient of the input of `softmax`, given its result `y` and that result's gradient `dy`."""
+    return _SOFTMAX_BACKWARD.run((dy, y), (axis,), out)
+
+
+def log_softmax_backward(
+    dy: Array, y: Array, axis: int | tuple[int, ...] | None = -1, *, out: Array | None = None
+) -> Array:
+    """Return the gradient of the input of `log_softmax`, given its result `y` and that result's gradient `dy`."""
+    return _LOG_SOFTMAX_BACKWARD.run((dy, y), (axis,), out)
+
+
+def sort(x: Array, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    """Return a copy that is sorted along `axis`; with None, of all elements. NaN counts as the largest value.
+
+    Equal values, such as 0 and -0, keep their order in either direction, whatever `stable` says.
+    """
+    return _SORT.run((x,), (axis, descending))
+
+
+def argsort(x: Array, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    """Return the int64 indices along `axis` of the elements of `sort`."""
+    return _ARGSORT.run((x,), (axis, descending))
 
 
 def topk(x: Array, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Array, Array]:

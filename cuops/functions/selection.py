@@ -14,6 +14,7 @@ from cuops.compiler.elementwise import ALL_KINDS, COPY_DECLARATION, Elementwise
 from cuops.dtypes import Casting, DType, OperandType, common, like
 from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise, public
 from cuops.ops.map import MapOp
+from cuops.runtime.arguments import is_array
 
 __all__ = ["clip", "fmax", "fmin", "masked_fill", "nan_to_num", "where"]
 
@@ -28,6 +29,10 @@ def _where_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[
 def _masked_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
     own, _ = common(operands[:1], dtype)
     return own, dtypes.BOOL, own, own
+
+
+def _as_the_first(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
+    return common(operands[:1], dtype)[:1] * (len(operands) + 1)
 
 
 # As in NumPy, a Python integer that no element can pass is no bound at all.
@@ -50,6 +55,9 @@ _NAN_TO_NUM = _declare("nan_to_num", "NanToNum", common, options=("nan", "posinf
 _run_where, _run_masked_fill, _run_clip = MapOp(_WHERE).run, MapOp(_MASKED_FILL).run, MapOp(_CLIP).run
 _CLIP_BELOW, _CLIP_ABOVE, _CLIP_NOTHING = _as_clip(MAXIMUM, "min"), _as_clip(MINIMUM, "max"), _as_clip(COPY_DECLARATION)
 _REPLACE_NON_FINITE = MapOp(_NAN_TO_NUM)
+_REPLACE_FROM_ARRAYS = MapOp(
+    dataclasses.replace(_NAN_TO_NUM, types=_as_the_first, operands=_NAN_TO_NUM.input_names, options=(), kinds="f")
+)
 _KEEP_INTEGERS = MapOp(dataclasses.replace(COPY_DECLARATION, name="nan_to_num", kinds="biu"))
 
 
@@ -112,20 +120,28 @@ def nan_to_num(
     /,
     out: Array | None = None,
     *,
-    nan: float = 0.0,
-    posinf: float | None = None,
-    neginf: float | None = None,
+    nan: Operand = 0.0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
     where: Operand = True,
     dtype: Any = None,
     casting: Casting = "same_kind",
 ) -> Array:
-    """Return `x` with NaN and the infinities replaced; the latter, by default, with the dtype's limits."""
+    """Return `x` with NaN and the infinities replaced; the latter, by default, with the dtype's limits.
+
+    The replacements are numbers, or arrays that broadcast against `x`.
+    """
     own = getattr(x, "dtype", np.dtype(type(x))) if dtype is None else dtypes.supported(dtype, "nan_to_num: dtype")
     largest = _LARGEST.get(own)
     if largest is None:
         return _KEEP_INTEGERS.run((x,), out, where, dtype, casting)
     inputs = (x, nan, largest if posinf is None else posinf, -largest if neginf is None else neginf)
-    return _REPLACE_NON_FINITE.run(inputs, out, where, dtype, casting)
+    op = (
+        _REPLACE_FROM_ARRAYS
+        if any(getattr(own, "ndim", 0) or is_array(own) for own in inputs[1:])
+        else _REPLACE_NON_FINITE
+    )
+    return op.run(inputs, out, where, dtype, casting)
 
 
 fmax = binary(_declare("fmax", "MaximumOfNumbers", like(np.fmax), X1_X2), "Return the larger operand. NaN loses.")

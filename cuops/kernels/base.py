@@ -5,7 +5,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -75,6 +75,9 @@ def ceil_divide(a: int, b: int) -> int:
 
 class Kernel(ABC):
     """A kernel for one problem: its types and layout are fixed, its device and config are not."""
+
+    # The kernel classes that had its role in an earlier release, and cannot take its problems.
+    replaces: ClassVar[tuple[type["Kernel"], ...]] = ()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape})"

@@ -14,11 +14,10 @@ from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, 
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE
 from cuops.kernels.rows import index_bytes, length_class
+from cuops.kernels.segments import Segments
+from cuops.kernels.source import Record
 from cuops.kernels.view import UNUSED, View, absent, start_record
 
-# A thread sums at most 2**7 entries, and as many partial sums of each level. Fewer would add
-# launches and traffic; more would leave the threads of short segments waiting for the long ones.
-_CHUNK_BITS = 7
 # Eight AVX registers: a row of 64 floats is summed without leaving them.
 _CPU_LINE_BYTES = 256
 
@@ -80,6 +79,7 @@ class GatherProblem:
 
     table: View
     ids: View  # one-dimensional
+    counts_from_end: bool = False  # whether a negative id does
 
 
 class GatherKernel(_TableKernel):
@@ -106,7 +106,7 @@ class GatherKernel(_TableKernel):
         size, access = index_bytes(ids.shape[0] * lines_in_row), table.lines(device, width)
         record = start_record(True, True, True)
         record.fields(8, row_stride=table.stride(0), line_stride=table.stride(1) * width, id_stride=ids.stride(0))
-        record.fields(8, table_rows=table.shape[0])
+        record.fields(8, table_rows=table.shape[0], wrap=table.shape[0] * self.problem.counts_from_end)
         record.constants("lines_in_row", size, divisor(lines_in_row, 8 * size))
         record.fields(size, lines=ids.shape[0] * lines_in_row)
         return [
@@ -153,23 +153,18 @@ class GatherSumKernel(_TableKernel):
         self._entries = problem.ids.shape[0]
         self._out = View.dense(problem.result_dtype, problem.segments, self.table.shape[1])
         longest = self._entries if problem.longest is None else problem.longest
-        self._levels = max((longest - 1).bit_length() - 1, 0) // _CHUNK_BITS
+        self._segments = Segments(self._entries, problem.segments, problem.starts, self.table.shape[1], longest)
 
     @property
     def bytes_moved(self) -> int:
         return self._entries * self.table.shape[1] * self.table.itemsize + self.problem.ids.nbytes + self._out.nbytes
 
     def tuning_key(self, device: Device) -> TuningKey:
-        per_segment = min(1 << (self._entries // self.problem.segments).bit_length(), 256)
-        layout = f"{length_class(self.table.shape[1])}_sums{per_segment}"
+        layout = f"{length_class(self.table.shape[1])}_{self._segments.layout_class}"
         return self.key("gather_sum", "light", str(self.table.itemsize), layout)
 
     def workspace_bytes(self, config: Config, device: Device) -> int:
-        chunks = sum(self._tasks(level) for level in range(1, self._levels + 1))
-        return chunks * self._lines_in_row(config) * config["line_width"] * self._dtype.itemsize
-
-    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        return [self._launch(level, config, device) for level in (*range(1, self._levels + 1), 0)]
+        return self._segments.workspace_elements(config) * self._dtype.itemsize
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem = self.problem
@@ -190,38 +185,31 @@ class GatherSumKernel(_TableKernel):
         may_overlap = not device.needs_alignment and self.problem.into != "Update"
         return width <= self.table.shape[1] if may_overlap else super()._cuts_rows(width, device)
 
-    def _tasks(self, level: int) -> int:
-        return ceil_divide(self._entries, 1 << level * _CHUNK_BITS) if level else self.problem.segments
+    def _grid_size(self, config: Config) -> int:
+        return self._segments.grid_size(config)
 
-    def _lines_in_row(self, config: Config) -> int:
-        return ceil_divide(self.table.shape[1], config["line_width"])
-
-    def _grid_size(self, config: Config, level: int = 0) -> int:
-        return ceil_divide(self._tasks(level) * self._lines_in_row(config), config["block_size"])
-
-    def _launch(self, level: int, config: Config, device: Device) -> Launch:
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, table, width = self.problem, self.table, config["line_width"]
         ids, starts, weights, other = problem.ids, problem.starts, problem.weights, problem.other
-        record = start_record(True, True, True, bool(weights), bool(other), False, True, True)
-        record.fields(8, row_stride=table.stride(0), column_stride=table.stride(1), id_stride=ids.stride(0))
-        record.fields(8, start_stride=starts.stride(0), weight_stride=weights.stride(0) if weights else 0)
-        record.fields(8, table_rows=table.shape[0], columns=table.shape[1], entries=self._entries)
-        record.fields(8, start_count=starts.shape[0], level=level, levels=self._levels)
-        record.fields(8, threads=self._tasks(level) * self._lines_in_row(config))
-        record.constants("lines_in_row", 8, divisor(self._lines_in_row(config), 64))
-        return record.instantiate(
-            "GatherSum",
-            (
-                table.operand(0, table.lines(device, width)),
-                ids.operand(1, ids.elements(device), INT64),
-                starts.operand(2, starts.elements(device), INT64),
-                weights.operand(3, weights.elements(device), self._dtype) if weights else absent(3, self._dtype),
-                other.operand(4, other.lines(device, width)) if other else absent(4, self._dtype),
-                self._out.operand(6, self._out.lines(device, width)),
-                *(f"SumInto::{problem.into}", _CHUNK_BITS, config["block_size"], width, config["unroll"]),
-            ),
+        operands = (
+            table.operand(0, table.lines(device, width)),
+            ids.operand(1, ids.elements(device), INT64),
+            starts.operand(2, starts.elements(device), INT64),
+            weights.operand(3, weights.elements(device), self._dtype) if weights else absent(3, self._dtype),
+            other.operand(4, other.lines(device, width)) if other else absent(4, self._dtype),
+            self._out.operand(6, self._out.lines(device, width)),
+        )
+
+        def add_constants(record: Record) -> None:
+            record.fields(8, row_stride=table.stride(0), column_stride=table.stride(1), id_stride=ids.stride(0))
+            record.fields(8, weight_stride=weights.stride(0) if weights else 0)
+            record.fields(8, table_rows=table.shape[0], columns=table.shape[1])
+
+        return self._segments.launches(
+            f"GatherSum<{', '.join(operands)}, SumInto::{problem.into}, {width}>",
+            (True, True, True, bool(weights), bool(other), False, True, True),
+            add_constants,
+            config,
             headers=("kernels/gather_sum.cuh",),
-            grid_size=self._grid_size(config, level),
-            block_size=config["block_size"],
-            effort=self.bytes_moved >> (level and 1 + (level - 1) * _CHUNK_BITS),
+            effort=self.bytes_moved,
         )

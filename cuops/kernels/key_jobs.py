@@ -61,6 +61,9 @@ class IdsProblem:
     def word(self) -> int:
         return word_bytes(max(self.ids.shape[0], self.limit))
 
+    def words(self, count: int) -> View:
+        return View.dense(np.dtype(f"u{self.word}"), count)
+
     def samples(self, rng: np.random.Generator) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
         return rng.integers(0, max(min(self.limit, np.iinfo(self.ids.dtype).max), 1), self.ids.shape[0])
 
@@ -80,36 +83,32 @@ class KeysOfIdsKernel(ForEachKernel):
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem = self.problem
-        return [problem.ids.input(rng, problem.samples(rng)), keys_view(problem.word, self.count).output()]
+        return [problem.ids.input(rng, problem.samples(rng)), problem.words(self.count).output()]
 
 
 class RunsOfIdsKernel(ForEachKernel):
-    """Takes the sorted keys, and the places for their positions and for the starts of ids 0 to the limit."""
+    """Takes the sorted keys, and the place for the starts of ids 0 to the limit."""
 
     family, header, slowdown = "runs_of_ids", "kernels/key_jobs.cuh", 16
-    slots: Sequence[bool] = (True,) * 3
+    slots: Sequence[bool] = (True,) * 2
 
     def __init__(self, problem: IdsProblem) -> None:
-        self.problem, self.count = problem, max(problem.ids.shape[0], problem.limit + 1)
+        self.problem, self.count = problem, problem.limit + 1
 
     def job(self, record: Record, device: Device) -> str:
-        record.fields(8, "job.", count=self.problem.ids.shape[0], start_count=self.problem.limit + 1)
+        record.fields(8, "job.", count=self.problem.ids.shape[0])
         return f"RunsOfIds<u{8 * self.problem.word}>"
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
-        problem, (count,) = self.problem, self.problem.ids.shape
-        keys = keys_view(problem.word, count)
-        pattern = ~np.stack([np.arange(count), np.sort(problem.samples(rng))], axis=1)
-        return [
-            keys.input(rng, pattern.ravel()),
-            *(View.dense(keys.dtype, n).output() for n in (count, problem.limit + 1)),
-        ]
+        problem = self.problem
+        keys = problem.words(problem.ids.shape[0]).input(rng, np.sort(problem.samples(rng)))
+        return [keys, *[problem.words(self.count).output()] * (len(self.slots) - 1)]
 
 
 class SegmentsOfIdsKernel(RunsOfIdsKernel):
-    """Takes the sorted keys, and the places for their positions, starts and rows."""
+    """Takes the sorted keys, and the places for their starts and rows."""
 
-    family, slots, slowdown = "segments_of_ids", (True,) * 4, 4
+    family, slots, slowdown = "segments_of_ids", (True,) * 3, 4
 
     def __init__(self, problem: IdsProblem) -> None:
         self.problem, self.count = problem, problem.ids.shape[0]
@@ -117,7 +116,3 @@ class SegmentsOfIdsKernel(RunsOfIdsKernel):
     def job(self, record: Record, device: Device) -> str:
         record.fields(8, "job.", count=self.count, second=self.problem.second)
         return f"SegmentsOfIds<u{8 * self.problem.word}>"
-
-    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
-        keys, positions, _ = super().sample_values(rng)
-        return [keys, *[positions] * 3]

@@ -4,13 +4,13 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from cuops.backends import Device, Launch
-from cuops.dtypes import C_NAMES, DType
+from cuops.dtypes import C_NAMES, INT64, DType
 from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, realistic_values
 from cuops.kernels.source import Record
 from cuops.layout import Footprint, Shape, Strides
@@ -21,7 +21,9 @@ PHASES = 16
 
 # The dtype of 0, 1, 2 and so on as int64, an array that is in no memory: an element is worked out from its address.
 COUNTER: DType = np.dtype([("index", np.int64)])
-STORED_NAMES = {**C_NAMES, COUNTER: "Counter"}
+# The dtype of an array that gives each element's address as an int64, from which a functor reads where it likes.
+ADDRESS: DType = np.dtype([("address", np.int64)])
+STORED_NAMES = {**C_NAMES, COUNTER: "Counter", ADDRESS: "Address"}
 
 # An H100 needs 32 KiB in flight on each multiprocessor to reach its bandwidth, and an H200 48 KiB
 # (CUB's transform policy). This much gives 64 KiB even if registers halve the occupancy.
@@ -67,7 +69,7 @@ class MapOperand:
         return self.dtype.itemsize
 
     @property
-    def is_in_memory(self) -> bool:
+    def is_pointer(self) -> bool:
         return self.strides is not None and self.dtype != COUNTER
 
 
@@ -94,6 +96,10 @@ class MapProblem:
     def count(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def reads_by_address(self) -> bool:
+        return any(operand.dtype == ADDRESS for operand in self.inputs)
+
     def strides_of(self, operand: MapOperand) -> Strides:
         return operand.strides or (0,) * len(self.shape)
 
@@ -112,7 +118,7 @@ class MapProblem:
 
     @functools.cached_property
     def bytes_moved(self) -> int:
-        return sum(self.own_elements(operand) * operand.itemsize for operand in self.operands if operand.is_in_memory)
+        return sum(self.own_elements(operand) * operand.itemsize for operand in self.operands if operand.is_pointer)
 
     @property
     def item_sizes(self) -> str:
@@ -126,18 +132,26 @@ class MapProblem:
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         values: list[Scratch | bytes] = []
+        # Offsets of 0 keep a functor that reads by address within the scratch buffer.
+        zeroed = (ADDRESS, INT64) if self.reads_by_address else ()
         for slot, operand in enumerate(self.operands):
             if operand.dtype == COUNTER:
                 values.append(counter_at(-self.footprint(operand).start))
                 continue
-            pattern = realistic_values(operand.dtype, rng)
+            pattern = np.zeros(2, INT64) if operand.dtype in zeroed else realistic_values(operand.dtype, rng)
             if operand.strides is None:
                 values.append(pattern[:1].tobytes())
                 continue
             footprint = self.footprint(operand)
             offset = -footprint.start + (operand.phase + footprint.start) % PHASES
             is_source = slot < len(self.sources)
-            values.append(Scratch(offset + footprint.end, offset, pattern if is_source else None))
+            values.append(
+                Scratch(
+                    offset + footprint.end + SLOT_BYTES * (operand.dtype == ADDRESS),
+                    offset,
+                    pattern if is_source else None,
+                )
+            )
         return values
 
 
@@ -171,6 +185,14 @@ class Access:
             return cls.aligned("Backward", device, width * size, operand.phase - (first + width - 1) * size, strides)
         how = "Strided" if step else "Repeated" if any(operand.strides) else "Constant"
         return cls.aligned(how, device, size, operand.phase, operand.strides)
+
+    @classmethod
+    def along_axis(cls, operand: MapOperand, axis: int, device: Device, width: int) -> "Access":
+        """For lines that start at multiples of `width` along any axis."""
+        if operand.strides is None:
+            return cls("Value")
+        others = (*operand.strides[:axis], *operand.strides[axis + 1 :])
+        return cls.along_row(replace(operand, strides=(*others, operand.strides[axis])), device, width, 0, others)
 
 
 class MapKernel(Kernel):
@@ -244,7 +266,7 @@ class MapKernel(Kernel):
     def _start_record(self) -> Record:
         record = Record()
         for slot, operand in enumerate(self.problem.operands):
-            if operand.is_in_memory:
+            if operand.is_pointer:
                 record.pointer(f"slots[{slot}].pointer", SLOT_BYTES)
             else:
                 record.value(f"slots[{slot}].value", SLOT_BYTES)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cuops.backends import Device, Launch
 from cuops.kernels.base import Config, ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.indexing import add_indexer
-from cuops.kernels.map import DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand, MapProblem
+from cuops.kernels.map import ADDRESS, DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand, MapProblem
 
 # Below these, neighbouring threads of the strided path already share cache lines.
 _MIN_ROW = 16
@@ -24,7 +24,7 @@ _CPU_LINE_WIDTH = 16
 def transposed_axis(problem: MapProblem) -> int | None:
     """The axis to tile beside the last, if some large input is contiguous along it instead."""
     for operand in problem.sources:
-        if operand.strides and abs(operand.strides[-1]) > operand.itemsize:
+        if operand.strides and operand.dtype != ADDRESS and abs(operand.strides[-1]) > operand.itemsize:
             for axis, stride in enumerate(operand.strides[:-1]):
                 row = problem.shape[-1]
                 if stride == operand.itemsize and row >= _MIN_ROW and row * problem.shape[axis] >= _MIN_PLANE:
@@ -48,7 +48,8 @@ class TiledMapKernel(MapKernel):
         self._staged: dict[int, int] = {}  # item size by slot
         for slot, operand in enumerate(problem.sources):
             strides, size = problem.strides_of(operand), operand.itemsize
-            if strides[y_axis] == size < abs(strides[-1]) and sum(self._staged.values()) + size <= _MAX_STAGED_BYTES:
+            is_turned = operand.dtype != ADDRESS and strides[y_axis] == size < abs(strides[-1])
+            if is_turned and sum(self._staged.values()) + size <= _MAX_STAGED_BYTES:
                 self._staged[slot] = size
 
     def layout_class(self, device: Device) -> str:

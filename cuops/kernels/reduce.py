@@ -147,7 +147,7 @@ class ReduceKernel(Kernel):
 
     def _start_record(self) -> Record:
         elements = self.problem.elements
-        record = start_record(*(own.is_in_memory for own in elements.inputs), *[True] * (2 + len(elements.outputs)))
+        record = start_record(*(own.is_pointer for own in elements.inputs), *[True] * (2 + len(elements.outputs)))
         record.real("divisor", self.problem.divisor)
         return record
 

@@ -46,11 +46,17 @@ class Reducer:
 
 
 SUM_OF, MEAN_OF = Reducer("SumOf"), Reducer("MeanOf")
+RUNNING_SUM_OF, PRODUCT_OF = Reducer("RunningSumOf"), Reducer("ProductOf")
+# These leave NaN out.
+SUM_OF_NUMBERS, PRODUCT_OF_NUMBERS = Reducer("SumOfNumbers"), Reducer("ProductOfNumbers")
+LARGEST_NUMBER_OF, SMALLEST_NUMBER_OF = Reducer("LargestNumberOf"), Reducer("SmallestNumberOf")
+MEAN_OF_NUMBERS = Reducer("MeanOfNumbers", 2)
 VARIANCE_OF, DEVIATION_OF = Reducer("VarianceOf", 4), Reducer("DeviationOf", 4)
 CENTRED_VARIANCE_OF, CENTRED_DEVIATION_OF = Reducer("CentredVarianceOf", 3), Reducer("CentredDeviationOf", 3)
 MAXIMUM_OF, MINIMUM_OF = Reducer("MaximumOf"), Reducer("MinimumOf")
 PLACE_OF_MAXIMUM, PLACE_OF_MINIMUM = Reducer("PlaceOfMaximum", 2, True), Reducer("PlaceOfMinimum", 2, True)
 LOG_SUM_EXP_OF, SUM_OF_EXP_OF = Reducer("LogSumExpOf", 2), Reducer("SumOfExpOf", 2)
+SHIFT_OF, EXCESS_OF_EXP_OF = Reducer("ShiftOf"), Reducer("ExcessOfExpOf", 2)
 SOFTMAX_SCALE_OF, LOG_SOFTMAX_SCALE_OF = Reducer("SoftmaxScaleOf", 2), Reducer("LogSoftmaxScaleOf", 2)
 
 

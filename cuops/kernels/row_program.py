@@ -41,6 +41,10 @@ _RULE_BLOCKS = 8
 _CPU_ACROSS_WIDTH = 64
 # A CPU's rows are split until there are this many tasks, whatever its thread count, so that its results stay the same.
 _CPU_TASKS, _CPU_LEAST_PART = 64, 1 << 16
+# Rows that are also summed down their columns: two inputs and two sums must fit on chip.
+_LONGEST_SUMMED_BYTES = _ON_CHIP_BYTES // 4
+# With 16 rows to each partial sum, those add a sixth to a 16-bit norm's traffic. An H100 holds about 2**20 elements.
+_FEWEST_TURNS, _MOST_TURNS, _ELEMENTS_AT_ONCE = 16, 64, 1 << 20
 
 
 def fits_on_chip(length: int, dtype: DType, *, is_along: bool) -> bool:
@@ -51,6 +55,20 @@ def fits_on_chip(length: int, dtype: DType, *, is_along: bool) -> bool:
 class RowBody(NamedTuple):
     functor: Functor
     held_bytes: int  # the most that an element of the row takes in registers between passes
+
+
+def parts_for_sums(rows: int, length: int, dtype: DType) -> int | None:
+    """Into how many partial sums a row kernel should add its rows. None if a kernel of their own is better."""
+    if rows < 2 * _FEWEST_TURNS or not 1 < length <= _LONGEST_SUMMED_BYTES // dtype.itemsize:
+        return None
+    return ceil_divide(rows, min(max(rows * length // _ELEMENTS_AT_ONCE, _FEWEST_TURNS), _MOST_TURNS))
+
+
+class SummedOutputs(NamedTuple):
+    """Each of these outputs is the first of `parts` dense rows. Row p gets the sum of every `parts`-th row from p."""
+
+    slots: tuple[int, ...]  # among the outputs
+    parts: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +82,7 @@ class RowProblem:
     reducers: tuple[tuple[Reducer, float], ...]  # with their divisors
     passes: int  # that end in a reduction
     positions: Strides  # what a step along each reduced axis adds to a reported position
+    summed: SummedOutputs | None = None
 
 
 class _Geometry(NamedTuple):
@@ -84,8 +103,11 @@ class RowProgramKernel(Kernel):
         self._kept, self._reduced = elements.shape[:rank], elements.shape[rank:]
         self._lead = max(elements.operands, key=lambda own: elements.own_elements(own) * own.itemsize)
         along_kept, along_reduced = (abs(elements.strides_of(self._lead)[axis]) or math.inf for axis in (rank - 1, -1))
-        self._is_along = along_reduced <= along_kept
+        self._is_along = along_reduced <= along_kept or problem.summed is not None
         self._inner = (self._reduced if self._is_along else self._kept)[-1]
+        # Sums need the row on chip, so a row that is too long for that spills.
+        most_held = _ON_CHIP_BYTES // next_power_of_two(self.shape[1]) if problem.summed else math.inf
+        self._held_bytes = int(min(problem.resident.held_bytes, most_held))
         footprints = map(elements.footprint, elements.operands)
         self._index_bytes = index_bytes(self.shape[0], elements.count, *(max(f.end, -f.start) for f in footprints))
 
@@ -102,11 +124,12 @@ class RowProgramKernel(Kernel):
 
     @property
     def bytes_moved(self) -> int:
-        return self.problem.elements.bytes_moved
+        return self.problem.elements.bytes_moved + sum(self._further_parts().values())
 
     def tuning_key(self, device: Device) -> TuningKey:
         elements = self.problem.elements
         layout = length_class(self.shape[1]) + ("" if self._is_along else "_across")
+        layout += "_summed" if self.problem.summed else ""
         return self.key("rows", elements.functor.cost, elements.item_sizes, f"{layout}_by{self._rule_width(device)}")
 
     def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
@@ -123,10 +146,11 @@ class RowProgramKernel(Kernel):
         width, geometry = config["line_width"], self._geometry(config, device)
         if device.kind == "cpu":
             return self._inner % width == 0 or (width < self._inner and not (self._is_along and len(self._reduced) > 1))
-        held = width * geometry.unroll * self.problem.resident.held_bytes
+        held = width * geometry.unroll * self._held_bytes
         return (
             self._inner % width == 0
             and (held <= _BYTES_PER_THREAD or width * geometry.unroll == 1)
+            and (geometry.is_resident or not self.problem.summed)
             and geometry.block_size <= device.max_block_size
             and self._grid_size(geometry, width) <= device.max_grid_size
         )
@@ -135,7 +159,7 @@ class RowProgramKernel(Kernel):
         width, length = self._rule_width(device), self.shape[1]
         if device.kind == "cpu":
             return {"block_size": 1, "line_width": width}
-        most = 1 << max(_BYTES_PER_THREAD // (width * self.problem.resident.held_bytes), 1).bit_length() - 1
+        most = 1 << max(_BYTES_PER_THREAD // (width * self._held_bytes), 1).bit_length() - 1
         # Enough lines to keep memory busy, and more only if the row would not fit on chip otherwise.
         unroll = min(next_power_of_two(ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * self._loaded_bytes())), most)
         # The threads of a row pay for each reduction together, which longer shares make up for.
@@ -159,7 +183,11 @@ class RowProgramKernel(Kernel):
         return ThreadShare(elements, loaded, loaded, elements * sum(own.itemsize for own in broadcast))
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
-        return self.problem.elements.sample_values(rng)
+        values = self.problem.elements.sample_values(rng)
+        for slot, size in self._further_parts().items():
+            if isinstance(own := values[slot], Scratch):
+                values[slot] = dataclasses.replace(own, size=own.size + size)
+        return values
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
         floats = {own.dtype for own in self.problem.elements.outputs if kind_of(own.dtype) in "fc"}
@@ -199,10 +227,16 @@ class RowProgramKernel(Kernel):
             for number in range(problem.passes + 1 if is_split else 1)
         ]
 
+    def _further_parts(self) -> dict[int, int]:
+        """By operand, the bytes of its partial sums after the first."""
+        elements, (slots, parts) = self.problem.elements, self.problem.summed or ((), 1)
+        first = len(elements.inputs)
+        return {first + slot: (parts - 1) * self.shape[1] * elements.outputs[slot].itemsize for slot in slots}
+
     def _record(self, geometry: _Geometry, width: int, number: int) -> Record:
         problem, size, rank = self.problem, self._index_bytes, self.problem.kept_rank
         elements = problem.elements
-        record = start_record(*(own.is_in_memory for own in elements.operands), True)
+        record = start_record(*(own.is_pointer for own in elements.operands), True)
         for place, own in enumerate([*(own for _, own in problem.reducers), 0]):
             record.real(f"divisors[{place}]", own)
         record.constants("partials", 8, self._partial_offsets(geometry))
@@ -210,6 +244,7 @@ class RowProgramKernel(Kernel):
         record.constants("lines_in_row", size, divisor(max(ceil_divide(self._inner, width), 1), 8 * size))
         part = self._length_per_split(geometry, geometry.splits, width)
         record.fields(size, lines=self._lines(width), length=self.shape[1], length_per_split=part, **{"pass": number})
+        record.fields(size, rows=self.shape[0])
         strides = [elements.strides_of(own) for own in elements.operands]
         reduced = [max(extent, 1) for extent in reversed(self._reduced)]
         add_indexer(record, "axes.kept", size, self._kept[::-1], [own[:rank][::-1] for own in strides])
@@ -219,7 +254,7 @@ class RowProgramKernel(Kernel):
         return record
 
     def _geometry(self, config: Config, device: Device) -> _Geometry:
-        width, length, held = config["line_width"], self.shape[1], self.problem.resident.held_bytes
+        width, length, held = config["line_width"], self.shape[1], self._held_bytes
         steps, lines = max(length // width if self._is_along else length, 1), self._lines(width)
         if device.kind == "cpu":
             if self._is_along and length * held <= _ON_CHIP_BYTES:
@@ -251,7 +286,9 @@ class RowProgramKernel(Kernel):
         return max(ceil_divide(self.shape[1], splits * step), 1) * step
 
     def _lines(self, width: int) -> int:
-        """Of results: one for each row, or for each `width` neighbouring ones."""
+        """Of results: one for each row, or for each `width` neighbouring ones, or for each partial sum."""
+        if self.problem.summed:
+            return self.problem.summed.parts
         return self.shape[0] if self._is_along else math.prod(self._kept[:-1]) * ceil_divide(self._inner, width)
 
     def _grid_size(self, geometry: _Geometry, width: int) -> int:
@@ -267,13 +304,8 @@ class RowProgramKernel(Kernel):
         return offsets
 
     def _access(self, own: MapOperand, device: Device, width: int) -> Access:
-        if own.strides is None:
-            return Access("Value")
-        axis = len(own.strides) - 1 if self._is_along else self.problem.kept_rank - 1
-        others = (*own.strides[:axis], *own.strides[axis + 1 :])
-        return Access.along_row(
-            dataclasses.replace(own, strides=(*others, own.strides[axis])), device, width, 0, others
-        )
+        axis = len(self.problem.elements.shape) if self._is_along else self.problem.kept_rank
+        return Access.along_axis(own, axis - 1, device, width)
 
     def _loaded_bytes(self) -> int:
         elements = self.problem.elements
@@ -285,7 +317,7 @@ class RowProgramKernel(Kernel):
     def _rule_width(self, device: Device) -> int:
         inner = self._inner
         if device.kind != "cpu":
-            most = max(_BYTES_PER_THREAD // self.problem.resident.held_bytes, 1)
+            most = max(_BYTES_PER_THREAD // self._held_bytes, 1)
             return math.gcd(self._word_width(device), inner, 1 << most.bit_length() - 1)
         if not self._is_along:
             return min(_CPU_ACROSS_WIDTH, 1 << inner.bit_length() - 1) if inner >= 4 else 1

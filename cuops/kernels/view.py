@@ -91,14 +91,14 @@ def is_array(view: View | None) -> bool:
     return view is not None and view.strides is not None
 
 
-def start_record(*holds_pointer: bool) -> Record:
+def start_record(*holds_pointer: bool, member: str = "slots") -> Record:
     """A record that begins with ``slots``, each of which holds an address or a scalar."""
     record = Record()
     for slot, is_pointer in enumerate(holds_pointer):
         if is_pointer:
-            record.pointer(f"slots[{slot}].pointer", SLOT_BYTES)
+            record.pointer(f"{member}[{slot}].pointer", SLOT_BYTES)
         else:
-            record.value(f"slots[{slot}].value", SLOT_BYTES)
+            record.value(f"{member}[{slot}].value", SLOT_BYTES)
     return record
 
 

@@ -14,7 +14,9 @@ from cuops.ops.arithmetic import (
     RemainderFwdOp,
     SubFwdOp,
 )
+from cuops.ops.cross_entropy import CrossEntropyAndGradOp, CrossEntropyBwdOp, CrossEntropyFwdOp
 from cuops.ops.embedding import EmbeddingBagFwdOp, EmbeddingBwdOp, EmbeddingLookupFwdOp
+from cuops.ops.indexing import BincountFwdOp, IndexAddFwdOp, SegmentSumFwdOp, TakeAlongAxisFwdOp, TakeFwdOp
 from cuops.ops.losses import (
     HingeEmbeddingLossAndGradOp,
     HingeEmbeddingLossBwdOp,
@@ -27,13 +29,22 @@ from cuops.ops.losses import (
     MultiMarginLossFwdOp,
 )
 from cuops.ops.map import MapOp
+from cuops.ops.norms import LayerNormBwdOp, LayerNormFwdOp, LogSoftmaxBwdOp, RMSNormBwdOp, RMSNormFwdOp, SoftmaxBwdOp
 from cuops.ops.reductions import (
+    AllFwdOp,
+    AnyFwdOp,
     ArgmaxFwdOp,
     ArgminFwdOp,
     LogSumExpFwdOp,
     MaxFwdOp,
     MeanFwdOp,
     MinFwdOp,
+    NanMaxFwdOp,
+    NanMeanFwdOp,
+    NanMinFwdOp,
+    NanProdFwdOp,
+    NanSumFwdOp,
+    ProdFwdOp,
     StdFwdOp,
     SumFwdOp,
     VarFwdOp,
@@ -41,13 +52,32 @@ from cuops.ops.reductions import (
 from cuops.ops.softmax import LogSoftmaxFwdOp, SoftmaxFwdOp
 from cuops.ops.topk import SoftmaxTopKFwdOp, TopKFwdOp
 from cuops.ops.unary import UnaryFwdOp
+from cuops.ops.vectors import (
+    ArgsortFwdOp,
+    CountNonzeroFwdOp,
+    CumprodFwdOp,
+    CumsumFwdOp,
+    SortFwdOp,
+    VecdotFwdOp,
+    VectorNormFwdOp,
+)
 from cuops.runtime.calls import forget_plans
 from cuops.runtime.plan import Plan, explain
 
 __all__ = [
     "AddFwdOp",
+    "AllFwdOp",
+    "AnyFwdOp",
     "ArgmaxFwdOp",
     "ArgminFwdOp",
+    "ArgsortFwdOp",
+    "BincountFwdOp",
+    "CountNonzeroFwdOp",
+    "CrossEntropyAndGradOp",
+    "CrossEntropyBwdOp",
+    "CrossEntropyFwdOp",
+    "CumprodFwdOp",
+    "CumsumFwdOp",
     "DivFwdOp",
     "EmbeddingBagFwdOp",
     "EmbeddingBwdOp",
@@ -56,8 +86,12 @@ __all__ = [
     "HingeEmbeddingLossAndGradOp",
     "HingeEmbeddingLossBwdOp",
     "HingeEmbeddingLossFwdOp",
+    "IndexAddFwdOp",
+    "LayerNormBwdOp",
+    "LayerNormFwdOp",
     "LerpFwdOp",
     "LerpTensorFwdOp",
+    "LogSoftmaxBwdOp",
     "LogSoftmaxFwdOp",
     "LogSumExpFwdOp",
     "MapOp",
@@ -73,17 +107,32 @@ __all__ = [
     "MultiMarginLossAndGradOp",
     "MultiMarginLossBwdOp",
     "MultiMarginLossFwdOp",
+    "NanMaxFwdOp",
+    "NanMeanFwdOp",
+    "NanMinFwdOp",
+    "NanProdFwdOp",
+    "NanSumFwdOp",
     "Plan",
     "PowFwdOp",
+    "ProdFwdOp",
+    "RMSNormBwdOp",
+    "RMSNormFwdOp",
     "RemainderFwdOp",
+    "SegmentSumFwdOp",
+    "SoftmaxBwdOp",
     "SoftmaxFwdOp",
     "SoftmaxTopKFwdOp",
+    "SortFwdOp",
     "StdFwdOp",
     "SubFwdOp",
     "SumFwdOp",
+    "TakeAlongAxisFwdOp",
+    "TakeFwdOp",
     "TopKFwdOp",
     "UnaryFwdOp",
     "VarFwdOp",
+    "VecdotFwdOp",
+    "VectorNormFwdOp",
     "coalesce_broadcast_dims",
     "explain",
     "forget_plans",

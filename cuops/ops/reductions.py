@@ -4,7 +4,26 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from cuops.backends import Array
-from cuops.compiler.reduction import ARGMAX, ARGMIN, LOGSUMEXP, MAX, MEAN, MIN, STD, SUM, VAR, Reduction
+from cuops.compiler.reduction import (
+    ALL,
+    ANY,
+    ARGMAX,
+    ARGMIN,
+    LOGSUMEXP,
+    MAX,
+    MEAN,
+    MIN,
+    NANMAX,
+    NANMEAN,
+    NANMIN,
+    NANPROD,
+    NANSUM,
+    PROD,
+    STD,
+    SUM,
+    VAR,
+    Reduction,
+)
 from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
 
@@ -102,3 +121,51 @@ class LogSumExpFwdOp(_ReduceFwdOp):
     """As `cuops.logsumexp`."""
 
     _reduction = LOGSUMEXP
+
+
+class ProdFwdOp(_ReduceFwdOp):
+    """As `cuops.prod`."""
+
+    _reduction = PROD
+
+
+class AnyFwdOp(_ReduceFwdOp):
+    """As `cuops.any`."""
+
+    _reduction = ANY
+
+
+class AllFwdOp(_ReduceFwdOp):
+    """As `cuops.all`."""
+
+    _reduction = ALL
+
+
+class NanSumFwdOp(_ReduceFwdOp):
+    """As `cuops.nansum`."""
+
+    _reduction = NANSUM
+
+
+class NanProdFwdOp(_ReduceFwdOp):
+    """As `cuops.nanprod`."""
+
+    _reduction = NANPROD
+
+
+class NanMeanFwdOp(_ReduceFwdOp):
+    """As `cuops.nanmean`."""
+
+    _reduction = NANMEAN
+
+
+class NanMaxFwdOp(_ReduceFwdOp):
+    """As `cuops.nanmax`."""
+
+    _reduction = NANMAX
+
+
+class NanMinFwdOp(_ReduceFwdOp):
+    """As `cuops.nanmin`."""
+
+    _reduction = NANMIN

@@ -3,17 +3,19 @@
 import math
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from cuops import dtypes
+from cuops.compiler.compositions.by_index import MOST_INDEX_ARRAYS, SUBSCRIPT
 from cuops.compiler.graph import Formula, Node
 from cuops.dtypes import DType
 from cuops.functions import copies, parts, selection
 from cuops.kernels import Functor
 from cuops.layout import Layout, Shape
+from cuops.ops.program_op import ProgramOp
 from cuops.runtime.arguments import Value, describe
 from cuops.tracing import views
 from cuops.tracing.storage import Storage
@@ -22,6 +24,7 @@ from cuops.tracing.trace import Trace
 from cuops.tracing.views import Phantom
 
 _FROM_PARTS = Functor("FromParts", ("functors/parts.cuh",))
+_SUBSCRIPT = ProgramOp(SUBSCRIPT)
 
 
 class Traced(Symbol):
@@ -152,8 +155,10 @@ class Traced(Symbol):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: object) -> "Traced":
-        parts = self._basic(index)
-        view = self._sliced(parts)
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(map(_is_index_array, parts)):
+            return self._gathered(parts)
+        view = self._sliced(self._basic(parts))
         if view._shape or any(part is ... for part in parts) or not self.trace.has_scalars:
             return view
         element = view.copied()
@@ -175,6 +180,22 @@ class Traced(Symbol):
     def is_same_view(self, other: object) -> bool:
         return other is self
 
+    def _gathered(self, parts: tuple[Any, ...]) -> "Traced":
+        """Beside an array, an integer counts as one too when NumPy decides where their axes go."""
+        advanced = [n for n, part in enumerate(parts) if not (part is None or part is ... or isinstance(part, slice))]
+        basic = self._basic(tuple(slice(None) if _is_index_array(part) else part for part in parts))
+        view, arrays = self._sliced(basic), [n for n in advanced if _is_index_array(parts[n])]
+        if len(arrays) > MOST_INDEX_ARRAYS:
+            self.trace.refuse(f"at most {MOST_INDEX_ARRAYS} arrays can index one", "combine them into a flat index")
+        axes_of = [int(part is None or isinstance(part, slice)) for part in basic]
+        axes_of = [view.ndim - sum(axes_of) if part is ... else own for part, own in zip(basic, axes_of, strict=True)]
+        start = sum(axes_of[: advanced[0]]) if advanced[-1] - advanced[0] < len(advanced) else 0
+        indices = [*(parts[n] for n in arrays), *[None] * (MOST_INDEX_ARRAYS - len(arrays))]
+        # CuPy wraps an index that is out of range around, and never waits.
+        mode = ("raise", True) if self.trace.has_scalars else ("wrap", False)
+        result: Traced = _SUBSCRIPT.run((view, *indices), (tuple(sum(axes_of[:n]) for n in arrays), start, *mode))
+        return as_scalar(result)  # type: ignore[no-any-return]
+
     def _sliced(self, parts: tuple[Any, ...]) -> "Traced":
         # With an ellipsis, NumPy gives a view and never a scalar.
         return self.viewed(operator.itemgetter(parts if any(part is ... for part in parts) else (*parts, ...)))
@@ -191,9 +212,9 @@ class Traced(Symbol):
                 part is None or part is ... or (issubclass(type(part), int | np.integer) and type(part) is not bool)
             ):
                 self.trace.refuse(
-                    "a fused function can index only with constant integers, slices, None and ..., and assign a "
-                    "number to x[mask]",
-                    "choose elements with cuops.where, and rows with cuops.embedding_lookup",
+                    "a fused function can index only with constant integers, slices, None and ..., read by arrays of "
+                    "integers, and assign a number to x[mask]",
+                    "choose elements with cuops.where, and add to them with cuops.index_add",
                 )
         return parts
 
@@ -209,7 +230,7 @@ class Stored(Traced):
     # For an element that was read as a number: where it came from. That is what ``out=x[0]`` writes to.
     _source: Traced | None = None
     # For a reduction's result: its node, and how to take it again for an `out` of some dtype.
-    _retaken: tuple[Node, Callable[[DType], Node]] | None = None
+    _retaken: tuple[Node, Callable[[DType], Sequence[Node]]] | None = None
 
     def __init__(
         self, trace: Trace, storage: Storage, dtype: DType, place: Layout, argument: "Origin | None" = None
@@ -241,15 +262,18 @@ class Stored(Traced):
     def write(self, node: Node) -> None:
         if self._source is not None:
             self._source.write(node)
-        if self._argument:
-            self.trace.program.written[self._argument[0].slot] = False
-            self.trace.reads_then_writes &= self._is_whole_argument()
+        self.note_written()
         if math.prod(self._shape):
             self._storage.write(self._place, node)
 
+    def note_written(self, *, in_part: bool = False) -> None:
+        if self._argument:
+            self.trace.program.written[self._argument[0].slot] = False
+            self.trace.reads_then_writes &= self._is_whole_argument() and not in_part
+
     def retaken(self, dtype: DType) -> Node | None:
         """If it is a reduction's result, that reduction as it would be with an `out` of `dtype`."""
-        return self._retaken[1](dtype) if self._retaken and self._retaken[0] is self.read() else None
+        return self._retaken[1](dtype)[0] if self._retaken and self._retaken[0] is self.read() else None
 
     def at(self, place: Layout) -> "Stored":
         return Stored(self.trace, self._storage, self._dtype, place, self._argument)
@@ -294,6 +318,10 @@ class Part(Traced):
 
     def is_same_view(self, other: object) -> bool:
         return isinstance(other, Part) and other._take is self._take and self._whole.is_same_view(other._whole)
+
+
+def _is_index_array(part: object) -> bool:
+    return isinstance(part, Traced) and part.dtype.kind in "iu"
 
 
 def new_array(trace: Trace, node: Node) -> Stored:

@@ -79,7 +79,9 @@ class TracedCall:
         program, distinct = self.trace.program, {id(result): result for result in self.results}
         made = [own for own in distinct.values() if isinstance(own, Stored) and not own.argument]
         written = {own.storage.version: None for own in self._symbols if isinstance(own, Stored)}
-        stored = dict(zip(map(id, made), add_graph(program, self._in_memory(made), written), strict=True))
+        stored = dict(
+            zip(map(id, made), add_graph(program, self.trace.graph, self._in_memory(made), written), strict=True)
+        )
         program.results = tuple(
             Value("a number", np.dtype(object), slot=own.slot)
             if isinstance(own, Number)
@@ -91,7 +93,8 @@ class TracedCall:
         if structure is not None and not (is_flat_tuple and len(self.results) > 1):
             program.pack = functools.partial(_packed, structure)
         # One map reads each element where it writes it, so there an input may be an output too.
-        is_one_map = len(program.steps) == 1 and isinstance(getattr(program.steps[0], "kernel", None), MapKernel)
+        kernel = getattr(program.steps[0], "kernel", None) if len(program.steps) == 1 else None
+        is_one_map = isinstance(kernel, MapKernel) and not kernel.problem.reads_by_address
         program.written.update(dict.fromkeys(program.written, is_one_map and self.trace.reads_then_writes))
         return program
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from cuops.tracing.arrays import Traced
 from cuops.tracing.symbols import Number, Symbol
-from cuops.tracing.twins import ARRAY_TWINS
+from cuops.tracing.twins import ARRAY_TWINS, CUPY_TWINS
 
 _ARITHMETIC = {
     "add": "add",
@@ -33,7 +33,8 @@ _COMPARISONS = {
 }
 _UNARY = {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "invert"}
 OPERATOR_TWINS = {**_ARITHMETIC, **_COMPARISONS, **_UNARY}
-_METHODS = ("sum", "mean", "var", "std", "max", "min", "argmax", "argmin", "clip", "round", "dot")
+_METHODS: tuple[str, ...] = ("sum", "mean", "var", "std", "max", "min", "argmax", "argmin", "clip", "round", "dot")
+_METHODS += ("prod", "any", "all", "cumsum", "cumprod", "argsort")
 
 
 def _add_operator(name: str, function: Callable[..., Any]) -> None:
@@ -55,8 +56,18 @@ def _add_operator(name: str, function: Callable[..., Any]) -> None:
         setattr(Number, f"__r{name}__", lambda self, other: self.through(reflected, other))
 
 
+def _take(array: Traced, *args: Any, **kwargs: Any) -> Any:
+    return (ARRAY_TWINS if array.trace.has_scalars else CUPY_TWINS)["take"](array, *args, **kwargs)
+
+
+def _sort(array: Traced, *args: Any, **kwargs: Any) -> None:
+    array.write(ARRAY_TWINS["sort"](array, *args, **kwargs).read())
+
+
 def add_operators() -> None:
     for name, twin in OPERATOR_TWINS.items():
         _add_operator(name, ARRAY_TWINS[twin])
     for name in _METHODS:
         setattr(Traced, name, ARRAY_TWINS[name])
+    for name, method in {"take": _take, "sort": _sort, "__divmod__": ARRAY_TWINS["divmod"]}.items():
+        setattr(Traced, name, method)

@@ -12,6 +12,7 @@ from cuops.compiler import graph as nodes
 from cuops.compiler.elementwise import Loop
 from cuops.compiler.graph import Call, Formula, Literal, Node, Result, TooLargeError
 from cuops.compiler.lower.maps import check_mask, check_out
+from cuops.compiler.program import Program
 from cuops.compiler.reduction import ReduceOperation
 from cuops.dtypes import Casting, DType
 from cuops.functions import selection
@@ -75,18 +76,34 @@ def record_operation(trace: Trace, op: ProgramOp, inputs: Sequence[Any], options
     if operation.expand is None:
         results = _record_call(trace, op, inputs, options, described)
     else:
-        operands = [as_array(trace, value).read() for value in inputs]
-        node = operation.expand(graph, *operands, *options, described[-1].dtype if described[-1] else None)
-        results = [new_array(trace, node)]
+        arrays = [None if value is None else as_array(trace, value) for value in inputs]
+        if operation.updates_first:
+            return _record_update(trace, op, arrays, options)
+        operands = [array if array is None else array.read() for array in arrays]
+        nodes = operation.expand(graph, *operands, *options, described[-1].dtype if described[-1] else None)
+        results = [new_array(trace, node) for node in nodes]
         if isinstance(operation, ReduceOperation):
-            retake = functools.partial(operation.expand, graph, *map(graph.as_it_is_now, operands), *options)
-            results[0]._retaken = node, retake
+            retake = functools.partial(
+                operation.expand, graph, *map(graph.as_it_is_now, filter(None, operands)), *options
+            )
+            results[0]._retaken = nodes[0], retake
     if out is None:
         return results[0] if len(results) == 1 else tuple(results)
-    casting: Casting = "unsafe" if isinstance(operation, ReduceOperation) else "same_kind"
+    casting = operation.casting
     assert described[-1]
     check_out(described[-1], results[0]._shape, results[0].dtype, casting)
     return deliver(trace, results[0].read(), out, "out", casting)
+
+
+def _record_update(trace: Trace, op: ProgramOp, arrays: Sequence[Traced | None], options: tuple[Any, ...]) -> Traced:
+    target, others = arrays[0], [own if own is None else own.read() for own in arrays[1:]]
+    if not isinstance(target, Stored) or not op.operation.expand:
+        trace.refuse(f"{op.name} cannot update a part of a complex array in a fused function", "update the whole")
+    check_out(target.described(op.labels[0]), target._shape, target.dtype, "no")
+    target.storage.put_in_memory()
+    (target.storage.version,) = op.operation.expand(trace.graph, target.read(), *others, *options, None)
+    target.note_written(in_part=True)
+    return target
 
 
 def _record_call(
@@ -106,10 +123,10 @@ def _record_call(
         elif own:
             operands.append(nodes.Number(dataclasses.replace(own, slot=slot_of(trace, value))))
 
-    def lower(values: Sequence[Value]) -> Sequence[Value]:
+    def lower(program: Program, values: Sequence[Value]) -> Sequence[Value]:
         remaining = iter(values)
         named = [own and dataclasses.replace(next(remaining), name=own.name) for own in given]
-        part = trace.program.part(op.name, op.kernel_map, named)
+        part = program.part(op.name, op.kernel_map, named)
         op.operation.lower(part, *named[:-1], *options)
         return [part.laid_out_as(found, own) for found, own in zip(part.results, sample.results, strict=True)]
 

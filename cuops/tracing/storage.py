@@ -3,7 +3,7 @@
 import math
 
 from cuops import layout
-from cuops.compiler.graph import Graph, Index, Map, Node, Reduce
+from cuops.compiler.graph import COMPUTED, Graph, Map, Node
 from cuops.dtypes import DType
 from cuops.layout import Layout
 
@@ -16,7 +16,7 @@ class Storage:
 
     @property
     def is_in_memory(self) -> bool:
-        return not isinstance(self.version, Map | Reduce | Index)
+        return not isinstance(self.version, COMPUTED)
 
     def read(self, dtype: DType, place: Layout) -> Node:
         return self._graph.view(self.version, dtype, place)

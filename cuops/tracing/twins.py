@@ -9,7 +9,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from cuops import dtypes, functions
-from cuops.functions import arithmetic, copies, creation, elementary, neural, parts, reductions, rounding, selection
+from cuops.functions import (
+    arithmetic,
+    copies,
+    creation,
+    elementary,
+    indexing,
+    neural,
+    parts,
+    ranking,
+    reductions,
+    rounding,
+    selection,
+)
 from cuops.tracing import array_functions as arrays
 from cuops.tracing.arrays import as_scalar
 from cuops.tracing.symbols import Symbol
@@ -53,11 +65,38 @@ def with_cupys_dtype(function: Twin) -> Twin:
     return call
 
 
-_MAPS = (functions.arithmetic, functions.comparison, functions.elementary, functions.logic, parts, rounding, selection)
+def _sorting(function: Twin) -> Twin:
+    """Every kind of sort may be stable."""
+
+    def call(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+        return function(a, axis)
+
+    return call
+
+
+def _cupys_take(a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
+    return indexing.take(a, indices, axis, out, "wrap", check=False)
+
+
+def _cupys_take_along_axis(a: Any, indices: Any, axis: Any) -> Any:
+    return indexing.take_along_axis(a, indices, axis, mode="wrap", check=False)
+
+
+def _add_at(a: Any, indices: Any, b: Any) -> None:
+    indexing.ADD_BY_INDEX.run((a, indices, b), (0, *(("raise", True) if a.trace.has_scalars else ("wrap", False))))
+
+
+_MAPS = (arithmetic, functions.comparison, elementary, functions.logic, parts, rounding, selection, functions.special)
 
 # By the name that the original has in `numpy`, and in `cupy`.
 ARRAY_TWINS: dict[str, Twin] = {
     **{name: giving_scalars(getattr(group, name)) for group in (*_MAPS, reductions) for name in group.__all__},
+    **{name: getattr(functions.scans, name) for name in functions.scans.__all__},
+    "sort": _sorting(ranking.sort),
+    "argsort": _sorting(ranking.argsort),
+    "take": giving_scalars(indexing.take),
+    "take_along_axis": indexing.take_along_axis,
+    "bincount": indexing.bincount,
     "amax": giving_scalars(reductions.max),
     "amin": giving_scalars(reductions.min),
     "angle": giving_scalars(_angle),
@@ -96,6 +135,8 @@ CUPY_TWINS: dict[str, Twin] = {
     **ARRAY_TWINS,
     "argmax": with_cupys_dtype(reductions.argmax),
     "argmin": with_cupys_dtype(reductions.argmin),
+    "take": _cupys_take,
+    "take_along_axis": _cupys_take_along_axis,
 }
 # NumPy's that take ``like=``. These get that first.
 _MAKERS: dict[object, Twin] = {
@@ -105,6 +146,8 @@ _MAKERS: dict[object, Twin] = {
     np.ones: arrays.filled(1.0),
     np.full: arrays.full,
 }
+# NumPy makes a new object for each use of a ufunc's method, so these are found by equality.
+_UFUNC_METHODS: dict[object, Twin] = {np.add.at: _add_at}
 _SPECIAL: dict[str, Twin] = {
     **{name: getattr(elementary, name) for name in ("cbrt", "erf", "erfc", "exp2", "expm1", "log1p")},
     "expit": neural.sigmoid,
@@ -131,6 +174,9 @@ def _pairs(module_name: str, module: ModuleType) -> Iterator[tuple[object, Twin]
     for name, twin in (_SPECIAL if is_special else CUPY_TWINS if module_name == "cupy" else ARRAY_TWINS).items():
         if (original := vars(module).get(name)) is not None:
             yield original, _in_its_own_dtype(original, twin) if is_special else twin
+    for name in () if is_special else ("vector_norm", "vecdot"):
+        if (original := vars(module.linalg).get(name)) is not None:
+            yield original, ARRAY_TWINS[name]
 
 
 @functools.cache
@@ -148,7 +194,7 @@ def find_twin(original: object) -> Twin | None:
 
 
 def twin_of(asker: Symbol, original: object) -> Twin:
-    if twin := find_twin(original):
+    if twin := find_twin(original) or next((own for key, own in _UFUNC_METHODS.items() if key == original), None):
         return twin
     maker = next((own for function, own in _MAKERS.items() if function is original), None)
     if maker is None:

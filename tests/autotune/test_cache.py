@@ -8,6 +8,8 @@ import cuops
 from cuops.autotune import cache, files
 from tests.autotune.entries import KEY, X, document, plan, write
 
+RULE_WIDTH = 16
+
 
 def sized(bucket):
     return f"{KEY.rpartition('/')[0]}/{bucket}"
@@ -20,7 +22,7 @@ def chosen():
 def test_look_up_order(tuning_folders):
     user, shipped = tuning_folders
     write(shipped / "foreign.json", document({KEY: 1}, name="another", architecture="another"))
-    assert chosen() == ("rule", 32)
+    assert chosen() == ("rule", RULE_WIDTH)
     write(shipped / "related.json", document({KEY: 8}, name="another"))
     assert chosen() == ("nearest", 8)
     write(shipped / "own.json", document({sized(12): 1, sized(23): 16, "map/heavy/4,4>4/contiguous/20": 1}))
@@ -37,7 +39,7 @@ def test_look_up_order(tuning_folders):
 
 def test_an_entry_serves_only_sizes_near_its_own(tuning_folders):
     write(tuning_folders[0] / "own.json", document({sized(16): 16, sized(24): 64, sized(28): 128}))
-    assert chosen() == ("rule", 32)
+    assert chosen() == ("rule", RULE_WIDTH)
     huge = np.lib.stride_tricks.as_strided(X, (1 << 33,))
     assert cuops.explain(cuops.add, huge, huge).config["line_width"] == 128
 
@@ -46,14 +48,14 @@ def test_an_entry_where_the_rule_won_means_the_rule(tuning_folders):
     contents = document({KEY: 8, sized(21): 64})
     contents["entries"][KEY]["seconds"] = contents["entries"][KEY]["default_seconds"]
     path = write(tuning_folders[0] / "own.json", contents)
-    assert (chosen(), plan().origin) == (("user", 32), f"{KEY} in {path}")
+    assert (chosen(), plan().origin) == (("user", RULE_WIDTH), f"{KEY} in {path}")
 
 
 def test_a_knob_that_an_entry_lacks_is_the_rules(tuning_folders):
     contents = document({KEY: 128})
     contents["entries"][KEY]["config"] = {"unroll": 2}
     write(tuning_folders[0] / "own.json", contents)
-    assert plan().config == {"block_size": 1, "line_width": 32, "unroll": 2}
+    assert plan().config == {"block_size": 1, "line_width": RULE_WIDTH, "unroll": 2}
 
 
 def test_an_entry_serves_other_shapes_and_ops_of_its_class(tuning_folders):
@@ -110,7 +112,7 @@ def test_a_bad_file_warns_once_and_is_left_alone(tuning_folders, fault):
         warnings.simplefilter("always")
         for _ in range(2):
             assert set(cuops.add(X, X)) == {2}
-            assert chosen() == ("rule", 32)
+            assert chosen() == ("rule", RULE_WIDTH)
             cuops.ops.forget_plans()
     (warning,) = caught
     assert warning.category is cuops.TuningWarning
@@ -123,7 +125,7 @@ def test_a_bad_file_warns_once_and_is_left_alone(tuning_folders, fault):
 
 def test_a_result_that_cannot_be_saved_lasts_for_the_process(tuning_folders):
     tuning_folders[0].write_text("a file where the folder should be")
-    assert chosen() == ("rule", 32)
+    assert chosen() == ("rule", RULE_WIDTH)
     found = plan()
     entry = files.Entry({**found.config, "line_width": 64}, 1e-5, 2e-5, {})
     with pytest.warns(cuops.TuningWarning, match="cannot be written"):

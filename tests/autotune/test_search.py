@@ -126,11 +126,11 @@ def test_missing_optuna_is_named(tmp_path):
 def test_a_cpu_gets_no_line_too_short_to_vectorise(monkeypatch):
     class AnyWidth(ContiguousMapKernel):
         def config_space(self, device):
-            return {"block_size": (1,), "line_width": (8, 32, 64), "unroll": (1,)}
+            return {"block_size": (1,), "line_width": (8, 16, 64), "unroll": (1,)}
 
     monkeypatch.setattr(scratch.Testbed, "timer", lambda self, config: lambda: config["line_width"] * 1e-6)
     result = search(kernel_of(AnyWidth), get_backend("cpu"), seconds=600)
-    assert (result.entry.config["line_width"], result.candidates) == (32, 2)
+    assert (result.entry.config["line_width"], result.candidates) == (16, 2)
 
 
 def test_configs_that_launch_alike_are_tried_once(device, script):

@@ -37,7 +37,7 @@ def lazily(function, *arguments, chunks=CHUNKS, **options):
     described = flat(lazy)
     results = [np.asarray(own) for own in dask.compute(*described, scheduler="sync")]
     assert [(own.shape, own.dtype) for own in results] == [(own.shape, own.dtype) for own in described]
-    return results if isinstance(lazy, tuple) else results[0]
+    return tuple(results) if isinstance(lazy, tuple) else results[0]
 
 
 def flat(results):
@@ -151,7 +151,7 @@ def test_losses(name, form, reduction):
         arguments = (normal("f4", *arguments[-1].shape) if reduction == "none" else 1.5, *arguments)
     expected = flat(function(*arguments, reduction=reduction, **options))
     found = lazily(function, *arguments, reduction=reduction, **options)
-    for actual, wanted in zip(found if isinstance(found, list) else [found], expected, strict=True):
+    for actual, wanted in zip(flat(found), expected, strict=True):
         assert_close(actual, wide(wanted), "f4", scale=np.abs(wanted).max())
 
 
@@ -212,3 +212,31 @@ def test_bfloat16_chunks_keep_their_dtype_between_workers(device, monkeypatch):
     for family in ("dask", "cuda"):
         sent = distributed.protocol.serialize(x, serializers=[family])
         assert_same(device.host(distributed.protocol.deserialize(*sent)), X.astype(BF16))
+
+
+_BY_ROWS = {
+    "cumsum": lambda x: cuops.cumsum(x, 1),
+    "layer_norm": lambda x: cuops.layer_norm(x, ROW, ROW),
+    "argsort": lambda x: cuops.argsort(x, 0, descending=True),
+    "nanmean": lambda x: cuops.nanmean(x, 1),
+    "flat cumsum": cuops.cumsum,
+    "cumulative_prod": lambda x: cuops.cumulative_prod(x, axis=0, include_initial=True),
+    "flat sort": lambda x: cuops.sort(x, None),
+    "rms_norm_backward": lambda x: cuops.rms_norm_backward(x, x, ROW),
+    "softmax_backward": lambda x: cuops.softmax_backward(x, x, 0),
+    "vector_norm": lambda x: cuops.vector_norm(x, axis=1),
+    "vecdot": lambda x: cuops.vecdot(x, ROW),
+    **{name: getattr(cuops, name) for name in ("prod", "any", "all", "count_nonzero", "nansum", "nanmax", "modf")},
+}
+
+
+@pytest.mark.parametrize("name", cases([*_BY_ROWS][:3], [*_BY_ROWS][3:]))
+def test_rows_that_span_chunks(name):
+    for actual, expected in zip(flat(lazily(_BY_ROWS[name], X)), flat(_BY_ROWS[name](X)), strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize("name", ["take", "take_along_axis", "cross_entropy", "bincount"])
+def test_functions_of_indices_refuse(name):
+    with pytest.raises(TypeError, match=f"{name} does not take Dask arrays"):
+        lazily(getattr(cuops, name), X, TARGET)

@@ -60,6 +60,19 @@ def selu(x):
     return np.longdouble("1.05070098735548049342") * elu(x, np.longdouble("1.67326324235437728482"))
 
 
+def sinc(x):
+    sine = np.sin(PI * (x - np.rint(x))) * np.where(np.rint(x) % 2, -1, 1)
+    return np.where(x == 0, 1, np.where(sine == 0, 0, sine / (PI * x)))
+
+
+def bessel_i0(x):
+    """The mean of exp(x cos t) over a half turn, for which the midpoint rule converges exponentially."""
+    cosines = np.cos((np.arange(150) + 0.5) * PI / 150)
+    return np.where(
+        np.abs(x) > 800, np.inf, sum(np.exp(np.abs(x) * (own - 1)) for own in cosines) * np.exp(np.abs(x)) / 150
+    )
+
+
 def ordered(pick, zero_is_negative):
     """NumPy leaves a tie of zeros open."""
 
@@ -159,6 +172,9 @@ ROWS = [
     Row("fmax", ordered(np.fmax, np.logical_and), 2),
     Row("fmin", ordered(np.fmin, np.logical_or), 2),
     Row("nan_to_num", lambda x: np.nan_to_num(x, nan=1, posinf=2, neginf=3), 1, {"nan": 1, "posinf": 2, "neginf": 3}),
+    *like_numpy("deg2rad", "rad2deg", "heaviside", "logaddexp2", "gcd", "lcm", "bitwise_count"),
+    Row("sinc", sinc),
+    Row("i0", bessel_i0),
     Row("relu", lambda x: larger(x, np.zeros_like(x))),
     Row("sigmoid", sigmoid),
     Row("silu", lambda x: x * sigmoid(x)),

@@ -115,12 +115,23 @@ def test_public_call_in_16_bits(device, row):
 
 
 def test_every_function_has_a_row():
-    assert {row.name for row in ROWS} | {*GATED} == ELEMENTWISE.keys() - set(arithmetic.__all__)
+    # These two compute in other dtypes than their operands', so test_special.py has them.
+    assert {row.name for row in ROWS} | {*GATED, "float_power", "ldexp"} == ELEMENTWISE.keys() - set(arithmetic.__all__)
 
 
 def test_only_these_state_a_bound_above_4_ulp():
     wider = {name: d.bound.ulps for name, d in DECLARATIONS.items() if d.bound.ulps > 4}
-    assert wider == {"power": 4.5, "tan": 4.5, "acosh": 4.5, "erfc": 5.5, "silu_and_mul": 9, "gelu_and_mul": 9}
+    assert wider == {
+        "i0": 16,
+        "sinc": 6,
+        "float_power": 4.5,
+        "power": 4.5,
+        "tan": 4.5,
+        "acosh": 4.5,
+        "erfc": 5.5,
+        "silu_and_mul": 9,
+        "gelu_and_mul": 9,
+    }
     assert max(declaration.bound.absolute for declaration in DECLARATIONS.values()) == 1e-6
 
 

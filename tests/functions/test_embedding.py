@@ -161,7 +161,7 @@ def test_one_frequent_id_is_shared_among_threads(simulator):
     backend = cuops.backends.get_backend("cuda")
     dy, indices = backend.to_device(np.ones((40_000, 16), "f4")), backend.to_device(np.zeros(40_000, "i4"))
     assert backend.to_host(cuops.embedding_backward(dy, indices, 2))[:, 0].tolist() == [40_000, 0]
-    threads = [launch.grid[0] * launch.block[0] for launch in simulator.launches if "GatherSum" in launch.name]
+    threads = [launch.grid[0] * launch.block[0] for launch in simulator.launches if "SegmentSums" in launch.name]
     assert len(threads) == 3
     assert threads[0] >= 40_000 // 128 * 4
 

@@ -127,3 +127,10 @@ def test_other_configs(device, dtype, length):
     array = device.array(host)
     for config in sampled_configs(cuops.explain(cuops.softmax, array).kernel, device, 8):
         check(device.host(with_configs(SOFTMAX, on_chip=config).run((array,), (-1,))), host)
+
+
+@pytest.mark.parametrize("length", [2, 131, 1028])
+def test_a_logarithm_keeps_a_sum_that_is_barely_above_one(device, length):
+    host = np.full((8, length), -30, "f4")
+    host[:, 1] = 0
+    np.testing.assert_allclose(device.call(cuops.log_softmax, host)[:, 1], -(length - 1) * np.exp(-30), rtol=1e-5)

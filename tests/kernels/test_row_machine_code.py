@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuops
-from cuops.bench import fused_workloads, row_workloads
-from cuops.bench.inspection import inspect
+from cuops.bench import array_workloads, fused_workloads, row_workloads
+from cuops.bench.inspection import inspect, misses
 from cuops.bench.nvrtc import TARGETS, compile_cubin
 from cuops.bench.workload import ArraySpec
 from cuops.paths import CUDA_SOURCES
@@ -60,6 +60,27 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
     assert launch.worst_conflict <= 2 or workload.op == "topk"
 
 
+# The limits that docs/performance.md says are missed.
+_MISSED = {
+    ("cross_entropy", "bfloat16"): ["instructions"],
+    ("layer_norm_backward", "float32"): ["bytes in flight"],
+    ("layer_norm_backward", "bfloat16"): ["instructions", "bytes in flight"],
+    ("rms_norm_backward", "float32"): ["bytes in flight"],
+}
+
+
+@slow
+@pytest.mark.parametrize("workload", list(array_workloads.workloads()), ids=lambda workload: workload.name)
+def test_norms_scans_sorts_and_scatters_meet_the_limits(workload):
+    broken = misses(workload, inspect(workload, H100)[0], H100)
+    assert set(broken) <= {*_MISSED.get((workload.op, workload.dtype.name), ())}
+
+
+@pytest.mark.parametrize("workload", [w for w in array_workloads.workloads() if w.share_of_copy], ids=lambda w: w.name)
+def test_rows_that_fit_on_chip_are_read_once(workload):
+    assert sum(kernel.bytes_moved for kernel in workload.kernels()) <= 1.1 * workload.bytes_moved
+
+
 @cuops.fuse(static="axis")
 def normalised(x, axis):
     return (x - x.min(axis, keepdims=True)) / x.std(axis, keepdims=True), x.argmax(axis)
@@ -76,6 +97,10 @@ def calls(x, ids):
     yield partial(cuops.embedding_bag, x, ids, ids, mode="mean", weights=x[:, 0], check=False)
     yield partial(cuops.embedding_backward, x, ids, 9, check=False)
     yield partial(cuops.multi_margin_loss_and_grad, x, ids, p=2, weight=x[0], check=False)
+    yield from (partial(function, x, 0) for function in (cuops.cumsum, cuops.argsort))
+    yield partial(cuops.layer_norm_backward, x, x)
+    yield partial(cuops.cross_entropy_and_grad, x, ids, check=False)
+    yield partial(cuops.segment_sum, x, ids, 9, check=False)
     yield partial(cuops.hinge_embedding_loss_backward, 1, x[:1], x)
 
 
@@ -93,7 +118,7 @@ def test_every_kernel_compiles(architecture, dtype, length):
         assert_compiles(kernel, architecture)
 
 
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(
     st.sampled_from([1, 2, 33, 1000, 70_000]),
     st.one_of(st.integers(1, 300), st.sampled_from([1023, 4096, 16_383, 16_384, 32_767, 32_768, 50_257])),

@@ -104,9 +104,9 @@ def test_launches(simulator, body, shape, axis, launches):
     )
 
 
-_PRODUCT_OF = """
+_FACTORS_OF = """
 template <class T, class Position>
-struct ProductOf {
+struct FactorsOf {
   using State = T;
   static CUOPS_INLINE State nothing() { return 1; }
   static CUOPS_INLINE State of(T value, Position) { return value; }
@@ -114,7 +114,7 @@ struct ProductOf {
   static CUOPS_INLINE T finish(State product, double) { return product; }
 };
 """
-_PRODUCT = ProgramOp(Reduction("product", Reducer("ProductOf", definition=_PRODUCT_OF), "iuf", "widened").operation)
+_PRODUCT = ProgramOp(Reduction("product", Reducer("FactorsOf", definition=_FACTORS_OF), "iuf", "widened").operation)
 
 
 def product(a, axis=None, keepdims=False):

@@ -35,6 +35,33 @@ OPS = {
         reduction(ops.ArgmaxFwdOp, "argmax", axis=1),
         reduction(ops.ArgminFwdOp, "argmin", axis=0),
         reduction(ops.LogSumExpFwdOp, "logsumexp", axis=1),
+        reduction(ops.ProdFwdOp, "prod", axis=1),
+        reduction(ops.AnyFwdOp, "any", axis=1),
+        reduction(ops.AllFwdOp, "all", axis=1),
+        reduction(ops.NanSumFwdOp, "nansum", axis=1),
+        reduction(ops.NanProdFwdOp, "nanprod", axis=1),
+        reduction(ops.NanMeanFwdOp, "nanmean", axis=1),
+        reduction(ops.NanMaxFwdOp, "nanmax", axis=1),
+        reduction(ops.NanMinFwdOp, "nanmin", axis=1),
+        reduction(ops.CountNonzeroFwdOp, "count_nonzero", axis=1),
+        reduction(ops.VectorNormFwdOp, "vector_norm", axis=1, ord=1),
+        reduction(ops.CumsumFwdOp, "cumsum", axis=1),
+        reduction(ops.CumprodFwdOp, "cumprod", axis=0),
+        reduction(ops.SortFwdOp, "sort", descending=True),
+        reduction(ops.ArgsortFwdOp, "argsort"),
+        reduction(ops.LayerNormFwdOp, "layer_norm", eps=0.5),
+        reduction(ops.RMSNormFwdOp, "rms_norm"),
+        (ops.VecdotFwdOp, (SHAPE,) * 2, {}, "vecdot", (X, Y)),
+        (ops.LayerNormBwdOp, (SHAPE,), {}, "layer_norm_backward", (Y, X)),
+        (ops.RMSNormBwdOp, (SHAPE,), {"eps": 0.5}, "rms_norm_backward", (Y, X)),
+        (ops.SoftmaxBwdOp, (SHAPE,), {}, "softmax_backward", (Y, X)),
+        (ops.LogSoftmaxBwdOp, (SHAPE,), {"axis": 0}, "log_softmax_backward", (Y, X)),
+        (ops.CrossEntropyFwdOp, (SHAPE,), {"check": False}, "cross_entropy", (X, IDS)),
+        (ops.CrossEntropyBwdOp, (SHAPE,), {"check": False}, "cross_entropy_backward", (2.0, X, IDS)),
+        (ops.CrossEntropyAndGradOp, (SHAPE,), {"check": False}, "cross_entropy_and_grad", (X, IDS)),
+        (ops.TakeFwdOp, (SHAPE, IDS.shape), {"axis": 1, "check": False}, "take", (X, IDS)),
+        (ops.TakeAlongAxisFwdOp, (SHAPE, (200, 1)), {"check": False}, "take_along_axis", (X, IDS[:, None])),
+        (ops.SegmentSumFwdOp, (SHAPE, IDS.shape), {"num_segments": 9, "check": False}, "segment_sum", (X, IDS)),
         reduction(ops.SoftmaxFwdOp, "softmax"),
         reduction(ops.LogSoftmaxFwdOp, "log_softmax", axis=0),
         reduction(ops.TopKFwdOp, "topk", k=3, largest=False),
@@ -60,6 +87,11 @@ OPS = {
     ]
 }
 
+# The quick suite has one of each kind.
+_QUICK = ["SumFwdOp", "ArgminFwdOp", "SoftmaxTopKFwdOp", "EmbeddingBwdOp", "MultiMarginLossAndGradOp"]
+_QUICK += ["LayerNormBwdOp", "SegmentSumFwdOp"]
+NAMES = cases(_QUICK, [name for name in OPS if name not in _QUICK])
+
 
 def flat(results):
     return [own for result in results for own in flat(result)] if isinstance(results, tuple) else [results]
@@ -71,7 +103,7 @@ def prepared(device, name):
     return op_class(*shapes, "f4", **options), functools.partial(getattr(cuops, function), **options), arrays
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", NAMES)
 def test_an_op_class_equals_its_function(device, name):
     op, function, arrays = prepared(device, name)
     results = flat(op(*arrays))
@@ -83,7 +115,7 @@ def test_an_op_class_equals_its_function(device, name):
 
 
 @pytest.mark.only_on("simulator", "cuda")
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_graph_replays_the_call_and_keeps_its_scratch(device, name):
     import cupy
 
@@ -117,7 +149,8 @@ def test_a_check_during_capture_names_the_way_out(device):
 
 
 _TUNED = ["MeanFwdOp", "SoftmaxFwdOp", "SoftmaxTopKFwdOp", "EmbeddingLookupFwdOp", "EmbeddingBwdOp"]
-_TUNED += ["MarginRankingLossAndGradOp", "MultiMarginLossAndGradOp"]
+_TUNED += ["MarginRankingLossAndGradOp", "MultiMarginLossAndGradOp", "CumsumFwdOp", "ArgsortFwdOp", "TakeFwdOp"]
+_TUNED += ["SegmentSumFwdOp", "CrossEntropyAndGradOp"]
 
 
 @pytest.mark.parametrize("name", cases([], _TUNED))
@@ -165,3 +198,10 @@ def test_bad_construction_and_other_arrays(act, message):
 
 def test_explain_names_the_other_kernels():
     assert "with    EmitKernel" in str(cuops.explain(cuops.topk, X, 3))
+
+
+def test_the_op_classes_that_count_and_add_in_place(device):
+    ids, counts = device.array(IDS), device.array(np.zeros(9, "i8"))
+    assert ops.IndexAddFwdOp((9,), IDS.shape, (), "i8")(counts, ids, device.array(1)) is counts
+    assert_same(device.host(counts), np.bincount(IDS, minlength=9))
+    assert_same(device.host(ops.BincountFwdOp(IDS.shape, "i8", length=9)(ids)), device.host(counts))

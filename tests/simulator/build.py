@@ -64,4 +64,4 @@ def runtime():
 
 def kernel_library(code, name, include_options):
     runtime()
-    return ctypes.CDLL(_library(f"{code}\nSIM_EXPORT({name})\n", [*_KERNEL, *include_options], ["-lm", "-lc", "-lgcc"]))
+    return ctypes.CDLL(_library(f"{code}\nSIM_EXPORT({name})\n", [*_KERNEL, *include_options], ["-lm", "-lgcc"]))

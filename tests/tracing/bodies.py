@@ -42,7 +42,7 @@ class Body:
         return f"m[{random.choice([number, number, 0])}, {', '.join(parts)}]" + random.choice(["", "", "", ".T"])
 
     def _try(self, line):
-        if " = " not in line and "out=" not in line:
+        if " = " not in line and "out=" not in line and ".at(" not in line:
             line = f"v{len(self._names)} = {line}"
         try:
             exec(line, values := self._values)
@@ -70,6 +70,10 @@ class Body:
         maps += [f"np.where({a} >= {b}, {a}, s)", f"({a} - {a}.max({axis}, keepdims=True)).clip(-20, 20)"]
         reductions = [f"{a}.sum({kept}).clip(-20, 20)", f"{a}.min({kept})", f"np.max({a} - {b}, {kept}).clip(-20, 20)"]
         reductions += [f"({a}.argmax(-1, keepdims=True) % 9).astype({name}.dtype)"]
+        along, indices = random.choice([0, -1]), f"(np.arange(5, like={name}[...]) * 3 % {{}})"
+        reductions += [f"np.cumsum({a}, {along}).clip(-20, 20)", f"np.sort({a} - {b}, {along}).clip(-20, 20)"]
+        reductions += [f"{a}[{indices.format(f'max(len({a}), 1)')}]"]
+        reductions += [f"np.take_along_axis({a} + 0, np.argsort({a} * {b}, {along}, kind='stable'), {along})"]
         views = [a, f"{a}.reshape(-1, 2)", f"{a}.ravel()", f"np.flip({a}[None], {axis})", f"{a}.copy()"]
         views += [f"np.broadcast_to({a}, {b}.shape) + 0", f"np.zeros_like({a})", f"np.roll({a}, 1, {axis})"]
         views += [f"np.concatenate([{a}, {b}], axis=-1)", f"np.moveaxis({a}, 0, -1)"]
@@ -78,4 +82,5 @@ class Body:
         stores += [f"{name}[...] = {a}.max({axis}, keepdims=True)"]
         stores += [f"{name}[1:-1] = ({name}[2:] - {name}[:-2]).clip(-20, 20)", f"{name}[{name} >= 3] = s"]
         stores += [f"np.minimum({name}, {a}, out={name})", f"{name}[0], {name}[-1] = {name}[-1], {name}[0]"]
+        stores += [f"np.add.at({name}, {indices.format(f'max(len({name}), 1)')}, np.sign({a}[:1]))"]
         return random.choice(random.choice([maps, maps, reductions, views, stores, stores]))

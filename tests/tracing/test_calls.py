@@ -340,7 +340,7 @@ def assign(target, index, value):
         (lambda x, n: x.tolist(), "'tolist' cannot be used in a fused function"),
         (lambda x, n: setattr(x, "shape", -1), "'shape' of an array cannot be set"),
         (lambda x, n: assign(x.imag, ..., 1), "float32 has no imaginary part to set"),
-        (lambda x, n: np.cumsum(x), "cumsum cannot be fused"),
+        (lambda x, n: np.median(x), "median cannot be fused"),
         (lambda x, n: np.add.outer(x, x), "add.outer cannot be fused"),
         (lambda x, n: x + Y, "add: x2 is an array from outside the fused function.*pass it as an argument"),
         (lambda x, n: np.add(x, 1, out=Y), "out is an array from outside"),

@@ -44,5 +44,5 @@ def test_many_bodies(device, body):
 @given(body=BODIES)
 def test_every_body_has_a_schedule_of_few_launches(body):
     plan = cuops.explain(cuops.fuse(body.function()), *body.arguments(body.memory()), 2)
-    # A roll over two axes is four stores.
-    assert len(plan.sequence) <= 5 * body.text.count("\n")
+    # A roll over two axes is four stores. Indices are stored, checked and sorted.
+    assert len(plan.sequence) <= 5 * body.text.count("\n") + 4 * body.text.count(".at(")

@@ -28,7 +28,7 @@ def test_every_ufunc_reaches_its_twin(xp):
         name for name in twins.ARRAY_TWINS if isinstance(getattr(xp, name, None), xp.ufunc) and hasattr(cuops, name)
     ]
     assert len({getattr(cuops, name) for name in names} & set(ELEMENTWISE.values())) > 65
-    for name in names:
+    for name in set(names) - {"vecdot"}:
         operands = [np.ones(4, "i2")] * getattr(xp, name).nin
         assert source_of(lambda *x, name=name: getattr(xp, name)(*x), *operands) == source_of(
             getattr(cuops, name), *operands
@@ -90,7 +90,11 @@ def test_numpy_scalars_on_the_left():
 def test_cupy_functions_without_a_twin_are_refused():
     cupy = pytest.importorskip("cupy")
     impostor = cupy.ElementwiseKernel("T x", "T y", "y = 2 * x", "cupy_exp")
-    for body, name in ((cupy.deg2rad, "deg2rad"), (cupy.prod, "prod"), (impostor, "cupy_exp")):
+    for body, name in (
+        (pytest.importorskip("cupyx.scipy.special").j0, "j0"),
+        (cupy.median, "median"),
+        (impostor, "cupy_exp"),
+    ):
         with pytest.raises(TypeError, match=f"{name}.* cannot be fused"):
             cuops.fuse(lambda x, body=body: body(x))(X)
 

@@ -4,12 +4,10 @@ from typing import Any
 
 from cuops.compiler.lower.indices import check_indices
 from cuops.compiler.lower.reduce import REDUCE_KERNELS
-from cuops.compiler.lower.topk import add_sort, new_keys
+from cuops.compiler.lower.sorting import ID_KERNELS, add_sorted_ids
 from cuops.compiler.operation import Operation
 from cuops.compiler.program import Program, require_array
 from cuops.kernels.gather import GatherKernel, GatherProblem, GatherSumKernel, GatherSumProblem
-from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, RunsOfIdsKernel
-from cuops.kernels.sort import SortKernel
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
@@ -88,12 +86,7 @@ def _backward(program: Program, dy: Value, indices: Value, num_rows: Any, check:
     if not (out.size and indices.size):
         program.fill(out, 0)
         return
-    ids = program.merged(indices, rank)
-    problem = IdsProblem(ids.view, rows)
-    keys = new_keys(program, problem.word, 1, ids.size)
-    program.add("keys_of_ids", problem, ids, keys)
-    positions, starts = program.new(ids.shape, keys.dtype), program.new((rows + 1,), keys.dtype)
-    program.add("runs_of_ids", problem, add_sort(program, keys), positions, starts)
+    positions, starts = add_sorted_ids(program, program.merged(indices, rank), rows, is_by_row=True)
     add_gather_sum(program, program.merged(dy, rank, len(dy.shape) - rank), positions, starts, out, segments=rows)
 
 
@@ -109,11 +102,5 @@ BACKWARD = Operation(
     "embedding_backward",
     ("dy", "indices"),
     _backward,
-    {
-        "gather_sum": GatherSumKernel,
-        "sort": SortKernel,
-        "keys_of_ids": KeysOfIdsKernel,
-        "runs_of_ids": RunsOfIdsKernel,
-        **REDUCE_KERNELS,
-    },
+    {"gather_sum": GatherSumKernel, **ID_KERNELS, **REDUCE_KERNELS},
 )

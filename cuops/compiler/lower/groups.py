@@ -1,34 +1,53 @@
 """From a schedule to a program: memory for what is stored, and a kernel family's problem for each group."""
 
+import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
 
 from cuops import dtypes, layout, scalars
 from cuops.compiler.codegen import map_functor
 from cuops.compiler.elementwise import Loop
-from cuops.compiler.graph import Call, Graph, Index, Input, Node, Number, Reduce, Result, order_of
+from cuops.compiler.graph import (
+    Call,
+    Graph,
+    Index,
+    Input,
+    Node,
+    Number,
+    PartialSums,
+    Passed,
+    Reduce,
+    Result,
+    Scan,
+    Scatter,
+    order_of,
+)
 from cuops.compiler.lower.maps import MAP_KERNELS, lay_out
 from cuops.compiler.lower.reduce import REDUCE_KERNELS, Elements, add_reduction, add_row_program, loop_dtype
-from cuops.compiler.operation import Operation
+from cuops.compiler.lower.scatter import SCATTER_KERNELS, add_scatter
 from cuops.compiler.program import Program
-from cuops.compiler.row_codegen import RowWriter
+from cuops.compiler.row_codegen import RowWriter, Store
 from cuops.compiler.schedule import Group, schedule
-from cuops.compiler.terms import Apply, Load, RowResult, Task, Term, in_order, stored_dtype
+from cuops.compiler.terms import Apply, Load, RowResult, Running, Task, Term, in_order, stored_dtype
 from cuops.dtypes import DType
 from cuops.kernels import Functor, Kernel
-from cuops.kernels.map import COUNTER
-from cuops.kernels.row_program import RowProgramKernel
-from cuops.layout import Layout
+from cuops.kernels.map import ADDRESS, COUNTER
+from cuops.kernels.row_program import RowProgramKernel, SummedOutputs
+from cuops.layout import Layout, Shape
 from cuops.runtime.arguments import Value
 
-GRAPH_KERNELS: dict[str, type[Kernel]] = {**MAP_KERNELS, **REDUCE_KERNELS, "row_program": RowProgramKernel}
+GRAPH_KERNELS: dict[str, type[Kernel]] = {
+    **MAP_KERNELS,
+    **REDUCE_KERNELS,
+    **SCATTER_KERNELS,
+    "row_program": RowProgramKernel,
+}
 
 
-def add_graph(program: Program, results: Sequence[Node], updates: Iterable[Node]) -> list[Value]:
+def add_graph(program: Program, graph: Graph, results: Sequence[Node], updates: Iterable[Node]) -> list[Value]:
     """Add the steps that compute `results`, which are in memory, and carry out the `updates` of arguments."""
-    roots = [*(node.base for node in results), *updates]
+    roots = [*(node.base for node in results), *updates, *graph.checks]
     groups = schedule(roots)
     # A task whose result only its own kernel uses is never stored.
     wanted = {node.buffer for node in roots} | {load.version.buffer for group in groups for load in group.loads}
@@ -39,21 +58,21 @@ def add_graph(program: Program, results: Sequence[Node], updates: Iterable[Node]
         first = group.tasks[0]
         if isinstance(first.node, Call):
             memory.call(first.node, first.results)
+        elif isinstance(first.node, Scatter):
+            _add_scatter(program, memory, first.node, first.results)
         elif stores := _last_writes([task for task in group.tasks if task.node.buffer in wanted]):
             _GroupLowering(program, memory, group, stores).add()
         memory.release(buffer for buffer in _buffers_of(group) if last_use[buffer] is group and buffer not in kept)
     return [memory.value(node.base, node.dtype, node.layout) for node in results]
 
 
-def from_nodes(name: str, arguments: tuple[str, ...], expand: Callable[..., Node]) -> Operation:
-    """Declare an operation that has no kernels of its own, and no `out`."""
-
-    def lower(program: Program, *rest: Any) -> None:
-        graph, count = Graph(name), len(arguments)
-        operands = (Input(value) if value.is_array else Number(value) for value in rest[:count])
-        program.results = tuple(add_graph(program, [graph.fresh(expand(graph, *operands, *rest[count:], None))], ()))
-
-    return Operation(name, arguments, lower, GRAPH_KERNELS, expand=expand)
+def _add_scatter(program: Program, memory: "_Memory", node: Scatter, reads: Sequence[Term]) -> None:
+    *lists, term = reads
+    inputs = [own for own in in_order([term]) if isinstance(own, Load | Number)]
+    values = [memory.operand(own, None) for own in inputs]
+    elements = Elements(map_functor(program.name, inputs, [term]), values, [*map(loop_dtype, values)], term.dtype)
+    target, sorted_ids = memory.value(node, node.dtype, node.layout), [memory.operand(own, None) for own in lists]
+    add_scatter(program, elements, node.value.shape, target, node.axis, sorted_ids)
 
 
 def _buffers_of(group: Group) -> list[Node]:
@@ -79,12 +98,16 @@ class _Memory:
                 self._released[value.shape, value.dtype, value.strides].append(value)
 
     def call(self, node: Call, operands: Sequence[Term]) -> None:
-        self._results[node] = node.lower([self.operand(term, None) for term in operands])
+        self._results[node] = node.lower(self._program, [self.operand(term, None) for term in operands])
 
     def operand(self, term: Term, group: Group | None) -> Value:
         if isinstance(term, Load):
-            return self.value(term.version, term.dtype, group.lifted(term.layout) if group else term.layout)
+            place = group.lifted(term.layout) if group else term.layout
+            value = self.value(term.version, (term.reach or term).dtype, place)
+            return dataclasses.replace(value, type=ADDRESS) if term.reach else value
         assert isinstance(term, Number)
+        if isinstance(term, Passed):
+            return dataclasses.replace(term.value, slot=self._program.add_extra(term.stored))
         return term.value
 
     def value(self, version: Node, dtype: DType, place: Layout) -> Value:
@@ -119,8 +142,10 @@ class _GroupLowering:
         self._values = [memory.operand(term, group) for term in self._inputs]
 
     def add(self) -> None:
-        reductions = [term for term in self._terms if isinstance(term, RowResult)]
-        if not reductions and all(task.domain == self._stores[0].domain for task in self._stores):
+        reductions = [term for term in self._terms if isinstance(term, RowResult | Running)]
+        if any(isinstance(task.node, PartialSums) for task in self._stores):
+            self._add_rows()
+        elif not reductions and all(task.domain == self._stores[0].domain for task in self._stores):
             self._add_map()
         elif not (len(reductions) == 1 and self._results == reductions and self._added_reduction(reductions[0])):
             self._add_rows()
@@ -141,6 +166,8 @@ class _GroupLowering:
             node, results[task] = task.node, replaced[task.results[0]]
             if isinstance(node, Reduce):
                 results[task] = RowResult(node.reducer, node.divisor, node.dtype, (results[task],))
+            elif isinstance(node, Scan):
+                results[task] = Running(node.reducer, node.dtype, (results[task],))
         return results
 
     def _functor(self, results: Sequence[Term]) -> tuple[Functor, list[DType]]:
@@ -162,8 +189,10 @@ class _GroupLowering:
         laid_out = lay_out(Loop(functor, tuple(loop), outputs, by_value), values, None, outs, "unsafe")
         self._program.add_map(laid_out, [*values, *outs], main=True)
 
-    def _added_reduction(self, result: RowResult) -> bool:
+    def _added_reduction(self, result: RowResult | Running) -> bool:
         """The reduce family serves one reduction whose results lie as it makes them."""
+        if isinstance(result, Running):
+            return False
         (term,), (out,), axes = result.operands, self._outs, self._group.axes or ()
         functor, loop = self._functor([term])
         elements = Elements(functor, self._values, loop, dtypes.computed(term.dtype))
@@ -184,12 +213,13 @@ class _GroupLowering:
         streamed = [
             term
             for term, value in zip(self._inputs, self._values, strict=True)
-            if term in varying and all(arrays[term]) and value.dtype != COUNTER
+            if term in varying and all(arrays[term]) and value.dtype not in (COUNTER, ADDRESS)
         ]
-        of_row = [task.axes is not None or task.domain != domain for task in self._stores]
+        kinds = [_kind_of(task, domain) for task in self._stores]
         writer = RowWriter(
-            self._program.name, self._inputs, varying, streamed, list(zip(self._results, of_row, strict=True))
+            self._program.name, self._inputs, varying, streamed, list(zip(self._results, kinds, strict=True))
         )
+        parts = {slot: own.node.shape[0] for slot, own in enumerate(self._stores) if isinstance(own.node, PartialSums)}
         if math.prod(extent for axis, extent in enumerate(domain) if axis not in axes):
             add_row_program(
                 self._program,
@@ -198,9 +228,16 @@ class _GroupLowering:
                 self._values,
                 self._outs,
                 bodies=(writer.body(keeps=False), writer.body(keeps=True)),
-                reducers=[(result.reducer, result.divisor) for result in writer.results],
+                reducers=writer.reducers,
                 passes=writer.passes,
+                summed=SummedOutputs(tuple(parts), max(parts.values())) if parts else None,
             )
+
+
+def _kind_of(task: Task, domain: Shape) -> Store:
+    if isinstance(task.node, PartialSums):
+        return Store.SUMMED
+    return Store.OF_ROW if isinstance(task.node, Reduce) or task.domain != domain else Store.OF_ELEMENT
 
 
 def _unrounded(term: Term, stored: DType) -> Term:

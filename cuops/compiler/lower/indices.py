@@ -17,7 +17,11 @@ class OffsetError(IndexError, ValueError):
 
 
 def check_indices(
-    program: Program, check: Any, *limits: tuple[Value, int, str], offsets: tuple[Value, int] | None = None
+    program: Program,
+    check: Any,
+    *limits: tuple[Value, int, str],
+    offsets: tuple[Value, int] | None = None,
+    counts_from_end: bool = False,
 ) -> None:
     """Unless `check` is off, stop at indices outside range(count), or starts that do not rise from 0 within count.
 
@@ -25,7 +29,9 @@ def check_indices(
     """
     if not flag(check, "check"):
         return
-    bounded: list[tuple[Value, Value | int, int]] = [(indices, 0, count - 1) for indices, count, _ in limits]
+    bounded: list[tuple[Value, Value | int, int]] = [
+        (indices, -count * counts_from_end, count - 1) for indices, count, _ in limits
+    ]
     if offsets:
         starts, count = offsets
         first, last = min(starts.size, 1), max(starts.size - 1, 0)
@@ -37,15 +43,19 @@ def check_indices(
     def complain(backend: Backend, arguments: Sequence[Any]) -> None:
         for (indices, count, what), given in zip(limits, arguments, strict=False):
             host = backend.to_host(given) if indices.is_array else np.asarray(given)
-            for place in np.argwhere((host < 0) | (host >= count))[:1]:
-                at = f"[{', '.join(map(str, place))}]" if place.size else ""
-                raise IndexError(
-                    f"{indices.name}{at} is {host[tuple(place)]}, which is out of range for {count} {what}"
-                )
+            complain_of_indices(indices.name, host, (host < -count * counts_from_end) | (host >= count), count, what)
         if offsets:
             _complain_of_starts(offsets[0].name, backend.to_host(arguments[-1]), offsets[1])
 
     add_bounds_check(program, bounded, complain, shown)
+
+
+def complain_of_indices(
+    name: str, indices: np.ndarray[Any, Any], is_bad: np.ndarray[Any, Any], count: int, counted: str
+) -> None:
+    for place in np.argwhere(is_bad)[:1]:
+        at = f"[{', '.join(map(str, place))}]" if place.size else ""
+        raise IndexError(f"{name}{at} is {indices[tuple(place)]}, which is out of range for {count} {counted}")
 
 
 def _complain_of_starts(name: str, starts: np.ndarray[Any, Any], count: int) -> None:

@@ -11,10 +11,10 @@ from cuops.backends import Array, Backend
 from cuops.compiler.program import Program
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Functor, Kernel, MapOperand, MapProblem
-from cuops.kernels.map import COUNTER
+from cuops.kernels.map import ADDRESS, COUNTER
 from cuops.kernels.reduce import ColumnReduceKernel, ReduceProblem, RowReduceKernel
 from cuops.kernels.reducer import SUM_OF, Reducer
-from cuops.kernels.row_program import RowBody, RowProblem
+from cuops.kernels.row_program import RowBody, RowProblem, SummedOutputs
 from cuops.layout import Shape
 from cuops.runtime.arguments import Value
 from cuops.runtime.options import errors_of
@@ -77,7 +77,7 @@ def add_reduction(
         return
     arrays, count = (*elements.inputs, *sides), len(elements.inputs)
     loop_dtypes = (*elements.loop_dtypes, *[elements.dtype] * len(sides))
-    kept_rank, extents, operands, positions = _walk(shape, order, axes, arrays, loop_dtypes, reducer.finds_place)
+    kept_rank, extents, operands, positions = walk(shape, order, axes, arrays, loop_dtypes, reducer.finds_place)
     mapped = MapProblem(elements.functor, extents, operands[:count], operands[count:])
     problem = ReduceProblem(mapped, kept_rank, elements.dtype, reducer, result.dtype, divisor, positions)
     program.add(problem.role, problem, *elements.inputs, result, *sides, main=main)
@@ -93,24 +93,23 @@ def add_row_program(
     bodies: tuple[RowBody, RowBody],
     reducers: Sequence[tuple[Reducer, float]],
     passes: int,
+    summed: SummedOutputs | None,
 ) -> None:
     """Arrays have the shape `domain`. `bodies` has that for rows that are read again, and that for the others."""
     arrays = (*inputs, *outs)
     order = layout.memory_order([value.spread(len(domain)) for value in arrays], len(domain))
     finds_place = any(reducer.finds_place for reducer, _ in reducers)
-    kept_rank, extents, operands, positions = _walk(
-        domain, order, axes, arrays, [*map(loop_dtype, arrays)], finds_place
-    )
+    kept_rank, extents, operands, positions = walk(domain, order, axes, arrays, [*map(loop_dtype, arrays)], finds_place)
     mapped = MapProblem(bodies[0].functor, extents, operands[: len(inputs)], operands[len(inputs) :])
-    problem = RowProblem(mapped, kept_rank, bodies[1], tuple(reducers), passes, positions)
+    problem = RowProblem(mapped, kept_rank, bodies[1], tuple(reducers), passes, positions, summed)
     program.add("row_program", problem, *arrays, main=True)
 
 
 def loop_dtype(value: Value) -> DType:
-    return INT64 if value.dtype == COUNTER else value.dtype
+    return INT64 if value.dtype in (COUNTER, ADDRESS) else value.dtype
 
 
-def _walk(
+def walk(
     shape: Shape,
     order: Sequence[int],
     axes: Sequence[int],
@@ -163,6 +162,12 @@ def add_bounds_check(
         elements = Elements(_IS_OUTSIDE, (values, *bounds), (INT64,) * 3, dtypes.BOOL)
         flag = flags.viewed((), (), index)
         add_reduction(program, elements, range(len(values.shape)), SUM_OF.of(dtypes.BOOL), flag)
+    add_check(program, flags, complain, shown)
+
+
+def add_check(
+    program: Program, flags: Value, complain: Callable[[Backend, Sequence[Any]], None], shown: Sequence[Value]
+) -> None:
     check = functools.partial(_wait_and_check, program.name, complain)
     program.steps.append(HostStep("a check of the indices, which waits for the device", check, (flags, *shown)))
 

@@ -58,22 +58,19 @@ def _lower(program: Program, x: Value, axis: Any, *, logarithm: bool) -> None:
     program.map(functor, [x, *parts], [out], computed)
 
 
-def _expand(graph: Graph, x: Node, axis: object, out: DType | None, *, logarithm: bool) -> Node:
+def _expand(graph: Graph, x: Node, axis: object, out: DType | None, *, logarithm: bool) -> tuple[Node]:
     require_array(Value("x", x.dtype, x.shape, x.layout.strides))
     axes, dtype = options.some_axes(axis, len(x.shape)), float_for(x.dtype)
     computed = dtypes.computed(dtype)
     x = graph.copy(x, computed)
-    gaps = graph.apply(
-        SUBTRACT.functor, computed, x, rewrites.reduced(graph, x, reducers.MAXIMUM_OF.of(computed), axes, 1, computed)
-    )
+    gaps = graph.apply(SUBTRACT.functor, computed, x, rewrites.shift_for_exponentials(graph, x, axes))
     if logarithm:
-        # This keeps a sum that is barely above 1.
-        log_sums = rewrites.reduced(graph, gaps, reducers.LOG_SUM_EXP_OF.of(computed), axes, 1, computed)
-        return graph.relabelled(graph.apply(SUBTRACT.functor, computed, gaps, log_sums), dtype)
+        log_sums = graph.apply(rewrites.LOG1P, computed, rewrites.excess_of_exponentials(graph, x, gaps, axes))
+        return (graph.relabelled(graph.apply(SUBTRACT.functor, computed, gaps, log_sums), dtype),)
     weights = graph.apply(rewrites.EXP_OF_GAP, computed, gaps)
     sums = rewrites.reduced(graph, weights, reducers.SUM_OF.of(computed), axes, 1, computed)
     scales = graph.apply(DIVIDE.functor, computed, graph.literal(1, computed), sums)
-    return graph.relabelled(graph.apply(MULTIPLY.functor, computed, weights, scales), dtype)
+    return (graph.relabelled(graph.apply(MULTIPLY.functor, computed, weights, scales), dtype),)
 
 
 def _declare(name: str, *, logarithm: bool) -> Operation:

@@ -25,11 +25,11 @@ SELECT_KERNELS: dict[str, type[Kernel]] = {
 }
 
 
-def new_keys(program: Program, word: int, *shape: int) -> Value:
+def _new_keys(program: Program, word: int, *shape: int) -> Value:
     return program.new((*shape, 2), np.dtype(f"u{word}"))
 
 
-def add_sort(program: Program, keys: Value) -> Value:
+def _add_sort(program: Program, keys: Value) -> Value:
     """Return rows of keys sorted, best first."""
     rows, length, _ = keys.shape
     in_order = program.new(keys.shape, keys.dtype)
@@ -57,11 +57,11 @@ def add_selection(
             program.new((rows.shape[0], 2), computed) if is_filtered else add_row_scales(program, rows, (1,), computed)
         )
     problem = SelectProblem(rows.view, k, order, bool(excluded), scale_dtype, first_excluded)
-    keys = new_keys(program, problem.word, rows.shape[0], k)
+    keys = _new_keys(program, problem.word, rows.shape[0], k)
     operands = (rows, *(excluded or [program.unused()] * 2), keys, scales if scale_dtype else program.unused())
     program.add("filter" if is_filtered else "radix", problem, *operands, main=True)
     if not is_filtered:
-        keys = add_sort(program, keys)
+        keys = _add_sort(program, keys)
     program.add("emit", EmitProblem(problem, what, results[0].dtype), rows, keys, scales, *results)
 
 

@@ -8,16 +8,14 @@ from cuops import dtypes, scalars
 from cuops.compiler.lower.embedding import add_gather_sum
 from cuops.compiler.lower.indices import check_indices
 from cuops.compiler.lower.reduce import REDUCE_KERNELS, Elements, add_reduction
-from cuops.compiler.lower.topk import add_sort, new_keys
+from cuops.compiler.lower.sorting import ID_KERNELS, add_sorted_ids
 from cuops.compiler.operation import Operation
 from cuops.compiler.program import Program, require_array
 from cuops.dtypes import INT64, UINT64
 from cuops.kernels import Kernel
 from cuops.kernels.bpr import BprKernel, BprProblem, Drawn
 from cuops.kernels.gather import GatherSumKernel
-from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, SegmentsOfIdsKernel
 from cuops.kernels.reducer import MEAN_OF
-from cuops.kernels.sort import SortKernel
 from cuops.kernels.view import View
 from cuops.recsys.programs.factors import factor_dtype
 from cuops.recsys.programs.sampling import SEEN
@@ -78,11 +76,8 @@ class _Triples:
         """Sort the gradients by row, and sum each row's in that order."""
         program, count, (users, items) = self._program, self._count, self._tables
         gradients, rows = self.add_gradients()
-        problem = IdsProblem(rows.view, users.shape[0] + items.shape[0], second=users.shape[0])
-        keys = new_keys(program, problem.word, 1, rows.size)
-        program.add("keys_of_ids", problem, rows, keys)
-        positions, starts, targets = (program.new(rows.shape, keys.dtype) for _ in range(3))
-        program.add("segments_of_ids", problem, add_sort(program, keys), positions, starts, targets)
+        limit, second = users.shape[0] + items.shape[0], users.shape[0]
+        positions, starts, targets = add_sorted_ids(program, rows, limit, is_by_row=False, second=second)
         encode = scalars.encoder(self._dtype, rate.name)
         scale = program.encoded(rate, self._dtype, lambda number: encode(-number))
         # The users sort first.
@@ -178,9 +173,7 @@ def _drawn(
 
 _KERNELS: dict[str, type[Kernel]] = {
     "bpr": BprKernel,
-    "keys_of_ids": KeysOfIdsKernel,
-    "sort": SortKernel,
-    "segments_of_ids": SegmentsOfIdsKernel,
+    **ID_KERNELS,
     "gather_sum": GatherSumKernel,
     **REDUCE_KERNELS,
 }

@@ -12,7 +12,7 @@ from cuops.dtypes import DType, like
 from cuops.functions import copies, elementary
 from cuops.functions.factory import X1_X2, declarer
 from cuops.ops.map import MapOp
-from cuops.tracing.jit.fusables import Effect, Fusable
+from cuops.tracing.jit.fusables import OPERATORS, Effect, Fusable
 from cuops.tracing.jit.values import ArrayType
 from cuops.tracing.twins import Twin
 
@@ -30,6 +30,7 @@ class Use:
         """`varying` has the places of the arguments that are only samples."""
         self.arguments, self.keywords, self.varying, self.dtype = arguments, keywords, varying, dtype
         self.arrays = [own for own in (*arguments, *keywords.values()) if isinstance(own, ArrayType)]
+        self.is_operator = False
         self.on_gpu = self.arrays[0].gpu is not None
 
 
@@ -41,11 +42,11 @@ def check_cast(source: DType, target: DType) -> None:
 def twin_for(fusable: Fusable, use: Use) -> Twin:
     if fusable.is_ours:
         return fusable.twin
-    first = use.arrays[0]
-    if fusable.effect is Effect.REDUCTION:
+    first, use.is_operator = use.arrays[0], fusable in OPERATORS.values()
+    if fusable.effect in (Effect.REDUCTION, Effect.SCAN):
         if dtypes.FLOAT16 in (first.dtype, use.dtype):
             raise UnfusableError("the library rounds a float16 reduction in its own way")
-        if "arg" not in fusable.name:
+        if "arg" not in fusable.name and fusable.name not in ("any", "all", "count_nonzero"):
             check_cast(first.dtype, use.dtype)
     elif fusable.effect is Effect.CONVERSION:
         check_cast(first.dtype, use.dtype)
@@ -127,11 +128,12 @@ def _power(twin: Twin, use: Use) -> Twin:
     elif is_number and exponent == 0.5:
         if use.dtype == dtypes.FLOAT16:
             raise UnfusableError("the library has its own float16 roots")
-        return twin if use.on_gpu else lambda x, _: elementary.sqrt(x, dtype=use.dtype)
+        return twin if use.on_gpu and not use.is_operator else lambda x, _: elementary.sqrt(x, dtype=use.dtype)
     return twin
 
 
 _LARGER = MapOp(_declare("maximum", "LargerOrSecond", like(np.maximum), X1_X2))
+_CLIP_AS_CUPY = MapOp(_declare("clip", "ClipAsCuPy", dtypes.common, ("x", "min", "max")))
 _SMALLER = MapOp(_declare("minimum", "SmallerOrSecond", like(np.minimum), X1_X2))
 
 
@@ -145,7 +147,27 @@ def _choosing(op: MapOp) -> Callable[[Twin, Use], Twin]:
     return lambda twin, use: (lambda a, b: op.run((a, b))) if _has_x86_ties(use) else twin
 
 
+def _clip_as_cupy(twin: Twin, use: Use) -> Twin:
+    if use.dtype.kind != "f":
+        bounds = (own for own in (*use.arguments, *use.keywords.values()) if type(own) is int)
+        if use.dtype.kind in "iu" and any(
+            not np.iinfo(use.dtype).min <= own <= np.iinfo(use.dtype).max for own in bounds
+        ):
+            raise UnfusableError("a bound is out of range")
+        return twin
+
+    def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+        low, high = min if a_min is None else a_min, max if a_max is None else a_max
+        return _CLIP_AS_CUPY.run(
+            (x, -np.inf if low is None else low, np.inf if high is None else high), dtype=use.dtype
+        )
+
+    return clip
+
+
 def _clip(twin: Twin, use: Use) -> Twin:
+    if use.on_gpu:
+        return _clip_as_cupy(twin, use)
     if not _has_x86_ties(use):
         return twin
 
@@ -172,6 +194,7 @@ _OWN_DIVISION = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind =
 _OWN_FMOD = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind != "f", "CuPy goes through floats")
 _OWN_QUOTIENT = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind == "c", "CuPy has its own infinities")
 _OWN_SHIFT = _left_to_the_library(lambda use: use.on_gpu, "CuPy has its own answer for a long shift")
+_IN_ORDER = _left_to_the_library(lambda use: not use.on_gpu and use.dtype.kind in "fc", "NumPy multiplies in order")
 _SLOWER = _left_to_the_library(lambda use: not use.on_gpu, "NumPy's is as fast")
 
 _ADAPTERS: dict[str, Callable[[Twin, Use], Twin]] = {
@@ -183,6 +206,11 @@ _ADAPTERS: dict[str, Callable[[Twin, Use], Twin]] = {
     "minimum": _choosing(_SMALLER),
     "clip": _clip,
     "fmod": _OWN_FMOD,
+    "angle": _left_to_the_library(
+        lambda use: use.on_gpu and use.arrays[0].dtype.kind != "c", "CuPy has its own for NaN"
+    ),
+    "float_power": _left_to_the_library(lambda use: use.dtype.kind == "c", "the library has its own complex powers"),
+    **dict.fromkeys(("prod", "nanprod", "cumprod"), _IN_ORDER),
     "divide": _OWN_QUOTIENT,
     **dict.fromkeys(("fmax", "fmin", "nextafter"), _OWN_ZEROS),
     **dict.fromkeys(("round", "around"), _OWN_ROUNDING),

@@ -172,7 +172,7 @@ class _Replay:
 
     def recipe(self) -> Recipe:
         program, recipe = self._trace.program, self._recipe
-        program.results = tuple(add_graph(program, list(self._results.values()), self._updates))
+        program.results = tuple(add_graph(program, self._trace.graph, list(self._results.values()), self._updates))
         program.pack = lambda *results: results
         recipe.executable = executable_for("jit", program, self._backend, Detours(None, _refuse), tune=False)
         recipe.results = list(self._results)

@@ -1,5 +1,6 @@
 """A form is one function at one place in the source, for arguments of given types. It is worked out once."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -130,7 +131,7 @@ class Form:
             if (
                 may_copy
                 or has_no_parts
-                or effect in (Effect.MAP, Effect.REDUCTION)
+                or effect not in (Effect.VIEW, Effect.CONVERSION)
                 or not (shape or first.gpu is not None)
             ):
                 raise UnfusableError("it may give a view or a copy")
@@ -139,6 +140,8 @@ class Form:
             raise UnfusableError("it reads or copies elements")
         is_repeated = any(extent > 1 and not stride for extent, stride in zip(first.shape, first.strides, strict=True))
         if effect is Effect.CONVERSION and not is_dense and (is_repeated or first.gpu is not None):
+            raise UnfusableError("the library chooses the order of this copy")
+        if effect is Effect.GATHER and not all(map(_is_in_c_order, self._arguments)):
             raise UnfusableError("the library chooses the order of this copy")
         is_like_numpy = first.gpu is None or (self.fusable.is_ours and self.fusable is not CHOSEN)
         order = layout.memory_order([result._place.spread(len(shape))], len(shape))
@@ -150,7 +153,12 @@ class Form:
     def _check_against_the_library(self, first: ArrayType) -> None:
         """On tiny arrays, it must raise nothing and give the same dtype. CuPy launches nothing for empty ones."""
         effect, library = self.fusable.effect, self.backend.library
-        if self.is_view or self.fusable.is_ours or (effect is Effect.REDUCTION and first.gpu is not None):
+        if (
+            self.is_view
+            or self.fusable.is_ours
+            or (effect in (Effect.REDUCTION, Effect.SCAN) and first.gpu is not None)
+            or effect is Effect.GATHER
+        ):
             return
         tiny = [_tiny(self._arguments[slot]) for slot in self.operands]
         try:
@@ -204,6 +212,12 @@ def _check_arrays(arrays: Sequence[ArrayType]) -> None:
 
 def _storage_of(symbol: Symbol) -> object:
     return symbol.storage if isinstance(symbol, Stored) else symbol
+
+
+def _is_in_c_order(array: ArrayType) -> bool:
+    """Perhaps with gaps."""
+    strides = array.layout.squeezed().strides
+    return all(own > following for own, following in itertools.pairwise((*strides, 0)))
 
 
 def _lie_alike(first: Layout, second: Layout) -> bool:

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -25,6 +26,9 @@ from cuops.tracing.twins import ARRAY_TWINS, Twin, find_twin
 class Effect(enum.Enum):
     MAP = enum.auto()
     REDUCTION = enum.auto()
+    SCAN = enum.auto()
+    # Reading by indices that were checked.
+    GATHER = enum.auto()
     VIEW = enum.auto()
     # A view or a copy, as the arguments have it.
     CONVERSION = enum.auto()
@@ -81,6 +85,13 @@ CHOSEN = Fusable("assignment under a mask", _chosen, _traced_chosen, operands=3,
 INDEX = Fusable("indexing", operator.getitem, operator.getitem, Effect.VIEW)
 
 
+def _traced_rows(x: Traced, indices: Traced) -> Any:
+    return functions.indexing.take(x, indices, 0, mode="raise" if x.trace.has_scalars else "wrap", check=False)
+
+
+ROWS = Fusable("indexing by an array", operator.getitem, _traced_rows, Effect.GATHER, operands=2)
+
+
 def _name_of(twin: Twin) -> str:
     """The same for all of a function's names."""
     return twin.__name__.lstrip("_")
@@ -98,7 +109,10 @@ _OTHERS: dict[str, dict[str, Any]] = {
     **{name: {"effect": Effect.VIEW} for name in (*_VIEWS, "swapaxes", "transpose", "real", "imag")},
     **{name: {"effect": Effect.CONVERSION} for name in ("asarray", "astype", "copy")},
     **{name: {"effect": Effect.REDUCTION} for name in ("sum", "mean", "max", "min", "amax", "amin")},
-    **{name: {"effect": Effect.REDUCTION} for name in ("argmax", "argmin")},
+    **{name: {"effect": Effect.REDUCTION} for name in ("argmax", "argmin", "prod", "any", "all")},
+    **{name: {"effect": Effect.REDUCTION, "passes": 4} for name in ("nansum", "nanprod")},
+    "count_nonzero": {"effect": Effect.REDUCTION},
+    **{name: {"effect": Effect.SCAN} for name in ("cumsum", "cumprod")},
     **{name: {"effect": Effect.REDUCTION, "passes": 4} for name in ("var", "std")},
     **{name: {} for name in ("angle", "around", "round")},
     "where": {"operands": 3},
@@ -139,9 +153,13 @@ def _ours() -> Iterator[Fusable]:
     yield Fusable("asarray", np.asanyarray, ARRAY_TWINS["asarray"], Effect.CONVERSION)
     for name, function in ELEMENTWISE.items():
         yield Fusable(name, function, function, operands=len(DECLARATIONS[name].operands), is_ours=True)
-    for name in (*functions.reductions.__all__, "softmax", "log_softmax"):
-        function = getattr(functions.reductions, name, None) or getattr(ranking, name)
-        yield Fusable(name, function, function, Effect.REDUCTION, is_ours=True)
+    rows = [getattr(group, name) for group in (functions.reductions, functions.scans) for name in group.__all__]
+    rows += ranking.softmax, ranking.log_softmax, ranking.softmax_backward, ranking.log_softmax_backward
+    for function in (*rows, functions.norms.layer_norm, functions.norms.rms_norm):
+        names = list(inspect.signature(function).parameters)
+        count = sum(own in ("a", "x", "x1", "x2", "dy", "y", "weight", "bias") for own in names)
+        keywords = tuple(own for own in ("weight", "bias", "eps") if own in names)
+        yield Fusable(function.__name__, function, function, Effect.REDUCTION, count, keywords, is_ours=True)
 
 
 def _in_module(module: ModuleType) -> Iterator[Fusable]:
@@ -149,7 +167,7 @@ def _in_module(module: ModuleType) -> Iterator[Fusable]:
         if twin := find_twin(original):
             if name in _OTHERS:
                 yield Fusable(name.removeprefix("a") if name[:2] == "am" else name, original, twin, **_OTHERS[name])
-            elif hasattr(original, "nin") and name != "matmul":
+            elif getattr(original, "nout", 0) == 1 and name not in ("matmul", "vecdot"):
                 yield Fusable(_name_of(twin), original, twin, operands=original.nin, takes_out=True)
 
 

@@ -11,13 +11,13 @@ from cuops.tracing.jit import callees
 from cuops.tracing.jit.costs import LEAST_ELEMENTS
 from cuops.tracing.jit.flow import Slot
 from cuops.tracing.jit.forms import Form, SourceLine
-from cuops.tracing.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, Fusable
+from cuops.tracing.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS, Fusable
 from cuops.tracing.jit.journal import NO_KERNEL, SMALL
 from cuops.tracing.jit.pending import Operand, Pending, PendingView, Selection, real
 from cuops.tracing.jit.recorder import RECORDER, Recorder
 from cuops.tracing.jit.sites import Site
 from cuops.tracing.jit.stores import Stores, is_mask_for, known_type, operand_of
-from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, leaf_of
+from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, ArrayType, leaf_of
 
 _recorder, _ndarray = RECORDER.get, np.ndarray
 
@@ -199,12 +199,26 @@ class GetItem(Site):
         elif (like := known_type(owner)) and is_mask_for(index, like) and like.is_worth_recording:
             if not recorder.obstacle(like.backend):
                 return recorder.select(operand_of(owner), operand_of(index))
+        elif like and _chooses_rows(index, like):
+            if (rows := self.record(recorder, ROWS, operands)) is not None:
+                return rows
         elif like:
             self.unfused(recorder, "indexing by an array", NO_KERNEL)
         _prepare_index(recorder, operands)
         if sort is FOREIGN:
             recorder.before_foreign_code()
         return operands[0][operands[1]]
+
+
+def _chooses_rows(index: Any, like: ArrayType) -> bool:
+    """An index that is out of range is left to NumPy, to raise its error. CuPy wraps it around."""
+    own = known_type(index)
+    if own is None or own.dtype.kind != "i" or not (own.shape and like.shape and own.size and like.size):
+        return False
+    if like.gpu is not None or own.gpu is not None:
+        return True
+    is_large = own.size * like.size >= LEAST_ELEMENTS * like.shape[0]
+    return is_large and bool(-like.shape[0] <= real(index).min() and real(index).max() < like.shape[0])
 
 
 class SetItem(Site):

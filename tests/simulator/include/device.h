@@ -32,6 +32,8 @@ SIM_INLINE To sim_bits(From from) {
 }
 
 SIM_INLINE float __uint_as_float(unsigned bits) { return sim_bits<float>(bits); }
+SIM_INLINE void* __cvta_global_to_generic(unsigned long address) { return reinterpret_cast<void*>(address); }
+SIM_INLINE int __popc(unsigned bits) { return __builtin_popcount(bits); }
 SIM_INLINE int __ffs(int bits) { return __builtin_ffs(bits); }
 SIM_INLINE unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 SIM_INLINE unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }

@@ -27,6 +27,11 @@ SIM_INLINE double copysign(double x, double y) { return __builtin_copysign(x, y)
 SIM_INLINE float fmaf(float a, float b, float c) { return sim_flush(__builtin_fmaf(sim_flush(a), sim_flush(b), sim_flush(c))); }
 SIM_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
+SIM_INLINE float ldexpf(float x, int exponent) { return sim_flush(__builtin_ldexpf(sim_flush(x), exponent)); }
+SIM_INLINE double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
+SIM_INLINE float frexpf(float x, int* exponent) { return __builtin_frexpf(sim_flush(x), exponent); }
+SIM_INLINE double frexp(double x, int* exponent) { return __builtin_frexp(x, exponent); }
+
 // As PTX's max and min: a NaN loses, and -0 is below +0.
 SIM_INLINE double fmax(double a, double b) { return a == b ? (__builtin_signbit(a) ? b : a) : __builtin_fmax(a, b); }
 SIM_INLINE double fmin(double a, double b) { return -fmax(-a, -b); }

@@ -136,7 +136,9 @@ def test_it_keeps_to_the_stream_and_never_waits(device):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         cuops.jit(step)(own)
-        stream.end_capture().launch(stream)
+        graph = stream.end_capture()
+    cupy.cuda.Device().synchronize()
+    graph.launch(stream)
     stream.synchronize()
     step(wanted)
     assert_alike(own, wanted, ulps=16)

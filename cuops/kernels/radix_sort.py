@@ -1,0 +1,198 @@
+"""A stable sort of rows (cuda_src/kernels/radix_sort.cuh)."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuops.backends import Device, Launch
+from cuops.dtypes import C_NAMES, DType
+from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.indexing import divisor
+from cuops.kernels.rows import index_bytes, length_class
+from cuops.kernels.sort import SortKernel
+from cuops.kernels.source import Record
+from cuops.kernels.view import UNUSED, View, start_record
+
+_DIGITS = 256
+_INPUT, _KEYS, _POSITIONS, _WORKSPACE = range(4)
+# A pass over a key takes a CPU about as long as copying this many bytes.
+_PASS_BYTES = 64
+
+# A slot, and an offset into it.
+_Located = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class RadixSortProblem:
+    """The kernel takes the rows, and the dense places for their keys and for their positions."""
+
+    rows: View  # two axes, of which the last is contiguous
+    passes: int  # the low bytes in which keys may differ
+    descending: bool = False
+    gives_keys: bool = True
+    positions: DType | None = None
+
+
+class RadixSortKernel(Kernel):
+    """A block's tile has `unroll` keys for each thread."""
+
+    replaces = (SortKernel,)
+
+    def __init__(self, problem: RadixSortProblem) -> None:
+        self.problem = problem
+        self._rows, self._length = problem.rows.shape
+        self._word = index_bytes(self._length)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.problem.rows.shape
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.problem.rows.nbytes + sum(view.nbytes for view in self._outputs() if view)
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        sizes = ",".join(str(view.itemsize if view else 0) for view in self._outputs())
+        sizes = f"{self.problem.rows.itemsize}>{sizes}"
+        return self.key("radix_sort", "heavy", sizes, f"{length_class(self._length)}_by{self.problem.passes}")
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        if device.kind == "cpu":
+            return {"block_size": (1,), "unroll": powers_of_two(1024, 16384), "blocks": (2,)}
+        return {"block_size": powers_of_two(128, 512), "unroll": powers_of_two(2, 16), "blocks": powers_of_two(2, 16)}
+
+    def fits(self, config: Config, device: Device) -> bool:
+        counts = (config["block_size"] // device.warp_size + 4) * _DIGITS * 4
+        needed = counts + _tile(config) * max(self.problem.rows.itemsize, self._word)
+        return needed <= device.shared_bytes and config["block_size"] <= device.max_block_size
+
+    def default_config(self, device: Device) -> Config:
+        if device.kind == "cpu":
+            return {"block_size": 1, "unroll": 8192, "blocks": 2}
+        # CUB takes 15 to 23 keys of 4 bytes a thread. Smaller tiles keep a small sort from running on a few blocks.
+        enough = self._rows * self._length // (256 * device.multiprocessors)
+        unroll = 16 if enough >= 16 or 2048 < self._length <= 4096 else 8 if enough >= 8 or self._length > 1024 else 4
+        return {"block_size": 256, "unroll": unroll, "blocks": 8}
+
+    def thread_share(self, config: Config) -> ThreadShare:
+        loaded = config["unroll"] * self.problem.rows.itemsize
+        return ThreadShare(config["unroll"], loaded, loaded)
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        rows = self.problem.rows
+        keys = rng.integers(0, 256, (1_000_003, rows.itemsize), np.uint8)
+        keys[:, self.problem.passes :] = 0
+        return [rows.input(rng, keys.view(rows.dtype).ravel()), *(v.output() if v else UNUSED for v in self._outputs())]
+
+    def workspace_bytes(self, config: Config, device: Device) -> int:
+        return self._workspace(config, device)[-1] if self._length > _tile(config) else 0
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        if self._length <= _tile(config):
+            return [self._on_chip(config, device)]
+        problem, count = self.problem, self.problem.passes
+        _, *buffers, _ = ((_WORKSPACE, offset) for offset in self._workspace(config, device))
+        keys = [
+            (_INPUT, 0),
+            *_alternating(count, (_KEYS, 0), buffers[0], (_KEYS, 0) if problem.gives_keys else buffers[1]),
+        ]
+        positions = [(_INPUT, 0), *_alternating(count, (_POSITIONS, 0), buffers[2], buffers[3])]
+        return [
+            launch
+            for number in range(count)
+            for launch in self._pass(
+                number, (*keys[number : number + 2], *positions[number : number + 2]), config, device
+            )
+        ]
+
+    def _outputs(self) -> tuple[View | None, View | None]:
+        problem = self.problem
+        return (
+            View.dense(problem.rows.dtype, *self.shape) if problem.gives_keys else None,
+            None if problem.positions is None else View.dense(problem.positions, *self.shape),
+        )
+
+    def _start_record(self, row_stride: int) -> Record:
+        record = start_record(True, *map(bool, self._outputs()), True, member="all.slots")
+        record.fields(8, "all.", row_stride=row_stride, rows=self._rows, length=self._length)
+        return record
+
+    def _ordering(self, rows: View, device: Device) -> tuple[str, str]:
+        return rows.operand(0, rows.elements(device)), f"Order::{'Smallest' if self.problem.descending else 'Largest'}"
+
+    def _position(self) -> str:
+        return "void" if self.problem.positions is None else C_NAMES[self.problem.positions]
+
+    def _launch(
+        self, record: Record, template: str, arguments: Sequence[object], grid_size: int, config: Config, passes: float
+    ) -> Launch:
+        return record.instantiate(
+            template,
+            arguments,
+            headers=("kernels/radix_sort.cuh",),
+            grid_size=grid_size,
+            block_size=config["block_size"],
+            effort=int(passes * self._rows * self._length * _PASS_BYTES),
+        )
+
+    def _on_chip(self, config: Config, device: Device) -> Launch:
+        problem = self.problem
+        rows_in_tile = min(_tile(config) // self._length, _DIGITS)
+        record = self._start_record(problem.rows.stride(0))
+        record.fields(4, passes=problem.passes, rows_in_tile=rows_in_tile)
+        record.constants("length", 4, divisor(self._length, 32))
+        arguments = (*self._ordering(problem.rows, device), problem.gives_keys, self._position(), *_knobs(config))
+        grid_size = ceil_divide(self._rows, rows_in_tile)
+        return self._launch(record, "SortOnChip", arguments, grid_size, config, problem.passes)
+
+    def _chunk_length(self, config: Config, device: Device) -> int:
+        chunks = ceil_divide(config["blocks"] * device.multiprocessors, self._rows)
+        return ceil_divide(self._length, chunks * _tile(config)) * _tile(config)
+
+    def _workspace(self, config: Config, device: Device) -> list[int]:
+        """Where the counts, two arrays of keys and two of positions start, and last the size."""
+        problem, count = self.problem, self._rows * self._length
+        chunks = ceil_divide(self._length, self._chunk_length(config, device))
+        keys, positions = count * problem.rows.itemsize, count * self._word * (problem.positions is not None)
+        first, second = problem.passes > 1, problem.passes > 2
+        counts = self._rows * _DIGITS * chunks * self._word
+        sizes = counts, keys * first, keys * second * (not problem.gives_keys), positions * first, positions * second
+        return [0, *itertools.accumulate(ceil_divide(size, 16) * 16 for size in sizes)]
+
+    def _pass(self, number: int, arrays: Sequence[_Located], config: Config, device: Device) -> list[Launch]:
+        problem, word, is_last = self.problem, f"u{8 * self._word}", number + 1 == self.problem.passes
+        rows = View.dense(problem.rows.dtype, *self.shape) if number else problem.rows
+        chunk_length = self._chunk_length(config, device)
+        chunks, ordering = ceil_divide(self._length, chunk_length), self._ordering(rows, device)
+
+        def launch(template: str, arguments: Sequence[object], grid_size: int, passes: float) -> Launch:
+            record = self._start_record(rows.stride(0))
+            record.fields(8, shift=8 * number, chunk_length=chunk_length)
+            record.constants("chunks", 8, divisor(chunks, 64))
+            record.constants("counts", 8, itertools.chain((_WORKSPACE, 0), *arrays))
+            return self._launch(record, template, arguments, grid_size, config, passes)
+
+        position = self._position() if is_last or problem.positions is None else word
+        is_first = number == 0 and problem.positions is not None
+        moving = (*ordering, word, is_first, problem.gives_keys or not is_last, position, *_knobs(config))
+        summing_blocks = self._rows * _DIGITS * device.warp_size // config["block_size"]
+        return [
+            launch("CountDigits", (*ordering, word, *_knobs(config)), self._rows * chunks, 1 / 4),
+            *[launch("SumCounts", (word, config["block_size"]), summing_blocks, 0)] * (chunks > 1),
+            launch("MoveByDigit", moving, self._rows * chunks, 1),
+        ]
+
+
+def _knobs(config: Config) -> tuple[int, int]:
+    return config["block_size"], config["unroll"]
+
+
+def _tile(config: Config) -> int:
+    return config["block_size"] * config["unroll"]
+
+
+def _alternating(passes: int, result: _Located, first: _Located, second: _Located) -> list[_Located]:
+    """Where each pass writes. The one before the last writes to `first`."""
+    return [*(first if later % 2 else second for later in range(passes - 1, 0, -1)), result]
