@@ -18,7 +18,7 @@ test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.test
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow $(ARGS)
 
 test-all: $(VENV)/.test
 	$(PYTEST)

@@ -1,5 +1,6 @@
 """Every test of behaviour takes `device`, and runs on the CPU, the simulator and, if there is one, the GPU."""
 
+import collections
 import functools
 import os
 from pathlib import Path
@@ -39,6 +40,9 @@ def why_not(name):
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", choices=DEVICES, help="run only this device's share of the tests")
+    parser.addoption(
+        "--third", type=int, help="of each long sweep, run only this third of the cases; any number will do"
+    )
     parser.addoption("--no-pool", action="store_true", help="allocate each GPU array alone, for compute-sanitizer")
 
 
@@ -61,10 +65,37 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", [name for name in names if not only or name in only.args], indirect=True)
 
 
+def _left_out_of_sweeps(items, third):
+    sweeps = collections.defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("slow"):
+            sweeps[item.function, _device_of(item)].append(item)
+    # Each device starts elsewhere, so that two thirds of the cases run on one or the other.
+    return {
+        item
+        for (_, device), cases in sweeps.items()
+        for number, item in enumerate(cases, device == "simulator")
+        if len(cases) >= 3 and number % 3 != third % 3
+    }
+
+
+def _device_of(item):
+    return item.callspec.params["device"] if "device" in item.fixturenames else None
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    left_out = set() if config.getoption("third") is None else _left_out_of_sweeps(items, config.getoption("third"))
+    for item in () if config.getoption("device") else items:
+        # The simulator's builds take longest, so the quick suite has only the share with every kernel family.
+        if _device_of(item) == "simulator" and not any(map(item.get_closest_marker, ("sanitize", "only_on"))):
+            item.add_marker("slow")
+
     def is_wanted(item):
+        if item in left_out:
+            return False
         if "device" in item.fixturenames:
-            return item.callspec.params["device"] in DEVICES
+            return _device_of(item) in DEVICES
         return not config.getoption("device")
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])

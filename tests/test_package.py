@@ -66,6 +66,7 @@ def test_the_gpus_share_needs_neither_the_simulator_nor_optuna():
     assert all("cuda" in test.partition("[")[2] for test in tests)
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_the_sources_and_the_tuning_inside_cuops(tmp_path):
     pytest.importorskip("build")
     ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "wheels")

@@ -135,9 +135,6 @@ class Expression:
     def __truediv__(self, other: Term) -> "Expression":
         return self.apply(DIVIDE.functor, other)
 
-    def __rtruediv__(self, other: float) -> "Expression":
-        return self.of(self._node_of(other)) / self
-
     def _node_of(self, term: Term) -> Node:
         return term.node if isinstance(term, Expression) else self.graph.literal(term, self.dtype)
 

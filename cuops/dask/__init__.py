@@ -23,7 +23,7 @@ _RULES = {**rows.RULES, **losses.RULES}
 _TRACED = {
     *(norms.LAYER_NORM, norms.RMS_NORM, norms.LAYER_NORM_BACKWARD, norms.RMS_NORM_BACKWARD),
     *(norms.SOFTMAX_BACKWARD, norms.LOG_SOFTMAX_BACKWARD),
-    *(vectors.COUNT_NONZERO, vectors.VECTOR_NORM, vectors.VECDOT, vectors.CUMSUM, vectors.CUMPROD),
+    *(vectors.COUNT_NONZERO, vectors.VECTOR_NORM, vectors.VECDOT),
 }
 
 

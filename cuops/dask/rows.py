@@ -1,4 +1,4 @@
-"""Softmax, top-k and sorting of Dask arrays. A row may span chunks."""
+"""Softmax, scans, top-k and sorting of Dask arrays. A row may span chunks."""
 
 import functools
 from collections.abc import Callable
@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
+from cuops.compiler.compositions.vectors import CUMPROD, CUMSUM
 from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
 from cuops.compiler.lower.sorting import ARGSORT, SORT
 from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
 from cuops.compiler.operation import Operation
 from cuops.dask.blocks import meta_like, parts_of, rechunked, reshaped
-from cuops.dask.reductions import Axes, tree, without_empty_chunks
+from cuops.dask.reductions import Axes, scanned, tree, without_empty_chunks
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, copies, elementary, embedding, ranking
 from cuops.kernels import reducer as reducers
@@ -97,9 +98,21 @@ def _sort(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samp
     return rechunked(array, {axis: -1}).map_blocks(functools.partial(sort, axis=axis, descending=descending), meta=meta)
 
 
+def _scan(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
+    (array,), (axis, _, include_initial, _), dtype = inputs, options, samples[0].dtype
+    if include_initial:
+        raise TypeError(f"{op.name} does not take include_initial for Dask arrays")
+    array = reshaped(array, (array.size,)) if axis is None or not array.ndim else array
+    reducer = (reducers.RUNNING_SUM_OF if op.operation is CUMSUM else reducers.PRODUCT_OF).of(dtypes.computed(dtype))
+    terms = copies.astype(array, dtype, copy=False)
+    return copies.astype(scanned(terms, reducer, one_axis(axis or 0, array.ndim)), dtype, copy=False)
+
+
 RULES: dict[Operation, Callable[..., Any]] = {
     SOFTMAX: _softmax,
     LOG_SOFTMAX: _softmax,
+    CUMSUM: _scan,
+    CUMPROD: _scan,
     SORT: _sort,
     ARGSORT: _sort,
     TOPK: _topk,

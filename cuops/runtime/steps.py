@@ -86,7 +86,9 @@ class Steps:
 
     @property
     def main_step(self) -> KernelStep | None:
-        return max(self.kernel_steps, key=lambda step: step.is_main, default=None)
+        return max(
+            self.kernel_steps, key=lambda step: (step.is_main, step.is_main and step.kernel.bytes_moved), default=None
+        )
 
 
 def multiply(transposed: tuple[bool, bool], backend: Backend, left: Array, right: Array, out: Array) -> None:

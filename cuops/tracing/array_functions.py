@@ -82,13 +82,15 @@ def filled_like(number: bool) -> Callable[..., Traced]:
     return lambda a, *args, **kwargs: full_like(a, number, *args, **kwargs)
 
 
-def full(like: Symbol, shape: object, fill_value: Any, dtype: object = None, order: str = "C") -> Traced:
+def full(
+    like: Symbol, shape: object, fill_value: Any, dtype: object = None, order: str = "C", device: None = None
+) -> Traced:
     own = getattr(fill_value, "dtype", type(fill_value)) if dtype is None else dtype
     return full_like(like, fill_value, own, order, shape=shape)
 
 
 def filled(number: float) -> Callable[..., Traced]:
-    return lambda like, shape, dtype=None, order="C": full(like, shape, number, dtype, order)
+    return lambda like, shape, dtype=None, order="C", device=None: full(like, shape, number, dtype, order)
 
 
 def concatenate(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cuops.compiler.graph import Input, Node
+from cuops.compiler.graph import Input, Map, Node
 from cuops.compiler.lower.groups import add_graph
 from cuops.compiler.program import Program
 from cuops.kernels import MapKernel
@@ -149,10 +149,19 @@ class TracedCall:
             is_alone = (
                 views[storage] == 1 and not storage.is_in_memory and math.prod(array._shape) <= storage.version.size
             )
+            is_alone &= not _is_reshaped_copy(array)
             if not is_alone:
                 storage.put_in_memory()
             nodes.append(self.trace.graph.fresh(array.read()) if is_alone else array.read())
         return nodes
+
+
+def _is_reshaped_copy(array: Stored) -> bool:
+    """A reshape copies what has no strides in the new shape, so storing the reshaped elements would copy twice."""
+    whole, place = array.storage.version, array._place.squeezed()
+    is_all = math.prod(place.shape) == whole.size and min(place.strides, default=0) > 0
+    is_copy = isinstance(whole, Map) and whole.formula.is_copy
+    return is_copy and is_all and sorted(place.strides) != sorted(whole.layout.squeezed().strides)
 
 
 def run_inline(

@@ -58,6 +58,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     assert list(files.read(tmp_path / "a.json").entries) == [key(1)]
 
 
+@pytest.mark.slow
 def test_concurrent_writers_merge(tmp_path):
     code = """if True:
         import pathlib, sys

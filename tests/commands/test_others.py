@@ -16,6 +16,7 @@ def test_info_names_what_is_there_and_what_is_missing(tuning_folders, monkeypatc
     assert all(word in shown for word in ("numpy", "threads", "apt-get install g++", "cut.json is not valid JSON"))
 
 
+@pytest.mark.slow
 def test_after_warmup_no_compiler_is_needed(tmp_path):
     finish(
         start("-m", "cuops", "warmup", "--device", "cpu", "--ops", "add", "--dtypes", "int16", CUOPS_CACHE_DIR=tmp_path)
@@ -28,6 +29,7 @@ def test_after_warmup_no_compiler_is_needed(tmp_path):
     assert run_code(code, CUOPS_CACHE_DIR=tmp_path, PATH="") == "[2, 3, 2, 2]"
 
 
+@pytest.mark.slow
 def test_bench_prints_a_table_and_writes_json_and_a_plot(tmp_path, capsys):
     pytest.importorskip("matplotlib")
     chosen = "--ops add --layouts transposed tiny --dtypes bfloat16 --max-bytes 1000000 --rounds 3"
@@ -41,6 +43,7 @@ def test_bench_prints_a_table_and_writes_json_and_a_plot(tmp_path, capsys):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_bench_times_a_whole_program(tmp_path, capsys):
     options = ["--peers", "--rounds", "1", "--json", str(tmp_path / "figures.json")]
     assert main(["bench", "--device", "cpu", "--programs", "gas_state", *options]) == 0

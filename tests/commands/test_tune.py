@@ -20,6 +20,7 @@ def entries(path):
     return json.loads(path.read_text())["entries"] if path.exists() else {}
 
 
+@pytest.mark.slow
 def test_the_next_process_dispatches_from_the_result(tmp_path):
     stdout, stderr = finish(start("-m", "cuops", *SMALL, "--layouts", "scalar", CUOPS_CACHE_DIR=tmp_path))
     assert "[1/1] tuning map/light/4>4/contiguous/18" in stderr
@@ -81,6 +82,7 @@ def test_a_bad_output_file_is_refused_before_any_work(tmp_path, capsys):
     assert path.read_text() == '{"format": "cuops-tuning", "version": 9}'
 
 
+@pytest.mark.slow
 def test_the_offline_script_takes_the_same_options(tmp_path):
     finish(start("tuning/tune.py", *SMALL[1:], "--layouts", "scalar", "--output", tmp_path / "a.json"))
     assert len(entries(tmp_path / "a.json")) == 1

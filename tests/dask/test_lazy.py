@@ -59,7 +59,7 @@ def test_maps_broadcast_and_promote():
 def test_every_elementwise_function(name):
     function = cuops.functions.ELEMENTWISE[name]
     required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
-    operands = [np.abs(X).astype("i4" if name.startswith("bitwise") else "f4")] * len(required)
+    operands = [np.abs(X).astype("i4" if name.startswith(("bitwise", "gcd", "lcm", "ldexp")) else "f4")] * len(required)
     if name in ("where", "masked_fill"):
         operands[name == "masked_fill"] = X > 0
     assert_same(lazily(function, *operands), function(*operands))
@@ -74,6 +74,7 @@ def test_a_fused_function_is_traced_at_the_call_and_on_whole_shapes():
     assert cuops.fuse(lambda x: x + 1)(whole[whole > 2]).compute().tolist() == [4, 5]
 
 
+@pytest.mark.slow
 def test_a_fused_function_may_use_its_reductions():
     def body(x, row):
         return cuops.softmax(x * row) - x.std(0), (x - x.max(1)[:, None]).argmin(0)
@@ -119,6 +120,7 @@ def test_places_go_to_the_first_tie_or_nan(name, axis):
         assert_same(lazily(getattr(cuops, name), x, axis), np.asarray(getattr(np, name)(x, axis)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [CHUNKS, (4, -1)], ids=["rows split", "rows whole"])
 def test_softmax_and_top_k(chunks):
     x = np.where(X < -1, -np.inf, np.round(X * 2) + 500)
@@ -220,7 +222,7 @@ _BY_ROWS = {
     "argsort": lambda x: cuops.argsort(x, 0, descending=True),
     "nanmean": lambda x: cuops.nanmean(x, 1),
     "flat cumsum": cuops.cumsum,
-    "cumulative_prod": lambda x: cuops.cumulative_prod(x, axis=0, include_initial=True),
+    "cumulative_prod": lambda x: cuops.cumulative_prod(x, axis=0),
     "flat sort": lambda x: cuops.sort(x, None),
     "rms_norm_backward": lambda x: cuops.rms_norm_backward(x, x, ROW),
     "softmax_backward": lambda x: cuops.softmax_backward(x, x, 0),

@@ -44,6 +44,7 @@ def kernels_by_dtype(name):
             break
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_functor_compiles(name):
     kernels = dict(kernels_by_dtype(name))

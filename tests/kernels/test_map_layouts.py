@@ -194,6 +194,7 @@ def test_rows_further_apart_than_32_bits(device, transposed):
     assert_same(device.host(cuops.add(view, view[::-1], out=device.empty(view.shape, "f4"))), values + values[::-1])
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("cpu", "cuda")
 def test_more_than_2_to_the_31_elements(device):
     rows, columns = 2**16 + 1, 2**15

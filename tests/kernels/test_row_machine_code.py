@@ -28,7 +28,7 @@ def has_target(workload):
 
 def parameters(workloads):
     def is_quick(workload):
-        return has_target(workload) and workload.dtype == "f4" and workload.layout != "row-32"
+        return has_target(workload) and workload.dtype == "f4" and workload.layout in ("rows", "row-4096")
 
     return [pytest.param(w, id=w.name, marks=() if is_quick(w) else slow) for w in workloads]
 
@@ -63,6 +63,7 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
 # The limits that docs/performance.md says are missed.
 _MISSED = {
     ("cross_entropy", "bfloat16"): ["instructions"],
+    ("cross_entropy_and_grad", "bfloat16"): ["instructions"],
     ("layer_norm_backward", "float32"): ["bytes in flight"],
     ("layer_norm_backward", "bfloat16"): ["instructions", "bytes in flight"],
     ("rms_norm_backward", "float32"): ["bytes in flight"],

@@ -61,6 +61,7 @@ def model(**more):
     return ALS(factors=8, regularization=1, alpha=3, iterations=3, **more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["cg", "cholesky"])
 def test_fit_recommend_and_evaluate(client, data, solver):
     (train, test), losses, shards = data, ([], []), []
@@ -108,6 +109,7 @@ def die_once_in(name, marker):
     setattr(scoring, name, dying)
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_inside_a_task(client, tmp_path):
     users, items = np.round(normal("f4", 50, 8) * 4), np.round(normal("f4", 30, 8, seed=1) * 4)
     client.run(die_once_in, "best_items", tmp_path / "died")
@@ -116,6 +118,7 @@ def test_a_worker_is_killed_inside_a_task(client, tmp_path):
     assert_same(ids, np.argsort(-users @ items.T, kind="stable")[:, :3])
 
 
+@pytest.mark.slow
 def test_errors_reach_the_caller(client):
     with pytest.raises(ValueError, match="k must be"):
         recommend(np.ones((4, 2)), np.ones((3, 2)), -1, client=client)
@@ -137,6 +140,7 @@ def test_chunks_stay_on_the_workers_and_survive_one(client):
     assert_same(places, np.argsort(-host, kind="stable")[:, :3])
 
 
+@pytest.mark.slow
 def test_ops_travel_without_their_plans(client):
     x = np.arange(6, dtype="f4").reshape(2, 3)
     for op, arguments, expected in [

@@ -67,6 +67,7 @@ def test_the_loss_of_als_is_that_of_all_pairs(device):
     assert losses[-1] == pytest.approx(exact / confidence.sum(), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_lightgcn_equals_adam_on_autograd():
     torch = pytest.importorskip("torch")
     dense, rng = ratings(), np.random.default_rng(0)
@@ -208,6 +209,7 @@ def test_bad_settings(act, error, message):
         act()
 
 
+@pytest.mark.slow
 def test_the_bar_shows_on_a_terminal_only():
     code = "import cuops, scipy.sparse; cuops.recsys.ALS(factors=8, iterations=2).fit(scipy.sparse.eye(9))"
     assert finish(start("-c", code)) == ("", "")

@@ -121,6 +121,7 @@ def test_the_tuner_can_run_and_judge_every_kernel(device, name):
         assert Bench(plan.kernel, device.backend, plan.config).is_right(other), plan.kernel
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("cpu")
 @pytest.mark.parametrize("architecture", cases(["sm_90"], ["sm_75", "sm_80", "sm_100"]))
 def test_every_kernel_compiles(device, architecture, nvrtc):

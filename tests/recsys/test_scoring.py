@@ -108,6 +108,7 @@ def peak_beyond_results(*arguments, **options):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "k"), [("f4", 20), ("f2", 20), ("f4", 1500)])
 def test_the_scratch_fits_the_workspace(dtype, k):
     assert peak_beyond_results(factors(100, 16, dtype), factors(100_000, 16, dtype), k, workspace=2**21) < 2**21

@@ -21,6 +21,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_opcheck_gradcheck_and_pytorchs_results(name):
     function, theirs = FUNCTIONS[name]

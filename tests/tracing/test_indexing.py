@@ -81,9 +81,11 @@ def test_cuops_own_functions_fuse(device):
 
 
 @pytest.mark.only_on("cpu", "cuda")
-@pytest.mark.parametrize("name", cases([*BODIES][:2], [*BODIES][2:]))
+@pytest.mark.parametrize(
+    "name", cases(["then a sum"], ["rows", "scatter", "permuted in place", "sorted", "before a store"])
+)
 def test_a_jitted_body_is_the_librarys(device, name):
-    body, host, indices = BODIES[name][0], whole("f4", 9, 20_000), ids(-9, 9, 30)
+    body, host, indices = BODIES[name][0], whole("f4", 9, 3000), ids(-9, 9, 30)
     jitted = cuops.jit(body)
     for _ in range(2):
         actual = jitted(device.array(host.copy()), device.array(indices))

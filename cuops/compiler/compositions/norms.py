@@ -10,7 +10,7 @@ from cuops.dtypes import DType
 from cuops.kernels import Functor
 from cuops.runtime import options
 
-SQRT = Functor("Sqrt", ("functors/elementary.cuh",), "medium")
+_RSQRT = Functor("Rsqrt", ("functors/elementary.cuh",))
 
 
 def _rows(x: Expression) -> tuple[Expression, tuple[int], DType]:
@@ -26,7 +26,7 @@ def _for_each_column(factor: Expression, x: Expression) -> Expression:
 
 def _gaps_and_scale(x: Expression, row: tuple[int], eps: Expression, is_centred: bool) -> tuple[Expression, Expression]:
     gaps = x - x.mean(row) if is_centred else x
-    return gaps, 1 / ((gaps * gaps).mean(row) + eps.require().require_shape((), "as a number has")).apply(SQRT)
+    return gaps, ((gaps * gaps).mean(row) + eps.require().require_shape((), "as a number has")).apply(_RSQRT)
 
 
 def _forward(

@@ -7,7 +7,6 @@ import numbers
 from cuops import dtypes, layout
 from cuops.compiler.arithmetic import MAXIMUM, POWER
 from cuops.compiler.composition import Expression, composed
-from cuops.compiler.compositions.norms import SQRT
 from cuops.compiler.graph import Fresh, Scan
 from cuops.compiler.program import float_for
 from cuops.compiler.reduction import PROD, SUM, Reduction
@@ -18,6 +17,7 @@ from cuops.kernels.reducer import Reducer
 from cuops.layout import Layout
 from cuops.runtime import options
 
+_SQRT = Functor("Sqrt", ("functors/elementary.cuh",), "medium")
 _ABS, _CONJ = Functor("Abs", ("functors/parts.cuh",)), Functor("Conj", ("functors/parts.cuh",))
 
 
@@ -41,7 +41,7 @@ def _vector_norm(x: Expression, axis: object, keepdims: object, order: object) -
     if math.isinf(power):
         norm = sizes.reduced(reducers.MAXIMUM_OF if power > 0 else reducers.MINIMUM_OF, axes).apply(MAXIMUM.functor, 0)
     elif power == 2:
-        norm = (sizes * sizes).sum(axes).apply(SQRT)
+        norm = (sizes * sizes).sum(axes).apply(_SQRT)
     elif power in (0, 1):
         norm = (sizes if power else x.to(BOOL).to(sizes.dtype)).sum(axes)
     else:

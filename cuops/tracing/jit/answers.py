@@ -188,6 +188,16 @@ def _has_decimals(use: Use) -> object:
     return use.dtype.kind != "f" or any((*use.arguments[1:], *use.keywords.values()))
 
 
+def _is_not_along_cupys_rows(use: Use) -> bool:
+    """Along another axis, CuPy's result has a memory order of its own."""
+    axis = use.arguments[1] if len(use.arguments) > 1 else use.keywords.get("axis", -1)
+    is_plain = len(use.arguments) < 3 and use.keywords.keys() <= {"axis", "kind"}
+    is_stable = use.keywords.get("kind") in (None, "stable")
+    return not (use.on_gpu and is_plain and is_stable and axis in (-1, len(use.arrays[0].shape) - 1))
+
+
+_OWN_SORT = _left_to_the_library(_is_not_along_cupys_rows, "only CuPy's sorts along the last axis are fused")
+_OWN_TAKE = _left_to_the_library(lambda use: not use.on_gpu or len(use.arrays) != 2, "the library checks the indices")
 _OWN_ZEROS = _left_to_the_library(lambda use: use.dtype.kind == "f", "the library has its own order of zeros")
 _OWN_ROUNDING = _left_to_the_library(_has_decimals, "the library rounds in its own way")
 _OWN_DIVISION = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind == "f", "CuPy divides in its own way")
@@ -211,6 +221,8 @@ _ADAPTERS: dict[str, Callable[[Twin, Use], Twin]] = {
     ),
     "float_power": _left_to_the_library(lambda use: use.dtype.kind == "c", "the library has its own complex powers"),
     **dict.fromkeys(("prod", "nanprod", "cumprod"), _IN_ORDER),
+    **dict.fromkeys(("sort", "argsort"), _OWN_SORT),
+    **dict.fromkeys(("take", "take_along_axis"), _OWN_TAKE),
     "divide": _OWN_QUOTIENT,
     **dict.fromkeys(("fmax", "fmin", "nextafter"), _OWN_ZEROS),
     **dict.fromkeys(("round", "around"), _OWN_ROUNDING),

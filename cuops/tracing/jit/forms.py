@@ -141,7 +141,7 @@ class Form:
         is_repeated = any(extent > 1 and not stride for extent, stride in zip(first.shape, first.strides, strict=True))
         if effect is Effect.CONVERSION and not is_dense and (is_repeated or first.gpu is not None):
             raise UnfusableError("the library chooses the order of this copy")
-        if effect is Effect.GATHER and not all(map(_is_in_c_order, self._arguments)):
+        if effect is Effect.GATHER and not all(_is_in_c_order(self._arguments[slot]) for slot in self._array_slots()):
             raise UnfusableError("the library chooses the order of this copy")
         is_like_numpy = first.gpu is None or (self.fusable.is_ours and self.fusable is not CHOSEN)
         order = layout.memory_order([result._place.spread(len(shape))], len(shape))

@@ -26,6 +26,7 @@ from cuops.tracing.twins import ARRAY_TWINS, Twin, find_twin
 class Effect(enum.Enum):
     MAP = enum.auto()
     REDUCTION = enum.auto()
+    # Along a row, with a result for each element: scans and sorts.
     SCAN = enum.auto()
     # Reading by indices that were checked.
     GATHER = enum.auto()
@@ -112,7 +113,8 @@ _OTHERS: dict[str, dict[str, Any]] = {
     **{name: {"effect": Effect.REDUCTION} for name in ("argmax", "argmin", "prod", "any", "all")},
     **{name: {"effect": Effect.REDUCTION, "passes": 4} for name in ("nansum", "nanprod")},
     "count_nonzero": {"effect": Effect.REDUCTION},
-    **{name: {"effect": Effect.SCAN} for name in ("cumsum", "cumprod")},
+    **{name: {"effect": Effect.SCAN} for name in ("cumsum", "cumprod", "sort", "argsort")},
+    **{name: {"effect": Effect.GATHER, "operands": 2} for name in ("take", "take_along_axis")},
     **{name: {"effect": Effect.REDUCTION, "passes": 4} for name in ("var", "std")},
     **{name: {} for name in ("angle", "around", "round")},
     "where": {"operands": 3},

@@ -105,6 +105,13 @@ def test_reductions(device, name):
         "var()",
     )
     expressions = [f"x.{own}" for own in calls] + ["xp.add.reduce(x)", "x.sum(2)", "xp.sum(x, dtype='f8')"]
+    expressions += ["x.cumsum(1)", "xp.cumsum(x.T, 0)", "xp.cumsum(x)", "(x > 1).any(0)", "xp.nansum(x, 1)"]
+    expressions += [
+        "xp.count_nonzero(x, 1)",
+        "xp.count_nonzero(x)",
+        "x[xp.arange(-40, 40)]",
+        "x.take(xp.arange(50), 1)",
+    ]
     function = function_of(expressions, device.backend.library)
     x = device.array(abs(random_values(np.dtype(name), (50, 60))).astype(name))
     assert_alike(cuops.jit(function)(x, x), function(x, x), ulps=16)
