@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from cuops.functions import copies, reductions
@@ -49,6 +51,13 @@ class _Recorder:
 
 def _is_called_by_cupy() -> bool:
     return str(sys._getframe(2).f_globals.get("__name__")).startswith("cupy.")
+
+
+def _failed_in_cupy(error: Exception) -> tuple[str, FrameType] | None:
+    """The function of CuPy's that stumbled over a stand-in, and the frame that called it."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    inside = list(itertools.takewhile(lambda own: own.f_globals.get("__name__", "").startswith("cupy."), frames[::-1]))
+    return (inside[-1].f_code.co_name, frames[-len(inside) - 1]) if inside else None
 
 
 class _Redirection:
@@ -102,6 +111,14 @@ def cupy_calls_sent_to(trace: Trace) -> Iterator[None]:
     try:
         with _redirected(cupy) if cupy else contextlib.nullcontext():
             yield
+    except (TypeError, AttributeError) as error:
+        if not trace.refusal and (found := _failed_in_cupy(error)):
+            name, caller = found
+            raise TypeError(
+                f"cupy.{name} cannot be fused, as cuops has no twin of that function; call it outside\n"
+                + "".join(traceback.format_stack(caller, limit=1)).rstrip()
+            ) from error
+        raise
     finally:
         state.clear()
         state.update(before)

@@ -92,7 +92,8 @@ def test_cupy_functions_without_a_twin_are_refused():
     impostor = cupy.ElementwiseKernel("T x", "T y", "y = 2 * x", "cupy_exp")
     for body, name in (
         (pytest.importorskip("cupyx.scipy.special").j0, "j0"),
-        (cupy.ptp, "ptp"),
+        (cupy.median, "median"),
+        (cupy.nonzero, "nonzero"),
         (impostor, "cupy_exp"),
     ):
         with pytest.raises(TypeError, match=f"{name}.* cannot be fused"):
