@@ -8,7 +8,8 @@ from pathlib import Path
 
 from cuops.autotune.timing import ROUNDS
 from cuops.backends import get_backend
-from cuops.bench import catalog, programs
+from cuops.bench import catalog, programs, sweep
+from cuops.bench.workload import Workload
 from cuops.commands import bench, cache, info, inspect, tune, warmup
 from cuops.functions import ELEMENTWISE
 from cuops.version import __version__
@@ -31,6 +32,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0 up, not {text!r}")
+    return int(text)
+
+
 def parser() -> argparse.ArgumentParser:
     device = argparse.ArgumentParser(add_help=False)
     device.add_argument("--device", choices=("cpu", "cuda"), help="default: the GPU, if there is one")
@@ -40,6 +47,9 @@ def parser() -> argparse.ArgumentParser:
     chosen.add_argument("--max-bytes", type=_count, metavar="N", help="cut workloads down to about N bytes moved")
     as_json = argparse.ArgumentParser(add_help=False)
     as_json.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to FILE")
+    swept = argparse.ArgumentParser(add_help=False)
+    swept.add_argument("--sweep", type=_count, metavar="N", help="draw N everyday calls, and list the worst first")
+    swept.add_argument("--seed", type=_seed, default=0, help="of the sweep (default: %(default)s)")
 
     root = argparse.ArgumentParser(prog="cuops", description="CUDA operators for CuPy.")
     root.add_argument("--version", action="version", version=f"cuops {__version__}")
@@ -72,7 +82,7 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--trials", type=_count, metavar="N", help="try at most N configs of each kernel")
 
     command = commands.add_parser(
-        "bench", parents=[device, chosen, as_json], help="time cuops beside its peers and a copy"
+        "bench", parents=[device, chosen, swept, as_json], help="time cuops beside its peers and a copy"
     )
     command.add_argument("--programs", nargs="*", metavar="NAME", help="time these whole programs (default: all) only")
     command.add_argument("--plot", type=Path, metavar="FILE", help="also draw the figures (.png, .svg or .pdf)")
@@ -83,10 +93,20 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--resume", action="store_true", help="keep the figures in the --json file, and time the rest")
     command.add_argument("--budget", type=_seconds, metavar="SECONDS", help="start no workload after this long")
 
-    command = commands.add_parser("inspect", parents=[chosen, as_json], help="show machine-code figures; needs no GPU")
+    command = commands.add_parser(
+        "inspect", parents=[chosen, swept, as_json], help="show machine-code figures; needs no GPU"
+    )
     command.add_argument("--arch", default="sm_90", help="default: %(default)s")
     command.add_argument("--dump", type=Path, metavar="DIR", help="also write each cubin to DIR")
     return root
+
+
+def _workloads(args: argparse.Namespace, device: str) -> list[Workload]:
+    if not getattr(args, "sweep", None):
+        return catalog.select(args.ops, args.dtypes, args.layouts, args.max_bytes)
+    if args.layouts:
+        raise ValueError("--layouts does not go with --sweep, which draws its own")
+    return sweep.sweep(args.sweep, args.max_bytes or sweep.USUAL_BYTES[device], args.seed, args.ops, args.dtypes)
 
 
 def _dispatch(args: argparse.Namespace) -> int:
@@ -97,13 +117,16 @@ def _dispatch(args: argparse.Namespace) -> int:
     if args.command == "warmup":
         ops, dtypes = args.ops or warmup.DEFAULT_OPS, args.dtypes or warmup.DEFAULT_DTYPES
         return warmup.run(get_backend(args.device), ELEMENTWISE, ops, dtypes)
-    workloads = catalog.select(args.ops, args.dtypes, args.layouts, args.max_bytes)
     if args.command == "inspect":
-        return inspect.run(workloads, architecture=args.arch, json_path=args.json, dump=args.dump)
+        workloads = _workloads(args, "cuda")
+        return inspect.run(
+            workloads, architecture=args.arch, json_path=args.json, dump=args.dump, is_sweep=bool(args.sweep)
+        )
     backend = get_backend(args.device)
+    workloads = _workloads(args, backend.device.kind)
     if args.command == "tune":
         return tune.run(backend, workloads, budget=args.budget, path=args.output, again=args.again, trials=args.trials)
-    is_narrowed = any((args.ops, args.dtypes, args.layouts, args.max_bytes))
+    is_narrowed = any((args.ops, args.dtypes, args.layouts, args.max_bytes, args.sweep))
     return bench.run(
         backend,
         workloads if is_narrowed or args.programs is None else [],
@@ -114,6 +137,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         json_path=args.json,
         plot_path=args.plot,
         resume=args.resume,
+        is_sweep=bool(args.sweep),
     )
 
 

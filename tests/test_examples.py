@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from cuops.bench.nvrtc import compile_cubin
+from cuops.bench.machine_code.nvrtc import compile_cubin
 from tests.processes import ROOT, finish, start
 
 

@@ -53,7 +53,7 @@ def _with_column(columns: int) -> Callable[[int, DType], list[Any]]:
 
 def _transposed(rows: int, dtype: DType) -> list[Any]:
     plain = ArraySpec((rows, 4096), dtype)
-    return [plain, ArraySpec(plain.shape, dtype, transposed=True), plain]
+    return [plain, ArraySpec(plain.shape, dtype, steps=(1, rows)), plain]
 
 
 def _offset(rows: int, dtype: DType) -> list[Any]:

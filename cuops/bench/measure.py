@@ -41,6 +41,10 @@ class Measurement:
         """How many times as fast as `other` cuops is."""
         return self.seconds[other] / self.seconds["cuops"] if {other, "cuops"} <= self.seconds.keys() else None
 
+    @property
+    def speed_over_best_peer(self) -> float | None:
+        return min(filter(None, map(self.speed_over, self.seconds.keys() - {"copy", "cuops"})), default=None)
+
 
 def measure(
     workload: Workload, backend: Backend, peers: Sequence[Contender], rounds: int = timing.ROUNDS

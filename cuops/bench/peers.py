@@ -117,8 +117,8 @@ class Torch(Contender):
 
     def to_host(self, result: Any, spec: ArraySpec) -> HostArray:
         # NumPy cannot take PyTorch's bfloat16 but as bytes.
-        raw: HostArray = result.contiguous().view(self._torch.uint8).cpu().numpy()
-        return raw.view(spec.dtype)
+        raw: HostArray = result.reshape(-1).contiguous().view(self._torch.uint8).cpu().numpy()
+        return raw.view(spec.dtype).reshape(result.shape)
 
     def release_memory(self) -> None:
         if self.backend.device.kind == "cuda":

@@ -14,6 +14,7 @@ from rich.table import Table
 
 from cuops.autotune.timing import duration
 from cuops.backends import Device
+from cuops.bench import sweep
 from cuops.bench.measure import Measurement
 from cuops.bench.programs import PROGRAMS
 from cuops.bench.programs.timing import JIT, ProgramTiming
@@ -22,6 +23,7 @@ from cuops.bench.programs.timing import JIT, ProgramTiming
 _MEAN_TARGETS = {"cupy": 2.0, "torch": 1.3}
 _LEAST_OF_BEST_PEER = 0.98
 _PROGRAMS_TARGET = 4.0
+_SWEEP_TARGET = 0.85
 
 PLOT_HINT = 'in a checkout of cuops, run pip install ".[plot]"'
 
@@ -34,6 +36,7 @@ class Report:
     measurements: list[Measurement] = field(default_factory=list)
     programs: list[ProgramTiming] = field(default_factory=list)
     not_reached: list[str] = field(default_factory=list)  # within the budget
+    is_sweep: bool = False
 
     @property
     def title(self) -> str:
@@ -41,7 +44,8 @@ class Report:
         return f"{self.device.name} ({self.device.kind}, {self.device.multiprocessors} {unit})"
 
     def as_json(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "geometric_means": self.means(), "missed_targets": self.missed_targets()}
+        verdicts = {"geometric_means": self.means(), "missed_targets": self.missed_targets(), "sweep": self.sweep()}
+        return dataclasses.asdict(self) | verdicts
 
     def resume(self, path: Path) -> None:
         """Take the figures from the JSON of an earlier run, which must be of this device and these peers."""
@@ -59,7 +63,8 @@ class Report:
         table.add_column("workload", no_wrap=True)
         for heading in ("time", "GB/s", "of copy", *(f"vs {peer}" for peer in self.peers)):
             table.add_column(heading, justify="right", no_wrap=True)
-        for found in self.measurements:
+        worst_first = sorted(self.measurements, key=lambda own: own.speed_over_best_peer or own.speed_over("copy") or 0)
+        for found in worst_first if self.is_sweep else self.measurements:
             seconds = found.seconds.get("cuops")
             speed = f"{found.bytes_moved / seconds / 1e9:.1f}" if seconds and "copy" in found.seconds else ""
             ratios = (_shown(found.speed_over(peer), "{:.2f}x") for peer in self.peers)
@@ -100,6 +105,19 @@ class Report:
         }
         return {peer: statistics.geometric_mean(own) for peer, own in ratios.items() if own}
 
+    def sweep(self) -> dict[str, dict[str, float]]:
+        """How cuops' speed is spread over a sweep's calls, beside each thing that it is compared with."""
+        measurements = self.measurements if self.is_sweep else []
+        speeds = {
+            "the best peer": sorted(filter(None, (own.speed_over_best_peer for own in measurements))),
+            "copy": sorted(filter(None, (own.speed_over("copy") for own in measurements))),
+        }
+        return {
+            other: {"geometric mean": statistics.geometric_mean(own), **sweep.summary(own)}
+            for other, own in speeds.items()
+            if own
+        }
+
     def missed_targets(self) -> list[str]:
         """The targets are an H100's, so nothing is judged on a CPU."""
         if self.device.kind != "cuda":
@@ -111,8 +129,10 @@ class Report:
         ]
         if (mean := self.program_means().get(JIT, _PROGRAMS_TARGET)) < _PROGRAMS_TARGET:
             missed.append(f"jit's geometric mean over CuPy is {mean:.2f}, under {_PROGRAMS_TARGET}")
+        if (median := self.sweep().get("copy", {}).get("median", 1)) < _SWEEP_TARGET:
+            missed.append(f"the sweep's median is {median:.2f} of copy, under {_SWEEP_TARGET}")
         for found in self.measurements:
-            if found.is_call_overhead:
+            if found.is_call_overhead or self.is_sweep:
                 missed += _shortfalls(found, {"cupy": 1})
             elif found.seconds_target and found.seconds.get("cuops", 0) > found.seconds_target:
                 missed.append(
@@ -129,6 +149,7 @@ class Report:
         return [
             *(f"Geometric mean over {peer}, large layouts of add: {mean:.2f}x" for peer, mean in self.means().items()),
             *(f"Geometric mean of {own}, memory-bound programs: {x:.2f}x" for own, x in self.program_means().items()),
+            *(f"Speed over {other}: {sweep.in_words(own)}" for other, own in self.sweep().items()),
             *(f"Failed: {own.compiler} on {own.program}: {own.error}" for own in self.programs if own.error),
             *(f"Missed (H100 target): {miss}" for miss in self.missed_targets()),
             *(

@@ -26,19 +26,18 @@ class ArraySpec:
 
     shape: layout.Shape
     dtype: DType
-    transposed: bool = False
+    steps: layout.Strides | None = None  # in elements, unless it is in C order with no gaps
     offset: int = 0  # in elements
     # From this spec and a generator to the values that are repeated to fill it, if any will not do.
     values: Callable[["ArraySpec", np.random.Generator], HostArray] | None = None
 
     @property
     def strides(self) -> layout.Strides:
-        order = range(len(self.shape))[::-1] if self.transposed else None
-        return layout.dense_strides(self.shape, self.dtype.itemsize, order)
+        return tuple(self.dtype.itemsize * step for step in self.steps or layout.dense_strides(self.shape, 1))
 
     @property
     def buffer_bytes(self) -> int:
-        return (self.offset + math.prod(self.shape)) * self.dtype.itemsize
+        return self.offset * self.dtype.itemsize + layout.Footprint(self.shape, self.strides, self.dtype.itemsize).end
 
     def random_buffer(self, rng: np.random.Generator) -> HostArray:
         values = self.values(self, rng).astype(self.dtype) if self.values else realistic_values(self.dtype, rng)
@@ -56,6 +55,12 @@ class Limits:
     instructions_per_byte: float | None = None
     load_bits: int | None = 128
     store_bits: int | None = 128
+    traffic: float | None = 1.25  # bytes of sectors moved, for each byte needed
+    launches: int | None = None
+
+    @property
+    def counts_instructions(self) -> bool:
+        return bool(self.instructions_per_element or self.instructions_per_byte)
 
 
 @dataclass(frozen=True)

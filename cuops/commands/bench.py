@@ -56,6 +56,7 @@ def run(
     plot_path: Path | None,
     resume: bool = False,
     programs: Sequence[Program] = (),
+    is_sweep: bool = False,
 ) -> int:
     deadline = time.monotonic() + (budget or math.inf)
     check_writable(json_path)
@@ -66,7 +67,7 @@ def run(
             raise ValueError(f"the plot's name must end in one of {', '.join(formats)}, not {plot_path.name!r}")
     peers = installed_peers(backend, peer_names)
     versions = {"cuops": __version__, **backend.versions(), **{peer.name: peer.version() or "" for peer in peers}}
-    report = Report(backend.device, versions, [peer.name for peer in peers])
+    report = Report(backend.device, versions, [peer.name for peer in peers], is_sweep=is_sweep)
     if resume and json_path and json_path.exists():
         report.resume(json_path)
     done = {found.workload for found in report.measurements} | {_label(o.program, o.compiler) for o in report.programs}

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from cuops import paths
 from cuops.autotune import cache, files
 from cuops.backends import backend_at, cpu_build, cuda, get_backend
-from cuops.bench import report, sass
+from cuops.bench import report
+from cuops.bench.machine_code import sass
 from cuops.version import __version__
 
 _PACKAGES = {

@@ -1,4 +1,4 @@
-"""``cuops inspect``: the machine-code figures of each workload's kernel."""
+"""``cuops inspect``: the machine-code figures of each workload's call."""
 
 import dataclasses
 import os
@@ -10,46 +10,75 @@ from rich import box
 from rich.table import Table
 
 from cuops.autotune.files import check_writable
-from cuops.bench.inspection import inspect, misses
-from cuops.bench.nvrtc import TARGETS
+from cuops.bench import sweep
+from cuops.bench.machine_code.inspection import Inspection, inspect, misses, shares_of_limits
+from cuops.bench.machine_code.nvrtc import TARGETS, Target
 from cuops.bench.workload import Workload
 from cuops.commands import output
 
 _HEADINGS = ("registers", "spills", "load bits", "store bits", "instr/element", "instr/byte", "KiB in flight", "blocks")
 
 
-def run(workloads: Sequence[Workload], *, architecture: str, json_path: Path | None, dump: Path | None) -> int:
+@dataclasses.dataclass(frozen=True)
+class _Row:
+    found: Inspection
+    limits_missed: list[str]
+    share_of_limit: float  # of that which it is nearest to, or furthest past
+
+    def cells(self) -> list[str]:
+        found, at_least = self.found, "+" * self.found.is_lower_bound
+        figures = (
+            *(found.registers, found.local_bytes, found.load_bits, found.store_bits),
+            *(f"{found.instructions_per_element:.1f}{at_least}", f"{found.instructions_per_byte:.2f}{at_least}"),
+            *(found.bytes_in_flight >> 10, found.blocks, found.launches, f"{found.traffic:.2f}"),
+        )
+        return [found.workload, *map(str, figures), f"{self.share_of_limit:.2f}", ", ".join(self.limits_missed)]
+
+
+def run(
+    workloads: Sequence[Workload], *, architecture: str, json_path: Path | None, dump: Path | None, is_sweep: bool
+) -> int:
     if architecture not in TARGETS:
         raise ValueError(f"the architecture must be one of {', '.join(TARGETS)}, not {architecture!r}")
-    target = TARGETS[architecture]
     check_writable(json_path)
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
-    table = Table(
-        "workload", title=f"{architecture}, the rule's config, a full block's path", box=box.SIMPLE_HEAD, pad_edge=False
-    )
-    for heading in (*_HEADINGS, "limits missed"):
+    rows = _inspect_all([own for own in workloads if not own.times_call_overhead], TARGETS[architecture], dump)
+    rows = sorted(rows, key=lambda row: -row.share_of_limit) if is_sweep else rows
+    title = f"{architecture}, the rule's config, whole calls"
+    table = Table("workload", title=title, box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in (*_HEADINGS, "launches", "bytes/needed", "of limit", "limits missed"):
         table.add_column(heading, justify="right")
-    rows = []
-    timed = [workload for workload in workloads if not workload.times_call_overhead]
-    pool = ThreadPoolExecutor(os.cpu_count())
+    for row in rows:
+        table.add_row(*row.cells())
+    output.show(table)
+    if any(row.found.is_lower_bound for row in rows):
+        print("+ marks a lower bound: how often some loop runs depends on values that are not followed.")
+    shares, spread = [row.share_of_limit for row in rows], {}
+    if is_sweep:
+        within, far = sum(own <= 1 for own in shares), sum(own > 2 for own in shares)
+        spread = sweep.summary(shares)
+        print(f"{within} of {len(rows)} calls are within the limits, and {far} more than twice outside.")
+        print(f"Share of the limit: {sweep.in_words(spread)}")
+    if json_path:
+        listed = [
+            {**vars(row.found), "limits_missed": row.limits_missed, "share_of_limit": row.share_of_limit}
+            for row in rows
+        ]
+        output.write_json(json_path, {"architecture": architecture, "workloads": listed, "sweep": spread})
+    return 0
+
+
+def _inspect_all(workloads: Sequence[Workload], target: Target, dump: Path | None) -> list[_Row]:
+    rows, pool = [], ThreadPoolExecutor(os.cpu_count())
     try:
-        futures = [(workload.name, (workload, pool.submit(inspect, workload, target))) for workload in timed]
+        futures = [(workload.name, (workload, pool.submit(inspect, workload, target))) for workload in workloads]
         for workload, future in output.tracked(futures, "compiling"):
             found, cubin = future.result()
-            missed = misses(workload, found, target)
-            rows.append({**dataclasses.asdict(found), "limits_missed": missed})
-            figures = (
-                *(found.registers, found.local_bytes, found.load_bits, found.store_bits),
-                *(f"{found.instructions_per_element:.1f}", f"{found.instructions_per_byte:.2f}"),
-                *(found.bytes_in_flight >> 10, found.blocks),
-            )
-            table.add_row(found.workload, *map(str, figures), ", ".join(missed))
+            share = max(shares_of_limits(workload, found, target).values())
+            rows.append(_Row(found, misses(workload, found, target), share))
             if dump:
-                (dump / f"{workload.name.replace(' ', '_')}.{architecture}.cubin").write_bytes(cubin)
+                (dump / f"{workload.name.replace(' ', '_')}.{target.device.architecture}.cubin").write_bytes(cubin)
     finally:
         pool.shutdown(cancel_futures=True)
-    output.show(table)
-    if json_path:
-        output.write_json(json_path, {"architecture": architecture, "workloads": rows})
-    return 0
+    return rows

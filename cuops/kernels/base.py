@@ -52,15 +52,6 @@ def realistic_values(dtype: DType, rng: np.random.Generator) -> np.ndarray[Any, 
     return rng.uniform(0.5, 2, count).astype(dtype)
 
 
-class ThreadShare(NamedTuple):
-    """What one thread of a full block does, for judging machine code."""
-
-    elements: int
-    loaded_bytes: int  # the least that it loads from global memory
-    streamed_bytes: int  # the part of those that comes from arrays that are not broadcast
-    later_bytes: int = 0  # loaded besides, from broadcast operands, in a later pass
-
-
 def powers_of_two(first: int, last: int) -> tuple[int, ...]:
     return tuple(1 << power for power in range(first.bit_length() - 1, last.bit_length()))
 
@@ -114,10 +105,6 @@ class Kernel(ABC):
     @abstractmethod
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         """Realistic stand-ins for the varying values."""
-
-    @abstractmethod
-    def thread_share(self, config: Config) -> ThreadShare:
-        """For the first launch."""
 
     def workspace_bytes(self, config: Config, device: Device) -> int | None:
         """The memory through which the launches talk to each other. None: they take no such argument."""

@@ -13,7 +13,6 @@ from cuops.kernels.base import (
     Config,
     Kernel,
     Scratch,
-    ThreadShare,
     TuningKey,
     ceil_divide,
     next_power_of_two,
@@ -69,9 +68,6 @@ class FactorKernel(Kernel):
     def default_config(self, device: Device) -> Config:
         width = math.gcd(self.factors, device.word_bytes // self.table.itemsize)
         return {"block_size": min(DEFAULT_BLOCK_SIZE, device.max_block_size), "line_width": width}
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        return ThreadShare(config["line_width"], 0, 0)
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
         return agree_but_for_rounding(expected, actual, backend, self.table.dtype)

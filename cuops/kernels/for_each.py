@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from cuops.backends import Device, Launch
-from cuops.kernels.base import Config, Kernel, ThreadShare, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, Kernel, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE
 from cuops.kernels.source import Record
 from cuops.kernels.view import start_record
@@ -53,9 +53,6 @@ class ForEachKernel(Kernel):
             if device.kind == "cpu"
             else {"block_size": DEFAULT_BLOCK_SIZE, "unroll": 1}
         )
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        return ThreadShare(1, 0, 0)
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         record = start_record(*self.slots)

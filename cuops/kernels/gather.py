@@ -10,7 +10,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
-from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE
 from cuops.kernels.rows import index_bytes, length_class
@@ -61,10 +61,6 @@ class _TableKernel(Kernel):
         while config["line_width"] > 1 and not self.fits(config, device):
             config["line_width"] //= 2
         return config
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        elements = config["line_width"] * config["unroll"]
-        return ThreadShare(elements, elements * self.table.itemsize, elements * self.table.itemsize)
 
     def _cuts_rows(self, width: int, device: Device) -> bool:
         return self.table.shape[1] % width == 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import C_NAMES, INT64, DType
-from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, realistic_values
+from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, realistic_values
 from cuops.kernels.source import Record
 from cuops.layout import Footprint, Shape, Strides
 
@@ -227,13 +227,6 @@ class MapKernel(Kernel):
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         return self.problem.sample_values(rng)
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        problem, width, unroll = self.problem, config["line_width"], config["unroll"]
-        along_rows = [source for source in problem.sources if problem.strides_of(source)[-1]]
-        loaded = sum(source.itemsize for source in along_rows)
-        streamed = sum(source.itemsize for source in along_rows if problem.is_streamed(source))
-        return ThreadShare(width * unroll, width * unroll * loaded, width * unroll * streamed)
 
     def _streamed_sizes(self) -> list[int]:
         return [operand.itemsize for operand in self.problem.operands if self.problem.is_streamed(operand)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import C_NAMES, DType
-from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.rows import index_bytes, length_class
 from cuops.kernels.sort import SortKernel
@@ -75,10 +75,6 @@ class RadixSortKernel(Kernel):
         enough = self._rows * self._length // (256 * device.multiprocessors)
         unroll = 16 if enough >= 16 or 2048 < self._length <= 4096 else 8 if enough >= 8 or self._length > 1024 else 4
         return {"block_size": 256, "unroll": unroll, "blocks": 8}
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        loaded = config["unroll"] * self.problem.rows.itemsize
-        return ThreadShare(config["unroll"], loaded, loaded)
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         rows = self.problem.rows

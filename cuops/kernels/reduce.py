@@ -14,7 +14,6 @@ from cuops.kernels.base import (
     Config,
     Kernel,
     Scratch,
-    ThreadShare,
     TuningKey,
     ceil_divide,
     next_power_of_two,
@@ -296,10 +295,6 @@ class ColumnReduceKernel(ReduceKernel):
             "blocks": DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
         }
         return self.shrunk_to_fit(config, device)
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        elements = config["line_width"] * config["unroll"]
-        return ThreadShare(elements, elements * self.loaded_bytes(), elements * self.loaded_bytes())
 
     def splits(self, config: Config, device: Device) -> int:
         return max(ceil_divide(self.length, self._length_per_split(config, device)), 1)

@@ -14,7 +14,6 @@ from cuops.kernels.base import (
     Config,
     Kernel,
     Scratch,
-    ThreadShare,
     TuningKey,
     ceil_divide,
     next_power_of_two,
@@ -175,12 +174,6 @@ class RowProgramKernel(Kernel):
         resident = [(own, found) for own in longer if (found := self._geometry(own, device)).is_resident]
         small = (own for own, geometry in resident if geometry.block_size <= DEFAULT_BLOCK_SIZE)
         return next(small, resident[-1][0] if resident else config)
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        elements = config["line_width"] * config["unroll"]
-        problem, loaded = self.problem.elements, elements * self._loaded_bytes()
-        broadcast = (own for own in problem.inputs if problem.strides_of(own)[-1] and not problem.is_streamed(own))
-        return ThreadShare(elements, loaded, loaded, elements * sum(own.itemsize for own in broadcast))
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         values = self.problem.elements.sample_values(rng)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuops.backends import Device
-from cuops.kernels.base import Config, Kernel, ThreadShare, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, Kernel, ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access
 from cuops.kernels.source import Record
@@ -156,10 +156,6 @@ class RowKernel(Kernel):
             "blocks": DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
         }
         return self.shrunk_to_fit(config, device)
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        elements = config["line_width"] * config["unroll"]
-        return ThreadShare(elements, elements * self.loaded_bytes(), elements * self.loaded_bytes())
 
     def loaded_bytes(self) -> int:
         """For each element of a row."""

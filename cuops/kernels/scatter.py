@@ -10,7 +10,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
-from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, powers_of_two
+from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, powers_of_two
 from cuops.kernels.indexing import add_indexer
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
 from cuops.kernels.rows import index_bytes, length_class
@@ -80,11 +80,6 @@ class ScatterKernel(Kernel):
     def default_config(self, device: Device) -> Config:
         width = math.gcd(self._widest(device), self._kept[-1])
         return {"block_size": min(DEFAULT_BLOCK_SIZE, device.max_block_size), "line_width": width, "unroll": 4}
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        elements, count = self.problem.elements, config["line_width"] * config["unroll"]
-        loaded = count * sum(own.itemsize for own in elements.inputs if elements.is_streamed(own))
-        return ThreadShare(count, loaded, loaded)
 
     def workspace_bytes(self, config: Config, device: Device) -> int:
         return self._segments.workspace_elements(config) * self._dtype.itemsize

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuops.backends import Device, Launch
-from cuops.kernels.base import Config, Kernel, Scratch, ThreadShare, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.rows import length_class
 from cuops.kernels.select import keys_view
@@ -54,9 +54,6 @@ class SortKernel(Kernel):
     def default_config(self, device: Device) -> Config:
         # Four 8-byte keys fill a sector. A CPU spreads the cost of its bisection over more.
         return {"block_size": 1, "line_width": 128} if device.kind == "cpu" else {"block_size": 512, "line_width": 4}
-
-    def thread_share(self, config: Config) -> ThreadShare:
-        return ThreadShare(1, 2 * self.problem.word, 2 * self.problem.word)
 
     def workspace_bytes(self, config: Config, device: Device) -> int:
         return self._keys.nbytes * (self.problem.length > config["block_size"] * config["line_width"])

@@ -6,7 +6,7 @@ import pytest
 import cuops
 from cuops.autotune import files
 from cuops.bench import catalog
-from cuops.bench.nvrtc import TARGETS
+from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.commands.tune import kernels_to_tune
 from cuops.kernels import TuningKey
 from tests.conftest import SHIPPED_TUNING

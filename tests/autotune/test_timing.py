@@ -1,7 +1,7 @@
 import numpy as np
 
 from cuops.autotune import timing
-from cuops.bench.nvrtc import TARGETS
+from cuops.bench.machine_code.nvrtc import TARGETS
 
 
 def test_noise_alone_rarely_wins_and_a_real_gain_does():

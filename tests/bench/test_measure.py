@@ -4,8 +4,8 @@ import pytest
 
 from cuops.backends import get_backend
 from cuops.bench import catalog
+from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.bench.measure import Measurement, measure
-from cuops.bench.nvrtc import TARGETS
 from cuops.bench.peers import installed_peers
 from cuops.bench.report import Report
 

@@ -7,7 +7,7 @@ import pytest
 
 from cuops.autotune import campaign, files
 from cuops.bench import catalog
-from cuops.bench.nvrtc import TARGETS
+from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.cli import main
 from cuops.commands import tune
 from tests.processes import finish, run_code, start

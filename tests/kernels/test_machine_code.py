@@ -7,8 +7,8 @@ import pytest
 
 import cuops
 from cuops.bench import function_workloads, map_workloads
-from cuops.bench.inspection import inspect
-from cuops.bench.nvrtc import TARGETS, compile_cubin
+from cuops.bench.machine_code.inspection import inspect
+from cuops.bench.machine_code.nvrtc import TARGETS, compile_cubin
 from cuops.functions import ELEMENTWISE
 from cuops.tracing.signature import MAX_OPERANDS
 from tests.functions.rows import ROWS, batches, fused

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import cuops
 from cuops import dtypes
-from cuops.bench.nvrtc import TARGETS
+from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.compiler.arithmetic import SUBTRACT
 from cuops.compiler.elementwise import Elementwise, Loop
 from cuops.kernels import Functor

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import cuops
 from cuops.bench import array_workloads, fused_workloads, row_workloads
-from cuops.bench.inspection import inspect, misses
-from cuops.bench.nvrtc import TARGETS, compile_cubin
+from cuops.bench.machine_code.inspection import inspect, misses
+from cuops.bench.machine_code.nvrtc import TARGETS, compile_cubin
 from cuops.bench.workload import ArraySpec
 from cuops.paths import CUDA_SOURCES
 from tests.closeness import slow

@@ -5,7 +5,7 @@ import pytest
 
 import cuops
 from cuops.backends import CompileError
-from cuops.bench.nvrtc import compile_cubin
+from cuops.bench.machine_code.nvrtc import compile_cubin
 from tests.values import assert_same, assert_within_ulps, random_values
 
 ROWS, COLUMNS, THREADS = 12, 20, 64

@@ -8,8 +8,8 @@ import cuops
 from cuops import recsys
 from cuops.autotune.scratch import Testbed as Bench
 from cuops.bench import recsys_workloads
-from cuops.bench.inspection import inspect
-from cuops.bench.nvrtc import TARGETS
+from cuops.bench.machine_code.inspection import inspect
+from cuops.bench.machine_code.nvrtc import TARGETS
 from tests.closeness import cases, slow
 from tests.kernels.test_machine_code import assert_compiles
 from tests.ops.test_programs import flat

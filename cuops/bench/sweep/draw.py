@@ -1,0 +1,133 @@
+"""The everyday ranges that a sweep draws from."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cuops import layout
+from cuops.backends import Array
+from cuops.bench.row_workloads import assert_near, normal
+from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from cuops.layout import Shape
+
+FLOATS = {dtype.name: dtype for dtype in (FLOAT32, FLOAT64, FLOAT16, BFLOAT16)}
+_SHARES = {FLOAT32: 5, FLOAT64: 2, FLOAT16: 2, BFLOAT16: 1}
+_VOCABULARIES = (32_000, 50_257, 128_256)
+
+Choice = TypeVar("Choice")
+
+
+def _rising(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
+    return np.linspace(-2, 2, spec.shape[-1])
+
+
+def _constant(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
+    return np.full(1, 1 / 1024)
+
+
+def _in_double(workload: Workload, arguments: Sequence[Any], result: HostArray) -> None:
+    wide = [own if own.dtype.kind == "i" else own.astype(np.float64) for own in arguments]
+    expected = np.asarray(workload.spelled(np, *wide, out=None))
+    if result.dtype.kind != "i":
+        assert_near(result.reshape(expected.shape), expected, np.abs(expected).mean() + 1e-3)
+    elif not np.array_equal(result.reshape(expected.shape), expected):
+        raise AssertionError("its result differs from NumPy's")
+
+
+class Draw:
+    """Makes the choices of one call, and notes in `words` those that its shape does not show."""
+
+    def __init__(self, op: str, number: int, rng: np.random.Generator, size: int, floats: Sequence[DType]) -> None:
+        self.op, self._rng, self.words = op, rng, [f"#{number}"]
+        self.dtype = self.one_of([dtype for dtype in floats for _ in range(_SHARES[dtype])])
+        self.elements = size // self.dtype.itemsize
+
+    def one_of(self, choices: Sequence[Choice]) -> Choice:
+        return choices[int(self._rng.integers(len(choices)))]
+
+    def named(self, *choices: str) -> str:
+        """The empty word stands for the usual case."""
+        self.words += filter(None, [word := self.one_of(choices)])
+        return word
+
+    def extent(self, least: int, most: int) -> int:
+        """Even in its logarithm. It is a power of two, a multiple of 8, a prime or any number, equally often."""
+        most = max(min(most, self.elements // 4), 1)
+        drawn = round(math.exp(self._rng.uniform(math.log(min(least, most)), math.log(most))))
+        primes = (own for own in range(drawn, 1, -1) if all(own % d for d in range(2, math.isqrt(own) + 1)))
+        return self.one_of([1 << drawn.bit_length() - 1, drawn - drawn % 8 or drawn, next(primes, drawn), drawn])
+
+    def row_length(self) -> int:
+        kind = self.one_of(["short", "usual", "usual", "usual", "long", "vocabulary"])
+        if kind == "vocabulary":
+            return min(self.one_of(_VOCABULARIES), self.elements // 4)
+        return self.extent(*{"short": (2, 64), "usual": (64, 16_384), "long": (16_384, 2**22)}[kind])
+
+    def rows(self, length: int | None = None) -> Shape:
+        length = length or self.row_length()
+        return max(self.elements // length, 1), length
+
+    def images(self) -> Shape:
+        """With 1 to 5 channels last."""
+        image = (self.extent(28, 1024), self.extent(28, 1024), self.one_of([1, 2, 3, 3, 4, 5]))
+        while math.prod(image) > self.elements:
+            image = (image[0] // 2 + 1, image[1] // 2 + 1, image[2])
+        return self.elements // math.prod(image), *image
+
+    def shape_and_axis(self) -> tuple[Shape, int]:
+        kind = self.one_of(["last", "last", "last", "first", "first", "middle", "images"])
+        if kind == "middle":
+            inner = self.extent(2, 1024)
+            length = self.extent(2, min(self.elements // inner, 1024))
+            shape: Shape = (max(self.elements // (inner * length), 1), length, inner)
+        else:
+            shape = self.images() if kind == "images" else self.rows()
+        axis = {"last": 1, "first": 0, "middle": 1}.get(kind, self.one_of([1, 3]))
+        self.words.append(f"axis-{axis}")
+        return shape, axis
+
+    def data(self, shape: Shape) -> ArraySpec:
+        values = {"": normal, "rising": _rising, "constant": _constant}[
+            self.named("", "", "", "", "rising", "constant")
+        ]
+        return ArraySpec(shape, self.dtype, values=values)
+
+    def view(self, spec: ArraySpec) -> ArraySpec:
+        """Now and then, a part of a larger array."""
+        if self.named("", "", "", "", "sliced") == "":
+            return spec
+        wider = (*spec.shape[:-2], *(extent + 1 for extent in spec.shape[-2:]))
+        wider = (*wider[:-1], spec.shape[-1]) if spec.shape[-1] < 64 else wider
+        return dataclasses.replace(spec, steps=layout.dense_strides(wider, 1), offset=1)
+
+    def call(
+        self,
+        arguments: Sequence[ArraySpec],
+        result: ArraySpec,
+        function: Callable[..., Array],
+        spelled: Callable[..., Array],
+        limits: Limits,
+        *,
+        peers: Collection[str] = ("numpy", "cupy", "torch"),
+        check: Callable[[Workload, Sequence[Any], HostArray], None] = _in_double,
+        needed_bytes: int | None = None,
+    ) -> Workload:
+        """Every contender makes its own result, as in a user's program."""
+        return Workload(
+            self.op,
+            " ".join(self.words),
+            self.dtype,
+            1,
+            lambda rows, dtype: [*arguments, result],
+            lambda *arrays, out: function(*arrays),
+            lambda xp, *arrays, out: spelled(xp, *arrays),
+            check,
+            limits,
+            is_capturable=False,
+            peers=peers,
+            traffic=(lambda specs: needed_bytes) if needed_bytes else None,
+        )
