@@ -23,6 +23,7 @@ enum class Access {
   Repeated,  // one element for each row
   Strided,   // anything else
   Staged,    // contiguous across the lines, and turned in a shared-memory tile
+  Interleaved,  // contiguous across all of a thread's lines, and then along them
 };
 
 union Slot {

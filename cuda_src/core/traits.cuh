@@ -35,6 +35,9 @@ template <class Functor> constexpr bool keeps_signs = moves_bits<Functor>;
 // True of a functor with a cheap case on these operands, which it names by `takes_shortcut` and `shortcut`.
 template <class Functor, class... Operands> constexpr bool has_shortcut = false;
 
+// True of a functor whose `line_shortcut` takes the elements of whole lines, and says whether it gave the results.
+template <class Functor, class... Operands> constexpr bool has_line_shortcut = false;
+
 // True of a functor whose results of type T come from its `in_simd`, which takes the elements of whole lines.
 template <class Functor, class T> constexpr bool calls_simd_library = false;
 

@@ -148,12 +148,39 @@ struct Power {
 
   template <class T>
   static CUOPS_INLINE T shortcut(T base, T exponent) {
-    // Unlike sqrt, pow ignores the sign of a zero or an infinity.
-    const T root = math::sqrt((base == 0) | is_infinite(base) ? math::fabs(base) : base);
-    const T square = base * base, odd = (exponent == 1) | (exponent == 3) | (exponent == 5) ? base : T(1);
-    const T product = odd * (exponent > 1 ? square : T(1)) * (exponent > 3 ? square : T(1));
-    const T reciprocal = 1 / base;
+    const T root = root_of(base), product = product_of(base, exponent), reciprocal = 1 / base;
     return exponent < 0 ? reciprocal : exponent == T(0.5) ? root : product;
+  }
+
+  // One exponent for the whole line, as a scalar gives, needs only its own case.
+  template <class T, int N>
+  static CUOPS_INLINE bool line_shortcut(T (&out)[N], const T (&bases)[N], const T (&exponents)[N]) {
+    const T exponent = exponents[0];
+    BitsOf<T> differences = 0;
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) differences |= bit_cast<BitsOf<T>>(exponents[k]) ^ bit_cast<BitsOf<T>>(exponent);
+    if (skips_line(differences || !takes_shortcut(exponent, exponent))) return false;
+    if (skips_line(exponent < 0)) {
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) out[k] = 1 / bases[k];
+    } else if (skips_line(exponent == T(0.5))) {
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) out[k] = root_of(bases[k]);
+    } else {
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) out[k] = product_of(bases[k], exponent);
+    }
+    return true;
+  }
+
+  // Unlike sqrt, pow ignores the sign of a zero or an infinity.
+  template <class T>
+  static CUOPS_INLINE T root_of(T base) { return math::sqrt((base == 0) | is_infinite(base) ? math::fabs(base) : base); }
+
+  template <class T>
+  static CUOPS_INLINE T product_of(T base, T exponent) {
+    const T square = base * base, odd = (exponent == 1) | (exponent == 3) | (exponent == 5) ? base : T(1);
+    return odd * (exponent > 1 ? square : T(1)) * (exponent > 3 ? square : T(1));
   }
 
   template <class T>
@@ -182,6 +209,7 @@ struct Power {
   }
 };
 template <class T> constexpr bool has_shortcut<Power, T, T> = is_float<T>;
+template <class T> constexpr bool has_line_shortcut<Power, T, T> = is_float<T>;
 
 struct Maximum {
   template <class T>

@@ -27,11 +27,19 @@ CUOPS_INLINE Lines<Op, N, Unroll> load_lines(const Share& share) {
   return lines;
 }
 
+template <class Functor, class T, int N, class... In>
+CUOPS_INLINE bool took_line_shortcut(Line<T, N>& out, const Line<In, N>&... in) {
+  if constexpr (has_line_shortcut<Functor, In...>) return Functor::line_shortcut(out.at, in.at...);
+  else return false;
+}
+
 // SIMD computes both sides of a branch, so there a shortcut is chosen for the whole line.
 template <class Functor, class T, int N, class... In>
 CUOPS_INLINE void apply_to_line(Line<T, N>& out, const Line<In, N>&... in) {
   if constexpr (works_on_lines<Functor>) {
     Functor{}(in..., out);
+  } else if (skips_line(took_line_shortcut<Functor>(out, in...))) {
+    return;
   } else if constexpr (lines_are_simd && has_shortcut<Functor, In...>) {
     int cheap = 0;
     for (int k = 0; k < N; ++k) cheap += Functor::takes_shortcut(in.at[k]...);
@@ -49,7 +57,7 @@ CUOPS_INLINE void apply_to_line(Line<T, N>& out, const Line<In, N>&... in) {
   } else if constexpr (calls_simd_library<Functor, T>) {
     Functor::in_simd(out.at, in.at...);
   } else {
-    CUOPS_UNROLL
+    CUOPS_EACH_ELEMENT
     for (int k = 0; k < N; ++k) out.at[k] = Functor{}(in.at[k]...);
   }
 }

@@ -60,7 +60,8 @@ struct RowMap {
 
   template <int N>
   static CUOPS_INLINE void walk(const Args& args, Index row_start, i64& column, i64 end) {
-    _Pragma("GCC unroll 1") for (; skips_line(column + N <= end); column += N) {
+    CUOPS_KEEP_LOOP
+    for (; skips_line(column + N <= end); column += N) {
       Operation::template run<N, 1>(Share<N>{args, row_start, column});
     }
   }

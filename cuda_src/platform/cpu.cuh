@@ -11,6 +11,8 @@
 #define CUOPS_UNROLL
 // For a loop over a line. GCC would unroll a short one whole before it tries to vectorise it, which often fails then.
 #define CUOPS_EACH_ELEMENT _Pragma("GCC unroll 4")
+// For a loop that is rarely taken, or is long to compile.
+#define CUOPS_KEEP_LOOP _Pragma("GCC unroll 1")
 #define CUOPS_OFFSET_OF(Record, member) __builtin_offsetof(Record, member)
 
 // Runs blocks [first, last). The private copy of the record cannot alias an output.

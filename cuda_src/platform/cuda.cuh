@@ -11,6 +11,7 @@
 // Arrays indexed in a loop stay in registers only if the loop is unrolled.
 #define CUOPS_UNROLL _Pragma("unroll")
 #define CUOPS_EACH_ELEMENT CUOPS_UNROLL
+#define CUOPS_KEEP_LOOP _Pragma("unroll 1")
 // NVRTC has no offsetof.
 #if defined(__CUDACC_RTC__)
 #define CUOPS_OFFSET_OF(Record, member) __INTADDR__(&((Record*)0)->member)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from cuops import dtypes, layout, scalars
 from cuops.compiler.elementwise import COPY_DECLARATION, Loop
-from cuops.compiler.lower.maps import MapLayout, check_out, lay_out
+from cuops.compiler.lower.maps import MapLayout, check_out, lay_out, role_of, with_shared_arrays
 from cuops.dtypes import Casting, DType
 from cuops.kernels import Functor, Kernel
 from cuops.kernels.map import COUNTER, counter_at
@@ -106,11 +106,12 @@ class Program(Steps):
 
     def add_map(self, laid_out: MapLayout, operands: Sequence[Value], *, main: bool = False) -> None:
         if laid_out.problem:
-            moved = (
+            moved = [
                 dataclasses.replace(value, offset=value.offset + shift) if shift else value
                 for value, shift in zip(operands, laid_out.shifts, strict=True)
-            )
-            self.add(laid_out.role, laid_out.problem, *moved, main=main)
+            ]
+            problem = with_shared_arrays(laid_out.problem, moved[: len(laid_out.problem.inputs)])
+            self.add(role_of(problem, self._kernel_map), problem, *moved, main=main)
 
     def multiply(self, left: Value, right: Value, out: Value, transposed: tuple[bool, bool]) -> None:
         """The back end's matrix product of two whole arrays, each perhaps transposed first."""

@@ -1,6 +1,5 @@
 """Reading a table's rows by id: copies (cuda_src/kernels/gather.cuh) and sums (gather_sum.cuh)."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,7 +62,8 @@ class _TableKernel(Kernel):
         return config
 
     def _cuts_rows(self, width: int, device: Device) -> bool:
-        return self.table.shape[1] % width == 0
+        """A last line that starts early is misaligned."""
+        return self.table.shape[1] % width == 0 or (width < self.table.shape[1] and not device.needs_alignment)
 
     @abstractmethod
     def _grid_size(self, config: Config) -> int: ...
@@ -98,11 +98,12 @@ class GatherKernel(_TableKernel):
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         table, ids, width = self.table, self.problem.ids, config["line_width"]
-        lines_in_row = table.shape[1] // width
+        lines_in_row = ceil_divide(table.shape[1], width)
         size, access = index_bytes(ids.shape[0] * lines_in_row), table.lines(device, width)
         record = start_record(True, True, True)
         record.fields(8, row_stride=table.stride(0), line_stride=table.stride(1) * width, id_stride=ids.stride(0))
         record.fields(8, table_rows=table.shape[0], wrap=table.shape[0] * self.problem.counts_from_end)
+        record.fields(8, row_bytes=table.shape[1] * table.itemsize)
         record.constants("lines_in_row", size, divisor(lines_in_row, 8 * size))
         record.fields(size, lines=ids.shape[0] * lines_in_row)
         return [
@@ -110,7 +111,8 @@ class GatherKernel(_TableKernel):
                 "GatherRows",
                 (
                     *(ids.operand(1, ids.elements(device), INT64), f"Aligned<{access.modulus}, {access.skew}>"),
-                    *(f"u{8 * size}", config["block_size"], width * table.itemsize, config["unroll"]),
+                    *(f"u{8 * size}", table.shape[1] % width > 0),
+                    *(config["block_size"], width * table.itemsize, config["unroll"]),
                 ),
                 headers=("kernels/gather.cuh",),
                 grid_size=self._grid_size(config),
@@ -123,7 +125,8 @@ class GatherKernel(_TableKernel):
         return [self.table.input(rng), self.problem.ids.ids(rng, self.table.shape[0]), self._out.output()]
 
     def _grid_size(self, config: Config) -> int:
-        return ceil_divide(math.prod(self._out.shape), config["block_size"] * config["line_width"] * config["unroll"])
+        rows, columns = self._out.shape
+        return ceil_divide(rows * ceil_divide(columns, config["line_width"]), config["block_size"] * config["unroll"])
 
 
 @dataclass(frozen=True)
@@ -177,9 +180,8 @@ class GatherSumKernel(_TableKernel):
         ]
 
     def _cuts_rows(self, width: int, device: Device) -> bool:
-        # Lines that overlap are misaligned, and would apply an update twice.
-        may_overlap = not device.needs_alignment and self.problem.into != "Update"
-        return width <= self.table.shape[1] if may_overlap else super()._cuts_rows(width, device)
+        # Lines that overlap would apply an update twice.
+        return self.table.shape[1] % width == 0 if self.problem.into == "Update" else super()._cuts_rows(width, device)
 
     def _grid_size(self, config: Config) -> int:
         return self._segments.grid_size(config)

@@ -11,7 +11,8 @@ import numpy as np
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import C_NAMES, INT64, DType
-from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, realistic_values
+from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, realistic_values
+from cuops.kernels.indexing import add_indexer
 from cuops.kernels.source import Record
 from cuops.layout import Footprint, Shape, Strides
 
@@ -63,6 +64,9 @@ class MapOperand:
     loop_dtype: DType  # what an input is cast to, or an output is cast from
     strides: Strides | None = None  # in bytes; None for a scalar passed by value
     phase: int = 0  # its address modulo PHASES
+    # Inputs that are views of one array have the same number here, and start at these offsets into it.
+    array: int | None = None
+    offset: int = 0
 
     @property
     def itemsize(self) -> int:
@@ -118,7 +122,20 @@ class MapProblem:
 
     @functools.cached_property
     def bytes_moved(self) -> int:
-        return sum(self.own_elements(operand) * operand.itemsize for operand in self.operands if operand.is_pointer)
+        apart = sum(self._own_bytes(own) for own in self.operands if own.is_pointer and own.array is None)
+        views = {own.array: own for own in self.inputs if own.array is not None}.values()
+        return apart + sum(min(len(self._span(own)), sum(map(self._own_bytes, self._views(own)))) for own in views)
+
+    def _own_bytes(self, operand: MapOperand) -> int:
+        return self.own_elements(operand) * operand.itemsize
+
+    def _views(self, operand: MapOperand) -> Sequence[MapOperand]:
+        return [operand] if operand.array is None else [own for own in self.inputs if own.array == operand.array]
+
+    def _span(self, operand: MapOperand) -> range:
+        """The bytes that the views of its array reach, counted from its own start."""
+        reaches = [(own.offset - operand.offset, self.footprint(own)) for own in self._views(operand)]
+        return range(min(at + own.start for at, own in reaches), max(at + own.end for at, own in reaches))
 
     @property
     def item_sizes(self) -> str:
@@ -142,12 +159,12 @@ class MapProblem:
             if operand.strides is None:
                 values.append(pattern[:1].tobytes())
                 continue
-            footprint = self.footprint(operand)
-            offset = -footprint.start + (operand.phase + footprint.start) % PHASES
+            span = self._span(operand)
+            offset = -span.start + (operand.phase + span.start) % PHASES
             is_source = slot < len(self.sources)
             values.append(
                 Scratch(
-                    offset + footprint.end + SLOT_BYTES * (operand.dtype == ADDRESS),
+                    offset + span.stop + SLOT_BYTES * (operand.dtype == ADDRESS),
                     offset,
                     pattern if is_source else None,
                 )
@@ -193,6 +210,10 @@ class Access:
             return cls("Value")
         others = (*operand.strides[:axis], *operand.strides[axis + 1 :])
         return cls.along_row(replace(operand, strides=(*others, operand.strides[axis])), device, width, 0, others)
+
+    def operand(self, slot: int, stored: DType, loop: DType) -> str:
+        types = f"{STORED_NAMES[stored]}, {C_NAMES[loop]}"
+        return f"Operand<{slot}, {types}, Access::{self.how}, {self.modulus}, {self.skew}>"
 
 
 class MapKernel(Kernel):
@@ -265,6 +286,25 @@ class MapKernel(Kernel):
                 record.value(f"slots[{slot}].value", SLOT_BYTES)
         return record
 
+    @staticmethod
+    def _x_y_rest(values: Sequence[int], axes: tuple[int, int]) -> list[int]:
+        """The entries of two axes, and then the others, fastest first."""
+        rest = [value for axis, value in enumerate(values) if axis not in axes]
+        return [*(values[axis] for axis in axes), *reversed(rest)]
+
+    def _tile_counts(self, axes: tuple[int, int], tile: tuple[int, int]) -> list[int]:
+        x, y, *rest = self._x_y_rest(self.problem.shape, axes)
+        return [ceil_divide(x, tile[0]), ceil_divide(y, tile[1]), *rest]
+
+    def _add_tiles(self, record: Record, member: str, axes: tuple[int, int], tile: tuple[int, int]) -> None:
+        """The extents and strides of two axes, and the indexer of the tiles that they are cut into."""
+        problem, size = self.problem, self._index_bytes()
+        strides = [self._x_y_rest(problem.strides_of(operand), axes) for operand in problem.operands]
+        record.fields(size, extent_x=problem.shape[axes[0]], extent_y=problem.shape[axes[1]])
+        record.constants("strides", size, (stride for own in strides for stride in own[:2]))
+        steps = [(x * tile[0], y * tile[1], *rest) for x, y, *rest in strides]
+        add_indexer(record, member, size, self._tile_counts(axes, tile), steps)
+
     def _launch(
         self,
         record: Record,
@@ -278,9 +318,8 @@ class MapKernel(Kernel):
         """Instantiate ``template<Operation, Index, Rank, shaping, block size, line width, unroll>``."""
         problem, functor = self.problem, self.problem.functor
         types = [
-            f"\n    Operand<{slot}, {STORED_NAMES[operand.dtype]}, {C_NAMES[operand.loop_dtype]}, "
-            f"Access::{access.how}, {access.modulus}, {access.skew}>"
-            for slot, (operand, access) in enumerate(zip(problem.operands, accesses, strict=True))
+            f"\n    {access.operand(slot, own.dtype, own.loop_dtype)}"
+            for slot, (own, access) in enumerate(zip(problem.operands, accesses, strict=True))
         ]
         inputs, sources = len(problem.inputs), len(problem.sources)
         lists = [f"List<{','.join(types[:inputs])}>", f"List<{','.join(types[sources:])}>", *types[inputs:sources]]

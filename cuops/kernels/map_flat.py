@@ -63,7 +63,9 @@ class FlatMapKernel(MapKernel):
             narrowest = min(self._streamed_sizes(), default=8)
             width = _CPU_LINE_WIDTH * (1 + (narrowest == 4 and len(self.problem.shape) == 1))
             return {"block_size": 1, "line_width": _CPU_NARROW_LINE_WIDTH if narrowest < 4 else width, "unroll": 1}
-        most = min(_RULE_THREAD_ELEMENTS[self.problem.functor.cost] // width, 8)
+        functor = self.problem.functor
+        # A single function is short enough for two lines, which its cheap cases need to keep memory busy.
+        most = max(min(_RULE_THREAD_ELEMENTS[functor.cost] // width, 8), 1 if functor.definition else 2)
         unroll = max(min(next_power_of_two(self._unroll_for_bandwidth(width)), most), 1)
         config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
         config = self.shrunk_to_fit(config, device)

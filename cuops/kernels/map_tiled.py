@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
-from cuops.kernels.base import Config, ceil_divide, next_power_of_two, powers_of_two
-from cuops.kernels.indexing import add_indexer
+from cuops.kernels.base import Config, next_power_of_two, powers_of_two
 from cuops.kernels.map import ADDRESS, DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand, MapProblem
 
 # Below these, neighbouring threads of the strided path already share cache lines.
@@ -43,7 +42,7 @@ class TiledMapKernel(MapKernel):
         y_axis = transposed_axis(problem)
         if y_axis is None:
             raise ValueError("the tiled kernel needs an input that is transposed against the output")
-        self._y_axis = y_axis
+        self._axes = len(problem.shape) - 1, y_axis
         self._extent_x, self._extent_y = problem.shape[-1], problem.shape[y_axis]
         self._staged: dict[int, int] = {}  # item size by slot
         for slot, operand in enumerate(problem.sources):
@@ -70,7 +69,7 @@ class TiledMapKernel(MapKernel):
             and lines * width * sum(self._staged.values()) <= device.shared_bytes
             and held
             <= (device.shared_bytes * 4 if device.kind == "cpu" else max(_MAX_LOADED_BYTES, self._loaded_bytes()))
-            and math.prod(self._tile_counts(config)) <= device.max_grid_size
+            and self._grid_size(config) <= device.max_grid_size
         )
 
     def default_config(self, device: Device) -> Config:
@@ -84,28 +83,18 @@ class TiledMapKernel(MapKernel):
             config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
         plane = next_power_of_two(self._extent_x) * next_power_of_two(self._extent_y)
         while config["unroll"] > unrolls[0] and (
-            math.prod(self._tile(config)) > plane or math.prod(self._tile_counts(config)) < device.multiprocessors
+            math.prod(self._tile(config)) > plane or self._grid_size(config) < device.multiprocessors
         ):
             config["unroll"] //= 2
         return self.shrunk_to_fit(config, device)
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        problem, width, size = self.problem, config["line_width"], self._index_bytes()
-        tile_x, tile_y = self._tile(config)
-        strides = [self._x_y_rest(problem.strides_of(operand)) for operand in problem.operands]
+        problem, width, tile = self.problem, config["line_width"], self._tile(config)
         record = self._start_record()
-        record.constants("extent_x", size, [self._extent_x])
-        record.constants("extent_y", size, [self._extent_y])
-        record.constants("strides", size, (stride for own in strides for stride in own[:2]))
-        counts = self._tile_counts(config)
-        add_indexer(record, "tiles", size, counts, [(x * tile_x, y * tile_y, *rest) for x, y, *rest in strides])
+        self._add_tiles(record, "tiles", self._axes, tile)
         accesses = [self._access(slot, operand, device, width) for slot, operand in enumerate(problem.operands)]
-        shaping = f"{tile_x // width}, {str(self._is_ragged(width)).lower()}"
-        return [self._launch(record, "TiledMap", shaping, accesses, config, math.prod(counts))]
-
-    def _x_y_rest(self, values: Sequence[int]) -> list[int]:
-        rest = [value for axis, value in enumerate(values[:-1]) if axis != self._y_axis]
-        return [values[-1], values[self._y_axis], *reversed(rest)]
+        shaping = f"{tile[0] // width}, {str(self._is_ragged(width)).lower()}"
+        return [self._launch(record, "TiledMap", shaping, accesses, config, self._grid_size(config))]
 
     def _is_ragged(self, width: int) -> bool:
         return bool(self._extent_x % width or self._extent_y % width)
@@ -125,14 +114,12 @@ class TiledMapKernel(MapKernel):
         tile_x = max(min(tile_x, next_power_of_two(self._extent_x), elements // width), width)
         return tile_x, elements // tile_x
 
-    def _tile_counts(self, config: Config) -> list[int]:
-        tile_x, tile_y = self._tile(config)
-        x, y, *rest = self._x_y_rest(self.problem.shape)
-        return [ceil_divide(x, tile_x), ceil_divide(y, tile_y), *rest]
+    def _grid_size(self, config: Config) -> int:
+        return math.prod(self._tile_counts(self._axes, self._tile(config)))
 
     def _access(self, slot: int, operand: MapOperand, device: Device, width: int) -> Access:
         strides = self.problem.strides_of(operand)
         if slot in self._staged:
-            others = [stride for axis, stride in enumerate(strides) if axis != self._y_axis]
+            others = [stride for axis, stride in enumerate(strides) if axis != self._axes[1]]
             return Access.aligned("Staged", device, width * operand.itemsize, operand.phase, others)
         return Access.along_row(operand, device, width, 0, strides[:-1])

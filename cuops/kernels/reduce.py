@@ -33,7 +33,7 @@ from cuops.kernels.rows import (
     splits_of,
 )
 from cuops.kernels.source import Record
-from cuops.kernels.view import View, agree_but_for_rounding, operand, start_record
+from cuops.kernels.view import View, agree_but_for_rounding, start_record
 from cuops.layout import Shape, Strides
 
 # A thread keeps a state for each element of a line.
@@ -171,11 +171,11 @@ class ReduceKernel(Kernel):
         add_indexer(record, "axes.reduced", size, reduced, [*(own[rank:][::-1] for own in strides), positions[::-1]])
 
         types = [
-            operand(slot + (slot >= result), own.dtype, own.loop_dtype, access_of(own))
+            access_of(own).operand(slot + (slot >= result), own.dtype, own.loop_dtype)
             for slot, own in enumerate(elements.operands)
         ]
         lead = types[elements.operands.index(problem.lead)]
-        types.insert(result, operand(result, reducer.dtype, problem.value_dtype, Access("Absent")))
+        types.insert(result, Access("Absent").operand(result, reducer.dtype, problem.value_dtype))
         operation = f"Map<{functor.name}, List<{', '.join(types[:result])}>, List<{', '.join(types[result:])}>>"
         defined = reducer.definition and reducer.definition + reducer.assertion(size)
         first = record.instantiate(

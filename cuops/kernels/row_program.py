@@ -24,7 +24,7 @@ from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Ac
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.rows import BLOCKS_PER_MULTIPROCESSOR_CHOICES, SECTOR_BYTES, index_bytes, length_class
 from cuops.kernels.source import Record
-from cuops.kernels.view import agree_but_for_rounding, operand, start_record
+from cuops.kernels.view import agree_but_for_rounding, start_record
 from cuops.layout import Strides
 
 # Half of a multiprocessor's registers: 1,024 threads with 32 each for the rows.
@@ -197,7 +197,7 @@ class RowProgramKernel(Kernel):
         elements, size, is_split = problem.elements, self._index_bytes, geometry.splits > 1
         functor = problem.resident.functor if geometry.is_resident else elements.functor
         types = [
-            operand(slot, own.dtype, own.loop_dtype, self._access(own, device, width))
+            self._access(own, device, width).operand(slot, own.dtype, own.loop_dtype)
             for slot, own in enumerate(elements.operands)
         ]
         arguments = (

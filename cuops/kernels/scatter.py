@@ -16,7 +16,7 @@ from cuops.kernels.map import DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
 from cuops.kernels.rows import index_bytes, length_class
 from cuops.kernels.segments import Segments
 from cuops.kernels.source import Record
-from cuops.kernels.view import UNUSED, View, absent, operand
+from cuops.kernels.view import UNUSED, View, absent
 
 # Eight AVX registers.
 _CPU_LINE_BYTES = 256
@@ -103,11 +103,11 @@ class ScatterKernel(Kernel):
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, elements, size, rank = self.problem, self.problem.elements, self._index_bytes, self.problem.kept_rank
         *inputs, out = (
-            operand(slot, own.dtype, own.loop_dtype, self._access(own, device, config["line_width"]))
+            self._access(own, device, config["line_width"]).operand(slot, own.dtype, own.loop_dtype)
             for slot, own in enumerate(elements.operands)
         )
         count, word = len(inputs), View.dense(problem.word, 2)
-        summed = operand(count, self._dtype, self._dtype, Access("Absent"))
+        summed = absent(count, self._dtype)
         lists = [word.operand(count + n, word.elements(device), INT64) for n in (1, 2, 3)]
         arguments = (
             f"Map<{elements.functor.name}, List<{', '.join(inputs)}>, List<{summed}>>",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cuops.backends import Array, Backend, Device
-from cuops.dtypes import C_NAMES, DType
+from cuops.dtypes import DType
 from cuops.kernels.base import Scratch, realistic_values
-from cuops.kernels.map import PHASES, SLOT_BYTES, STORED_NAMES, Access
+from cuops.kernels.map import PHASES, SLOT_BYTES, Access
 from cuops.kernels.source import Record
 from cuops.layout import Footprint, Shape, Strides, dense_strides
 
@@ -51,7 +51,7 @@ class View:
         return Access.aligned("Forward", device, width * self.itemsize, self.phase, steps)
 
     def operand(self, slot: int, access: Access, loop: DType | None = None) -> str:
-        return operand(slot, self.dtype, loop or self.dtype, access)
+        return access.operand(slot, self.dtype, loop or self.dtype)
 
     def input(self, rng: np.random.Generator, pattern: np.ndarray[Any, Any] | None = None) -> Scratch | bytes:
         """A stand-in to tune on, filled with `pattern` or with ordinary values."""
@@ -78,13 +78,8 @@ class View:
 UNUSED = bytes(SLOT_BYTES)
 
 
-def operand(slot: int, stored: DType, loop: DType, access: Access) -> str:
-    types = f"{STORED_NAMES[stored]}, {C_NAMES[loop]}"
-    return f"Operand<{slot}, {types}, Access::{access.how}, {access.modulus}, {access.skew}>"
-
-
 def absent(slot: int, dtype: DType) -> str:
-    return operand(slot, dtype, dtype, Access("Absent"))
+    return Access("Absent").operand(slot, dtype, dtype)
 
 
 def is_array(view: View | None) -> bool:

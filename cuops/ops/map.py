@@ -7,7 +7,7 @@ from typing import Any
 from cuops import dtypes, scalars
 from cuops.backends import Array
 from cuops.compiler.elementwise import COPY_DECLARATION, Elementwise, Loop, MapDefinition
-from cuops.compiler.lower.maps import MapLayout, lay_out
+from cuops.compiler.lower.maps import MapLayout, lay_out, role_of
 from cuops.compiler.program import Program
 from cuops.kernels import MapKernel
 from cuops.ops.base import Op, StandIn
@@ -54,8 +54,10 @@ class MapOp(Op):
         return self.definition.resolve(inputs, None if dtype is None else dtypes.supported(dtype, "dtype"), casting)
 
     def kernel_for(self, laid_out: MapLayout) -> MapKernel | None:
-        kernel_class: type[MapKernel] = self.kernel_map[laid_out.role]
-        return kernel_class(laid_out.problem) if laid_out.problem else None
+        if not laid_out.problem:
+            return None
+        kernel_class: type[MapKernel] = self.kernel_map[role_of(laid_out.problem, self.kernel_map)]
+        return kernel_class(laid_out.problem)
 
     def _hand_over(self, stand_in: StandIn, options: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
         count = len(self.definition.input_names)

@@ -44,7 +44,8 @@ LAYOUTS = {
     "odd row": ("Strided", lambda d: (make(d, 7, 1031), make(d, 1031))),
     "odd column": ("Strided", lambda d: (make(d, 7, 1031), make(d, 7, 1))),
     "odd reversed row": ("Strided", lambda d: (make(d, 7, 1031)[:, ::-1], make(d, 7, 1031))),
-    "narrow": ("Strided", lambda d: (make(d, 2000, 3), make(d, 3))),
+    "narrow": ("Banded", lambda d: (make(d, 2000, 3), make(d, 3))),
+    "few narrow rows": ("Strided", lambda d: (make(d, 1000, 3), make(d, 3))),
     "row into an offset": ("Strided", lambda d: (make(d, 8, 1024), make(d, 1024), make(d, 8193)[1:].reshape(8, 1024))),
     "window": ("Strided", lambda d: (make(d, 72, 96)[1:-1, 1:65], make(d, 72, 96)[2:, 16:80], make(d, 70, 80)[:, 16:])),
     "ragged window": ("Strided", lambda d: (make(d, 9, 1040)[:, 1:-2], make(d, 1037), make(d, 9, 1040)[:, 2:-1])),
@@ -55,7 +56,8 @@ LAYOUTS = {
     "rotated": ("Tiled", lambda d: (make(d, 80, 144), np.rot90(make(d, 144, 80)))),
     "channels last": ("Tiled", lambda d: (make(d, 3, 48, 32), make(d, 3, 32, 48).transpose(0, 2, 1))),
     "axes reversed": ("Tiled", lambda d: (make(d, 40, 3, 50), make(d, 50, 3, 40).T)),
-    "planar": ("Tiled", lambda d: (make(d, 3, 2000), make(d, 2000, 3).T)),
+    "planar": ("Banded", lambda d: (make(d, 3, 2000), make(d, 2000, 3).T)),
+    "short planes": ("Tiled", lambda d: (make(d, 3, 1000), make(d, 1000, 3).T)),
     "transposed with a row": ("Tiled", lambda d: (make(d, 64, 81)[:, 1:].T, make(d, 64), make(d, 80, 64))),
 }
 

@@ -109,8 +109,11 @@ def _count(kernel: Kernel, workload: Workload, target: Target) -> Iterator[_Coun
 
 
 def _with_own_data(value: Scratch | bytes, workload: Workload) -> Scratch | bytes:
-    """The workload's values in place of the kernel's usual ones, as sorted data may take another way."""
-    if not isinstance(value, Scratch) or value.pattern is None:
+    """The workload's values in place of the kernel's usual ones, as sorted data or a small exponent change the way."""
+    if isinstance(value, bytes):
+        numbers = [np.array(own, workload.dtype).tobytes() for own in workload.arguments if isinstance(own, float)]
+        return numbers[0] if [*map(len, numbers)] == [len(value)] else value
+    if value.pattern is None:
         return value
     for spec in workload.arguments:
         is_alike = isinstance(spec, ArraySpec) and spec.dtype == value.pattern.dtype
@@ -145,7 +148,7 @@ def shares_of_limits(workload: Workload, found: Inspection, target: Target) -> d
     return shares | {
         "instructions": max((own / most for own, most in instructions if most), default=0),
         "access width": max((least / max(own, 8) for least, own in widths if least), default=0),
-        "bytes in flight": MIN_BYTES_IN_FLIGHT / max(found.bytes_in_flight, 1),
+        "bytes in flight": MIN_BYTES_IN_FLIGHT / found.bytes_in_flight if found.bytes_in_flight else 0,
         "blocks": target.device.multiprocessors / found.blocks,
         "traffic": found.traffic / limits.traffic if limits.traffic else 0,
         "launches": found.launches / limits.launches if limits.launches else 0,

@@ -22,7 +22,7 @@ Choice = TypeVar("Choice")
 
 
 def _rising(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
-    return np.linspace(-2, 2, spec.shape[-1])
+    return np.linspace(-2, 2.01, spec.shape[-1])
 
 
 def _constant(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
@@ -30,9 +30,10 @@ def _constant(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
 
 
 def _in_double(workload: Workload, arguments: Sequence[Any], result: HostArray) -> None:
-    wide = [own if own.dtype.kind == "i" else own.astype(np.float64) for own in arguments]
+    wide = [own if np.isscalar(own) or own.dtype.kind == "i" else own.astype(np.float64) for own in arguments]
     expected = np.asarray(workload.spelled(np, *wide, out=None))
     if result.dtype.kind != "i":
+        # A sum is rounded in proportion to its terms, which may cancel.
         assert_near(result.reshape(expected.shape), expected, np.abs(expected).mean() + 1e-3)
     elif not np.array_equal(result.reshape(expected.shape), expected):
         raise AssertionError("its result differs from NumPy's")
@@ -106,7 +107,7 @@ class Draw:
 
     def call(
         self,
-        arguments: Sequence[ArraySpec],
+        arguments: Sequence[ArraySpec | float],
         result: ArraySpec,
         function: Callable[..., Array],
         spelled: Callable[..., Array],

@@ -51,7 +51,7 @@ def _mathematics(draw: Draw) -> Workload:
 
 def _power(draw: Draw) -> Workload:
     exponent, x = float(draw.named("2", "3", "4", "0.5", "-1")), ArraySpec(draw.rows(), draw.dtype)
-    return draw.call([x], x, lambda x: arithmetic.power(x, exponent), lambda xp, x: xp.pow(x, exponent), _LIMITS)
+    return draw.call([x, exponent], x, arithmetic.power, lambda xp, *operands: xp.pow(*operands), _LIMITS)
 
 
 def _transpose(draw: Draw) -> Workload:

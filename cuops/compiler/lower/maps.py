@@ -1,7 +1,8 @@
 """From a map's arguments to the problem that a kernel sees. No device is involved."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,15 +10,17 @@ from cuops import dtypes, layout
 from cuops.compiler.elementwise import Loop
 from cuops.dtypes import Casting, DType
 from cuops.kernels import ContiguousMapKernel, Kernel, MapOperand, MapProblem, StridedMapKernel, TiledMapKernel
-from cuops.kernels.map import PHASES
+from cuops.kernels.map import ADDRESS, PHASES
+from cuops.kernels.map_banded import BandedMapKernel, bands_of
 from cuops.kernels.map_tiled import transposed_axis
 from cuops.layout import Shape, Strides
-from cuops.runtime.arguments import Argument
+from cuops.runtime.arguments import Argument, Value
 
 MAP_KERNELS: dict[str, type[Kernel]] = {
     "contiguous": ContiguousMapKernel,
     "strided": StridedMapKernel,
     "tiled": TiledMapKernel,
+    "banded": BandedMapKernel,
 }
 
 
@@ -32,12 +35,26 @@ class MapLayout:
     # For each operand, the bytes from its first element to the one that the kernel starts at.
     shifts: tuple[int, ...] = ()
 
-    @property
-    def role(self) -> str:
-        """The key in a `kernel_map` of the path to take."""
-        if self.problem is None or len(self.problem.shape) == 1:
-            return "contiguous"
-        return "strided" if transposed_axis(self.problem) is None else "tiled"
+
+def role_of(problem: MapProblem, kernel_map: Mapping[str, object]) -> str:
+    """The key of the path to take. A user's class for the general path gets the banded one's problems too."""
+    if len(problem.shape) == 1:
+        return "contiguous"
+    general = "strided" if transposed_axis(problem) is None else "tiled"
+    return "banded" if kernel_map[general] is MAP_KERNELS[general] and bands_of(problem) else general
+
+
+def with_shared_arrays(problem: MapProblem, inputs: Sequence[Value]) -> MapProblem:
+    """Mark the inputs that are views of one array."""
+    pairs = list(zip(problem.inputs, inputs, strict=True))
+    views = Counter(value.slot for own, value in pairs if own.is_pointer and own.dtype != ADDRESS)
+    if max(views.values(), default=0) < 2:
+        return problem
+    marked = (
+        replace(own, array=value.slot, offset=value.offset) if views[value.slot] > 1 and own.dtype != ADDRESS else own
+        for own, value in pairs
+    )
+    return replace(problem, inputs=tuple(marked))
 
 
 def lay_out(

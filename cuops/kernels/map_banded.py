@@ -1,0 +1,175 @@
+"""The banded path of the map family (cuda_src/kernels/map_banded.cuh), for stencils and for short axes."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cuops.backends import Device, Launch
+from cuops.dtypes import DType
+from cuops.kernels.base import Config, ceil_divide, powers_of_two
+from cuops.kernels.map import ADDRESS, DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
+from cuops.kernels.map_flat import StridedMapKernel
+from cuops.kernels.map_tiled import transposed_axis
+
+# A short axis is a template argument, and a thread holds all of it.
+_MOST_CHANNELS = 8
+# A smaller problem would not repay a kernel of its own.
+_LEAST_ELEMENTS = 1 << 12
+# Below these, most bands would be cut short, or a warp would span several.
+_LEAST_ROWS, _LEAST_COLUMNS = 8, 16
+# Fewer views of the same strides have little to share.
+_LEAST_VIEWS = 3
+# How many rows and elements apart two views may start and share a pointer. Each distance is compiled in.
+_MOST_DOWN, _MOST_RIGHT = 8, 15
+# Of a thread's 255 registers, loaded values may take these, which leaves 512 threads or more on a multiprocessor.
+_MOST_LOADS = 96
+# As the flat paths bound the code of a thread.
+_MOST_ROWS = {"light": 8, "medium": 8, "heavy": 4}
+_CPU_LINE_WIDTH = 16
+
+
+class Bands(NamedTuple):
+    x_axis: int
+    y_axis: int
+    is_stencil: bool = False  # or else y is short, and a band is all of it
+
+
+def bands_of(problem: MapProblem) -> Bands | None:
+    shape, last = problem.shape, len(problem.shape) - 1
+    if last == 0 or problem.count < _LEAST_ELEMENTS:
+        return None
+    if (turned := transposed_axis(problem)) is not None:
+        return Bands(last, turned) if shape[turned] <= _MOST_CHANNELS else None
+    if shape[last] <= _MOST_CHANNELS:
+        return Bands(last - 1, last) if shape[last - 1] >= _LEAST_COLUMNS else None
+    views = Counter(own.strides for own in problem.inputs if problem.is_streamed(own) and _is_forward(own))
+    is_large = shape[last] >= _LEAST_COLUMNS and shape[last - 1] >= _LEAST_ROWS
+    return Bands(last, last - 1, True) if is_large and max(views.values(), default=0) >= _LEAST_VIEWS else None
+
+
+def _is_forward(operand: MapOperand) -> bool:
+    return operand.is_pointer and operand.dtype != ADDRESS and (operand.strides or (0,))[-1] == operand.itemsize
+
+
+class _Place(NamedTuple):
+    """The arguments of `Placed`."""
+
+    guide: int
+    anchor: int
+    down: int = 0
+    right: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PlacedAccess(Access):
+    place: _Place
+
+    def operand(self, slot: int, stored: DType, loop: DType) -> str:
+        return f"Placed<{super().operand(slot, stored, loop)}, {', '.join(map(str, self.place))}>"
+
+
+class BandedMapKernel(StridedMapKernel):
+    """`unroll` is a stencil's rows in a band. Where bands gain nothing on a device, this is the strided path."""
+
+    def __init__(self, problem: MapProblem) -> None:
+        super().__init__(problem)
+        bands = bands_of(problem)
+        if bands is None:
+            raise ValueError("the banded kernel needs a stencil or a short axis")
+        self._axes, self._is_stencil = bands[:2], bands.is_stencil
+        self._extent_x, self._extent_y = (problem.shape[axis] for axis in self._axes)
+        self._places: list[_Place] = []
+        for slot in range(len(problem.operands)):
+            self._places.append(self._place(slot))
+
+    def layout_class(self, device: Device) -> str:
+        if not self._is_banded(device):
+            return super().layout_class(device)
+        return "stencil" if self._is_stencil else f"channels{self._extent_y}"
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        space = super().config_space(device)
+        if not self._is_banded(device):
+            return space
+        if self._is_stencil:
+            # Neighbouring threads take neighbouring elements, so that views of any alignment fill their sectors.
+            return {**space, "line_width": (1,), "unroll": powers_of_two(1, 16)}
+        return {**space, "unroll": (1,)}
+
+    def fits(self, config: Config, device: Device) -> bool:
+        if not self._is_banded(device):
+            return super().fits(config, device)
+        is_small = config["line_width"] * config["unroll"] == 1 or self._registers(config) <= _MOST_LOADS
+        return (
+            (device.kind == "cpu" or is_small)
+            and config["block_size"] <= device.max_block_size
+            and ceil_divide(math.prod(self._counts(config)), config["block_size"]) <= device.max_grid_size
+        )
+
+    def default_config(self, device: Device) -> Config:
+        if not self._is_banded(device):
+            return super().default_config(device)
+        if device.kind == "cpu":
+            return {"block_size": 1, "line_width": _CPU_LINE_WIDTH, "unroll": 1}
+        rows = _MOST_ROWS[self.problem.functor.cost] if self._is_stencil else 1
+        width = 1 if self._is_stencil else math.gcd(self._word_width(device), self._extent_x)
+        return self.shrunk_to_fit({"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": rows}, device)
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        if not self._is_banded(device):
+            return super().launches(config, device)
+        width, rows, counts = config["line_width"], self._rows(config), self._counts(config)
+        record = self._start_record()
+        record.fields(self._index_bytes(), count=math.prod(counts))
+        self._add_tiles(record, "bands", self._axes, (width, rows))
+        is_ragged = str(bool(self._extent_x % width or self._extent_y % rows)).lower()
+        accesses = [
+            _PlacedAccess(**vars(self._access_of_band(own, device, width)), place=place)
+            for own, place in zip(self.problem.operands, self._places, strict=True)
+        ]
+        grid_size, knobs = ceil_divide(math.prod(counts), config["block_size"]), {**config, "unroll": rows}
+        return [self._launch(record, "BandedMap", is_ragged, accesses, knobs, grid_size, "kernels/map_banded.cuh")]
+
+    def _is_banded(self, device: Device) -> bool:
+        """A CPU's stencil is quick along rows, and a GPU's strided path has no trouble with short rows."""
+        return not self._is_stencil if device.kind == "cpu" else self._axes[0] > self._axes[1]
+
+    def _rows(self, config: Config) -> int:
+        return config["unroll"] if self._is_stencil else self._extent_y
+
+    def _counts(self, config: Config) -> list[int]:
+        return self._tile_counts(self._axes, (config["line_width"], self._rows(config)))
+
+    def _registers(self, config: Config) -> int:
+        sources = zip(self.problem.sources, self._places, strict=False)
+        loaded = {
+            (place.anchor, place.down + row, place.right): ceil_divide(config["line_width"] * own.itemsize, 4)
+            for own, place in sources
+            if own.strides
+            for row in range(self._rows(config))
+        }
+        return sum(loaded.values())
+
+    def _place(self, slot: int) -> _Place:
+        operands = self.problem.operands
+        own, guide = operands[slot], [other.strides for other in operands].index(operands[slot].strides)
+        pitch = self.problem.strides_of(own)[self._axes[1]]
+        if not (self._is_stencil and own.array is not None and _is_forward(own) and pitch):
+            return _Place(guide, slot)
+        for anchor in sorted({place.anchor for place in self._places}):
+            other = operands[anchor]
+            if (other.array, other.dtype, other.strides) == (own.array, own.dtype, own.strides):
+                down = round((own.offset - other.offset) / pitch)
+                right, rest = divmod(own.offset - other.offset - down * pitch, own.itemsize)
+                if abs(down) <= _MOST_DOWN and abs(right) <= _MOST_RIGHT and not rest:
+                    return _Place(guide, anchor, down, right)
+        return _Place(guide, slot)
+
+    def _access_of_band(self, operand: MapOperand, device: Device, width: int) -> Access:
+        strides, size = self._x_y_rest(self.problem.strides_of(operand), self._axes), operand.itemsize
+        is_read = operand.is_pointer and operand.dtype != ADDRESS
+        if is_read and not self._is_stencil and strides[:2] == [size * self._extent_y, size]:
+            return Access.aligned("Interleaved", device, width * size, operand.phase, strides[2:])
+        return Access.along_axis(operand, self._axes[0], device, width)
