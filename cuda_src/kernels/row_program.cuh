@@ -26,23 +26,22 @@ CUOPS_INLINE T of_row(const Line<T, Results>& line, int k) { return line.at[Resu
 // Division by a value of the row. From its rounded reciprocal, which is taken once, a product and one correction give
 // the correctly rounded quotient (Brisebarre, Muller and Raina, 2004), in half the instructions of a GPU's division.
 struct DivideByRow {
-  // Within this, no quotient or remainder overflows or is subnormal.
-  static CUOPS_INLINE bool is_moderate(float least, float most) { return (least >= 0x1p-60f) & (most <= 0x1p60f); }
+  // From this on, no quotient or remainder is subnormal. An overflow leaves NaN, which fails the comparison too.
+  static CUOPS_INLINE float least_safe(float scale) {
+    return (scale >= 0x1p-60f) & (scale <= 0x1p60f) ? 0x1p-60f * scale : not_a_number<float>();
+  }
 
   template <int N>
   CUOPS_INLINE void operator()(const Line<float, N>& a, const Line<float, N>& b, Line<float, N>& quotient) const {
     if constexpr (!lines_are_simd) {
-      float least = math::fabs(a.at[0]), most = least;
       bool is_safe = true;
       CUOPS_UNROLL
       for (int k = 0; k < N; ++k) {
-        least = math::smaller(least, math::fabs(a.at[k]));
-        most = math::larger(most, math::fabs(a.at[k]));
-        is_safe &= is_moderate(math::fabs(b.at[k]), math::fabs(b.at[k]));
         const float reciprocal = 1 / b.at[k], estimate = a.at[k] * reciprocal;
         quotient.at[k] = math::fma(math::fma(-b.at[k], estimate, a.at[k]), reciprocal, estimate);
+        is_safe &= math::fabs(quotient.at[k]) >= least_safe(math::fabs(reciprocal));
       }
-      if (is_safe & is_moderate(least, most)) return;
+      if (is_safe) return;
     }
     CUOPS_EACH_ELEMENT
     for (int k = 0; k < N; ++k) quotient.at[k] = a.at[k] / b.at[k];

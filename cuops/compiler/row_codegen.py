@@ -103,7 +103,10 @@ class RowWriter:
         ]
         last = self._reached(self._wanted_in(self.passes), kept)
         live = (held, [*kept, *(term for term in held if term in last)])
-        held_bytes = max(sum(dtypes.computed(term.dtype).itemsize for term in own) for own in live)
+        sizes = {
+            term: (term.dtype if term in held else dtypes.computed(term.dtype)).itemsize for term in (*held, *kept)
+        }
+        held_bytes = max(sum(map(sizes.__getitem__, own)) for own in live)
         held_bytes += sum(term.dtype.itemsize for _, term in sums)
         return RowBody(source.functor(members, *["scans"] * bool(self._scans)), max(held_bytes, 4))
 

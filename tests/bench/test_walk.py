@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import cuops
+from cuops.bench import catalog
 from cuops.bench.machine_code import sass
+from cuops.bench.machine_code.inspection import inspect
 from cuops.bench.machine_code.nvrtc import TARGETS, compile_cubin
 from cuops.bench.machine_code.traffic import Buffers
 from cuops.bench.machine_code.walk import walk_block
@@ -33,3 +35,10 @@ def test_the_blocks_of_a_map_store_each_byte_once_and_load_every_input(layout):
     *inputs, result = (start + byte_offsets(own) for start, own in zip(buffers.arguments, arrays, strict=True))
     assert sorted(touched[True]) == result.tolist()
     assert sorted(set(touched[False])) == np.concatenate(inputs).tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("op", "layout"), [("embedding_bag", "row-256-bytes"), ("topk", "k-256")])
+def test_ways_that_the_data_decides_read_each_byte_once(op, layout):
+    (workload,) = catalog.select([op], ["float32"], [layout])
+    assert inspect(workload, TARGETS["sm_90"])[0].traffic == pytest.approx(1, abs=0.05)

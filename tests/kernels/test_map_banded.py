@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import cuops
 from cuops import ops
-from cuops.compiler.arithmetic import SUBTRACT
+from cuops.compiler.arithmetic import LERP
 from cuops.kernels import BandedMapKernel, StridedMapKernel
 from cuops.ops import MapOp
 from tests.closeness import slow
@@ -112,13 +112,20 @@ def test_short_axis(device, name, dtype, channels):
 def test_other_configs(device, name):
     u = whole_numbers("f4", 77, 101)
     a, b = (u[1:, 1:], u[:-1, :-1]) if name == "stencil" else SHORT_AXES[name]("f4", 3)
-    inputs, mask = (device.mirror(a), device.mirror(b)), device.array(a > 0)
-    kernel = cuops.explain(cuops.subtract, *inputs, out=device.empty(a.shape, "f4"), where=mask).kernel
+    weight = u[1:, :-1] if name == "stencil" else a
+    if name == "stencil":
+        whole = device.array(u)
+        inputs = whole[1:, 1:], whole[:-1, :-1], whole[1:, :-1]
+    else:
+        inputs = device.mirror(a), device.mirror(b), device.mirror(weight)
+    mask = device.array(np.ascontiguousarray(a > 0))
+    kernel = cuops.explain(cuops.lerp, *inputs, out=device.empty(a.shape, "f4"), where=mask).kernel
     for config in sampled_configs(kernel, device, 6):
         forced = type("Forced", (BandedMapKernel,), {"default_config": lambda self, device, config=config: config})
-        op, out = MapOp(SUBTRACT, kernel_map={"banded": forced}), device.array(np.full(a.shape, 9, "f4"))
+        op, out = MapOp(LERP, kernel_map={"banded": forced}), device.array(np.full(a.shape, 9, "f4"))
         assert cuops.explain(op.run, inputs, out, mask).config == config
-        assert_same(device.host(op.run(inputs, out, mask)), np.where(a > 0, a - b, np.float32(9)))
+        actual = device.host(op.run(inputs, out, mask))
+        np.testing.assert_array_equal(actual, np.where(a > 0, a + weight * (b - a), 9))
 
 
 def test_a_users_strided_kernel_still_gets_short_rows():

@@ -88,6 +88,19 @@ def test_division_by_a_value_of_the_row_is_correctly_rounded(device):
         assert_same(device.call(cuops.fuse(lambda x: x / x.max(1, keepdims=True)), x), x / x.max(1, keepdims=True))
 
 
+def test_division_by_a_value_of_the_row_at_the_ends_of_the_range(device):
+    rng = np.random.default_rng(0)
+    exponents = np.clip(rng.integers(-124, 128, (600, 1)) + rng.integers(-2, 3, (600, 64)), -125, 127)
+    x = np.ldexp(rng.uniform(1, 1.999, (600, 64)), exponents).astype("f4")
+    divisors = np.ldexp(rng.uniform(-1.999, -1, (600, 64)), rng.integers(-70, 70, (600, 1))).astype("f4")
+    with np.errstate(all="ignore"):
+        expected = x / divisors.max(1, keepdims=True)
+    # A GPU flushes subnormal quotients.
+    is_normal = abs(expected) >= np.finfo("f4").tiny
+    actual = device.call(cuops.fuse(lambda x, divisors: x / divisors.max(1, keepdims=True)), x, divisors)
+    assert_same(actual[is_normal], expected[is_normal])
+
+
 @pytest.mark.parametrize("body", [layer_norm, softmax])
 @pytest.mark.parametrize(
     ("shape", "axis", "launches"), [((512, 768), -1, 1), ((512, 768), 0, 1), ((2, 1 << 20), -1, 2)]

@@ -60,20 +60,25 @@ def traffic_of(accesses: Sequence[GlobalAccess], buffers: Buffers, blocks: int) 
     for access in accesses:
         streams[_slot_of(access.addresses), access.is_store].append(access)
     used = sectors = 0.0
-    widths: dict[bool, list[tuple[bool, int]]] = {False: [], True: []}
+    widths: dict[bool, list[tuple[float, int]]] = {False: [], True: []}
     bursts: Counter[int] = Counter()
     for (slot, is_store), stream in streams.items():
         by_size: Counter[int] = Counter()
         for access in stream:
             by_size[access.size] += access.size * len(access.threads)
             bursts[access.burst] += access.size * len(access.threads) * (buffers.is_large(slot) and not is_store)
-        widths[is_store].append((not buffers.is_large(slot), 8 * by_size.most_common(1)[0][0]))
         distinct = _distinct(stream, min(by_size)) if slot else by_size.total()
         own = min(distinct * blocks, buffers.size(slot))
+        widths[is_store].append((own, 8 * by_size.most_common(1)[0][0]))
         waste = (_stored_sectors(stream) if is_store else _loaded_sectors(stream)) / distinct if slot else 1
         used, sectors = used + own, sectors + own * waste
-    load_bits, store_bits = (min(own, default=(False, 0))[1] for own in widths.values())
-    return Traffic(used, sectors, load_bits, store_bits, max(bursts.values(), default=0))
+    return Traffic(used, sectors, _narrowest(widths[False]), _narrowest(widths[True]), max(bursts.values(), default=0))
+
+
+def _narrowest(widths: Sequence[tuple[float, int]]) -> int:
+    """Of the streams, as bytes and bits, that are not small beside the largest."""
+    largest = max((size for size, _ in widths), default=0)
+    return min((bits for size, bits in widths if size * _SMALL > largest), default=0)
 
 
 def _slot_of(addresses: Lanes) -> int:

@@ -69,6 +69,8 @@ def _results_and_sources(instruction: Instruction) -> tuple[Sequence[str], Seque
     name, modifiers, operands = instruction.plain_opcode, instruction.modifiers, list(instruction.operands)
     if name.endswith("SETP") or name == "PLOP3":
         return operands[:2], operands[2:]
+    if name == "B2R":
+        return operands, ()
     if name == "FCHK" or (name.startswith("VOTE") and _is_predicate(operands[0])):
         return (["RZ"] if name.startswith("VOTE") else []) + operands[:1], operands[1:]
     predicates = [operands.pop(0)] if _is_predicate(operands[0]) else []
@@ -144,7 +146,7 @@ class _Block:
         if instruction.opcode in ("BAR", "BSYNC"):
             _join(self._waiting, place, mask)
             return
-        conditions = [self._value(own) for own in (instruction.guard, *instruction.operands[:-1]) if _is_predicate(own)]
+        conditions = [self._value(own) for own in (instruction.guard, *instruction.operands) if _is_predicate(own)]
         taken = np.where(np.all(conditions, 0), np.min(conditions, 0), 0) if conditions else self._same(1)
         if (taken[mask] < 0).any():
             self._walk.skips_loops |= self._code.decides_a_loop(place)
@@ -161,7 +163,7 @@ class _Block:
 
     def _execute(self, instruction: Instruction, mask: Mask, is_whole: bool) -> None:
         name, is_doubtful = instruction.plain_opcode, None
-        if name in _WRITE_NOTHING:
+        if name in _WRITE_NOTHING or not instruction.operands:
             return
         if instruction.guard:
             guard = self._value(instruction.guard)
