@@ -131,7 +131,8 @@ def _method(name: str) -> Callable[..., Any]:
 METHODS = {
     name: Fusable(name, _method(name), _method(name), **fields)
     for name, fields in {**_OTHERS, "conj": {}, "conjugate": {}, "flatten": _OTHERS["copy"]}.items()
-    if callable(getattr(np.ndarray, name, None))
+    # Unlike its function, the method sorts in place.
+    if callable(getattr(np.ndarray, name, None)) and name != "sort"
 }
 ATTRIBUTES = {
     name: Fusable(name, operator.attrgetter(name), operator.attrgetter(name), Effect.VIEW)

@@ -103,7 +103,7 @@ def test_the_report_goes_by_line():
     @cuops.jit
     def mixed(x):
         y = np.sqrt(x * 2 + 1)
-        return np.sort(y)
+        return np.partition(y, 1)
 
     assert "has not been called" in mixed.report()
     mixed(np.ones(LARGE))
@@ -111,7 +111,7 @@ def test_the_report_goes_by_line():
     assert lines[0].endswith("mixed: 3 operations fused into 1 launch of 1 kernel, and 1 unfused")
     assert lines[1].endswith(": y = np.sqrt(x * 2 + 1)")
     assert lines[2] == "fused into kernel 1: multiply, add, sqrt"
-    assert lines[4] == "unfused, as jit has no kernel for it: sort"
+    assert lines[4] == "unfused, as jit has no kernel for it: partition"
 
 
 def test_a_tuning_block_tunes_its_kernels(tuning_folders):
