@@ -21,6 +21,29 @@ CUOPS_INLINE T exp_of_gap(T x) {
   else return math::exp(x);
 }
 
+// A compiler makes SIMD of a float's by itself, but a double's must come from the library.
+template <class T> constexpr bool has_simd_exp_of_gap = math::simd::exists && is_same<T, double>;
+
+struct ExpOfGap {
+  CUOPS_IN_SIMD(exp)
+  template <class T>
+  CUOPS_INLINE T operator()(T gap) const {
+    if constexpr (has_simd_exp_of_gap<T>) return one_in_simd<ExpOfGap, T, T>({gap});
+    else return exp_of_gap(gap);
+  }
+};
+template <class T> constexpr bool calls_simd_library<ExpOfGap, T> = has_simd_exp_of_gap<T>;
+
+template <class T, int N, class Functor = ExpOfGap>
+CUOPS_INLINE void exp_of_gaps(Line<T, N>& terms, const Line<T, N>& gaps) {
+  if constexpr (has_simd_exp_of_gap<T> && N > 1) {
+    Functor::in_simd(terms.at, gaps.at);
+  } else {
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) terms.at[k] = exp_of_gap(gaps.at[k]);
+  }
+}
+
 template <class T, class Position>
 struct SumOf {
   using State = T;
@@ -185,12 +208,14 @@ struct LogSumExpOf {
   static CUOPS_INLINE State nothing() { return {worst<T, true>(), -1}; }
   static CUOPS_INLINE State of(T value, Position) { return {value, 0}; }
 
-  static CUOPS_INLINE State merge(State a, State b) {
+  static CUOPS_INLINE State merge(State a, State b) { return merge_by(a, b, exp_of_gap(gap(a, b))); }
+
+  // Equal infinities are no gap apart.
+  static CUOPS_INLINE T gap(State a, State b) { return a.most == b.most ? T(0) : -math::fabs(a.most - b.most); }
+
+  static CUOPS_INLINE State merge_by(State a, State b, T factor) {
     const bool second = b.most > a.most;
-    // Equal infinities are no gap apart.
-    const T gap = a.most == b.most ? T(0) : -math::fabs(a.most - b.most);
-    const T rest = math::fma((second ? a.rest : b.rest) + 1, exp_of_gap(gap), second ? b.rest : a.rest);
-    return {second ? b.most : a.most, rest};
+    return {second ? b.most : a.most, math::fma((second ? a.rest : b.rest) + 1, factor, second ? b.rest : a.rest)};
   }
 
   static CUOPS_INLINE T finish(State state, double) { return state.most + math::log1p(state.rest); }
@@ -226,14 +251,21 @@ template <class T, class Position> using LogSoftmaxScaleOf = RowScaleOf<T, Posit
 // The maps that apply those pairs.
 struct ScaleToProbability {
   template <class T> CUOPS_INLINE T operator()(T x, T most, T scale) const { return exp_of_gap(x - most) * scale; }
+
+  template <class T, int N>
+  CUOPS_INLINE void operator()(const Line<T, N>& x, const Line<T, N>& most, const Line<T, N>& scale, Line<T, N>& out) const {
+    Line<T, N> gaps;
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) gaps.at[k] = x.at[k] - most.at[k];
+    exp_of_gaps(out, gaps);
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) out.at[k] *= scale.at[k];
+  }
 };
+template <> inline constexpr bool works_on_lines<ScaleToProbability> = true;
 
 struct ShiftToLogProbability {
   template <class T> CUOPS_INLINE T operator()(T x, T most, T log_sum) const { return (x - most) - log_sum; }
-};
-
-struct ExpOfGap {
-  template <class T> CUOPS_INLINE T operator()(T gap) const { return exp_of_gap(gap); }
 };
 
 struct OneIfZero {

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/row.cuh"
-#include "functors/reduce.cuh"
+#include "functors/tally.cuh"
 #include "kernels/map.cuh"
 
 namespace cuops {
@@ -41,6 +41,15 @@ struct ReducePlace {
     return first + as_offset(args.axes.reduced.offset(Op::slot, reduced)) + k * stride<Op>();
   }
 
+  // A CPU's own prefetcher does not follow a walk down the columns. On an EPYC, 2 KiB ahead did as well as 4.
+  template <class Op, int N>
+  CUOPS_INLINE void look_ahead() const {
+    constexpr int bytes = N * sizeof(typename Op::Stored), steps = bytes < 512 ? 2048 / bytes : 4;
+    if constexpr (looks_ahead && !AlongReduced && Op::access == Access::Forward && bytes >= 64) {
+      prefetch<bytes>(address<Op>(0) + steps * i64(as_offset(args.axes.reduced.steps[Op::slot][0])));
+    }
+  }
+
   CUOPS_INLINE Index position(int k) const {
     constexpr int operand = sizeof(args.slots) / sizeof(Slot) - 1;
     return args.axes.reduced.offset(operand, reduced) + (AlongReduced ? k * args.axes.reduced.steps[operand][0] : 0);
@@ -54,36 +63,36 @@ struct Shifted : Place {
   template <class Op> CUOPS_INLINE char* address(int k) const { return Place::template address<Op>(k) + offset; }
 };
 
-// Each element of a line has a state of its own.
-template <class Place, class Reducer>
+template <class Place, class Fed>
 struct Feeder : Place {
-  typename Reducer::State* states;
+  Fed& tally;
 };
 
-template <class Op, class Mask, class Place, class Reducer, class T, int N>
-CUOPS_INLINE void store_line(const Feeder<Place, Reducer>& cursor, const Line<T, N>& line, const Line<boolean, N>& mask) {
+template <class Op, class Mask, class Place, class Fed, class T, int N>
+CUOPS_INLINE void store_line(const Feeder<Place, Fed>& cursor, const Line<T, N>& line, const Line<boolean, N>& mask) {
   if constexpr (Op::access == Access::Absent) {
-    CUOPS_UNROLL
-    for (int k = 0; k < N; ++k) {
-      cursor.states[k] = Reducer::merge(cursor.states[k], Reducer::of(cast<Computed<T>>(line.at[k]), cursor.position(k)));
-    }
+    cursor.tally.add(cast_line<Computed<T>>(line), cursor);
   } else {
     store_line<Op, Mask>(static_cast<const Place&>(cursor), line, mask);
   }
 }
 
 // A thread's `Count` lines: `step` apart along the reduced axes, as far as `end`.
-template <class Place, class Reducer, class Index, int N, int Count>
+template <class Place, class Fed, class Index, int N, int Count>
 struct ReduceShare {
   Place first;
   Index step, end;
-  typename Reducer::State* states;
+  Fed& tally;
 
-  CUOPS_INLINE Feeder<Place, Reducer> line(int u) const {
+  CUOPS_INLINE Feeder<Place, Fed> line(int u) const {
     const Index reduced = first.reduced + u * step;
-    return {{first.args, first.kept, reduced, reduced < end}, states};
+    return {{first.args, first.kept, reduced, reduced < end}, tally};
   }
-  template <class Op> CUOPS_INLINE Lines<Op, N, Count> fetch() const { return load_lines<Op, N, Count>(*this); }
+  template <class Op>
+  CUOPS_INLINE Lines<Op, N, Count> fetch() const {
+    for (int u = 0; u < Count; ++u) line(u).template look_ahead<Op, N>();
+    return load_lines<Op, N, Count>(*this);
+  }
   template <class... Fetched> CUOPS_INLINE void arrange(Fetched&...) const {}
 };
 
@@ -109,18 +118,19 @@ struct RowReduce {
     const char* row = Has == Edges::HeadAndTail ? Place{args, task.row, 0, true}.template address<Lead>(0) : nullptr;
     const auto cut = RowCut<Index, N, Has>::template of<typename Lead::Stored>(row, args.tasks.length);
 
-    Line<State, N> states;
-    fill(states, Reducer::nothing());
+    Tally<Reducer, N, ReducedRank == 1> tally;
     const Index end = cut.line_start(args.tasks.end_line(task, cut.lines));
     for (Index at = cut.line_start(args.tasks.first_line(task) + group.lane()); at < end; at += W * N * Unroll) {
-      Operation::template run<N, Unroll>(ReduceShare<Place, Reducer, Index, N, Unroll>{{args, task.row, at, true}, W * N, end, states.at});
+      Operation::template run<N, Unroll>(ReduceShare<Place, decltype(tally), Index, N, Unroll>{{args, task.row, at, true}, W * N, end, tally});
     }
-    State state = fold(states, Merging<Reducer>{});
+    State state = tally.total();
     if constexpr (Has != Edges::None) {
+      Tally<Reducer, 1, ReducedRank == 1> edges;
       for (Index edge = group.lane(); task.exists && task.split == 0 && edge < cut.edges; edge += W) {
         const Place place{args, task.row, cut.edge_at(edge), true};
-        Operation::template run<1, 1>(ReduceShare<Place, Reducer, Index, 1, 1>{place, 0, args.tasks.length, &state});
+        Operation::template run<1, 1>(ReduceShare<Place, decltype(edges), Index, 1, 1>{place, 0, args.tasks.length, edges});
       }
+      state = Reducer::merge(state, edges.total());
     }
     state = group.reduce(state, Merging<Reducer>{});
 
@@ -131,9 +141,9 @@ struct RowReduce {
 };
 
 // A kept axis is the fastest: a thread owns a line of results, and W threads, a block's width
-// apart, share it. A last line that would be cut short starts early, and repeats some results.
+// apart, share it. A last line that would be cut short starts early, and skips the results of the one before.
 template <class Operation, class Reducer, class Result, int ResultSlot, class Index, int KeptRank, int ReducedRank,
-          int W, int BlockSize, int LineWidth, int Unroll>
+          bool Ragged, int W, int BlockSize, int LineWidth, int Unroll>
 struct ColumnReduce {
   static constexpr int block_size = BlockSize;
   static constexpr int N = LineWidth;
@@ -165,31 +175,45 @@ struct ColumnReduce {
     }
   }
 
+  template <class T>
+  static CUOPS_INLINE void put(char* array, u64 first, Index skipped, const Line<T, N>& line) {
+    if (skips_line(Ragged && (skipped || (!lines_are_simd && first % N)))) {
+      CUOPS_UNROLL
+      for (int k = 0; k < N; ++k) {
+        if (k >= skipped) write(array, first + k, line.at[k]);
+      }
+    } else {
+      store<Aligned<sizeof(line) & (0 - sizeof(line))>>(array + first * sizeof(T), line);
+    }
+  }
+
   static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
     const Index split = args.blocks_across.divide(Index(block.index));
     const Index line = (Index(block.index) - split * args.blocks_across.value) * across + block.rank() % across;
     const Index row = args.lines_in_row.divide(line), row_length = args.axes.kept.extents[0].value;
-    const Index kept = row * row_length + lesser<Index>((line - row * args.lines_in_row.value) * N, row_length - N);
+    const Index in_row = (line - row * args.lines_in_row.value) * N, skipped = Ragged ? N - lesser<Index>(N, row_length - in_row) : 0;
+    const Index kept = row * row_length + in_row - skipped;
     const bool exists = line < args.lines;
 
-    Line<State, N> states;
-    fill(states, Reducer::nothing());
+    Tally<Reducer, N, ReducedRank == 1> tally;
     const Index first = split * args.length_per_split;
     const Index end = exists ? lesser<Index>(first + args.length_per_split, args.length) : 0;
     for (Index at = first + block.rank() / across; at < end; at += W * Unroll) {
-      Operation::template run<N, Unroll>(ReduceShare<Place, Reducer, Index, N, Unroll>{{args, kept, at, true}, W, end, states.at});
+      Operation::template run<N, Unroll>(ReduceShare<Place, decltype(tally), Index, N, Unroll>{{args, kept, at, true}, W, end, tally});
     }
+    Line<State, N> states;
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) states.at[k] = tally.state(k);
     if constexpr (W > 1) merge_down(states, block);
 
     if (!exists || block.rank() >= across) return;
     if (args.length_per_split < args.length) {
-      char* partials = args.slots[Operation::operands].pointer + (u64(split) * args.results + kept) * sizeof(State);
-      store<Aligned<sizeof(states) & (0 - sizeof(states))>>(partials, states);
+      put(args.slots[Operation::operands].pointer, u64(split) * args.results + kept, skipped, states);
     } else {
       Line<decltype(Reducer::finish(State{}, 0)), N> finished;
       CUOPS_UNROLL
       for (int k = 0; k < N; ++k) finished.at[k] = Reducer::finish(states.at[k], args.divisor);
-      store<Aligned<N * sizeof(Result)>>(args.slots[ResultSlot].pointer + u64(kept) * sizeof(Result), cast_line<Result>(finished));
+      put(args.slots[ResultSlot].pointer, kept, skipped, cast_line<Result>(finished));
     }
   }
 };

@@ -335,6 +335,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   template <class O, int Width>
   static CUOPS_INLINE auto load_at(const Place& place) {
     Line<typename O::Stored, Width> line;
+    place.template look_ahead<O, Width>();
     load_line<O>(line, place);
     return values_of<O>(line);
   }

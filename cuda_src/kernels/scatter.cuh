@@ -27,9 +27,14 @@ struct ScatterSum {
   struct Entries {
     const Args& args;
     Index kept, positions[Count];
-    T* sums;
+    Sum& sum;
 
-    CUOPS_INLINE Feeder<Place, SumOf<T, Index>> line(int u) const { return {{args, kept, positions[u], true}, sums}; }
+    template <class Value>
+    CUOPS_INLINE void add(const Line<Value, N>& values, const Place&) const {
+      CUOPS_UNROLL
+      for (int k = 0; k < N; ++k) sum.at[k] = Add{}(sum.at[k], T(values.at[k]));
+    }
+    CUOPS_INLINE Feeder<Place, const Entries> line(int u) const { return {{args, kept, positions[u], true}, *this}; }
     template <class Op> CUOPS_INLINE Lines<Op, N, Count> fetch() const { return load_lines<Op, N, Count>(*this); }
     template <class... Fetched> CUOPS_INLINE void arrange(Fetched&...) const {}
   };
@@ -38,7 +43,7 @@ struct ScatterSum {
 
   template <int Count>
   static CUOPS_INLINE void add_entries(Sum& sum, const Args& args, u64 line, u64 first) {
-    Entries<Count> entries{args, Index(line * N), {}, sum.at};
+    Entries<Count> entries{args, Index(line * N), {}, sum};
     CUOPS_UNROLL
     for (int u = 0; u < Count; ++u) entries.positions[u] = read<typename Positions::Stored>(args.slots[Positions::slot].pointer, first + u);
     Operation::template run<N, Count>(entries);

@@ -54,7 +54,7 @@ struct Softmax {
       fill(best, worst<T, true>());
       each([&](int u, u32) CUOPS_LAMBDA {
         const auto& x = cast_line<T>(raw[u]);
-        CUOPS_UNROLL
+        CUOPS_EACH_ELEMENT
         for (int k = 0; k < Width; ++k) best.at[k] = math::larger(best.at[k], x.at[k]);
       });
       return fold(best, Larger{});
@@ -67,9 +67,13 @@ struct Softmax {
       fill(at_most, T(0));
       each([&](int u, u32) CUOPS_LAMBDA {
         const auto& x = cast_line<T>(raw[u]);
-        CUOPS_UNROLL
+        Line<T, Width> gaps;
+        CUOPS_EACH_ELEMENT
+        for (int k = 0; k < Width; ++k) gaps.at[k] = x.at[k] - shift;
+        exp_of_gaps(values[u], gaps);
+        CUOPS_EACH_ELEMENT
         for (int k = 0; k < Width; ++k) {
-          const T term = values[u].at[k] = exp_of_gap(x.at[k] - shift), one = Logarithm && x.at[k] == shift ? T(1) : T(0);
+          const T term = values[u].at[k], one = Logarithm && x.at[k] == shift ? T(1) : T(0);
           sums.at[k] += Logarithm ? term - one : term;
           if constexpr (Logarithm) at_most.at[k] += one;
         }
@@ -83,7 +87,7 @@ struct Softmax {
       each([&](int u, u32 line) CUOPS_LAMBDA {
         const auto& x = cast_line<T>(raw[u]);
         Line<T, Width> y;
-        CUOPS_UNROLL
+        CUOPS_EACH_ELEMENT
         for (int k = 0; k < Width; ++k) y.at[k] = Logarithm ? ShiftToLogProbability{}(x.at[k], most, scale) : values[u].at[k] * scale;
         if (line < count) store_in_row<Out>(row, start(line), y);
       });

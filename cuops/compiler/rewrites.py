@@ -19,7 +19,7 @@ from cuops.kernels.row_program import fits_on_chip
 from cuops.layout import Layout
 
 EXP = Functor("Exp", ("functors/elementary.cuh",), "medium", library_dtypes="d")
-EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium")
+EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium", library_dtypes="d")
 LOG1P = Functor("Log1p", ("functors/elementary.cuh",), "medium", library_dtypes="fd")
 _ONE_IF_ZERO = Functor("OneIfZero", ("functors/reduce.cuh",))
 SQUARE = Functor("Square", ("functors/elementary.cuh",))

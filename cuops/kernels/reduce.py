@@ -40,6 +40,9 @@ from cuops.layout import Shape, Strides
 _MAX_STATE_BYTES = 128
 # Columns are read down the rows, so a CPU needs eight cache lines of floats at a time to prefetch well.
 _CPU_COLUMN_WIDTH = 128
+# Lines that do not divide a row load their elements singly, but from one address. With four, a warp's load touches
+# at most four lines of the cache. Short rows would repeat too much, and short columns would store too much singly.
+_LEAST_LINE_BYTES, _RAGGED_WIDTH, _LEAST_RAGGED = 8, 4, 16
 
 
 @dataclass(frozen=True)
@@ -273,7 +276,7 @@ class ColumnReduceKernel(ReduceKernel):
             return width <= row
         elements = width * config["unroll"]
         return (
-            row % width == 0
+            width <= row
             and (elements == 1 or elements * self.loaded_bytes() <= MAX_LOADED_BYTES)
             and self._holds_states(config, device)
             and config["block_size"] <= device.max_block_size
@@ -287,6 +290,8 @@ class ColumnReduceKernel(ReduceKernel):
             width = min(_CPU_COLUMN_WIDTH, 1 << row.bit_length() - 1)
             return {"block_size": 1, "line_width": width, "unroll": 1}
         width = math.gcd(self.config_space(device)["line_width"][-1], row)
+        if width * self.problem.lead.itemsize < _LEAST_LINE_BYTES and min(row, self.length) >= _LEAST_RAGGED:
+            width = _RAGGED_WIDTH
         wanted = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * max(self.loaded_bytes(), 1))
         config = {
             "block_size": DEFAULT_BLOCK_SIZE,
@@ -301,21 +306,21 @@ class ColumnReduceKernel(ReduceKernel):
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, width, size = self.problem, config["line_width"], self._index_bytes
-        across = self._blocks_across(config, device)
+        across, is_ragged = self._blocks_across(config, device), problem.kept[-1] % width > 0
 
         def access_of(own: MapOperand) -> Access:
             if own.strides is None:
                 return Access("Value")
             others = (*own.strides[: problem.kept_rank - 1], *own.strides[problem.kept_rank :])
             turned = dataclasses.replace(own, strides=(*others, own.strides[problem.kept_rank - 1]))
-            return Access.along_row(turned, device, width, 0, others)
+            return Access.along_row(turned, device, width, 0, (*others, own.itemsize * is_ragged))
 
         record = self._start_record()
         record.constants("blocks_across", size, divisor(across, 8 * size))
         record.constants("lines_in_row", size, divisor(ceil_divide(problem.kept[-1], width), 8 * size))
         record.fields(size, lines=self._lines(config), results=self.results, length=self.length)
         record.fields(size, length_per_split=self._length_per_split(config, device))
-        shaping, grid_size = (self._group(config, device),), across * self.splits(config, device)
+        shaping, grid_size = (is_ragged, self._group(config, device)), across * self.splits(config, device)
         return self._launches(record, "ColumnReduce", shaping, access_of, grid_size, (1, self.results), config, device)
 
     def _lines(self, config: Config) -> int:

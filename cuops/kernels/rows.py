@@ -20,6 +20,9 @@ DEFAULT_BLOCKS_PER_MULTIPROCESSOR = 16
 BLOCKS_PER_MULTIPROCESSOR_CHOICES = powers_of_two(2, 64)
 # With fewer steps in a thread, a second launch costs more than it saves.
 _LEAST_STEPS_TO_SPLIT = 8
+# Merging the states of a row's threads costs each of them about as much as 16 elements do.
+_ELEMENTS_TO_REPAY_MERGING = 64
+_CACHE_LINE_BYTES = 128
 # Of a thread's 255 registers, loaded lines may take a quarter; the rest of these kernels needs more than a map.
 MAX_LOADED_BYTES = 256
 
@@ -179,6 +182,15 @@ class RowKernel(Kernel):
 
     def tasks(self, config: Config, device: Device) -> RowTasks:
         (rows, length), group = self.shape, self.group(config)
+        # Where rows abound, fewer threads share each, and so fewer states are merged.
+        to_fill = config.get("blocks", 0) * config["block_size"] * device.multiprocessors
+        line_bytes = config["line_width"] * self.lead.itemsize
+        while (
+            group * line_bytes > max(_CACHE_LINE_BYTES, line_bytes)
+            and rows * group >= 2 * to_fill
+            and length < group * _ELEMENTS_TO_REPAY_MERGING
+        ):
+            group //= 2
         steps = ceil_divide(length // config["line_width"], group * config["unroll"])
         splits = splits_of(steps, config["unroll"], ceil_divide(rows * group, config["block_size"]), config, device)
         return RowTasks.cut(rows, length, group, splits, config)

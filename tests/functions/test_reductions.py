@@ -81,6 +81,7 @@ LAYOUTS = {
     "tall and narrow": ("Column", 2, lambda: (normal("f4", 20_001, 3), 0)),
     "short and wide": ("Column", 1, lambda: (normal("f4", 3, 5000), 0)),
     "odd columns": ("Column", 2, lambda: (normal("f4", 1100, 131), 0)),
+    "odd columns of aligned rows": ("Column", 1, lambda: (normal("f2", 3, 20, 40)[..., :37], 1)),
     "middle axis": ("Column", 1, lambda: (normal("f4", 5, 37, 24)[..., ::-1], 1)),
     "interleaved axes": ("Column", 1, lambda: (normal("f4", 3, 4, 5, 12).transpose(1, 3, 0, 2), (2, 3))),
     "no axes": ("Column", 1, lambda: (normal("f4", 5, 8), ())),
@@ -138,7 +139,7 @@ def test_random_layouts(device, data):
 
 
 @slow
-@pytest.mark.parametrize(("role", "shape", "axis"), [("rows", (3, 40_003), 1), ("columns", (1500, 136), 0)])
+@pytest.mark.parametrize(("role", "shape", "axis"), [("rows", (3, 40_003), 1), ("columns", (1500, 138), 0)])
 @pytest.mark.parametrize("reduction", [SUM, ARGMAX], ids=["sum", "argmax"])
 def test_other_configs(device, reduction, role, shape, axis):
     host = np.random.default_rng(0).integers(-99, 99, shape).astype("f4")
@@ -208,6 +209,15 @@ def test_infinities_and_nan(device, name):
     host[5, [0, 300]] = inf, -inf
     check(device, name, host, axis=1)
     check(device, name, np.ascontiguousarray(np.resize(host.T, (328, 200))[:200].repeat(2, 1)[:, :328]), axis=0)
+
+
+@pytest.mark.parametrize("name", ["var", "argmax", "argmin", "logsumexp"])
+def test_odd_rows_and_columns_of_ties_and_special_values(device, name):
+    host = np.round(normal("f8", 67, 301))
+    host[0], host[1], host[:, 0], host[:, 1] = -inf, inf, -inf, inf
+    host[2, [40, 33, 300]], host[[66, 9], 299] = nan, nan
+    for part, axis in ((host[:, 2:], 1), (host[2:], 0)):
+        check(device, name, np.ascontiguousarray(part), axis=axis)
 
 
 def test_logsumexp_neither_overflows_nor_loses_a_tiny_term(device):

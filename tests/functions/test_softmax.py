@@ -52,7 +52,7 @@ def test_row_lengths(device, dtype, length):
 
 
 @pytest.mark.parametrize("logarithm", [False, True])
-@pytest.mark.parametrize(("length", "axis"), [(131, 1), (1028, 1), (32_769, 1), (131, 0)])
+@pytest.mark.parametrize(("length", "axis"), [(131, 1), (1028, 1), (32_769, 1), (131, 0), (4099, 0)])
 def test_rows_with_infinities_and_nan(device, logarithm, length, axis):
     host = normal("f4", 8, length)
     host[0], host[1, 0], host[2, -1], host[3, 1:], host[4, : length // 2], host[5] = -inf, inf, nan, -inf, -inf, -inf
@@ -69,6 +69,9 @@ LAYOUTS = {
     "unmerged rows": lambda: (normal("f4", 4, 6, 64)[:, :5], -1),
     "reversed": lambda: (normal("f4", 37, 64)[::-1, ::-1], 1),
     "two axes": lambda: (normal("f4", 5, 8, 8), (1, 2)),
+    "leading axis": lambda: (normal("f4", 37, 131), 0),
+    "around the kept axes": lambda: (normal("f8", 5, 3, 4, 70), (0, 2)),
+    "no axes": lambda: (normal("f4", 5, 8), ()),
     "whole": lambda: (normal("f4", 8, 8), None),
     "0-d": lambda: (normal("f4"), None),
 }
@@ -92,6 +95,15 @@ def test_out_of_another_dtype_or_overlapping(device):
         cuops.softmax(array, out=device.empty(host.shape, "i4"))
 
 
+def test_a_leading_axis_keeps_the_order_of_memory_and_the_rules_for_out(device):
+    host = np.round(normal("f4", 9, 70)).astype("i2").T
+    result = cuops.softmax(device.mirror(host), 1)
+    check(device.host(result), host, 1)
+    assert result.strides == (8, 70 * 8)
+    with pytest.raises(ValueError, match=r"log_softmax: out has shape \(70, 8\)"):
+        cuops.log_softmax(device.mirror(host), 1, out=device.empty((70, 8), "f8"))
+
+
 def test_more_than_65535_rows(device):
     assert set(device.call(cuops.softmax, np.ones((65_537, 2), "f4")).ravel()) == {0.5}
 
@@ -112,10 +124,11 @@ def test_an_empty_axis(device):
     assert device.call(cuops.softmax, np.ones((2, 0), "i4")).dtype == np.float64
 
 
-def test_a_row_that_fits_is_read_once(simulator):
-    array = cuops.backends.get_backend("cuda").to_device(normal("f4", 4, 1024))
+@pytest.mark.parametrize(("shape", "axis"), [((4, 1024), 1), ((1024, 32), 0)])
+def test_a_row_that_fits_is_read_once(simulator, shape, axis):
+    array = cuops.backends.get_backend("cuda").to_device(normal("f4", *shape))
     with simulator.profiling(blocks=100):
-        cuops.softmax(array)
+        cuops.softmax(array, axis)
     (launch,) = simulator.launches
     assert launch.used_bytes == 2 * array.nbytes
 

@@ -21,7 +21,7 @@ from tests.values import assert_same
 PROBLEMS = {
     "contiguous": lambda d: (make(d, 70_003)[1:], make(d, 70_002), make(d, 70_005)[3:]),
     "strided": lambda d: (make(d, 67, 1031), make(d, 1031), make(d, 67, 1031)),
-    "narrow": lambda d: (make(d, 23_000, 3), make(d, 3), make(d, 23_000, 3)),
+    "narrow": lambda d: (make(d, 7001, 11), make(d, 11), make(d, 7001, 11)),
     "tiled": lambda d: (make(d, 272, 272), make(d, 272, 272).T, make(d, 272, 272)),
     "ragged tiled": lambda d: (make(d, 267, 270), make(d, 270, 267).T, make(d, 267, 270)),
 }

@@ -1,6 +1,7 @@
 """Softmax and its logarithm."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +10,13 @@ import numpy as np
 from cuops import dtypes
 from cuops.compiler import rewrites
 from cuops.compiler.arithmetic import DIVIDE, MULTIPLY, SUBTRACT
+from cuops.compiler.composition import composed
 from cuops.compiler.graph import Graph, Node
-from cuops.compiler.lower.reduce import REDUCE_KERNELS, Elements, add_reduction
+from cuops.compiler.lower.reduce import Elements, add_reduction
 from cuops.compiler.operation import Operation
 from cuops.compiler.program import Program, float_for, require_array
 from cuops.dtypes import DType
-from cuops.kernels import Functor, Kernel
+from cuops.kernels import Functor, Kernel, row_program
 from cuops.kernels import reducer as reducers
 from cuops.kernels.softmax import SoftmaxKernel, SoftmaxProblem, fits_on_chip
 from cuops.runtime import options
@@ -36,10 +38,21 @@ def _as_rows(value: Value, outer: Sequence[int], axes: Sequence[int]) -> Value |
     return rows if rows and rows.strides and rows.strides[1] == value.dtype.itemsize else None
 
 
+def _fits_across(x: Value, axes: Sequence[int], computed: DType) -> bool:
+    """Whether rows lie side by side in memory, and are short enough to be read only once."""
+    steps = {axis: abs(step) for axis, step in enumerate(x.strides or ()) if step and x.shape[axis] > 1}
+    is_across = bool(x.size and steps) and min(steps, key=steps.__getitem__) not in axes
+    length = math.prod(x.shape[axis] for axis in axes)
+    return is_across and length > 1 and row_program.fits_on_chip(length, computed, is_along=False)
+
+
 def _lower(program: Program, x: Value, axis: Any, *, logarithm: bool) -> None:
     require_array(x)
     axes, dtype = options.some_axes(axis, len(x.shape)), float_for(x.dtype)
     order, computed = Elements.of(x, dtype).order, dtypes.computed(dtype)
+    if _fits_across(x, axes, computed) and (not program.out or program.out.dtype == dtype):
+        _IN_ROW_KERNEL.lower(program, x, axes, logarithm)
+        return
     out = program.destination(x.shape, dtype, order, takes_any_layout=True, may_be_in_place=True)
     if not x.size:
         return
@@ -73,8 +86,13 @@ def _expand(graph: Graph, x: Node, axis: object, out: DType | None, *, logarithm
     return (graph.relabelled(graph.apply(MULTIPLY.functor, computed, weights, scales), dtype),)
 
 
+_IN_ROW_KERNEL = composed(
+    "softmax", ("x",), lambda x, axes, logarithm: x.of(*_expand(x.graph, x.node, axes, None, logarithm=logarithm))
+)
+
+
 def _declare(name: str, *, logarithm: bool) -> Operation:
-    kernels: dict[str, type[Kernel]] = {"on_chip": SoftmaxKernel, **REDUCE_KERNELS}
+    kernels: dict[str, type[Kernel]] = {"on_chip": SoftmaxKernel, **_IN_ROW_KERNEL.kernels}
     lower, expand = functools.partial(_lower, logarithm=logarithm), functools.partial(_expand, logarithm=logarithm)
     return Operation(name, ("x",), lower, kernels, expand=expand)
 
