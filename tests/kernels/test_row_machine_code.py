@@ -64,9 +64,7 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
 _MISSED = {
     ("cross_entropy", "bfloat16"): ["instructions"],
     ("cross_entropy_and_grad", "bfloat16"): ["instructions"],
-    ("layer_norm_backward", "float32"): ["bytes in flight"],
     ("layer_norm_backward", "bfloat16"): ["instructions", "bytes in flight"],
-    ("rms_norm_backward", "float32"): ["bytes in flight"],
 }
 
 
