@@ -136,9 +136,17 @@ struct FloorDivide {
 
 struct Power;
 template <> inline constexpr bool calls_simd_library<Power, double> = math::simd::exists;
+template <> inline constexpr bool calls_simd_library<Power, float> = lines_are_simd;
 
 struct Power {
   CUOPS_IN_SIMD(pow)
+
+  // A float's is inline, and is no slower than the library's. GCC makes SIMD of it only in a loop of its own.
+  template <int N>
+  static CUOPS_INLINE void in_simd(float (&out)[N], const float (&bases)[N], const float (&exponents)[N]) {
+    CUOPS_KEEP_LOOP
+    for (int k = 0; k < N; ++k) out[k] = math::pow(bases[k], exponents[k]);
+  }
 
   // The commonest exponents. Up to four rounded operations stay within pow's bound, at far less cost.
   template <class T>
