@@ -22,7 +22,13 @@ from cuops.kernels.base import (
 from cuops.kernels.indexing import add_indexer, divisor
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access, Functor, MapOperand, MapProblem
 from cuops.kernels.reducer import Reducer
-from cuops.kernels.rows import BLOCKS_PER_MULTIPROCESSOR_CHOICES, SECTOR_BYTES, index_bytes, length_class
+from cuops.kernels.rows import (
+    BLOCKS_PER_MULTIPROCESSOR_CHOICES,
+    CACHE_LINE_BYTES,
+    SECTOR_BYTES,
+    index_bytes,
+    length_class,
+)
 from cuops.kernels.source import Record
 from cuops.kernels.view import agree_but_for_rounding, start_record
 from cuops.layout import Strides
@@ -32,8 +38,6 @@ _ON_CHIP_BYTES = 128 << 10
 _BYTES_PER_THREAD = 128
 # Merging a row's states across a block takes a thread some 40 instructions.
 _ELEMENTS_PER_REDUCTION = 8
-# Neighbouring threads that read across rows fill a cache line, if there are that many rows.
-_CACHE_LINE_BYTES = 128
 # Two waves of resident blocks. Every block of a later pass merges all of its row's partial states, so fewer are better.
 _RULE_BLOCKS = 8
 # A CPU reads down the rows four cache lines of floats at a time.
@@ -258,7 +262,7 @@ class RowProgramKernel(Kernel):
             )
         line_bytes, group = width * self._lead.itemsize, next_power_of_two(ceil_divide(steps, config["unroll"]))
         widest = (
-            1 if self._is_along else min(next_power_of_two(lines), _CACHE_LINE_BYTES // line_bytes, device.warp_size)
+            1 if self._is_along else min(next_power_of_two(lines), CACHE_LINE_BYTES // line_bytes, device.warp_size)
         )
         least = min(widest, ceil_divide(SECTOR_BYTES, line_bytes))
         if group * least <= device.max_block_size:

@@ -12,6 +12,8 @@ from cuops.kernels.source import Record
 from cuops.kernels.view import View
 
 SECTOR_BYTES = 32
+# Threads that read side by side should fill one of these.
+CACHE_LINE_BYTES = 128
 # An accumulator takes this many values at most, one after another. A sum of equal float32 terms is then
 # off by about 2e-6, and partial results add under 1% to the traffic.
 MAX_CHAIN = 256
@@ -22,7 +24,6 @@ BLOCKS_PER_MULTIPROCESSOR_CHOICES = powers_of_two(2, 64)
 _LEAST_STEPS_TO_SPLIT = 8
 # Merging the states of a row's threads costs each of them about as much as 16 elements do.
 _ELEMENTS_TO_REPAY_MERGING = 64
-_CACHE_LINE_BYTES = 128
 # Of a thread's 255 registers, loaded lines may take a quarter; the rest of these kernels needs more than a map.
 MAX_LOADED_BYTES = 256
 
@@ -186,7 +187,7 @@ class RowKernel(Kernel):
         to_fill = config.get("blocks", 0) * config["block_size"] * device.multiprocessors
         line_bytes = config["line_width"] * self.lead.itemsize
         while (
-            group * line_bytes > max(_CACHE_LINE_BYTES, line_bytes)
+            group * line_bytes > max(CACHE_LINE_BYTES, line_bytes)
             and rows * group >= 2 * to_fill
             and length < group * _ELEMENTS_TO_REPAY_MERGING
         ):
