@@ -10,7 +10,7 @@ from cuops import dtypes
 from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.compiler.arithmetic import SUBTRACT
 from cuops.compiler.elementwise import Elementwise, Loop
-from cuops.kernels import Functor
+from cuops.kernels import Functor, StridedMapKernel
 from cuops.kernels.indexing import divisor
 from cuops.ops import MapOp
 from tests.kernels.forcing import with_config
@@ -21,7 +21,7 @@ from tests.values import assert_same
 PROBLEMS = {
     "contiguous": lambda d: (make(d, 70_003)[1:], make(d, 70_002), make(d, 70_005)[3:]),
     "strided": lambda d: (make(d, 67, 1031), make(d, 1031), make(d, 67, 1031)),
-    "narrow": lambda d: (make(d, 7001, 11), make(d, 11), make(d, 7001, 11)),
+    "narrow": lambda d: (make(d, 23_000, 3), make(d, 3), make(d, 23_000, 3)),
     "tiled": lambda d: (make(d, 272, 272), make(d, 272, 272).T, make(d, 272, 272)),
     "ragged tiled": lambda d: (make(d, 267, 270), make(d, 270, 267).T, make(d, 267, 270)),
 }
@@ -40,7 +40,9 @@ def _shares():
 def test_every_legal_config(device, name, dtype, share):
     a, b, out = PROBLEMS[name](dtype)
     inputs = device.mirror(a), device.mirror(b)
-    kernel = cuops.explain(cuops.subtract, *inputs, out=device.mirror(out)).kernel
+    # As with a forced config, a class of one's own keeps narrow rows off the banded path.
+    general = MapOp(SUBTRACT, kernel_map={"strided": type("Own", (StridedMapKernel,), {})})
+    kernel = cuops.explain(general.run, inputs, device.mirror(out)).kernel
     configs = list(kernel.legal_configs(device.backend.device))[share::SHARES]
     assert configs
     for config in configs:

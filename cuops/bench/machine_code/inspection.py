@@ -150,6 +150,7 @@ def shares_of_limits(workload: Workload, found: Inspection, target: Target) -> d
     return shares | {
         "instructions": max((own / most for own, most in instructions if most), default=0),
         "access width": max((least / max(own, 8) for least, own in widths if least), default=0),
+        # A call that reads only small arrays, as a lookup in a small table does, finds them in the cache.
         "bytes in flight": MIN_BYTES_IN_FLIGHT / found.bytes_in_flight if found.bytes_in_flight else 0,
         "blocks": target.device.multiprocessors / found.blocks,
         "traffic": found.traffic / limits.traffic if limits.traffic else 0,
