@@ -1,4 +1,4 @@
-// Keys: a value's rank and its position as one unique number, and how a block selects and sorts them.
+// Keys: a value's rank and its position as one unique number, and how a block selects among them.
 // The best key is the largest, so equal values come out lowest position first.
 #pragma once
 
@@ -64,22 +64,29 @@ struct Selection {
   // Takes the counts of the matching keys by this byte. Every thread of the block gets the result.
   template <int BlockSize, class Count>
   CUOPS_INLINE Selection narrowed(Block<BlockSize> block, u32 digit, const Count* counts) const {
-    // Two levels of sixteen: every thread walks the same short way, and reads are broadcast.
-    CUOPS_SHARED Count coarse[16];
-    for (u32 part = block.rank(); part < 16; part += BlockSize) {
-      Count sum = 0;
-      for (u32 bin = 0; bin < 16; ++bin) sum += counts[part * 16 + (bin + part) % 16];
-      coarse[part] = sum;
+    // A thread has a stretch of bins, from the top down. A CPU's one thread passes over sixteen at a time.
+    constexpr int each = (256 + BlockSize - 1) / BlockSize, part = least<each, 16>;
+    CUOPS_SHARED Selection next;
+    const int top = 255 - int(block.rank()) * each;
+    Word parts[each / part] = {}, total = 0;
+    CUOPS_UNROLL
+    for (int own = 0; own < each / part; ++own) {
+      CUOPS_UNROLL
+      for (int step = 1; step <= part; ++step) parts[own] += BlockSize <= 256 || top >= 0 ? counts[top - (own + 1) * part + step] : 0;
+      total += parts[own];
+    }
+    const Word before = Group<BlockSize>{block}.sum_before(total);
+    if (before < undecided && undecided <= before + total) {
+      Word left = undecided - before;
+      int bin = top;
+      for (int own = 0; own + 1 < each / part && parts[own] < left; ++own, bin -= part) left -= parts[own];
+      for (; counts[bin] < left; --bin) left -= counts[bin];
+      next = {prefix.with_byte(digit, bin), mask.with_byte(digit, 255), counts[bin] == left ? 0 : left};
     }
     block.sync();
-    Word left = undecided;
-    u32 part = 15;
-    for (; part > 0 && coarse[part] < left; --part) left -= coarse[part];
-    u32 bin = part * 16 + 15;
-    for (; bin > part * 16 && counts[bin] < left; --bin) left -= counts[bin];
-    const Selection next{prefix.with_byte(digit, bin), mask.with_byte(digit, 255), counts[bin] == left ? 0 : left};
+    const Selection found = next;
     block.sync();
-    return next;
+    return found;
   }
 };
 
@@ -108,28 +115,6 @@ CUOPS_INLINE Key<Word> keep_best(Block<BlockSize> block, Key<Word>* keys, u32 co
   }
   block.sync();
   return selection.prefix;
-}
-
-// A bitonic sort in shared memory, best first. The array must have room for a power of two.
-template <int BlockSize, class Word>
-CUOPS_INLINE void sort_keys(Block<BlockSize> block, Key<Word>* keys, u32 count) {
-  u32 size = 1;
-  while (size < count) size *= 2;
-  for (u32 at = count + block.rank(); at < size; at += BlockSize) keys[at] = {0, 0};
-  block.sync();
-  for (u32 run = 2; run <= size; run *= 2) {
-    for (u32 gap = run / 2; gap > 0; gap /= 2) {
-      for (u32 pair = block.rank(); pair < size / 2; pair += BlockSize) {
-        // The first step compares mirror images, so that every run is sorted the same way round.
-        const u32 low = 2 * pair - (pair & (gap - 1)), high = low ^ (2 * gap == run ? run - 1 : gap);
-        const Key<Word> a = keys[low], b = keys[high];
-        const Word swap = Word(0) - (a < b), tags = (a.tag ^ b.tag) & swap, ranks = (a.rank ^ b.rank) & swap;
-        keys[low] = {a.tag ^ tags, a.rank ^ ranks};
-        keys[high] = {b.tag ^ tags, b.rank ^ ranks};
-      }
-      block.sync();
-    }
-  }
 }
 
 }  // namespace cuops

@@ -21,7 +21,7 @@ struct SelectFrom {
   struct Args {
     Slot slots[slot_count];
     i64 stride;
-    u64 k, first_excluded, states_offset, states_per_row, stage, digit;
+    u64 k, first_excluded, states_offset, states_per_row, round, rounds;
     RowTasks<Word> tasks;
   };
 
@@ -36,6 +36,21 @@ struct SelectFrom {
 
     CUOPS_INLINE Word position(u32 u, u32 k) const { return first + u * BlockSize * N + k; }
     CUOPS_INLINE Key<Word> key(int u, int k) const { return key_of(lines[u].at[k], position(u, k)); }
+
+    // No better than the best of these keys, and better than any worse key of another tile.
+    CUOPS_INLINE Key<Word> bound() const {
+      Key<Word> best{0, 0};
+      CUOPS_UNROLL
+      for (int u = 0; u < Count; ++u) {
+        if (skips_line(u >= count)) continue;
+        Line<Word, N> ranks;
+        CUOPS_EACH_ELEMENT
+        for (int k = 0; k < N; ++k) ranks.at[k] = rank_of<Word, By>(lines[u].at[k]);
+        const Word most = fold(ranks, [](Word a, Word b) CUOPS_LAMBDA { return greater(a, b); });
+        if (u == 0 || most > best.rank) best = Key<Word>::of(most, position(u, N - 1));
+      }
+      return best;
+    }
 
     CUOPS_INLINE Key<Word> key_from_memory(u32 element) const {
       const Word at = position(element / N, element % N);
@@ -63,27 +78,49 @@ struct SelectFrom {
     }
   }
 
-  // All threads call `visit` equally often, so it may hold barriers.
-  template <class Visit>
-  static CUOPS_INLINE void each_tile(const Args& args, const Task& task, Block<BlockSize> block, Visit visit) {
-    const char* row = row_of(args, task);
-    const auto cut = RowCut<Word, LineWidth, Has>::template of<Stored>(row, args.tasks.length);
-    const Word end = args.tasks.end_line(task, cut.lines);
-    for (Word step = args.tasks.first_line(task); step < end; step += BlockSize * Unroll) {
+  // A task's part of its row. All threads call `visit` equally often, so it may hold barriers.
+  struct Part {
+    Block<BlockSize> block;
+    const char* row;
+    RowCut<Word, LineWidth, Has> cut;
+    Word first, end;
+
+    CUOPS_INLINE Part(const Args& args, const Task& task, Block<BlockSize> block)
+        : block(block),
+          row(row_of(args, task)),
+          cut(decltype(cut)::template of<Stored>(row, args.tasks.length)),
+          first(args.tasks.first_line(task)),
+          end(args.tasks.end_line(task, cut.lines)) {}
+
+    template <class Visit>
+    CUOPS_INLINE void visit_from(Word line, Visit visit) const {
       Tile<LineWidth, Unroll> tile;
       tile.row = row;
-      tile.first = cut.line_start(step + block.rank());
+      tile.first = cut.line_start(line);
       tile.count = 0;
       CUOPS_UNROLL
       for (int u = 0; u < Unroll; ++u) {
-        if (step + block.rank() + u * BlockSize >= end) continue;
+        if (line + u * BlockSize >= end) continue;
         load_from_row<X>(tile.lines[u], row, u64(tile.first) + u * BlockSize * LineWidth);
         tile.count = u + 1;
       }
       visit(tile);
     }
-    if constexpr (Has != Edges::None) {
-      for (Word step = 0; task.split == 0 && step < cut.edges; step += BlockSize) {
+
+    // The first line of the tile that has this position.
+    CUOPS_INLINE Word tile_of(Word position) const {
+      const Word line = (position - cut.head) / LineWidth;
+      return line - line % (BlockSize * Unroll) + line % BlockSize;
+    }
+
+    template <class Visit>
+    CUOPS_INLINE void each_tile(Visit visit) const {
+      for (Word step = first; step < end; step += BlockSize * Unroll) visit_from(step + block.rank(), visit);
+    }
+
+    template <class Visit>
+    CUOPS_INLINE void each_edge(Visit visit) const {
+      for (Word step = 0; Has != Edges::None && first == 0 && step < cut.edges; step += BlockSize) {
         Tile<1, 1> tile;
         tile.row = row;
         tile.first = cut.edge_at(step + block.rank());
@@ -92,7 +129,7 @@ struct SelectFrom {
         visit(tile);
       }
     }
-  }
+  };
 };
 
 }  // namespace cuops

@@ -1,17 +1,21 @@
 // The k best keys of each row, for a small k, from one read.
 //
-// Keys that reach a floor collect in shared memory. When that is full, all but the k best are
-// dropped, which raises the floor; soon nearly every key is dismissed with one comparison. Split
-// rows leave k keys each, and this same kernel selects from those.
+// The k best keys lie in the k tiles with the best maxima. So those tiles are selected first, and only they are read
+// again, which makes the cost nearly independent of the order of the values.
+//
+// In both selections, keys that reach a floor collect in shared memory. When that is full, all but the k best are
+// dropped, which raises the floor. Split rows leave k keys each, and this same kernel selects from those.
 #pragma once
 
+#include "core/network.cuh"
 #include "kernels/reduce_merge.cuh"
 #include "kernels/select.cuh"
 
 namespace cuops {
 
 // Unless Scale is void, it is the reducer that also gathers what a softmax needs of the row.
-template <class From, class Scale, int Capacity>
+// K is a power of two that is at least k.
+template <class From, class Scale, int K, int Capacity>
 struct FilterSelect {
   static constexpr int block_size = From::block_size;
   static constexpr bool scales = !is_same<Scale, void>;
@@ -38,9 +42,22 @@ struct FilterSelect {
         CUOPS_UNROLL
         for (int k = 0; k < Tile::width; ++k) pending |= u32(tile.key(u, k).rank >= floor.rank) << (u * Tile::width + k);
       }
+      take(pending, [&](u32 element) CUOPS_LAMBDA { return tile.key_from_memory(element); });
+    }
+
+    // Returns how many keys are left.
+    CUOPS_INLINE u32 cut_down_if_over(u32 most) {
+      const u32 held = *count;
+      block.sync();
+      if (held > most) floor = keep_best(block, keys, held, wanted, count);
+      return held > most ? wanted : held;
+    }
+
+    template <class KeyOf>
+    CUOPS_INLINE void take(u32 pending, KeyOf key_of) {
       for (;; floor = keep_best(block, keys, Capacity, wanted, count)) {
         for (; pending; pending &= pending - 1) {
-          const Key<Word> key = tile.key_from_memory(lowest_bit(pending));
+          const Key<Word> key = key_of(lowest_bit(pending));
           if (key < floor) continue;
           const u32 place = shared_add(count, 1);
           if (place >= Capacity) break;
@@ -69,7 +86,7 @@ struct FilterSelect {
   }
 
   static CUOPS_INLINE void run(const Args& args, Block<block_size> block) {
-    CUOPS_SHARED Key<Word> keys[Capacity];
+    CUOPS_SHARED Key<Word> keys[Capacity < block_size ? block_size : Capacity];
     CUOPS_SHARED u32 count;
     const Group<block_size> group{block};
     const auto task = args.tasks.of(group);
@@ -80,19 +97,33 @@ struct FilterSelect {
 
     Collector collector{block, keys, &count, k, {1, 0}};
     State state = Reducer::nothing();
-    From::each_tile(args, task, block, [&](const auto& tile) CUOPS_LAMBDA {
-      if constexpr (scales && !From::holds_keys) state = absorb(state, tile);
-      collector.offer(tile);
-    });
+    const typename From::Part part(args, task, block);
+    const auto offer = [&](const auto& tile) CUOPS_LAMBDA { collector.offer(tile); };
+    if constexpr (From::holds_keys) {
+      part.each_tile(offer);
+    } else {
+      part.each_tile([&](const auto& tile) CUOPS_LAMBDA {
+        if constexpr (scales) state = absorb(state, tile);
+        const Key<Word> bound = tile.bound();
+        collector.take(!(bound < collector.floor), [&](u32) CUOPS_LAMBDA { return bound; });
+      });
+      CUOPS_SHARED Word tiles[K];
+      const u32 chosen = collector.cut_down_if_over(k);
+      for (u32 at = block.rank(); at < chosen; at += block_size) tiles[at] = part.tile_of(keys[at].position());
+      if (block.rank() == 0) count = 0;
+      block.sync();
+      for (u32 step = 0; step < chosen; step += block_size) {
+        part.visit_from(step + block.rank() < chosen ? tiles[step + block.rank()] : part.end, offer);
+      }
+      part.each_edge([&](const auto& tile) CUOPS_LAMBDA {
+        if constexpr (scales) state = absorb(state, tile);
+        collector.offer(tile);
+      });
+    }
 
     const bool is_last = !args.tasks.is_split();
-    u32 held = count;
-    // A few keys are sorted sooner than they are selected from.
-    if (held > (is_last ? greater(2 * k, 64u) : k)) {
-      keep_best(block, keys, held, k, &count);
-      held = k;
-    }
-    if (is_last) sort_keys(block, keys, held);
+    const u32 held = collector.cut_down_if_over(is_last ? K : k);
+    if (is_last) sort_keys<K>(block, keys, held);
     char* destination = args.slots[is_last ? From::keys : From::workspace].pointer;
     for (u32 at = block.rank(); at < k; at += block_size) {
       write(destination, task.number * args.k + at, at < held ? keys[at] : Key<Word>{0, 0});
@@ -109,7 +140,7 @@ struct FilterSelect {
   }
 };
 
-template <class From, class Scale, int Capacity>
-constexpr int resident_blocks<FilterSelect<From, Scale, Capacity>> = 1;
+template <class From, class Scale, int K, int Capacity>
+constexpr int resident_blocks<FilterSelect<From, Scale, K, Capacity>> = 1;
 
 }  // namespace cuops

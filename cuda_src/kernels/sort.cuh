@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/indexing.cuh"
-#include "core/keys.cuh"
+#include "core/network.cuh"
 #include "core/operand.cuh"
 
 namespace cuops {
@@ -49,7 +49,7 @@ struct SortKeys {
     if (args.sorted_run == 1) {
       const u32 count = u32(lesser<u64>(block_keys, args.length - first));
       for (u32 at = block.rank(); at < count; at += BlockSize) keys[at] = from[first + at];
-      sort_keys(block, keys, count);
+      sort_keys<block_keys>(block, keys, count);
       for (u32 at = block.rank(); at < count; at += BlockSize) to[first + at] = keys[at];
     } else if (const u64 own = first + block.rank() * LineWidth; own < args.length) {
       merge_line(from, to, args.length, args.sorted_run, own);

@@ -91,6 +91,10 @@ class Program(Steps):
         self._bound_for_out, self.results = new if out else None, self.results or (new,)
         return new
 
+    def has_usual(self, kernels: KernelMap) -> bool:
+        """Whether no class of a user's has taken one of these roles."""
+        return all(self._kernel_map[role] is kernel for role, kernel in kernels.items())
+
     def add(self, role: str, problem: Any, *operands: Value, main: bool = False) -> None:
         self.steps.append(KernelStep(self._kernel_map[role](problem), operands, main))
 

@@ -18,13 +18,15 @@ _MAX_COLLECTED_BYTES = 32 << 10
 # Each time the collection is cut down to k, the share of the row seen grows by this factor.
 _CAPACITY_PER_K = 4
 _LEAST_CAPACITY = 256
+# So few keys are sorted sooner than they are selected from.
+_LEAST_SORTED = 32
 # Each part of a split row must be this many times k, or the second launch repeats much of the work.
 _LEAST_PART_PER_K = 32
 _LEAST_PART = 8192
 # One wave: every block pays for raising its own floor.
 _RULE_BLOCKS_PER_MULTIPROCESSOR = 4
 # The words of RadixSelect::Progress.
-_PROGRESS_WORDS = 264
+_PROGRESS_WORDS = 782
 _WORKSPACE_SLOT = 5
 
 
@@ -132,7 +134,7 @@ class SelectKernel(RowKernel):
         problem = self.problem
         record = start_record(True, problem.excludes, problem.excludes, True, bool(problem.scale_dtype), True)
         usual = {"stride": self.lead.stride(0), "k": problem.k, "first_excluded": problem.first_excluded}
-        record.fields(8, **{**usual, "states_offset": 0, "states_per_row": 0, "stage": 0, "digit": 0, **constants})
+        record.fields(8, **{**usual, "states_offset": 0, "states_per_row": 0, "round": 0, "rounds": 0, **constants})
         tasks.add_to(record, problem.word)
         headers = (f"kernels/{self.family}.cuh",)
         return record.instantiate(
@@ -156,7 +158,8 @@ class FilterSelectKernel(SelectKernel):
         )
         scale = SOFTMAX_SCALE_OF.of(problem.scale_dtype).instance(4) if problem.scale_dtype else "void"
         states = {"states_offset": self._keys.nbytes * tasks.splits, "states_per_row": tasks.splits}
-        arguments = (self._rows_of_x(config, device), scale, capacity)
+        sizes = max(next_power_of_two(problem.k), _LEAST_SORTED), capacity
+        arguments = (self._rows_of_x(config, device), scale, *sizes)
         launches = [self._launch("FilterSelect", arguments, tasks, 4 * self.bytes_moved, **states)]
         if tasks.splits > 1:
             key, length = f"Key<u{8 * problem.word}>", tasks.splits * problem.k
@@ -166,7 +169,7 @@ class FilterSelectKernel(SelectKernel):
             effort = 16 * tasks.rows * length * key_bytes
             launches.append(
                 self._launch(
-                    "FilterSelect", (source, scale, capacity), whole_rows, effort, stride=length * key_bytes, **states
+                    "FilterSelect", (source, scale, *sizes), whole_rows, effort, stride=length * key_bytes, **states
                 )
             )
         return launches
@@ -189,19 +192,19 @@ class RadixSelectKernel(SelectKernel):
     family = "select_radix"
 
     def workspace_bytes(self, config: Config, device: Device) -> int:
-        return self.shape[0] * _PROGRESS_WORDS * self.problem.word
+        return self.shape[0] * _PROGRESS_WORDS * self.problem.word * (self.tasks(config, device).splits > 1)
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        word, tasks = self.problem.word, self.tasks(config, device)
-        each_row = RowTasks(tasks.rows, tasks.length, tasks.group)
-        # A value fills its half of the key from the top, and a position from the bottom.
-        of_rank = range(2 * word - 1, 2 * word - 1 - self.lead.itemsize, -1)
-        of_position = reversed(range(ceil_divide((tasks.length - 1).bit_length(), 8)))
-        rounds = [step for digit in (*of_rank, *of_position) for step in ((1, digit, tasks), (2, digit, each_row))]
-        source = self._rows_of_x(config, device)
+        tasks, source = self.tasks(config, device), (self._rows_of_x(config, device),)
+        rounds = self.lead.itemsize + ceil_divide((tasks.length - 1).bit_length(), 8)
+        if tasks.splits == 1:
+            return [self._launch("RadixSelect", source, tasks, 32 * self.bytes_moved, round=1, rounds=rounds)]
         return [
-            self._launch("RadixSelect", (source,), own, 8 * self.bytes_moved * (own is tasks), stage=stage, digit=digit)
-            for stage, digit, own in ((0, 0, each_row), *rounds, (3, 0, tasks))
+            self._launch("RadixSelect", source, RowTasks(tasks.rows, tasks.length, tasks.group), 0, rounds=rounds),
+            *(
+                self._launch("RadixSelect", source, tasks, 8 * self.bytes_moved, round=number, rounds=rounds)
+                for number in range(1, rounds + 2)
+            ),
         ]
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:

@@ -34,16 +34,19 @@ def with_ties(dtype, *shape):
 @pytest.mark.parametrize(
     ("rows", "length"),
     cases(
-        [(700, 3), (5, 1000), (2, 9001)], [(1, 1), (300, 1), (70, 33), (2, 4096), (1, 4097), (1, 8193), (1, 300_001)]
+        [(700, 3), (5, 1000), (9, 1000), (2, 9001)],
+        [(1, 1), (300, 1), (70, 33), (2, 4096), (1, 4097), (1, 8193), (1, 300_001)],
     ),
 )
 def test_row_lengths(device, rows, length):
     check(device, with_ties(F32, rows, length))
 
 
-@pytest.mark.parametrize(("dtype", "length"), cases([("int8", 100)], [(d.name, n) for d in REALS for n in (101, 9001)]))
+@pytest.mark.parametrize(
+    ("dtype", "length"), cases([("int8", 100)], [(d.name, n) for d in REALS for n in (101, 102, 9001)])
+)
 def test_dtypes(device, dtype, length):
-    check(device, with_ties(dtype, 2, length), descending=length == 101)
+    check(device, with_ties(dtype, 9 if length == 102 else 2, length), descending=length == 101)
 
 
 @pytest.mark.parametrize("descending", [False, True])
@@ -66,7 +69,7 @@ def test_nothing_to_sort(device):
 
 
 @slow
-@pytest.mark.parametrize("shape", [(50, 70), (2, 17_001)])
+@pytest.mark.parametrize("shape", [(5, 70), (2, 17_001)])
 def test_other_configs(device, shape):
     host = with_ties("f2", *shape)
     array = device.array(host)

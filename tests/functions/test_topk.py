@@ -23,9 +23,9 @@ def check(device, host, k, axis=-1, largest=True, run=cuops.topk):
     assert values.tobytes() == np.take_along_axis(host, expected, axis).tobytes()
 
 
-# Rows, length, k, and the launches of the selection on a GPU: 1 whole rows, 2 split rows, more by radix.
-REGIMES = [(50, 1, 1, 1), (50, 64, 8, 1), (9, 65, 65, 1), (5, 3001, 1, 1), (2, 16_383, 100, 1), (2, 16_384, 100, 2)]
-REGIMES += [(2, 5000, 1024, 1), (2, 5000, 1025, 14), (2, 40_001, 2049, 14), (1, 2500, 2500, 14)]
+# Rows, length, k, and the launches of the selection on a GPU. Split rows take 2, or for a large k one for each round.
+REGIMES = [(50, 1, 1, 1), (50, 64, 8, 1), (9, 65, 65, 1), (9, 1501, 70, 1), (5, 3001, 1, 1), (2, 16_383, 100, 1)]
+REGIMES += [(2, 16_384, 100, 2), (2, 5000, 1024, 1), (2, 5000, 1025, 1), (2, 40_001, 2049, 8), (1, 2500, 2500, 1)]
 
 
 @pytest.mark.sanitize
@@ -50,6 +50,23 @@ def test_dtypes(device, dtype, largest, k):
     host[0] = np.resize(special, 1120)
     host[1, 100 : 100 + special.size] = special
     check(device, host, k, largest=largest)
+
+
+_SHORT = [(d.name, n, k) for d in REALS for n, k in ((3, 2), (37, 1), (161, 6), (700, 33), (4095, 512))]
+
+
+@pytest.mark.parametrize(("dtype", "length", "k"), cases([("float16", 161, 6), ("float64", 37, 3)], _SHORT))
+def test_short_rows(device, dtype, length, k):
+    pool = np.concatenate([special_values(np.dtype(dtype)), random_values(np.dtype(dtype), 100)])
+    check(device, np.random.default_rng(0).choice(pool, (19, length + 1))[:, 1:], k, largest=k % 2 == 0)
+
+
+def test_a_class_for_the_general_kernel_gets_short_rows_too():
+    class Mine(TOPK.kernels["filter"]):
+        pass
+
+    op = cuops.ops.TopKFwdOp((50, 64), "f4", k=8, kernel_map={"filter": Mine})
+    assert isinstance(cuops.explain(op, normal("f4", 50, 64)).kernel, Mine)
 
 
 def test_ties_nan_zeros_and_subnormals(device):
@@ -103,9 +120,11 @@ def test_a_small_k_takes_one_read(simulator, function):
 
 
 @slow
-@pytest.mark.parametrize(("role", "k"), [("filter", 70), ("radix", 1500), ("sort", 9000)])
+@pytest.mark.parametrize(
+    ("role", "k"), [("filter", 70), ("radix", 1500), ("sort", 9000), ("short_rows", 3), ("short_rows", 40)]
+)
 def test_other_configs(device, role, k):
-    host = np.round(100 * normal("f4", 2, 20_003))
+    host = np.round(100 * normal("f4", *((41, 13 * k // 3) if role == "short_rows" else (2, 20_003))))
     plan = cuops.explain(cuops.topk, device.array(host), k)
     kernel = next(own.kernel for own in (plan, *plan.helpers) if isinstance(own.kernel, TOPK.kernels[role]))
     for config in sampled_configs(kernel, device, 7):
@@ -118,7 +137,7 @@ def test_other_configs(device, role, k):
     cases([("f4", 131, 5), ("f2", 20_000, 5), ("f4", 5000, 1025)], [("f8", 20_001, 5), ("i2", 100, 100)]),
 )
 def test_softmax_topk(device, dtype, length, k):
-    host = (3 * normal("f8", 5, length)).astype(dtype)
+    host = (3 * normal("f8", 5 + length % 2 * 6, length)).astype(dtype)
     if dtype != "i2":
         host[0], host[1, 7], host[2, -1], host[3, 3:] = -inf, inf, nan, -inf
     probabilities, indices = device.call(cuops.softmax_topk, host, k)

@@ -13,6 +13,7 @@ from cuops.kernels import Kernel
 from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, RunsOfIdsKernel, SegmentsOfIdsKernel
 from cuops.kernels.radix_sort import RadixSortKernel, RadixSortProblem
 from cuops.kernels.select import word_bytes
+from cuops.kernels.short_rows import ShortRowsKernel, ShortRowsProblem, are_short
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
@@ -63,14 +64,19 @@ def _lower(program: Program, x: Value, axis: object, descending: object, *, give
     axes = [*(other for other in order if other != along), along]
     rows = program.merged(x.transposed(axes), rank - 1, 1, contiguous=True)
     made = result if result.is_dense(axes) else program.new(x.shape, dtype, axes)
-    problem = RadixSortProblem(
-        rows.view, x.dtype.itemsize, is_descending, not gives_positions, INT64 if gives_positions else None
-    )
     outputs = (program.unused(), made) if gives_positions else (made, program.unused())
-    program.add("sort", problem, rows, *outputs, main=True)
+    if are_short(rows.view, x.shape[along]) and program.has_usual({"sort": RadixSortKernel}):
+        values, by = None if gives_positions else dtype, "Largest" if is_descending else "Smallest"
+        short = ShortRowsProblem(rows.view, x.shape[along], by, values, gives_positions)
+        program.add("short_rows", short, rows, *outputs, main=True)
+    else:
+        positions = INT64 if gives_positions else None
+        problem = RadixSortProblem(rows.view, x.dtype.itemsize, is_descending, not gives_positions, positions)
+        program.add("sort", problem, rows, *outputs, main=True)
     if made is not result:
         program.copy(made, result)
 
 
-SORT = Operation("sort", ("x",), functools.partial(_lower, gives_positions=False), {"sort": RadixSortKernel})
-ARGSORT = Operation("argsort", ("x",), functools.partial(_lower, gives_positions=True), {"sort": RadixSortKernel})
+_KERNELS: dict[str, type[Kernel]] = {"sort": RadixSortKernel, "short_rows": ShortRowsKernel}
+SORT = Operation("sort", ("x",), functools.partial(_lower, gives_positions=False), _KERNELS)
+ARGSORT = Operation("argsort", ("x",), functools.partial(_lower, gives_positions=True), _KERNELS)

@@ -13,16 +13,18 @@ from cuops.dtypes import INT64
 from cuops.kernels import Kernel
 from cuops.kernels.key_jobs import EmitKernel, EmitProblem
 from cuops.kernels.select import MAX_FILTERED_K, FilterSelectKernel, RadixSelectKernel, SelectProblem
+from cuops.kernels.short_rows import ShortRowsKernel, ShortRowsProblem, are_short
 from cuops.kernels.sort import SortKernel, SortProblem
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
-SELECT_KERNELS: dict[str, type[Kernel]] = {
+_GENERAL_KERNELS: dict[str, type[Kernel]] = {
     "filter": FilterSelectKernel,
     "radix": RadixSelectKernel,
     "sort": SortKernel,
     "emit": EmitKernel,
 }
+SELECT_KERNELS: dict[str, type[Kernel]] = {**_GENERAL_KERNELS, "short_rows": ShortRowsKernel}
 
 
 def _new_keys(program: Program, word: int, *shape: int) -> Value:
@@ -49,6 +51,11 @@ def add_selection(
     first_excluded: int = 0,
 ) -> None:
     """Write the values and positions of the k best of each contiguous row. `excluded` overwrites `rows`."""
+    # A user's class for one of the general kernels gets short rows too.
+    if what != "Numbers" and not excluded and are_short(rows.view, k) and program.has_usual(_GENERAL_KERNELS):
+        short = ShortRowsProblem(rows.view, k, order, results[0].dtype, is_softmax=what == "Probabilities")
+        program.add("short_rows", short, rows, *results, main=True)
+        return
     is_filtered, scale_dtype, scales = k <= MAX_FILTERED_K, None, program.unused()
     if what == "Probabilities":
         computed = dtypes.computed(results[0].dtype)

@@ -1,0 +1,144 @@
+// The k best of each short row in order, with their positions, in one launch. With k the row's length, that is a sort.
+//
+// W threads share a row. They sort it in runs of K keys, K being a power of two that is at least k, and keep the
+// better half of every two runs. Each thread does so for N rows at once.
+#pragma once
+
+#include "core/indexing.cuh"
+#include "core/network.cuh"
+#include "core/row.cuh"
+#include "functors/tally.cuh"
+
+namespace cuops {
+
+// The key of a value of type T, at a position below 2**16.
+template <class T, Order By, int N>
+struct ShortKeys {
+  static constexpr bool is_tagged = sizeof(T) == 8;
+  using Word = Either<sizeof(T) <= 2, u32, u64>;
+  // SIMD is best at numbers of one width.
+  using Keys = KeyLine<Word, Either<is_tagged, Either<lines_are_simd, u64, u32>, void>, N>;
+  static constexpr u32 last_tag = 0xffff;
+
+  static CUOPS_INLINE void make(Keys& keys, const Line<T, N>& values, u32 position, bool exists) {
+    const u32 tag = exists ? last_tag - position : 0;
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) {
+      const Word rank = rank_of<Wrapping<T>, By>(values.at[k]) & (Wrapping<T>(0) - exists);
+      if constexpr (is_tagged) keys.set(k, rank, tag);
+      else keys.words.at[k] = rank << (sizeof(T) == 4 ? 32 : 0) | tag;
+    }
+  }
+
+  static CUOPS_INLINE u32 position(const Keys& keys, int k) {
+    if constexpr (is_tagged) return ~u32(keys.tag(k)) & last_tag;
+    else return ~u32(keys.words.at[k]) & last_tag;
+  }
+};
+
+// `Value` is the type that values are written in, or void. With IsSoftmax they are the row's probabilities. A thread
+// holds Items keys of a run, and loads Loads elements at a time. IsOneStep says that those are the whole row.
+template <class X, Order By, class Value, bool GivesPositions, bool IsSoftmax, bool IsOneStep, int K, int Items, int W,
+          int BlockSize, int N, int Loads>
+struct ShortRows {
+  static constexpr int block_size = BlockSize, groups = BlockSize / W;
+  using Stored = typename X::Stored;
+  using Maker = ShortKeys<Stored, By, N>;
+  using Keys = typename Maker::Keys;
+  using T = Either<IsSoftmax, Computed<Value>, float>;
+  using Scale = SoftmaxScaleOf<T, u32>;
+
+  enum { x, values, positions, slot_count };
+  struct Args {
+    Slot slots[slot_count];
+    i64 stride;
+    u64 rows;
+    u32 length;
+    Divisor<u32> k;
+  };
+
+  static CUOPS_INLINE Stored element(const char* row, u32 position) {
+    return load<Stored, typename X::ElementAlignment>(row + position * sizeof(Stored));
+  }
+
+  static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
+    const Group<W, BlockSize> group{block};
+    const Network<Keys, Items, K / Items, BlockSize> network{block};
+    const u64 first_row = u64(block.index) * (groups * N);
+    const u32 row_count = u32(lesser<u64>(groups * N, args.rows - first_row));
+    const char* first = args.slots[x].pointer + i64(first_row) * args.stride;
+    const char* rows[N];
+    CUOPS_UNROLL
+    for (int k = 0; k < N; ++k) {
+      rows[k] = first + lesser(k * groups + group.place_in_block(), row_count - 1) * args.stride + group.lane() * sizeof(Stored);
+    }
+
+    Keys best[Items];
+    Tally<Scale, N, true> tally;
+    for (u32 start = 0; start < (IsOneStep ? 1 : args.length); start += W * Loads) {
+      const int left = int(args.length - start - group.lane());
+      Line<Stored, N> lines[Loads];
+      CUOPS_UNROLL
+      for (int u = 0; u < Loads; ++u) {
+        if (skips_line(u * W >= left)) {
+          fill(lines[u], Stored{});
+        } else {
+          CUOPS_UNROLL
+          for (int k = 0; k < N; ++k) lines[u].at[k] = element(rows[k] + start * sizeof(Stored), u * W);
+          if constexpr (IsSoftmax && lines_are_simd) tally.add(cast_line<T>(lines[u]), 0);
+        }
+      }
+      CUOPS_UNROLL
+      for (int run = 0; run < Loads; run += Items) {
+        if (run > 0 && start + run * W >= args.length) break;
+        Keys fresh[Items];
+        Keys(&keys)[Items] = IsOneStep && run == 0 ? best : fresh;
+        CUOPS_UNROLL
+        for (int u = run; u < run + Items; ++u) {
+          Maker::make(keys[u - run], lines[u], start + u * W + group.lane(), u * W < left);
+          if constexpr (IsSoftmax && !lines_are_simd) {
+            if (u * W < left) tally.add(cast_line<T>(lines[u]), 0);
+          }
+        }
+        network.sort(keys, lesser<u32>(Items, left - run));
+        if (run > 0 || start > 0) {
+          network.merge(best, keys);
+        } else if (!IsOneStep) {
+          CUOPS_UNROLL
+          for (int u = 0; u < Items; ++u) best[u] = keys[u];
+        }
+      }
+    }
+    CUOPS_KEEP_LOOP
+    for (u32 apart = K / Items; apart < W; apart *= 2) network.merge(best, best, apart);
+
+    // Positions change hands, so that neighbouring threads write neighbouring results.
+    CUOPS_SHARED u32 chosen[Items][N][BlockSize | 1];
+    CUOPS_SHARED Complex<T> scales[N * groups];
+    CUOPS_UNROLL
+    for (int u = 0; u < steps_over<Items>(args.k.value); ++u) {
+      CUOPS_UNROLL
+      for (int k = 0; k < N; ++k) chosen[u][k][block.rank()] = Maker::position(best[u], k);
+    }
+    CUOPS_UNROLL
+    for (int k = 0; IsSoftmax && k < N; ++k) {
+      const auto state = group.reduce(tally.state(k), Merging<Scale>{});
+      if (group.lane() == 0) scales[k * groups + group.place_in_block()] = Scale::finish(state, 0);
+    }
+    block.sync();
+    char* values_out = args.slots[values].pointer + first_row * args.k.value * sizeof(Either<is_same<Value, void>, u8, Value>);
+    char* positions_out = args.slots[positions].pointer + first_row * args.k.value * sizeof(i64);
+    for (u32 at = block.rank(); at < row_count * args.k.value; at += BlockSize) {
+      const u32 row = args.k.divide(at), place = at - row * args.k.value;
+      const u32 position = chosen[place % Items][row / groups][row % groups * W + place / Items];
+      if constexpr (!is_same<Value, void>) {
+        const Stored value = element(first + row * args.stride, position);
+        if constexpr (IsSoftmax) write(values_out, at, cast<Value>(ScaleToProbability{}(cast<T>(value), scales[row].re, scales[row].im)));
+        else write(values_out, at, value);
+      }
+      if constexpr (GivesPositions) write(positions_out, at, i64(position));
+    }
+  }
+};
+
+}  // namespace cuops

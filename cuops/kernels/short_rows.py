@@ -1,0 +1,158 @@
+"""Top-k and sorting of short rows, in one launch (cuda_src/kernels/short_rows.cuh)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cuops.backends import Array, Backend, Device, Launch
+from cuops.dtypes import C_NAMES, INT64, DType
+from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.indexing import divisor
+from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD
+from cuops.kernels.rows import SECTOR_BYTES, length_class
+from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
+
+# A warp holds a run. Keys take up to half of a thread's 255 registers, and a selection holds two runs.
+_KEY_BYTES_PER_THREAD, _WARP = 384, 32
+# From here on, a selection that dismisses most keys with one comparison repays what it costs each row.
+_LONGEST_SELECTED = 4096
+# A CPU takes neighbouring rows as the lanes of its SIMD.
+_FEWEST_ROWS = 8
+# With fewer threads to a row, a warp's load would touch more than eight lines of the cache.
+_LEAST_GROUP = 4
+# Merging the runs of a row's threads is repaid once each has sorted this many.
+_RUNS_PER_THREAD = 4
+
+
+def _key_bytes(dtype: DType) -> int:
+    return {4: 8, 8: 12}.get(dtype.itemsize, 4)
+
+
+def _most_items(dtype: DType, k: int, length: int) -> int:
+    runs = 1 if length <= next_power_of_two(k) else 2
+    return min(1 << (_KEY_BYTES_PER_THREAD // (runs * _key_bytes(dtype))).bit_length() - 1, 32)
+
+
+def are_short(rows: View, k: int) -> bool:
+    count, length = rows.shape
+    return count >= _FEWEST_ROWS and length < _LONGEST_SELECTED and k <= _WARP * _most_items(rows.dtype, k, length)
+
+
+@dataclass(frozen=True)
+class ShortRowsProblem:
+    """The kernel takes `x`, and the dense places for values and for their positions."""
+
+    x: View  # rows by length, with contiguous rows
+    k: int
+    order: str  # an Order of core/keys.cuh
+    values: DType | None
+    gives_positions: bool = True
+    is_softmax: bool = False
+
+
+class _Shares(NamedTuple):
+    group: int  # threads for a row
+    items: int  # keys of a run in each
+    loads: int  # elements that each loads at once
+
+
+class ShortRowsKernel(Kernel):
+    """A thread takes `line_width` rows at once, and up to `unroll` elements of each."""
+
+    def __init__(self, problem: ShortRowsProblem) -> None:
+        self.problem, self._run = problem, next_power_of_two(problem.k)
+        self._rows, self._length = problem.x.shape
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.problem.x.shape
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.problem.x.nbytes + sum(view.nbytes for view in self._outputs() if view)
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        layout = f"{length_class(self._length)}_k{self._run}"
+        return self.key("short_rows", "heavy", str(self.problem.x.itemsize), layout)
+
+    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+        if device.kind == "cpu":
+            return {"block_size": (1,), "line_width": powers_of_two(4, 32)}
+        return {"block_size": powers_of_two(64, 256), "line_width": powers_of_two(1, 8), "unroll": powers_of_two(4, 32)}
+
+    def fits(self, config: Config, device: Device) -> bool:
+        if device.kind == "cpu":
+            return True
+        shares, width = self._shares(config), config["line_width"]
+        return (
+            shares.group <= device.warp_size
+            and width * shares.items <= _most_items(self.problem.x.dtype, self.problem.k, self._length)
+            and (width == 1 or width * shares.loads <= 32)
+            and config["block_size"] <= device.max_block_size
+            and self._grid_size(config) <= device.max_grid_size
+        )
+
+    def default_config(self, device: Device) -> Config:
+        itemsize = self.problem.x.itemsize
+        if device.kind == "cpu":
+            return {"block_size": 1, "line_width": 16 if itemsize <= 2 else 8}
+        unroll = min(BYTES_IN_FLIGHT_PER_THREAD // itemsize, 32)
+        config = {"block_size": 128, "line_width": 1, "unroll": max(unroll, self._run // device.warp_size)}
+        config["line_width"] = min(max(unroll // self._shares(config).loads, 1), 8)
+        while config["line_width"] > 1 and not self.fits(config, device):
+            config["line_width"] //= 2
+        return config
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, x, (group, items, loads) = self.problem, self.problem.x, self._shares(config)
+        record = start_record(True, *map(bool, self._outputs()))
+        record.fields(8, stride=x.stride(0), rows=self._rows)
+        record.fields(4, length=self._length)
+        record.constants("k", 4, divisor(problem.k, 32))
+        arguments = (
+            *(x.operand(0, x.elements(device)), f"Order::{problem.order}"),
+            *("void" if problem.values is None else C_NAMES[problem.values], problem.gives_positions),
+            *(problem.is_softmax, self._length <= group * loads, self._run, items, group),
+            *(config["block_size"], config["line_width"], loads),
+        )
+        return [
+            record.instantiate(
+                "ShortRows",
+                arguments,
+                headers=("kernels/short_rows.cuh",),
+                grid_size=self._grid_size(config),
+                block_size=config["block_size"],
+                effort=16 * self._rows * self._length * self._run.bit_length(),
+            )
+        ]
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        return [self.problem.x.input(rng), *(view.output() if view else UNUSED for view in self._outputs())]
+
+    def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
+        values = self._outputs()[0]
+        if self.problem.is_softmax and values and expected.size == values.nbytes:
+            return agree_but_for_rounding(expected, actual, backend, values.dtype)
+        return backend.same_bytes(expected, actual)
+
+    def _outputs(self) -> list[View | None]:
+        wanted = (self.problem.values, INT64 if self.problem.gives_positions else None)
+        return [None if dtype is None else View.dense(dtype, self._rows, self.problem.k) for dtype in wanted]
+
+    def _shares(self, config: Config) -> _Shares:
+        padded = next_power_of_two(self._length)
+        if "unroll" not in config:
+            # A line is read a while after its elements were stored one by one, or the core would wait for them.
+            return _Shares(1, self._run, max(self._run, min(padded, 16)))
+        unroll, dtype = config["unroll"], self.problem.x.dtype
+        items = min(self._run, unroll, _most_items(dtype, self.problem.k, self._length))
+        repaid = min(self._length // (_RUNS_PER_THREAD * max(items, 8)), _WARP)
+        side_by_side = min(self._length * dtype.itemsize // SECTOR_BYTES, _LEAST_GROUP)
+        group = max(self._run // items, 1 << max(repaid, side_by_side, 1).bit_length() - 1)
+        loads = min(unroll, padded // group)
+        return _Shares(group, min(items, loads), loads)
+
+    def _grid_size(self, config: Config) -> int:
+        return ceil_divide(self._rows * self._shares(config).group, config["block_size"] * config["line_width"])
