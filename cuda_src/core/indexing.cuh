@@ -22,6 +22,7 @@ struct Divisor {
 // the next axis's step, so no coordinate is ever computed.
 template <class Index, int Rank, int Operands>
 struct Indexer {
+  static constexpr int rank = Rank;
   Divisor<Index> extents[Rank];
   Index steps[Operands][Rank];
 

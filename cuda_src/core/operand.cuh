@@ -37,9 +37,10 @@ struct Counter;
 struct Address;
 
 // Elements are kept in memory as Stored, and cast to or from Loop, the type the operation is defined on.
-template <int SlotNumber, class StoredType, class LoopType, Access How, int Modulus = 1, int Skew = 0>
+// A line of an Interleaved operand has every Period-th element.
+template <int SlotNumber, class StoredType, class LoopType, Access How, int Modulus = 1, int Skew = 0, int Period = 1>
 struct Operand {
-  static constexpr int slot = SlotNumber;
+  static constexpr int slot = SlotNumber, period = Period;
   static constexpr Access access = How;
   static constexpr bool counts = is_same<StoredType, Counter>;
   static constexpr bool locates = is_same<StoredType, Address>;
@@ -47,6 +48,7 @@ struct Operand {
   static constexpr int staged_bytes = How == Access::Staged ? sizeof(Stored) : 0;
   using Loop = LoopType;
   using ElementAlignment = typename Aligned<Modulus, Skew>::template Element<Stored>;
+  static constexpr int step_bytes = How == Access::Forward || How == Access::Interleaved ? Period * sizeof(Stored) : 0;
   template <int N> using LineAlignment = Either<N == 1, ElementAlignment, Aligned<Modulus, Skew>>;
 };
 

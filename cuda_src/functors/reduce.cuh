@@ -218,6 +218,39 @@ struct LogSumExpOf {
     return {second ? b.most : a.most, math::fma((second ? a.rest : b.rest) + 1, factor, second ? b.rest : a.rest)};
   }
 
+  // With one change of scale for all. Of each value and the maximum so far, the smaller is a term of the rest.
+  template <int N>
+  static CUOPS_INLINE void add_line(State& state, const Line<T, N>& values) {
+    T most = state.most, smaller[N];
+    CUOPS_UNROLL
+    for (int k = 0; k < N; ++k) {
+      const bool is_larger = values.at[k] > most;
+      smaller[k] = is_larger ? most : values.at[k];
+      most = is_larger ? values.at[k] : most;
+    }
+    if (skips_line(is_infinite(most))) {
+      CUOPS_UNROLL
+      for (int k = 0; k < N; ++k) state = merge(state, of(values.at[k], 0));
+      return;
+    }
+    T rest = state.rest * exp_of_gap(state.most - most);
+    CUOPS_UNROLL
+    for (int k = 0; k < N; ++k) rest += exp_of_gap(smaller[k] - most);
+    state = {most, rest};
+  }
+
+  // A state for each value from `first` on, with one call for all the exponentials.
+  template <int N>
+  static CUOPS_INLINE void add_each(Line<State, N>& states, const Line<T, N>& values, int first) {
+    const auto own = [&](int k) { return k < first ? nothing() : of(values.at[k], 0); };
+    Line<T, N> gaps, factors;
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) gaps.at[k] = gap(states.at[k], own(k));
+    exp_of_gaps(factors, gaps);
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) states.at[k] = merge_by(states.at[k], own(k), factors.at[k]);
+  }
+
   static CUOPS_INLINE T finish(State state, double) { return state.most + math::log1p(state.rest); }
 };
 
@@ -275,6 +308,10 @@ struct OneIfZero {
 struct IsOutside {
   template <class T> CUOPS_INLINE bool operator()(T x, T low, T high) const { return (x < low) | (x > high); }
 };
+
+// True of LogSumExpOf and its kin.
+template <class Reducer, class = void> constexpr bool sums_exponentials = false;
+template <class Reducer> constexpr bool sums_exponentials<Reducer, decltype(void(&Reducer::merge_by))> = true;
 
 // True of a reducer whose merge gives the same bits either way round.
 template <class Reducer> constexpr bool commutes_exactly = false;

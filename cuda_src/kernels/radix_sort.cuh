@@ -2,7 +2,8 @@
 //
 // Rows that fit a block's tile are sorted on chip in one launch. A tile holds as many as fit, and a last pass by row
 // number brings each row's keys together again. Longer rows are cut into chunks, and each byte takes three launches:
-// one counts each chunk's digits, one sums the counts along the chunks, and one moves the keys. No block waits for another.
+// one counts each chunk's digits, one sums the counts along the chunks, and one moves the keys. Few chunks
+// need no launch for the sums. No block waits for another.
 #pragma once
 
 #include "core/indexing.cuh"
@@ -19,6 +20,9 @@ CUOPS_INLINE u32 digit_of(T key, u32 shift) {
   using Word = Wrapping<T>;
   return u32(rank_of<Word, By>(key) >> (shift + 8 * (sizeof(Word) - sizeof(T)))) % radix_digits;
 }
+
+// An item past a tile's count has the last digit.
+CUOPS_INLINE u32 or_last(u32 digit, bool exists) { return digit | (exists ? 0 : radix_digits - 1); }
 
 // A tile's items, Items to a thread. Each warp has a run of them, which its lanes take in turn.
 template <int BlockSize, int Items>
@@ -133,7 +137,7 @@ struct SortOnChip {
     });
     for (u32 pass = 0; pass < args.passes + (rows > 1); ++pass) {
       if (pass < args.passes) {
-        tile.each([&](int u, u32, bool exists) CUOPS_LAMBDA { places[u] = exists ? digit_of<By>(keys[u], 8 * pass) : radix_digits - 1; });
+        tile.each([&](int u, u32, bool exists) CUOPS_LAMBDA { places[u] = or_last(digit_of<By>(keys[u], 8 * pass), exists); });
       } else {
         tile.each([&](int u, u32, bool exists) CUOPS_LAMBDA { places[u] = exists ? args.length.divide(origins[u]) : radix_digits - 1; });
       }
@@ -159,7 +163,7 @@ struct Located {
 
 struct RadixPass {
   RadixArgs all;
-  u64 shift, chunk_length;
+  u64 shift, chunk_length, are_summed;
   Divisor<u64> chunks;
   // The counts are a Word for each row, digit and chunk, in that order.
   Located counts, keys_from, keys_to, positions_from, positions_to;
@@ -192,15 +196,16 @@ struct CountDigits {
     block.sync();
     for (u64 first = chunk.first; first < chunk.end; first += BlockSize * Items) {
       const u32 count = u32(lesser<u64>(BlockSize * Items, chunk.end - first));
+      const char* tile = in + first * sizeof(T);
       u32 digits[Items];
       CUOPS_UNROLL
       for (int u = 0; u < steps_over<Items>(count); ++u) {
         const u32 at = lines_are_simd ? u : lesser(u * BlockSize + block.rank(), count - 1);
-        digits[u] = digit_of<By>(load<T, typename In::ElementAlignment>(in + (first + at) * sizeof(T)), u32(args.shift));
+        digits[u] = digit_of<By>(load<T, typename In::ElementAlignment>(tile + at * sizeof(T)), u32(args.shift));
       }
       CUOPS_UNROLL
       for (int u = 0; u < steps_over<Items>(count); ++u) {
-        if (u * BlockSize + block.rank() < count) shared_add(counts + digits[u], 1);
+        shared_add(counts + digits[u], u * BlockSize + block.rank() < count);
       }
     }
     block.sync();
@@ -244,13 +249,23 @@ struct MoveByDigit {
     const Chunk chunk(args, block.index);
     const u64 row_start = chunk.row * args.all.length;
     const char* in = args.at(args.keys_from) + i64(chunk.row) * args.all.row_stride;
+    using Written = Either<is_same<Position, void>, Word, Position>;
+    char *keys_to = args.at(args.keys_to) + row_start * sizeof(T), *positions_to = args.at(args.positions_to) + row_start * sizeof(Written);
     Tile tile{block, shared, 0};
 
     Word next[Tile::digits_each], total = 0;
     tile.each_digit([&](u32 digit, u32 own) CUOPS_LAMBDA {
-      const auto up_to = [&](u64 end) CUOPS_LAMBDA { return read<Word>(args.at(args.counts), args.count_of(chunk.row, digit, end - 1)); };
-      next[own] = total + (chunk.number ? up_to(chunk.number) : 0);
-      total += up_to(args.chunks.value);
+      const char* counts = args.at(args.counts) + args.count_of(chunk.row, digit, 0) * sizeof(Word);
+      next[own] = total;
+      if (args.are_summed) {
+        next[own] += chunk.number ? read<Word>(counts, chunk.number - 1) : 0;
+        total += read<Word>(counts, args.chunks.value - 1);
+      } else {
+        for (u32 other = 0; other < u32(args.chunks.value); ++other) {
+          if (other == u32(chunk.number)) next[own] = total;
+          total += read<Word>(counts, other);
+        }
+      }
     });
     total = Group<BlockSize>{block}.sum_before(total);
     tile.each_digit([&](u32, u32 own) CUOPS_LAMBDA { next[own] += total; });
@@ -258,14 +273,15 @@ struct MoveByDigit {
     for (u64 first = chunk.first; first < chunk.end; first += Tile::size) {
       tile.count = u32(lesser<u64>(Tile::size, chunk.end - first));
       T keys[Items];
-      Word positions[Items];
+      Word positions[Items], targets[Items];
       u32 places[Items];
-      tile.each([&](int u, u32 at, bool exists) CUOPS_LAMBDA {
-        const u64 own = first + (exists ? at : 0);
-        keys[u] = load<T, typename In::ElementAlignment>(in + own * sizeof(T));
-        if constexpr (!is_same<Position, void>) positions[u] = IsFirst ? Word(own) : read<Word>(args.at(args.positions_from), row_start + own);
+      const char *keys_from = in + first * sizeof(T), *positions_from = args.at(args.positions_from) + (row_start + first) * sizeof(Word);
+      tile.each([&](int u, u32 at, bool) CUOPS_LAMBDA {
+        const u32 own = lines_are_simd ? at : lesser(at, tile.count - 1);
+        keys[u] = load<T, typename In::ElementAlignment>(keys_from + own * sizeof(T));
+        if constexpr (!is_same<Position, void>) positions[u] = IsFirst ? Word(first + own) : read<Word>(positions_from, own);
       });
-      tile.each([&](int u, u32, bool exists) CUOPS_LAMBDA { places[u] = exists ? digit_of<By>(keys[u], u32(args.shift)) : radix_digits - 1; });
+      tile.each([&](int u, u32, bool exists) CUOPS_LAMBDA { places[u] = or_last(digit_of<By>(keys[u], u32(args.shift)), exists); });
       tile.place(places);
       tile.each_digit([&](u32 digit, u32 own) CUOPS_LAMBDA {
         shifts[digit] = next[own] - shared.starts[digit];
@@ -273,12 +289,11 @@ struct MoveByDigit {
       });
       tile.move(keys, places, buffer);
       if constexpr (!is_same<Position, void>) tile.move(positions, places, buffer);
-      char *keys_to = args.at(args.keys_to), *positions_to = args.at(args.positions_to);
-      tile.each([&](int u, u32 at, bool exists) CUOPS_LAMBDA {
-        if (!exists) return;
-        const u64 place = row_start + Word(shifts[digit_of<By>(keys[u], u32(args.shift))] + at);
-        if constexpr (GivesKeys) write(keys_to, place, keys[u]);
-        if constexpr (!is_same<Position, void>) write(positions_to, place, Position(positions[u]));
+      tile.each([&](int u, u32 at, bool) CUOPS_LAMBDA { targets[u] = shifts[digit_of<By>(keys[u], u32(args.shift))] + at; });
+      tile.each([&](int u, u32, bool exists) CUOPS_LAMBDA {
+        char *key = keys_to + targets[u] * sizeof(T), *position = positions_to + targets[u] * sizeof(Written);
+        if (GivesKeys && exists) write(key, 0, keys[u]);
+        if (!is_same<Position, void> && exists) write(position, 0, Written(positions[u]));
       });
     }
   }

@@ -5,6 +5,7 @@
 // for kernels/reduce_merge.cuh. Nothing is atomic, so the same config gives the same bits.
 #pragma once
 
+#include "core/interleaved.cuh"
 #include "core/row.cuh"
 #include "functors/tally.cuh"
 #include "kernels/map.cuh"
@@ -18,12 +19,14 @@ struct ReduceAxes {
   Indexer<Index, ReducedRank, Operands + 1> reduced;
 };
 
-// A line that starts at (kept, reduced), and runs along the reduced axis or the kept one.
+// A line that starts at (kept, reduced + ahead), and runs along the reduced axis or the kept one. A thread's lines
+// differ only in `ahead`, which the compiler knows, so that they share the work on an address.
 template <class Args, class Index, bool AlongReduced>
 struct ReducePlace {
   const Args& args;
   Index kept, reduced;
   bool exists;
+  int ahead = 0;
 
   CUOPS_INLINE bool inside() const { return exists; }
   CUOPS_INLINE bool holds(int) const { return true; }
@@ -32,13 +35,23 @@ struct ReducePlace {
 
   template <class Op>
   CUOPS_INLINE i64 stride() const {
-    return as_offset(AlongReduced ? args.axes.reduced.steps[Op::slot][0] : args.axes.kept.steps[Op::slot][0]);
+    if constexpr (Op::step_bytes > 0) return Op::step_bytes;
+    else return as_offset(AlongReduced ? args.axes.reduced.steps[Op::slot][0] : args.axes.kept.steps[Op::slot][0]);
+  }
+
+  template <class Op>
+  CUOPS_INLINE i64 reduced_stride() const {
+    if constexpr (AlongReduced) return stride<Op>();
+    else if constexpr (Op::access == Access::Interleaved) return sizeof(typename Op::Stored);
+    else return as_offset(args.axes.reduced.steps[Op::slot][0]);
   }
 
   template <class Op>
   CUOPS_INLINE char* address(int k) const {
+    const int shared = decltype(args.axes.reduced)::rank == 1 ? ahead : 0;
     char* first = slot<Op>().pointer + as_offset(args.axes.kept.offset(Op::slot, kept));
-    return first + as_offset(args.axes.reduced.offset(Op::slot, reduced)) + k * stride<Op>();
+    first += as_offset(args.axes.reduced.offset(Op::slot, reduced + (ahead - shared)));
+    return first + shared * reduced_stride<Op>() + k * stride<Op>();
   }
 
   // A CPU's own prefetcher does not follow a walk down the columns. On an EPYC, 2 KiB ahead did as well as 4.
@@ -46,13 +59,13 @@ struct ReducePlace {
   CUOPS_INLINE void look_ahead() const {
     constexpr int bytes = N * sizeof(typename Op::Stored), steps = bytes < 512 ? 2048 / bytes : 4;
     if constexpr (looks_ahead && !AlongReduced && Op::access == Access::Forward && bytes >= 64) {
-      prefetch<bytes>(address<Op>(0) + steps * i64(as_offset(args.axes.reduced.steps[Op::slot][0])));
+      prefetch<bytes>(address<Op>(0) + steps * reduced_stride<Op>());
     }
   }
 
   CUOPS_INLINE Index position(int k) const {
     constexpr int operand = sizeof(args.slots) / sizeof(Slot) - 1;
-    return args.axes.reduced.offset(operand, reduced) + (AlongReduced ? k * args.axes.reduced.steps[operand][0] : 0);
+    return args.axes.reduced.offset(operand, reduced + ahead) + (AlongReduced ? k * args.axes.reduced.steps[operand][0] : 0);
   }
 };
 
@@ -81,15 +94,20 @@ CUOPS_INLINE void store_line(const Feeder<Place, Fed>& cursor, const Line<T, N>&
 template <class Place, class Fed, class Index, int N, int Count>
 struct ReduceShare {
   Place first;
-  Index step, end;
+  int step;
+  Index end;
   Fed& tally;
 
   CUOPS_INLINE Feeder<Place, Fed> line(int u) const {
-    const Index reduced = first.reduced + u * step;
-    return {{first.args, first.kept, reduced, reduced < end}, tally};
+    return {{first.args, first.kept, first.reduced, u == 0 || u * step < end - first.reduced, u * step}, tally};
   }
   template <class Op>
   CUOPS_INLINE Lines<Op, N, Count> fetch() const {
+    if constexpr (Op::access == Access::Interleaved && !lines_are_simd) {
+      Lines<Op, N, Count> lines;
+      load_interleaved<Op>(lines.at, first.template address<Op>(0));
+      return lines;
+    }
     for (int u = 0; u < Count; ++u) line(u).template look_ahead<Op, N>();
     return load_lines<Op, N, Count>(*this);
   }
@@ -142,6 +160,7 @@ struct RowReduce {
 
 // A kept axis is the fastest: a thread owns a line of results, and W threads, a block's width
 // apart, share it. A last line that would be cut short starts early, and skips the results of the one before.
+// Very short rows are taken like this too, as Interleaved operands, since a thread then has several in flight.
 template <class Operation, class Reducer, class Result, int ResultSlot, class Index, int KeptRank, int ReducedRank,
           bool Ragged, int W, int BlockSize, int LineWidth, int Unroll>
 struct ColumnReduce {

@@ -11,10 +11,13 @@
 // Lines run Along the row, or else across neighbouring rows, each element with a row of its own. C threads lie
 // side by side across rows, and W threads, C apart, share a row.
 //
-// Only a CPU takes lines that do not divide their axis, which is then Ragged. The last line starts early, so that it is
-// whole, and skips the elements that the line before it has.
+// Very short rows are taken across, with W = 1, so that a thread has several. Their arrays are then Interleaved.
+//
+// Lines that do not divide their axis are Ragged, which along a row only a CPU's are. The last line starts early, so
+// that it is whole, and skips the elements that the line before it has.
 #pragma once
 
+#include "core/interleaved.cuh"
 #include "kernels/reduce.cuh"
 
 namespace cuops {
@@ -129,13 +132,23 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     bool ends_chain;
 
     template <class O> CUOPS_INLINE auto load() const { return load_at<O, N>(place); }
-    template <class O, class T> CUOPS_INLINE void store(const Line<T, N>& line) const { store_at<O>(place, line); }
     template <class T> CUOPS_INLINE Line<T, N>& kept(Kept<T>& kept) const { return kept.lines[u]; }
 
     template <class O>
     CUOPS_INLINE auto load(const Held<O>& held) const {
       if constexpr (holds_inputs) return values_of<O>(held.lines[u]);
       else return load<O>();
+    }
+
+    template <class O, class T>
+    CUOPS_INLINE void store(const Line<T, N>& line) const {
+      if constexpr (O::access == Access::Interleaved && !lines_are_simd) {
+        const char* start = place.template address<O>(0) - u * sizeof(typename O::Stored);
+        const auto& stored = cast_line<typename O::Stored, signs>(line);
+        Turntable<O, BlockSize, N>::shared().store(stored, u, start, place.exists ? place.skipped : N, {});
+      } else {
+        store_at<O>(place, line);
+      }
     }
 
     template <class T>
@@ -148,11 +161,17 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     template <class Reducer, class T>
     CUOPS_INLINE void feed(States<Reducer>& states, const Line<T, N>& line) const {
       if (skips_line(!place.exists)) return;
-      CUOPS_EACH_ELEMENT
-      for (int k = 0; k < N; ++k) {
-        auto& state = states.recent.at[States<Reducer>::count == 1 ? 0 : k];
-        const auto own = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), place.position(k));
-        state = Reducer::merge(state, Along && k < place.skipped ? Reducer::nothing() : own);
+      if constexpr (sums_exponentials<Reducer> && !lines_are_simd && Along && N >= 4) {
+        Reducer::add_line(states.recent.at[0], cast_line<ReducedValue<Reducer>>(line));
+      } else if constexpr (sums_exponentials<Reducer> && has_simd_exp_of_gap<ReducedValue<Reducer>>) {
+        Reducer::add_each(states.recent, cast_line<ReducedValue<Reducer>>(line), Along ? place.skipped : 0);
+      } else {
+        CUOPS_EACH_ELEMENT
+        for (int k = 0; k < N; ++k) {
+          auto& state = states.recent.at[States<Reducer>::count == 1 ? 0 : k];
+          const auto own = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), place.position(k));
+          state = Reducer::merge(state, Along && k < place.skipped ? Reducer::nothing() : own);
+        }
       }
       if constexpr (States<Reducer>::is_chained) {
         if (!skips_line(!ends_chain)) states.end_chain();
@@ -221,11 +240,11 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     each(0, [&](At at) CUOPS_LAMBDA { store_at<O>(Shifted<Place>{at.place, offset}, at.kept(sums)); });
   }
 
-  template <class O> CUOPS_INLINE auto load() const { return load_at<O, results>(place_at(0, true)); }
+  template <class O> CUOPS_INLINE auto load() const { return load_at<O, results>(place_at(0, 0, true)); }
 
   template <class O, class T>
   CUOPS_INLINE void store(const Line<T, results>& line) const {
-    if (runs(Passes) && split == 0 && lane() == 0) store_at<O>(place_at(0, exists), line);
+    if (runs(Passes) && split == 0 && lane() == 0) store_at<O>(place_at(0, 0, exists), line);
   }
 
   template <class Visit, class... Inputs>
@@ -234,8 +253,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     if constexpr (Resident) {
       CUOPS_UNROLL
       for (int u = 0; u < steps_over<Unroll>((end - first) / step); ++u) {
-        const Index at = first + u * step;
-        visit(At{place_at(at, lines_are_simd || at < end), u, (u + 1) % chain == 0});
+        visit(At{place_at(first, u, lines_are_simd || has_line(first, u)), u, (u + 1) % chain == 0});
       }
     } else {
       u32 steps = 0;
@@ -245,8 +263,8 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
         const bool ends_chain = ++steps % (chain / (Unroll * N / States<SumOf<float, Index>>::count)) == 0;
         CUOPS_UNROLL
         for (int u = 0; u < Unroll; ++u) {
-          const Index at = start + u * step;
-          visit(At{place_at(at, (u == 0 && (lines_are_simd || !scans<Body>)) || at < end), u, ends_chain && u == 0});
+          const bool inside = (u == 0 && (lines_are_simd || !scans<Body>)) || has_line(start, u);
+          visit(At{place_at(start, u, inside), u, ends_chain && u == 0});
         }
       }
     }
@@ -321,9 +339,32 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   CUOPS_INLINE bool runs(int pass) const { return !Split || pass == args.pass; }
   CUOPS_INLINE u32 lane() const { return block.rank() / C % W; }
 
-  // A line past the end reads the row's first, so that a pass computes alike on all of a thread's lines.
-  CUOPS_INLINE Place place_at(Index at, bool inside) const {
-    return {{args, kept, inside ? at : 0, inside}, Along || !Ragged ? 0 : skipped};
+  CUOPS_INLINE bool has_line(Index start, int u) const { return as_offset<Index>(end - start) > u * int(step); }
+
+  CUOPS_INLINE Place place_at(Index start, int u, bool inside) const {
+    return {{args, kept, start, inside, u * int(step)}, Along || !Ragged ? 0 : skipped};
+  }
+
+  // Made before a test whether the line exists, or a compiler works the address out anew for each line.
+  template <class O, class Where>
+  struct Addressed : Where {
+    char* first;
+    CUOPS_INLINE Addressed(const Where& place) : Where(place), first(place.template address<O>(0)) {}
+    template <class> CUOPS_INLINE char* address(int k) const { return first + k * Where::template stride<O>(); }
+  };
+
+  // A line past the end has zeros, so that a pass computes alike on all of a thread's lines. As a body may read from
+  // addresses, those are the first line's.
+  template <class O, class T, int Width>
+  static CUOPS_INLINE void read_line(Line<T, Width>& line, const Place& place) {
+    using Single = Operand<O::slot, T, typename O::Loop, Access::Strided, O::ElementAlignment::template word<0, sizeof(T)>()>;
+    constexpr bool is_wide = !lines_are_simd && (O::access == Access::Forward || O::access == Access::Backward);
+    const Addressed<O, Place> own(place);
+    if constexpr (O::locates) load_line<O>(line, Place{{place.args, place.kept, place.exists ? place.reduced + place.ahead : 0, true}, 0});
+    else if constexpr (O::counts || O::access == Access::Value) load_line<O>(line, place);
+    else if (skips_line(!place.exists)) fill(line, T{});
+    else if (is_wide && Ragged && place.skipped) load_line<Single>(line, own);
+    else load_line<O>(line, own);
   }
 
   template <class O, int Width>
@@ -336,25 +377,31 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   static CUOPS_INLINE auto load_at(const Place& place) {
     Line<typename O::Stored, Width> line;
     place.template look_ahead<O, Width>();
-    load_line<O>(line, place);
+    read_line<O>(line, place);
     return values_of<O>(line);
   }
 
   template <class O, class Where, class T, int Width>
-  static CUOPS_INLINE void store_at(const Where& place, const Line<T, Width>& line) {
+  static CUOPS_INLINE void store_at(const Where& where, const Line<T, Width>& line) {
+    const Addressed<O, Where> place(where);
     if (skips_line(!place.exists)) return;
     const Line<typename O::Stored, Width> stored = cast_line<typename O::Stored, signs>(line);
     if (!skips_line(Ragged && place.skipped)) return store_line<O, NoMask>(place, stored, Line<boolean, Width>());
-    const i64 stride = O::access == Access::Forward ? sizeof(typename O::Stored) : place.template stride<O>();
-    char* first = place.template address<O>(0);
-    for (int k = place.skipped; k < Width; ++k) cuops::store<typename O::ElementAlignment>(first + k * stride, stored.at[k]);
+    CUOPS_UNROLL
+    for (int k = 0; k < Width; ++k) {
+      if (k >= place.skipped) cuops::store<typename O::ElementAlignment>(place.template address<O>(k), stored.at[k]);
+    }
   }
 
   template <class O>
   CUOPS_INLINE void fetch(Held<O>& held, Index start) const {
-    if constexpr (holds_inputs) {
+    if constexpr (holds_inputs && O::access == Access::Interleaved) {
+      const char* start = place_at(0, 0, true).template address<O>(0);
+      if constexpr (N > 1) load_interleaved<O>(held.lines, start);
+      else Turntable<O, BlockSize, N>::shared().load(held.lines, start, block);
+    } else if constexpr (holds_inputs) {
       CUOPS_UNROLL
-      for (int u = 0; u < Unroll; ++u) load_line<O>(held.lines[u], place_at(start + u * step, start + u * step < end));
+      for (int u = 0; u < Unroll; ++u) read_line<O>(held.lines[u], place_at(start, u, has_line(start, u)));
     }
   }
 

@@ -31,8 +31,11 @@ CUOPS_INLINE Peers peers_by_byte(u32 byte) {
   u32 lanes = ~0u;
   CUOPS_UNROLL
   for (u32 bit = 1; bit < 256; bit *= 2) {
-    const u32 votes = __ballot_sync(~0u, byte & bit);
-    lanes &= byte & bit ? votes : ~votes;
+    u32 own = byte & bit;
+    // Hides that this is one bit, or the compiler tests it in two ways, with twice the instructions.
+    asm("" : "+r"(own));
+    const u32 votes = __ballot_sync(~0u, own);
+    lanes &= own ? votes : ~votes;
   }
   return {u32(__popc(lanes & ((1u << threadIdx.x % warp_size) - 1))), u32(__popc(lanes))};
 }

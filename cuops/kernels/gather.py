@@ -1,5 +1,6 @@
 """Reading a table's rows by id: copies (cuda_src/kernels/gather.cuh) and sums (gather_sum.cuh)."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
 from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
-from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE
+from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, Access
 from cuops.kernels.rows import index_bytes, length_class
 from cuops.kernels.segments import Segments
 from cuops.kernels.source import Record
@@ -19,6 +20,8 @@ from cuops.kernels.view import UNUSED, View, absent, start_record
 
 # Eight AVX registers: a row of 64 floats is summed without leaving them.
 _CPU_LINE_BYTES = 256
+# With four elements to a line, a warp's single loads touch at most four lines of the cache.
+_LEAST_LINE_BYTES, _RAGGED_WIDTH = 8, 4
 
 
 class _TableKernel(Kernel):
@@ -59,6 +62,8 @@ class _TableKernel(Kernel):
         }
         while config["line_width"] > 1 and not self.fits(config, device):
             config["line_width"] //= 2
+        if device.kind != "cpu" and config["line_width"] * self.table.itemsize <= _LEAST_LINE_BYTES:
+            config["unroll"] *= 2
         return config
 
     def _cuts_rows(self, width: int, device: Device) -> bool:
@@ -181,7 +186,12 @@ class GatherSumKernel(_TableKernel):
 
     def _cuts_rows(self, width: int, device: Device) -> bool:
         # Lines that overlap would apply an update twice.
-        return self.table.shape[1] % width == 0 if self.problem.into == "Update" else super()._cuts_rows(width, device)
+        columns = self.table.shape[1]
+        if columns % width == 0 or self.problem.into == "Update":
+            return columns % width == 0
+        # A GPU loads such a line singly, but for one id. That repays only where whole lines would be narrow.
+        is_narrow = math.gcd(columns, width) * self.table.itemsize < _LEAST_LINE_BYTES
+        return width < columns and (not device.needs_alignment or (is_narrow and width <= _RAGGED_WIDTH))
 
     def _grid_size(self, config: Config) -> int:
         return self._segments.grid_size(config)
@@ -189,13 +199,17 @@ class GatherSumKernel(_TableKernel):
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, table, width = self.problem, self.table, config["line_width"]
         ids, starts, weights, other = problem.ids, problem.starts, problem.weights, problem.other
+
+        def lines(view: View) -> Access:
+            return view.lines(device, 1 if device.needs_alignment and table.shape[1] % width else width)
+
         operands = (
-            table.operand(0, table.lines(device, width)),
+            table.operand(0, lines(table)),
             ids.operand(1, ids.elements(device), INT64),
             starts.operand(2, starts.elements(device), INT64),
             weights.operand(3, weights.elements(device), self._dtype) if weights else absent(3, self._dtype),
-            other.operand(4, other.lines(device, width)) if other else absent(4, self._dtype),
-            self._out.operand(6, self._out.lines(device, width)),
+            other.operand(4, lines(other)) if other else absent(4, self._dtype),
+            self._out.operand(6, lines(self._out)),
         )
 
         def add_constants(record: Record) -> None:

@@ -179,6 +179,7 @@ class Access:
     how: str
     modulus: int = 1
     skew: int = 0
+    period: int = 1
 
     @classmethod
     def aligned(cls, how: str, device: Device, word: int, phase: int, strides: Sequence[int]) -> "Access":
@@ -213,7 +214,7 @@ class Access:
 
     def operand(self, slot: int, stored: DType, loop: DType) -> str:
         types = f"{STORED_NAMES[stored]}, {C_NAMES[loop]}"
-        return f"Operand<{slot}, {types}, Access::{self.how}, {self.modulus}, {self.skew}>"
+        return f"Operand<{slot}, {types}, Access::{self.how}, {self.modulus}, {self.skew}, {self.period}>"
 
 
 class MapKernel(Kernel):

@@ -17,6 +17,8 @@ from cuops.kernels.view import UNUSED, View, start_record
 
 _DIGITS = 256
 _INPUT, _KEYS, _POSITIONS, _WORKSPACE = range(4)
+# A block that moves keys sums so many counts by itself, in less than a launch would take.
+_FEW_CHUNKS = 64
 # A pass over a key takes a CPU about as long as copying this many bytes.
 _PASS_BYTES = 64
 
@@ -74,6 +76,8 @@ class RadixSortKernel(Kernel):
         # CUB takes 15 to 23 keys of 4 bytes a thread. Smaller tiles keep a small sort from running on a few blocks.
         enough = self._rows * self._length // (256 * device.multiprocessors)
         unroll = 16 if enough >= 16 or 2048 < self._length <= 4096 else 8 if enough >= 8 or self._length > 1024 else 4
+        # Two rows in a tile would take a further pass to part.
+        unroll = 8 if 1024 < self._length <= 2048 else unroll
         return {"block_size": 256, "unroll": unroll, "blocks": 8}
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
@@ -136,6 +140,10 @@ class RadixSortKernel(Kernel):
     def _on_chip(self, config: Config, device: Device) -> Launch:
         problem = self.problem
         rows_in_tile = min(_tile(config) // self._length, _DIGITS)
+        if device.kind != "cpu":
+            # A GPU thread works on all of its items, so it gets hardly more than there are.
+            needed = ceil_divide(rows_in_tile * self._length, 2 * config["block_size"]) * 2
+            config = {**config, "unroll": needed}
         record = self._start_record(problem.rows.stride(0))
         record.fields(4, passes=problem.passes, rows_in_tile=rows_in_tile)
         record.constants("length", 4, divisor(self._length, 32))
@@ -165,7 +173,7 @@ class RadixSortKernel(Kernel):
 
         def launch(template: str, arguments: Sequence[object], grid_size: int, passes: float) -> Launch:
             record = self._start_record(rows.stride(0))
-            record.fields(8, shift=8 * number, chunk_length=chunk_length)
+            record.fields(8, shift=8 * number, chunk_length=chunk_length, are_summed=int(chunks > _FEW_CHUNKS))
             record.constants("chunks", 8, divisor(chunks, 64))
             record.constants("counts", 8, itertools.chain((_WORKSPACE, 0), *arrays))
             return self._launch(record, template, arguments, grid_size, config, passes)
@@ -176,7 +184,7 @@ class RadixSortKernel(Kernel):
         summing_blocks = self._rows * _DIGITS * device.warp_size // config["block_size"]
         return [
             launch("CountDigits", (*ordering, word, *_knobs(config)), self._rows * chunks, 1 / 4),
-            *[launch("SumCounts", (word, config["block_size"]), summing_blocks, 0)] * (chunks > 1),
+            *[launch("SumCounts", (word, config["block_size"]), summing_blocks, 0)] * (chunks > _FEW_CHUNKS),
             launch("MoveByDigit", moving, self._rows * chunks, 1),
         ]
 

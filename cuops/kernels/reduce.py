@@ -10,6 +10,7 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import C_NAMES, DType
+from cuops.kernels import interleaved
 from cuops.kernels.base import (
     Config,
     Kernel,
@@ -25,12 +26,14 @@ from cuops.kernels.reducer import Reducer, merge_launch
 from cuops.kernels.rows import (
     BLOCKS_PER_MULTIPROCESSOR_CHOICES,
     DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
+    MAX_CHAIN,
     MAX_LOADED_BYTES,
     RowCut,
     RowKernel,
     index_bytes,
     length_class,
     splits_of,
+    threads_to_fill,
 )
 from cuops.kernels.source import Record
 from cuops.kernels.view import View, agree_but_for_rounding, start_record
@@ -40,9 +43,13 @@ from cuops.layout import Shape, Strides
 _MAX_STATE_BYTES = 128
 # Columns are read down the rows, so a CPU needs eight cache lines of floats at a time to prefetch well.
 _CPU_COLUMN_WIDTH = 128
+# Interleaved lines are put together element by element, and should stay in registers.
+_CPU_INTERLEAVED_WIDTH = 16
 # Lines that do not divide a row load their elements singly, but from one address. With four, a warp's load touches
-# at most four lines of the cache. Short rows would repeat too much, and short columns would store too much singly.
-_LEAST_LINE_BYTES, _RAGGED_WIDTH, _LEAST_RAGGED = 8, 4, 16
+# at most four lines of the cache. Shorter rows would repeat too much.
+_LEAST_LINE_BYTES, _RAGGED_WIDTH, _LEAST_RAGGED = 8, 4, 10
+# Partial states are written and read again. With this many bytes of input for each of theirs, that adds a tenth.
+_BYTES_FOR_PARTIAL_BYTE = 20
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,12 @@ class ReduceProblem:
         strides = self.elements.strides_of(self.lead)
         along_kept, along_reduced = (abs(strides[axis]) or math.inf for axis in (self.kept_rank - 1, -1))
         return "columns" if along_kept < along_reduced and not self.elements.outputs else "rows"
+
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether the rows are so short that the regime for columns is better."""
+        is_packed = interleaved.is_packed(self.elements, self.kept_rank, self.lead)
+        return is_packed and interleaved.are_very_short(*self.elements.shape[-2:]) and not self.elements.outputs
 
     def view(self, own: MapOperand) -> View:
         return View(own.dtype, self.elements.shape, own.strides, own.phase)
@@ -144,6 +157,9 @@ class ReduceKernel(Kernel):
         elements = self.problem.elements
         return sum(own.itemsize for own in elements.inputs if elements.is_streamed(own))
 
+    def unroll(self, config: Config) -> int:
+        return config["unroll"]
+
     def _holds_states(self, config: Config, device: Device) -> bool:
         return device.kind == "cpu" or config["line_width"] * self._state_bytes <= _MAX_STATE_BYTES
 
@@ -186,7 +202,7 @@ class ReduceKernel(Kernel):
             (
                 *(operation, reducer.instance(size), C_NAMES[problem.result_dtype], result, f"u{8 * size}"),
                 *(rank, len(problem.reduced), *(lead if part == "Lead" else part for part in shaping)),
-                *(config["block_size"], config["line_width"], config["unroll"]),
+                *(config["block_size"], config["line_width"], self.unroll(config)),
             ),
             headers=("kernels/reduce.cuh", *functor.headers),
             definitions=functor.definition + defined,
@@ -258,6 +274,8 @@ class ColumnReduceKernel(ReduceKernel):
     """A kept axis is the fastest in memory: a thread takes a line of results."""
 
     def layout_class(self, device: Device) -> str:
+        if self.problem.is_interleaved:
+            return f"{length_class(self.length)}_interleaved"
         return f"{length_class(min(self.length, 1024))}_across{next_power_of_two(min(self.results, 4096))}"
 
     def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
@@ -274,7 +292,7 @@ class ColumnReduceKernel(ReduceKernel):
         width, row = config["line_width"], self.problem.kept[-1]
         if device.kind == "cpu":
             return width <= row
-        elements = width * config["unroll"]
+        elements = width * self.unroll(config)
         return (
             width <= row
             and (elements == 1 or elements * self.loaded_bytes() <= MAX_LOADED_BYTES)
@@ -287,10 +305,11 @@ class ColumnReduceKernel(ReduceKernel):
     def default_config(self, device: Device) -> Config:
         row = self.problem.kept[-1]
         if device.kind == "cpu":
-            width = min(_CPU_COLUMN_WIDTH, 1 << row.bit_length() - 1)
-            return {"block_size": 1, "line_width": width, "unroll": 1}
-        width = math.gcd(self.config_space(device)["line_width"][-1], row)
-        if width * self.problem.lead.itemsize < _LEAST_LINE_BYTES and min(row, self.length) >= _LEAST_RAGGED:
+            most = _CPU_INTERLEAVED_WIDTH if self.problem.is_interleaved else _CPU_COLUMN_WIDTH
+            return {"block_size": 1, "line_width": min(most, 1 << row.bit_length() - 1), "unroll": 1}
+        widest = self.config_space(device)["line_width"][-1]
+        width = widest if self.problem.is_interleaved else math.gcd(widest, row)
+        if width * self.problem.lead.itemsize < _LEAST_LINE_BYTES and row >= _LEAST_RAGGED:
             width = _RAGGED_WIDTH
         wanted = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * max(self.loaded_bytes(), 1))
         config = {
@@ -311,6 +330,8 @@ class ColumnReduceKernel(ReduceKernel):
         def access_of(own: MapOperand) -> Access:
             if own.strides is None:
                 return Access("Value")
+            if problem.is_interleaved and interleaved.is_packed(problem.elements, problem.kept_rank, own):
+                return interleaved.access(problem.elements, own, device, width)
             others = (*own.strides[: problem.kept_rank - 1], *own.strides[problem.kept_rank :])
             turned = dataclasses.replace(own, strides=(*others, own.strides[problem.kept_rank - 1]))
             return Access.along_row(turned, device, width, 0, (*others, own.itemsize * is_ragged))
@@ -326,16 +347,25 @@ class ColumnReduceKernel(ReduceKernel):
     def _lines(self, config: Config) -> int:
         return math.prod(self.problem.kept[:-1]) * ceil_divide(self.problem.kept[-1], config["line_width"])
 
+    def unroll(self, config: Config) -> int:
+        return self.length if self.problem.is_interleaved else config["unroll"]
+
     def _group(self, config: Config, device: Device) -> int:
         """The threads that share a line: all that a block has left once a warp lies across the lines."""
         across = min(next_power_of_two(self._lines(config)), device.warp_size)
-        return min(config["block_size"] // across, next_power_of_two(ceil_divide(self.length, config["unroll"])))
+        group = min(config["block_size"] // across, next_power_of_two(ceil_divide(self.length, self.unroll(config))))
+        # Fewer share it where lines abound, as merging their states takes a barrier for each halving.
+        while group > 1 and self._lines(config) * group >= threads_to_fill(config, device) and self.length < group * 32:
+            group //= 2
+        return group
 
     def _blocks_across(self, config: Config, device: Device) -> int:
         return ceil_divide(self._lines(config) * self._group(config, device), config["block_size"])
 
     def _length_per_split(self, config: Config, device: Device) -> int:
-        step = self._group(config, device) * config["unroll"]
-        steps = max(ceil_divide(self.length, step), 1)
-        splits = splits_of(steps, config["unroll"], self._blocks_across(config, device), config, device)
-        return ceil_divide(steps, splits) * step
+        unroll = self.unroll(config)
+        step = self._group(config, device) * unroll
+        steps, blocks = max(ceil_divide(self.length, step), 1), self._blocks_across(config, device)
+        repaid = self.length * self.loaded_bytes() // (_BYTES_FOR_PARTIAL_BYTE * self._state_bytes)
+        most = max(repaid, ceil_divide(2 * device.multiprocessors, blocks), ceil_divide(steps * unroll, MAX_CHAIN))
+        return ceil_divide(steps, min(splits_of(steps, unroll, blocks, config, device), most)) * step

@@ -10,6 +10,7 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import DType, kind_of
+from cuops.kernels import interleaved
 from cuops.kernels.base import (
     Config,
     Kernel,
@@ -38,10 +39,16 @@ _ON_CHIP_BYTES = 128 << 10
 _BYTES_PER_THREAD = 128
 # Merging a row's states across a block takes a thread some 40 instructions.
 _ELEMENTS_PER_REDUCTION = 8
+# With fewer threads to a row, a warp's load would touch more than eight lines of the cache.
+_LEAST_READERS = 4
 # Two waves of resident blocks. Every block of a later pass merges all of its row's partial states, so fewer are better.
 _RULE_BLOCKS = 8
 # A CPU reads down the rows four cache lines of floats at a time.
 _CPU_ACROSS_WIDTH = 64
+# Interleaved lines are put together element by element, and should stay in registers.
+_CPU_INTERLEAVED_WIDTH = 16
+# Each such array may be turned in shared memory, which must hold them all for the smallest block.
+_MOST_INTERLEAVED = 4
 # A CPU's rows are split until there are this many tasks, whatever its thread count, so that its results stay the same.
 _CPU_TASKS, _CPU_LEAST_PART = 64, 1 << 16
 # Rows that are also summed down their columns: two inputs and two sums must fit on chip.
@@ -106,7 +113,9 @@ class RowProgramKernel(Kernel):
         self._kept, self._reduced = elements.shape[:rank], elements.shape[rank:]
         self._lead = max(elements.operands, key=lambda own: elements.own_elements(own) * own.itemsize)
         along_kept, along_reduced = (abs(elements.strides_of(self._lead)[axis]) or math.inf for axis in (rank - 1, -1))
-        self._is_along = along_reduced <= along_kept or problem.summed is not None
+        self._row_bytes = self.shape[1] * max(problem.resident.held_bytes, self._lead.itemsize)
+        self._is_interleaved = self._interleaves()
+        self._is_along = (along_reduced <= along_kept and not self._is_interleaved) or problem.summed is not None
         self._inner = (self._reduced if self._is_along else self._kept)[-1]
         # Sums need the row on chip, so a row that is too long for that spills.
         most_held = _ON_CHIP_BYTES // next_power_of_two(self.shape[1]) if problem.summed else math.inf
@@ -131,7 +140,9 @@ class RowProgramKernel(Kernel):
 
     def tuning_key(self, device: Device) -> TuningKey:
         elements = self.problem.elements
-        layout = length_class(self.shape[1]) + ("" if self._is_along else "_across")
+        layout = length_class(self.shape[1]) + (
+            "" if self._is_along else "_interleaved" if self._is_interleaved else "_across"
+        )
         layout += "_summed" if self.problem.summed else ""
         return self.key("rows", elements.functor.cost, elements.item_sizes, f"{layout}_by{self._rule_width(device)}")
 
@@ -151,7 +162,8 @@ class RowProgramKernel(Kernel):
             return self._inner % width == 0 or (width < self._inner and not (self._is_along and len(self._reduced) > 1))
         held = width * geometry.unroll * self._held_bytes
         return (
-            self._inner % width == 0
+            (self._inner % width == 0 or self._is_interleaved)
+            and self._shared_bytes(geometry, width) <= device.shared_bytes
             and (held <= _BYTES_PER_THREAD or width * geometry.unroll == 1)
             and (geometry.is_resident or not self.problem.summed)
             and geometry.block_size <= device.max_block_size
@@ -162,6 +174,9 @@ class RowProgramKernel(Kernel):
         width, length = self._rule_width(device), self.shape[1]
         if device.kind == "cpu":
             return {"block_size": 1, "line_width": width}
+        if self._is_interleaved:
+            config = {"block_size": 128, "line_width": width, "unroll": 1, "blocks": _RULE_BLOCKS}
+            return config if self.fits(config, device) else {**config, "block_size": 64}
         most = 1 << max(_BYTES_PER_THREAD // (width * self._held_bytes), 1).bit_length() - 1
         # Enough lines to keep memory busy, and more only if the row would not fit on chip otherwise.
         unroll = min(next_power_of_two(ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * self._loaded_bytes())), most)
@@ -172,6 +187,9 @@ class RowProgramKernel(Kernel):
         if self._is_along:
             # The threads of a row fill a sector together.
             least = ceil_divide(SECTOR_BYTES, width * self._lead.itemsize)
+            least = (
+                least if any(map(self._is_stored_along, self.problem.elements.outputs)) else min(least, _LEAST_READERS)
+            )
             unroll = min(unroll, next_power_of_two(ceil_divide(length // width, least)))
         config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll, "blocks": _RULE_BLOCKS}
         longer = ({**config, "unroll": own} for own in powers_of_two(unroll, most))
@@ -253,6 +271,8 @@ class RowProgramKernel(Kernel):
     def _geometry(self, config: Config, device: Device) -> _Geometry:
         width, length, held = config["line_width"], self.shape[1], self._held_bytes
         steps, lines = max(length // width if self._is_along else length, 1), self._lines(width)
+        if self._is_interleaved:
+            return _Geometry(True, 1, 1, config["block_size"], length)
         if device.kind == "cpu":
             if self._is_along and length * held <= _ON_CHIP_BYTES:
                 # The stack has room for the longest row, so one kernel serves every length.
@@ -300,7 +320,29 @@ class RowProgramKernel(Kernel):
             offsets.append(offsets[-1] + ceil_divide(size, 16) * 16)
         return offsets
 
+    def _is_stored_along(self, own: MapOperand) -> bool:
+        return self.problem.elements.strides_of(own)[-1] != 0
+
+    def _interleaves(self) -> bool:
+        elements, rank = self.problem.elements, self.problem.kept_rank
+        packed = [own for own in elements.operands if interleaved.is_packed(elements, rank, own)]
+        if self._lead not in packed or len(packed) > _MOST_INTERLEAVED or self.problem.summed:
+            return False
+        rows, length = elements.shape[-2:]
+        return interleaved.are_short(rows, length, self._lead.itemsize) and self._row_bytes <= _BYTES_PER_THREAD
+
+    def _has_interleaved(self, own: MapOperand) -> bool:
+        return self._is_interleaved and interleaved.is_packed(self.problem.elements, self.problem.kept_rank, own)
+
+    def _shared_bytes(self, geometry: _Geometry, width: int) -> int:
+        elements = self.problem.elements
+        turned = filter(self._has_interleaved, elements.outputs if width > 1 else elements.operands)
+        sizes = (width * geometry.unroll * own.itemsize + max(own.itemsize, 4) + 9 for own in turned)
+        return geometry.block_size * sum(sizes)
+
     def _access(self, own: MapOperand, device: Device, width: int) -> Access:
+        if self._has_interleaved(own):
+            return interleaved.access(self.problem.elements, own, device, width)
         axis = len(self.problem.elements.shape) if self._is_along else self.problem.kept_rank
         return Access.along_axis(own, axis - 1, device, width)
 
@@ -314,8 +356,13 @@ class RowProgramKernel(Kernel):
     def _rule_width(self, device: Device) -> int:
         inner = self._inner
         if device.kind != "cpu":
+            if self._is_interleaved:
+                most = _BYTES_PER_THREAD // self._row_bytes if interleaved.are_very_short(inner, self.shape[1]) else 1
+                return min(self._word_width(device), 1 << most.bit_length() - 1)
             most = max(_BYTES_PER_THREAD // self._held_bytes, 1)
             return math.gcd(self._word_width(device), inner, 1 << most.bit_length() - 1)
+        if self._is_interleaved:
+            return _CPU_INTERLEAVED_WIDTH
         if not self._is_along:
             return min(_CPU_ACROSS_WIDTH, 1 << inner.bit_length() - 1) if inner >= 4 else 1
         width = 32 if inner >= 96 or (inner and inner % 32 == 0) else min(1 << max(inner.bit_length() - 1, 0), 8)

@@ -23,7 +23,7 @@ BLOCKS_PER_MULTIPROCESSOR_CHOICES = powers_of_two(2, 64)
 # With fewer steps in a thread, a second launch costs more than it saves.
 _LEAST_STEPS_TO_SPLIT = 8
 # Merging the states of a row's threads costs each of them about as much as 16 elements do.
-_ELEMENTS_TO_REPAY_MERGING = 64
+_ELEMENTS_TO_REPAY_MERGING = 96
 # Of a thread's 255 registers, loaded lines may take a quarter; the rest of these kernels needs more than a map.
 MAX_LOADED_BYTES = 256
 
@@ -36,6 +36,10 @@ def index_bytes(*reaches: int) -> int:
 def length_class(length: int) -> str:
     """Rows within a factor of two share a config."""
     return f"row{next_power_of_two(length)}"
+
+
+def threads_to_fill(config: Config, device: Device) -> int:
+    return config.get("blocks", 0) * config["block_size"] * device.multiprocessors
 
 
 def splits_of(steps: int, unroll: int, blocks: int, config: Config, device: Device) -> int:
@@ -184,11 +188,10 @@ class RowKernel(Kernel):
     def tasks(self, config: Config, device: Device) -> RowTasks:
         (rows, length), group = self.shape, self.group(config)
         # Where rows abound, fewer threads share each, and so fewer states are merged.
-        to_fill = config.get("blocks", 0) * config["block_size"] * device.multiprocessors
         line_bytes = config["line_width"] * self.lead.itemsize
         while (
             group * line_bytes > max(CACHE_LINE_BYTES, line_bytes)
-            and rows * group >= 2 * to_fill
+            and rows * group >= threads_to_fill(config, device)
             and length < group * _ELEMENTS_TO_REPAY_MERGING
         ):
             group //= 2

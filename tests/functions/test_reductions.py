@@ -65,7 +65,8 @@ def test_dtypes(device, name, dtype):
 # By name: the regime, the launches on a GPU, and an array with the axes to reduce.
 LAYOUTS = {
     "one element": ("Row", 1, lambda: (normal("f4"), None)),
-    "a thread a row": ("Row", 1, lambda: (normal("f4", 1000, 3), 1)),
+    "a thread a row": ("Row", 1, lambda: (normal("f4", 1000, 4)[:, :3], 1)),
+    "several rows a thread": ("Column", 1, lambda: (normal("f4", 1000, 3), 1)),
     "part of a warp": ("Row", 1, lambda: (normal("f4", 77, 64), 1)),
     "a warp": ("Row", 1, lambda: (normal("f4", 9, 512), 1)),
     "just past a warp": ("Row", 1, lambda: (normal("f4", 9, 516), 1)),

@@ -12,11 +12,11 @@ from cuops.compiler import rewrites
 from cuops.compiler.arithmetic import DIVIDE, MULTIPLY, SUBTRACT
 from cuops.compiler.composition import composed
 from cuops.compiler.graph import Graph, Node
-from cuops.compiler.lower.reduce import Elements, add_reduction
+from cuops.compiler.lower.reduce import REDUCE_KERNELS, Elements, add_reduction
 from cuops.compiler.operation import Operation
 from cuops.compiler.program import Program, float_for, require_array
 from cuops.dtypes import DType
-from cuops.kernels import Functor, Kernel, row_program
+from cuops.kernels import Functor, Kernel, interleaved, row_program
 from cuops.kernels import reducer as reducers
 from cuops.kernels.softmax import SoftmaxKernel, SoftmaxProblem, fits_on_chip
 from cuops.runtime import options
@@ -46,11 +46,21 @@ def _fits_across(x: Value, axes: Sequence[int], computed: DType) -> bool:
     return is_across and length > 1 and row_program.fits_on_chip(length, computed, is_along=False)
 
 
+def _misses_chip_kernel(x: Value, axes: Sequence[int], order: Sequence[int], dtype: DType) -> bool:
+    """Whether rows are too long, too short or too scattered for the kernel that only does softmax."""
+    if not x.size or (length := math.prod(x.shape[axis] for axis in axes)) == 1:
+        return False
+    rows = _as_rows(x, *([own for own in order if (own in axes) == is_inner] for is_inner in (False, True)))
+    return not rows or not fits_on_chip(length, dtype) or interleaved.are_short(rows.shape[0], length, dtype.itemsize)
+
+
 def _lower(program: Program, x: Value, axis: Any, *, logarithm: bool) -> None:
     require_array(x)
     axes, dtype = options.some_axes(axis, len(x.shape)), float_for(x.dtype)
     order, computed = Elements.of(x, dtype).order, dtypes.computed(dtype)
-    if _fits_across(x, axes, computed) and (not program.out or program.out.dtype == dtype):
+    is_usual = program.has_usual({"on_chip": SoftmaxKernel, **REDUCE_KERNELS})
+    in_row_kernel = _fits_across(x, axes, computed) or (is_usual and _misses_chip_kernel(x, axes, order, dtype))
+    if in_row_kernel and (not program.out or program.out.dtype == dtype):
         _IN_ROW_KERNEL.lower(program, x, axes, logarithm)
         return
     out = program.destination(x.shape, dtype, order, takes_any_layout=True, may_be_in_place=True)
