@@ -239,18 +239,6 @@ struct LogSumExpOf {
     state = {most, rest};
   }
 
-  // A state for each value from `first` on, with one call for all the exponentials.
-  template <int N>
-  static CUOPS_INLINE void add_each(Line<State, N>& states, const Line<T, N>& values, int first) {
-    const auto own = [&](int k) { return k < first ? nothing() : of(values.at[k], 0); };
-    Line<T, N> gaps, factors;
-    CUOPS_EACH_ELEMENT
-    for (int k = 0; k < N; ++k) gaps.at[k] = gap(states.at[k], own(k));
-    exp_of_gaps(factors, gaps);
-    CUOPS_EACH_ELEMENT
-    for (int k = 0; k < N; ++k) states.at[k] = merge_by(states.at[k], own(k), factors.at[k]);
-  }
-
   static CUOPS_INLINE T finish(State state, double) { return state.most + math::log1p(state.rest); }
 };
 

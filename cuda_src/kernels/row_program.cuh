@@ -103,18 +103,33 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   template <class Reducer>
   struct States {
     static constexpr int count = lines_are_simd ? N : results;
-    static constexpr bool is_chained = !Resident || Unroll > chain;
-    Line<typename Reducer::State, count> recent, earlier;
+    // SIMD takes exponentials only of fields that lie in lines of their own.
+    static constexpr bool is_tallied = lines_are_simd && sums_exponentials<Reducer>;
+    static constexpr bool is_chained = !Resident || Unroll > chain || is_tallied;
+    Either<is_tallied, Tally<Reducer, N, false>, Line<typename Reducer::State, count>> recent;
+    Line<typename Reducer::State, count> earlier;
 
     CUOPS_INLINE States() {
-      fill(recent, Reducer::nothing());
+      if constexpr (!is_tallied) fill(recent, Reducer::nothing());
       if constexpr (is_chained) fill(earlier, Reducer::nothing());
     }
 
     CUOPS_INLINE void end_chain() {
-      CUOPS_UNROLL
-      for (int k = 0; k < count; ++k) earlier.at[k] = Reducer::merge(earlier.at[k], recent.at[k]);
-      fill(recent, Reducer::nothing());
+      if constexpr (is_tallied) {
+        recent.merge([&](int k) CUOPS_LAMBDA { return earlier.at[k]; });
+        for (int k = 0; k < count; ++k) earlier.at[k] = recent.state(k);
+        recent = {};
+      } else {
+        CUOPS_UNROLL
+        for (int k = 0; k < count; ++k) earlier.at[k] = Reducer::merge(earlier.at[k], recent.at[k]);
+        fill(recent, Reducer::nothing());
+      }
+    }
+
+    // Of every row's elements that this thread took.
+    CUOPS_INLINE auto& all() {
+      if constexpr (is_chained) return end_chain(), earlier;
+      else return recent;
     }
   };
 
@@ -163,8 +178,12 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
       if (skips_line(!place.exists)) return;
       if constexpr (sums_exponentials<Reducer> && !lines_are_simd && Along && N >= 4) {
         Reducer::add_line(states.recent.at[0], cast_line<ReducedValue<Reducer>>(line));
-      } else if constexpr (sums_exponentials<Reducer> && has_simd_exp_of_gap<ReducedValue<Reducer>>) {
-        Reducer::add_each(states.recent, cast_line<ReducedValue<Reducer>>(line), Along ? place.skipped : 0);
+      } else if constexpr (States<Reducer>::is_tallied) {
+        states.recent.merge([&](int k) CUOPS_LAMBDA {
+          const auto own = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), 0), none = Reducer::nothing();
+          const bool is_skipped = Along && k < place.skipped;
+          return decltype(own){is_skipped ? none.most : own.most, is_skipped ? none.rest : own.rest};
+        });
       } else {
         CUOPS_EACH_ELEMENT
         for (int k = 0; k < N; ++k) {
@@ -279,8 +298,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   template <class T, class Reducer>
   CUOPS_INLINE Line<T, results> finish(States<Reducer>& states, int pass, int number) const {
     using State = typename Reducer::State;
-    if constexpr (States<Reducer>::is_chained) states.end_chain();
-    const auto& all = States<Reducer>::is_chained ? states.earlier : states.recent;
+    const auto& all = states.all();
     Line<T, results> finished;
     CUOPS_UNROLL
     for (int k = 0; k < results; ++k) {
