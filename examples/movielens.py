@@ -4,6 +4,8 @@ The files are MovieLens-style, with the columns userId and movieId, and movieId 
 """
 
 import argparse
+import csv
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,8 @@ import pandas as pd
 from cuops.backends import get_backend
 from cuops.recsys import ALS, Interactions, evaluate
 
+AS_TEXT = {"dtype": str, "keep_default_na": False, "skipinitialspace": True, "skip_blank_lines": False}
+
 
 def generated():
     """Each of 500 users mostly watches one of ten genres."""
@@ -19,23 +23,34 @@ def generated():
     users = rng.integers(0, 500, 20_000)
     genres = np.where(rng.random(users.size) < 0.9, users % 10, rng.integers(0, 10, users.size))
     ratings = pd.DataFrame({"userId": users + 1, "movieId": 100 * genres + rng.integers(0, 100, users.size)})
-    return ratings.drop_duplicates(), {movie: f"Genre {movie // 100}, part {movie % 100}" for movie in range(1000)}
+    titles = {str(movie): f"Genre {movie // 100}, part {movie % 100}" for movie in range(1000)}
+    return ratings.drop_duplicates().astype(str), titles
 
 
 def read(path, *columns):
-    # Spreadsheets may save semicolons, a byte order mark or spaces after the commas.
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        header = file.readline()
-        file.seek(0)
-        try:
-            table = pd.read_csv(file, sep=max(",;\t", key=header.count), skipinitialspace=True)
-        except ValueError as error:
-            raise SystemExit(f"{path} is not a table that starts with its header: {error}") from None
+    """These columns, as text: read as numbers, the ids 007 and 7 would be one, and long ones would be rounded."""
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            table = pd.read_csv(path, **AS_TEXT, sep=None, engine="python", encoding="utf-8-sig", index_col=False)
+    except UnicodeError:
+        raise SystemExit(f"{path} is in another encoding; save it as UTF-8") from None
+    except pd.errors.ParserWarning:
+        raise SystemExit(f"{path} has rows with more cells than its first line, which must name the columns") from None
+    except (ValueError, csv.Error) as error:
+        raise SystemExit(f"{path} is not a table that starts with its header: {error}") from None
     spellings = {column.lower(): column for column in columns}
-    table = table.rename(columns=lambda name: spellings.get("".join(filter(str.isalnum, name.lower())), name))
-    if missing := [column for column in columns if column not in table]:
-        raise SystemExit(f"{path} has no column {missing[0]}; its first line names {', '.join(table.columns)}")
-    return table[list(columns)].dropna(how="all").convert_dtypes()
+    names = [spellings.get("".join(filter(str.isalnum, name.lower())), name) for name in table]
+    for column in columns:
+        if names.count(column) != 1:
+            problem = "more than one" if column in names else "no"
+            raise SystemExit(f"{path} has {problem} column {column}; its first line names {', '.join(table)}")
+    table = table.set_axis(names, axis=1)[list(columns)].fillna("").apply(lambda cells: cells.str.strip())
+    table = table[(table != "").any(axis=1)]
+    for column in filter(lambda name: name.endswith("Id"), columns):
+        # An empty cell, the header again, or a number that a spreadsheet has rounded.
+        for row, cell in table[column][table[column].str.fullmatch(rf"|{column}|[\d.,]+E\+\d+", case=False)].items():
+            raise SystemExit(f"{path}, line {row + 2}: the {column} is {cell!r}, which is not an id")
+    return table
 
 
 def main():
@@ -59,7 +74,7 @@ def main():
     print(f"For user {user}:")
     for movie, score in zip(*model.recommend(user, 10), strict=True):
         if np.isfinite(score):
-            print(f"  {score:.2f}  {titles.get(movie, movie)}")
+            print(f"  {score:.2f}  {titles.get(movie, f'movie {movie}, which has no title')}")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,9 @@ def test_released_names_and_signatures_stand(module):
     assert released.keys() - today.keys() == set()
     for name, signature in released.items():
         (old_order, old_keywords), (order, keywords) = parameters(signature), parameters(today[name])
-        assert order[: len(old_order)] == old_order, name
-        assert keywords.items() >= old_keywords.items(), name
+        assert [own for own, _ in order[: len(old_order)]] == [own for own, _ in old_order], name
+        # A parameter that had no default may gain one.
+        for old, new in ((dict(old_order), dict(order)), (old_keywords, keywords)):
+            assert all(own in new and default in (None, new[own]) for own, default in old.items()), name
         added = [*order[len(old_order) :], *(pair for pair in keywords.items() if pair[0] not in old_keywords)]
         assert all(default is not None for _, default in added), name

@@ -51,7 +51,7 @@ struct DrawnTriples {
   enum { pair_users = Unseen::slot_count, pair_items, run_starts, seed, first_number, slot_count };
 
   static CUOPS_INLINE RandomBits bits_of(const Slot* slots, u64 index, u64 stream) {
-    return philox(slots[seed].value[0], slots[first_number].value[0] + index, stream);
+    return philox(slots[seed].value[0], read<u64>(slots[first_number].pointer, 0) + index, stream);
   }
 
   static CUOPS_INLINE u64 pair_of(const Slot* slots, const TripleConstants& from, u64 index) {

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from cuops import atomic_files
 from cuops.backends import Device
 from cuops.kernels import Config, TuningKey
 from cuops.layout import Shape
@@ -102,18 +103,14 @@ def merge(path: Path, device: Device, entries: Mapping[TuningKey, Entry]) -> Non
     """Add entries to a file, atomically. A file that cannot be read is left as it is."""
     import filelock
 
-    # Renaming over a link would replace the link, not its target.
+    # Writers through different links must meet at one lock.
     path = Path(os.path.realpath(path))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_SECONDS):
             text = _format(device, {**read_for(path, device), **entries})
-            draft = path.with_name(f".{path.name}.draft")
-            with draft.open("w", encoding="utf-8", newline="\n") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
+            with atomic_files.replacing(path) as file:
+                file.write(text.encode())
     except OSError as error:
         raise TuningFileError(f"the tuning file {path} cannot be written: {error}") from None
 

@@ -86,6 +86,12 @@ class Backend(Protocol):
     def keep_for_graph(self, temporary: Array) -> Array:
         """Return a call's temporary array. If a graph is being recorded, its memory is never reused."""
 
+    def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
+        """Return a function that does what `step` does. After its first call, a GPU replays the launches as a graph.
+
+        So `step` must only launch kernels, with the same numbers on the same arrays each time.
+        """
+
     def address(self, array: Array) -> int: ...
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:

@@ -95,6 +95,9 @@ class CpuBackend:
     def keep_for_graph(self, temporary: Array) -> Array:
         return temporary
 
+    def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
+        return step
+
     address = staticmethod(address)
 
     @property

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cuops.backends import cuda_launch
+from cuops.backends import cuda_launch, cuda_replay
 from cuops.backends.base import Array, CompileError, Device, Launch, Launcher
 from cuops.backends.disk_cache import GPU_CACHE
 from cuops.backends.loaded import LoadedKernels
@@ -188,9 +188,12 @@ class CudaBackend:
 
     def keep_for_graph(self, temporary: Array) -> Array:
         # Another library's memory is kept by that library's own graph.
-        if self.is_capturing() and not hasattr(temporary.data.mem, "lender"):
+        if self.is_capturing() and not hasattr(temporary.data.mem, "lender") and not cuda_replay.IS_RECORDING.get():
             self._held_for_graphs.append(temporary)
         return temporary
+
+    def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
+        return cuda_replay.Replay(self._cupy, step)
 
     def address(self, array: Array) -> int:
         pointer: int = array.data.ptr

@@ -1,7 +1,6 @@
 """Tables, progress and files, the same way for every command."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +8,8 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
+
+from cuops import atomic_files
 
 _Item = TypeVar("_Item")
 
@@ -35,9 +36,6 @@ def tracked(items: Sequence[tuple[str, _Item]], verb: str) -> Iterator[_Item]:
 
 
 def write_json(path: Path, document: Any) -> None:
-    """Atomically where it is a plain file, so that a kill leaves the figures that were saved before."""
-    is_plain = not path.is_symlink() and (path.is_file() or not path.exists())
-    draft = path.with_name(f".{path.name}.draft") if is_plain else path
-    draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
-    if is_plain:
-        os.replace(draft, path)
+    """Atomically, so that a kill leaves the figures that were saved before."""
+    with atomic_files.replacing(path) as file:
+        file.write(json.dumps(document, indent=1).encode() + b"\n")

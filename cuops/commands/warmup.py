@@ -43,9 +43,15 @@ def run(
 
 
 def run_script(command: Sequence[str]) -> int:
-    """Running it compiles all that it uses."""
+    """Running it compiles all that it uses. A model that it asks for anything is made ready for other requests too."""
+    # Imported here, as SciPy takes a while.
+    from cuops.recsys import warming
+
     with recorded() as launched:
-        status = script.run(command)
+        with warming.watching() as served:
+            status = script.run(command)
+        for model, ks in served.items():
+            warming.warm_up(model, ks)
     sources: dict[str, set[str]] = {}
     for kernel, backend in launched:
         launches = kernel.launches(autotune.choose(kernel, backend.device).config, backend.device)

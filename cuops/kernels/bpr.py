@@ -17,7 +17,7 @@ from cuops.kernels.view import UNUSED, View, start_record
 @dataclass(frozen=True)
 class Drawn:
     """Triples drawn from a matrix. The kernel takes that, its positive pairs' users and items, the starts of
-    the users' runs of those, the seed, and the first triple's number.
+    the users' runs of those, the seed, and an array with the first triple's number.
     """
 
     seen: Seen
@@ -61,7 +61,7 @@ class BprKernel(FactorKernel):
         if isinstance(triples, Drawn):
             by_user = triples.runs is not None
             source = f"DrawnTriples<{str(by_user).lower()}, {str(triples.seen.by_popularity).lower()}>"
-            slots, choices = [*triples.seen.slots, True, True, by_user, False, False], triples.runs or triples.pairs
+            slots, choices = [*triples.seen.slots, True, True, by_user, False, True], triples.runs or triples.pairs
         elif triples:
             source = f"GivenTriples<{', '.join(ids.operand(0, ids.elements(device), INT64) for ids in triples)}>"
             slots, strides = [True] * 3, [ids.stride(0) for ids in triples]
@@ -115,5 +115,6 @@ class BprKernel(FactorKernel):
             *triples.seen.sample_values(rng),
             *(View.dense(INT32, triples.pairs).ids(rng, limit) for limit in (users, items)),
             View.dense(INT64, runs.size).input(rng, runs) if triples.runs else UNUSED,
-            *[bytes(8)] * 2,
+            bytes(8),
+            View.dense(INT64, 1).input(rng, np.zeros(1)),
         ]

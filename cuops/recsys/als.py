@@ -1,7 +1,9 @@
 """Alternating least squares for implicit feedback (Hu, Koren and Volinsky, 2008)."""
 
+import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,20 +12,19 @@ import numpy as np
 
 from cuops.backends import Array
 from cuops.functions import arithmetic, reductions, selection
-from cuops.ops.program_op import ProgramOp
+from cuops.recsys import folding, serving, updates
 from cuops.recsys.cluster import Shards
-from cuops.recsys.interactions import Interactions
+from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.model import Epoch, Model
-from cuops.recsys.programs.factors import GRAM
 from cuops.recsys.scoring import dot_score
-from cuops.recsys.steps import ALS_OP, SOLVERS, als_arguments, solved
+from cuops.recsys.steps import ALS_OP, SOLVERS, als_arguments, als_step, gram_of, solved
 from cuops.runtime import options
 from cuops.tracing import fuse
 
 # Each epoch starts from the last one's factors, so this many reach the exact solver's recall.
 _CG_STEPS = 3
-
-_GRAM = ProgramOp(GRAM)
+# With counts of a mean in the hundreds, recall fell to a third. Ratings from 1 to 5 are well below both of these.
+_ABSURD_MEAN_VALUE, _ABSURD_MEAN_CONFIDENCE = 5, 400
 
 
 @fuse
@@ -94,7 +95,38 @@ class ALS(Model):
         client: Any = None,
     ) -> Self:
         """As for every model. With `client`, a Dask client, its workers each hold and solve a share of the rows."""
+        self._check_settings()
+        self._warn_of_counts(train := as_interactions(train))
         return self._fit(train, progress, callback, functools.partial(self.epochs, client=client))
+
+    def partial_fit(self, interactions: Any) -> Self:
+        """Add these interactions, with any new users and items, and solve again for the users and items that they name.
+
+        The value of a pair that the model already has is added to. All other factors stay as they are.
+        """
+        fitted, more = self.fitted, as_interactions(interactions)
+        regularization, alpha = self._folding_settings()
+        solve = functools.partial(als_step, regularization=regularization, alpha=alpha, solver="cholesky")
+        with options.errors_of("ALS.partial_fit"), fitted.seen.backend.activate():
+            fitted.require_values()
+            users, items, seen = updates.updated(fitted, more, solve)
+        self._fitted = dataclasses.replace(fitted, user_factors=users, item_factors=items, seen=seen)
+        return self
+
+    def explain(self, user: Any, item: Any, k: int) -> tuple[Array, Array]:
+        """Return ``(ids, shares)`` of up to `k` of the user's items that add the most to that score, largest first.
+
+        The shares of all the user's items sum to the score that the factors from `fold_in` give.
+        """
+        fitted = self.fitted
+        with options.errors_of("ALS.explain"):
+            fitted.require_values()
+            k, row, column = options.at_least(k, 0, "k"), fitted.users.numbers(user), fitted.items.numbers(item)
+            if row.ndim or column.ndim:
+                raise ValueError("it takes one user and one item")
+        items, shares = folding.shares_of_score(fitted, int(row), int(column), *self._folding_settings())
+        best = np.argsort(-shares, kind="stable")[None, :k]
+        return serving.as_given(fitted, fitted.items, (), items[best], shares[best])
 
     def epochs(self, train: Interactions, client: Any = None) -> Iterator[Epoch]:
         users, items = self._initial_factors(train, lambda rng, shape: rng.uniform(0, 0.01, shape))
@@ -109,7 +141,7 @@ class ALS(Model):
 
     def _loss(self, train: Interactions, users: Array, items: Array, of_entries: Array) -> Array:
         # The squared scores of all pairs come from two small matrices.
-        loss = arithmetic.add(reductions.sum(of_entries), _sum_of_products(_GRAM.run((users,)), _GRAM.run((items,))))
+        loss = arithmetic.add(reductions.sum(of_entries), _sum_of_products(gram_of(users), gram_of(items)))
         for table in (users, items):
             loss = arithmetic.add(loss, _sum_of_products(table, table), alpha=self.regularization)
         size = train.derived("size", lambda: float(np.abs(train.host.data).sum(dtype=np.float64)))
@@ -128,6 +160,19 @@ class ALS(Model):
             solved((items, failures[1]), train.T, "ALS.fit, among the items")
 
         return Epoch(users, items, loss, diagnose)
+
+    def _folding_settings(self) -> tuple[float, float]:
+        return options.non_negative(self.regularization, "regularization"), options.non_negative(self.alpha, "alpha")
+
+    def _warn_of_counts(self, train: Interactions) -> None:
+        mean = float(np.abs(train.host.data).sum(dtype=np.float64)) / max(train.nnz, 1)
+        if mean > _ABSURD_MEAN_VALUE and self.alpha * mean > _ABSURD_MEAN_CONFIDENCE:
+            warnings.warn(
+                f"ALS.fit: the values have a mean of {mean:.3g}, so alpha = {self.alpha:g} gives confidences near "
+                f"{self.alpha * mean:.0f}, which spoil the recommendations; for counts, fit on "
+                'interactions.weighted("bm25"), or "log"',
+                stacklevel=3,
+            )
 
     def _likely_cause(self) -> str:
         return f"the values times alpha = {self.alpha:g} are probably too large for the regularization"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cuops.functions import arithmetic
+from cuops.functions import copies
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.sampling import DISTRIBUTIONS, Triples
@@ -41,13 +41,13 @@ class BPR(Model):
             if not self.deterministic and batch > _LARGEST_BATCH // 2
             else min(batch, _LARGEST_BATCH)
         )
-        while True:
-            total = 0.0
-            for first in range(0, triples.pairs, batch):
-                count = min(batch, triples.pairs - first)
-                loss = triples.take(count, action, (users, items), self.learning_rate, self.regularization)
-                total = arithmetic.add(total, loss, alpha=count / triples.pairs)
-            yield Epoch(users, items, total)
+        numbers = self.learning_rate, self.regularization
+        losses = triples.epoch_losses(
+            batch, users.dtype, lambda count: triples.take(count, action, (users, items), *numbers)
+        )
+        for loss in losses:
+            # Copies, as a callback may keep them.
+            yield Epoch(*(copies.astype(own, own.dtype) for own in (users, items, loss)))
 
     def _likely_cause(self) -> str:
         return f"learning_rate = {self.learning_rate:g} is probably too high"

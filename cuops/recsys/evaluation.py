@@ -1,10 +1,16 @@
 """Ranking metrics on held-out interactions."""
 
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
+from cuops.recsys.alignment import entry_numbers
+from cuops.recsys.fitted import Fitted
 from cuops.recsys.ids import HostArray
+from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.model import Model
 from cuops.runtime import options
 from cuops.runtime.arguments import host_array
@@ -14,37 +20,64 @@ _PLACES_AT_A_TIME = 1 << 22
 _METRICS = ("recall", "ndcg", "precision", "map")
 
 
-def evaluate(model: Model, train: Any, test: Any, k: int = 20, *, client: Any = None) -> dict[str, float]:
+def evaluate(
+    model: Model, train: Any, test: Any, k: int | Iterable[int] = 20, *, client: Any = None
+) -> dict[str, float]:
     """Return "recall", "ndcg", "precision" and "map" at `k`, as means over the users with a positive in `test`.
 
     All items are ranked, except the user's in `train`. Recall is hits over the user's test items, and
     precision hits over `k`. NDCG has binary gains. Its ideal list, and the divisor of average precision,
-    is ``min(k, test items)`` long. With `client`, a Dask client, its workers rank the items.
+    is ``min(k, test items)`` long. A list for `k` gives keys such as "recall@10". An item that the model does not know
+    is a miss, and such a user is left out, with a warning. With `client`, a Dask client, its workers rank the items.
     """
-    k = options.at_least(k, 1, "evaluate: k")
-    train, test = model.aligned(train), model.aligned(test)
-    test = test.subset(test.host.data > 0)
-    users = np.flatnonzero(np.diff(test.host.indptr))
-    if not users.size:
+    cutoffs = _cutoffs(k)
+    train, (positives, counts) = model.aligned(train), _positives(as_interactions(test), model.fitted)
+    users, ranked = np.flatnonzero(counts), min(max(cutoffs.values()), train.shape[1])
+    sums = np.zeros((len(cutoffs), len(_METRICS)))
+    for rows in np.array_split(users, -(-users.size * ranked // _PLACES_AT_A_TIME)):
+        ids = host_array(model.best_for(rows, ranked, train, client)[0])
+        hits = (positives[rows[:, None], np.maximum(ids, 0)].toarray() > 0) & (ids >= 0)
+        sums += [_metric_sums(hits[:, :own], counts[rows], own) for own in cutoffs.values()]
+    names = (metric + suffix for suffix in cutoffs for metric in _METRICS)
+    return dict(zip(names, (sums / users.size).ravel().tolist(), strict=True))
+
+
+def _cutoffs(k: Any) -> dict[str, int]:
+    """By what they add to the metrics' names."""
+    if isinstance(k, str) or not np.iterable(k):
+        return {"": options.at_least(k, 1, "evaluate: k")}
+    if not (cutoffs := [options.at_least(own, 1, "evaluate: k") for own in k]):
+        raise ValueError("evaluate: k is an empty list")
+    return {f"@{own}": own for own in cutoffs}
+
+
+def _positives(test: Interactions, fitted: Fitted) -> tuple[Any, HostArray]:
+    """Those of known users and items, as CSR; and the number of each user's, with the unknown items."""
+    users, items = (entry_numbers(test, fitted, axis, are_known=False) for axis in (0, 1))
+    is_positive, is_new = test.host.data > 0, users < 0
+    if not is_positive.any():
         raise ValueError("evaluate: test holds no positive value")
-    ranked = min(k, test.shape[1])
-    parts = np.array_split(users, -(-users.size * ranked // _PLACES_AT_A_TIME))
-    sums = sum(
-        metric_sums(host_array(model.best_for(rows, ranked, train, client)[0]), test.host[rows], k) for rows in parts
-    )
-    return dict(zip(_METRICS, np.divide(sums, users.size).tolist(), strict=True))
+    if test.times is not None:
+        # A split by time keeps the ids of users who came later.
+        is_new |= np.diff(fitted.seen.host.indptr)[users] == 0
+    new, is_counted = np.unique(test.entry_rows()[is_positive & is_new]).size, is_positive & ~is_new
+    if not is_counted.any():
+        raise ValueError(f"evaluate: all {new} users in test are new to the model")
+    if new:
+        warnings.warn(f"evaluate: left out {new} new user{'s' * (new > 1)}, whom the model has not seen", stacklevel=3)
+    is_known = is_counted & (items >= 0)
+    matrix = scipy.sparse.csr_matrix((is_known[is_known], (users[is_known], items[is_known])), fitted.seen.shape)
+    return matrix, np.bincount(users[is_counted], minlength=fitted.users.count)
 
 
-def metric_sums(ids: HostArray, positives: Any, k: int) -> HostArray:
-    """Each metric, summed over ranked lists, given a CSR row of positives for each."""
-    rows, places = np.arange(len(ids))[:, None], np.arange(1, ids.shape[1] + 1)
-    hits = (positives[rows, np.maximum(ids, 0)].toarray() > 0) & (ids >= 0)
-    counts, gains = np.diff(positives.indptr), 1 / np.log2(places + 1)
-    ideal = np.minimum(counts, ids.shape[1])
+def _metric_sums(hits: HostArray, counts: HostArray, k: int) -> list[float]:
+    """Each metric, summed over ranked lists, given the number of positives for each."""
+    places, ideal = np.arange(1, hits.shape[1] + 1), np.minimum(counts, min(k, int(counts.max())))
+    gains = 1 / np.log2(np.arange(2, max(hits.shape[1], ideal.max()) + 2))
     each = (
         hits.sum(1) / counts,
-        hits @ gains / np.cumsum(gains)[ideal - 1],
+        hits @ gains[: hits.shape[1]] / np.cumsum(gains)[ideal - 1],
         hits.sum(1) / k,
         (hits * np.cumsum(hits, 1) / places).sum(1) / ideal,
     )
-    return np.array([own.sum() for own in each])
+    return [float(own.sum()) for own in each]

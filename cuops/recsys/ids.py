@@ -1,6 +1,9 @@
 """Original ids, such as names or database keys, and the row numbers that stand for them."""
 
+import collections
 import functools
+import itertools
+from collections.abc import Iterator, Set, ValuesView
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,38 +12,62 @@ from cuops.runtime.arguments import host_array, is_array
 
 HostArray: TypeAlias = np.ndarray[Any, Any]
 
+# Integer ids are looked up in a table, and not searched for, if it has at most this many places for each.
+_PLACES_PER_ID = 8
+
 
 def as_ids(values: Any) -> HostArray:
-    """From an array, a column, a list or one id. NumPy alone would turn [1, "a"] into strings."""
+    """From an array, a column, a collection or one id. NumPy alone would turn [1, "a"] into strings."""
+    if isinstance(values, Set | ValuesView | Iterator):
+        values = list(values)
     ids = host_array(values) if is_array(values) or hasattr(values, "__array__") else np.array(values, object)
-    if ids.dtype.kind in "OT" and all(isinstance(own, int | np.integer) for own in ids.flat):
-        fits = all(-(2**63) <= own < 2**63 for own in ids.flat)
-        return ids.astype(np.int64) if fits else ids
-    return ids.astype(object) if ids.dtype.kind == "T" else ids
+    if ids.dtype.kind not in "OT":
+        return ids
+    if all(isinstance(own, int | np.integer) for own in ids.flat[:1]):
+        kinds = set(map(type, ids.ravel().tolist()))
+        if kinds == {bool}:
+            return ids.astype(bool)
+        if all(issubclass(kind, int | np.integer) for kind in kinds):
+            # NumPy would wrap an integer of its own around.
+            whole = ids if kinds <= {int} else np.array([*map(int, ids.flat)], object).reshape(ids.shape)
+            try:
+                return whole.astype(np.int64)
+            except OverflowError:
+                return whole
+    return ids.astype(object, copy=False)
 
 
 def numbered(values: Any, name: str) -> tuple[HostArray, HostArray]:
     """Return the distinct ids, sorted, and each value's place among them."""
+    if hasattr(values, "factorize") and values.dtype.kind == "O":
+        # A data frame's own hashing does not make a Python object of each value.
+        codes, distinct = (host_array(own) for own in values.factorize())
+        _refuse_missing(codes < 0, name)
+        ids, places = numbered(distinct, name)
+        return ids, places[codes]
     values = as_ids(values)
     if values.ndim != 1:
         raise ValueError(f"{name} must be one column of ids, but has shape {values.shape}")
-    if values.dtype != object:
-        ids, places = np.unique(values, return_inverse=True)
+    if values.dtype.kind not in "OSU":
         _refuse_missing(values != values, name)
+        ids, places = np.unique(values, return_inverse=True)
+        _refuse_inexact(ids, name)
         return ids, places
-    # Sorting every value would compare Python objects many times over.
-    distinct = dict.fromkeys(values)
-    if any(map(_is_missing, distinct)):
-        _refuse_missing(np.array([_is_missing(own) for own in values]), name)
+    # Sorting every value would compare strings many times over.
+    code_of: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
+    codes = np.fromiter(map(code_of.__getitem__, values.tolist()), np.int64, len(values))
+    distinct = np.fromiter(code_of, values.dtype, len(code_of))
+    _refuse_missing(np.fromiter(map(_is_missing, code_of), bool)[codes], name)
+    _refuse_inexact(distinct, name)
     try:
-        place_of = {own: place for place, own in enumerate(sorted(distinct))}
+        order = np.array(sorted(range(len(distinct)), key=[*code_of].__getitem__), np.int64)
     except TypeError:
-        kinds = " and ".join(sorted({type(own).__name__ for own in distinct}))
+        kinds = " and ".join(sorted({type(own).__name__ for own in code_of}))
         raise TypeError(f"{name} holds ids of {kinds}, which cannot be sorted; convert them to one type") from None
-    return np.fromiter(place_of, object), np.fromiter(map(place_of.__getitem__, values), np.int64)
+    return distinct[order], np.argsort(order)[codes]
 
 
-def _is_missing(value: Any) -> bool:
+def _is_missing(value: object) -> bool:
     # The missing value of pandas has no truth value.
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
@@ -48,6 +75,21 @@ def _is_missing(value: Any) -> bool:
 def _refuse_missing(is_missing: HostArray, name: str) -> None:
     if is_missing.any():
         raise ValueError(f"{name} has no id at position {is_missing.argmax()}; drop or fill such rows first")
+
+
+def _refuse_inexact(ids: HostArray, name: str) -> None:
+    """From some size on, a float stands for several whole numbers."""
+    floats: list[Any] = []
+    if ids.dtype.kind == "f" and ids.size:
+        floats = [ids.flat[np.argmax(np.abs(ids) >= 2.0 ** (np.finfo(ids.dtype).nmant + 1))]]
+    elif ids.dtype == object:
+        floats = [own for own in ids.flat if isinstance(own, float | np.floating)]
+    for own in floats:
+        if abs(float(own)) >= 2 ** ((limits := np.finfo(type(own))).nmant + 1):
+            raise ValueError(
+                f"{name}: the id {own} is a {limits.dtype}, and too large to be exact as one; read ids as integers or "
+                "as text (a missing value makes pandas turn a column of integers into floats)"
+            )
 
 
 class Numbering:
@@ -58,34 +100,85 @@ class Numbering:
 
     def numbers(self, given: Any) -> HostArray:
         """Raises KeyError for an unknown id, or IndexError for a number out of range."""
+        if type(given) is int and self.ids is None and 0 <= given < self.count:
+            return np.array(given)
+        found = self.find(given := as_ids(given))
+        if found.min(initial=0) < 0:
+            (unknown,) = given[found < 0][:1].tolist()
+            if self.ids is None:
+                raise IndexError(f"{self.what} {unknown} is out of range for {self.count} {self.what}s")
+            raise KeyError(f"the {self.what} {unknown!r} is not known to the model")
+        return found
+
+    def find(self, given: Any) -> HostArray:
+        """The number of each id, or -1."""
         given = as_ids(given)
         if self.ids is None:
-            if given.dtype.kind not in "iu":
+            if given.dtype.kind not in "iu" and given.size:
                 raise TypeError(
                     f"{self.what}s must be integers, as the model was fitted without ids, not of {given.dtype}"
                 )
-            for number in given[(given < 0) | (given >= self.count)][:1]:
-                raise IndexError(f"{self.what} {number} is out of range for {self.count} {self.what}s")
-            return np.asarray(given, np.int64)
+            numbers = given.astype(np.int64, copy=False)
+            return np.where(numbers.view(np.uint64) < self.count, numbers, -1)
+        if given.dtype == bool != self.ids.dtype:
+            raise TypeError(f"{self.what}s must be given by their ids, not as True and False")
+        if self.ids.dtype.kind != "f":
+            _refuse_inexact(given, f"{self.what}s")
+        if self._integers is not None and given.dtype.kind in "iu" and given.dtype != np.uint64:
+            return self._find_integers(given.astype(np.int64, copy=False), self._integers)
         if self.ids.dtype.kind in "Mm":
             given = given.astype(self.ids.dtype)
-        try:
-            places = [self._places[own] for own in given.ravel().tolist()]
-        except KeyError as error:
-            raise KeyError(f"the {self.what} {error.args[0]!r} is not known to the model") from None
-        return np.array(places, np.int64).reshape(given.shape)
+        places = map(self._places.get, given.ravel().tolist(), itertools.repeat(-1))
+        return np.fromiter(places, np.int64, given.size).reshape(given.shape)
+
+    def find_any(self, given: Any) -> HostArray:
+        """As `find`, for ids that are passed over if unknown, where "7" in place of 7 would go unnoticed."""
+        found = self.find(given := as_ids(given))
+        if self.ids is not None and self.ids.size and found.min(initial=0) < 0 and self.ids.dtype.kind not in "Mm":
+            ours = self.ids[:1].tolist()[0]
+            for theirs in given[found < 0].tolist():
+                if isinstance(ours, str) != isinstance(theirs, str) and not _is_missing(theirs):
+                    raise TypeError(f"the model's {self.what}s have ids such as {ours!r}, but it was given {theirs!r}")
+        return found
 
     def originals(self, numbers: HostArray) -> HostArray:
         """The padding of -1 stays -1 among integers, and becomes None among other ids."""
-        if self.ids is None:
-            return numbers
+        return numbers if self.ids is None else np.asarray(self._padded[numbers])
+
+    def _find_integers(self, given: HostArray, ids: HostArray) -> HostArray:
+        if given.size > 64 and self._table is not None:
+            # Unsigned, so that an id below the first is past the end too.
+            places: HostArray = self._table[
+                np.minimum((given - ids[0]).view(np.uint64), self._table.size - 1).view(int)
+            ]
+            return places
+        places = ids.searchsorted(given)
+        return np.where(ids.take(places, mode="clip") == given, places, -1)
+
+    @functools.cached_property
+    def _integers(self) -> HostArray | None:
+        if self.ids is None or not self.ids.size or self.ids.dtype.kind not in "iu" or self.ids.max() >= 2**63:
+            return None
+        ids = self.ids.astype(np.int64, copy=False)
+        return ids if (ids[1:] > ids[:-1]).all() else None
+
+    @functools.cached_property
+    def _table(self) -> HostArray | None:
+        ids = self._integers
+        if ids is None or int(ids[-1]) - int(ids[0]) >= _PLACES_PER_ID * ids.size:
+            return None
+        table = np.full(ids[-1] - ids[0] + 2, -1)
+        table[ids - ids[0]] = np.arange(ids.size)
+        return table
+
+    @functools.cached_property
+    def _padded(self) -> HostArray:
+        assert self.ids is not None
         are_integers = self.ids.dtype.kind in "iu"
         if are_integers and int(self.ids.max(initial=0)) < 2**63:
-            return np.asarray(np.append(self.ids.astype(np.int64), -1)[numbers])
-        padded = np.fromiter(
-            [*(self.ids if self.ids.dtype.kind in "Mm" else self.ids.tolist()), -1 if are_integers else None], object
-        )
-        return np.asarray(padded[numbers])
+            return np.append(self.ids.astype(np.int64), -1)
+        ids = self.ids if self.ids.dtype.kind in "Mm" else self.ids.tolist()
+        return np.fromiter([*ids, -1 if are_integers else None], object)
 
     @functools.cached_property
     def _places(self) -> dict[Any, int]:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from cuops.backends import Array, Backend, backend_at, get_backend
+from cuops.recsys import splitting, weighting
 from cuops.recsys.ids import HostArray, numbered
 from cuops.runtime import options
 from cuops.runtime.arguments import describe, host_array, is_array
@@ -33,39 +34,52 @@ class Interactions:
 
     user_ids: HostArray | None = None
     item_ids: HostArray | None = None
+    # For each entry, a number that is higher if it happened later.
+    times: HostArray | None = None
 
     def __init__(self, matrix: Any) -> None:
         gpu, cupyx_sparse = None, sys.modules.get("cupyx.scipy.sparse")
         if isinstance(matrix, Interactions):
-            gpu, self.user_ids, self.item_ids, matrix = matrix.gpu, matrix.user_ids, matrix.item_ids, matrix.host
+            self.user_ids, self.item_ids, self.times = matrix.user_ids, matrix.item_ids, matrix.times
+            gpu, matrix = matrix.gpu, matrix.host
         elif cupyx_sparse and cupyx_sparse.issparse(matrix):
             gpu, matrix = matrix.data.data.device_id, matrix.get()
         with options.errors_of("Interactions"):
             self._set_up(_canonical(matrix), gpu)
 
     @classmethod
-    def from_pairs(cls, users: Any, items: Any, values: Any = None) -> "Interactions":
-        """From arrays or data-frame columns of any ids that can be sorted. Values default to 1."""
+    def from_pairs(cls, users: Any, items: Any, values: Any = None, times: Any = None) -> "Interactions":
+        """From arrays or data-frame columns of any ids that can be sorted. Values default to 1.
+
+        `times` are numbers or dates, for `split`. A repeated pair has the sum of its values, and its latest time.
+        """
         with options.errors_of("from_pairs"):
             (user_ids, rows), (item_ids, columns) = numbered(users, "users"), numbered(items, "items")
-            values = np.ones(rows.size, np.float32) if values is None else _numbers(host_array(values))
+            values = np.ones(rows.size, np.float32) if values is None else finite_values(values)
             if not rows.shape == columns.shape == values.shape:
                 raise ValueError(
                     f"users, items and values differ in shape: {rows.shape}, {columns.shape} and {values.shape}"
                 )
-            for place in np.flatnonzero(~np.isfinite(values))[:1]:
-                raise ValueError(f"the value at position {place} is {values[place]}")
             matrix = _canonical(scipy.sparse.coo_matrix((values, (rows, columns)), (user_ids.size, item_ids.size)))
+            if times is not None:
+                if (times := splitting.comparable_times(times)).shape != rows.shape:
+                    raise ValueError(f"there are {rows.size} pairs, but {times.size} times")
+                times = splitting.latest_of_entries(matrix, rows, columns, times)
         gpu = describe("users", users).gpu if is_array(users) and not isinstance(users, np.ndarray) else None
-        return cls.wrapping(matrix, gpu, user_ids, item_ids)
+        return cls.wrapping(matrix, gpu, user_ids, item_ids, times)
 
     @classmethod
     def wrapping(
-        cls, host: Any, gpu: int | None, user_ids: HostArray | None = None, item_ids: HostArray | None = None
+        cls,
+        host: Any,
+        gpu: int | None,
+        user_ids: HostArray | None = None,
+        item_ids: HostArray | None = None,
+        times: HostArray | None = None,
     ) -> "Interactions":
         """Around a SciPy CSR matrix that is already sorted and clean, and that nobody will change."""
         made = cls.__new__(cls)
-        made.user_ids, made.item_ids = user_ids, item_ids
+        made.user_ids, made.item_ids, made.times = user_ids, item_ids, times
         made._set_up(host, gpu)
         return made
 
@@ -89,7 +103,12 @@ class Interactions:
     @property
     def T(self) -> "Interactions":
         """Items by users. It is made once."""
-        return self.derived("T", lambda: self.wrapping(self.host.T.tocsr(), self.gpu, self.item_ids, self.user_ids))
+
+        def transposed() -> Interactions:
+            times = None if self.times is None else self.times[np.argsort(self.host.indices, kind="stable")]
+            return self.wrapping(self.host.T.tocsr(), self.gpu, self.item_ids, self.user_ids, times)
+
+        return self.derived("T", transposed)
 
     def tocsr(self) -> Any:
         """Return a new CSR matrix: SciPy's on the CPU, and that of ``cupyx.scipy`` on a GPU."""
@@ -98,27 +117,38 @@ class Interactions:
     def to(self, device: str) -> "Interactions":
         """Return the same interactions on "cpu", or on "cuda", the current GPU."""
         gpu = get_backend(options.choice(device, ("cpu", "cuda"), "to: device")).gpu
-        return self if gpu == self.gpu else self.wrapping(self.host, gpu, self.user_ids, self.item_ids)
+        return self if gpu == self.gpu else self.wrapping(self.host, gpu, self.user_ids, self.item_ids, self.times)
 
-    def split(self, test_fraction: float, seed: Any) -> tuple["Interactions", "Interactions"]:
-        """Return ``(train, test)``, of this shape and these ids. That share of each user's pairs is held out,
-        rounded down.
+    def split(
+        self, test_fraction: float, seed: Any = None, *, by: str = "random"
+    ) -> tuple["Interactions", "Interactions"]:
+        """Return ``(train, test)``, of this shape and these ids, with that share of the pairs held out, rounded down.
+
+        They are a "random" share of each user's, the "last" of each user's, or by "time" the latest of all.
         """
         if options.non_negative(test_fraction, "split: test_fraction") > 1:
             raise ValueError(f"split: test_fraction must be from 0 to 1, not {test_fraction}")
-        rows, starts = self.entry_rows(), self.host.indptr
-        shuffled = np.lexsort((np.random.default_rng(seed).random(self.nnz), rows))
-        # 0.29 * 100 is just under 29.
-        held_out = np.floor(np.diff(starts) * float(test_fraction) * (1 + 1e-12))
-        is_test = np.empty(self.nnz, bool)
-        is_test[shuffled] = np.arange(self.nnz) - starts[rows] < held_out[rows]
+        by = options.choice(by, splitting.SPLITS, "split: by")
+        keys = -np.random.default_rng(seed).random(self.nnz) if by == "random" else self.times
+        if keys is None:
+            raise ValueError(f"split: by={by!r} needs the time of each pair; give times to Interactions.from_pairs")
+        groups = np.zeros(self.nnz, np.int32) if by == "time" else self.entry_rows()
+        is_test = splitting.highest_share(keys, groups, float(test_fraction))
         return self.subset(~is_test), self.subset(is_test)
+
+    def weighted(self, scheme: str) -> "Interactions":
+        """Return the same pairs with "binary", "linear", "log", "bm25" or "tfidf" weights, whose mean size is 1."""
+        host, scheme = self.host, options.choice(scheme, weighting.SCHEMES, "weighted: scheme")
+        weights = weighting.weights(host, self.entry_rows(), scheme)
+        matrix = scipy.sparse.csr_matrix((weights, host.indices, host.indptr), host.shape)
+        return self.wrapping(matrix, self.gpu, self.user_ids, self.item_ids, self.times)
 
     def subset(self, is_kept: HostArray) -> "Interactions":
         """With only some of the entries."""
         host, before = self.host, np.append(0, np.cumsum(is_kept))
         kept = scipy.sparse.csr_matrix((host.data[is_kept], host.indices[is_kept], before[host.indptr]), host.shape)
-        return self.wrapping(kept, self.gpu, self.user_ids, self.item_ids)
+        times = None if self.times is None else self.times[is_kept]
+        return self.wrapping(kept, self.gpu, self.user_ids, self.item_ids, times)
 
     def entry_rows(self) -> HostArray:
         """The user of each entry."""
@@ -159,7 +189,7 @@ class Interactions:
 
     def __reduce__(self) -> Any:
         """What was derived stays behind, and "cuda" means the GPU of whoever unpickles it."""
-        return _unpickled, (self.host, self.user_ids, self.item_ids, self.device)
+        return _unpickled, (self.host, self.user_ids, self.item_ids, self.device, self.times)
 
     def _set_up(self, host: Any, gpu: int | None) -> None:
         self.host, self.gpu = host, gpu
@@ -168,8 +198,10 @@ class Interactions:
         self._derived: dict[Hashable, Any] = {}
 
 
-def _unpickled(host: Any, user_ids: HostArray | None, item_ids: HostArray | None, device: str) -> Interactions:
-    return Interactions.wrapping(host, None, user_ids, item_ids).to(device)
+def _unpickled(
+    host: Any, user_ids: HostArray | None, item_ids: HostArray | None, device: str, times: HostArray | None = None
+) -> Interactions:
+    return Interactions.wrapping(host, None, user_ids, item_ids, times).to(device)
 
 
 def by_serial(serial: int) -> Interactions:
@@ -182,6 +214,13 @@ def by_serial(serial: int) -> Interactions:
 
 def as_interactions(matrix: Any) -> Interactions:
     return matrix if isinstance(matrix, Interactions) else Interactions(matrix)
+
+
+def finite_values(given: Any) -> HostArray:
+    values = _numbers(host_array(given))
+    for place in np.flatnonzero(~np.isfinite(values))[:1]:
+        raise ValueError(f"the value at position {place} is {values.flat[place]}")
+    return values
 
 
 def _numbers(values: HostArray) -> HostArray:

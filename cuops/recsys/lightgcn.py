@@ -1,14 +1,13 @@
 """LightGCN (He, Deng, Wang, Li, Zhang and Wang, 2020)."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from cuops.backends import Array
-from cuops.functions import arithmetic, copies, elementary
+from cuops.functions import copies, elementary
 from cuops.functions.embedding import embedding_backward
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
@@ -32,13 +31,22 @@ def _adam_step(
     uses: Array,
     penalty: float,
     batch: int,
-    rate: float,
-    unbias: float,
+    rate: Array,
+    unbias: Array,
 ) -> None:
     gradient = (summed + penalty * uses * table) / batch
     mean[...] = _BETAS[0] * mean + (1 - _BETAS[0]) * gradient
     square[...] = _BETAS[1] * square + (1 - _BETAS[1]) * gradient * gradient
     table -= rate * mean / (elementary.sqrt(square * unbias) + _EPSILON)
+
+
+@fuse
+def _next_corrections(decays: Array, rate: float, corrected_rate: Array, unbias: Array) -> None:
+    """`decays` holds each beta to the power of the step's number."""
+    decays[0] *= _BETAS[0]
+    decays[1] *= _BETAS[1]
+    corrected_rate[...] = rate / (1 - decays[0])
+    unbias[...] = 1 / (1 - decays[1])
 
 
 @dataclass(kw_only=True, eq=False)
@@ -60,35 +68,34 @@ class LightGCN(Model):
         backend, dtype, users, nodes = train.backend, np.dtype(self.dtype), train.shape[0], sum(train.shape)
         tables = self._initial_factors(train, lambda rng, shape: rng.normal(0, 0.1, shape))
         moments = [[backend.to_device(np.zeros(table.shape, dtype)) for _ in _BETAS] for table in tables]
-        triples, steps = Triples(train, self.seed, "uniform", by_user=True), itertools.count(1)
+        triples = Triples(train, self.seed, "uniform", by_user=True)
+        decays, corrections = backend.to_device(np.ones(2)), [backend.to_device(np.zeros((), dtype)) for _ in _BETAS]
         batch = min(self.batch_size or max(_PUBLISHED_BATCH, -(-triples.pairs // _MOST_BATCHES)), triples.pairs)
         ones = backend.to_device(np.ones((3 * batch, 1), dtype))
         # On a CPU, every new array of this size would be mapped and zeroed by the system.
         buffers = [(copies.astype(tables[0], dtype), copies.astype(tables[1], dtype)) for _ in range(2)]
         embed = functools.partial(layer_mean, train, dtype=dtype, layers=self.layers, buffers=buffers)
         summed = backend.to_device(np.zeros((nodes, self.factors), dtype))
-        factors = embed((tables[0], tables[1]))
-        while True:
-            total = 0.0
-            for first in range(0, triples.pairs, batch):
-                count, step = min(batch, triples.pairs - first), next(steps)
-                loss, gradients, rows = triples.take(count, "gradients", factors)
-                embedding_backward(gradients, rows, nodes, out=summed, check=False)
-                uses = embedding_backward(ones[: 3 * count], rows, nodes, check=False)
-                backward = embed((summed[:users], summed[users:]))
-                numbers = (
-                    self.regularization,
-                    count,
-                    self.learning_rate / (1 - _BETAS[0] ** step),
-                    1 / (1 - _BETAS[1] ** step),
-                )
-                for table, (mean, square), gradient, own_uses in zip(
-                    tables, moments, backward, (uses[:users], uses[users:]), strict=True
-                ):
-                    _adam_step(table, mean, square, gradient, own_uses, *numbers)
-                factors = embed((tables[0], tables[1]))
-                total = arithmetic.add(total, loss, alpha=count / triples.pairs)
-            yield Epoch(copies.astype(factors[0], dtype), copies.astype(factors[1], dtype), total)
+        factors, rate, penalty = embed((tables[0], tables[1])), self.learning_rate, self.regularization
+        # With no layers, each embedding would be a new array, which a graph cannot follow.
+        factors = factors if self.layers else (tables[0], tables[1])
+
+        def step(count: int) -> Array:
+            loss, gradients, rows = triples.take(count, "gradients", factors)
+            embedding_backward(gradients, rows, nodes, out=summed, check=False)
+            uses = embedding_backward(ones[: 3 * count], rows, nodes, check=False)
+            backward = embed((summed[:users], summed[users:]))
+            _next_corrections(decays, rate, *corrections)
+            for table, (mean, square), gradient, own_uses in zip(
+                tables, moments, backward, (uses[:users], uses[users:]), strict=True
+            ):
+                _adam_step(table, mean, square, gradient, own_uses, penalty, count, *corrections)
+            if self.layers:
+                embed((tables[0], tables[1]))
+            return loss
+
+        for loss in triples.epoch_losses(batch, dtype, step):
+            yield Epoch(*(copies.astype(own, dtype) for own in (*factors, loss)))
 
     def _likely_cause(self) -> str:
         return f"learning_rate = {self.learning_rate:g} is probably too high"

@@ -4,32 +4,34 @@ import contextlib
 import copy
 import dataclasses
 import math
-import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-import scipy.sparse
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 from cuops import dtypes
 from cuops.backends import Array
-from cuops.functions import arithmetic, comparison, elementary, embedding, reductions, selection
+from cuops.functions import arithmetic, reductions
 from cuops.kernels.factors import MAX_FACTORS
-from cuops.recsys import saved
+from cuops.recsys import alignment, folding, saved, saved_ids, serving, warming
 from cuops.recsys.arguments import checked_seed
-from cuops.recsys.ids import HostArray, Numbering
+from cuops.recsys.fitted import Fitted
+from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
-from cuops.recsys.scoring import recommend
+from cuops.recsys.serving import Filter, Lists
 from cuops.recsys.steps import als_step
 from cuops.runtime import options
 from cuops.runtime.arguments import host_array
 
 # Every model's loss starts at 1 or below, and falls.
 _DIVERGED_LOSS = 1000.0
+# The regularization and alpha with which a model other than ALS solves for a new user.
+_FOLDING = 1.0, 10.0
 
 
 class Epoch(NamedTuple):
@@ -38,25 +40,6 @@ class Epoch(NamedTuple):
     loss: Array  # 0-d, and still on the device
     # Raises a better error for a loss of NaN, if it knows one.
     diagnose: Callable[[], object] = lambda: None
-
-
-class Fitted(NamedTuple):
-    user_factors: Array
-    item_factors: Array
-    seen: Interactions
-    users: Numbering
-    items: Numbering
-
-    @classmethod
-    def of(cls, user_factors: Array, item_factors: Array, seen: Interactions) -> "Fitted":
-        users, items = seen.shape
-        return cls(
-            user_factors,
-            item_factors,
-            seen,
-            Numbering("user", users, seen.user_ids),
-            Numbering("item", items, seen.item_ids),
-        )
 
 
 @dataclass(kw_only=True, eq=False)
@@ -76,11 +59,11 @@ class Model(ABC):
 
     @property
     def user_factors(self) -> Array:
-        return self.fitted.user_factors
+        return self._handed_out().user_factors
 
     @property
     def item_factors(self) -> Array:
-        return self.fitted.item_factors
+        return self._handed_out().item_factors
 
     @property
     def user_ids(self) -> HostArray | None:
@@ -105,90 +88,128 @@ class Model(ABC):
         """
         return self._fit(train, progress, callback, self.epochs)
 
-    def recommend(self, users: Any, k: int, *, exclude_seen: bool = True, client: Any = None) -> tuple[Array, Array]:
+    def recommend(
+        self,
+        users: Any,
+        k: int,
+        *,
+        exclude_seen: bool = True,
+        client: Any = None,
+        items: Any = None,
+        exclude_items: Any = None,
+        unknown: Literal["raise", "popular"] = "raise",
+    ) -> tuple[Array, Array]:
         """Return ``(ids, scores)`` of each user's `k` best items, as `cuops.recsys.recommend` orders and pads them.
 
-        With original ids, both are NumPy arrays, and ids other than integers are padded with None.
-        With `client`, a Dask client, the users are shared among its workers.
+        They are among `items`, if given, and never among `exclude_items`. With ``unknown="popular"``, a user with
+        no interactions gets the items that have the most users. With original ids, both results are NumPy arrays, and
+        ids other than integers are padded with None. With `client`, a Dask client, its workers share the users.
         """
-        rows = self.fitted.users.numbers(users)
-        return self.as_given(
-            rows.shape, *self.best_for(rows.ravel(), k, self.fitted.seen if exclude_seen else None, client)
-        )
+        fitted = self._serving(k)
+        only, seen = Filter.of(fitted.items, items, exclude_items), fitted.seen
+        exclude = seen if options.flag(exclude_seen, "exclude_seen") else None
+        if options.choice(unknown, ("raise", "popular"), "unknown") == "raise":
+            rows = fitted.users.numbers(users)
+            best = serving.best_for(fitted, rows.ravel(), k, exclude, only, client)
+        else:
+            rows = fitted.users.find(users)
+            flat = rows.ravel()
+            is_known = (flat >= 0) & (seen.host.indptr[flat + 1] > seen.host.indptr[flat])
+            known = serving.best_for(fitted, flat[is_known], k, exclude, only, client) if is_known.any() else None
+            best = serving.or_most_popular(fitted, known, is_known, k, only)
+        return serving.as_given(fitted, fitted.items, rows.shape, *best)
 
-    def similar_items(self, items: Any, k: int) -> tuple[Array, Array]:
-        """Return ``(ids, scores)`` of the `k` other items with the highest cosine to each. Zero factors score 0."""
-        fitted = self.fitted
-        rows = fitted.items.numbers(items)
-        norms = elementary.sqrt(reductions.sum(elementary.square(fitted.item_factors), axis=1, keepdims=True))
-        unit = arithmetic.divide(fitted.item_factors, selection.where(comparison.equal(norms, 0), 1, norms))
-        itself = (np.ones(rows.size, np.float32), rows.ravel(), np.arange(rows.size + 1))
-        exclude = Interactions.wrapping(scipy.sparse.csr_matrix(itself, (rows.size, len(unit))), fitted.seen.gpu)
-        return self.as_given(rows.shape, *recommend(self.rows_of(unit, rows.ravel()), unit, k, exclude=exclude))
+    def recommend_for(
+        self,
+        interactions: Any,
+        k: int,
+        *,
+        exclude_seen: bool = True,
+        client: Any = None,
+        items: Any = None,
+        exclude_items: Any = None,
+        unknown: Literal["skip", "popular"] = "skip",
+    ) -> tuple[Array, Array]:
+        """As `recommend`, for users who are given by their items, and whose factors are those of `fold_in`.
 
-    def fold_in(self, interactions: Any, *, regularization: float = 1.0, alpha: float = 10.0) -> Array:
+        `interactions` gives a row of results for each of its users. One user may be a list of items, or a dict of their
+        values. Unknown items are skipped. A user who has no other scores 0 everywhere, or gets the "popular" items.
+        """
+        fitted = self._serving(k)
+        only, baskets = Filter.of(fitted.items, items, exclude_items), alignment.baskets_of(interactions, fitted)
+        unknown, own = options.choice(unknown, ("skip", "popular"), "unknown"), Lists(baskets.starts, baskets.items)
+        excluded = own if options.flag(exclude_seen, "exclude_seen") else Lists.empty(len(own.starts) - 1)
+        factors = folding.factors_of(baskets, fitted, *self._folding_settings())
+        best = serving.ranked(factors, fitted.item_factors, k, excluded, only, fitted.seen.backend, client)
+        if unknown == "popular" and not (is_known := np.diff(own.starts) > 0).all():
+            known = host_array(best[0])[is_known], host_array(best[1])[is_known]
+            best = serving.or_most_popular(fitted, known, is_known, k, only)
+        return serving.as_given(fitted, fitted.items, baskets.shape, *best)
+
+    def similar_items(self, items: Any, k: int, *, among: Any = None, exclude_items: Any = None) -> tuple[Array, Array]:
+        """Return ``(ids, scores)`` of the `k` other items with the highest cosine to each. Zero factors score 0.
+
+        They are `among` those, if given, and never among `exclude_items`.
+        """
+        fitted = self._serving(k)
+        return serving.most_similar(fitted, fitted.items, items, k, Filter.of(fitted.items, among, exclude_items))
+
+    def similar_users(self, users: Any, k: int, *, among: Any = None, exclude_users: Any = None) -> tuple[Array, Array]:
+        """As `similar_items`, for users."""
+        fitted = self._serving(k)
+        return serving.most_similar(fitted, fitted.users, users, k, Filter.of(fitted.users, among, exclude_users))
+
+    def fold_in(self, interactions: Any, *, regularization: float = _FOLDING[0], alpha: float = _FOLDING[1]) -> Array:
         """Return factors for new users, one row for each of theirs, and leave the model as it is.
 
         They solve ALS's system exactly, with these two settings, against the model's item factors.
         """
         aligned = self.aligned(interactions, has_new_users=True)
-        return als_step(aligned, self.item_factors, regularization=regularization, alpha=alpha, solver="cholesky")
+        return als_step(
+            aligned, self.fitted.item_factors, regularization=regularization, alpha=alpha, solver="cholesky"
+        )
 
     def to(self, device: str) -> Self:
         """Return the same model on "cpu", or on "cuda", the current GPU."""
         fitted, moved = self.fitted, copy.copy(self)
         seen = fitted.seen.to(device)
-        users, items = (seen.backend.to_device(host_array(table)) for table in fitted[:2])
-        moved._fitted = Fitted.of(users, items, seen)
+        users, items = (seen.uploaded(host_array(table)) for table in (fitted.user_factors, fitted.item_factors))
+        moved._fitted = dataclasses.replace(fitted, user_factors=users, item_factors=items, seen=seen)
         return moved
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the settings, factors, seen items and ids to exactly this path, atomically, as an ``.npz``."""
-        fitted = self.to("cpu").fitted
-        saved.write(path, saved.Contents(type(self).__name__, dataclasses.asdict(self), *fitted[:3]))
+    def save(self, path: saved.File) -> None:
+        """Write the model as it was fitted, as an ``.npz``: to exactly this path, atomically, or to a binary file."""
+        saved.write(path, type(self).__name__, self.fitted)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], device: str = "cpu") -> Self:
+    def load(cls, path: saved.File, device: str = "cpu") -> Self:
         """Read a model that was saved on any device. A damaged or newer file raises ValueError naming it."""
-        contents = saved.read(path)
+        name, fitted = saved.read(path)
         with saved.faults_of(path):
-            if contents.model != cls.__name__:
-                raise ValueError(f"it holds a {contents.model} model, not a {cls.__name__}")
-            model = cls(**contents.settings)
-            if (contents.user_factors.shape[1], contents.user_factors.dtype) != (model.factors, model.dtype):
+            if name != cls.__name__:
+                raise ValueError(f"it holds a {name} model, not a {cls.__name__}")
+            model = cls(**fitted.settings)
+            if (fitted.user_factors.shape[1], fitted.user_factors.dtype) != (model.factors, model.dtype):
                 raise ValueError("its factors do not match its settings")
-        model._fitted = Fitted.of(contents.user_factors, contents.item_factors, contents.seen)
+        model._fitted = fitted
         return model.to(device)
 
     def aligned(self, interactions: Any, *, has_new_users: bool = False) -> Interactions:
         """Other interactions in the model's own numbering, and on its device: by id, where both have ids."""
-        given, fitted = as_interactions(interactions), self.fitted
-        shape = (given.shape[0] if has_new_users else fitted.users.count, fitted.items.count)
-        if given.item_ids is None or fitted.items.ids is None:
-            if given.shape != shape:
-                raise ValueError(f"the interactions have shape {given.shape}, but the model needs {shape}")
-            host = given.host
-        else:
-            pairs = given.host.tocoo()
-            rows = pairs.row if has_new_users else _renumbered(pairs.row, given.user_ids, fitted.users)
-            host = scipy.sparse.csr_matrix(
-                (pairs.data, (rows, _renumbered(pairs.col, given.item_ids, fitted.items))), shape
-            )
-        return Interactions.wrapping(host, fitted.seen.gpu, given.user_ids if has_new_users else None)
+        return alignment.aligned(interactions, self.fitted, has_new_users=has_new_users)
 
     def best_for(
         self, rows: HostArray, k: int, exclude: Interactions | None, client: Any = None
     ) -> tuple[Array, Array]:
         """`recommend` in row and column numbers. `exclude` has a row for every user."""
-        own = None if exclude is None else Interactions.wrapping(exclude.host[rows], exclude.gpu)
-        return recommend(self.rows_of(self.user_factors, rows), self.item_factors, k, exclude=own, client=client)
+        return serving.best_for(self.fitted, rows, k, exclude, Filter(), client)
 
     def as_given(self, shape: tuple[int, ...], ids: Array, scores: Array) -> tuple[Array, Array]:
         """Results in the shape of the question, and in original ids if there are any."""
-        fitted = self.fitted
-        if fitted.items.ids is not None:
-            ids, scores = fitted.items.originals(host_array(ids)), host_array(scores)
-        return ids.reshape(*shape, ids.shape[1]), scores.reshape(*shape, ids.shape[1])
+        return serving.as_given(self.fitted, self.fitted.items, shape, ids, scores)
+
+    def rows_of(self, table: Array, rows: HostArray) -> Array:
+        return serving.rows_of(table, rows, self.fitted.seen.backend)
 
     @abstractmethod
     def epochs(self, train: Interactions) -> Iterator[Epoch]:
@@ -197,6 +218,18 @@ class Model(ABC):
     @abstractmethod
     def _likely_cause(self) -> str:
         """Of a run that diverged."""
+
+    def _folding_settings(self) -> tuple[float, float]:
+        return _FOLDING
+
+    def _serving(self, k: int) -> Fitted:
+        warming.note_request(self, options.at_least(k, 0, "k"))
+        return self.fitted
+
+    def _handed_out(self) -> Fitted:
+        """The caller may go on to write to the factors."""
+        self.fitted.derived.clear()
+        return self.fitted
 
     def _check_settings(self) -> None:
         """Also turns them into plain numbers and names, which can be saved."""
@@ -232,6 +265,8 @@ class Model(ABC):
         train, name, before = as_interactions(train), type(self).__name__, self._fitted
         if not (train.host.data > 0).any():
             raise ValueError(f"{name}.fit: the interactions hold no positive value to learn from")
+        _warn_of_unsavable_ids(train, name)
+        settings = dataclasses.asdict(self)
         with train.backend.activate(), _progress_bar(name, self.iterations, progress) as advance:
             for number, epoch in zip(range(1, self.iterations + 1), epochs(train), strict=False):
                 loss = float(train.backend.to_host(_nan_unless_finite(epoch)))
@@ -241,14 +276,11 @@ class Model(ABC):
                     raise FloatingPointError(
                         f"{name} diverged at epoch {number}, with a loss of {loss:.3g}; {self._likely_cause()}"
                     )
-                self._fitted = Fitted.of(epoch.user_factors, epoch.item_factors, train)
+                self._fitted = Fitted(epoch.user_factors, epoch.item_factors, train, settings)
                 advance(loss)
                 if callback:
                     callback(number, loss)
         return self
-
-    def rows_of(self, table: Array, rows: HostArray) -> Array:
-        return embedding.embedding_lookup(table, self.fitted.seen.backend.to_device(rows), check=False)
 
 
 def _nan_unless_finite(epoch: Epoch) -> Array:
@@ -257,12 +289,13 @@ def _nan_unless_finite(epoch: Epoch) -> Array:
     return arithmetic.add(epoch.loss, total, alpha=0.0)
 
 
-def _renumbered(numbers: HostArray, ids: HostArray | None, numbering: Numbering) -> HostArray:
-    """Only the ids that occur need be known."""
-    assert ids is not None
-    used, places = np.unique(numbers, return_inverse=True)
-    renumbered: HostArray = numbering.numbers(ids[used])[places]
-    return renumbered
+def _warn_of_unsavable_ids(train: Interactions, model: str) -> None:
+    for name, ids in (("user_ids", train.user_ids), ("item_ids", train.item_ids)):
+        try:
+            if ids is not None and ids.dtype == object:
+                saved_ids.to_json(ids[:1], name)
+        except TypeError as error:
+            warnings.warn(f"{model}.fit: {error}", stacklevel=4)
 
 
 @contextlib.contextmanager

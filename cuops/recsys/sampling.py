@@ -1,10 +1,14 @@
 """Drawing negatives, and the triples that BPR and LightGCN train on."""
 
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
 
 from cuops.backends import Array
+from cuops.dtypes import DType
+from cuops.functions import arithmetic, copies
 from cuops.kernels.bpr import Drawn
 from cuops.kernels.sampling import Seen
 from cuops.ops.program_op import ProgramOp
@@ -80,7 +84,9 @@ class Triples:
             seed,
         )
         self._drawn = Drawn(seen, self.pairs, run_starts.size - 1 if by_user else None)
-        self._used = 0
+        self._backend = interactions.backend
+        # On the device, so that a graph that is replayed draws new triples.
+        self._used = interactions.uploaded(np.zeros(1, np.int64))
 
     def take(
         self, count: int, action: str, tables: tuple[Array, Array], rate: float = 0.0, regularization: float = 0.0
@@ -88,5 +94,23 @@ class Triples:
         """Run BPR on the next triples: a "repeatable" or "racing" step gives the mean loss, and "gradients" gives
         that, a gradient for each user, positive and negative, and their rows, with items numbered after users.
         """
-        first, self._used = self._used, self._used + count
-        return _BPR_DRAWN.run((*tables, rate, regularization, *self._inputs, first), (self._drawn, count, action))
+        results = _BPR_DRAWN.run(
+            (*tables, rate, regularization, *self._inputs, self._used), (self._drawn, count, action)
+        )
+        arithmetic.add(self._used, count, out=self._used)
+        return results
+
+    def epoch_losses(self, batch: int, dtype: DType, step: Callable[[int], Array]) -> Iterator[Array]:
+        """Train for ever. `step` takes so many triples, returns their mean loss, and must suit `Backend.repeated`."""
+        total = self._backend.to_device(np.zeros((), dtype))
+
+        def counted_step(count: int) -> None:
+            arithmetic.add(total, step(count), alpha=count / self.pairs, out=total)
+
+        counts = [min(batch, self.pairs - first) for first in range(0, self.pairs, batch)]
+        steps = {count: self._backend.repeated(functools.partial(counted_step, count)) for count in set(counts)}
+        while True:
+            copies.fill(total, 0)
+            for count in counts:
+                steps[count]()
+            yield total

@@ -1,80 +1,72 @@
 """The file of a saved model: an ``.npz`` with no pickle. docs/formats.md describes it."""
 
 import contextlib
+import io
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, NamedTuple
+from typing import IO, Any, TypeAlias, TypeGuard
 
 import numpy as np
 import scipy.sparse
 
+from cuops import atomic_files
+from cuops.recsys import saved_ids
+from cuops.recsys.fitted import Fitted
 from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions
+from cuops.runtime.arguments import host_array
 
 FORMAT = "cuops-model"
-VERSION = 1
+VERSION = 2
+_ARRAYS = ("header", "user_factors", "item_factors", "seen_starts", "seen_items", "seen_values", "user_ids", "item_ids")
+# cuops does not compress, but a user may have. Factors hardly shrink, and deflate can reach 1,000 times.
+_MOST_INFLATION, _ALWAYS_INFLATED_BYTES = 50, 64 << 20
+
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 
-class Contents(NamedTuple):
-    model: str
-    settings: dict[str, Any]
-    user_factors: HostArray
-    item_factors: HostArray
-    seen: Interactions
-
-
-def write(path: str | os.PathLike[str], contents: Contents) -> None:
-    seen = contents.seen
-    header = {"format": FORMAT, "version": VERSION, "model": contents.model, "settings": contents.settings}
+def write(file: File, model: str, fitted: Fitted) -> None:
+    seen = fitted.seen
+    header = {"format": FORMAT, "version": VERSION, "model": model, "settings": fitted.settings}
     arrays: dict[str, Any] = {
-        "user_factors": contents.user_factors,
-        "item_factors": contents.item_factors,
+        "user_factors": host_array(fitted.user_factors),
+        "item_factors": host_array(fitted.item_factors),
         "seen_starts": seen.host.indptr.astype(np.int64),
         "seen_items": seen.host.indices.astype(np.int32),
+        **({"seen_values": seen.host.data} if fitted.has_values else {}),
     }
     for name, ids in (("user_ids", seen.user_ids), ("item_ids", seen.item_ids)):
         if ids is not None and ids.dtype == object:
-            header[name] = [_plain(own, name) for own in ids]
+            header[name] = saved_ids.to_json(ids, name)
         elif ids is not None:
             arrays[name] = ids
-    # Renaming over a link would replace the link, not its target.
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("xb") as file:
-            np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror or str(error), os.fspath(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    with atomic_files.replacing(file) if _is_path(file) else _binary(file, "write") as stream:
+        np.savez(stream, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
 
 
-def _plain(value: Any, name: str) -> Any:
-    value = value.item() if isinstance(value, np.number) else value
-    if not isinstance(value, str | int | float):
-        raise TypeError(
-            f"{name} of {type(value).__name__} cannot be saved without pickle; fit with strings or numbers for ids"
-        )
-    return value
+def _is_path(file: File) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(file, str | os.PathLike)
+
+
+def _binary(file: Any, method: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(f"a model needs a path, or a file that is open in binary mode, not {type(file).__name__}")
+    return contextlib.nullcontext(file)
 
 
 @contextlib.contextmanager
-def faults_of(path: str | os.PathLike[str]) -> Iterator[None]:
+def faults_of(file: File) -> Iterator[None]:
     """Whatever is wrong inside the file becomes a ValueError that names it."""
+    name = os.fspath(file) if _is_path(file) else getattr(file, "name", f"in a {type(file).__name__}")
     try:
         yield
     except KeyError as error:
-        raise ValueError(f"the model file {os.fspath(path)} cannot be used: it lacks {error}") from None
+        raise ValueError(f"the model file {name} cannot be used: it lacks {error}") from None
     except (
         ValueError,
         TypeError,
@@ -82,46 +74,60 @@ def faults_of(path: str | os.PathLike[str]) -> Iterator[None]:
         OSError,
         RuntimeError,
         MemoryError,
+        ArithmeticError,
+        AttributeError,
         TokenError,
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        raise ValueError(f"the model file {os.fspath(path)} cannot be used: {error}") from None
+        raise ValueError(f"the model file {name} cannot be used: {error}") from None
 
 
-def read(path: str | os.PathLike[str]) -> Contents:
-    with Path(path).open("rb") as file, faults_of(path):
-        if not zipfile.is_zipfile(file):
+def read(file: File) -> tuple[str, Fitted]:
+    """With the name of the model's class."""
+    with Path(file).open("rb") if _is_path(file) else _binary(file, "read") as stream, faults_of(file):
+        # A zip file is read from its end.
+        seekable = stream if getattr(stream, "seekable", bool)() else io.BytesIO(stream.read())
+        if not zipfile.is_zipfile(seekable):
             raise ValueError("it is not an .npz file, or is cut short")
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        size = seekable.seek(0, os.SEEK_END)
+        with np.lib.npyio.NpzFile(seekable, allow_pickle=False) as archive:
+            assert archive.zip
+            inflated = sum(member.file_size for member in archive.zip.infolist())
+            if inflated > _MOST_INFLATION * size + _ALWAYS_INFLATED_BYTES:
+                raise ValueError(f"its {size} bytes would inflate to {inflated}, which is more than a model's can")
             # NumPy reads no further than an array's own header says, which could skip the checksum.
-            if damaged := archive.zip and archive.zip.testzip():
+            if damaged := archive.zip.testzip():
                 raise ValueError(f"its {damaged} is damaged")
-            return _parse({name: np.asarray(archive[name]) for name in archive})
+            return _parse({name: np.asarray(archive[name]) for name in _ARRAYS if name in archive.files})
 
 
-def _parse(arrays: Mapping[str, HostArray]) -> Contents:
+def _parse(arrays: Mapping[str, HostArray]) -> tuple[str, Fitted]:
     header = json.loads(arrays["header"].tobytes()) if "header" in arrays else None
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise ValueError("it is not a cuops model")
-    if header["version"] != VERSION:
+    if header["version"] not in range(1, VERSION + 1):
         advice = "; a newer cuops wrote it" if header["version"] > VERSION else ""
-        raise ValueError(f"it has version {header['version']}, and this cuops reads version {VERSION}{advice}")
+        raise ValueError(f"it has version {header['version']}, and this cuops reads versions 1 to {VERSION}{advice}")
     users, items, starts, seen = (
         arrays[name] for name in ("user_factors", "item_factors", "seen_starts", "seen_items")
     )
     if not (users.ndim == 2 and (users.shape[1:], users.dtype) == (items.shape[1:], items.dtype)):
         raise ValueError("its two tables of factors do not match")
-    matrix = scipy.sparse.csr_matrix((np.ones(seen.size, np.float32), seen, starts), (len(users), len(items)))
+    values = arrays.get("seen_values", np.ones(seen.size, np.float32))
+    if values.dtype not in (np.float32, np.float64) or not np.isfinite(values).all():
+        raise ValueError("its interactions' values are not finite floats")
+    matrix = scipy.sparse.csr_matrix((values, seen, starts), (len(users), len(items)))
     matrix.check_format()
     if matrix.nnz != seen.size or not matrix.has_canonical_format:
         raise ValueError("its seen items are out of order")
     ids = [
-        np.fromiter(header[name], object) if name in header else arrays.get(name) for name in ("user_ids", "item_ids")
+        saved_ids.from_json(header[name]) if name in header else arrays.get(name) for name in ("user_ids", "item_ids")
     ]
     if {own is None for own in ids} != {True} and [getattr(own, "shape", None) for own in ids] != [
         (len(users),),
         (len(items),),
     ]:
         raise ValueError("its ids do not match its factors")
-    return Contents(header["model"], header["settings"], users, items, Interactions.wrapping(matrix, None, *ids))
+    interactions = Interactions.wrapping(matrix, None, *ids)
+    return header["model"], Fitted(users, items, interactions, header["settings"], "seen_values" in arrays)

@@ -1,5 +1,6 @@
 """Scoring items for users, and choosing each user's best."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,14 +9,17 @@ import scipy.sparse
 
 from cuops import dtypes
 from cuops.backends import Array, Backend
+from cuops.compiler.program import float_for
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, embedding, selection
+from cuops.kernels.base import ceil_divide
 from cuops.kernels.select import MAX_FILTERED_K
+from cuops.layout import Shape
 from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions, as_interactions
-from cuops.recsys.programs.factors import BEST_ITEMS, BEST_SCORES, DOT_SCORE
+from cuops.recsys.programs.factors import BEST_CANDIDATES, BEST_ITEMS, BEST_SCORES, DOT_SCORE
 from cuops.runtime import options
 from cuops.runtime.arguments import common_backend, describe
 from cuops.runtime.foreign import takes_foreign_arrays
@@ -25,8 +29,13 @@ DEFAULT_WORKSPACE = 256 * 2**20
 _CPU_CHUNK_BYTES = 24 << 20
 # A matrix product with fewer rows than this is bound by reading the items.
 _LEAST_USERS = 64
+# A table of items up to this size stays in the cache from one chunk of users to the next.
+_CACHED_TABLE_BYTES = 24 << 20
+# The selection starts afresh in each slab of items, which costs a row about as much as a few thousand scores do.
+_LEAST_SLAB = 1 << 14
 
 _DOT_SCORE, _BEST_ITEMS, _BEST_SCORES = map(ProgramOp, (DOT_SCORE, BEST_ITEMS, BEST_SCORES))
+_BEST_CANDIDATES = ProgramOp(BEST_CANDIDATES)
 
 
 @takes_foreign_arrays
@@ -86,72 +95,115 @@ def best_items(
 ) -> tuple[Array, Array]:
     exclude = None if exclude is None else as_interactions(exclude)
     with options.errors_of("recommend"):
-        dtype = check_tables(exclude, takes_halves=True, user_factors=user_factors, item_factors=item_factors)
+        check_tables(exclude, takes_halves=True, user_factors=user_factors, item_factors=item_factors)
         k, backend = options.at_least(k, 0, "k"), common_backend([describe("user_factors", user_factors)])
-        budget = options.at_least(workspace, 1, "workspace")
-        chunk, slab = chunk_shape(user_factors, item_factors, dtype, k, budget, backend)
+        budget, found = options.at_least(workspace, 1, "workspace"), min(k, len(item_factors))
+        excluded = None if exclude is None else (exclude.starts, exclude.items)
+        with backend.activate():
+            best = best_rows(user_factors, item_factors, found, excluded, backend, op, budget)
+            return best if found == k else (_padded(best[0], k, -1, backend), _padded(best[1], k, -math.inf, backend))
+
+
+def best_rows(
+    users: Array,
+    table: Array,
+    k: int,
+    excluded: tuple[Array, Array] | None,
+    backend: Backend,
+    op: ProgramOp = _BEST_ITEMS,
+    workspace: int = DEFAULT_WORKSPACE,
+) -> tuple[Array, Array]:
+    """For tables that were checked, and a `k` that the second has room for. `excluded` is CSR."""
+    starts, items = excluded or (None, None)
+    dtype = _result_dtype(users.dtype, table.dtype)
+    copied = [own.dtype != dtypes.computed(dtype) or not own.flags.c_contiguous for own in (users, table)]
+    chunk, slab = _chunk_shape(len(users), table.shape, *copied, dtype, k, workspace, backend.gpu is None)
+    if k and 0 < len(users) <= chunk:
+        scores, ids = _best_of_chunk(op, users, table, (starts, items), k, slab, backend)
+        if scores.dtype == dtype:
+            return ids, scores
+        return ids, copies.astype(scores, dtype)
     with backend.activate():
-        shape, found = (len(user_factors), k), min(k, len(item_factors))
-        ids, scores = (backend.allocator(shape, own, (0, 1))() for own in (INT64, dtype))
-        if found < k:
-            copies.fill(ids, -1)
-            copies.fill(scores, -math.inf)
-        for first in range(0, shape[0] if found else 0, chunk):
-            rows = slice(first, first + chunk)
-            best = _best_of_chunk(op, user_factors[rows], item_factors, exclude, rows, found, slab, backend)
-            copies.copyto(scores[rows, :found], best[0])
-            copies.copyto(ids[rows, :found], best[1])
+        ids, scores = (backend.allocator((len(users), k), own, (0, 1))() for own in (INT64, dtype))
+        for first in range(0, len(users) if k else 0, chunk):
+            rows, own = slice(first, first + chunk), None if starts is None else starts[first : first + chunk + 1]
+            best = _best_of_chunk(op, users[rows], table, (own, items), k, slab, backend)
+            _put(scores[rows], best[0], backend)
+            _put(ids[rows], best[1], backend)
             del best
     return ids, scores
 
 
-def chunk_shape(
-    user_factors: Array, item_factors: Array, dtype: DType, k: int, workspace: int, backend: Backend
+def best_candidates(
+    user: Array, table: Array, candidates: Array, k: int, excluded: tuple[Array, Array], backend: Backend
+) -> tuple[Array, Array]:
+    """As `best_rows`, for one user and in places among `candidates`, which may be padded with -1."""
+    zero = backend.to_device(np.zeros(1, np.int64))
+    scores, places = _BEST_CANDIDATES.run((user, table, zero, candidates, *excluded), (min(k, len(candidates)),))
+    return places, scores
+
+
+@functools.cache
+def _result_dtype(users: DType, items: DType) -> DType:
+    return float_for(dtypes.common([users, items], None)[-1])
+
+
+def _put(rows: Array, best: Array, backend: Backend) -> None:
+    """The platform's own copy needs no kernel for each size."""
+    if rows.dtype == best.dtype:
+        backend.copy_bytes(*(backend.view(own, 0, (own.nbytes,), (1,), np.dtype(np.uint8)) for own in (rows, best)))
+    else:
+        copies.copyto(rows, best)
+
+
+def _padded(best: Array, k: int, padding: float, backend: Backend) -> Array:
+    whole = backend.allocator((len(best), k), best.dtype, (0, 1))()
+    copies.fill(whole, padding)
+    copies.copyto(whole[:, : best.shape[1]], best)
+    return whole
+
+
+@functools.lru_cache(256)
+def _chunk_shape(
+    users: int, table: Shape, copies_users: bool, copies_items: bool, dtype: DType, k: int, workspace: int, is_cpu: bool
 ) -> tuple[int, int]:
-    """The users and the items to score at a time."""
-    computed, (users, factors), items = dtypes.computed(dtype), user_factors.shape, max(len(item_factors), 1)
-    size, k = computed.itemsize, min(k, items)
+    """The users and the items to score at a time. Each chunk of users reads the whole table."""
+    size, items, factors = dtypes.computed(dtype).itemsize, max(table[0], 1), table[1]
     # A table that is not dense and of the right dtype is copied, a piece at a time.
-    per_user, per_item = (
-        factors * size * (table.dtype != computed or not table.flags.c_contiguous)
-        for table in (user_factors, item_factors)
-    )
+    per_user, per_item = factors * size * copies_users, factors * size * copies_items
     # The winners as keys, scores and ids; and by radix, a histogram and two more sets of keys.
     per_user += k * (3 * size + 8) + (264 * size + 4 * k * size) * (k > MAX_FILTERED_K)
     # Split rows leave a key for every 32 scores at most.
     per_score = size * 1.07
-    budget = min(workspace, _CPU_CHUNK_BYTES) if backend.device.kind == "cpu" else workspace
-    for allowed, least in ((budget, _LEAST_USERS), (workspace, _LEAST_USERS), (workspace, 1)):
+    budget = min(workspace, _CPU_CHUNK_BYTES) if is_cpu else workspace
+    least = min(users, _LEAST_USERS) if items * factors * size <= _CACHED_TABLE_BYTES else users
+    for allowed in (budget, workspace):
         chunk = int((allowed - per_item * items) / (per_user + per_score * items))
-        if chunk >= max(min(least, users), 1):
-            return min(chunk, _LEAST_USERS) if allowed > budget else chunk, items
+        if chunk >= max(least, 1) and (allowed == budget or least <= _LEAST_USERS):
+            return chunk if allowed == budget else max(least, 1), items
     # Merging two sets of winners takes four times their room.
-    per_user = 4 * per_user + 8
-    chunk = max(min(_LEAST_USERS, users, int(workspace / 2 / (per_user + per_score * k))), 1)
-    slab = int((workspace - chunk * per_user) / (per_item + chunk * per_score))
-    if slab < max(k, 1):
-        least = math.ceil(2 * (per_user + (per_item + per_score) * max(k, 1)))
-        raise ValueError(f"a workspace of {workspace} bytes is too small for k = {k}; {least} would do")
-    return chunk, slab
+    merged = 4 * per_user + 8
+    # A square of scores reads the least of both tables.
+    side = max(math.isqrt(int(workspace / per_score)), 2 * k)
+    most = int(max(workspace - per_item * min(side, items), workspace / 2) / (merged + per_score * min(side, items)))
+    chunk = max(ceil_divide(users, max(ceil_divide(users, max(most, 1)), 1)), 1)
+    snug, roomy = (int((own - chunk * merged) / (per_item + chunk * per_score)) for own in (budget, workspace))
+    if (slab := min(max(snug, _LEAST_SLAB, 32 * k), roomy)) >= max(k, 1):
+        return chunk, slab
+    if per_user + (per_item + per_score) * items <= workspace:
+        return 1, items
+    enough = math.ceil(2 * (merged + (per_item + per_score) * max(k, 1)))
+    raise ValueError(f"a workspace of {workspace} bytes is too small for k = {k}; {enough} would do")
 
 
 def _best_of_chunk(
-    op: ProgramOp,
-    users: Array,
-    item_factors: Array,
-    exclude: Interactions | None,
-    rows: slice,
-    k: int,
-    slab: int,
-    backend: Backend,
+    op: ProgramOp, users: Array, table: Array, excluded: tuple[Array, Array], k: int, slab: int, backend: Backend
 ) -> tuple[Array, Array]:
-    excluded = (None, None) if exclude is None else (exclude.starts[rows.start : rows.stop + 1], exclude.items)
-    best = None
-    for first in range(0, len(item_factors), slab):
-        items = item_factors[first : first + slab]
-        scores, ids = op.run((users, items, *excluded), (min(k, len(items)), first))
-        best = (scores, ids) if best is None else _merged(best, (scores, ids), first, backend)
-    assert best is not None
+    best: tuple[Array, Array] = op.run((users, table[:slab], *excluded), (k, 0))
+    for first in range(slab, len(table), slab):
+        items = table[first : first + slab]
+        with backend.activate():
+            best = _merged(best, op.run((users, items, *excluded), (min(k, len(items)), first)), first, backend)
     return best
 
 

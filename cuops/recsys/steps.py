@@ -11,6 +11,7 @@ from cuops.recsys.arguments import check_tables
 from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.programs.als import ALS_STEP
 from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP
+from cuops.recsys.programs.factors import GRAM
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
 
@@ -18,7 +19,7 @@ SOLVERS = ("cg", "cholesky")
 # Conjugate gradients are exact after as many steps as there are factors, rounding aside.
 MAX_STEPS = 10_000
 
-ALS_OP, _BPR_GRADIENT, _BPR_STEP = map(ProgramOp, (ALS_STEP, BPR_GRADIENT, BPR_STEP))
+ALS_OP, _GRAM, _BPR_GRADIENT, _BPR_STEP = map(ProgramOp, (ALS_STEP, GRAM, BPR_GRADIENT, BPR_STEP))
 
 
 @takes_foreign_arrays
@@ -61,7 +62,12 @@ def als_arguments(
 
     tasks, counts = interactions.derived(("als", longest), plan)
     chosen = (interactions.shape, counts, str(solver), int(steps), numbers[0] > 0)
-    return (interactions.items, interactions.values, tasks, *numbers), chosen
+    return (interactions.items, interactions.values, tasks, *numbers, None), chosen
+
+
+def gram_of(table: Array) -> Array:
+    """``table.T @ table``."""
+    return _GRAM.run((table,))
 
 
 def solved(results: Any, interactions: Interactions, function: str = "als_step") -> Array:

@@ -1,5 +1,6 @@
 import os
 import pty
+import runpy
 import subprocess
 import sys
 
@@ -229,6 +230,55 @@ def test_the_example_on_generated_data_and_on_a_spreadsheets_file(tmp_path):
     (tmp_path / "movies.csv").write_text("movieId,title\n" + "".join(f'{n},"Film, no. {n}"\n' for n in range(14)))
     assert "Film, no." in finish(start("examples/movielens.py", tmp_path / "ratings.csv"))[0]
     assert "has no column userId" in finish(start("examples/movielens.py", tmp_path / "movies.csv"), 1)[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("text", "encoding", "expected"),
+    [
+        ("userId,movieId,rating\n1,10,4,\n2,20,5,\n", "utf-8", [["1", "10"], ["2", "20"]]),
+        ("userId,movieId\n007,10\n7,NA\n", "utf-8", [["007", "10"], ["7", "NA"]]),
+        ("userId,movieId\n1234567890123456789,1\n,\n", "utf-8", [["1234567890123456789", "1"]]),
+        ("userId,movieId\nrené,1\nrenè,2\n", "cp1252", "save it as UTF-8"),
+        ("userId,movieId\n1,10\n2,\n", "utf-8", "line 3: the movieId is ''"),
+        ("userId,movieId\n1,10,4\n2,20,5\n", "utf-8", "more cells than"),
+        ("userId,movieId\n1.23457E+18,10\n", "utf-8", "line 2: the userId is '1.23457E"),
+    ],
+)
+def test_the_example_reads_ids_as_text(tmp_path, text, encoding, expected):
+    pytest.importorskip("pandas")
+    read = runpy.run_path(str(ROOT / "examples" / "movielens.py"))["read"]
+    (path := tmp_path / "ratings.csv").write_text(text, encoding)
+    if isinstance(expected, str):
+        with pytest.raises(SystemExit, match=expected):
+            read(path, "userId", "movieId")
+    else:
+        assert read(path, "userId", "movieId").to_numpy().tolist() == expected
+
+
+@pytest.mark.slow
+def test_the_example_from_a_log_to_a_service():
+    pytest.importorskip("pandas")
+    folder = datasets.find("ml-latest-small")
+    lines = finish(start("examples/serving.py", *[folder / "ratings.csv"] if folder else []))[0].splitlines()
+    metrics = dict(line.split() for line in lines[:8])
+    assert 0.05 < float(metrics["recall@10"]) < float(metrics["recall@50"])
+    assert [len(set(line.partition(": ")[2].split())) for line in lines[8:]] == [5, 5, 5]
+
+
+@pytest.mark.parametrize("name", ["bpr", "lightgcn"])
+def test_on_a_gpu_the_host_launches_nothing_for_a_batch_after_the_first(simulator, name, monkeypatch):
+    train, issued, launch = two_tastes()[0], [0], type(simulator.current_stream()).submit
+
+    def counted(stream, work):
+        issued[-1] += sys._getframe(1).f_code.co_name != "launch"
+        launch(stream, work)
+
+    monkeypatch.setattr(type(simulator.current_stream()), "submit", counted)
+    model = MODELS[name]().fit(train.to("cuda"), callback=lambda *_: issued.append(0))
+    assert max(issued[1:]) <= 10 < issued[0]
+    on_cpu = MODELS[name]().fit(train)
+    np.testing.assert_allclose(model.to("cpu").item_factors, on_cpu.item_factors, atol=1e-3)
 
 
 @pytest.mark.only_on("cpu", "cuda")

@@ -2,11 +2,16 @@ import dataclasses
 import datetime
 import io
 import json
+import uuid
+import zipfile
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from cuops.recsys import ALS, Interactions, saved
+from cuops.recsys import ALS, BPR, Interactions, LightGCN
 from tests.recsys.test_models import MODELS, moved, two_tastes
 
 
@@ -29,9 +34,12 @@ def test_a_loaded_model_recommends_as_the_saved_one_on_either_device(device, nam
         np.array([b"a", b"bc", b"d"]),
         np.array([1, 2**64 - 1, 3], "u8"),
         [1.5, 2.5, 10**30],
+        [uuid.UUID(int=number) for number in range(3)],
+        [datetime.date(2020, 1, day) for day in (1, 2, 3)],
+        [Decimal(1), Decimal("0.1"), Decimal(3)],
         np.arange(3).astype("M8[D]"),
     ],
-    ids=["strings", "bytes", "uint64", "numbers", "dates"],
+    ids=["strings", "bytes", "uint64", "numbers", "uuids", "date objects", "decimals", "dates"],
 )
 def test_ids_come_back_as_they_were(ids, tmp_path):
     model = MODELS["als"]().fit(Interactions.from_pairs(ids, ids))
@@ -76,6 +84,43 @@ def test_version_1_opens(tmp_path):
     assert ALS.load(tmp_path / "model").recommend(["al"], 3)[0].tolist() == [[30, 10, -1]]
 
 
+@pytest.mark.parametrize("kind", [ALS, BPR, LightGCN])
+def test_a_file_from_the_first_release_recommends_as_it_did(kind):
+    """Version 0.1.0 wrote these files, from random pairs."""
+    folder = Path(__file__).with_name("version_1")
+    ids, scores = json.loads((folder / "recommended.json").read_text())[kind.__name__]
+    kind.load(folder / f"{kind.__name__}.npz").save(again := io.BytesIO())
+    for model in (kind.load(folder / f"{kind.__name__}.npz"), kind.load(again)):
+        found = model.recommend(model.user_ids, 3)
+        assert found[0].tolist() == ids
+        np.testing.assert_allclose(found[1], scores, rtol=1e-5)
+        if kind is ALS:
+            with pytest.raises(ValueError, match="version 1 file, which holds none"):
+                model.explain("user 0", 10, 3)
+            with pytest.raises(ValueError, match="version 1 file, which holds none"):
+                model.partial_fit(Interactions.from_pairs(["user 0"], [10]))
+
+
+def test_what_was_fitted_is_saved_with_its_values(tmp_path):
+    data = Interactions.from_pairs([1, 1, 2], [1, 2, 2], [0.1, 3, -2])
+    model = MODELS["als"]().fit(data)
+    model.factors, model.alpha = 3, "many"
+    with (tmp_path / "model").open("wb") as file:
+        model.save(file)
+    loaded = ALS.load(tmp_path / "model")
+    assert (loaded.factors, loaded.alpha, loaded.fitted.seen.tocsr().data.tolist()) == (8, 3, [0.1, 3, -2])
+    with (tmp_path / "model").open() as file, pytest.raises(TypeError, match="binary mode"):
+        ALS.load(file)
+
+
+def test_a_file_that_would_inflate_beyond_reason_is_refused():
+    file = io.BytesIO(version_1())
+    with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("more.npy", bytes(100 << 20))
+    with pytest.raises(ValueError, match="would inflate to"):
+        ALS.load(file)
+
+
 FAULTS = {
     "empty": (b"", "not an .npz file"),
     "cut short": (version_1()[:-30], "cut short"),
@@ -83,7 +128,7 @@ FAULTS = {
         version_1().replace(np.float32(3).tobytes(), np.float32(4).tobytes()),
         "item_factors.npy is damaged",
     ),
-    "newer": (version_1(version=2), "a newer cuops wrote it"),
+    "newer": (version_1(version=3), "a newer cuops wrote it"),
     "another format": (version_1(format="other"), "not a cuops model"),
     "another model": (version_1(model="BPR"), "holds a BPR model"),
     "a missing array": (version_1(seen_items=None), "lacks 'seen_items'"),
@@ -107,11 +152,12 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     (tmp_path / "model").write_bytes(b"old")
-    days = [datetime.date(2020, 1, day) for day in (1, 2)]
-    with pytest.raises(TypeError, match="user_ids of date cannot be saved without pickle"):
-        MODELS["als"]().fit(Interactions.from_pairs(days, [1, 2])).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="user_ids of Fraction cannot be saved without pickle"):
+        model = MODELS["als"]().fit(Interactions.from_pairs([Fraction(1, 2), Fraction(1, 3)], [1, 2]))
+    with pytest.raises(TypeError, match="user_ids of Fraction cannot be saved without pickle"):
+        model.save(tmp_path / "model")
     model = MODELS["als"]().fit(two_tastes()[0])
-    monkeypatch.setattr(saved.os, "fsync", full_disk)
+    monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match=f"No space left on device: '{tmp_path}/model'"):
         model.save(tmp_path / "model")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -130,3 +130,15 @@ def test_a_million_items_in_the_default_workspace():
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=f"recommend: {message}"):
         recommend(factors(2, 4), factors(50, 4), **{"k": 3, **change})
+
+
+@pytest.mark.only_on("cpu")
+def test_a_batch_reads_a_large_table_once(device, monkeypatch):
+    rows_read, multiply = [], type(device.backend).matmul
+    monkeypatch.setattr(
+        type(device.backend), "matmul", lambda *own: (rows_read.append(own[2].shape[1]), multiply(*own))
+    )
+    users, items = factors(500, 4), factors(100_001, 4, seed=1)
+    ids, _ = recommend(users, items, 3, workspace=2**22)
+    assert sum(rows_read) == len(items)
+    assert ids[-5:].tolist() == np.argsort(-users[-5:].astype("f8") @ items.T)[:, :3].tolist()

@@ -88,6 +88,7 @@ class Simulator:
             cupy.cuda: {
                 "Device": functools.partial(streams.Device, self),
                 "Stream": streams.stream_class(self),
+                "MemoryPool": functools.partial(memory.Pool, self._allocate),
                 "Event": functools.partial(streams.Event, self),
                 "get_current_stream": self.current_stream,
                 "get_elapsed_time": streams.elapsed_milliseconds,

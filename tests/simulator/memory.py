@@ -27,6 +27,17 @@ def allocate(size, device):
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(start, size, owner, device), 0)
 
 
+class Pool:
+    """Its memory stays mapped for as long as it lives."""
+
+    def __init__(self, allocate):
+        self._allocate, self._held = allocate, []
+
+    def malloc(self, size):
+        self._held.append(self._allocate(size))
+        return self._held[-1]
+
+
 def host_view(array):
     """A NumPy array over the same memory."""
     if array.size == 0:

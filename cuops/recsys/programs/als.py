@@ -17,6 +17,7 @@ def _build(
     tasks: Value,
     regularization: Value,
     alpha: Value,
+    gram: Value | None,
     shape: tuple[int, int],
     counts: TaskCounts,
     solver: str,
@@ -41,7 +42,7 @@ def _build(
         solver,
         problem,
         factors,
-        add_gram(program, factors),
+        program.dense(gram) if gram else add_gram(program, factors),
         start,
         items,
         ratings,
@@ -55,8 +56,8 @@ def _build(
 
 ALS_STEP = Operation(
     "als_step",
-    ("item_factors", "user_factors", "interactions", "ratings", "tasks", "regularization", "alpha"),
+    ("item_factors", "user_factors", "interactions", "ratings", "tasks", "regularization", "alpha", "gram"),
     _build,
     {"cg": AlsConjugateGradientsKernel, "cholesky": AlsCholeskyKernel},
-    optional=("user_factors",),
+    optional=("user_factors", "gram"),
 )

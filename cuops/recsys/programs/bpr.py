@@ -160,7 +160,7 @@ def _drawn(
 ) -> None:
     """For the models, whose tables are dense. `action` is "gradients", "repeatable" or "racing"."""
     *arrays, seed, first, drawn, count, action = rest
-    operands = [*(value or program.unused() for value in arrays), *(program.number(n, UINT64) for n in (seed, first))]
+    operands = [*(value or program.unused() for value in arrays), program.number(seed, UINT64), first]
     tables = program.dense(user_factors), program.dense(item_factors)
     triples = _Triples(program, tables, regularization, count, drawn, operands)
     gradients = triples.add_gradients() if action == "gradients" else ()

@@ -89,14 +89,39 @@ def _best_items(
     scores = _add_scores(
         program, user_factors, item_factors, factor_dtype(user_factors, item_factors, takes_halves=True)
     )
-    _best_scores(program, scores, k, excluded=(starts, items) if starts and items else None, first_excluded=first_item)
+    _best_scores(program, scores, starts, items, k, first_item)
 
 
-def _best_scores(program: Program, scores: Value, k: int, **exclusion: Any) -> None:
-    shape = (scores.shape[0], k)
+def _best_candidates(
+    program: Program,
+    user: Value,
+    item_factors: Value,
+    zero: Value,
+    candidates: Value,
+    starts: Value,
+    items: Value,
+    k: int,
+) -> None:
+    _dot_score(program, user, item_factors, zero, candidates.viewed((1, candidates.size), candidates.spread(2)), False)
+    _best_scores(program, program.results[0], starts, items, k)
+
+
+def _best_scores(
+    program: Program, scores: Value, starts: Value | None, items: Value | None, k: int, first_item: int = 0
+) -> None:
+    shape, excluded = (scores.shape[0], k), (starts, items) if starts and items else None
     program.results = results = program.new(shape, scores.dtype), program.new(shape, INT64)
     if results[0].size:
-        add_selection(program, scores, k, results, order="LargestNumber", what="Numbers", **exclusion)
+        add_selection(
+            program,
+            scores,
+            k,
+            results,
+            order="LargestNumber",
+            what="Numbers",
+            excluded=excluded,
+            first_excluded=first_item,
+        )
 
 
 GRAM = Operation("gram", ("table",), _gram, {})
@@ -115,4 +140,13 @@ BEST_ITEMS = Operation(
     SELECT_KERNELS,
     optional=("starts", "items"),
 )
-BEST_SCORES = Operation("recommend", ("scores",), _best_scores, SELECT_KERNELS)
+# The same for one user, whose row is `zero`, among the items that a list names.
+BEST_CANDIDATES = Operation(
+    "recommend",
+    ("user", "item_factors", "zero", "candidates", "starts", "items"),
+    _best_candidates,
+    {"pair_dot": PairDotKernel, **SELECT_KERNELS},
+)
+BEST_SCORES = Operation(
+    "recommend", ("scores",), lambda program, scores, k: _best_scores(program, scores, None, None, k), SELECT_KERNELS
+)

@@ -1,0 +1,66 @@
+"""Other interactions, in a model's own numbering."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from cuops.recsys.fitted import Fitted
+from cuops.recsys.ids import HostArray, Numbering, as_ids
+from cuops.recsys.interactions import Interactions, as_interactions, finite_values
+
+
+class Baskets(NamedTuple):
+    """Users who are given by their items, as CSR."""
+
+    shape: tuple[int, ...]  # of the question: none for one basket, or the number of users
+    starts: HostArray
+    items: HostArray
+    values: HostArray
+
+
+def entry_numbers(given: Interactions, fitted: Fitted, axis: int, *, are_known: bool) -> HostArray:
+    """Each entry's user or item: by id, where both have ids. One that is new raises KeyError, or gets -1."""
+    numbering, ids = ((fitted.users, given.user_ids), (fitted.items, given.item_ids))[axis]
+    own = given.host.indices if axis else given.entry_rows()
+    if ids is None or (numbering.ids is None and given.shape[axis] == numbering.count):
+        if given.shape[axis] != numbering.count:
+            raise ValueError(f"the interactions have shape {given.shape}, but the model needs {fitted.seen.shape}")
+        return own
+    numbers: HostArray = (numbering.find(ids) if are_known else numbering.find_any(ids))[own]
+    if are_known:
+        # Only the ids that occur need be known.
+        numbering.numbers(ids[own[numbers < 0][:1]])
+    return numbers
+
+
+def aligned(interactions: Any, fitted: Fitted, *, has_new_users: bool) -> Interactions:
+    given = as_interactions(interactions)
+    columns = entry_numbers(given, fitted, 1, are_known=True)
+    rows = given.entry_rows() if has_new_users else entry_numbers(given, fitted, 0, are_known=True)
+    shape = (given.shape[0] if has_new_users else fitted.users.count, fitted.items.count)
+    host = scipy.sparse.csr_matrix((given.host.data, (rows, columns)), shape)
+    return Interactions.wrapping(host, fitted.seen.gpu, given.user_ids if has_new_users else None)
+
+
+def baskets_of(given: Any, fitted: Fitted) -> Baskets:
+    """Without their unknown items."""
+    if isinstance(given, Interactions) or hasattr(given, "tocsr"):
+        given = as_interactions(given)
+        items, host = entry_numbers(given, fitted, 1, are_known=False), given.host
+        baskets = Baskets(given.shape[:1], host.indptr, items, host.data)
+    else:
+        baskets = _one_basket(given, fitted.items)
+    is_known = (baskets.items >= 0) & (baskets.values != 0)
+    starts = np.append(0, np.cumsum(is_known))[baskets.starts]
+    return Baskets(baskets.shape, starts, baskets.items[is_known], baskets.values[is_known])
+
+
+def _one_basket(given: Any, numbering: Numbering) -> Baskets:
+    is_dict = isinstance(given, Mapping)
+    if (ids := as_ids(given.keys() if is_dict else given)).ndim != 1 or list in map(type, ids[:1]):
+        raise TypeError("users must be given as Interactions, or one user as a list of items or a dict of their values")
+    items, places = np.unique(numbering.find_any(ids), return_inverse=True)
+    values = np.bincount(places, finite_values([*given.values()]) if is_dict else None, items.size)
+    return Baskets((), np.array([0, items.size]), items, values)

@@ -1,0 +1,60 @@
+"""Adding interactions to fitted ALS factors."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse
+
+from cuops.backends import Array
+from cuops.recsys.fitted import Fitted
+from cuops.recsys.ids import HostArray, Numbering, as_ids, numbered
+from cuops.recsys.interactions import Interactions
+from cuops.runtime.arguments import host_array
+
+# Users and items depend on each other, so they take turns. With the users last, their factors are exact.
+_AXES_IN_TURN = (0, 1, 0, 1, 0)
+
+
+def updated(
+    fitted: Fitted, more: Interactions, solve: Callable[[Interactions, Array], Array]
+) -> tuple[Array, Array, Interactions]:
+    """Return the new tables and interactions. `solve` gives the factors of some rows, from the other side's."""
+    old, backend = fitted.seen, fitted.seen.backend
+    users, old_users, more_users = _joined(fitted.users, more.user_ids, more.shape[0])
+    items, old_items, more_items = _joined(fitted.items, more.item_ids, more.shape[1])
+    named = more_users[more.entry_rows()], more_items[more.host.indices]
+    rows, columns = np.append(old_users[old.entry_rows()], named[0]), np.append(old_items[old.host.indices], named[1])
+    values = np.append(old.host.data, more.host.data)
+    matrix = Interactions(scipy.sparse.coo_matrix((values, (rows, columns)), (users.count, items.count))).host
+
+    tables, sides = [], []
+    for table, side, places in ((fitted.user_factors, users, old_users), (fitted.item_factors, items, old_items)):
+        tables.append(np.zeros((side.count, table.shape[1]), table.dtype))
+        tables[-1][places] = host_array(table)
+    for side, by_rows, own in zip((users, items), (matrix, matrix.T.tocsr()), map(np.unique, named), strict=True):
+        sides.append((own, Interactions.wrapping(by_rows[own], old.gpu, None if side.ids is None else side.ids[own])))
+    for axis in _AXES_IN_TURN:
+        own, interactions = sides[axis]
+        tables[axis][own] = host_array(solve(interactions, backend.to_device(tables[1 - axis])))
+    seen = Interactions.wrapping(matrix, old.gpu, users.ids, items.ids)
+    return seen.uploaded(tables[0]), seen.uploaded(tables[1]), seen
+
+
+def _joined(old: Numbering, ids: HostArray | None, count: int) -> tuple[Numbering, HostArray, HostArray]:
+    """The numbering of both, and the places in it of the old rows and of the given ones."""
+    if old.ids is None:
+        given = np.arange(count) if ids is None else ids
+        if given.dtype.kind not in "iu" or given.min(initial=0) < 0:
+            raise TypeError(f"{old.what}s must be numbers from 0, as the model was fitted without ids")
+        return Numbering(old.what, max(old.count, int(given.max(initial=0)) + 1), None), np.arange(old.count), given
+    if ids is None:
+        if count != old.count:
+            raise ValueError(f"a model with ids needs those of new {old.what}s; use Interactions.from_pairs")
+        return old, np.arange(count), np.arange(count)
+    if (found := old.find_any(ids)).min(initial=0) >= 0:
+        return old, np.arange(old.count), found
+    # NumPy would join signed and unsigned integers as floats.
+    is_alike = old.ids.dtype.kind == ids.dtype.kind
+    both = np.concatenate([own if is_alike else own.astype(object) for own in (old.ids, ids)])
+    joined, places = numbered(as_ids(both), f"{old.what}s")
+    return Numbering(old.what, len(joined), joined), places[: old.count], places[old.count :]

@@ -1,0 +1,59 @@
+"""Compiling ahead all that a model's requests can need, whatever the sizes of their batches and filters."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse
+
+from cuops.backends import Array
+from cuops.recsys.fitted import Fitted
+from cuops.recsys.serving import Filter, Lists, ranked, rows_of
+
+if TYPE_CHECKING:
+    from cuops.recsys.model import Model
+
+# A kernel serves every k up to a power of two, from 32 on.
+_USUAL_KS = (32, 64, 128)
+# Larger batches are taken in pieces that are no larger, and would only be slow to try.
+_MOST_SCORES = 1 << 28
+
+# For each `watching` block, the models that have answered a request, with the values of k.
+_WATCHERS: list[dict["Model", set[int]]] = []
+
+
+def note_request(model: "Model", k: int) -> None:
+    for served in _WATCHERS:
+        served.setdefault(model, set()).add(k)
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[dict["Model", set[int]]]:
+    served: dict[Model, set[int]] = {}
+    _WATCHERS.append(served)
+    try:
+        yield served
+    finally:
+        _WATCHERS.pop()
+
+
+def warm_up(model: "Model", ks: set[int]) -> None:
+    fitted = model.fitted
+    for k in {*_USUAL_KS, *ks}:
+        for side in (fitted.items, fitted.users):
+            _try_sizes(fitted, fitted.directions(side), k)
+    # Without a penalty a system may be singular, which shows only after its kernel has run.
+    with contextlib.suppress(np.linalg.LinAlgError):
+        model.recommend_for(scipy.sparse.eye(1, fitted.items.count), 1)
+
+
+def _try_sizes(fitted: Fitted, table: Array, k: int) -> None:
+    """Kernels differ by the power of two of an extent, and by whether it is even."""
+    backend, count = fitted.seen.backend, len(table)
+    sizes = {min((1 << power) + more, count) for power in range(count.bit_length() + 1) for more in (-1, 0, 8)}
+    filters = [Filter(), *(Filter(np.arange(size)) for size in sizes)]
+    for batch in (1, 2, 16, 128, 1024):
+        queries = rows_of(table, np.zeros(batch, np.int64), backend)
+        for only in filters if batch <= 16 else filters[:1] * (batch * count <= _MOST_SCORES):
+            ranked(queries, table, k, Lists.empty(batch), only, backend)
