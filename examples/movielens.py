@@ -47,8 +47,13 @@ def read(path, *columns):
     table = table.set_axis(names, axis=1)[list(columns)].fillna("").apply(lambda cells: cells.str.strip())
     table = table[(table != "").any(axis=1)]
     for column in filter(lambda name: name.endswith("Id"), columns):
+        # Ids that went through floats. Longer ones may have been rounded.
+        if table[column].str.fullmatch(r"\d{1,15}\.0+").all():
+            table[column] = table[column].str.replace(r"\.0+", "", regex=True)
         # An empty cell, the header again, or a number that a spreadsheet has rounded.
-        for row, cell in table[column][table[column].str.fullmatch(rf"|{column}|[\d.,]+E\+\d+", case=False)].items():
+        for row, cell in table[column][
+            table[column].str.fullmatch(rf"|{column}|[\d.,]+E\+\d+|\d{{16,}}\.0+", case=False)
+        ].items():
             raise SystemExit(f"{path}, line {row + 2}: the {column} is {cell!r}, which is not an id")
     return table
 

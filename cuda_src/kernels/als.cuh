@@ -18,7 +18,7 @@ struct AlsArgs {
   enum { factors, gram, start, items, ratings, tasks, regularization, alpha, out, failures, workspace, slot_count };
   Slot slots[slot_count];
   double tolerance;
-  u64 whole_rows, split_rows, pieces, stage, round, rounds, blocks;
+  u64 whole_rows, split_rows, pieces, stage, round, rounds, blocks, entries;
 
   CUOPS_INLINE AlsTask task(u64 number) const { return read<AlsTask>(slots[tasks].pointer, number); }
   CUOPS_INLINE u64 item(u64 entry) const { return read<i32>(slots[items].pointer, entry); }

@@ -17,6 +17,8 @@ struct AlsConjugateGradients {
   using Args = AlsArgs;
   using Row = Factors<T, D, W, LineWidth>;
   using Lanes = Group<W, BlockSize>;
+  // Later rounds find a row's factors in the cache. Past its last entry come, as a rule, the next task's.
+  static constexpr int entries_ahead = 16;
   enum Stage { WholeRows, Pieces, SplitRows };
 
   static CUOPS_INLINE void load_start(Row& x, const Args& args, u64 row, u32 lane) {
@@ -30,6 +32,9 @@ struct AlsConjugateGradients {
     for (; at + Count <= end; at += Count) {
       Row y[Count];
       Several<T, Count> dots;
+      for (int u = 0; looks_ahead && round == 0 && u < Count; ++u) {
+        prefetch<D * sizeof(T)>(args.slots[Args::factors].pointer + args.item(lesser(at + u + entries_ahead, args.entries - 1)) * (D * sizeof(T)));
+      }
       CUOPS_UNROLL
       for (int u = 0; u < Count; ++u) y[u].load_row(args.slots[Args::factors].pointer, args.item(at + u), group.lane());
       CUOPS_UNROLL

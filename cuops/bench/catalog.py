@@ -10,6 +10,7 @@ from cuops.bench import (
     map_workloads,
     recsys_workloads,
     row_workloads,
+    serving_workloads,
 )
 from cuops.bench.workload import Workload
 
@@ -20,6 +21,7 @@ _FAMILIES = (
     array_workloads.workloads,
     fused_workloads.workloads,
     recsys_workloads.workloads,
+    serving_workloads.workloads,
 )
 
 

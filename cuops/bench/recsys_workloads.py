@@ -1,46 +1,26 @@
 """The recommender tasks, on Gowalla if CUOPS_DATA_DIR holds it, and else on generated data of its size."""
 
 import importlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from cuops import recsys
-from cuops.backends import Backend, get_backend
 from cuops.backends.cuda import import_cupy
 from cuops.bench import datasets
+from cuops.bench.recsys_tasks import FACTORS, Inputs, K, SetUp, limited_blas, model_of_implicit, task
 from cuops.bench.row_workloads import assert_near, checked_rows
-from cuops.bench.workload import HostArray, Task, Workload
-from cuops.dtypes import FLOAT32
-from cuops.kernels import Kernel
-from cuops.recsys import Interactions
+from cuops.bench.workload import HostArray, Workload
 from cuops.recsys.sampling import Triples
-from cuops.runtime.arguments import host_array
-from cuops.runtime.plan import first_plan
 
-_FACTORS, _K, _ALPHA, _REGULARIZATION = 64, 20, 40.0, 100.0
+_ALPHA, _REGULARIZATION = 40.0, 100.0
 # PyTorch scores as many users at a time as fit in cuops' default workspace.
 _WORKSPACE = 256 << 20
 
 
-class _Inputs:
-    """A matrix and random factors, on the host and on the device."""
-
-    def __init__(self, matrix: Interactions, backend: Backend) -> None:
-        rng = np.random.default_rng(0)
-        self.host, self.backend, self.matrix = matrix.host, backend, matrix.to(backend.device.kind)
-        self.hosts = [rng.standard_normal((count, _FACTORS), np.float32) / 10 for count in matrix.shape]
-        self.users, self.items = map(backend.to_device, self.hosts)
-
-
-# Sets up for one contender, and returns what is timed.
-_SetUp = Callable[[_Inputs], Callable[[], Any]]
-
-
-def _als(inputs: _Inputs, solver: str = "cg") -> Callable[[], Any]:
+def _als(inputs: Inputs, solver: str = "cg") -> Callable[[], Any]:
     options: dict[str, Any] = {"regularization": _REGULARIZATION, "alpha": _ALPHA, "solver": solver}
 
     def epoch() -> Any:
@@ -51,11 +31,7 @@ def _als(inputs: _Inputs, solver: str = "cg") -> Callable[[], Any]:
     return epoch
 
 
-def _limited_blas(threads: int) -> Any:
-    return importlib.import_module("threadpoolctl").threadpool_limits(threads, "blas")
-
-
-def _als_of_implicit(inputs: _Inputs, solver: str = "cg") -> Callable[[], Any]:
+def _als_of_implicit(inputs: Inputs, solver: str = "cg") -> Callable[[], Any]:
     module, threads = importlib.import_module("implicit.cpu._als"), inputs.backend.device.multiprocessors
     solve = module.least_squares_cg if solver == "cg" else module.least_squares
     # Its confidence is the stored value, and on binary data ours is 1 + alpha.
@@ -64,7 +40,7 @@ def _als_of_implicit(inputs: _Inputs, solver: str = "cg") -> Callable[[], Any]:
     def epoch() -> Any:
         users, items = (table.copy() for table in inputs.hosts)
         # As it asks: its own threads each call BLAS.
-        with _limited_blas(1):
+        with limited_blas(1):
             solve(sides[0], users, items, _REGULARIZATION, num_threads=threads)
             solve(sides[1], items, users, _REGULARIZATION, num_threads=threads)
         return users
@@ -72,10 +48,10 @@ def _als_of_implicit(inputs: _Inputs, solver: str = "cg") -> Callable[[], Any]:
     return epoch
 
 
-def _check_als(inputs: _Inputs, users: HostArray) -> None:
+def _check_als(inputs: Inputs, users: HostArray) -> None:
     """Three steps come close to the exact solution."""
     items = inputs.hosts[1].astype(np.float64)
-    gram = items.T @ items + _REGULARIZATION * np.eye(_FACTORS)
+    gram = items.T @ items + _REGULARIZATION * np.eye(FACTORS)
     for row in checked_rows(len(users)):
         seen = items[inputs.host[row].indices]
         exact = np.linalg.solve(gram + _ALPHA * seen.T @ seen, (1 + _ALPHA) * seen.sum(0))
@@ -83,20 +59,16 @@ def _check_als(inputs: _Inputs, users: HostArray) -> None:
             raise AssertionError("its factors are far from the exact solution")
 
 
-def _top(inputs: _Inputs) -> Callable[[], Any]:
-    return lambda: recsys.recommend(inputs.users, inputs.items, _K, exclude=inputs.matrix)[1]
+def _top(inputs: Inputs) -> Callable[[], Any]:
+    return lambda: recsys.recommend(inputs.users, inputs.items, K, exclude=inputs.matrix)[1]
 
 
-def _top_of_implicit(inputs: _Inputs) -> Callable[[], Any]:
-    with _limited_blas(1):
-        model = importlib.import_module("implicit.cpu.als").AlternatingLeastSquares(
-            _FACTORS, num_threads=inputs.backend.device.multiprocessors
-        )
-    model.user_factors, model.item_factors = inputs.hosts
-    return lambda: model.recommend(np.arange(inputs.host.shape[0]), inputs.host, N=_K)[1]
+def _top_of_implicit(inputs: Inputs) -> Callable[[], Any]:
+    model = model_of_implicit(inputs)
+    return lambda: model.recommend(np.arange(inputs.host.shape[0]), inputs.host, N=K)[1]
 
 
-def _top_of_torch(inputs: _Inputs) -> Callable[[], Any]:
+def _top_of_torch(inputs: Inputs) -> Callable[[], Any]:
     torch, starts = importlib.import_module("torch"), inputs.host.indptr
     users, items = map(torch.from_dlpack, (inputs.users, inputs.items))
     rows, columns = (torch.as_tensor(own, dtype=torch.int64, device=users.device) for own in inputs.host.nonzero())
@@ -110,17 +82,17 @@ def _top_of_torch(inputs: _Inputs) -> Callable[[], Any]:
                 slice(starts[first], starts[min(first + chunk, len(users))]),
             )
             scores[rows[seen] - first, columns[seen]] = -torch.inf
-            best.append(torch.topk(scores, _K)[0])
+            best.append(torch.topk(scores, K)[0])
         return torch.cat(best)
 
     return top
 
 
-def _check_top(inputs: _Inputs, scores: HostArray) -> None:
+def _check_top(inputs: Inputs, scores: HostArray) -> None:
     rows = checked_rows(len(scores))
     exact = inputs.hosts[0][rows].astype(np.float64) @ inputs.hosts[1].T
     exact[inputs.host[rows].nonzero()] = -np.inf
-    expected = -np.sort(-exact)[:, :_K]
+    expected = -np.sort(-exact)[:, :K]
     assert_near(scores[rows][np.isfinite(expected)], expected[np.isfinite(expected)])
 
 
@@ -129,11 +101,11 @@ def _normalised(host: Any) -> Any:
     return (users @ host @ items).astype(np.float32).tocsr()
 
 
-def _layer(inputs: _Inputs) -> Callable[[], Any]:
+def _layer(inputs: Inputs) -> Callable[[], Any]:
     return lambda: recsys.lightgcn_propagate(inputs.matrix, inputs.users, inputs.items)[0]
 
 
-def _layer_of_library(inputs: _Inputs) -> Callable[[], Any]:
+def _layer_of_library(inputs: Inputs) -> Callable[[], Any]:
     """SciPy's product on a CPU, and cuSPARSE's on a GPU, on operands that already lie as it wants them."""
     matrix = _normalised(inputs.host)
     pull, push = (inputs.backend.sparse_to_device(own) for own in (matrix, matrix.T.tocsr()))
@@ -142,110 +114,59 @@ def _layer_of_library(inputs: _Inputs) -> Callable[[], Any]:
     return lambda: (pull @ items, push @ users)[0]
 
 
-def _check_layer(inputs: _Inputs, users: HostArray) -> None:
+def _check_layer(inputs: Inputs, users: HostArray) -> None:
     assert_near(users, _normalised(inputs.host).astype(np.float64) @ inputs.hosts[1])
 
 
-def _pairs(inputs: _Inputs) -> Callable[[], Any]:
+def _pairs(inputs: Inputs) -> Callable[[], Any]:
     users, items = map(inputs.backend.to_device, inputs.host.nonzero())
     return lambda: recsys.dot_score(inputs.users, inputs.items, users, items, check=False)
 
 
-def _check_pairs(inputs: _Inputs, scores: HostArray) -> None:
+def _check_pairs(inputs: Inputs, scores: HostArray) -> None:
     rows = checked_rows(len(scores))
     users, items = (table[ids[rows]] for table, ids in zip(inputs.hosts, inputs.host.nonzero(), strict=True))
     assert_near(scores[rows], (users.astype(np.float64) * items).sum(1))
 
 
-def _negatives(inputs: _Inputs) -> Callable[[], Any]:
+def _negatives(inputs: Inputs) -> Callable[[], Any]:
     users = inputs.backend.to_device(inputs.host.nonzero()[0])
     return lambda: recsys.sample_negatives(inputs.matrix, users, seed=0, check=False)
 
 
-def _check_negatives(inputs: _Inputs, items: HostArray) -> None:
+def _check_negatives(inputs: Inputs, items: HostArray) -> None:
     if inputs.host[inputs.host.nonzero()[0], items[:, 0]].any():
         raise AssertionError("it drew an item that the user has seen")
 
 
-def _epochs_of(model: Any) -> _SetUp:
-    def set_up(inputs: _Inputs) -> Callable[[], Any]:
+def _epochs_of(model: Any) -> SetUp:
+    def set_up(inputs: Inputs) -> Callable[[], Any]:
         epochs = model.epochs(inputs.matrix)
         return lambda: next(epochs).loss
 
     return set_up
 
 
-def _check_loss(inputs: _Inputs, loss: HostArray) -> None:
+def _check_loss(inputs: Inputs, loss: HostArray) -> None:
     if not 0 < loss < 0.7:
         raise AssertionError(f"the loss of its first epoch is {loss}, where it should start at log(2) and fall")
 
 
-def _step_of(action: str) -> Callable[[_Inputs], Any]:
-    def step(inputs: _Inputs) -> Any:
+def _step_of(action: str) -> Callable[[Inputs], Any]:
+    def step(inputs: Inputs) -> Any:
         triples = Triples(inputs.matrix, 0, "uniform", by_user=False)
         return triples.take(min(triples.pairs, 1 << 15), action, (inputs.users, inputs.items))
 
     return step
 
 
-@dataclass(frozen=True)
-class _SparseTask(Task):
-    """`rows` is the number of users. `function` takes the inputs, and `check` those and the result."""
-
-    contenders: Mapping[str, _SetUp] = field(default_factory=dict)
-    check: Callable[..., None] = field(kw_only=True)
-
-    @property
-    def name(self) -> str:
-        source = "gowalla" if self._is_gowalla else "generated"
-        return f"{self.op} {self.layout} {source} {self.rows}x{_FACTORS}"
-
-    @property
-    def elements(self) -> int:
-        return self.rows * datasets.GOWALLA_ENTRIES // datasets.GOWALLA_SHAPE[0] * _FACTORS
-
-    @property
-    def bytes_moved(self) -> int:
-        """A row of factors for each entry, on each side."""
-        return 2 * self.elements * self.dtype.itemsize
-
-    def kernels(self) -> list[Kernel]:
-        plan = first_plan(self.function, self._inputs(get_backend("cpu")))
-        return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
-
-    def checked_call(self, contender: str, backend: Backend) -> Callable[[], object]:
-        inputs = self._inputs(backend)
-        call = self.contenders[contender](inputs)
-        result = call()
-        self.check(inputs, host_array(result.cpu() if contender == "torch" else result))
-        return call
-
-    @property
-    def _is_gowalla(self) -> bool:
-        return self.rows == datasets.GOWALLA_SHAPE[0] and datasets.find("gowalla") is not None
-
-    def _inputs(self, backend: Backend) -> _Inputs:
-        return _Inputs((self._is_gowalla and datasets.gowalla()) or datasets.like_gowalla(self.rows), backend)
-
-
-def _task(
-    op: str, layout: str, check: Callable[..., None], ours: _SetUp, peers: Mapping[str, _SetUp], **more: Any
-) -> Workload:
-    def unused(*arguments: Any) -> Any:
-        raise TypeError("a task has no arrays of its own")
-
-    named = more.pop("kernels_of", lambda inputs: ours(inputs)())
-    fields = (op, layout, FLOAT32, datasets.GOWALLA_SHAPE[0], unused, named, unused)
-    return _SparseTask(*fields, check=check, contenders={"cuops": ours, **peers}, peers=tuple(peers), **more)
-
-
 def workloads() -> Iterator[Workload]:
-    yield _task("als", "cg-epoch", _check_als, _als, {"implicit": _als_of_implicit}, seconds=5e-3)
-    exact: dict[str, _SetUp] = {"implicit": lambda inputs: _als_of_implicit(inputs, "cholesky")}
-    yield _task("als", "cholesky-epoch", _check_als, lambda inputs: _als(inputs, "cholesky"), exact)
-    peers: dict[str, _SetUp] = {"implicit": _top_of_implicit, "torch": _top_of_torch}
-    yield _task("recommend", "top-20", _check_top, _top, peers, speedups={"torch": 2})
-    yield _task(
+    yield task("als", "cg-epoch", _check_als, _als, {"implicit": _als_of_implicit}, seconds=5e-3)
+    exact: dict[str, SetUp] = {"implicit": lambda inputs: _als_of_implicit(inputs, "cholesky")}
+    yield task("als", "cholesky-epoch", _check_als, lambda inputs: _als(inputs, "cholesky"), exact)
+    peers: dict[str, SetUp] = {"implicit": _top_of_implicit, "torch": _top_of_torch}
+    yield task("recommend", "top-20", _check_top, _top, peers, speedups={"torch": 2})
+    yield task(
         "propagate",
         "layer",
         _check_layer,
@@ -253,10 +174,10 @@ def workloads() -> Iterator[Workload]:
         dict.fromkeys(("numpy", "cupy"), _layer_of_library),
         speedups={"cupy": 1},
     )
-    yield _task("dot_score", "entries", _check_pairs, _pairs, {})
-    yield _task("sample_negatives", "entries", _check_negatives, _negatives, {})
+    yield task("dot_score", "entries", _check_pairs, _pairs, {})
+    yield task("sample_negatives", "entries", _check_negatives, _negatives, {})
     racing, half_a_billion = recsys.BPR(deterministic=False), datasets.GOWALLA_ENTRIES / 5e8
-    yield _task(
+    yield task(
         "bpr",
         "racing-epoch",
         _check_loss,
@@ -265,8 +186,8 @@ def workloads() -> Iterator[Workload]:
         kernels_of=_step_of("racing"),
         seconds=half_a_billion,
     )
-    yield _task("bpr", "repeatable-epoch", _check_loss, _epochs_of(recsys.BPR()), {}, kernels_of=_step_of("repeatable"))
-    yield _task(
+    yield task("bpr", "repeatable-epoch", _check_loss, _epochs_of(recsys.BPR()), {}, kernels_of=_step_of("repeatable"))
+    yield task(
         "lightgcn",
         "epoch",
         _check_loss,

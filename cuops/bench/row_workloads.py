@@ -231,6 +231,8 @@ def workloads() -> Iterator[Workload]:
     yield _softmax(FLOAT16, 50_257, limits=_NO_STORES)
     yield _selection("topk", FLOAT32, 256, 262_144, 256, speedups={"torch": 5}, limits=_STREAMING)
     yield _selection("topk", FLOAT32, 256, 262_144, 4096, limits=_NO_STORES)
+    yield _selection("topk", FLOAT32, 2**20, 64, 4, limits=Limits())
+    yield _softmax(FLOAT32, 10, limits=Limits())
     yield _selection("softmax_topk", FLOAT16, 2560, 50_257, 50, peers=_ONLY_TORCH, limits=_NO_STORES)
     yield _loss("multi_margin_loss", FLOAT32, 50_257)
     yield _loss("multi_margin_loss", FLOAT32, 10, limits=Limits())

@@ -126,6 +126,7 @@ class _AlsKernel(FactorKernel):
             **{"stage": 0, "round": 0, **stage},
             rounds=problem.steps + 1,
             blocks=grid_size,
+            entries=problem.entries,
         )
         headers = (f"kernels/{self.family}.cuh",)
         return record.instantiate(

@@ -1,6 +1,5 @@
 """Original ids, such as names or database keys, and the row numbers that stand for them."""
 
-import collections
 import functools
 import itertools
 from collections.abc import Iterator, Set, ValuesView
@@ -53,18 +52,30 @@ def numbered(values: Any, name: str) -> tuple[HostArray, HostArray]:
         ids, places = np.unique(values, return_inverse=True)
         _refuse_inexact(ids, name)
         return ids, places
-    # Sorting every value would compare strings many times over.
-    code_of: dict[Any, int] = collections.defaultdict(itertools.count().__next__)
-    codes = np.fromiter(map(code_of.__getitem__, values.tolist()), np.int64, len(values))
-    distinct = np.fromiter(code_of, values.dtype, len(code_of))
-    _refuse_missing(np.fromiter(map(_is_missing, code_of), bool)[codes], name)
+    distinct, codes = _by_hash(values, name)
     _refuse_inexact(distinct, name)
     try:
-        order = np.array(sorted(range(len(distinct)), key=[*code_of].__getitem__), np.int64)
+        order = np.array(sorted(range(len(distinct)), key=distinct.tolist().__getitem__), np.int64)
     except TypeError:
-        kinds = " and ".join(sorted({type(own).__name__ for own in code_of}))
+        kinds = " and ".join(sorted({type(own).__name__ for own in distinct}))
         raise TypeError(f"{name} holds ids of {kinds}, which cannot be sorted; convert them to one type") from None
     return distinct[order], np.argsort(order)[codes]
+
+
+def _by_hash(values: HostArray, name: str) -> tuple[HostArray, HostArray]:
+    """The distinct values, and each one's place among them.
+
+    Sorting them all would compare strings many times over, and a large dict misses the cache thrice for each.
+    """
+    hashes, codes = np.unique(np.fromiter(map(hash, values.tolist()), np.int64, len(values)), return_inverse=True)
+    firsts = np.empty(hashes.size, np.int64)
+    firsts[codes] = np.arange(codes.size)
+    distinct = values[firsts]
+    _refuse_missing(np.fromiter(map(_is_missing, distinct), bool)[codes], name)
+    if (clashing := np.flatnonzero(distinct[codes] != values)).size:
+        others, places = np.unique(values[clashing], return_inverse=True)
+        distinct, codes[clashing] = np.concatenate((distinct, others)), hashes.size + places
+    return distinct, codes
 
 
 def _is_missing(value: object) -> bool:

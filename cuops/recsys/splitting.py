@@ -41,7 +41,9 @@ def latest_of_entries(matrix: Any, rows: HostArray, columns: HostArray, times: H
         return latest
     # Some pairs' values summed to 0.
     entries = matrix.tocoo()
-    return latest.take(keys[order[firsts]].searchsorted(entries.row.astype(np.int64) * matrix.shape[1] + entries.col))
+    return np.asarray(
+        latest[keys[order[firsts]].searchsorted(entries.row.astype(np.int64) * matrix.shape[1] + entries.col)]
+    )
 
 
 def highest_share(keys: HostArray, groups: HostArray, fraction: float) -> HostArray:

@@ -1,11 +1,14 @@
 import pytest
 
-from cuops.bench import catalog, recsys_workloads
+from cuops.bench import catalog, recsys_workloads, serving_workloads
 from cuops.bench.measure import measure
 from cuops.bench.peers import installed_peers
 from tests.closeness import cases
 
-SMALL = {task.name: task for task in (own.at_most(1_000_000) for own in recsys_workloads.workloads())}
+SMALL = {
+    task.name: task
+    for task in (own.at_most(1_000_000) for own in (*recsys_workloads.workloads(), *serving_workloads.workloads()))
+}
 
 
 @pytest.mark.only_on("cpu", "cuda")

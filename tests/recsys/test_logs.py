@@ -123,3 +123,9 @@ def test_a_user_who_came_after_a_split_by_time_is_new():
     with pytest.warns(UserWarning, match="left out 1 new user,"):
         assert evaluate(model, train, test, k=10)["precision"] == pytest.approx(0.1)
     assert model.recommend("c", 4, unknown="popular")[1].tolist() == [1, 1, 1, 1]
+
+
+def test_ids_with_one_hash_stay_apart():
+    assert hash(-1) == hash(-2)
+    data = Interactions.from_pairs([-1, 2**70, -2, -1], [1, 2, 3, 4])
+    assert pairs(data) == ["-23", "-11", "-14", f"{2**70}2"]
