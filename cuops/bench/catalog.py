@@ -11,6 +11,7 @@ from cuops.bench import (
     recsys_workloads,
     row_workloads,
     serving_workloads,
+    training_workloads,
 )
 from cuops.bench.workload import Workload
 
@@ -22,6 +23,7 @@ _FAMILIES = (
     fused_workloads.workloads,
     recsys_workloads.workloads,
     serving_workloads.workloads,
+    training_workloads.workloads,
 )
 
 

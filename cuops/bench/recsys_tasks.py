@@ -89,9 +89,6 @@ class _SparseTask(Task):
 def task(
     op: str, layout: str, check: Callable[..., None], ours: SetUp, peers: Mapping[str, SetUp], **more: Any
 ) -> Workload:
-    def unused(*arguments: Any) -> Any:
-        raise TypeError("a task has no arrays of its own")
-
-    named = more.pop("kernels_of", lambda inputs: ours(inputs)())
-    fields = (op, layout, FLOAT32, datasets.GOWALLA_SHAPE[0], unused, named, unused)
-    return _SparseTask(*fields, check=check, contenders={"cuops": ours, **peers}, peers=tuple(peers), **more)
+    function, contenders = more.pop("kernels_of", lambda inputs: ours(inputs)()), {"cuops": ours, **peers}
+    fields = {"function": function, "check": check, "contenders": contenders, "peers": tuple(peers), **more}
+    return _SparseTask.named(op, layout, FLOAT32, datasets.GOWALLA_SHAPE[0], **fields)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -148,6 +148,18 @@ class Workload:
 
 class Task(Workload):
     """A workload that is more than a call on arrays, such as an epoch. Its `function` only names its kernels."""
+
+    @classmethod
+    def named(cls, op: str, layout: str, dtype: DType, rows: int, **more: Any) -> Self:
+        def unused(*arguments: object) -> NoReturn:
+            raise TypeError("a task has no arrays of its own")
+
+        return cls(
+            op, layout, dtype, rows, **{**dict.fromkeys(("specs", "function", "spelled", "check"), unused), **more}
+        )
+
+    def runs_on(self, backend: Backend) -> bool:
+        return True
 
     def checked_call(self, contender: str, backend: Backend) -> Callable[[], object]:
         """Set up for a contender, run once, and raise AssertionError if the result is wrong."""

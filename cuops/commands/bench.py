@@ -16,7 +16,7 @@ from cuops.bench.peers import Torch, installed_peers
 from cuops.bench.programs.program import Program
 from cuops.bench.programs.timing import JIT, TORCH_COMPILE, time_program
 from cuops.bench.report import Report, import_matplotlib
-from cuops.bench.workload import Workload
+from cuops.bench.workload import Task, Workload
 from cuops.commands import output
 from cuops.version import __version__
 
@@ -71,6 +71,7 @@ def run(
     if resume and json_path and json_path.exists():
         report.resume(json_path)
     done = {found.workload for found in report.measurements} | {_label(o.program, o.compiler) for o in report.programs}
+    workloads = [own for own in workloads if not isinstance(own, Task) or own.runs_on(backend)]
     ordered = [workload for workload in _by_priority(workloads) if workload.name not in done]
 
     def time_workload(workload: Workload) -> None:

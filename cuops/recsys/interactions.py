@@ -1,6 +1,6 @@
 """Who interacted with what: a sparse matrix of users by items, on one device."""
 
-import itertools
+import secrets
 import sys
 import weakref
 from collections.abc import Callable, Hashable
@@ -19,8 +19,7 @@ from cuops.runtime.arguments import describe, host_array, is_array
 MAX_EXTENT = 2**31 - 1
 
 _Derived = TypeVar("_Derived")
-_serials = itertools.count()
-_BY_SERIAL: "weakref.WeakValueDictionary[int, Interactions]" = weakref.WeakValueDictionary()
+_BY_HANDLE: "weakref.WeakValueDictionary[int, Interactions]" = weakref.WeakValueDictionary()
 
 
 class Interactions:
@@ -193,8 +192,9 @@ class Interactions:
 
     def _set_up(self, host: Any, gpu: int | None) -> None:
         self.host, self.gpu = host, gpu
-        self.serial = next(_serials)
-        _BY_SERIAL[self.serial] = self
+        # Random, so that a graph that was exported from one process finds no other matrix in the next.
+        self.handle = secrets.randbits(52)
+        _BY_HANDLE[self.handle] = self
         self._derived: dict[Hashable, Any] = {}
 
 
@@ -204,12 +204,13 @@ def _unpickled(
     return Interactions.wrapping(host, None, user_ids, item_ids, times).to(device)
 
 
-def by_serial(serial: int) -> Interactions:
-    if serial not in _BY_SERIAL:
+def by_handle(handle: int) -> Interactions:
+    if handle not in _BY_HANDLE:
         raise RuntimeError(
-            "the Interactions of this operator no longer exist; hold on to them until after the backward pass"
+            "the Interactions of this operator do not exist: hold on to them until after the backward pass, and do not "
+            "load an exported graph that uses them in another process"
         )
-    return _BY_SERIAL[serial]
+    return _BY_HANDLE[handle]
 
 
 def as_interactions(matrix: Any) -> Interactions:

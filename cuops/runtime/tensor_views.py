@@ -37,8 +37,13 @@ def view_of(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     if isinstance(tensor, torch.dtype):
         return dtype_of(tensor)
-    if tensor.requires_grad:
+    if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError("requires grad, which would be lost; use cuops.torch, or detach it")
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TypeError("has a tangent, which would be lost, as cuops has no forward mode; detach it")
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise TypeError("is inside a transform of torch.func; use cuops.torch")
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
         raise TypeError(f"must be a dense tensor on a CPU or a GPU, not {tensor.layout} on {tensor.device}")
     if tensor.is_conj() or tensor.is_neg():

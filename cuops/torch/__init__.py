@@ -1,9 +1,10 @@
-"""cuops' arithmetic, losses, embedding lookup and LightGCN as PyTorch operators, with autograd.
+"""cuops' functions as PyTorch operators, with autograd. `cuops.torch.nn` has modules that use them.
 
 They are ``torch.library`` operators under ``torch.ops.cuops``, so ``torch.compile(fullgraph=True)`` takes them.
 Values and dtypes are those of the cuops functions of the same names. Results are contiguous.
 """
 
+from cuops.torch import nn
 from cuops.torch.arithmetic import (
     add,
     div,
@@ -22,28 +23,69 @@ from cuops.torch.arithmetic import (
     subtract,
     true_divide,
 )
-from cuops.torch.embedding import embedding_lookup, lightgcn_embed
-from cuops.torch.losses import hinge_embedding_loss, margin_ranking_loss, multi_margin_loss
+from cuops.torch.embedding import embedding_bag, embedding_lookup, lightgcn_embed, segment_sum
+from cuops.torch.losses import cross_entropy, hinge_embedding_loss, margin_ranking_loss, multi_margin_loss
+from cuops.torch.neural import (
+    elu,
+    gelu,
+    gelu_and_mul,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    mish,
+    prelu,
+    relu,
+    selu,
+    sigmoid,
+    silu,
+    silu_and_mul,
+    softplus,
+)
+from cuops.torch.rows import layer_norm, log_softmax, rms_norm, softmax
 
 __all__ = [
     "add",
+    "cross_entropy",
     "div",
     "divide",
+    "elu",
+    "embedding_bag",
     "embedding_lookup",
     "floor_divide",
+    "gelu",
+    "gelu_and_mul",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
     "hinge_embedding_loss",
+    "layer_norm",
+    "leaky_relu",
     "lerp",
     "lightgcn_embed",
+    "log_softmax",
     "margin_ranking_loss",
     "maximum",
     "minimum",
+    "mish",
     "mod",
     "mul",
     "multi_margin_loss",
     "multiply",
+    "nn",
     "pow",
     "power",
+    "prelu",
+    "relu",
     "remainder",
+    "rms_norm",
+    "segment_sum",
+    "selu",
+    "sigmoid",
+    "silu",
+    "silu_and_mul",
+    "softmax",
+    "softplus",
     "sub",
     "subtract",
     "true_divide",

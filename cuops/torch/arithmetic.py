@@ -8,11 +8,13 @@ import torch
 
 from cuops.compiler.arithmetic import check_rounding_mode
 from cuops.functions import arithmetic
-from cuops.torch.library import Tensor, operator, result_dtype
+from cuops.torch.operator import Gradient, Operator, Tensor, Unsaved, result_dtype
 
 
-def _elementwise(name: str, arguments: str, function: Callable[..., Any], backward: Callable[..., Any]) -> Any:
-    def fake(*operands: Any) -> Tensor:
+def _elementwise(
+    name: str, arguments: str, function: Callable[..., Any], backward: Callable[..., Any], **more: Any
+) -> Operator:
+    def like(*operands: Any) -> Tensor:
         tensors = [own for own in operands if isinstance(own, torch.Tensor)]
         # A number that varies between compiled calls stands here as a symbol.
         typed = (
@@ -22,27 +24,37 @@ def _elementwise(name: str, arguments: str, function: Callable[..., Any], backwa
             torch.broadcast_shapes(*(own.shape for own in tensors)), dtype=result_dtype(function, *typed)
         )
 
-    def run(*operands: Any) -> Tensor:
-        return function(*operands, out=fake(*operands))
+    def run(**named: Any) -> Tensor:
+        return function(*named.values(), out=like(*named.values()))
 
-    return operator(name, f"({arguments}) -> Tensor", run, fake, backward)
+    return Operator(run, arguments, like, backward, name=name, is_elementwise=True, **more)
 
 
 def _with_alpha(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x1, x2, alpha, out=None: function(x1, x2, out, alpha=alpha)
 
 
-def _sum_slopes(sign: int, grad: Tensor, x1: Tensor, x2: Tensor, alpha: Any) -> tuple[Tensor, Tensor]:
+def _sum_slopes(sign: int, grad: Tensor, x1: Unsaved, x2: Unsaved, alpha: Any) -> tuple[Gradient, Gradient]:
     scale = sign * (alpha.conjugate() if isinstance(alpha, complex) else alpha)
-    return grad, grad if isinstance(scale, int) and scale == 1 else grad * scale
+    return grad, lambda: grad if isinstance(scale, int) and scale == 1 else grad * scale
 
 
-def _power_slopes(grad: Tensor, base: Tensor, exponent: Tensor) -> tuple[Tensor, Tensor]:
-    """Both are 0 where the power does not depend on them, as in PyTorch."""
+def _power_slopes(grad: Tensor, base: Tensor, exponent: Tensor) -> tuple[Gradient, Gradient]:
+    """Both are 0 where the power does not depend on them, as in PyTorch.
+
+    There the base is taken as 1, or the next derivative would be 0 times infinity.
+    """
     base, exponent = base.to(grad.dtype), exponent.to(grad.dtype)
-    by_base = torch.where(exponent == 0, 0, exponent * _POWER(base, exponent - 1))
-    by_exponent = torch.where((base == 0) & (exponent.real >= 0), 0, _POWER(base, exponent) * base.log())
-    return grad * by_base.conj(), grad * by_exponent.conj()
+
+    def by_base() -> Tensor:
+        safe = torch.where((exponent == 0) & ((base == 0) | ~base.isfinite()), 1, base)
+        return grad * torch.where(exponent == 0, 0, exponent * _POWER(safe, exponent - 1)).conj()
+
+    def by_exponent() -> Tensor:
+        safe = torch.where((base == 0) & (exponent.real >= 0), 1, base)
+        return grad * (_POWER(safe, exponent) * safe.log()).conj()
+
+    return by_base, by_exponent
 
 
 def _extreme_slopes(loses: Callable[..., Tensor], grad: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,28 +67,37 @@ def _flat(grad: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
     return torch.zeros_like(grad), torch.zeros_like(grad)
 
 
-def _divide_slopes(grad: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+def _divide_slopes(grad: Tensor, x1: Tensor, x2: Tensor) -> tuple[Gradient, Gradient]:
     by_first = _DIVIDE(grad, x2.conj())
-    return by_first, -_MULTIPLY(by_first, _DIVIDE(x1, x2).conj())
+    return by_first, lambda: -_MULTIPLY(by_first, _DIVIDE(x1, x2).conj())
 
 
-def _lerp_slopes(grad: Tensor, start: Tensor, end: Tensor, weight: Any) -> tuple[Tensor, ...]:
-    return grad * (1 - weight), grad * weight, grad * (end - start)
+def _lerp_slopes(grad: Tensor, start: Tensor, end: Tensor, weight: Any) -> tuple[Gradient, ...]:
+    return lambda: grad * (1 - weight), lambda: grad * weight, lambda: grad * (end - start)
 
 
 _TWO = "Tensor x1, Tensor x2"
-_ADD = _elementwise("add", f"{_TWO}, Scalar alpha", _with_alpha(arithmetic.add), functools.partial(_sum_slopes, 1))
-_SUBTRACT = _elementwise(
-    "subtract", f"{_TWO}, Scalar alpha", _with_alpha(arithmetic.subtract), functools.partial(_sum_slopes, -1)
+_ADD = _elementwise(
+    "add", f"{_TWO}, Scalar alpha", _with_alpha(arithmetic.add), functools.partial(_sum_slopes, 1), unsaved=("x1", "x2")
 )
-_MULTIPLY: Any = _elementwise(
-    "multiply", _TWO, arithmetic.multiply, lambda g, x1, x2: (_MULTIPLY(g, x2.conj()), _MULTIPLY(g, x1.conj()))
+_SUBTRACT = _elementwise(
+    "subtract",
+    f"{_TWO}, Scalar alpha",
+    _with_alpha(arithmetic.subtract),
+    functools.partial(_sum_slopes, -1),
+    unsaved=("x1", "x2"),
+)
+_MULTIPLY: Operator = _elementwise(
+    "multiply",
+    _TWO,
+    arithmetic.multiply,
+    lambda g, x1, x2: (lambda: _MULTIPLY(g, x2.conj()), lambda: _MULTIPLY(g, x1.conj())),
 )
 _DIVIDE = _elementwise("divide", _TWO, arithmetic.divide, _divide_slopes)
 _TRUNC_DIVIDE = _elementwise("trunc_divide", _TWO, functools.partial(arithmetic.divide, rounding_mode="trunc"), _flat)
 _FLOOR_DIVIDE = _elementwise("floor_divide", _TWO, arithmetic.floor_divide, _flat)
 _REMAINDER = _elementwise("remainder", _TWO, arithmetic.remainder, lambda g, x1, x2: (g, -g * _FLOOR_DIVIDE(x1, x2)))
-_POWER = _elementwise("power", _TWO, arithmetic.power, _power_slopes)
+_POWER = _elementwise("power", _TWO, arithmetic.power, _power_slopes, autocast_twin="pow.Tensor_Tensor")
 _MAXIMUM = _elementwise("maximum", _TWO, arithmetic.maximum, functools.partial(_extreme_slopes, torch.lt))
 _MINIMUM = _elementwise("minimum", _TWO, arithmetic.minimum, functools.partial(_extreme_slopes, torch.gt))
 _LERP = _elementwise("lerp", "Tensor start, Tensor end, Tensor weight", arithmetic.lerp, _lerp_slopes)

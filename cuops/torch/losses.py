@@ -1,78 +1,128 @@
-"""The margin losses. Gradients flow to the scores, and not to labels or class weights."""
+"""The losses. The gradients of their scores come from cuops' backward functions."""
 
+import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from cuops.functions import arithmetic, losses
-from cuops.torch.library import Tensor, operator, result_dtype
+from cuops.torch.operator import Gradient, Operator, Tensor, floats_like, result_dtype
+from cuops.torch.rows import log_softmax
 
 
 def _loss(
-    name: str, arguments: str, scores: int, call: Callable[..., Any], shape_of: Callable[..., Sequence[int]]
-) -> Any:
-    """``call(function, *arguments)`` spells them for cuops. The first `scores` have gradients; the last reduces."""
+    function: Callable[..., Any],
+    arguments: str,
+    shape_of: Callable[..., Sequence[int]],
+    of_others: Callable[..., Sequence[Gradient]],
+    *,
+    scores: int = 1,
+    autocast_twin: str = "",
+) -> Operator:
+    """The first arguments are the `scores`, and the last is the reduction. `of_others` has the next ones' gradients."""
 
-    def dtype_of(given: Sequence[Any]) -> Any:
+    def empty(given: Sequence[Any], shape: Sequence[int]) -> Tensor:
         dtype = result_dtype(arithmetic.maximum, given[0], given[scores - 1])
-        return dtype if dtype.is_floating_point else torch.float64
+        return floats_like(given[0].new_empty(0, dtype=dtype), shape)
 
-    def fake(*given: Any) -> Tensor:
-        return given[0].new_empty(shape_of(*given) if given[-1] == "none" else (), dtype=dtype_of(given))
-
-    def gradients(dy: Tensor, *given: Any) -> Any:
-        return call(lambda *rest, **options: getattr(losses, f"{name}_backward")(dy, *rest, **options), *given)
-
-    def fake_gradients(dy: Tensor, *given: Any) -> Any:
-        found = tuple(score.new_empty(score.shape, dtype=dtype_of(given)) for score in given[:scores])
+    def gradients_like(dy: Tensor, *given: Any) -> Any:
+        found = tuple(empty(given, score.shape) for score in given[:scores])
         return found if scores > 1 else found[0]
 
-    returns = "(Tensor, Tensor)" if scores > 1 else "Tensor"
-    backward = operator(f"{name}_backward", f"(Tensor dy, {arguments}) -> {returns}", gradients, fake_gradients)
-    return operator(
-        name,
-        f"({arguments}) -> Tensor",
-        lambda *given: call(getattr(losses, name), *given),
-        fake,
-        backward if scores > 1 else lambda *given: (backward(*given),),
+    backward = getattr(losses, f"{function.__name__}_backward")
+    of_scores = Operator(backward, f"Tensor dy, {arguments}", gradients_like, results=scores)
+
+    def gradients(*given: Any) -> tuple[Gradient, ...]:
+        found = of_scores(*given)
+        return *(found if scores > 1 else (found,)), *of_others(*given)
+
+    return Operator(
+        function,
+        arguments,
+        lambda *given: empty(given, shape_of(*given) if given[-1] == "none" else ()),
+        gradients,
+        autocast_twin=autocast_twin or function.__name__,
     )
 
 
-def _pairwise(function: Callable[..., Any], *given: Any) -> Any:
-    return function(*given[:-2], margin=given[-2], reduction=given[-1])
+def _pairwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """It warns as it runs, as a compiled graph cannot hold a warning."""
+
+    @functools.wraps(function)
+    def warning_of_ranks(**named: Any) -> Tensor:
+        shapes = {name: tuple(own.shape) for name, own in named.items() if isinstance(own, torch.Tensor) and own.dim()}
+        if len(set(map(len, shapes.values()))) > 1:
+            given, whole = (
+                ", ".join(map("{} is {}".format, shapes, shapes.values())),
+                np.broadcast_shapes(*shapes.values()),
+            )
+            message = f"the ranks differ ({given}), so they broadcast to {whole}; give them one shape"
+            warnings.warn(f"{function.__name__}: {message}", stacklevel=2)
+        return function(**named)
+
+    return warning_of_ranks
 
 
 def _broadcast_shape(*given: Any) -> Any:
     return torch.broadcast_shapes(*(tensor.shape for tensor in given[:-2]))
 
 
-def _multi(function: Callable[..., Any], x: Tensor, target: Tensor, *given: Any) -> Any:
-    return function(x, target, **dict(zip(("weight", "p", "margin", "check", "reduction"), given, strict=True)))
+def _of_signs(dy: Tensor, x1: Tensor, x2: Tensor, y: Tensor, margin: float, reduction: str) -> tuple[Gradient]:
+    def gradient() -> Tensor:
+        each = torch.where(y * (x2 - x1) + margin <= 0, 0, dy * (x2 - x1))
+        return each / each.numel() if reduction == "mean" else each
+
+    return (gradient,)
+
+
+def _of_probabilities(
+    dy: Tensor, logits: Tensor, target: Tensor, weight: Tensor | None, ignored: int, smoothing: float, *rest: Any
+) -> tuple[Gradient]:
+    def gradient() -> Tensor:
+        each = (smoothing - 1) * dy.unsqueeze(-1) * log_softmax(logits) * (1 if weight is None else weight)
+        return each / (each.numel() // each.shape[-1]) if rest[-1] == "mean" else each
+
+    return (gradient,)
 
 
 _RANKING = _loss(
-    "margin_ranking_loss", "Tensor x1, Tensor x2, Tensor y, float margin, str reduction", 2, _pairwise, _broadcast_shape
+    _pairwise(losses.margin_ranking_loss),
+    "Tensor x1, Tensor x2, Tensor y, float margin, str reduction",
+    _broadcast_shape,
+    _of_signs,
+    scores=2,
 )
 _HINGE = _loss(
-    "hinge_embedding_loss", "Tensor x, Tensor y, float margin, str reduction", 1, _pairwise, _broadcast_shape
+    _pairwise(losses.hinge_embedding_loss),
+    "Tensor x, Tensor y, float margin, str reduction",
+    _broadcast_shape,
+    lambda *_: (None,),
 )
 _MULTI = _loss(
-    "multi_margin_loss",
+    losses.multi_margin_loss,
     "Tensor x, Tensor target, Tensor? weight, int p, float margin, bool check, str reduction",
-    1,
-    _multi,
     lambda x, target, *_: target.shape,
+    lambda *_: (None, None),
+)
+_CROSS_ENTROPY = _loss(
+    losses.cross_entropy,
+    "Tensor logits, Tensor target, Tensor? weight, int ignore_index, float label_smoothing, bool check, str reduction",
+    lambda logits, *_: logits.shape[:-1],
+    _of_probabilities,
+    autocast_twin="nll_loss",
 )
 
 
 def margin_ranking_loss(x1: Tensor, x2: Tensor, y: Tensor, *, margin: float = 0.0, reduction: str = "mean") -> Tensor:
-    """As `cuops.margin_ranking_loss`."""
+    """As `cuops.margin_ranking_loss`. Operands of different ranks broadcast, with a warning."""
     return _RANKING(x1, x2, y, margin, reduction)
 
 
 def hinge_embedding_loss(x: Tensor, y: Tensor, *, margin: float = 1.0, reduction: str = "mean") -> Tensor:
-    """As `cuops.hinge_embedding_loss`."""
+    """As `cuops.hinge_embedding_loss`. Operands of different ranks broadcast, with a warning."""
     return _HINGE(x, y, margin, reduction)
 
 
@@ -86,5 +136,19 @@ def multi_margin_loss(
     reduction: str = "mean",
     check: bool = True,
 ) -> Tensor:
-    """As `cuops.multi_margin_loss`."""
+    """As `cuops.multi_margin_loss`. The class weights get no gradient."""
     return _MULTI(x, target, weight, p, margin, check, reduction)
+
+
+def cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    *,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    check: bool = True,
+) -> Tensor:
+    """As `cuops.cross_entropy`, so classes are on the last axis. Probabilities as the target have a gradient too."""
+    return _CROSS_ENTROPY(logits, target, weight, ignore_index, label_smoothing, check, reduction)

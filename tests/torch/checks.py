@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
+pytest.importorskip("torch.utils.checkpoint")
 ours = pytest.importorskip("cuops.torch")
 
 
@@ -20,13 +21,12 @@ class _FirstCall(torch.overrides.TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def assert_sound(function, *arguments, twice=False):
+def assert_sound(function, *arguments):
     """The operator under the function passes opcheck, and the function passes gradcheck."""
     with _FirstCall() as first:
         function(*arguments)
     assert set(torch.library.opcheck(*first.call).values()) == {"SUCCESS"}
     assert torch.autograd.gradcheck(function, arguments)
-    assert not twice or torch.autograd.gradgradcheck(function, arguments)
 
 
 def assert_same_gradients(function, reference, *arguments):

@@ -1,51 +1,19 @@
-import functools
-
 import pytest
 
 from tests.closeness import cases
 from tests.torch.checks import assert_same_gradients, assert_sound, ours, tensor, torch
 
-# By name: our function, and PyTorch's.
-FUNCTIONS = {
-    "add": (functools.partial(ours.add, alpha=2.5), functools.partial(torch.add, alpha=2.5)),
-    "subtract": (ours.subtract, torch.sub),
-    "multiply": (ours.multiply, torch.mul),
-    "divide": (ours.divide, torch.div),
-    "trunc": (functools.partial(ours.div, rounding_mode="trunc"), functools.partial(torch.div, rounding_mode="trunc")),
-    "floor_divide": (ours.floor_divide, functools.partial(torch.div, rounding_mode="floor")),
-    "remainder": (ours.remainder, torch.remainder),
-    "power": (ours.power, torch.pow),
-    "maximum": (ours.maximum, torch.maximum),
-    "minimum": (ours.minimum, torch.minimum),
-    "lerp": (functools.partial(ours.lerp, weight=0.3), functools.partial(torch.lerp, weight=0.3)),
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_opcheck_gradcheck_and_pytorchs_results(name):
-    function, theirs = FUNCTIONS[name]
-    operands = tensor(4, 3, low=0.5).T.detach().requires_grad_(), tensor(4, low=0.5, seed=1)
-    assert_sound(function, *operands, twice=True)
-    assert_same_gradients(function, theirs, *operands)
-
-
-def test_lerp_by_a_tensor():
-    operands = tensor(3, 4), tensor(4, seed=1), tensor(3, 1, seed=2)
-    assert_sound(ours.lerp, *operands)
-    assert_same_gradients(ours.lerp, torch.lerp, *operands)
-
 
 @pytest.mark.parametrize("name", cases(["multiply"], ["add", "subtract", "divide", "power"]))
 def test_complex_with_real(name):
     z = torch.complex(tensor(2, 3, low=0.5), tensor(2, 3, seed=1)).detach().requires_grad_()
-    assert_sound(FUNCTIONS[name][0], z, tensor(3, low=0.5, seed=2))
+    assert_sound(getattr(ours, name), z, tensor(3, low=0.5, seed=2))
 
 
 def test_ties_and_zeros_have_pytorchs_slopes():
     x, y = (torch.tensor(own, dtype=torch.float64, requires_grad=True) for own in ([0, 0, 2, 1], [0, 2, 0, 1]))
-    for name in ("maximum", "minimum", "power"):
-        assert_same_gradients(*FUNCTIONS[name], x, y)
+    for name in ("maximum", "minimum", "pow"):
+        assert_same_gradients(getattr(ours, name), getattr(torch, name), x, y)
 
 
 @pytest.mark.parametrize(

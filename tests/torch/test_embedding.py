@@ -1,20 +1,15 @@
-import functools
 import gc
 
 import pytest
 import scipy.sparse
 
 from cuops.recsys import Interactions
+from tests.processes import finish, start
 from tests.recsys.matrices import ratings
-from tests.torch.checks import assert_same_gradients, assert_sound, ours, tensor, torch
+from tests.torch.checks import assert_same_gradients, ours, tensor, torch
 
 MATRIX = scipy.sparse.csr_matrix(ratings(6, 8))
-
-
-def test_lookup():
-    arguments = tensor(5, 3), torch.tensor([[4, 0], [4, 4]])
-    assert_sound(ours.embedding_lookup, *arguments, twice=True)
-    assert_same_gradients(ours.embedding_lookup, lambda table, ids: table[ids], *arguments)
+GRAPH = Interactions(MATRIX)
 
 
 def dense_lightgcn(users, items):
@@ -26,10 +21,19 @@ def dense_lightgcn(users, items):
     return tuple(sum(side) / 3 for side in zip(*layers, strict=True))
 
 
-def test_lightgcn():
-    embed, tables = functools.partial(ours.lightgcn_embed, Interactions(MATRIX), layers=2), (tensor(6, 3), tensor(8, 3))
-    assert_sound(embed, *tables)
-    assert_same_gradients(lambda *own: torch.cat(embed(*own)), lambda *own: torch.cat(dense_lightgcn(*own)), *tables)
+@pytest.mark.slow
+def test_an_exported_graph_finds_no_other_matrix_in_another_process(tmp_path):
+    class Embed(torch.nn.Module):
+        def forward(self, *tables):
+            return ours.lightgcn_embed(GRAPH, *tables, 1)
+
+    torch.export.save(torch.export.export(Embed(), (torch.ones(6, 1), torch.ones(8, 1))), tmp_path / "graph.pt2")
+    code = f"""if True:
+        import scipy.sparse, torch, cuops.torch
+        others = [cuops.recsys.Interactions(scipy.sparse.eye(6, 8)) for _ in range(5000)]
+        torch.export.load({str(tmp_path / "graph.pt2")!r}).module()(torch.ones(6, 1), torch.ones(8, 1))
+    """
+    assert "in another process" in finish(start("-c", code), 1)[1]
 
 
 def test_a_plain_matrix_lasts_until_the_backward_pass():

@@ -1,0 +1,83 @@
+"""A training step of the model in examples/two_tower.py, at a larger size, with `cuops.torch.nn` and with PyTorch's."""
+
+import importlib
+import importlib.util
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuops.backends import Backend
+from cuops.bench.peers import Torch, TorchCompile
+from cuops.bench.workload import Task, Workload
+from cuops.dtypes import FLOAT32
+from cuops.functions import losses
+from cuops.kernels import Kernel
+from cuops.runtime.plan import first_plan
+
+_WIDTH, _BATCH, _HISTORY, _IDS_PER_ROW = 64, 4096, 20, 10
+
+
+@dataclass(frozen=True)
+class _TwoTowers(Task):
+    """`rows` is the size of a batch."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.op} {self.layout} {self.rows}x{_WIDTH}"
+
+    @property
+    def elements(self) -> int:
+        return self.rows * self.rows
+
+    @property
+    def bytes_moved(self) -> int:
+        """Of the scores, which are written, read twice, and have a gradient."""
+        return 4 * self.elements * self.dtype.itemsize
+
+    def kernels(self) -> list[Kernel]:
+        scores, target = np.empty((self.rows, self.rows), self.dtype), np.zeros(self.rows, np.int64)
+        plan = first_plan(lambda: losses.cross_entropy_backward(1, scores, target, reduction="sum", check=False))
+        return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
+
+    def runs_on(self, backend: Backend) -> bool:
+        return Torch(backend).version() is not None
+
+    def checked_call(self, contender: str, backend: Backend) -> Callable[[], object]:
+        step = self._step(contender, backend.device.kind)
+        found, expected = (
+            [own().item() for _ in range(2)] for own in (step, self._step(Torch.name, backend.device.kind))
+        )
+        if not all(math.isclose(*pair, rel_tol=1e-3) for pair in zip(found, expected, strict=True)):
+            raise AssertionError(f"its first losses are {found}, and PyTorch's {expected}")
+        return step
+
+    def _step(self, contender: str, device: str) -> Callable[[], Any]:
+        torch, ids = importlib.import_module("torch"), _IDS_PER_ROW * self.rows
+        nn = importlib.import_module("cuops.torch.nn") if contender == "cuops" else torch.nn
+        torch.manual_seed(0)
+        tables = nn.Embedding(ids, _WIDTH), nn.EmbeddingBag(ids, _WIDTH), nn.Embedding(ids, _WIDTH)
+        layers = nn.LayerNorm(_WIDTH), torch.nn.Linear(_WIDTH, _WIDTH), nn.RMSNorm(_WIDTH), nn.CrossEntropyLoss()
+        model = torch.nn.ModuleList([*tables, *layers]).to(device)
+        batch = [torch.randint(ids, (self.rows, *more)).to(device) for more in ((), (_HISTORY,), ())]
+        target, optimizer = torch.arange(self.rows, device=device), torch.optim.SGD(model.parameters(), lr=1)
+
+        def loss_of() -> Any:
+            user, history, item = (table(own) for table, own in zip(tables, batch, strict=True))
+            return layers[3](layers[1](layers[0](user + history)) @ (layers[2](item) / _WIDTH**0.5).T, target)
+
+        forward = torch.compile(loss_of) if contender == TorchCompile.name else loss_of
+
+        def step() -> Any:
+            optimizer.zero_grad()
+            (loss := forward()).backward()
+            optimizer.step()
+            return loss
+
+        return step
+
+
+def workloads() -> Iterator[Workload]:
+    yield _TwoTowers.named("two_towers", "step", FLOAT32, _BATCH, peers=(Torch.name, TorchCompile.name))

@@ -1,0 +1,183 @@
+"""Making a PyTorch operator of a cuops function and its backward.
+
+All that PyTorch's modes need is registered with its dispatcher, so that a compiled or exported graph has it too.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from cuops.runtime.foreign import mapped
+from cuops.runtime.tensor_views import dtype_of
+
+Tensor: TypeAlias = Any
+# A function is called only if its gradient is needed. None says that there is none.
+Gradient: TypeAlias = Tensor | Callable[[], Tensor] | None
+
+_LIBRARY = torch.library.Library("cuops", "DEF")
+
+
+class Unsaved(NamedTuple):
+    """What a backward is told of a tensor whose values it does not need."""
+
+    shape: Sequence[int]
+    dtype: Any
+
+
+class Operator:
+    """``torch.ops.cuops.<name>``, which calls `function` with its `arguments`, a schema's, by their names.
+
+    `like` takes the arguments, and makes empty results. `backward` takes the gradient of each result, the arguments,
+    and with `saves_result` that too. It returns the gradients of the first few arguments. Under autocast, the operator
+    has the dtype that PyTorch's `autocast_twin` has.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: str,
+        like: Callable[..., Any],
+        backward: Callable[..., Sequence[Gradient]] | None = None,
+        *,
+        name: str = "",
+        results: int = 1,
+        unsaved: Collection[str] = (),
+        saves_result: bool = False,
+        autocast_twin: str = "",
+        is_elementwise: bool = False,
+    ) -> None:
+        self.name, self._names = name or function.__name__, [own.split()[-1] for own in arguments.split(",")]
+        self._function, self._like, self._backward = function, like, backward
+        self._unsaved, self._saves_result, self._is_elementwise = unsaved, saves_result, is_elementwise
+        kinds = [own.kind for own in inspect.signature(function).parameters.values()]
+        self._positional = kinds.count(inspect.Parameter.POSITIONAL_ONLY)
+
+        _LIBRARY.define(
+            f"{self.name}({arguments}) -> ({', '.join(['Tensor'] * results)})", tags=torch.Tag.pt2_compliant_tag
+        )
+        self._op, self._node = getattr(torch.ops.cuops, self.name).default, _autograd_node(self)
+        _LIBRARY.impl(self.name, torch.compiler.disable(self._run), "CompositeExplicitAutograd")
+        _LIBRARY.impl(self.name, self._recorded, "Autograd")
+        torch.library.register_fake(self._op, like, lib=_LIBRARY)
+        torch.library.register_vmap(self._op, self._batched, lib=_LIBRARY)
+        for device in ("cpu", "cuda") if autocast_twin else ():
+            if torch._C._dispatch_has_kernel_for_dispatch_key(
+                f"aten::{autocast_twin}", key := f"Autocast{device.upper()}"
+            ):
+                _LIBRARY.impl(self.name, functools.partial(self._cast, device, autocast_twin == "prelu"), key)
+
+    def __call__(self, *arguments: Any) -> Any:
+        # The transforms of torch.func must meet the node before the dispatcher does.
+        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+            return self._node.apply(*arguments)
+        return self._op(*arguments)
+
+    def below_autograd(self, *arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self._op(*arguments)
+
+    def save(self, ctx: Any, arguments: Sequence[Any], result: Any) -> None:
+        known = [
+            Unsaved(own.shape, own.dtype) if name in self._unsaved and own is not None else own
+            for name, own in zip(self._names, arguments, strict=True)
+        ] + [result] * self._saves_result
+        ctx.save_for_backward(*(own if isinstance(own, torch.Tensor) else None for own in known))
+        ctx.others = [None if isinstance(own, torch.Tensor) else own for own in known]
+
+    def gradients(self, ctx: Any, grads: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+        if not self._backward:
+            raise NotImplementedError(f"cuops.torch.{self.name.removesuffix('_backward')} has no second derivative")
+        # A checkpoint lets each saved tensor be unpacked only once.
+        known = [other if own is None else own for own, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
+        found, needs = self._backward(*grads, *known), ctx.needs_input_grad
+        if any(needs[len(found) :]):
+            name = self._names[needs.index(True, len(found))]
+            raise NotImplementedError(f"cuops.torch.{self.name} has no gradient for {name}; detach it")
+        return tuple(
+            _fitted(found[place], known[place]) if is_needed else None for place, is_needed in enumerate(needs)
+        )
+
+    def _run(self, *arguments: Any) -> Any:
+        given = [
+            own.detach().resolve_conj().resolve_neg() if isinstance(own, torch.Tensor) else own for own in arguments
+        ]
+        named = dict(zip(self._names[self._positional :], given[self._positional :], strict=True))
+        return mapped(lambda result: result.contiguous(), self._function(*given[: self._positional], **named))
+
+    def _recorded(self, *arguments: Any) -> Any:
+        """The node is also what refuses a tangent, which would otherwise be dropped."""
+        needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+        if torch._C._are_functorch_transforms_active():
+            tensors = (own for own in arguments if isinstance(own, torch.Tensor))
+            if needs_grad or any(forward_ad.unpack_dual(own).tangent is not None for own in tensors):
+                raise NotImplementedError(
+                    f"torch.func cannot differentiate cuops.torch.{self.name} inside a compiled or exported graph"
+                )
+        elif needs_grad or forward_ad._current_level >= 0:
+            return self._node.apply(*arguments)
+        return self.below_autograd(*arguments)
+
+    def _cast(self, device: str, is_lowered: bool, *arguments: Any) -> Any:
+        dtype = torch.get_autocast_dtype(device) if is_lowered else torch.float32
+
+        def cast(own: Any) -> Any:
+            is_cast = isinstance(own, torch.Tensor) and own.is_floating_point() and own.dtype != torch.float64
+            return own.to(dtype) if is_cast else own
+
+        with torch.autocast(device, enabled=False):
+            return self._op(*map(cast, arguments))
+
+    def _batched(self, info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
+        pairs = [*zip(arguments, axes, strict=True)]
+        if self._is_elementwise:
+            rank = max(own.dim() - (axis is not None) for own, axis in pairs if isinstance(own, torch.Tensor))
+            moved = (
+                own if axis is None else own.movedim(axis, 0)[:, *[None] * (rank + 1 - own.dim())]
+                for own, axis in pairs
+            )
+            return self._op(*moved), 0
+        each = [
+            self._op(*(own if axis is None else own.select(axis, place) for own, axis in pairs))
+            for place in range(info.batch_size)
+        ]
+        if isinstance(each[0], torch.Tensor):
+            return torch.stack(each), 0
+        return tuple(map(torch.stack, zip(*each, strict=True))), (0,) * len(each[0])
+
+
+def _autograd_node(operator: Operator) -> Any:
+    def refuse_tangents(ctx: Any, *tangents: Tensor) -> None:
+        raise NotImplementedError(f"cuops.torch.{operator.name} has no forward mode; use reverse mode, such as jacrev")
+
+    methods: dict[str, Callable[..., Any]] = {
+        "forward": lambda *arguments: operator.below_autograd(*arguments),
+        "setup_context": operator.save,
+        "backward": lambda ctx, *grads: operator.gradients(ctx, grads),
+        "jvp": refuse_tangents,
+    }
+    members = {"generate_vmap_rule": True, **{name: staticmethod(method) for name, method in methods.items()}}
+    return type(f"cuops_{operator.name}_", (torch.autograd.Function,), members)
+
+
+def _fitted(gradient: Gradient, like: Tensor | Unsaved) -> Tensor | None:
+    gradient = gradient() if callable(gradient) else gradient
+    if gradient is None:
+        return None
+    gradient = gradient.real if gradient.is_complex() and not like.dtype.is_complex else gradient
+    return gradient.sum_to_size(like.shape).to(like.dtype)
+
+
+def result_dtype(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+    """What an elementwise function would return, from a call that has no elements."""
+    samples = (np.empty(0, dtype_of(own.dtype)) if isinstance(own, torch.Tensor) else own for own in operands)
+    return getattr(torch, function(*samples, **options).dtype.name)
+
+
+def floats_like(x: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+    """An empty result of a function that makes float64 of integers."""
+    return x.new_empty(x.shape if shape is None else shape, dtype=x.dtype if x.is_floating_point() else torch.float64)
