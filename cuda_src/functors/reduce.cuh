@@ -154,7 +154,15 @@ struct ExtremeOf {
   using State = T;
   static CUOPS_INLINE State nothing() { return worst<T, Largest>(); }
   static CUOPS_INLINE State of(T value, Position) { return value; }
-  static CUOPS_INLINE State merge(State a, State b) { return Either<Largest, Maximum, Minimum>{}(a, b); }
+  static CUOPS_INLINE State merge(State a, State b) {
+    if constexpr (is_float<T> && lines_are_simd) {
+      // In bits, which SIMD takes in half the instructions of a choice. Any NaN will do.
+      const BitsOf<T> best = bit_cast<BitsOf<T>>(Largest ? math::larger(a, b) : math::smaller(a, b));
+      return bit_cast<T>(BitsOf<T>(best | (BitsOf<T>(0) - ((a != a) | (b != b))) >> 1));
+    } else {
+      return Either<Largest, Maximum, Minimum>{}(a, b);
+    }
+  }
   static CUOPS_INLINE T finish(State best, double) { return best; }
 };
 

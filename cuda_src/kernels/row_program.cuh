@@ -18,6 +18,7 @@
 #pragma once
 
 #include "core/interleaved.cuh"
+#include "core/row_lanes.cuh"
 #include "kernels/reduce.cuh"
 
 namespace cuops {
@@ -310,7 +311,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
           state = Reducer::merge(state, read<State>(partials + args.partials[number], row + part));
         }
       }
-      state = share<Reducer>(state);
+      state = lanes().template share<Reducer>(state);
       if (Split && pass == args.pass && exists && lane() == 0 && k >= skipped) {
         write(partials + args.partials[number], row + split, state);
       }
@@ -330,7 +331,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
       char* partials = args.slots[sizeof...(Op)].pointer + args.partials[number];
       const u64 row = (u64(kept) + k) * args.splits.value;
       for (Index part = lane(); pass < args.pass && part < split; part += W) state = Reducer::merge(state, read<State>(partials, row + part));
-      carry.at[k] = share<Reducer>(state);
+      carry.at[k] = lanes().template share<Reducer>(state);
       if (pass == args.pass && exists && lane() == 0 && k >= skipped) write(partials, row + split, carry.at[k]);
     }
   }
@@ -346,7 +347,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     Line<T, results> before;
     CUOPS_UNROLL
     for (int k = 0; k < results; ++k) {
-      const Prefix<T> own = prefix<Reducer>(line.at[Along ? N - 1 : k]);
+      const Prefix<T> own = lanes().template prefix<Reducer>(line.at[Along ? N - 1 : k]);
       before.at[k] = W == 1 ? carry.at[k] : Reducer::merge(carry.at[k], own.before);
       carry.at[k] = Reducer::merge(carry.at[k], own.total);
     }
@@ -355,6 +356,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   }
 
   CUOPS_INLINE bool runs(int pass) const { return !Split || pass == args.pass; }
+  CUOPS_INLINE RowLanes<C, W, BlockSize> lanes() const { return {block}; }
   CUOPS_INLINE u32 lane() const { return block.rank() / C % W; }
 
   CUOPS_INLINE bool has_line(Index start, int u) const { return as_offset<Index>(end - start) > u * int(step); }
@@ -423,75 +425,10 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     }
   }
 
-  // Merges lanes that lie C, 2C and so on apart, below `End`. The lower lane comes first, so that all get the same bits.
-  template <class Reducer, int End, class State>
-  CUOPS_INLINE State butterfly(State state) const {
-    CUOPS_UNROLL
-    for (int flip = C; flip < End; flip *= 2) {
-      const State other = shuffle_xor(state, flip);
-      const bool is_upper = !commutes_exactly<Reducer> && (block.rank() & flip);
-      state = Reducer::merge(is_upper ? other : state, is_upper ? state : other);
-    }
-    return state;
-  }
-
   template <class Reducer, class T>
   static CUOPS_INLINE void scan_line(Line<T, N>& line) {
     CUOPS_UNROLL
     for (int k = 1; k < N; ++k) line.at[k] = Reducer::merge(line.at[k - 1], line.at[k]);
-  }
-
-  // Over the row's lower lanes, and over all of them.
-  template <class T>
-  struct Prefix { T before, total; };
-
-  template <class Reducer, class T>
-  CUOPS_INLINE Prefix<T> prefix(T total) const {
-    T before = Reducer::nothing();
-    CUOPS_UNROLL
-    for (int flip = C; flip < least<C * W, warp_size>; flip *= 2) {
-      const T other = shuffle_xor(total, flip);
-      if (block.rank() & flip) before = Reducer::merge(other, before);
-      total = Reducer::merge(total, other);
-    }
-    if constexpr (C * W > warp_size) {
-      constexpr int warps = C * W / warp_size, in_warp = least<warp_size / C, warps>;
-      CUOPS_SHARED T offered[BlockSize / warp_size * C];
-      const u32 warp = block.rank() / warp_size, place = block.rank() % warp_size;
-      if (place < C) offered[warp * C + place] = total;
-      block.sync();
-      const T* own = offered + warp / warps * warps * C + place % (in_warp * C);
-      T earlier = total = Reducer::nothing();
-      CUOPS_UNROLL
-      for (int later = 0; later < warps; later += in_warp) {
-        if (later + place / C % in_warp < warp % warps) earlier = Reducer::merge(earlier, own[later * C]);
-        total = Reducer::merge(total, own[later * C]);
-      }
-      block.sync();
-      before = Reducer::merge(butterfly<Reducer, in_warp * C>(earlier), before);
-      total = butterfly<Reducer, in_warp * C>(total);
-    }
-    return {before, total};
-  }
-
-  template <class Reducer, class State>
-  CUOPS_INLINE State share(State state) const {
-    state = butterfly<Reducer, least<C * W, warp_size>>(state);
-    if constexpr (C * W > warp_size) {
-      constexpr int warps = C * W / warp_size, in_warp = least<warp_size / C, warps>;
-      CUOPS_SHARED State offered[BlockSize / warp_size * C];
-      const u32 warp = block.rank() / warp_size, place = block.rank() % warp_size;
-      if (place < C) offered[warp * C + place] = state;
-      block.sync();
-      const State* own = offered + warp / warps * warps * C + place % (in_warp * C);
-      state = own[0];
-      CUOPS_UNROLL
-      for (int later = in_warp; later < warps; later += in_warp) state = Reducer::merge(state, own[later * C]);
-      // The next call writes there again.
-      block.sync();
-      state = butterfly<Reducer, in_warp * C>(state);
-    }
-    return state;
   }
 };
 

@@ -74,6 +74,14 @@ def _flags() -> tuple[str, ...]:
     return _FLAGS
 
 
+@functools.cache
+def _copy_flags(*command: str) -> tuple[str, ...]:
+    """GCC 12 copies a line in 64-byte words all the same, unless told by flags that other compilers refuse."""
+    flags = ("-mmove-max=256", "-mstore-max=256")
+    done = subprocess.run([*command, *flags, "-E", "-xc++", os.devnull], capture_output=True, check=False)
+    return () if done.returncode else flags
+
+
 def compiler_version() -> str:
     done = subprocess.run([*compiler_command(), "--version"], capture_output=True, text=True, check=False)
     return done.stdout.partition("\n")[0] or "unknown"
@@ -148,7 +156,8 @@ def _folder_with_room() -> str:
 
 
 def _build(source: str, library: Path) -> Path:
-    command = [*compiler_command(), "-I", get_include(), "-x", "c++", "-", "-o", str(library), *_flags()]
+    compiler = compiler_command()
+    command = [*compiler, "-I", get_include(), "-x", "c++", "-", "-o", str(library), *_flags(), *_copy_flags(*compiler)]
     environment = {**os.environ, "TMPDIR": str(library.parent)}
     done = subprocess.run(
         command, input=source, capture_output=True, text=True, errors="replace", env=environment, check=False

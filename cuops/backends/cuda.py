@@ -193,7 +193,7 @@ class CudaBackend:
         return temporary
 
     def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
-        return cuda_replay.Replay(self._cupy, step)
+        return cuda_replay.ReplayedStep(self._cupy, step)
 
     def address(self, array: Array) -> int:
         pointer: int = array.data.ptr

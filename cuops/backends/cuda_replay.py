@@ -8,7 +8,7 @@ from typing import Any
 IS_RECORDING = ContextVar("is_recording", default=False)
 
 
-class Replay:
+class ReplayedStep:
     def __init__(self, cupy: Any, step: Callable[[], object]) -> None:
         self._cupy, self._step = cupy, step
         self._graph: Any = None

@@ -13,7 +13,7 @@ from cuops.autotune import choose, timing
 from cuops.autotune.scratch import repeated
 from cuops.backends import Array, Backend, get_backend
 from cuops.bench.peers import Contender
-from cuops.bench.workload import ArraySpec, Task, Workload
+from cuops.bench.workload import ArraySpec, TaskWorkload, Workload
 from cuops.kernels import Config
 
 # Rounds stop after this long, once there are three.
@@ -65,7 +65,7 @@ def measure(
         Contender(backend),
         *(peer for peer in peers if workload.peers is None or peer.name in workload.peers),
     ]
-    run = _TaskRun(workload, backend) if isinstance(workload, Task) else _Run(workload, backend)
+    run = _TaskRun(workload, backend) if isinstance(workload, TaskWorkload) else _Run(workload, backend)
     timers = run.references()
     for contender in contenders:
         try:
@@ -84,7 +84,7 @@ def measure(
 class _TaskRun:
     """Each contender sets up for itself, and is timed by the host's clock until the device is done."""
 
-    def __init__(self, task: Task, backend: Backend) -> None:
+    def __init__(self, task: TaskWorkload, backend: Backend) -> None:
         self._task, self._backend = task, backend
 
     def references(self) -> dict[str, timing.Timer]:

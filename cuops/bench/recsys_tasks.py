@@ -9,7 +9,7 @@ import numpy as np
 
 from cuops.backends import Backend, get_backend
 from cuops.bench import datasets
-from cuops.bench.workload import Task, Workload
+from cuops.bench.workload import TaskWorkload, Workload
 from cuops.dtypes import FLOAT32
 from cuops.kernels import Kernel
 from cuops.recsys import Interactions
@@ -19,7 +19,7 @@ from cuops.runtime.plan import first_plan
 FACTORS, K = 64, 20
 
 
-class Inputs:
+class MatrixInputs:
     """A matrix and random factors, on the host and on the device."""
 
     def __init__(self, matrix: Interactions, backend: Backend) -> None:
@@ -30,14 +30,14 @@ class Inputs:
 
 
 # Sets up for one contender, and returns what is timed.
-SetUp = Callable[[Inputs], Callable[[], Any]]
+SetUp = Callable[[MatrixInputs], Callable[[], Any]]
 
 
 def limited_blas(threads: int) -> Any:
     return importlib.import_module("threadpoolctl").threadpool_limits(threads, "blas")
 
 
-def model_of_implicit(inputs: Inputs) -> Any:
+def model_of_implicit(inputs: MatrixInputs) -> Any:
     with limited_blas(1):
         model = importlib.import_module("implicit.cpu.als").AlternatingLeastSquares(
             FACTORS, num_threads=inputs.backend.device.multiprocessors
@@ -47,7 +47,7 @@ def model_of_implicit(inputs: Inputs) -> Any:
 
 
 @dataclass(frozen=True)
-class _SparseTask(Task):
+class _SparseTask(TaskWorkload):
     """`rows` is the number of users. `function` takes the inputs, and `check` those and the result."""
 
     contenders: Mapping[str, SetUp] = field(default_factory=dict)
@@ -82,8 +82,8 @@ class _SparseTask(Task):
     def _is_gowalla(self) -> bool:
         return self.rows == datasets.GOWALLA_SHAPE[0] and datasets.find("gowalla") is not None
 
-    def _inputs(self, backend: Backend) -> Inputs:
-        return Inputs((self._is_gowalla and datasets.gowalla()) or datasets.like_gowalla(self.rows), backend)
+    def _inputs(self, backend: Backend) -> MatrixInputs:
+        return MatrixInputs((self._is_gowalla and datasets.gowalla()) or datasets.like_gowalla(self.rows), backend)
 
 
 def task(

@@ -10,7 +10,7 @@ import scipy.sparse
 from cuops import recsys
 from cuops.backends.cuda import import_cupy
 from cuops.bench import datasets
-from cuops.bench.recsys_tasks import FACTORS, Inputs, K, SetUp, limited_blas, model_of_implicit, task
+from cuops.bench.recsys_tasks import FACTORS, K, MatrixInputs, SetUp, limited_blas, model_of_implicit, task
 from cuops.bench.row_workloads import assert_near, checked_rows
 from cuops.bench.workload import HostArray, Workload
 from cuops.recsys.sampling import Triples
@@ -20,7 +20,7 @@ _ALPHA, _REGULARIZATION = 40.0, 100.0
 _WORKSPACE = 256 << 20
 
 
-def _als(inputs: Inputs, solver: str = "cg") -> Callable[[], Any]:
+def _als(inputs: MatrixInputs, solver: str = "cg") -> Callable[[], Any]:
     options: dict[str, Any] = {"regularization": _REGULARIZATION, "alpha": _ALPHA, "solver": solver}
 
     def epoch() -> Any:
@@ -31,7 +31,7 @@ def _als(inputs: Inputs, solver: str = "cg") -> Callable[[], Any]:
     return epoch
 
 
-def _als_of_implicit(inputs: Inputs, solver: str = "cg") -> Callable[[], Any]:
+def _als_of_implicit(inputs: MatrixInputs, solver: str = "cg") -> Callable[[], Any]:
     module, threads = importlib.import_module("implicit.cpu._als"), inputs.backend.device.multiprocessors
     solve = module.least_squares_cg if solver == "cg" else module.least_squares
     # Its confidence is the stored value, and on binary data ours is 1 + alpha.
@@ -48,7 +48,7 @@ def _als_of_implicit(inputs: Inputs, solver: str = "cg") -> Callable[[], Any]:
     return epoch
 
 
-def _check_als(inputs: Inputs, users: HostArray) -> None:
+def _check_als(inputs: MatrixInputs, users: HostArray) -> None:
     """Three steps come close to the exact solution."""
     items = inputs.hosts[1].astype(np.float64)
     gram = items.T @ items + _REGULARIZATION * np.eye(FACTORS)
@@ -59,16 +59,16 @@ def _check_als(inputs: Inputs, users: HostArray) -> None:
             raise AssertionError("its factors are far from the exact solution")
 
 
-def _top(inputs: Inputs) -> Callable[[], Any]:
+def _top(inputs: MatrixInputs) -> Callable[[], Any]:
     return lambda: recsys.recommend(inputs.users, inputs.items, K, exclude=inputs.matrix)[1]
 
 
-def _top_of_implicit(inputs: Inputs) -> Callable[[], Any]:
+def _top_of_implicit(inputs: MatrixInputs) -> Callable[[], Any]:
     model = model_of_implicit(inputs)
     return lambda: model.recommend(np.arange(inputs.host.shape[0]), inputs.host, N=K)[1]
 
 
-def _top_of_torch(inputs: Inputs) -> Callable[[], Any]:
+def _top_of_torch(inputs: MatrixInputs) -> Callable[[], Any]:
     torch, starts = importlib.import_module("torch"), inputs.host.indptr
     users, items = map(torch.from_dlpack, (inputs.users, inputs.items))
     rows, columns = (torch.as_tensor(own, dtype=torch.int64, device=users.device) for own in inputs.host.nonzero())
@@ -88,7 +88,7 @@ def _top_of_torch(inputs: Inputs) -> Callable[[], Any]:
     return top
 
 
-def _check_top(inputs: Inputs, scores: HostArray) -> None:
+def _check_top(inputs: MatrixInputs, scores: HostArray) -> None:
     rows = checked_rows(len(scores))
     exact = inputs.hosts[0][rows].astype(np.float64) @ inputs.hosts[1].T
     exact[inputs.host[rows].nonzero()] = -np.inf
@@ -101,11 +101,11 @@ def _normalised(host: Any) -> Any:
     return (users @ host @ items).astype(np.float32).tocsr()
 
 
-def _layer(inputs: Inputs) -> Callable[[], Any]:
+def _layer(inputs: MatrixInputs) -> Callable[[], Any]:
     return lambda: recsys.lightgcn_propagate(inputs.matrix, inputs.users, inputs.items)[0]
 
 
-def _layer_of_library(inputs: Inputs) -> Callable[[], Any]:
+def _layer_of_library(inputs: MatrixInputs) -> Callable[[], Any]:
     """SciPy's product on a CPU, and cuSPARSE's on a GPU, on operands that already lie as it wants them."""
     matrix = _normalised(inputs.host)
     pull, push = (inputs.backend.sparse_to_device(own) for own in (matrix, matrix.T.tocsr()))
@@ -114,46 +114,46 @@ def _layer_of_library(inputs: Inputs) -> Callable[[], Any]:
     return lambda: (pull @ items, push @ users)[0]
 
 
-def _check_layer(inputs: Inputs, users: HostArray) -> None:
+def _check_layer(inputs: MatrixInputs, users: HostArray) -> None:
     assert_near(users, _normalised(inputs.host).astype(np.float64) @ inputs.hosts[1])
 
 
-def _pairs(inputs: Inputs) -> Callable[[], Any]:
+def _pairs(inputs: MatrixInputs) -> Callable[[], Any]:
     users, items = map(inputs.backend.to_device, inputs.host.nonzero())
     return lambda: recsys.dot_score(inputs.users, inputs.items, users, items, check=False)
 
 
-def _check_pairs(inputs: Inputs, scores: HostArray) -> None:
+def _check_pairs(inputs: MatrixInputs, scores: HostArray) -> None:
     rows = checked_rows(len(scores))
     users, items = (table[ids[rows]] for table, ids in zip(inputs.hosts, inputs.host.nonzero(), strict=True))
     assert_near(scores[rows], (users.astype(np.float64) * items).sum(1))
 
 
-def _negatives(inputs: Inputs) -> Callable[[], Any]:
+def _negatives(inputs: MatrixInputs) -> Callable[[], Any]:
     users = inputs.backend.to_device(inputs.host.nonzero()[0])
     return lambda: recsys.sample_negatives(inputs.matrix, users, seed=0, check=False)
 
 
-def _check_negatives(inputs: Inputs, items: HostArray) -> None:
+def _check_negatives(inputs: MatrixInputs, items: HostArray) -> None:
     if inputs.host[inputs.host.nonzero()[0], items[:, 0]].any():
         raise AssertionError("it drew an item that the user has seen")
 
 
 def _epochs_of(model: Any) -> SetUp:
-    def set_up(inputs: Inputs) -> Callable[[], Any]:
+    def set_up(inputs: MatrixInputs) -> Callable[[], Any]:
         epochs = model.epochs(inputs.matrix)
         return lambda: next(epochs).loss
 
     return set_up
 
 
-def _check_loss(inputs: Inputs, loss: HostArray) -> None:
+def _check_loss(inputs: MatrixInputs, loss: HostArray) -> None:
     if not 0 < loss < 0.7:
         raise AssertionError(f"the loss of its first epoch is {loss}, where it should start at log(2) and fall")
 
 
-def _step_of(action: str) -> Callable[[Inputs], Any]:
-    def step(inputs: Inputs) -> Any:
+def _step_of(action: str) -> Callable[[MatrixInputs], Any]:
+    def step(inputs: MatrixInputs) -> Any:
         triples = Triples(inputs.matrix, 0, "uniform", by_user=False)
         return triples.take(min(triples.pairs, 1 << 15), action, (inputs.users, inputs.items))
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from cuops import recsys
-from cuops.bench.recsys_tasks import FACTORS, Inputs, K, model_of_implicit, task
+from cuops.bench.recsys_tasks import FACTORS, K, MatrixInputs, model_of_implicit, task
 from cuops.bench.row_workloads import assert_near
 from cuops.bench.workload import HostArray, Workload
 from cuops.recsys.fitted import Fitted
@@ -26,21 +26,21 @@ class _Requests:
     has_stock: bool = False  # whether half of the items, in no order, are allowed
     times_the_items: int = 1
 
-    def ours(self, inputs: Inputs) -> Callable[[], Any]:
+    def ours(self, inputs: MatrixInputs) -> Callable[[], Any]:
         model, (items, seen), stock = recsys.ALS(factors=FACTORS), self._catalogue(inputs), self._stock(inputs)
         matrix = recsys.Interactions.wrapping(seen, inputs.backend.gpu)
         model._fitted = Fitted(inputs.users, inputs.backend.to_device(items), matrix, {})
         users = self._users(inputs)
         return lambda: [model.recommend(own, K, items=stock) for own in users][-1][1]
 
-    def of_implicit(self, inputs: Inputs) -> Callable[[], Any]:
+    def of_implicit(self, inputs: MatrixInputs) -> Callable[[], Any]:
         model, (items, seen), stock = model_of_implicit(inputs), self._catalogue(inputs), self._stock(inputs)
         model.item_factors = items
         # It is given each user's row, which a service would have to look up.
         requests = [(own, seen[own]) for own in self._users(inputs)]
         return lambda: [model.recommend(*own, N=K, items=stock) for own in requests][-1][1]
 
-    def check(self, inputs: Inputs, scores: HostArray) -> None:
+    def check(self, inputs: MatrixInputs, scores: HostArray) -> None:
         (items, seen), user, stock = self._catalogue(inputs), np.ravel(self._users(inputs)[-1])[-1], self._stock(inputs)
         exact = (items @ inputs.hosts[0][user]).astype(np.float64)
         exact[seen[user].indices] = -np.inf
@@ -48,15 +48,15 @@ class _Requests:
         is_item = np.isfinite(expected)
         assert_near(scores.reshape(-1, K)[-1, : expected.size][is_item], expected[is_item])
 
-    def _users(self, inputs: Inputs) -> list[Any]:
+    def _users(self, inputs: MatrixInputs) -> list[Any]:
         count = len(inputs.users)
         return [np.arange(min(self.batch, count))] if self.batch > 1 else [*range(min(_REQUESTS, count))]
 
-    def _stock(self, inputs: Inputs) -> HostArray | None:
+    def _stock(self, inputs: MatrixInputs) -> HostArray | None:
         count = len(inputs.items)
         return np.random.default_rng(0).permutation(count)[: count // 2] if self.has_stock else None
 
-    def _catalogue(self, inputs: Inputs) -> tuple[HostArray, Any]:
+    def _catalogue(self, inputs: MatrixInputs) -> tuple[HostArray, Any]:
         host, count = inputs.host, self.times_the_items * len(inputs.items)
         items = np.random.default_rng(1).standard_normal((count, FACTORS), np.float32)
         return items, scipy.sparse.csr_matrix((host.data, host.indices, host.indptr), (host.shape[0], count))

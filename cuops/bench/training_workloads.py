@@ -11,7 +11,7 @@ import numpy as np
 
 from cuops.backends import Backend
 from cuops.bench.peers import Torch, TorchCompile
-from cuops.bench.workload import Task, Workload
+from cuops.bench.workload import TaskWorkload, Workload
 from cuops.dtypes import FLOAT32
 from cuops.functions import losses
 from cuops.kernels import Kernel
@@ -21,7 +21,7 @@ _WIDTH, _BATCH, _HISTORY, _IDS_PER_ROW = 64, 4096, 20, 10
 
 
 @dataclass(frozen=True)
-class _TwoTowers(Task):
+class _TwoTowers(TaskWorkload):
     """`rows` is the size of a batch."""
 
     @property

@@ -146,7 +146,7 @@ class Workload:
         return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
 
 
-class Task(Workload):
+class TaskWorkload(Workload):
     """A workload that is more than a call on arrays, such as an epoch. Its `function` only names its kernels."""
 
     @classmethod

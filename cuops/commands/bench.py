@@ -13,10 +13,10 @@ from cuops.autotune.files import check_writable
 from cuops.backends import Backend, compile_side_by_side
 from cuops.bench.measure import measure
 from cuops.bench.peers import Torch, installed_peers
-from cuops.bench.programs.program import Program
+from cuops.bench.programs.program import WholeProgram
 from cuops.bench.programs.timing import JIT, TORCH_COMPILE, time_program
 from cuops.bench.report import Report, import_matplotlib
-from cuops.bench.workload import Task, Workload
+from cuops.bench.workload import TaskWorkload, Workload
 from cuops.commands import output
 from cuops.version import __version__
 
@@ -55,7 +55,7 @@ def run(
     json_path: Path | None,
     plot_path: Path | None,
     resume: bool = False,
-    programs: Sequence[Program] = (),
+    programs: Sequence[WholeProgram] = (),
     is_sweep: bool = False,
 ) -> int:
     deadline = time.monotonic() + (budget or math.inf)
@@ -71,13 +71,13 @@ def run(
     if resume and json_path and json_path.exists():
         report.resume(json_path)
     done = {found.workload for found in report.measurements} | {_label(o.program, o.compiler) for o in report.programs}
-    workloads = [own for own in workloads if not isinstance(own, Task) or own.runs_on(backend)]
+    workloads = [own for own in workloads if not isinstance(own, TaskWorkload) or own.runs_on(backend)]
     ordered = [workload for workload in _by_priority(workloads) if workload.name not in done]
 
     def time_workload(workload: Workload) -> None:
         report.measurements.append(measure(workload, backend, peers, rounds))
 
-    def time_with(compiler: str, program: Program) -> None:
+    def time_with(compiler: str, program: WholeProgram) -> None:
         report.programs.append(time_program(program, compiler, backend, rounds))
 
     def jobs_of(compiler: str) -> _Jobs:

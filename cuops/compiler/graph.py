@@ -110,7 +110,7 @@ class Index(Node):
         super().__init__(INT64, Layout.dense((count,), INT64.itemsize))
 
 
-class View(Node):
+class ViewNode(Node):
     def __init__(self, base: Node, dtype: DType, place: Layout) -> None:
         super().__init__(dtype, place)
         self.operands = (base,)
@@ -120,7 +120,7 @@ class View(Node):
         return self.operands[0]
 
 
-class Addresses(View):
+class Addresses(ViewNode):
     """Not the elements at `layout`, but their addresses. From those, a map may read anywhere within `reach`."""
 
     def __init__(self, base: Node, dtype: DType, place: Layout, reach: Layout) -> None:
@@ -299,7 +299,7 @@ class Graph:
     def view(self, base: Node, dtype: DType, place: Layout) -> Node:
         if place == base.layout and dtype == base.dtype and not isinstance(base, Update):
             return base
-        return self.node(View, base, dtype, place, is_counted=False)
+        return self.node(ViewNode, base, dtype, place, is_counted=False)
 
     def without_axes(self, node: Node, axes: Sequence[int]) -> Node:
         kept = [axis for axis in range(len(node.shape)) if axis not in axes]

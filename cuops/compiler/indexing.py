@@ -129,7 +129,7 @@ def is_outside(graph: Graph, indices: Node, lowest: int, count: int) -> Node:
     return graph.map(Formula(_IS_OUTSIDE, (INT64,) * 3, BOOL), [indices, *bounds], indices.shape)
 
 
-def check_indices(
+def record_index_check(
     graph: Graph, name: str, indices: Node, count: int, counted: str, *, lowest: int = 0, spared: int | None = None
 ) -> None:
     """Stop the call before any later write, unless each index is from `lowest` to below `count`, or is `spared`."""

@@ -13,7 +13,7 @@ from cuops.dtypes import BFLOAT16
 from cuops.ops.base import StandIn
 from cuops.ops.map import MapOp
 from cuops.ops.program_op import ProgramOp
-from cuops.runtime.foreign import LazyArray, mapped
+from cuops.runtime.foreign import LazyArray, mapped_in_tuples
 from cuops.runtime.trees import leaves_of
 from cuops.tracing.fused import FlatCall, Fused
 
@@ -37,16 +37,16 @@ class Lazy(StandIn, LazyArray):
         self, op: MapOp, inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
     ) -> Any:
         _refuse_out(op.name, outs[0])
-        return on_blocks(_run_map, op, dtype, casting, *mapped(_unwrapped, (where, *inputs)))
+        return on_blocks(_run_map, op, dtype, casting, *mapped_in_tuples(_unwrapped, (where, *inputs)))
 
     def run_program(self, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         _refuse_out(op.name, out)
         rule = reductions.of_a_call if isinstance(op.operation, ReduceOperation) else _RULES.get(op.operation)
         if op.operation in _TRACED:
-            return _as_fused(op, options)(*mapped(_unwrapped, inputs))
+            return _as_fused(op, options)(*mapped_in_tuples(_unwrapped, inputs))
         if rule is None:
             raise TypeError(f"{op.name} does not take Dask arrays")
-        inputs = mapped(_unwrapped, inputs)
+        inputs = mapped_in_tuples(_unwrapped, inputs)
         if any(extent != extent for array in inputs for extent in getattr(array, "shape", ())):
             raise ValueError(f"{op.name} needs the sizes of the chunks; call compute_chunk_sizes() first")
         return rule(op, inputs, options, op.sample_results(tuple(map(sample_of, inputs)), options))
@@ -65,9 +65,12 @@ def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
 
 def _lay_out(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(function, FlatCall):
-        return fused.run(function, mapped(_unwrapped, args))
-    return mapped(
-        _unwrapped, function(*mapped(_wrapped, args), **{name: mapped(_wrapped, own) for name, own in kwargs.items()})
+        return fused.run(function, mapped_in_tuples(_unwrapped, args))
+    return mapped_in_tuples(
+        _unwrapped,
+        function(
+            *mapped_in_tuples(_wrapped, args), **{name: mapped_in_tuples(_wrapped, own) for name, own in kwargs.items()}
+        ),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.compiler.graph import Formula, Input, Literal, Map, Node, Number, Passed, Reduce, Scan, View, order_of
+from cuops.compiler.graph import Formula, Input, Literal, Map, Node, Number, Passed, Reduce, Scan, ViewNode, order_of
 from cuops.dask.blocks import chunked, is_chunked, on_blocks, sample_of
 from cuops.dask.reductions import reduced, scanned
 from cuops.dtypes import DType
@@ -121,7 +121,7 @@ class _Layout:
             return reduced(terms, node.reducer, node.axes, node.divisor, dtypes.computed(node.dtype))
         if isinstance(node, Scan):
             return scanned(self._array(node.operands[0]), node.reducer, node.axes[0])
-        if type(node) is not View or node.layout.squeezed() != node.base.layout.squeezed():
+        if type(node) is not ViewNode or node.layout.squeezed() != node.base.layout.squeezed():
             self._refuse(
                 "views or indexes an array, stores to part of one, or calls more than maps, reductions and scans"
             )

@@ -16,7 +16,7 @@ def are_very_short(rows: int, length: int) -> bool:
     return rows >= _FEWEST_ROWS and 1 < length <= _LONGEST
 
 
-def are_short(rows: int, length: int, itemsize: int) -> bool:
+def are_worth_turning(rows: int, length: int, itemsize: int) -> bool:
     return rows >= _FEWEST_ROWS and 1 < length <= (_LONGEST_UNALIGNED if length * itemsize % 16 else _LONGEST)
 
 

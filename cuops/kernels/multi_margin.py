@@ -13,7 +13,7 @@ from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_pow
 from cuops.kernels.reducer import MEAN_OF, merge_launch
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.source import Record
-from cuops.kernels.view import UNUSED, View, absent, agree_but_for_rounding, is_array, start_record
+from cuops.kernels.view import UNUSED, View, absent, agree_but_for_rounding, has_strides, start_record
 
 _LOSS_SLOT, _GRADIENT_SLOT, _SLOTS = 5, 6, 8
 
@@ -104,7 +104,7 @@ class MultiMarginKernel(RowKernel):
 
     def _start_record(self) -> Record:
         problem = self.problem
-        given = (is_array(problem.weight), is_array(problem.upstream))
+        given = (has_strides(problem.weight), has_strides(problem.upstream))
         return start_record(True, True, *given, False, problem.has_loss, problem.has_gradient, True)
 
     def _launch(self, tasks: RowTasks, first: RowTasks, config: Config, device: Device) -> Launch:

@@ -26,6 +26,7 @@ from cuops.kernels.reducer import Reducer
 from cuops.kernels.rows import (
     BLOCKS_PER_MULTIPROCESSOR_CHOICES,
     CACHE_LINE_BYTES,
+    ON_CHIP_BYTES,
     SECTOR_BYTES,
     index_bytes,
     length_class,
@@ -34,8 +35,6 @@ from cuops.kernels.source import Record
 from cuops.kernels.view import agree_but_for_rounding, start_record
 from cuops.layout import Strides
 
-# Half of a multiprocessor's registers: 1,024 threads with 32 each for the rows.
-_ON_CHIP_BYTES = 128 << 10
 _BYTES_PER_THREAD = 128
 # Merging a row's states across a block takes a thread some 40 instructions.
 _ELEMENTS_PER_REDUCTION = 8
@@ -52,14 +51,14 @@ _MOST_INTERLEAVED = 4
 # A CPU's rows are split until there are this many tasks, whatever its thread count, so that its results stay the same.
 _CPU_TASKS, _CPU_LEAST_PART = 64, 1 << 16
 # Rows that are also summed down their columns: two inputs and two sums must fit on chip.
-_LONGEST_SUMMED_BYTES = _ON_CHIP_BYTES // 4
+_LONGEST_SUMMED_BYTES = ON_CHIP_BYTES // 4
 # With 16 rows to each partial sum, those add a sixth to a 16-bit norm's traffic. An H100 holds about 2**20 elements.
 _FEWEST_TURNS, _MOST_TURNS, _ELEMENTS_AT_ONCE = 16, 64, 1 << 20
 
 
 def fits_on_chip(length: int, dtype: DType, *, is_along: bool) -> bool:
     """Across rows, a block must hold a sector's worth of them."""
-    return length * (dtype.itemsize if is_along else SECTOR_BYTES) <= _ON_CHIP_BYTES
+    return length * (dtype.itemsize if is_along else SECTOR_BYTES) <= ON_CHIP_BYTES
 
 
 class RowBody(NamedTuple):
@@ -118,7 +117,7 @@ class RowProgramKernel(Kernel):
         self._is_along = (along_reduced <= along_kept and not self._is_interleaved) or problem.summed is not None
         self._inner = (self._reduced if self._is_along else self._kept)[-1]
         # Sums need the row on chip, so a row that is too long for that spills.
-        most_held = _ON_CHIP_BYTES // next_power_of_two(self.shape[1]) if problem.summed else math.inf
+        most_held = ON_CHIP_BYTES // next_power_of_two(self.shape[1]) if problem.summed else math.inf
         self._held_bytes = int(min(problem.resident.held_bytes, most_held))
         footprints = map(elements.footprint, elements.operands)
         self._index_bytes = index_bytes(self.shape[0], elements.count, *(max(f.end, -f.start) for f in footprints))
@@ -274,9 +273,9 @@ class RowProgramKernel(Kernel):
         if self._is_interleaved:
             return _Geometry(True, 1, 1, config["block_size"], length)
         if device.kind == "cpu":
-            if self._is_along and length * held <= _ON_CHIP_BYTES:
+            if self._is_along and length * held <= ON_CHIP_BYTES:
                 # The stack has room for the longest row, so one kernel serves every length.
-                return _Geometry(True, 1, 1, 1, _ON_CHIP_BYTES // (held * width))
+                return _Geometry(True, 1, 1, 1, ON_CHIP_BYTES // (held * width))
             return self._split(
                 _Geometry(False, 1, 1, 1, 1), min(_CPU_TASKS // lines, steps * width // _CPU_LEAST_PART), width
             )
@@ -329,7 +328,7 @@ class RowProgramKernel(Kernel):
         if self._lead not in packed or len(packed) > _MOST_INTERLEAVED or self.problem.summed:
             return False
         rows, length = elements.shape[-2:]
-        return interleaved.are_short(rows, length, self._lead.itemsize) and self._row_bytes <= _BYTES_PER_THREAD
+        return interleaved.are_worth_turning(rows, length, self._lead.itemsize) and self._row_bytes <= _BYTES_PER_THREAD
 
     def _has_interleaved(self, own: MapOperand) -> bool:
         return self._is_interleaved and interleaved.is_packed(self.problem.elements, self.problem.kept_rank, own)

@@ -12,6 +12,8 @@ from cuops.kernels.source import Record
 from cuops.kernels.view import View
 
 SECTOR_BYTES = 32
+# Half of a multiprocessor's registers: 1,024 threads with 32 each for the rows.
+ON_CHIP_BYTES = 128 << 10
 # Threads that read side by side should fill one of these.
 CACHE_LINE_BYTES = 128
 # An accumulator takes this many values at most, one after another. A sum of equal float32 terms is then

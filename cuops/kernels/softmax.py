@@ -7,22 +7,15 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array, Backend, Device, Launch
-from cuops.dtypes import DType
 from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
-from cuops.kernels.rows import SECTOR_BYTES, RowCut, RowKernel
+from cuops.kernels.rows import ON_CHIP_BYTES, SECTOR_BYTES, RowCut, RowKernel
 from cuops.kernels.view import View, agree_but_for_rounding, start_record
 
-# Half of a multiprocessor's registers: 1,024 threads with 32 each for the row.
-_ON_CHIP_BYTES = 128 << 10
 _BYTES_PER_THREAD = 128
 # Smaller blocks leave a thread twice the registers.
 _MOST_BYTES_PER_THREAD = 256
 # As QuACK does for short rows: threads enough for two or more of these blocks on every multiprocessor.
 _RULE_BLOCK_SIZE = 128
-
-
-def fits_on_chip(length: int, dtype: DType) -> bool:
-    return length * dtypes.computed(dtype).itemsize <= _ON_CHIP_BYTES
 
 
 @dataclass(frozen=True)
@@ -89,7 +82,7 @@ class SoftmaxKernel(RowKernel):
         x, out, width, group = self.problem.x, self.problem.out, config["line_width"], self.group(config)
         cut, block_size = RowCut(out, width, device), max(config["block_size"], group)
         # A CPU's stack has room for the longest row, so one kernel serves every length.
-        unroll = config.get("unroll") or _ON_CHIP_BYTES // (width * self._held_size)
+        unroll = config.get("unroll") or ON_CHIP_BYTES // (width * self._held_size)
         record = start_record(True, True)
         record.fields(8, rows=self.shape[0], length=self.shape[1], in_stride=x.stride(0), out_stride=out.stride(0))
         operands = (x.operand(0, cut.access(x)), out.operand(1, cut.access(out)))

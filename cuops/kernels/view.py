@@ -82,7 +82,7 @@ def absent(slot: int, dtype: DType) -> str:
     return Access("Absent").operand(slot, dtype, dtype)
 
 
-def is_array(view: View | None) -> bool:
+def has_strides(view: View | None) -> bool:
     return view is not None and view.strides is not None
 
 

@@ -10,24 +10,30 @@ from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
 
 
-class LayerNormFwdOp(FixedProgramOp):
-    """As `cuops.layer_norm`."""
+class _NormOp(FixedProgramOp):
+    """`eps` defaults to the function's."""
 
-    _operation: ClassVar[Operation] = norms.LAYER_NORM
+    _operation: ClassVar[Operation]
+    _arrays: ClassVar[tuple[str, ...]]
+    _usual_eps: ClassVar[float]
 
     def __init__(
         self,
         shape: Sequence[int],
         dtype: object,
         *,
-        eps: float = 1e-5,
+        eps: float | None = None,
         kernel_map: Mapping[str, type[Kernel]] | None = None,
         tune: bool = False,
     ) -> None:
-        self.eps = eps
-        super().__init__(
-            self._operation, dtype, data={"x": shape}, numbers={"eps": eps}, kernel_map=kernel_map, tune=tune
-        )
+        self.eps, data = self._usual_eps if eps is None else eps, dict.fromkeys(self._arrays, shape)
+        super().__init__(self._operation, dtype, data=data, numbers={"eps": self.eps}, kernel_map=kernel_map, tune=tune)
+
+
+class LayerNormFwdOp(_NormOp):
+    """As `cuops.layer_norm`."""
+
+    _operation, _arrays, _usual_eps = norms.LAYER_NORM, ("x",), 1e-5
 
     def forward(
         self, x: Array, weight: Array | None = None, bias: Array | None = None, out: Array | None = None
@@ -36,29 +42,10 @@ class LayerNormFwdOp(FixedProgramOp):
         return self.run((x, self.eps, weight, bias), (), out)
 
 
-class LayerNormBwdOp(FixedProgramOp):
+class LayerNormBwdOp(_NormOp):
     """As `cuops.layer_norm_backward`."""
 
-    _operation: ClassVar[Operation] = norms.LAYER_NORM_BACKWARD
-
-    def __init__(
-        self,
-        shape: Sequence[int],
-        dtype: object,
-        *,
-        eps: float = 1e-5,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.eps = eps
-        super().__init__(
-            self._operation,
-            dtype,
-            data={"dy": shape, "x": shape},
-            numbers={"eps": eps},
-            kernel_map=kernel_map,
-            tune=tune,
-        )
+    _operation, _arrays, _usual_eps = norms.LAYER_NORM_BACKWARD, ("dy", "x"), 1e-5
 
     def forward(self, dy: Array, x: Array, weight: Array | None = None) -> tuple[Array, Array, Array]:
         """Return the function's result."""
@@ -66,53 +53,20 @@ class LayerNormBwdOp(FixedProgramOp):
         return results
 
 
-class RMSNormFwdOp(FixedProgramOp):
+class RMSNormFwdOp(_NormOp):
     """As `cuops.rms_norm`."""
 
-    _operation: ClassVar[Operation] = norms.RMS_NORM
-
-    def __init__(
-        self,
-        shape: Sequence[int],
-        dtype: object,
-        *,
-        eps: float = 1e-6,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.eps = eps
-        super().__init__(
-            self._operation, dtype, data={"x": shape}, numbers={"eps": eps}, kernel_map=kernel_map, tune=tune
-        )
+    _operation, _arrays, _usual_eps = norms.RMS_NORM, ("x",), 1e-6
 
     def forward(self, x: Array, weight: Array | None = None, out: Array | None = None) -> Array:
         """Return the function's result."""
         return self.run((x, self.eps, weight), (), out)
 
 
-class RMSNormBwdOp(FixedProgramOp):
+class RMSNormBwdOp(_NormOp):
     """As `cuops.rms_norm_backward`."""
 
-    _operation: ClassVar[Operation] = norms.RMS_NORM_BACKWARD
-
-    def __init__(
-        self,
-        shape: Sequence[int],
-        dtype: object,
-        *,
-        eps: float = 1e-6,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.eps = eps
-        super().__init__(
-            self._operation,
-            dtype,
-            data={"dy": shape, "x": shape},
-            numbers={"eps": eps},
-            kernel_map=kernel_map,
-            tune=tune,
-        )
+    _operation, _arrays, _usual_eps = norms.RMS_NORM_BACKWARD, ("dy", "x"), 1e-6
 
     def forward(self, dy: Array, x: Array, weight: Array | None = None) -> tuple[Array, Array]:
         """Return the function's result."""

@@ -14,7 +14,7 @@ import numpy as np
 from cuops.backends import Array, get_backend
 from cuops.recsys.interactions import Interactions
 from cuops.runtime.arguments import host_array, is_array
-from cuops.runtime.foreign import mapped
+from cuops.runtime.foreign import mapped_in_tuples
 
 
 class Shards:
@@ -69,4 +69,4 @@ def _on_worker(
 ) -> Any:
     arrays = (own if shard.gpu is None else shard.backend.to_device(own) for own in (whole, by_row))
     results = tuple(function(shard, *arrays, *options))
-    return mapped(lambda result: host_array(result) if is_array(result) else result, results)
+    return mapped_in_tuples(lambda result: host_array(result) if is_array(result) else result, results)

@@ -61,8 +61,8 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    return tuple(mapped(change, part) for part in value) if type(value) is tuple else change(value)
+def mapped_in_tuples(change: Callable[[Any], Any], value: Any) -> Any:
+    return tuple(mapped_in_tuples(change, part) for part in value) if type(value) is tuple else change(value)
 
 
 def _kind_of(value: Any) -> str:
@@ -124,7 +124,10 @@ def run_on_foreign(
         tensor_views.check_together(tensors, [*filter(is_array, values)], label)
     with tensor_views.working_like(tensors), tensor_views.reporting_writes(originals.values()):
         return trees.mapped(
-            returned, function(*mapped(viewed, args), **{key: mapped(viewed, own) for key, own in kwargs.items()})
+            returned,
+            function(
+                *mapped_in_tuples(viewed, args), **{key: mapped_in_tuples(viewed, own) for key, own in kwargs.items()}
+            ),
         )
 
 

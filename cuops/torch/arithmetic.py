@@ -8,12 +8,12 @@ import torch
 
 from cuops.compiler.arithmetic import check_rounding_mode
 from cuops.functions import arithmetic
-from cuops.torch.operator import Gradient, Operator, Tensor, Unsaved, result_dtype
+from cuops.torch.operator import Gradient, Tensor, TorchOperator, Unsaved, result_dtype
 
 
 def _elementwise(
     name: str, arguments: str, function: Callable[..., Any], backward: Callable[..., Any], **more: Any
-) -> Operator:
+) -> TorchOperator:
     def like(*operands: Any) -> Tensor:
         tensors = [own for own in operands if isinstance(own, torch.Tensor)]
         # A number that varies between compiled calls stands here as a symbol.
@@ -27,7 +27,7 @@ def _elementwise(
     def run(**named: Any) -> Tensor:
         return function(*named.values(), out=like(*named.values()))
 
-    return Operator(run, arguments, like, backward, name=name, is_elementwise=True, **more)
+    return TorchOperator(run, arguments, like, backward, name=name, is_elementwise=True, **more)
 
 
 def _with_alpha(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,7 +87,7 @@ _SUBTRACT = _elementwise(
     functools.partial(_sum_slopes, -1),
     unsaved=("x1", "x2"),
 )
-_MULTIPLY: Operator = _elementwise(
+_MULTIPLY: TorchOperator = _elementwise(
     "multiply",
     _TWO,
     arithmetic.multiply,

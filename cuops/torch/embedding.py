@@ -7,9 +7,9 @@ import torch
 from cuops.functions import arithmetic, embedding, indexing, reductions
 from cuops.recsys import propagation
 from cuops.recsys.interactions import Interactions, by_handle
-from cuops.torch.operator import Gradient, Operator, Tensor, result_dtype
+from cuops.torch.operator import Gradient, Tensor, TorchOperator, result_dtype
 
-_BACKWARD = Operator(
+_BACKWARD = TorchOperator(
     lambda dy, indices, num_rows: embedding.embedding_backward(dy, indices, num_rows, check=False),
     "Tensor dy, Tensor indices, SymInt num_rows",
     lambda dy, indices, num_rows: dy.new_empty((num_rows, *dy.shape[indices.dim() :])),
@@ -17,14 +17,14 @@ _BACKWARD = Operator(
     name="embedding_backward",
     unsaved=("dy",),
 )
-_LOOKUP: Operator = Operator(
+_LOOKUP: TorchOperator = TorchOperator(
     embedding.embedding_lookup,
     "Tensor table, Tensor indices, bool check",
     lambda table, indices, check: table.new_empty((*indices.shape, *table.shape[1:])),
     lambda grad, table, indices, check: (_BACKWARD(grad, indices, table.shape[0]),),
     unsaved=("table",),
 )
-_SEGMENT_SUM = Operator(
+_SEGMENT_SUM = TorchOperator(
     indexing.segment_sum,
     "Tensor values, Tensor segment_ids, SymInt num_segments, bool check",
     lambda values, ids, count, check: values.new_empty(
@@ -55,7 +55,7 @@ def _bag_gradients(
     )
 
 
-_BAG = Operator(
+_BAG = TorchOperator(
     embedding.embedding_bag,
     "Tensor table, Tensor indices, Tensor offsets, Tensor? weights, str mode, bool check",
     lambda table, indices, offsets, *_: table.new_empty((*offsets.shape, *table.shape[1:])),
@@ -69,7 +69,7 @@ def _embedded_like(user_emb: Tensor, item_emb: Tensor, *_: int) -> tuple[Tensor,
 
 
 # An operator takes no Python object, so the interactions travel as a number that stands for them.
-_EMBED: Operator = Operator(
+_EMBED: TorchOperator = TorchOperator(
     lambda users, items, handle, layers, /: propagation.lightgcn_embed(by_handle(handle), users, items, layers),
     "Tensor user_emb, Tensor item_emb, SymInt interactions, SymInt layers",
     _embedded_like,

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cuops.functions import arithmetic, losses
-from cuops.torch.operator import Gradient, Operator, Tensor, floats_like, result_dtype
+from cuops.torch.operator import Gradient, Tensor, TorchOperator, floats_like, result_dtype
 from cuops.torch.rows import log_softmax
 
 
@@ -21,7 +21,7 @@ def _loss(
     *,
     scores: int = 1,
     autocast_twin: str = "",
-) -> Operator:
+) -> TorchOperator:
     """The first arguments are the `scores`, and the last is the reduction. `of_others` has the next ones' gradients."""
 
     def empty(given: Sequence[Any], shape: Sequence[int]) -> Tensor:
@@ -33,13 +33,13 @@ def _loss(
         return found if scores > 1 else found[0]
 
     backward = getattr(losses, f"{function.__name__}_backward")
-    of_scores = Operator(backward, f"Tensor dy, {arguments}", gradients_like, results=scores)
+    of_scores = TorchOperator(backward, f"Tensor dy, {arguments}", gradients_like, results=scores)
 
     def gradients(*given: Any) -> tuple[Gradient, ...]:
         found = of_scores(*given)
         return *(found if scores > 1 else (found,)), *of_others(*given)
 
-    return Operator(
+    return TorchOperator(
         function,
         arguments,
         lambda *given: empty(given, shape_of(*given) if given[-1] == "none" else ()),

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from cuops.functions import arithmetic, neural
-from cuops.torch.operator import Gradient, Operator, Tensor, result_dtype
+from cuops.torch.operator import Gradient, Tensor, TorchOperator, result_dtype
 
 _aten = torch.ops.aten
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -26,7 +26,9 @@ def _activation(
         return x.new_empty(shape, dtype=result_dtype(function, x))
 
     arguments = ", ".join(["Tensor x", *(f"{type(default).__name__} {option}" for option, default in defaults.items())])
-    operator = Operator(function, arguments, like, lambda *given: (slope(*given),), is_elementwise=not halves, **more)
+    operator = TorchOperator(
+        function, arguments, like, lambda *given: (slope(*given),), is_elementwise=not halves, **more
+    )
 
     def call(x: Tensor, /, **options: Any) -> Tensor:
         for option in options:
@@ -97,7 +99,7 @@ def _prelu_slopes(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Gradient, Gr
     )
 
 
-_PRELU = Operator(neural.prelu, "Tensor x, Tensor weight", _prelu_like, _prelu_slopes, autocast_twin="prelu")
+_PRELU = TorchOperator(neural.prelu, "Tensor x, Tensor weight", _prelu_like, _prelu_slopes, autocast_twin="prelu")
 
 
 def prelu(x: Tensor, weight: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from cuops.runtime.foreign import mapped
+from cuops.runtime.foreign import mapped_in_tuples
 from cuops.runtime.tensor_views import dtype_of
 
 Tensor: TypeAlias = Any
@@ -29,7 +29,7 @@ class Unsaved(NamedTuple):
     dtype: Any
 
 
-class Operator:
+class TorchOperator:
     """``torch.ops.cuops.<name>``, which calls `function` with its `arguments`, a schema's, by their names.
 
     `like` takes the arguments, and makes empty results. `backward` takes the gradient of each result, the arguments,
@@ -107,7 +107,7 @@ class Operator:
             own.detach().resolve_conj().resolve_neg() if isinstance(own, torch.Tensor) else own for own in arguments
         ]
         named = dict(zip(self._names[self._positional :], given[self._positional :], strict=True))
-        return mapped(lambda result: result.contiguous(), self._function(*given[: self._positional], **named))
+        return mapped_in_tuples(lambda result: result.contiguous(), self._function(*given[: self._positional], **named))
 
     def _recorded(self, *arguments: Any) -> Any:
         """The node is also what refuses a tangent, which would otherwise be dropped."""
@@ -150,7 +150,7 @@ class Operator:
         return tuple(map(torch.stack, zip(*each, strict=True))), (0,) * len(each[0])
 
 
-def _autograd_node(operator: Operator) -> Any:
+def _autograd_node(operator: TorchOperator) -> Any:
     def refuse_tangents(ctx: Any, *tangents: Tensor) -> None:
         raise NotImplementedError(f"cuops.torch.{operator.name} has no forward mode; use reverse mode, such as jacrev")
 

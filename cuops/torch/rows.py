@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from cuops.functions import norms, ranking
-from cuops.torch.operator import Operator, Tensor, floats_like
+from cuops.torch.operator import Tensor, TorchOperator, floats_like
 
 
-def _softmax(function: Callable[..., Any], backward: Callable[..., Any], slopes: Callable[..., Any]) -> Operator:
-    gradient = Operator(backward, "Tensor dy, Tensor y, int axis", lambda dy, y, axis: floats_like(y), slopes)
-    return Operator(
+def _softmax(function: Callable[..., Any], backward: Callable[..., Any], slopes: Callable[..., Any]) -> TorchOperator:
+    gradient = TorchOperator(backward, "Tensor dy, Tensor y, int axis", lambda dy, y, axis: floats_like(y), slopes)
+    return TorchOperator(
         function,
         "Tensor x, int axis",
         lambda x, axis: floats_like(x),
@@ -32,14 +32,14 @@ def _log_softmax_second(grad: Tensor, dy: Tensor, y: Tensor, axis: int) -> tuple
     return grad - weighted.sum(axis, keepdim=True), -weighted * dy.sum(axis, keepdim=True)
 
 
-def _norm(function: Callable[..., Any], backward: Callable[..., Any], *factors: str) -> Operator:
+def _norm(function: Callable[..., Any], backward: Callable[..., Any], *factors: str) -> TorchOperator:
     def gradients_like(dy: Tensor, x: Tensor, weight: Tensor | None, eps: float) -> tuple[Tensor, ...]:
         return floats_like(x), *(floats_like(x if weight is None else weight, x.shape[-1:]) for _ in factors)
 
-    gradients = Operator(
+    gradients = TorchOperator(
         backward, "Tensor dy, Tensor x, Tensor? weight, float eps", gradients_like, results=1 + len(factors)
     )
-    return Operator(
+    return TorchOperator(
         function,
         f"Tensor x, {', '.join(f'Tensor? {name}' for name in factors)}, float eps",
         lambda x, *_: floats_like(x),

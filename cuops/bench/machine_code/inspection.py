@@ -13,7 +13,7 @@ from cuops.bench.machine_code import sass
 from cuops.bench.machine_code.nvrtc import Target, compile_cubin
 from cuops.bench.machine_code.traffic import Buffers, Traffic, traffic_of
 from cuops.bench.machine_code.walk import walk_block
-from cuops.bench.workload import ArraySpec, Task, Workload
+from cuops.bench.workload import ArraySpec, TaskWorkload, Workload
 from cuops.kernels import Config, Kernel, Scratch
 from cuops.kernels.map import PHASES
 
@@ -110,7 +110,7 @@ def _count(kernel: Kernel, workload: Workload, target: Target) -> Iterator[_Coun
 
 def _with_own_data(value: Scratch | bytes, workload: Workload) -> Scratch | bytes:
     """The workload's values in place of the kernel's usual ones, as sorted data or a small exponent change the way."""
-    if isinstance(workload, Task):
+    if isinstance(workload, TaskWorkload):
         return value
     if isinstance(value, bytes):
         numbers = [np.array(own, workload.dtype).tobytes() for own in workload.arguments if isinstance(own, float)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cuops.bench.programs import fluids, images, learning, particles, stencils, unsuited
-from cuops.bench.programs.program import Program
+from cuops.bench.programs.program import WholeProgram
 
 PROGRAMS = {
     program.name: program
@@ -12,7 +12,7 @@ PROGRAMS = {
 }
 
 
-def select(names: Sequence[str]) -> list[Program]:
+def select(names: Sequence[str]) -> list[WholeProgram]:
     """All of them, if no name is given."""
     for name in names:
         if name not in PROGRAMS:

@@ -2,7 +2,7 @@
 
 from cuops.backends import Array
 from cuops.bench.programs.calculus import minmod
-from cuops.bench.programs.program import Library, Program
+from cuops.bench.programs.program import Library, WholeProgram
 
 
 def limited_advection(xp: Library, density: Array, wind: Array, steps: int, courant: float) -> None:
@@ -48,20 +48,20 @@ def moist_air(xp: Library, temperature: Array, pressure: Array, vapour: Array) -
 
 
 PROGRAMS = (
-    Program(
+    WholeProgram(
         limited_advection, lambda make, n: (make.uniform(n, n), make.uniform(n, n, low=-1), 5, 0.3), (70, 500, 4096)
     ),
-    Program(
+    WholeProgram(
         shallow_water,
         lambda make, n: (make.uniform(n, n, low=1, high=2), make.uniform(n, n), make.uniform(n, n), 10, 0.01),
         (70, 200, 4096),
     ),
-    Program(
+    WholeProgram(
         gas_state,
         lambda make, n: (make.uniform(n, n, low=0.1, high=2), make.uniform(n, n, low=1, high=3)),
         (70, 1000, 4096),
     ),
-    Program(
+    WholeProgram(
         moist_air,
         lambda make, n: (
             make.uniform(n, n, low=250, high=310),

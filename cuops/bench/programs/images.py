@@ -3,7 +3,7 @@
 import numpy as np
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Library, Program
+from cuops.bench.programs.program import Library, WholeProgram
 
 
 def edges(xp: Library, photo: Array) -> Array:
@@ -27,6 +27,6 @@ def sharpen(xp: Library, image: Array, amount: float) -> Array:
 
 
 PROGRAMS = (
-    Program(edges, lambda make, n: (make.uniform(n, n, 3, dtype=np.float32),), (70, 1200, 6000)),
-    Program(sharpen, lambda make, n: (make.uniform(n, n, dtype=np.float32), 0.7), (70, 1000, 6000)),
+    WholeProgram(edges, lambda make, n: (make.uniform(n, n, 3, dtype=np.float32),), (70, 1200, 6000)),
+    WholeProgram(sharpen, lambda make, n: (make.uniform(n, n, dtype=np.float32), 0.7), (70, 1000, 6000)),
 )

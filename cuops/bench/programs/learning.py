@@ -3,7 +3,7 @@
 import numpy as np
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Inputs, Library, Program
+from cuops.bench.programs.program import Inputs, Library, WholeProgram
 
 
 def k_means(xp: Library, points: Array, centres: Array, steps: int) -> Array:
@@ -45,9 +45,11 @@ def _floats(make: Inputs, *shape: int) -> Array:
 
 
 PROGRAMS = (
-    Program(k_means, lambda make, n: (make.uniform(n, 16), make.uniform(12, 16), 3), (300, 20_000, 500_000)),
-    Program(
+    WholeProgram(k_means, lambda make, n: (make.uniform(n, 16), make.uniform(12, 16), 3), (300, 20_000, 500_000)),
+    WholeProgram(
         neural_layer, lambda make, n: (_floats(make, n, 512), _floats(make, 512), _floats(make, 512)), (9, 2000, 65536)
     ),
-    Program(adam_steps, lambda make, n: (Adam(make, n), _floats(make, n, n), _floats(make, n, n)), (70, 1000, 6000)),
+    WholeProgram(
+        adam_steps, lambda make, n: (Adam(make, n), _floats(make, n, n), _floats(make, n, n)), (70, 1000, 6000)
+    ),
 )

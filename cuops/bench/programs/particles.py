@@ -1,7 +1,7 @@
 """Programs over pairs of particles, and over the points of a plane."""
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Library, Program
+from cuops.bench.programs.program import Library, WholeProgram
 
 
 def n_body(xp: Library, position: Array, velocity: Array, mass: Array, steps: int, dt: float) -> None:
@@ -30,11 +30,11 @@ def escape_time(xp: Library, n: int, steps: int) -> Array:
 
 
 PROGRAMS = (
-    Program(
+    WholeProgram(
         n_body,
         lambda make, n: (make.uniform(n, 3), make.uniform(n, 3), make.uniform(n, high=1 / n), 3, 0.01),
         (70, 700, 4096),
     ),
-    Program(shortest_paths, lambda make, n: (make.uniform(n, n), 40), (70, 500, 4096)),
-    Program(escape_time, lambda make, n: (n, 40), (70, 400, 3000)),
+    WholeProgram(shortest_paths, lambda make, n: (make.uniform(n, n), 40), (70, 500, 4096)),
+    WholeProgram(escape_time, lambda make, n: (n, 40), (70, 400, 3000)),
 )

@@ -23,7 +23,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Program:
+class WholeProgram:
     function: Callable[..., object]
     # From a maker of arrays and an extent to the arguments after `xp`.
     arguments: Callable[[Inputs, int], Sequence[object]]

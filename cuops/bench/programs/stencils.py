@@ -2,7 +2,7 @@
 
 from cuops.backends import Array
 from cuops.bench.programs.calculus import laplacian
-from cuops.bench.programs.program import Inputs, Library, Program
+from cuops.bench.programs.program import Inputs, Library, WholeProgram
 
 
 def heat_2d(xp: Library, u: Array, steps: int, rate: float) -> None:
@@ -68,8 +68,8 @@ def reaction_diffusion(xp: Library, model: GrayScott, steps: int) -> None:
 
 
 PROGRAMS = (
-    Program(heat_2d, lambda make, n: (make.uniform(n, n), 20, 0.2), (70, 500, 4096)),
-    Program(wave_3d, lambda make, n: (make.uniform(n, n, n), make.uniform(n, n, n, high=0.4), 10), (18, 80, 256)),
-    Program(poisson, lambda make, n: (n, 1e-12, 20), (70, 400, 4096)),
-    Program(reaction_diffusion, lambda make, n: (GrayScott(make, n), 10), (70, 256, 4096)),
+    WholeProgram(heat_2d, lambda make, n: (make.uniform(n, n), 20, 0.2), (70, 500, 4096)),
+    WholeProgram(wave_3d, lambda make, n: (make.uniform(n, n, n), make.uniform(n, n, n, high=0.4), 10), (18, 80, 256)),
+    WholeProgram(poisson, lambda make, n: (n, 1e-12, 20), (70, 400, 4096)),
+    WholeProgram(reaction_diffusion, lambda make, n: (GrayScott(make, n), 10), (70, 256, 4096)),
 )

@@ -18,7 +18,7 @@ import numpy as np
 
 from cuops.backends import Backend, get_backend
 from cuops.bench.programs import PROGRAMS
-from cuops.bench.programs.program import Inputs, Library, Program, host_arrays
+from cuops.bench.programs.program import Inputs, Library, WholeProgram, host_arrays
 from cuops.tracing.jit import jit
 
 JIT, TORCH_COMPILE = "jit", "torch.compile"
@@ -43,7 +43,7 @@ class ProgramTiming:
         return None if self.error else self.plain_seconds / self.seconds
 
 
-def time_program(program: Program, compiler: str, backend: Backend, rounds: int) -> ProgramTiming:
+def time_program(program: WholeProgram, compiler: str, backend: Backend, rounds: int) -> ProgramTiming:
     """On a CPU, with one thread."""
     kind = backend.device.kind
     with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +60,7 @@ def time_program(program: Program, compiler: str, backend: Backend, rounds: int)
     return ProgramTiming(**json.loads(done.stdout.splitlines()[-1]))
 
 
-def _compiled_by_torch(program: Program, backend: Backend) -> tuple[Callable[..., object], Library]:
+def _compiled_by_torch(program: WholeProgram, backend: Backend) -> tuple[Callable[..., object], Library]:
     """With the library that makes its arguments. It takes NumPy's code, and for a GPU tensors in place of arrays."""
     torch, function = importlib.import_module("torch"), functools.partial(program.function, np)
     if backend.gpu is None:
@@ -69,7 +69,7 @@ def _compiled_by_torch(program: Program, backend: Backend) -> tuple[Callable[...
     return torch.compile(torch.compiler.wrap_numpy(function)), SimpleNamespace(asarray=torch.as_tensor)
 
 
-def _measure(program: Program, compiler: str, backend: Backend, rounds: int) -> ProgramTiming:
+def _measure(program: WholeProgram, compiler: str, backend: Backend, rounds: int) -> ProgramTiming:
     xp, extent = backend.library, program.extents[1 if backend.gpu is None else 2]
     plain = functools.partial(program.function, xp), xp
     jitted = functools.partial(jit(program.function), xp), xp

@@ -1,7 +1,7 @@
 """Programs that fusing cannot help, and must not slow down: matrix products, and loops over few elements."""
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Library, Program
+from cuops.bench.programs.program import Library, WholeProgram
 
 
 def matrix_powers(xp: Library, matrix: Array, vectors: Array) -> Array:
@@ -31,12 +31,12 @@ def elimination(xp: Library, matrix: Array) -> None:
 
 
 PROGRAMS = (
-    Program(matrix_powers, lambda make, n: (make.uniform(n, n), make.uniform(n, n)), (70, 500, 4096), False),
-    Program(
+    WholeProgram(matrix_powers, lambda make, n: (make.uniform(n, n), make.uniform(n, n)), (70, 500, 4096), False),
+    WholeProgram(
         tridiagonal,
         lambda make, n: (make.uniform(n, low=3, high=4), make.uniform(n), make.uniform(n)),
         (20, 20_000, 300),
         False,
     ),
-    Program(elimination, lambda make, n: (make.uniform(n, n),), (50, 300, 1000), False),
+    WholeProgram(elimination, lambda make, n: (make.uniform(n, n),), (50, 300, 1000), False),
 )

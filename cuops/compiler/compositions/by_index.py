@@ -27,7 +27,7 @@ def within(indices: Expression, count: int, mode: object = "raise", check: objec
     """From 0 to below `count`, by one of NumPy's modes."""
     mode, is_checked = options.choice(mode, MODES, "mode"), options.flag(check, "check")
     if is_checked and (mode == "raise" or not count):
-        indexing.check_indices(
+        indexing.record_index_check(
             indices.graph, indices.name, indices.require("iu").node, count, "elements", lowest=-count
         )
     wide = indices.require("iu").to(INT64)
@@ -113,7 +113,7 @@ def _index_add(
     if mode is not None:
         indices = within(indices, x.shape[along], mode, check)
     elif options.flag(check, "check"):
-        indexing.check_indices(x.graph, indices.name, indices.node, x.shape[along], "rows")
+        indexing.record_index_check(x.graph, indices.name, indices.node, x.shape[along], "rows")
     return x.of(indexing.scatter_add(x.graph, x.node, along, indices.node, values.node))
 
 
@@ -123,7 +123,7 @@ def _segment_sum(values: Expression, ids: Expression, num_segments: object, chec
     graph, count = values.graph, options.at_least(num_segments, 0, "num_segments")
     dtype = {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(values.dtype.kind, values.dtype)
     if options.flag(check, "check"):
-        indexing.check_indices(graph, ids.name, ids.node, count, "segments")
+        indexing.record_index_check(graph, ids.name, ids.node, count, "segments")
     place = Layout.dense((count, *values.shape[ids.rank :]), dtype.itemsize)
     sums = indexing.scatter_add(graph, graph.fresh(graph.literal(0, dtype), place), 0, ids.node, values.node)
     return values.of(graph.view(sums, dtype, place))

@@ -90,7 +90,7 @@ class _CrossEntropy:
             )
         target.require_shape(x.shape[:-1], "one class for each row of logits")
         if is_checked:
-            indexing.check_indices(graph, "target", target.node, classes, "classes", spared=ignored)
+            indexing.record_index_check(graph, "target", target.node, classes, "classes", spared=ignored)
         self._target = target = target.to(INT64).placed(self._batch, x.rank)
         self._is_ignored = target.equals(target.passed(ignored))
         weight = x.of(graph.literal(1, x.dtype))

@@ -18,7 +18,7 @@ from cuops.compiler.program import Program, float_for, require_array
 from cuops.dtypes import DType
 from cuops.kernels import Functor, Kernel, interleaved, row_program
 from cuops.kernels import reducer as reducers
-from cuops.kernels.softmax import SoftmaxKernel, SoftmaxProblem, fits_on_chip
+from cuops.kernels.softmax import SoftmaxKernel, SoftmaxProblem
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
@@ -51,7 +51,11 @@ def _misses_chip_kernel(x: Value, axes: Sequence[int], order: Sequence[int], dty
     if not x.size or (length := math.prod(x.shape[axis] for axis in axes)) == 1:
         return False
     rows = _as_rows(x, *([own for own in order if (own in axes) == is_inner] for is_inner in (False, True)))
-    return not rows or not fits_on_chip(length, dtype) or interleaved.are_short(rows.shape[0], length, dtype.itemsize)
+    return (
+        not rows
+        or not row_program.fits_on_chip(length, dtypes.computed(dtype), is_along=True)
+        or interleaved.are_worth_turning(rows.shape[0], length, dtype.itemsize)
+    )
 
 
 def _lower(program: Program, x: Value, axis: Any, *, logarithm: bool) -> None:
@@ -70,7 +74,7 @@ def _lower(program: Program, x: Value, axis: Any, *, logarithm: bool) -> None:
         x = program.copy(x, out)
     outer, inner = ([own for own in order if (own in axes) == is_inner] for is_inner in (False, True))
     rows, out_rows = _as_rows(x, outer, inner), _as_rows(out, outer, inner)
-    if rows and out_rows and fits_on_chip(rows.shape[1], dtype):
+    if rows and out_rows and row_program.fits_on_chip(rows.shape[1], computed, is_along=True):
         program.add("on_chip", SoftmaxProblem(rows.view, out_rows.view, logarithm), rows, out_rows, main=True)
         return
     scales = add_row_scales(program, x, axes, computed, logarithm)

@@ -23,7 +23,7 @@ from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
 
-class _Triples:
+class _TripleLaunches:
     """Triples over dense tables of users and items, and the launches that go through them."""
 
     def __init__(
@@ -141,7 +141,7 @@ def _step(program: Program, user_factors: Value, item_factors: Value, *rest: Any
         return
 
     tables = program.dense(user_factors), program.dense(item_factors)
-    triples = _Triples(program, tables, regularization, ids[0].size, tuple(own.view for own in ids), ids)
+    triples = _TripleLaunches(program, tables, regularization, ids[0].size, tuple(own.view for own in ids), ids)
     if is_repeatable:
         triples.add_repeatable_step(rate)
         program.results = (triples.mean_loss(),)
@@ -162,7 +162,7 @@ def _drawn(
     *arrays, seed, first, drawn, count, action = rest
     operands = [*(value or program.unused() for value in arrays), program.number(seed, UINT64), first]
     tables = program.dense(user_factors), program.dense(item_factors)
-    triples = _Triples(program, tables, regularization, count, drawn, operands)
+    triples = _TripleLaunches(program, tables, regularization, count, drawn, operands)
     gradients = triples.add_gradients() if action == "gradients" else ()
     if action == "repeatable":
         triples.add_repeatable_step(rate)

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 from cuops.recent import remember
 from cuops.tracing.body import TRACING
 from cuops.tracing.jit import callees
-from cuops.tracing.jit.journal import Journal, Report, report_of
+from cuops.tracing.jit.journal import JitReport, Journal, report_of
 from cuops.tracing.jit.pending import real
 from cuops.tracing.jit.recorder import RECORDER, Recorder
 from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, SORTS
@@ -81,15 +81,15 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
         is_bound = instance is not None and isinstance(self.__wrapped__, FunctionType | Jitted)
         return MethodType(self, instance) if is_bound else self
 
-    def report(self) -> Report:
+    def report(self) -> JitReport:
         """Say, for the last call and by source line, what was fused into which kernels, and what was not and why."""
         last = self._last
         if isinstance(last, str):
-            return Report(f"{self._name} ran plainly, as {last}" if last else f"{self._name} has not been called")
+            return JitReport(f"{self._name} ran plainly, as {last}" if last else f"{self._name} has not been called")
         if isinstance(last, Journal):
             return report_of(self._name, last)
         reason = "recording cost more than fusing saved in an earlier call with arguments of these sizes:"
-        return Report(f"{self._name} ran plainly, as {reason}\n{report_of(self._name, last.journal)}")
+        return JitReport(f"{self._name} ran plainly, as {reason}\n{report_of(self._name, last.journal)}")
 
     def __repr__(self) -> str:
         return f"<jit function {self._name}>"

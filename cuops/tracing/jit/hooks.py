@@ -165,10 +165,6 @@ class Unary(Site):
         return self._fusable.function(operands[0])
 
 
-def _is_basic(index: Any) -> bool:
-    return _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
-
-
 def _prepare_index(recorder: Recorder, operands: list[Any]) -> None:
     """The index is the last. A tuple may hold stand-ins, as it was built for this instruction."""
     if type(operands[-1]) is tuple and _is_any_stand_in(operands[-1]):

@@ -33,14 +33,14 @@ class Journal:
         return saved - costs.CALL - costs.INSTRUCTION * self.instructions - costs.DECLINING * sum(self.unfused.values())
 
 
-class Report(str):
+class JitReport(str):
     """Text, which a prompt shows without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def report_of(name: str, journal: Journal) -> Report:
+def report_of(name: str, journal: Journal) -> JitReport:
     notes: defaultdict[SourceLine, list[str]] = defaultdict(list)
     unfused, kernels, fused_count, launches = Counter(journal.unfused), list[str](), 0, 0
     for recipe, count in journal.recipes.items():
@@ -61,7 +61,7 @@ def report_of(name: str, journal: Journal) -> Report:
     for line in sorted(notes):
         lines.append(f"{line.file}:{line.number}: {linecache.getline(*line).strip()}".rstrip())
         lines += [f"    {note}" for note in notes[line]]
-    return Report("\n".join([*lines, *(f"kernel {n}: {own}" for n, own in enumerate(kernels, 1))]))
+    return JitReport("\n".join([*lines, *(f"kernel {n}: {own}" for n, own in enumerate(kernels, 1))]))
 
 
 def _counted(count: int, one: str, several: str = "") -> str:
