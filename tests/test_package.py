@@ -15,6 +15,7 @@ LAYERS = [
     *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "tile", "tracing", "functions", "ops"),
     *("compiler", "runtime"),
     *("autotune", "kernels", "backends", "scalars", "layout", "dtypes", "recent", "forks", "paths", "version"),
+    "atomic_files",
 ]
 
 

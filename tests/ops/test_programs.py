@@ -197,7 +197,7 @@ def test_bad_construction_and_other_arrays(act, message):
 
 
 def test_explain_names_the_other_kernels():
-    assert "with    EmitKernel" in str(cuops.explain(cuops.topk, X, 3))
+    assert "with    EmitKernel" in str(cuops.explain(cuops.topk, X[:2], 3))
 
 
 def test_the_op_classes_that_count_and_add_in_place(device):
