@@ -4,6 +4,7 @@ It checks what is committed, and needs the network and the ``build`` package.
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,12 +13,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 USE = """
-import sys
+import importlib.metadata, sys
 from pathlib import Path
 import numpy as np
 import cuops
 from cuops.recsys import ALS, Interactions
 
+assert importlib.metadata.version("cuops") == cuops.__version__
 package = Path(cuops.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert (package / "py.typed").exists() and Path(cuops.get_include()) == package / "cuda_src"
@@ -39,6 +41,7 @@ def main() -> None:
 
         run("git", "clone", "-q", ROOT, "clone")
         run(sys.executable, "-m", "build", "--outdir", "dist", "clone")
+        readme = (work / "clone" / "README.md").read_text()
         sources = {
             "wheel": str(next(work.glob("dist/*.whl"))),
             "sdist": str(next(work.glob("dist/*.tar.gz"))),
@@ -49,6 +52,7 @@ def main() -> None:
             programs = work / kind / "bin"
             run(programs / "pip", "install", "-q", "--no-compile", "--disable-pip-version-check", source)
             run(programs / "python", "-c", USE)
+            run(programs / "python", "-c", "".join(re.findall(r"```python\n(.*?)```", readme, re.S)))
             run(programs / "cuops", "info")
             print(f"the {kind} install works", flush=True)
 

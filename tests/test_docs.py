@@ -1,4 +1,4 @@
-"""The manual says what the code does. Blocks marked ``python`` run; those marked ``py`` are fragments."""
+"""The manual says what the code does. Every block that is marked ``python`` runs."""
 
 import re
 import runpy
@@ -13,14 +13,19 @@ import cuops
 from cuops.autotune import files
 from cuops.compiler.graph import MAX_NODES
 from cuops.tracing.signature import MAX_OPERANDS
-from tests.processes import ROOT
+from tests.closeness import cases, normal
+from tests.processes import ROOT, finish, start
 from tests.values import assert_same
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def code_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S))
+def blocks_of(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+def code_of(page, *, for_cupy=False):
+    return "\n".join(block for block in blocks_of(page) if ("import cupy" in block) == for_cupy)
 
 
 @pytest.mark.only_on("cpu", "cuda")
@@ -33,25 +38,50 @@ def test_the_readmes_examples(device, capsys):
     assert_same(device.host(names["best"]), np.argsort(-np.maximum(x + 2 * bias, 0), kind="stable")[:, :2])
 
 
-@pytest.mark.parametrize(
-    ("page", "needs"),
-    [
-        ("api", ""),
-        ("jit", ""),
-        ("fuse", ""),
-        ("reductions", ""),
-        ("recommenders", "pandas"),
-        ("frameworks", "torch"),
-        ("scaling", "dask.array"),
-    ],
-)
-def test_the_code_of_a_page_passes_its_own_asserts(page, needs, tmp_path, monkeypatch):
-    if needs:
-        pytest.importorskip(needs)
+NEEDS = {"recommenders": "pandas", "frameworks": "torch", "scaling": "distributed"}
+SLOW = ["tutorial", "tuning", "scaling"]
+WITH_CODE = [page.stem for page in PAGES[1:] if blocks_of(page) and page.stem != "contributing"]
+
+
+@pytest.mark.usefixtures("tuning_folders")
+@pytest.mark.parametrize("page", cases([page for page in WITH_CODE if page not in SLOW], SLOW))
+def test_the_code_of_a_page_passes_its_own_asserts(page, tmp_path, monkeypatch):
+    pytest.importorskip(NEEDS.get(page, "numpy"))
     monkeypatch.chdir(tmp_path)
     code = code_of(f"docs/{page}.md")
     assert "assert" in code
     exec(code, {})
+
+
+@pytest.mark.sanitize
+@pytest.mark.only_on("simulator", "cuda")
+def test_the_code_for_cupy_passes_its_own_asserts(device):
+    code = "\n".join(code_of(page, for_cupy=True) for page in PAGES)
+    assert "assert" in code
+    exec(code, {})
+
+
+@pytest.mark.only_on("simulator", "cuda")
+def test_the_kernel_of_the_page_on_tiles(device):
+    import cupy
+
+    (source,), matrix, centres = blocks_of("docs/tile.md", "cpp"), normal("f4", 32, 64), normal("f4", 32, seed=1)
+    module = cupy.RawModule(code=source, options=("--std=c++17", "-I" + cuops.get_include()))
+    module.get_function("squared_gaps")((1,), (256,), (result := device.array(matrix), device.array(centres)))
+    assert_same(device.host(result), (matrix - centres[:, None]) ** 2)
+
+
+def test_only_the_recipe_for_real_gpus_is_not_run():
+    assert ["dask_cuda" in block for page in PAGES for block in blocks_of(page, "py")] == [True]
+
+
+@pytest.mark.slow
+def test_after_the_tutorials_commands_its_script_needs_no_compiler(tmp_path):
+    (tmp_path / "clean.py").write_text("".join(blocks_of("docs/tutorial.md")[:3]))
+    for command in blocks_of("docs/tutorial.md", "sh")[0].splitlines():
+        finish(start("-m", *command.split()[:-1], tmp_path / "clean.py", CUOPS_CACHE_DIR=tmp_path))
+    reports = [finish(start(tmp_path / "clean.py", CUOPS_CACHE_DIR=tmp_path, **more))[0] for more in ({"PATH": ""}, {})]
+    assert "operations fused" in reports[0] == reports[1]
 
 
 def test_the_sample_tuning_file_is_valid(tmp_path):
