@@ -373,6 +373,10 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     template <class> CUOPS_INLINE char* address(int k) const { return first + k * Where::template stride<O>(); }
   };
 
+  static CUOPS_INLINE Place or_first_line(const Place& place) {
+    return {{place.args, place.kept, place.exists ? place.reduced + place.ahead : 0, true}, 0};
+  }
+
   // A line past the end has zeros, so that a pass computes alike on all of a thread's lines. As a body may read from
   // addresses, those are the first line's.
   template <class O, class T, int Width>
@@ -380,7 +384,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     using Single = Operand<O::slot, T, typename O::Loop, Access::Strided, O::ElementAlignment::template word<0, sizeof(T)>()>;
     constexpr bool is_wide = !lines_are_simd && (O::access == Access::Forward || O::access == Access::Backward);
     const Addressed<O, Place> own(place);
-    if constexpr (O::locates) load_line<O>(line, Place{{place.args, place.kept, place.exists ? place.reduced + place.ahead : 0, true}, 0});
+    if constexpr (O::locates) load_line<O>(line, or_first_line(place));
     else if constexpr (O::counts || O::access == Access::Value) load_line<O>(line, place);
     else if (skips_line(!place.exists)) fill(line, T{});
     else if (is_wide && Ragged && place.skipped) load_line<Single>(line, own);
@@ -397,7 +401,10 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   static CUOPS_INLINE auto load_at(const Place& place) {
     Line<typename O::Stored, Width> line;
     place.template look_ahead<O, Width>();
-    read_line<O>(line, place);
+    // Zeros for a line that is used at once would be chosen element by element.
+    constexpr bool is_packed = !lines_are_simd && sizeof(typename O::Stored) < 4 && O::access == Access::Forward && Along;
+    if constexpr (is_packed) load_line<O>(line, or_first_line(place));
+    else read_line<O>(line, place);
     return values_of<O>(line);
   }
 
