@@ -20,8 +20,8 @@ _CAPACITY_PER_K = 4
 _LEAST_CAPACITY = 256
 # So few keys are sorted sooner than they are selected from.
 _LEAST_SORTED = 32
-# Each part of a split row must be this many times k, or the second launch repeats much of the work.
-_LEAST_PART_PER_K = 32
+# A part of a split row is at least this many times k, so that the k tiles that are read again are a quarter of it.
+_LEAST_PART_PER_K = 64
 _LEAST_PART = 8192
 # One wave: every block pays for raising its own floor.
 _RULE_BLOCKS_PER_MULTIPROCESSOR = 4
