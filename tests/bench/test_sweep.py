@@ -5,6 +5,8 @@ import pytest
 
 from cuops.backends import get_backend
 from cuops.bench import sweep
+from cuops.bench.machine_code.inspection import inspect, shares_of_limits
+from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.bench.measure import measure
 from cuops.cli import main
 
@@ -33,6 +35,32 @@ def test_a_sweep_has_every_family_and_dtype_and_odd_extents():
 @pytest.mark.parametrize("workload", sweep.sweep(3 * FAMILIES, 200_000), ids=lambda workload: workload.name)
 def test_drawn_calls_are_right(workload):
     assert measure(workload, get_backend("cpu"), [], rounds=1).errors == {}
+
+
+# The calls that miss a limit, by their number in the sweep, and the most of each limit that they may take.
+MISSED = {
+    10: {"bytes in flight": 1.2, "traffic": 1.25},
+    12: {"instructions": 1.1, "traffic": 1.25},
+    14: {"bytes in flight": 1.1},
+    15: {"launches": 1.25},
+    25: {"traffic": 1.7},
+    37: {"traffic": 1.1},
+    40: {"traffic": 1.2},
+    42: {"instructions": 1.2},
+    43: {"instructions": 1.9},
+    46: {"instructions": 4.5, "bytes in flight": 2},
+    47: {"launches": 1.25},
+}
+GPU_CALLS = sweep.sweep(3 * FAMILIES, sweep.USUAL_BYTES["cuda"])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("nvrtc")
+@pytest.mark.parametrize("number", range(len(GPU_CALLS)), ids=[workload.name for workload in GPU_CALLS])
+def test_drawn_calls_meet_the_limits_of_an_h100(number):
+    workload, target, allowed = GPU_CALLS[number], TARGETS["sm_90"], MISSED.get(number, {})
+    shares = shares_of_limits(workload, inspect(workload, target)[0], target)
+    assert {limit: share for limit, share in shares.items() if share > allowed.get(limit, 1)} == {}
 
 
 def test_the_worst_tenth():
