@@ -71,13 +71,19 @@ def test_concurrent_writers_merge(tmp_path):
     assert set(files.read(tmp_path / "a.json").entries) == set(map(key, range(90)))
 
 
+# A CPU's cache decides the sizes that are tuned, and the host may have another.
+CACHE_MIB = {"AMD EPYC": 32, "Intel(R) Xeon(R) Processor @ 2.60GHz": 48}
+
+
 def test_shipped_files_were_measured_on_real_devices():
     paths = sorted(SHIPPED_TUNING.glob("*.json"))
     assert any(path.name.startswith("cpu-") for path in paths)
     for path in paths:
         described = json.loads(path.read_text())["device"]
-        like = cuops.backends.get_backend("cpu").device if described["kind"] == "cpu" else H100
-        device = dataclasses.replace(like, **described)
+        device = dataclasses.replace(H100, **described)
+        if device.kind == "cpu":
+            host = cuops.backends.get_backend("cpu").device
+            device = dataclasses.replace(host, **described, cache_bytes=CACHE_MIB[device.name] << 20)
         assert path.name == files.file_name(device)
         assert "simulator" not in device.name
         entries = files.read(path).entries
