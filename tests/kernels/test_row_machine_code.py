@@ -63,7 +63,6 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
 # The limits that docs/performance.md says are missed.
 _MISSED = {
     ("cross_entropy", "bfloat16"): ["instructions"],
-    ("cross_entropy_and_grad", "bfloat16"): ["instructions"],
     ("layer_norm_backward", "bfloat16"): ["instructions", "bytes in flight"],
 }
 
