@@ -125,6 +125,7 @@ def test_threads_compile_a_kernel_once(device, monkeypatch):
     assert len(loads) == 1
 
 
+@pytest.mark.slow
 def test_ctrl_c_never_leaves_the_threads_stuck():
     code = f"""{LARGE}
 import faulthandler, signal

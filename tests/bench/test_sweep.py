@@ -68,6 +68,7 @@ def test_the_worst_tenth():
 
 
 @pytest.mark.usefixtures("nvrtc")
+@pytest.mark.slow
 def test_inspect_lists_the_worst_first(tmp_path, capsys):
     assert main(["inspect", "--sweep", "3", "--ops", "power", "--json", str(tmp_path / "a.json")]) == 0
     assert "of 3 calls are within the limits" in capsys.readouterr().out

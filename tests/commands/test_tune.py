@@ -55,6 +55,7 @@ def test_it_resumes_with_nothing_lost(tmp_path, interruption, status):
     assert entries(path).items() > finished.items()
 
 
+@pytest.mark.slow
 def test_it_keeps_to_the_budget(tmp_path, monkeypatch, capsys):
     from cuops.autotune import search
 
@@ -88,6 +89,7 @@ def test_the_offline_script_takes_the_same_options(tmp_path):
     assert len(entries(tmp_path / "a.json")) == 1
 
 
+@pytest.mark.slow
 def test_the_first_kernels_cover_every_family():
     keys = list(tune.kernels_to_tune(catalog.select(), TARGETS["sm_90"].device))
     families = {key.family for key in keys}

@@ -113,6 +113,7 @@ def test_16_bit_sums_are_rounded_once():
 
 @pytest.mark.parametrize("axis", [None, 0, 1])
 @pytest.mark.parametrize("name", ["argmax", "argmin"])
+@pytest.mark.slow
 def test_places_go_to_the_first_tie_or_nan(name, axis):
     ties = np.round(X)
     with_nans = np.where(X > 1.2, np.nan, ties)

@@ -28,7 +28,7 @@ def check_against_pytorch(device, logits, target, **options):
 @pytest.mark.parametrize(
     ("dtype", "shape"),
     cases(
-        [("f4", (37, 10)), ("f4", (2, 50_257))], [(BF16, (4, 5, 1024)), ("f8", (131,)), ("f2", (3, 1)), ("f8", (9, 8))]
+        [("f4", (37, 10))], [("f4", (2, 50_257)), (BF16, (4, 5, 1024)), ("f8", (131,)), ("f2", (3, 1)), ("f8", (9, 8))]
     ),
 )
 def test_shapes(device, dtype, shape):

@@ -63,7 +63,7 @@ def signs(dtype, *shape):
 
 
 _PAIRWISE = cases(
-    [("f4", "f4", "mean"), ("f2", "i1", "none")], [("f4", "i8", "sum"), (BF16, BF16, "mean"), ("f8", "f4", "sum")]
+    [("f4", "f4", "mean")], [("f2", "i1", "none"), ("f4", "i8", "sum"), (BF16, BF16, "mean"), ("f8", "f4", "sum")]
 )
 
 

@@ -24,8 +24,10 @@ def check(device, host, k, axis=-1, largest=True, run=cuops.topk):
 
 
 # Rows, length, k, and the launches of the selection on a GPU. Split rows take 2, or for a large k one for each round.
-REGIMES = [(50, 1, 1, 1), (50, 64, 8, 1), (9, 65, 65, 1), (9, 1501, 70, 1), (5, 3001, 1, 1), (2, 16_383, 100, 1)]
-REGIMES += [(2, 16_384, 100, 2), (2, 5000, 1024, 1), (2, 5000, 1025, 1), (2, 40_001, 2049, 8), (1, 2500, 2500, 1)]
+REGIMES = cases(
+    [(50, 64, 8, 1), (9, 1501, 70, 1), (2, 16_384, 100, 2), (2, 5000, 1025, 1), (2, 40_001, 2049, 8)],
+    [(50, 1, 1, 1), (9, 65, 65, 1), (5, 3001, 1, 1), (2, 16_383, 100, 1), (2, 5000, 1024, 1), (1, 2500, 2500, 1)],
+)
 
 
 @pytest.mark.sanitize

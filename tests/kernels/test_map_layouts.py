@@ -86,7 +86,7 @@ def whole_buffer(view):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("dtype", ["f4", "f2", *(pytest.param(d, marks=pytest.mark.slow) for d in ("i1", "f8"))])
+@pytest.mark.parametrize("dtype", ["f4", *(pytest.param(d, marks=pytest.mark.slow) for d in ("f2", "i1", "f8"))])
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_layout(device, name, dtype):
     arrays = run_layout(device, name, dtype)

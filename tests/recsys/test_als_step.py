@@ -44,6 +44,7 @@ def test_against_dense_systems(device, count, dtype):
 
 
 @pytest.mark.sanitize
+@pytest.mark.slow
 def test_rows_on_both_sides_of_each_split(device):
     dense = 1.0 * (np.arange(9000) < np.array([1024, 1025, 0, 4096, 4097, 9000, 5])[:, None])
     check_both_solvers(device, dense, 8, "f8")

@@ -87,6 +87,7 @@ def test_fit_recommend_and_evaluate(client, data, solver):
     assert evaluate(shared, train, test, client=client) == pytest.approx(evaluate(alone, train, test))
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_between_epochs(client, data):
     shared = model().fit(data[0], callback=lambda epoch, loss: epoch == 1 and kill_a_worker(client), client=client)
     assert_same(shared.user_factors, model().fit(data[0]).user_factors)
@@ -127,6 +128,7 @@ def test_errors_reach_the_caller(client):
     assert recommend(np.ones((0, 2)), np.ones((3, 2)), 2, client=client)[0].shape == (0, 2)
 
 
+@pytest.mark.slow
 def test_chunks_stay_on_the_workers_and_survive_one(client):
     host = normal("f4", 64, 50)
     x = da.from_array(host, (16, 20))

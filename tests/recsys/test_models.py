@@ -49,6 +49,7 @@ def test_a_model_learns_and_a_seed_fixes_it(device, name):
 
 
 @pytest.mark.parametrize("name", [*MODELS, "cholesky"])
+@pytest.mark.slow
 def test_an_epoch_waits_for_the_device_once(simulator, name):
     counts, model = [], MODELS["als"](solver="cholesky") if name == "cholesky" else MODELS[name]()
     model.iterations = 3

@@ -67,8 +67,8 @@ def whole_factors(rows, dtype, seed):
 @pytest.mark.parametrize(
     ("items", "k", "workspace", "dtype"),
     cases(
-        [(40, 5, 2**28, "f4"), (40, 50, 3000, "f4"), (3000, 20, 20_000, "f2"), (20_000, 10, 2**28, "f4")],
-        [(3000, 2990, 2**28, "f4"), (3000, 20, 20_000, "f8"), (5000, 1100, 600_000, BF16)],
+        [(40, 5, 2**28, "f4"), (40, 50, 3000, "f4"), (20_000, 10, 2**28, "f4")],
+        [(3000, 20, 20_000, "f2"), (3000, 2990, 2**28, "f4"), (3000, 20, 20_000, "f8"), (5000, 1100, 600_000, BF16)],
     ),
 )
 def test_recommend_in_chunks_of_users_and_of_items(device, items, k, workspace, dtype):

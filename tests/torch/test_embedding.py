@@ -46,6 +46,7 @@ def test_a_plain_matrix_lasts_until_the_backward_pass():
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_model_trains_under_compile_as_its_plain_twin_does(backend):
     interactions, functional = Interactions(MATRIX), torch.nn.functional
     pairs = [torch.tensor(ids) for ids in ([2, 3, 4, 5], [1, 2, 3, 4], [7, 6, 5, 1])]

@@ -46,5 +46,6 @@ def no_compiler(monkeypatch):
 @pytest.mark.only_on("cpu")
 @settings(max_examples=150)
 @given(program=PROGRAMS)
+@pytest.mark.slow
 def test_without_a_compiler_the_library_computes_what_was_recorded(device, no_compiler, program):
     check(device, program)
