@@ -190,7 +190,7 @@ def test_products_keep_their_precision_under_tf32(device, monkeypatch):
 
 @pytest.mark.only_on("cuda")
 def test_the_manuals_graph_recipe_spares_other_arrays(device):
-    (recipe,) = re.findall(r"pool = .*?end_capture\(\)", (ROOT / "docs" / "frameworks.md").read_text(), re.S)
+    (recipe,) = re.findall(r"step\(x\) .*?end_capture\(\)", (ROOT / "docs" / "frameworks.md").read_text(), re.S)
     names = {"cupy": cupy, "x": device.array(np.ones(999, "f4")), "step": lambda x: cuops.add(cuops.add(x, 1), 1)}
     exec(recipe, names)
     with names["stream"] as stream:
