@@ -75,6 +75,7 @@ def test_concurrent_writers_merge(tmp_path):
 CACHE_MIB = {"AMD EPYC": 32, "Intel(R) Xeon(R) Processor @ 2.60GHz": 48}
 
 
+@pytest.mark.slow
 def test_shipped_files_were_measured_on_real_devices():
     paths = sorted(SHIPPED_TUNING.glob("*.json"))
     assert any(path.name.startswith("cpu-") for path in paths)

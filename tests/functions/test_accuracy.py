@@ -101,6 +101,7 @@ def check_public_call(device, row, dtype):
     check(device, row, operands, device.call(row, *operands))
 
 
+@pytest.mark.slow
 @pytest.mark.only_on("cpu", "cuda")
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_public_call(device, row):

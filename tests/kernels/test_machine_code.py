@@ -140,7 +140,7 @@ def test_machine_code_meets_the_limits(workload):
         assert found.instructions_per_element <= ADD_LIMITS[workload.layout]
 
 
-@pytest.mark.parametrize("workload", large_workloads(quick=["float16"]))
+@pytest.mark.parametrize("workload", large_workloads(quick=[]))
 def test_memory_traffic_meets_the_limits(simulator, workload):
     backend = cuops.backends.get_backend("cuda")
     *arguments, out = [

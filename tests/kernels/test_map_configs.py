@@ -51,6 +51,7 @@ def test_every_legal_config(device, name, dtype, share):
         assert_same(device.host(op.run(inputs, target)), a - b)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(data=st.data())
 def test_the_rule_is_legal_everywhere(data):

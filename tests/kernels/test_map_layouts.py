@@ -157,6 +157,7 @@ def check_random_layout(device, data):
         assert_same(device.host(buffer), host)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(data=st.data())
 def test_random_layouts(device, data):

@@ -116,6 +116,7 @@ def test_every_kernel_compiles(architecture, dtype, length):
         assert_compiles(kernel, architecture)
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(
     st.sampled_from([1, 2, 33, 1000, 70_000]),

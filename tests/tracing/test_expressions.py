@@ -77,6 +77,7 @@ def check(device, program, dtype):
             assert_same(actual, unfused.astype(dtype), *hosts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f2")], ids=str)
 @settings(max_examples=5, phases=NO_SHRINKING)
 @given(program=programs)

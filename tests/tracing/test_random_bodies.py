@@ -40,6 +40,7 @@ def test_many_bodies(device, body):
     check(device, body)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(body=BODIES)
 def test_every_body_has_a_schedule_of_few_launches(body):
