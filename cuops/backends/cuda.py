@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from cuops.backends import cuda_launch, cuda_replay
-from cuops.backends.base import Array, CompileError, Device, Launch, Launcher
+from cuops.backends import cuda_device, cuda_launch, cuda_replay
+from cuops.backends.base import Array, CompileError, Launch, Launcher
 from cuops.backends.disk_cache import GPU_CACHE
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import FLOAT32, DType
@@ -31,10 +31,6 @@ _MIN_CALLS_PER_SAMPLE = 4
 
 # 14.0 cannot pass an argument record as large as ours.
 LOWEST_CUPY = (14, 1)
-# Kernels take their record as __grid_constant__.
-_LOWEST_ARCHITECTURE = 70
-# The bytes of arguments that a launch may have: with any driver, and from the driver of CUDA 12.1 on.
-_RECORD_BYTES, _LARGE_RECORD_BYTES, _LARGE_RECORD_DRIVER = 4096, 32764, 12010
 # A usual cubin's. CuPy does not say what it wrote.
 _CUBIN_BYTES = 32 << 10
 
@@ -97,21 +93,7 @@ class CudaBackend:
             properties = self._runtime.getDeviceProperties(gpu)
         except self._runtime.CUDARuntimeError as error:
             raise _no_gpu(error) from error
-        self._capability = 10 * properties["major"] + properties["minor"]
-        self.device = Device(
-            kind="cuda",
-            name=properties["name"].decode(errors="replace"),
-            architecture=f"sm_{properties['major']}{properties['minor']}",
-            multiprocessors=properties["multiProcessorCount"],
-            warp_size=properties["warpSize"],
-            max_block_size=properties["maxThreadsPerBlock"],
-            max_grid_size=properties["maxGridSize"][0],
-            shared_bytes=properties["sharedMemPerBlock"],
-            word_bytes=16,
-            needs_alignment=True,
-            cache_bytes=properties["l2CacheSize"],
-        )
-        self._check_capability(_LOWEST_ARCHITECTURE, "cuops")
+        self.device = cuda_device.describe(properties)
 
     def activate(self) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = self._cupy.cuda.Device(self.gpu)
@@ -124,13 +106,11 @@ class CudaBackend:
         return self._loaded[launch]
 
     def _load(self, launch: Launch) -> Any:
-        self._check_record(launch)
         try:
             version = load_nvrtc()
         except (RuntimeError, OSError) as error:
             raise CompileError(f"NVRTC did not load ({error}); {INSTALL_HINT}") from error
-        oldest = min(self._cupy.cuda.nvrtc.getSupportedArchs())
-        self._check_capability(oldest, f"NVRTC {version}", '; install the extra "cuda12" in place of "cuda13"')
+        cuda_device.check_can_build(launch, self.device, self._cupy, version)
         before = GPU_CACHE.changed_at()
         try:
             try:
@@ -153,24 +133,6 @@ class CudaBackend:
         with self.activate():
             # The bare function skips RawKernel's device query, and is valid on this GPU only.
             return self._cupy.RawModule(code=launch.source, options=OPTIONS).get_function(launch.entry).kernel
-
-    def _check_capability(self, lowest: int, needer: str, advice: str = "") -> None:
-        # A simulated GPU has no capability.
-        if 0 < self._capability < lowest:
-            raise CompileError(
-                f"{self.device.name} has compute capability {self._capability / 10}, "
-                f"and {needer} needs {lowest / 10} or more{advice}"
-            )
-
-    def _check_record(self, launch: Launch) -> None:
-        size = launch.record.size
-        if size > _LARGE_RECORD_BYTES:
-            remedy = f"a GPU takes at most {_LARGE_RECORD_BYTES}"
-        elif size > _RECORD_BYTES and self._runtime.driverGetVersion() < _LARGE_RECORD_DRIVER:
-            remedy = f"a driver before 530 takes at most {_RECORD_BYTES}"
-        else:
-            return
-        raise CompileError(f"{launch.entry} has {size} bytes of arguments, and {remedy}; use fewer arrays in one call")
 
     def is_loaded(self, launch: Launch) -> bool:
         return launch in self._loaded
