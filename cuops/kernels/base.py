@@ -1,11 +1,12 @@
 """What a kernel family declares. The tuner, the benchmark and the inspector need nothing more."""
 
+import dataclasses
 import hashlib
+import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class TuningKey(NamedTuple):
         return "/".join(map(str, self))
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Scratch:
     """A buffer to tune on, which stands for one of a kernel's arrays."""
 
@@ -67,8 +68,11 @@ def ceil_divide(a: int, b: int) -> int:
 class Kernel(ABC):
     """A kernel for one problem: its types and layout are fixed, its device and config are not."""
 
-    # The kernel classes that had its role in an earlier release, and cannot take its problems.
-    replaces: ClassVar[tuple[type["Kernel"], ...]] = ()
+    @classmethod
+    def takes_problems_of(cls, other: type["Kernel"]) -> bool:
+        """Judged by the annotation of `problem` in their constructors. A class that has none is trusted."""
+        ours, theirs = (inspect.get_annotations(kernel.__init__).get("problem") for kernel in (cls, other))
+        return not (dataclasses.is_dataclass(ours) and dataclasses.is_dataclass(theirs)) or ours is theirs
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape})"

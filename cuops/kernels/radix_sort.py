@@ -11,7 +11,6 @@ from cuops.dtypes import C_NAMES, DType
 from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.rows import index_bytes, length_class
-from cuops.kernels.sort import SortKernel
 from cuops.kernels.source import Record
 from cuops.kernels.view import UNUSED, View, start_record
 
@@ -39,8 +38,6 @@ class RadixSortProblem:
 
 class RadixSortKernel(Kernel):
     """A block's tile has `unroll` keys for each thread."""
-
-    replaces = (SortKernel,)
 
     def __init__(self, problem: RadixSortProblem) -> None:
         self.problem = problem

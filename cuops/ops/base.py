@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -148,11 +147,11 @@ class Op:
             base = MapKernel if issubclass(defaults[role], MapKernel) else Kernel
             if not (isinstance(kernel, type) and issubclass(kernel, base)):
                 raise ValueError(f"{name}: kernel_map[{role!r}] must be a subclass of {base.__name__}, not {kernel!r}")
-        retired = [role for role, kernel in replacements.items() if issubclass(kernel, defaults[role].replaces)]
-        for role in retired:
-            message = f"{name}: kernel_map[{role!r}] is ignored, as {defaults[role].__name__} has taken that role over"
-            warnings.warn(message, stacklevel=2)
-        return {**defaults, **{role: kernel for role, kernel in replacements.items() if role not in retired}}
+            if not kernel.takes_problems_of(defaults[role]):
+                raise ValueError(
+                    f"{name}: kernel_map[{role!r}] must be a subclass of {defaults[role].__name__}, not {kernel!r}"
+                )
+        return {**defaults, **replacements}
 
 
 def _shared_op(identity: Hashable) -> Op:
