@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cuops.tracing.trace import is_library
+from cuops.tracing.origins import is_library
 
 # Comparing this many bytes on each call takes about as long as looking up one argument.
 _LARGEST_WATCHED_ARRAY = 1024

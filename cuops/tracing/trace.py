@@ -1,9 +1,6 @@
 """The state of one run of a function on symbols: its graph, its numbers, and what it was refused."""
 
-import linecache
-import sys
 from collections.abc import Callable, Hashable, Sequence
-from types import FrameType
 from typing import NoReturn
 
 import numpy as np
@@ -13,16 +10,11 @@ from cuops.compiler.lower.groups import GRAPH_KERNELS
 from cuops.compiler.program import Program
 from cuops.runtime.arguments import Value
 from cuops.runtime.steps import Derived, outcome_of
-
-LIBRARIES = ("cuops", "cupy", "cupyx", "numpy", "scipy")
+from cuops.tracing.origins import users_line
 
 
 class RefusalError(TypeError):
     """A fused function does something that a replay would not."""
-
-
-def is_library(module_name: object) -> bool:
-    return str(module_name).partition(".")[0] in LIBRARIES
 
 
 class Trace:
@@ -48,7 +40,7 @@ class Trace:
         return self.array_class is np.ndarray
 
     def refuse(self, problem: str, advice: str) -> NoReturn:
-        error = RefusalError(f"{problem}; {advice}{_users_line()}")
+        error = RefusalError(f"{problem}; {advice}{users_line()}")
         self.refusal = self.refusal or error
         raise error
 
@@ -72,13 +64,3 @@ class Trace:
         if isinstance(outcome := self.numbers[self._slots[key]], Exception):
             raise outcome
         return self._slots[key]
-
-
-def _users_line() -> str:
-    frame: FrameType | None = sys._getframe()
-    while frame and (is_library(name := frame.f_globals.get("__name__")) or name in sys.stdlib_module_names):
-        frame = frame.f_back
-    if frame is None:
-        return ""
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    return f'\n  File "{file}", line {number}\n    {linecache.getline(file, number, frame.f_globals).strip()}'.rstrip()

@@ -1,9 +1,7 @@
 """Which functions get hooks of their own, and which are trusted to touch only the arrays that they are given."""
 
-import functools
 import inspect
 import sys
-import sysconfig
 import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
@@ -11,16 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cuops.tracing.bytecode.editing import NotRewritableError
 from cuops.tracing.jit.fusables import Fusable
 from cuops.tracing.jit.pending import real
 from cuops.tracing.jit.recorder import Recorder
 from cuops.tracing.jit.values import ARRAY, FOREIGN, SORTS
-from cuops.tracing.trace import is_library
+from cuops.tracing.origins import is_installed, is_library
 
 if TYPE_CHECKING:
     from cuops.tracing.jit.rewriting import Rewritten
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")} | {"<frozen"})
 _PURE_MODULES = {"math", "cmath", "builtins", "_operator", "itertools"}
 # These change how later operations run, wait for them, or run other code.
 _STATEFUL_MODULES = ("numpy._core._ufunc_config", "cupy.cuda", "cupy_backends", "cupyx.profiler", "cupyx._ufunc_config")
@@ -46,7 +44,7 @@ class _Rewritings(dict[tuple[int, bool], "Rewritten | str"]):
         key = id(code), is_unpacked
         if key not in self:
             # That library takes a while to import, and the hooks need this module.
-            from cuops.tracing.jit.rewriting import NotRewritableError, rewritten
+            from cuops.tracing.jit.rewriting import rewritten
 
             try:
                 self[key] = rewritten(code, is_unpacked=is_unpacked)
@@ -99,12 +97,7 @@ def package_of(function: object) -> str:
 
 def is_users(function: FunctionType, package: str) -> bool:
     own = package_of(function)
-    return own == package or not (is_library(own) or _is_installed(function.__code__.co_filename))
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_installed(file: str) -> bool:
-    return file.startswith(_INSTALLED) or "site-packages" in file
+    return own == package or not (is_library(own) or is_installed(function.__code__.co_filename))
 
 
 def receiver_if_trusted(callee: object) -> list[Any] | None:

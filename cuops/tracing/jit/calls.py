@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from cuops.tracing.bytecode.flow import Slot
 from cuops.tracing.jit import callees
 from cuops.tracing.jit.callees import ArrayMethod
 from cuops.tracing.jit.costs import LEAST_ELEMENTS
-from cuops.tracing.jit.flow import Slot
 from cuops.tracing.jit.forms import SourceLine
 from cuops.tracing.jit.fusables import UFUNC_REDUCTIONS, Effect, Fusable, find_fusable
 from cuops.tracing.jit.journal import NO_KERNEL, SMALL

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from cuops.tracing.bytecode.flow import Slot
 from cuops.tracing.jit import callees
 from cuops.tracing.jit.costs import LEAST_ELEMENTS
-from cuops.tracing.jit.flow import Slot
 from cuops.tracing.jit.forms import Form, SourceLine
 from cuops.tracing.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS, Fusable
 from cuops.tracing.jit.journal import NO_KERNEL, SMALL

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cuops.recent import remember
+from cuops.tracing.bytecode.flow import Slot
 from cuops.tracing.jit import costs
 from cuops.tracing.jit.answers import UnfusableError
-from cuops.tracing.jit.flow import Slot
 from cuops.tracing.jit.forms import Form, SourceLine, check_assignment
 from cuops.tracing.jit.fusables import Effect, Fusable
 from cuops.tracing.jit.journal import SMALL

@@ -1,0 +1,1 @@
+"""Reading and editing CPython bytecode, by which `jit` and `fuse` see what a function does."""
