@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cuops import paths
 from cuops.autotune import files
 from cuops.autotune.files import Entry, TuningFile, TuningFileError, TuningWarning
-from cuops.backends import Device
+from cuops.backends import Backend, CompileError, Device
 from cuops.kernels import Config, Kernel, TuningKey
 
 # A config for over 8 times the size, or under an eighth, would misjudge how to fill the device.
@@ -21,6 +21,8 @@ _BUCKETS = 48
 # Results of this process that the user's file could not take.
 _unsaved: dict[Path, TuningFile] = {}
 _warned: set[str] = set()
+# The sources of entries' kernels that a device has refused.
+_refused: set[tuple[Device, str]] = set()
 # Counted, since a thread that is reading while a cache is cleared would put the old contents back.
 _generation = 0
 
@@ -53,7 +55,27 @@ def config_from(entry: Entry, kernel: Kernel, device: Device) -> Config | None:
     if entry.keeps_rule:
         return rule
     config = {**rule, **entry.config}
-    return config if kernel.is_legal(config, device) else None
+    return config if kernel.is_legal(config, device) and not _was_refused(kernel, config, device) else None
+
+
+def pass_over_if_refused(kernel: Kernel, backend: Backend) -> bool:
+    """Whether the chosen entry's kernel does not build. If so, this process chooses it no more."""
+    device = backend.device
+    choice, rule = choose(kernel, device), kernel.default_config(device)
+    for launch in kernel.launches(choice.config, device) if choice.config != rule else ():
+        try:
+            backend.compile(launch)
+        except CompileError as error:
+            # If the rule's config fails too, the entry is not to blame.
+            kernel.bind(rule, backend)
+            _refused.add((device, launch.source))
+            _warn_once(f"{choice.origin} is passed over, as its kernel does not build on {device.name} ({error})")
+            return True
+    return False
+
+
+def _was_refused(kernel: Kernel, config: Config, device: Device) -> bool:
+    return bool(_refused) and any((device, launch.source) in _refused for launch in kernel.launches(config, device))
 
 
 def saved_entry(device: Device, key: TuningKey) -> Entry | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from cuops.autotune.files import Entry, TuningWarning
-from cuops.backends import Backend
+from cuops.backends import Backend, CompileError
 from cuops.kernels import Kernel, TuningKey
 
 MAX_CANDIDATES = 40
@@ -66,7 +66,7 @@ def run_jobs(
         seconds = min(max(left / (len(jobs) - done), _LEAST_SECONDS + set_up), max(left, _LEAST_SECONDS / 2))
         try:
             result = search(job.kernel, job.backend, seconds=seconds, candidates=candidates, others=job.others)
-        except (MemoryError, UntunableError) as error:
+        except (MemoryError, CompileError, UntunableError) as error:
             job.note = "no memory for its scratch buffers" if isinstance(error, MemoryError) else str(error)
             warnings.warn(f"{job.kernel!r} stays untuned: {job.note}", TuningWarning, stacklevel=2)
         else:

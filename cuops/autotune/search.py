@@ -115,8 +115,12 @@ class _Search:
                 seconds = self._measure(config)
             else:
                 self._reject(config, "its output differs from the default config's")
-        except CompileError as error:
-            self._reject(config, f"it does not compile ({error})")
+        except (RuntimeError, MemoryError) as error:
+            # CuPy's errors of a refused launch are RuntimeErrors too.
+            if config == self._default:
+                raise
+            self._timers.pop(self._key(config), None)
+            self._reject(config, f"it does not {'compile' if isinstance(error, CompileError) else 'run'} ({error})")
         self._times[self._key(config)] = seconds
         if seconds is None:
             self._study.tell(trial, state=optuna.trial.TrialState.PRUNED)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from cuops import autotune
-from cuops.backends import Backend, Device
+from cuops.backends import Backend, CompileError, Device
 from cuops.runtime import executable
 from cuops.runtime.executable import Detours, Executable
 from cuops.runtime.plan import EXPLAINING, Plan, Planned
@@ -17,7 +17,12 @@ def executable_for(name: str, steps: Steps, backend: Backend, detours: Detours, 
         autotune.ensure_tuned(step.kernel, backend)
     plans = [_plan_of(name, step, backend.device) for step in kernels]
     if not is_explained:
-        return executable.build(name, steps, plans, backend, detours)
+        try:
+            return executable.build(name, steps, plans, backend, detours)
+        except CompileError:
+            if not any(autotune.pass_over_if_refused(step.kernel, backend) for step in kernels):
+                raise
+        return executable_for(name, steps, backend, detours, tune=False)
     remaining = iter(plans)
     sequence = tuple(step.description if isinstance(step, HostStep) else next(remaining) for step in steps.steps)
     main = steps.main_step

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import warnings
 
@@ -73,6 +74,20 @@ def test_an_entry_that_is_not_legal_is_skipped(tuning_folders, change):
     contents["entries"][KEY]["config"] |= change
     write(tuning_folders[0] / "own.json", contents)
     assert chosen() == ("nearest", 16)
+
+
+def test_an_entry_whose_kernel_does_not_build_is_passed_over(tuning_folders, monkeypatch):
+    class FailsWhenWide(cuops.kernels.ContiguousMapKernel):
+        def launches(self, config, device):
+            (launch,) = super().launches(config, device)
+            return [dataclasses.replace(launch, source="#error too wide\n") if config["line_width"] == 64 else launch]
+
+    monkeypatch.setattr(cache, "_refused", set())
+    write(tuning_folders[0] / "related.json", document({KEY: 64, sized(23): 128}, name="another"))
+    op = cuops.ops.AddFwdOp(X.shape, X.shape, "f4", kernel_map={"contiguous": FailsWhenWide})
+    with pytest.warns(cuops.TuningWarning, match=r"(?s)related\.json is passed over.*too wide"):
+        assert set(op(X, X)) == {2}
+    assert cuops.explain(op, X, X).config["line_width"] == 128
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

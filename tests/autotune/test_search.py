@@ -78,6 +78,26 @@ def test_a_fast_config_with_a_wrong_output_is_rejected(device, script):
         assert search(kernel_of(SkipsTheTail), device.backend, seconds=600).entry.config["unroll"] == 4
 
 
+@pytest.mark.parametrize("failure", ["does not compile", "does not run", "has no memory"])
+def test_a_config_that_fails_is_skipped(device, script, failure):
+    class FailsAtTwo(FewConfigs):
+        def launches(self, config, device):
+            (launch,) = super().launches(config, device)
+            is_broken = config["unroll"] == 2 and failure == "does not compile"
+            return [dataclasses.replace(launch, source="#error too large\n") if is_broken else launch]
+
+        def bind(self, config, backend):
+            def refuse(values):
+                raise (MemoryError if failure == "has no memory" else RuntimeError)("too large")
+
+            launcher = super().bind(config, backend)
+            return refuse if config["unroll"] == 2 else launcher
+
+    script(lambda unroll, _: {1: 1.0, 2: 0.1, 4: 0.9}[unroll])
+    with pytest.warns(cuops.TuningWarning, match=r"(?s)skips .*'unroll': 2.*too large"):
+        assert search(kernel_of(FailsAtTwo), device.backend, seconds=600).entry.config["unroll"] == 4
+
+
 def test_without_time_only_the_rule_runs(device, script):
     sampled = script(lambda unroll, _: 1 / unroll)
     assert search(kernel_of(), device.backend, seconds=0).candidates == 1
