@@ -17,6 +17,7 @@ from cuops.compiler.terms import (
     instructions_of,
 )
 from cuops.kernels.row_program import fits_on_chip
+from cuops.kernels.source import most_operands
 from cuops.layout import Layout, Shape
 
 # How many kernels back a task looks for one to join.
@@ -55,11 +56,33 @@ def schedule(roots: Iterable[Node]) -> list[Group]:
     nodes, stored = needed_for(roots), set[Node]()
     while True:
         inlining = Inlining(nodes, stored)
+        if parts := {node for task in inlining.tasks for node in _part_to_store(task, inlining)} - stored:
+            stored |= parts
+            continue
         attempt = _Attempt(inlining)
         if not attempt.to_store:
             return attempt.groups
         assert not attempt.to_store <= stored
         stored |= attempt.to_store
+
+
+def _part_to_store(task: Task, inlining: Inlining) -> Iterable[Node]:
+    """If a kernel cannot be passed all that the task reads: the maps of its largest part that one can be.
+
+    Each view of an inlined map multiplies its loads, and each axis adds a stride to them all.
+    """
+    most = most_operands(max(len(own.shape) for own in (task.write, *(load.layout for load in task.loads))))
+    if _operand_count(task.terms) < most:
+        return ()
+    reads: dict[Term, set[Term]] = {}
+    for term in task.terms:
+        reads[term] = {term} if isinstance(term, Load | Number) else set().union(*map(reads.__getitem__, term.operands))
+    parts = [term for term in task.terms if 1 < len(reads[term]) < most]
+    return inlining.sources[max(parts, key=lambda term: len(reads[term]))] if parts else ()
+
+
+def _operand_count(terms: Iterable[Term]) -> int:
+    return sum(isinstance(term, Load | Number) for term in terms)
 
 
 class _Attempt:
@@ -199,7 +222,7 @@ def _has_short_rows(task: Task) -> bool:
 
 def _has_room_for(task: Task, group: Group) -> bool:
     terms, tasks = group.terms.union(task.terms), (*group.tasks, task)
-    arrays = len(tasks) + sum(isinstance(term, Load | Number) for term in terms)
+    arrays = len(tasks) + _operand_count(terms)
     reductions = sum(own.axes is not None for own in tasks)
     # A reduction and the store of its result cannot be made smaller.
     if len(tasks) == 2 and group.axes is not None and task.axes is None and instructions_of(task.terms) <= 1:
@@ -207,7 +230,7 @@ def _has_room_for(task: Task, group: Group) -> bool:
     if reductions and len(tasks) + sum(isinstance(term, Load) for term in terms) > _MOST_ROW_ARRAYS:
         return False
     return (
-        arrays <= MAX_KERNEL_ARRAYS
+        arrays <= min(MAX_KERNEL_ARRAYS, most_operands(len(group.domain)))
         and reductions <= _MOST_REDUCTIONS
         and instructions_of(terms) <= MAX_KERNEL_INSTRUCTIONS
     )

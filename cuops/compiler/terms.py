@@ -35,7 +35,7 @@ from cuops.layout import Layout, Shape
 INSTRUCTIONS = {"light": 1, "medium": 14, "heavy": 60}
 # Compile time grows faster than a kernel's size, so a longer expression is cut here.
 MAX_KERNEL_INSTRUCTIONS = 600
-# With 16 bytes and a few strides for each, the argument record stays under the 4 KB that any driver takes.
+# A thread holds a line of each array in its registers.
 MAX_KERNEL_ARRAYS = 64
 # Writing an element and reading it back takes as long as about this many instructions.
 _STORING_INSTRUCTIONS = 40

@@ -11,6 +11,15 @@ from cuops.paths import CUDA_SOURCES
 
 _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
+# The bytes of arguments that a launch may have with any driver.
+_RECORD_BYTES = 4096
+
+
+def most_operands(rank: int) -> int:
+    """How many arrays and numbers a map, a reduction or a scatter over `rank` axes can surely take."""
+    # Each has a slot, and a 64-bit step for each axis and each side of a tile. The rest is for extents and counts.
+    return (_RECORD_BYTES - 256 - 56 * rank) // (16 + 8 * (rank + 2))
+
 
 @functools.cache
 def _digest(header: str) -> str:
