@@ -30,6 +30,7 @@ class Device:
     name: str
     architecture: str
     multiprocessors: int
+    threads_per_multiprocessor: int  # that can be resident together
     warp_size: int
     max_block_size: int
     max_grid_size: int

@@ -52,6 +52,7 @@ class CpuBackend:
             name=processor.name,
             architecture=processor.architecture,
             multiprocessors=cpu_threads.thread_count(),
+            threads_per_multiprocessor=1,
             warp_size=1,
             max_block_size=1,
             max_grid_size=2**63 - 1,

@@ -1,5 +1,6 @@
 """What a GPU offers, and the checks that name what it lacks."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ def describe(properties: Mapping[str, Any]) -> Device:
         name=properties["name"].decode(errors="replace"),
         architecture=f"sm_{properties['major']}{properties['minor']}",
         multiprocessors=properties["multiProcessorCount"],
+        threads_per_multiprocessor=properties["maxThreadsPerMultiProcessor"],
         warp_size=properties["warpSize"],
         max_block_size=properties["maxThreadsPerBlock"],
         max_grid_size=properties["maxGridSize"][0],
@@ -33,12 +35,22 @@ def describe(properties: Mapping[str, Any]) -> Device:
 def check_can_build(launch: Launch, device: Device, cupy: Any, nvrtc_version: str) -> None:
     """NVRTC must be loaded."""
     _check_record(launch, cupy.cuda.runtime.driverGetVersion())
-    oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
-    _check_capability(device, oldest, f"NVRTC {nvrtc_version}", '; install the extra "cuda12" in place of "cuda13"')
+    known, nvrtc = cupy.cuda.nvrtc.getSupportedArchs(), f"NVRTC {nvrtc_version}"
+    _check_capability(device, min(known), nvrtc, '; install the extra "cuda12" in place of "cuda13"')
+    # CuPy would make machine code for the newest that NVRTC knows, and a later generation cannot load that.
+    if _capability(device) // 10 > max(known) // 10 and os.environ.get("CUPY_COMPILE_WITH_PTX") != "1":
+        raise CompileError(
+            f"{device.name} has compute capability {_capability(device) / 10}, and {nvrtc} knows none above "
+            f"{max(known) / 10}; upgrade NVRTC, or set CUPY_COMPILE_WITH_PTX=1"
+        )
+
+
+def _capability(device: Device) -> int:
+    return int(device.architecture.removeprefix("sm_"))
 
 
 def _check_capability(device: Device, lowest: int, needer: str, advice: str = "") -> None:
-    capability = int(device.architecture.removeprefix("sm_"))
+    capability = _capability(device)
     # A simulated GPU has no capability.
     if 0 < capability < lowest:
         raise CompileError(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cuops.backends import Array, Backend, Device, Launch, Launcher
+from cuops.backends import Array, Backend, CompileError, Device, Launch, Launcher
 from cuops.dtypes import BOOL, UINT8, DType
 
 Config: TypeAlias = dict[str, int]
@@ -59,6 +59,11 @@ def powers_of_two(first: int, last: int) -> tuple[int, ...]:
 
 def next_power_of_two(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
+
+
+def power_of_two_within(number: int) -> int:
+    """The largest that is not above it, and at least 1."""
+    return 1 << max(number, 1).bit_length() - 1
 
 
 def ceil_divide(a: int, b: int) -> int:
@@ -159,8 +164,15 @@ class Kernel(ABC):
 
     def bind(self, config: Config, backend: Backend) -> Launcher:
         """Compile, and return a function that runs the kernel."""
-        launchers = [backend.launcher(launch) for launch in self.launches(config, backend.device)]
-        size = self.workspace_bytes(config, backend.device)
+        launches, device = self.launches(config, backend.device), backend.device
+        # CuPy would cut the number to 32 bits, and so leave blocks out.
+        if (blocks := max((launch.grid_size for launch in launches), default=0)) > device.max_grid_size:
+            raise CompileError(
+                f"{self!r} needs {blocks} blocks, and {device.name} takes at most {device.max_grid_size}; "
+                "split the arrays"
+            )
+        launchers = [backend.launcher(launch) for launch in launches]
+        size = self.workspace_bytes(config, device)
         if size is None and len(launchers) == 1:
             return launchers[0]
         allocate = backend.allocator((size or 0,), UINT8, (0,))

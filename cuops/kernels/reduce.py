@@ -25,11 +25,11 @@ from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Ac
 from cuops.kernels.reducer import Reducer, merge_launch
 from cuops.kernels.rows import (
     BLOCKS_PER_MULTIPROCESSOR_CHOICES,
-    DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
     MAX_CHAIN,
     MAX_LOADED_BYTES,
     RowCut,
     RowKernel,
+    default_blocks,
     index_bytes,
     length_class,
     splits_of,
@@ -316,7 +316,7 @@ class ColumnReduceKernel(ReduceKernel):
             "block_size": DEFAULT_BLOCK_SIZE,
             "line_width": width,
             "unroll": next_power_of_two(min(wanted, self.length, 16)),
-            "blocks": DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
+            "blocks": default_blocks(device),
         }
         return self.shrunk_to_fit(config, device)
 

@@ -18,6 +18,7 @@ from cuops.kernels.base import (
     TuningKey,
     ceil_divide,
     next_power_of_two,
+    power_of_two_within,
     powers_of_two,
 )
 from cuops.kernels.indexing import add_indexer, divisor
@@ -46,8 +47,10 @@ _RULE_BLOCKS = 8
 _CPU_ACROSS_WIDTH = 64
 # Interleaved lines are put together element by element, and should stay in registers.
 _CPU_INTERLEAVED_WIDTH = 16
-# Each such array may be turned in shared memory, which must hold them all for the smallest block.
-_MOST_INTERLEAVED = 4
+# Each such array may be turned in shared memory. Any GPU has 48 KiB of it for the smallest block, of 64 threads.
+_MOST_INTERLEAVED, _MOST_TURNED_BYTES = 4, (48 << 10) // 64
+# Across rows, a thread keeps all states for each element of a line. More than a quarter of its registers would spill.
+_MOST_STATE_BYTES = 256
 # A CPU's rows are split until there are this many tasks, whatever its thread count, so that its results stay the same.
 _CPU_TASKS, _CPU_LEAST_PART = 64, 1 << 16
 # Rows that are also summed down their columns: two inputs and two sums must fit on chip.
@@ -121,6 +124,7 @@ class RowProgramKernel(Kernel):
         self._held_bytes = int(min(problem.resident.held_bytes, most_held))
         footprints = map(elements.footprint, elements.operands)
         self._index_bytes = index_bytes(self.shape[0], elements.count, *(max(f.end, -f.start) for f in footprints))
+        self._state_bytes = max(sum(reducer.state_bytes(self._index_bytes) for reducer, _ in problem.reducers), 1)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.problem.elements.functor.name}, {self._kept} by {self._reduced})"
@@ -162,7 +166,7 @@ class RowProgramKernel(Kernel):
         held = width * geometry.unroll * self._held_bytes
         return (
             (self._inner % width == 0 or self._is_interleaved)
-            and self._shared_bytes(geometry, width) <= device.shared_bytes
+            and (not self._is_interleaved or geometry.block_size * self._turned_bytes(width) <= device.shared_bytes)
             and (held <= _BYTES_PER_THREAD or width * geometry.unroll == 1)
             and (geometry.is_resident or not self.problem.summed)
             and geometry.block_size <= device.max_block_size
@@ -175,8 +179,8 @@ class RowProgramKernel(Kernel):
             return {"block_size": 1, "line_width": width}
         if self._is_interleaved:
             config = {"block_size": 128, "line_width": width, "unroll": 1, "blocks": _RULE_BLOCKS}
-            return config if self.fits(config, device) else {**config, "block_size": 64}
-        most = 1 << max(_BYTES_PER_THREAD // (width * self._held_bytes), 1).bit_length() - 1
+            return config if self.fits(config, device) else self.shrunk_to_fit({**config, "block_size": 64}, device)
+        most = power_of_two_within(_BYTES_PER_THREAD // (width * self._held_bytes))
         # Enough lines to keep memory busy, and more only if the row would not fit on chip otherwise.
         unroll = min(next_power_of_two(ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * self._loaded_bytes())), most)
         # The threads of a row pay for each reduction together, which longer shares make up for.
@@ -280,9 +284,10 @@ class RowProgramKernel(Kernel):
                 _Geometry(False, 1, 1, 1, 1), min(_CPU_TASKS // lines, steps * width // _CPU_LEAST_PART), width
             )
         line_bytes, group = width * self._lead.itemsize, next_power_of_two(ceil_divide(steps, config["unroll"]))
-        widest = (
-            1 if self._is_along else min(next_power_of_two(lines), CACHE_LINE_BYTES // line_bytes, device.warp_size)
-        )
+        # Each warp leaves the states of its rows in shared memory, which must hold them for the largest block.
+        with_room = device.shared_bytes * device.warp_size // (device.max_block_size * self._state_bytes)
+        widest = min(next_power_of_two(lines), CACHE_LINE_BYTES // line_bytes, device.warp_size)
+        widest = 1 if self._is_along else min(widest, power_of_two_within(with_room))
         least = min(widest, ceil_divide(SECTOR_BYTES, line_bytes))
         if group * least <= device.max_block_size:
             across = max(min(widest, config["block_size"] // group), least)
@@ -328,16 +333,19 @@ class RowProgramKernel(Kernel):
         if self._lead not in packed or len(packed) > _MOST_INTERLEAVED or self.problem.summed:
             return False
         rows, length = elements.shape[-2:]
-        return interleaved.are_worth_turning(rows, length, self._lead.itemsize) and self._row_bytes <= _BYTES_PER_THREAD
+        has_room = self._row_bytes <= _BYTES_PER_THREAD and self._turned_bytes(1) <= _MOST_TURNED_BYTES
+        return has_room and interleaved.are_worth_turning(rows, length, self._lead.itemsize)
 
     def _has_interleaved(self, own: MapOperand) -> bool:
         return self._is_interleaved and interleaved.is_packed(self.problem.elements, self.problem.kept_rank, own)
 
-    def _shared_bytes(self, geometry: _Geometry, width: int) -> int:
+    def _turned_bytes(self, width: int) -> int:
+        """The shared memory that each thread needs for its interleaved rows."""
         elements = self.problem.elements
-        turned = filter(self._has_interleaved, elements.outputs if width > 1 else elements.operands)
-        sizes = (width * geometry.unroll * own.itemsize + max(own.itemsize, 4) + 9 for own in turned)
-        return geometry.block_size * sum(sizes)
+        turned = elements.outputs if width > 1 else elements.operands
+        sizes = (own.itemsize for own in turned if interleaved.is_packed(elements, self.problem.kept_rank, own))
+        # A word pads the rows, and then come their address and a count.
+        return sum(width * self.shape[1] * size + max(size, 4) + 9 for size in sizes)
 
     def _access(self, own: MapOperand, device: Device, width: int) -> Access:
         if self._has_interleaved(own):
@@ -357,9 +365,10 @@ class RowProgramKernel(Kernel):
         if device.kind != "cpu":
             if self._is_interleaved:
                 most = _BYTES_PER_THREAD // self._row_bytes if interleaved.are_very_short(inner, self.shape[1]) else 1
-                return min(self._word_width(device), 1 << most.bit_length() - 1)
-            most = max(_BYTES_PER_THREAD // self._held_bytes, 1)
-            return math.gcd(self._word_width(device), inner, 1 << most.bit_length() - 1)
+                return min(self._word_width(device), power_of_two_within(most))
+            most = _BYTES_PER_THREAD // self._held_bytes
+            most = most if self._is_along else min(most, _MOST_STATE_BYTES // self._state_bytes)
+            return math.gcd(self._word_width(device), inner, power_of_two_within(most))
         if self._is_interleaved:
             return _CPU_INTERLEAVED_WIDTH
         if not self._is_along:

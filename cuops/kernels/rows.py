@@ -19,8 +19,6 @@ CACHE_LINE_BYTES = 128
 # An accumulator takes this many values at most, one after another. A sum of equal float32 terms is then
 # off by about 2e-6, and partial results add under 1% to the traffic.
 MAX_CHAIN = 256
-# Twice what is resident at 256 threads a block, so that the last wave is a small part of the whole.
-DEFAULT_BLOCKS_PER_MULTIPROCESSOR = 16
 BLOCKS_PER_MULTIPROCESSOR_CHOICES = powers_of_two(2, 64)
 # With fewer steps in a thread, a second launch costs more than it saves.
 _LEAST_STEPS_TO_SPLIT = 8
@@ -38,6 +36,11 @@ def index_bytes(*reaches: int) -> int:
 def length_class(length: int) -> str:
     """Rows within a factor of two share a config."""
     return f"row{next_power_of_two(length)}"
+
+
+def default_blocks(device: Device) -> int:
+    """For each multiprocessor: twice what is resident, so that the last wave is a small part of the whole."""
+    return next_power_of_two(2 * device.threads_per_multiprocessor // DEFAULT_BLOCK_SIZE)
 
 
 def threads_to_fill(config: Config, device: Device) -> int:
@@ -163,7 +166,7 @@ class RowKernel(Kernel):
             "block_size": DEFAULT_BLOCK_SIZE,
             "line_width": width,
             "unroll": next_power_of_two(min(wanted, lines_each, 8)),
-            "blocks": DEFAULT_BLOCKS_PER_MULTIPROCESSOR,
+            "blocks": default_blocks(device),
         }
         return self.shrunk_to_fit(config, device)
 

@@ -147,6 +147,15 @@ def test_too_old_a_gpu_is_named(simulator, monkeypatch):
         cuda.CudaBackend(simulator.current_device()).compile(launch)
 
 
+def test_a_gpu_too_new_for_nvrtc_is_named(simulator, monkeypatch):
+    launch = cuops.explain(cuops.add, cupy.empty(4), 1).launches[0]
+    monkeypatch.setitem(simulator.properties, "major", 12)
+    monkeypatch.setattr(cupy.cuda.nvrtc, "getSupportedArchs", lambda: (70, 90))
+    monkeypatch.delenv("CUPY_COMPILE_WITH_PTX", raising=False)
+    with pytest.raises(cuops.CompileError, match=r"capability 12\.0, .* knows none above 9\.0; upgrade NVRTC"):
+        cuda.CudaBackend(simulator.current_device()).compile(launch)
+
+
 def test_a_record_too_large_for_the_driver_is_named(simulator, monkeypatch):
     launch = cuops.explain(cuops.add, cupy.empty(4), 1).launches[0]
     monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: 12000)

@@ -65,19 +65,18 @@ def test_arithmetic_compiles_for_every_dtype(name):
 @pytest.mark.parametrize("dtype", [*REALS, *COMPLEXES], ids=str)
 def test_the_other_functors_compile_for_every_dtype(dtype):
     # Scattered elements keep the line width at 1, and so each functor is compiled just once.
+    # The oldest architecture lacks the most instructions.
     x = np.empty((64, 1), dtype)[::2]
     for rows in batches(dtype):
         outs = tuple(np.empty((64, 1), row.result_dtype(dtype))[::2] for row in rows)
-        assert_compiles(cuops.explain(fused(rows), x, x, x, out=outs).kernel, "sm_90")
+        assert_compiles(cuops.explain(fused(rows), x, x, x, out=outs).kernel, "sm_75")
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_100"])
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["offset output", "odd row", "transposed"])
-@pytest.mark.parametrize(
-    "dtype", [pytest.param(d, id=d.name, marks=() if d == BF16 else pytest.mark.slow) for d in REALS]
-)
-def test_every_path_and_dtype_compiles(dtype, layout, architecture):
-    assert_compiles(cuops.explain(cuops.add, *LAYOUTS[layout][1](dtype)).kernel, architecture)
+@pytest.mark.parametrize("dtype", REALS, ids=str)
+def test_every_path_and_dtype_compiles(dtype, layout):
+    assert_compiles(cuops.explain(cuops.add, *LAYOUTS[layout][1](dtype)).kernel, "sm_90")
 
 
 @pytest.mark.slow

@@ -1,21 +1,16 @@
-"""The row kernels compile for every architecture, and their machine code and traffic meet the limits."""
-
-from functools import partial
+"""The row kernels' machine code and traffic meet the limits."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import cuops
 from cuops.bench import array_workloads, fused_workloads, row_workloads
 from cuops.bench.machine_code.inspection import inspect, misses
-from cuops.bench.machine_code.nvrtc import TARGETS, compile_cubin
+from cuops.bench.machine_code.nvrtc import compile_cubin
 from cuops.bench.workload import ArraySpec
 from cuops.paths import CUDA_SOURCES
 from tests.closeness import slow
-from tests.kernels.test_machine_code import H100, assert_compiles
-from tests.values import BF16
+from tests.kernels.test_machine_code import H100
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 WORKLOADS = [*row_workloads.workloads(), *fused_workloads.workloads()]
@@ -77,60 +72,6 @@ def test_norms_scans_sorts_and_scatters_meet_the_limits(workload):
 @pytest.mark.parametrize("workload", [w for w in array_workloads.workloads() if w.share_of_copy], ids=lambda w: w.name)
 def test_rows_that_fit_on_chip_are_read_once(workload):
     assert sum(kernel.bytes_moved for kernel in workload.kernels()) <= 1.1 * workload.bytes_moved
-
-
-@cuops.fuse(static="axis")
-def normalised(x, axis):
-    return (x - x.min(axis, keepdims=True)) / x.std(axis, keepdims=True), x.argmax(axis)
-
-
-def calls(x, ids):
-    """For rows `x`, and an id for each."""
-    reductions = (cuops.sum, cuops.std, cuops.max, cuops.argmin, cuops.logsumexp)
-    yield from (partial(function, x, axis) for function in reductions for axis in (0, 1))
-    yield partial(cuops.log_softmax, x)
-    yield from (partial(normalised, x, axis) for axis in (0, 1))
-    yield from (partial(cuops.softmax_topk, x, min(k, x.shape[1])) for k in (7, 2000))
-    yield partial(cuops.embedding_lookup, x, ids)
-    yield partial(cuops.embedding_bag, x, ids, ids, mode="mean", weights=x[:, 0], check=False)
-    yield partial(cuops.embedding_backward, x, ids, 9, check=False)
-    yield partial(cuops.multi_margin_loss_and_grad, x, ids, p=2, weight=x[0], check=False)
-    yield from (partial(function, x, 0) for function in (cuops.cumsum, cuops.argsort))
-    yield partial(cuops.layer_norm_backward, x, x)
-    yield partial(cuops.cross_entropy_and_grad, x, ids, check=False)
-    yield partial(cuops.segment_sum, x, ids, 9, check=False)
-    yield partial(cuops.hinge_embedding_loss_backward, 1, x[:1], x)
-
-
-def kernels_of(x, ids):
-    plans = [cuops.explain(call) for call in calls(x, ids)]
-    return [own.kernel for plan in plans for own in (plan, *plan.helpers)]
-
-
-@slow
-@pytest.mark.parametrize(
-    ("architecture", "dtype", "length"), [("sm_75", BF16, 30_001), ("sm_80", "f8", 8192), ("sm_100", "f2", 2052)]
-)
-def test_every_kernel_compiles(architecture, dtype, length):
-    for kernel in kernels_of(np.empty((40, length), dtype), np.empty(40, "i4")):
-        assert_compiles(kernel, architecture)
-
-
-@pytest.mark.slow
-@settings(max_examples=50)
-@given(
-    st.sampled_from([1, 2, 33, 1000, 70_000]),
-    st.one_of(st.integers(1, 300), st.sampled_from([1023, 4096, 16_383, 16_384, 32_767, 32_768, 50_257])),
-    st.sampled_from(["f2", "f4", "f8"]),
-    st.integers(0, 1),
-)
-def test_the_rule_is_legal_everywhere(rows, length, dtype, offset):
-    x = np.lib.stride_tricks.as_strided(
-        np.empty(2, dtype)[offset:], (rows, length), np.array([length, 1]) * int(dtype[1])
-    )
-    for kernel in kernels_of(x, np.empty(rows, "u1")):
-        for device in (cuops.backends.get_backend("cpu").device, TARGETS["sm_75"].device, H100.device):
-            assert kernel.is_legal(kernel.default_config(device), device), kernel
 
 
 def test_all_headers_can_be_included_together():

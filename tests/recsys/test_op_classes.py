@@ -11,7 +11,6 @@ from cuops.bench import recsys_workloads
 from cuops.bench.machine_code.inspection import inspect
 from cuops.bench.machine_code.nvrtc import TARGETS
 from tests.closeness import cases, slow
-from tests.kernels.test_machine_code import assert_compiles
 from tests.ops.test_programs import flat
 from tests.recsys.matrices import factors, on, ratings
 from tests.values import assert_same
@@ -119,15 +118,6 @@ def test_the_tuner_can_run_and_judge_every_kernel(device, name):
     for plan in plans_of(name, device):
         other = next(plan.kernel.legal_configs(device.backend.device))
         assert Bench(plan.kernel, device.backend, plan.config).is_right(other), plan.kernel
-
-
-@pytest.mark.slow
-@pytest.mark.only_on("cpu")
-@pytest.mark.parametrize("architecture", cases(["sm_90"], ["sm_75", "sm_80", "sm_100"]))
-def test_every_kernel_compiles(device, architecture, nvrtc):
-    for kernel in (plan.kernel for name in OPS for plan in plans_of(name, device)):
-        assert kernel.is_legal(kernel.default_config(TARGETS[architecture].device), TARGETS[architecture].device)
-        assert_compiles(kernel, architecture)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -32,6 +32,7 @@ class Simulator:
             "major": 0,
             "minor": 0,
             "multiProcessorCount": 132,
+            "maxThreadsPerMultiProcessor": 2048,
             "warpSize": 32,
             "maxThreadsPerBlock": 1024,
             "maxGridSize": (2**31 - 1, 65535, 65535),

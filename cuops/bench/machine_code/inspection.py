@@ -129,7 +129,7 @@ def resident_threads(code: sass.MachineCode, block_size: int, target: Target) ->
     warp_registers = -(-code.registers * 32 // _REGISTER_UNIT) * _REGISTER_UNIT
     blocks = min(
         4 * (_REGISTERS_PER_QUARTER // warp_registers) * 32 // block_size,
-        target.threads_per_multiprocessor // block_size,
+        target.device.threads_per_multiprocessor // block_size,
         target.shared_bytes_per_multiprocessor // (code.shared_bytes + _RESERVED_SHARED_BYTES),
         target.blocks_per_multiprocessor,
     )

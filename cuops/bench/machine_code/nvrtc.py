@@ -14,7 +14,6 @@ class Target:
     """A typical GPU of an architecture, and what limits its occupancy."""
 
     device: Device
-    threads_per_multiprocessor: int
     blocks_per_multiprocessor: int
     shared_bytes_per_multiprocessor: int
 
@@ -22,19 +21,24 @@ class Target:
 def _target(
     name: str, architecture: str, multiprocessors: int, threads: int, blocks: int, shared_kib: int, l2_mib: int
 ) -> Target:
-    device = Device("cuda", name, architecture, multiprocessors, 32, 1024, 2**31 - 1, 48 << 10, 16, True, l2_mib << 20)
-    return Target(device, threads, blocks, shared_kib << 10)
+    shared_by_all = 32, 1024, 2**31 - 1, 48 << 10, 16, True
+    device = Device("cuda", name, architecture, multiprocessors, threads, *shared_by_all, l2_mib << 20)
+    return Target(device, blocks, shared_kib << 10)
 
 
+# Only CUDA 12's NVRTC compiles for sm_70.
 TARGETS = {
     target.device.architecture: target
     for target in (
+        _target("V100", "sm_70", 80, 2048, 32, 96, 6),
         _target("T4", "sm_75", 40, 1024, 16, 64, 4),
         _target("A100", "sm_80", 108, 2048, 32, 164, 40),
         _target("A10", "sm_86", 72, 1536, 16, 100, 6),
+        _target("Jetson Orin Nano", "sm_87", 8, 1536, 16, 164, 2),
         _target("L4", "sm_89", 58, 1536, 24, 100, 48),
         _target("H100", "sm_90", 132, 2048, 32, 228, 50),
         _target("B200", "sm_100", 148, 2048, 32, 228, 126),
+        _target("RTX 5090", "sm_120", 170, 1536, 24, 100, 96),
     )
 }
 

@@ -91,8 +91,8 @@ def find_tool(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
 
 
-def read_cubin(cubin: bytes) -> MachineCode:
-    """The cubin must hold one kernel."""
+def read_cubin(cubin: bytes, *, disassemble: bool = True) -> MachineCode:
+    """The cubin must hold one kernel. Without `disassemble`, only its resources are read."""
     cuobjdump, nvdisasm = find_tool("cuobjdump"), find_tool("nvdisasm")
     if not cuobjdump or not nvdisasm:
         raise RuntimeError(f"reading machine code needs cuobjdump and nvdisasm; {INSTALL_HINT}")
@@ -100,7 +100,7 @@ def read_cubin(cubin: bytes) -> MachineCode:
         path = Path(folder, "kernel.cubin")
         path.write_bytes(cubin)
         environment = {**os.environ, "PATH": os.pathsep.join([str(Path(nvdisasm).parent), os.environ.get("PATH", "")])}
-        command = [cuobjdump, "-res-usage", "-sass", str(path)]
+        command = [cuobjdump, "-res-usage", *["-sass"] * disassemble, str(path)]
         done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     if done.returncode != 0:
         raise RuntimeError(f"cuobjdump failed: {done.stderr.strip()}")
