@@ -40,21 +40,35 @@ def aligned(interactions: Any, fitted: Fitted, *, has_new_users: bool) -> Intera
     columns = entry_numbers(given, fitted, 1, are_known=True)
     rows = given.entry_rows() if has_new_users else entry_numbers(given, fitted, 0, are_known=True)
     shape = (given.shape[0] if has_new_users else fitted.users.count, fitted.items.count)
-    host = scipy.sparse.csr_matrix((given.host.data, (rows, columns)), shape)
+    values = (
+        given.host.data
+        if given.weighting or not has_new_users
+        else _as_in_training(fitted, rows, columns, given.host.data)
+    )
+    host = scipy.sparse.csr_matrix((values, (rows, columns)), shape)
     return Interactions.wrapping(host, fitted.seen.gpu, given.user_ids if has_new_users else None)
 
 
 def baskets_of(given: Any, fitted: Fitted) -> Baskets:
-    """Without their unknown items."""
+    """Without their unknown items, and with weights in place of counts if the model's training had them."""
+    are_weights = False
     if isinstance(given, Interactions) or hasattr(given, "tocsr"):
         given = as_interactions(given)
         items, host = entry_numbers(given, fitted, 1, are_known=False), given.host
-        baskets = Baskets(given.shape[:1], host.indptr, items, host.data)
+        baskets, are_weights = Baskets(given.shape[:1], host.indptr, items, host.data), bool(given.weighting)
     else:
         baskets = _one_basket(given, fitted.items)
     is_known = (baskets.items >= 0) & (baskets.values != 0)
     starts = np.append(0, np.cumsum(is_known))[baskets.starts]
-    return Baskets(baskets.shape, starts, baskets.items[is_known], baskets.values[is_known])
+    items, values = baskets.items[is_known], baskets.values[is_known]
+    if not are_weights:
+        values = _as_in_training(fitted, np.repeat(np.arange(len(starts) - 1), np.diff(starts)), items, values)
+    return Baskets(baskets.shape, starts, items, values)
+
+
+def _as_in_training(fitted: Fitted, rows: HostArray, items: HostArray, counts: HostArray) -> HostArray:
+    weighting = fitted.seen.weighting
+    return weighting.weights(rows, items, counts) if weighting else counts
 
 
 def _one_basket(given: Any, numbering: Numbering) -> Baskets:

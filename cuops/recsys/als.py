@@ -102,7 +102,8 @@ class ALS(Model):
     def partial_fit(self, interactions: Any) -> Self:
         """Add these interactions, with any new users and items, and solve again for the users and items that they name.
 
-        The value of a pair that the model already has is added to. All other factors stay as they are.
+        The count of a pair that the model already has is added to, and counts are weighted as the training values were.
+        All other factors stay as they are.
         """
         fitted, more = self.fitted, as_interactions(interactions)
         regularization, alpha = self._folding_settings()

@@ -28,10 +28,12 @@ def evaluate(
     All items are ranked, except the user's in `train`. Recall is hits over the user's test items, and
     precision hits over `k`. NDCG has binary gains. Its ideal list, and the divisor of average precision,
     is ``min(k, test items)`` long. A list for `k` gives keys such as "recall@10". An item that the model does not know
-    is a miss, and such a user is left out, with a warning. With `client`, a Dask client, its workers rank the items.
+    is a miss. Such a user is left out, and so is a pair that is also in `train`, each with a warning.
+    With `client`, a Dask client, its workers rank the items.
     """
     cutoffs = _cutoffs(k)
-    train, (positives, counts) = model.aligned(train), _positives(as_interactions(test), model.fitted)
+    train = model.aligned(train)
+    positives, counts = _positives(as_interactions(test), train, model.fitted)
     users, ranked = np.flatnonzero(counts), min(max(cutoffs.values()), train.shape[1])
     sums = np.zeros((len(cutoffs), len(_METRICS)))
     for rows in np.array_split(users, -(-users.size * ranked // _PLACES_AT_A_TIME)):
@@ -51,8 +53,8 @@ def _cutoffs(k: Any) -> dict[str, int]:
     return {f"@{own}": own for own in cutoffs}
 
 
-def _positives(test: Interactions, fitted: Fitted) -> tuple[Any, HostArray]:
-    """Those of known users and items, as CSR; and the number of each user's, with the unknown items."""
+def _positives(test: Interactions, train: Interactions, fitted: Fitted) -> tuple[Any, HostArray]:
+    """Those that can be hits, as CSR; and the number of each user's, with the items that the model does not know."""
     users, items = (entry_numbers(test, fitted, axis, are_known=False) for axis in (0, 1))
     is_positive, is_new = test.host.data > 0, users < 0
     if not is_positive.any():
@@ -63,9 +65,21 @@ def _positives(test: Interactions, fitted: Fitted) -> tuple[Any, HostArray]:
     new, is_counted = np.unique(test.entry_rows()[is_positive & is_new]).size, is_positive & ~is_new
     if not is_counted.any():
         raise ValueError(f"evaluate: all {new} users in test are new to the model")
+    is_known = is_counted & (items >= 0)
+    is_in_train = np.zeros(test.nnz, bool)
+    if is_known.any():
+        is_in_train[is_known] = np.ravel(train.host[users[is_known], items[is_known]]) != 0
+    is_counted, is_known, repeated = is_counted & ~is_in_train, is_known & ~is_in_train, int(is_in_train.sum())
+    if not is_counted.any():
+        raise ValueError(f"evaluate: all {repeated} test pairs of known users are also in train, so none can be a hit")
+    if repeated:
+        warnings.warn(
+            f"evaluate: left out {repeated} test pair{'s that are' if repeated > 1 else ' that is'} also in train, "
+            "whose items are never ranked",
+            stacklevel=3,
+        )
     if new:
         warnings.warn(f"evaluate: left out {new} new user{'s' * (new > 1)}, whom the model has not seen", stacklevel=3)
-    is_known = is_counted & (items >= 0)
     matrix = scipy.sparse.csr_matrix((is_known[is_known], (users[is_known], items[is_known])), fitted.seen.shape)
     return matrix, np.bincount(users[is_counted], minlength=fitted.users.count)
 

@@ -1,5 +1,6 @@
 """Who interacted with what: a sparse matrix of users by items, on one device."""
 
+import functools
 import secrets
 import sys
 import weakref
@@ -10,8 +11,9 @@ import numpy as np
 import scipy.sparse
 
 from cuops.backends import Array, Backend, backend_at, get_backend
-from cuops.recsys import splitting, weighting
+from cuops.recsys import splitting
 from cuops.recsys.ids import HostArray, numbered
+from cuops.recsys.weighting import SCHEMES, Weighting, Weights, marked
 from cuops.runtime import options
 from cuops.runtime.arguments import describe, host_array, is_array
 
@@ -35,16 +37,24 @@ class Interactions:
     item_ids: HostArray | None = None
     # For each entry, a number that is higher if it happened later.
     times: HostArray | None = None
+    # If the values are weights: how they were made, and each entry's count. That is 0 or None if it came as a weight.
+    weighting: Weighting | None = None
+    counts: HostArray | None = None
 
     def __init__(self, matrix: Any) -> None:
         gpu, cupyx_sparse = None, sys.modules.get("cupyx.scipy.sparse")
+        self.weighting = matrix.weighting if isinstance(matrix, Weights) else None
         if isinstance(matrix, Interactions):
             self.user_ids, self.item_ids, self.times = matrix.user_ids, matrix.item_ids, matrix.times
+            self.weighting, self.counts = matrix.weighting, matrix.counts
             gpu, matrix = matrix.gpu, matrix.host
         elif cupyx_sparse and cupyx_sparse.issparse(matrix):
             gpu, matrix = matrix.data.data.device_id, matrix.get()
         with options.errors_of("Interactions"):
             self._set_up(_canonical(matrix), gpu)
+        if self.weighting and self.weighting.column_statistics.size != self.shape[1]:
+            # Some columns were cut out, and nothing says which.
+            self.weighting = self.weighting.with_columns(np.zeros(self.shape[1])).completed(self.host.indices, None)
 
     @classmethod
     def from_pairs(cls, users: Any, items: Any, values: Any = None, times: Any = None) -> "Interactions":
@@ -75,10 +85,13 @@ class Interactions:
         user_ids: HostArray | None = None,
         item_ids: HostArray | None = None,
         times: HostArray | None = None,
+        weighting: Weighting | None = None,
+        counts: HostArray | None = None,
     ) -> "Interactions":
         """Around a SciPy CSR matrix that is already sorted and clean, and that nobody will change."""
         made = cls.__new__(cls)
         made.user_ids, made.item_ids, made.times = user_ids, item_ids, times
+        made.weighting, made.counts = weighting, counts
         made._set_up(host, gpu)
         return made
 
@@ -104,19 +117,27 @@ class Interactions:
         """Items by users. It is made once."""
 
         def transposed() -> Interactions:
-            times = None if self.times is None else self.times[np.argsort(self.host.indices, kind="stable")]
-            return self.wrapping(self.host.T.tocsr(), self.gpu, self.item_ids, self.user_ids, times)
+            host, weighting = self.host.T.tocsr(), self.weighting
+            order = functools.cache(lambda: np.argsort(self.host.indices, kind="stable"))
+            times, counts = (None if each is None else each[order()] for each in (self.times, self.counts))
+            weighting = weighting and weighting.transposed(host.indices, counts, host.shape[1])
+            return self.wrapping(host, self.gpu, self.item_ids, self.user_ids, times, weighting, counts)
 
         return self.derived("T", transposed)
 
     def tocsr(self) -> Any:
         """Return a new CSR matrix: SciPy's on the CPU, and that of ``cupyx.scipy`` on a GPU."""
-        return self.backend.sparse_to_device(self.host)
+        matrix = self.backend.sparse_to_device(self.host)
+        return marked(matrix, self.weighting) if self.weighting else matrix
 
     def to(self, device: str) -> "Interactions":
         """Return the same interactions on "cpu", or on "cuda", the current GPU."""
         gpu = get_backend(options.choice(device, ("cpu", "cuda"), "to: device")).gpu
-        return self if gpu == self.gpu else self.wrapping(self.host, gpu, self.user_ids, self.item_ids, self.times)
+        return (
+            self
+            if gpu == self.gpu
+            else self.wrapping(self.host, gpu, self.user_ids, self.item_ids, self.times, self.weighting, self.counts)
+        )
 
     def split(
         self, test_fraction: float, seed: Any = None, *, by: str = "random"
@@ -136,18 +157,23 @@ class Interactions:
         return self.subset(~is_test), self.subset(is_test)
 
     def weighted(self, scheme: str) -> "Interactions":
-        """Return the same pairs with "binary", "linear", "log", "bm25" or "tfidf" weights, whose mean size is 1."""
-        host, scheme = self.host, options.choice(scheme, weighting.SCHEMES, "weighted: scheme")
-        weights = weighting.weights(host, self.entry_rows(), scheme)
-        matrix = scipy.sparse.csr_matrix((weights, host.indices, host.indptr), host.shape)
-        return self.wrapping(matrix, self.gpu, self.user_ids, self.item_ids, self.times)
+        """Return the same pairs with "binary", "linear", "log", "bm25" or "tfidf" weights, whose mean size is 1.
+
+        They replace any earlier weights. A model that is fitted on them weights new counts in the same way.
+        """
+        host, scheme = self.host, options.choice(scheme, SCHEMES, "weighted: scheme")
+        counts = host.data if self.counts is None else np.where(self.counts == 0, host.data, self.counts)
+        entries = self.entry_rows(), host.indices, counts
+        weighting = Weighting.of(scheme, *entries, self.shape[1])
+        matrix = scipy.sparse.csr_matrix((weighting.weights(*entries), host.indices, host.indptr), host.shape)
+        return self.wrapping(matrix, self.gpu, self.user_ids, self.item_ids, self.times, weighting, counts)
 
     def subset(self, is_kept: HostArray) -> "Interactions":
         """With only some of the entries."""
         host, before = self.host, np.append(0, np.cumsum(is_kept))
         kept = scipy.sparse.csr_matrix((host.data[is_kept], host.indices[is_kept], before[host.indptr]), host.shape)
-        times = None if self.times is None else self.times[is_kept]
-        return self.wrapping(kept, self.gpu, self.user_ids, self.item_ids, times)
+        times, counts = (None if each is None else each[is_kept] for each in (self.times, self.counts))
+        return self.wrapping(kept, self.gpu, self.user_ids, self.item_ids, times, self.weighting, counts)
 
     def entry_rows(self) -> HostArray:
         """The user of each entry."""
@@ -188,7 +214,15 @@ class Interactions:
 
     def __reduce__(self) -> Any:
         """What was derived stays behind, and "cuda" means the GPU of whoever unpickles it."""
-        return _unpickled, (self.host, self.user_ids, self.item_ids, self.device, self.times)
+        return _unpickled, (
+            self.host,
+            self.user_ids,
+            self.item_ids,
+            self.device,
+            self.times,
+            self.weighting,
+            self.counts,
+        )
 
     def _set_up(self, host: Any, gpu: int | None) -> None:
         self.host, self.gpu = host, gpu
@@ -199,9 +233,9 @@ class Interactions:
 
 
 def _unpickled(
-    host: Any, user_ids: HostArray | None, item_ids: HostArray | None, device: str, times: HostArray | None = None
+    host: Any, user_ids: HostArray | None, item_ids: HostArray | None, device: str, *rest: Any
 ) -> Interactions:
-    return Interactions.wrapping(host, None, user_ids, item_ids, times).to(device)
+    return Interactions.wrapping(host, None, user_ids, item_ids, *rest).to(device)
 
 
 def by_handle(handle: int) -> Interactions:

@@ -59,11 +59,11 @@ class Model(ABC):
 
     @property
     def user_factors(self) -> Array:
-        return self._handed_out().user_factors
+        return self.fitted.lent("user")
 
     @property
     def item_factors(self) -> Array:
-        return self._handed_out().item_factors
+        return self.fitted.lent("item")
 
     @property
     def user_ids(self) -> HostArray | None:
@@ -134,6 +134,7 @@ class Model(ABC):
 
         `interactions` gives a row of results for each of its users. One user may be a list of items, or a dict of their
         values. Unknown items are skipped. A user who has no other scores 0 everywhere, or gets the "popular" items.
+        Counts are weighted as the training values were, unless they come as interactions that are weighted already.
         """
         fitted = self._serving(k)
         only, baskets = Filter.of(fitted.items, items, exclude_items), alignment.baskets_of(interactions, fitted)
@@ -162,7 +163,8 @@ class Model(ABC):
     def fold_in(self, interactions: Any, *, regularization: float = _FOLDING[0], alpha: float = _FOLDING[1]) -> Array:
         """Return factors for new users, one row for each of theirs, and leave the model as it is.
 
-        They solve ALS's system exactly, with these two settings, against the model's item factors.
+        They solve ALS's system exactly, with these two settings, against the model's item factors. Counts are weighted
+        as for `recommend_for`.
         """
         aligned = self.aligned(interactions, has_new_users=True)
         return als_step(
@@ -224,11 +226,6 @@ class Model(ABC):
 
     def _serving(self, k: int) -> Fitted:
         warming.note_request(self, options.at_least(k, 0, "k"))
-        return self.fitted
-
-    def _handed_out(self) -> Fitted:
-        """The caller may go on to write to the factors."""
-        self.fitted.derived.clear()
         return self.fitted
 
     def _check_settings(self) -> None:

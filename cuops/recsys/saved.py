@@ -19,11 +19,15 @@ from cuops.recsys import saved_ids
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions
+from cuops.recsys.weighting import SCHEMES, Weighting
 from cuops.runtime.arguments import host_array
 
 FORMAT = "cuops-model"
-VERSION = 2
-_ARRAYS = ("header", "user_factors", "item_factors", "seen_starts", "seen_items", "seen_values", "user_ids", "item_ids")
+VERSION = 3
+_ARRAYS = (
+    *("header", "user_factors", "item_factors", "user_ids", "item_ids"),
+    *("seen_starts", "seen_items", "seen_values", "seen_counts", "column_statistics"),
+)
 # cuops does not compress, but a user may have. Factors hardly shrink, and deflate can reach 1,000 times.
 _MOST_INFLATION, _ALWAYS_INFLATED_BYTES = 50, 64 << 20
 
@@ -39,7 +43,11 @@ def write(file: File, model: str, fitted: Fitted) -> None:
         "seen_starts": seen.host.indptr.astype(np.int64),
         "seen_items": seen.host.indices.astype(np.int32),
         **({"seen_values": seen.host.data} if fitted.has_values else {}),
+        **({} if seen.counts is None else {"seen_counts": seen.counts}),
     }
+    if seen.weighting:
+        fields = dict(vars(seen.weighting))
+        arrays["column_statistics"], header["weighting"] = fields.pop("column_statistics"), fields
     for name, ids in (("user_ids", seen.user_ids), ("item_ids", seen.item_ids)):
         if ids is not None and ids.dtype == object:
             header[name] = saved_ids.to_json(ids, name)
@@ -115,8 +123,8 @@ def _parse(arrays: Mapping[str, HostArray]) -> tuple[str, Fitted]:
     if not (users.ndim == 2 and (users.shape[1:], users.dtype) == (items.shape[1:], items.dtype)):
         raise ValueError("its two tables of factors do not match")
     values = arrays.get("seen_values", np.ones(seen.size, np.float32))
-    if values.dtype not in (np.float32, np.float64) or not np.isfinite(values).all():
-        raise ValueError("its interactions' values are not finite floats")
+    if not _are_finite_floats(values, seen.size):
+        raise ValueError("its interactions' values are not a finite float for each entry")
     matrix = scipy.sparse.csr_matrix((values, seen, starts), (len(users), len(items)))
     matrix.check_format()
     if matrix.nnz != seen.size or not matrix.has_canonical_format:
@@ -129,5 +137,26 @@ def _parse(arrays: Mapping[str, HostArray]) -> tuple[str, Fitted]:
         (len(items),),
     ]:
         raise ValueError("its ids do not match its factors")
-    interactions = Interactions.wrapping(matrix, None, *ids)
+    weighting, counts = _weighting(header, arrays, matrix) if "weighting" in header else (None, None)
+    interactions = Interactions.wrapping(matrix, None, ids[0], ids[1], None, weighting, counts)
     return header["model"], Fitted(users, items, interactions, header["settings"], "seen_values" in arrays)
+
+
+def _weighting(
+    header: Mapping[str, Any], arrays: Mapping[str, HostArray], matrix: Any
+) -> tuple[Weighting, HostArray | None]:
+    """With the entries' counts."""
+    found = Weighting(**header["weighting"], column_statistics=arrays["column_statistics"])
+    counts, numbers = arrays.get("seen_counts"), (found.scale, found.users, found.mean_total)
+    if not (
+        found.scheme in SCHEMES
+        and all(number > 0 for number in numbers)
+        and _are_finite_floats(found.column_statistics, matrix.shape[1])
+        and (counts is None or _are_finite_floats(counts, matrix.nnz))
+    ):
+        raise ValueError("its weighting is not valid")
+    return found, counts
+
+
+def _are_finite_floats(values: HostArray, count: int) -> bool:
+    return values.shape == (count,) and values.dtype in (np.float32, np.float64) and bool(np.isfinite(values).all())

@@ -1,6 +1,7 @@
 """Adding interactions to fitted ALS factors."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -9,6 +10,7 @@ from cuops.backends import Array
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.ids import HostArray, Numbering, as_ids, numbered
 from cuops.recsys.interactions import Interactions
+from cuops.recsys.weighting import Weighting
 from cuops.runtime.arguments import host_array
 
 # Users and items depend on each other, so they take turns. With the users last, their factors are exact.
@@ -24,8 +26,14 @@ def updated(
     items, old_items, more_items = _joined(fitted.items, more.item_ids, more.shape[1])
     named = more_users[more.entry_rows()], more_items[more.host.indices]
     rows, columns = np.append(old_users[old.entry_rows()], named[0]), np.append(old_items[old.host.indices], named[1])
-    values = np.append(old.host.data, more.host.data)
-    matrix = Interactions(scipy.sparse.coo_matrix((values, (rows, columns)), (users.count, items.count))).host
+    shape, counts = (users.count, items.count), None
+    if weighting := old.weighting:
+        statistics = np.zeros(items.count)
+        statistics[old_items] = weighting.column_statistics
+        matrix, weighting, counts = _weighted_sum(old, more, rows, columns, shape, weighting.with_columns(statistics))
+    else:
+        values = np.append(old.host.data, more.host.data)
+        matrix = Interactions(scipy.sparse.coo_matrix((values, (rows, columns)), shape)).host
 
     tables, sides = [], []
     for table, side, places in ((fitted.user_factors, users, old_users), (fitted.item_factors, items, old_items)):
@@ -36,8 +44,42 @@ def updated(
     for axis in _AXES_IN_TURN:
         own, interactions = sides[axis]
         tables[axis][own] = host_array(solve(interactions, backend.to_device(tables[1 - axis])))
-    seen = Interactions.wrapping(matrix, old.gpu, users.ids, items.ids)
+    seen = Interactions.wrapping(matrix, old.gpu, users.ids, items.ids, None, weighting, counts)
     return seen.uploaded(tables[0]), seen.uploaded(tables[1]), seen
+
+
+def _weighted_sum(
+    old: Interactions,
+    more: Interactions,
+    rows: HostArray,
+    columns: HostArray,
+    shape: tuple[int, int],
+    weighting: Weighting,
+) -> tuple[Any, Weighting, HostArray]:
+    """The weights, weighting and counts of both together. The old entries come first in `rows` and `columns`.
+
+    The weight of a sum is not the sum of the weights, so a user who has new counts is weighted anew from all of them.
+    A weight that came without its count has a count of 0, and stays as it is.
+    """
+    pairs, entries = np.unique(rows.astype(np.int64) * shape[1] + columns, return_inverse=True)
+    rows, columns = np.divmod(pairs, shape[1])
+    values = np.append(old.host.data, more.host.data)
+    parts = np.append(_counts_of(old), _counts_of(more))
+    counts = np.bincount(entries, parts, pairs.size)
+    weighting = weighting.completed(columns, counts)
+
+    is_anew = np.zeros(pairs.size, bool) if more.weighting else np.isin(rows, rows[entries[old.nnz :]])
+    weights = np.bincount(entries, np.where(is_anew[entries] & (parts != 0), 0, values), pairs.size)
+    weights[is_anew] += weighting.weights(rows[is_anew], columns[is_anew], counts[is_anew])
+    is_kept = (weights := weights.astype(np.float32)) != 0
+    matrix = scipy.sparse.csr_matrix((weights[is_kept], (rows[is_kept], columns[is_kept])), shape)
+    return matrix, weighting, counts[is_kept]
+
+
+def _counts_of(given: Interactions) -> HostArray:
+    if not given.weighting:
+        return np.asarray(given.host.data)
+    return np.zeros(given.nnz) if given.counts is None else given.counts
 
 
 def _joined(old: Numbering, ids: HostArray | None, count: int) -> tuple[Numbering, HostArray, HostArray]:

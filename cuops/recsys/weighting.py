@@ -1,6 +1,8 @@
-"""Turning counts into weights."""
+"""Turning counts into weights, and later counts in the same way."""
 
-from typing import Any
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,27 +13,80 @@ SCHEMES = ("binary", "linear", "log", "bm25", "tfidf")
 _K1, _B = 100.0, 0.8
 
 
-def weights(matrix: Any, rows: HostArray, scheme: str) -> HostArray:
-    """For the entries of a CSR matrix, whose users are `rows`. Each keeps its sign, and their mean size is 1."""
-    if not matrix.nnz:
-        return np.zeros(0, np.float32)
-    sizes = np.abs(matrix.data, dtype=np.float64)
-    if scheme == "binary":
-        sizes = np.ones_like(sizes)
-    elif scheme == "log":
-        sizes = np.log1p(sizes)
-    elif scheme == "tfidf":
-        sizes = np.sqrt(sizes) * _rarities(matrix)
-    elif scheme == "bm25":
-        totals = np.bincount(rows, sizes)
-        lengths = 1 - _B + _B * totals[rows] / totals[totals > 0].mean()
-        sizes = sizes / (_K1 * lengths + sizes) * _rarities(matrix)
-    sizes /= sizes.max()
-    scaled = np.maximum(sizes / sizes.mean(), np.finfo(np.float32).tiny)
-    return np.asarray(np.copysign(scaled, matrix.data), np.float32)
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """A scheme, with the statistics of the counts that it was first applied to."""
+
+    scheme: str
+    scale: float  # which gave those counts' weights a mean size of 1
+    users: int  # who had an entry
+    mean_total: float  # of those users' counts
+    # For each column, its number of users; or after a transpose, its total. It is 0 where that is not known.
+    column_statistics: HostArray
+    is_transposed: bool = False
+
+    @classmethod
+    def of(cls, scheme: str, rows: HostArray, columns: HostArray, counts: HostArray, width: int) -> "Weighting":
+        users = int(np.count_nonzero(np.bincount(rows)))
+        mean_total = float(np.abs(counts).sum(dtype=np.float64)) / users if users else 1.0
+        unscaled = cls(scheme, 1.0, max(users, 1), mean_total, np.zeros(width)).completed(columns, counts)
+        if not counts.size:
+            return unscaled
+        sizes = unscaled._sizes(rows, columns, counts)
+        # Their plain sum could overflow.
+        return dataclasses.replace(unscaled, scale=float(sizes.max() * (sizes / sizes.max()).mean()))
+
+    def weights(self, rows: HostArray, columns: HostArray, counts: HostArray) -> HostArray:
+        """For all the entries of some rows. Each keeps its sign."""
+        limits = np.finfo(np.float32)
+        sizes = np.clip(self._sizes(rows, columns, counts) / self.scale, limits.tiny, limits.max)
+        return np.asarray(sizes * np.sign(counts), np.float32)
+
+    def completed(self, columns: HostArray, counts: HostArray | None) -> "Weighting":
+        """With the statistics that are not yet known taken from these entries."""
+        known = self.column_statistics
+        sizes = None if not self.is_transposed else np.zeros(columns.size) if counts is None else np.abs(counts)
+        return self.with_columns(np.where(known > 0, known, np.bincount(columns, sizes, known.size)))
+
+    def with_columns(self, statistics: HostArray) -> "Weighting":
+        return dataclasses.replace(self, column_statistics=statistics)
+
+    def transposed(self, columns: HostArray, counts: HostArray | None, width: int) -> "Weighting":
+        """For these entries of the transpose."""
+        turned = dataclasses.replace(self, column_statistics=np.zeros(width), is_transposed=not self.is_transposed)
+        return turned.completed(columns, counts)
+
+    def _sizes(self, rows: HostArray, columns: HostArray, counts: HostArray) -> HostArray:
+        sizes: HostArray = np.abs(counts, dtype=np.float64)
+        if self.scheme in ("binary", "linear", "log"):
+            return (
+                np.ones_like(sizes) if self.scheme == "binary" else np.log1p(sizes) if self.scheme == "log" else sizes
+            )
+        of_columns = self.column_statistics[columns]
+        if self.is_transposed:
+            item_users, totals = np.bincount(rows)[rows], np.where(of_columns > 0, of_columns, self.mean_total)
+        else:
+            item_users, totals = np.maximum(of_columns, 1), np.bincount(rows, sizes)[rows]
+        # A rarity stays above 0, so that an item that everyone has is still a positive.
+        rarities = np.log1p(self.users / item_users)
+        if self.scheme == "tfidf":
+            return np.asarray(np.sqrt(sizes) * rarities)
+        return np.asarray(sizes / (_K1 * (1 - _B + _B * totals / self.mean_total) + sizes) * rarities)
 
 
-def _rarities(matrix: Any) -> HostArray:
-    """Of each entry's item. It stays above 0, so that an item that everyone has is still a positive."""
-    users = np.count_nonzero(np.diff(matrix.indptr))
-    return np.asarray(np.log1p(users / np.bincount(matrix.indices)[matrix.indices]))
+class Weights:
+    """Marks a sparse matrix whose values are weights, so that they are not taken for counts when they come back.
+
+    The weighting is on the class, as SciPy and CuPy make a slice or a copy of the same class, but drop attributes.
+    """
+
+    weighting: ClassVar[Weighting]
+    plain_class: ClassVar[type]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return marked, (self.plain_class(self), self.weighting)
+
+
+def marked(matrix: Any, weighting: Weighting) -> Any:
+    kind = type(matrix)
+    return type(kind.__name__, (Weights, kind), {"weighting": weighting, "plain_class": kind})(matrix)

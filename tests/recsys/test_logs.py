@@ -117,6 +117,20 @@ def test_new_ids_in_a_test_set_and_several_k():
         evaluate(model, train, Interactions.from_pairs([7], [10]))
 
 
+def test_test_pairs_that_are_also_in_train_are_left_out():
+    train = Interactions.from_pairs([1, 1, 2, 2, 3], [10, 40, 10, 20, 30], [1, -1, 1, 1, 1])
+    model = ALS(factors=1, iterations=1).fit(train)
+    model.user_factors[:], model.item_factors[:, 0] = 1, [4, 3, 2, 1]
+    # User 2 is left with no pair, and user 1 with the second of the two items that are ranked.
+    test = Interactions.from_pairs([1, 1, 1, 2, 2, 3], [10, 30, 40, 10, 20, 30], [1, 1, 1, 1, 1, -1])
+    with pytest.warns(UserWarning, match="left out 4 test pairs that are also in train") as caught:
+        found = evaluate(model, train, test, k=2)
+    assert found == pytest.approx({"recall": 1, "ndcg": 1 / np.log2(3), "precision": 0.5, "map": 0.5})
+    assert [own.filename for own in caught] == [__file__]
+    with pytest.raises(ValueError, match="all 4 test pairs of known users are also in train"):
+        evaluate(model, train, train)
+
+
 def test_a_user_who_came_after_a_split_by_time_is_new():
     train, test = Interactions.from_pairs(USERS, ITEMS, times=TIMES).split(0.5, by="time")
     model = ALS(factors=1, iterations=1).fit(train)

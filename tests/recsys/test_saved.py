@@ -69,7 +69,7 @@ def version_1(**changes):
         "item_ids": np.array([10, 20, 30]),
     }
     for name, value in changes.items():
-        (header if name in header else arrays)[name] = value
+        (header if name in (*header, "weighting") else arrays)[name] = value
     file = io.BytesIO()
     np.savez(
         file,
@@ -101,6 +101,23 @@ def test_a_file_from_the_first_release_recommends_as_it_did(kind):
                 model.partial_fit(Interactions.from_pairs(["user 0"], [10]))
 
 
+@pytest.mark.parametrize("kind", [ALS, BPR])
+def test_a_file_of_version_2_opens_whole(kind):
+    """Version 0.2.0 wrote these files and their answers, from random counts with BM25 weights."""
+    folder = Path(__file__).with_name("version_2")
+    path, answers = folder / f"{kind.__name__}.npz", json.loads((folder / "answers.json").read_text())[kind.__name__]
+    kind.load(path).save(again := io.BytesIO())
+    for model in (kind.load(path), kind.load(again)):
+        found = {"recommend": model.recommend(model.user_ids, 3), "recommend_for": model.recommend_for({10: 2.5}, 3)}
+        if kind is ALS:
+            found["explain"] = model.explain("user 0", 10, 3)
+            found["partial_fit"] = model.partial_fit(Interactions.from_pairs(["user 0"], [11])).recommend("user 0", 3)
+        assert found.keys() == answers.keys()
+        for name, (ids, scores) in answers.items():
+            assert found[name][0].tolist() == ids
+            np.testing.assert_allclose(found[name][1], scores, rtol=1e-4)
+
+
 def test_what_was_fitted_is_saved_with_its_values(tmp_path):
     data = Interactions.from_pairs([1, 1, 2], [1, 2, 2], [0.1, 3, -2])
     model = MODELS["als"]().fit(data)
@@ -121,6 +138,17 @@ def test_a_file_that_would_inflate_beyond_reason_is_refused():
         ALS.load(file)
 
 
+def weighted_file(scheme, columns):
+    weighting = {"scheme": scheme, "scale": 2.0, "users": 1, "mean_total": 5.0, "is_transposed": False}
+    return version_1(version=3, weighting=weighting, seen_values=np.ones(1), column_statistics=np.ones(columns))
+
+
+def test_version_3_opens():
+    model = ALS.load(io.BytesIO(weighted_file("linear", 3)))
+    # A count of 6 weighs 3, and so has a confidence of 7: the factor is 7 / (1 + 9 + 4 + 6 + 1).
+    assert model.recommend_for({10: 6}, 1)[1] == pytest.approx(3 * 7 / 21)
+
+
 FAULTS = {
     "empty": (b"", "not an .npz file"),
     "cut short": (version_1()[:-30], "cut short"),
@@ -128,7 +156,7 @@ FAULTS = {
         version_1().replace(np.float32(3).tobytes(), np.float32(4).tobytes()),
         "item_factors.npy is damaged",
     ),
-    "newer": (version_1(version=3), "a newer cuops wrote it"),
+    "newer": (version_1(version=4), "a newer cuops wrote it"),
     "another format": (version_1(format="other"), "not a cuops model"),
     "another model": (version_1(model="BPR"), "holds a BPR model"),
     "a missing array": (version_1(seen_items=None), "lacks 'seen_items'"),
@@ -136,6 +164,8 @@ FAULTS = {
     "an item out of range": (version_1(seen_items=np.array([3])), "indices"),
     "too few ids": (version_1(item_ids=np.array([10])), "ids do not match"),
     "other factors": (version_1(user_factors=np.ones((1, 2), "f4")), "do not match"),
+    "an unknown scheme": (weighted_file("cubic", 3), "weighting is not valid"),
+    "too few statistics": (weighted_file("log", 2), "weighting is not valid"),
     "bad settings": (version_1(settings={"factors": "many"}), "factors must be an integer"),
 }
 

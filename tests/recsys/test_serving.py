@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import cuops
 from cuops.recsys import ALS, BPR, Interactions, scoring, serving
 from cuops.runtime.arguments import host_array
 from tests.closeness import wide
@@ -205,3 +206,19 @@ def test_after_warming_up_with_one_request_others_need_no_compiler(tmp_path):
         print("served")
     """
     assert run_code(load + textwrap.dedent(requests), CUOPS_CACHE_DIR=tmp_path, PATH="") == "served"
+
+
+@pytest.mark.slow
+def test_answers_follow_writes_through_factors_that_were_kept(device):
+    model = ALS(factors=2, iterations=1).fit(Interactions.from_pairs([1, 2, 3], [1, 2, 3]))
+    model = model.to("cpu" if device.name == "cpu" else "cuda")
+    cuops.copyto(model.item_factors, device.array([[1, 0], [1, 1], [0, 1]], "f4"))
+    last = model.item_factors[2:]
+    assert model.similar_items(1, 1)[0] == [2]
+    cuops.copyto(last, device.array([[5, 0]], "f4"))
+    assert model.similar_items(1, 1)[0] == [3]
+    model.recommend_for([1], 1)
+    cuops.copyto(last, device.array([[30, 0]], "f4"))
+    del last
+    # With the default alpha and regularization, the new user solves [[1042, 1], [1, 101]] x = [41, 0].
+    assert model.recommend_for([1], 1)[1] == pytest.approx(30 * 41 * 101 / (1042 * 101 - 1))
