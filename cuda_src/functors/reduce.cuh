@@ -209,6 +209,33 @@ struct ShiftOf : SumOf<T, Position> {
   static CUOPS_INLINE T merge(T a, T b) { return lines_are_simd ? (a > b ? a : b) : math::larger(a, b); }
 };
 
+// The sum of terms from 0 to 1, less 1. Terms of exactly 1 are counted apart, as tiny ones would be lost beside them.
+template <class T, class Position>
+struct ExcessOverOneOf {
+  struct State { T ones, rest; };
+  static CUOPS_INLINE State nothing() { return {0, 0}; }
+  static CUOPS_INLINE State merge(State a, State b) { return {a.ones + b.ones, a.rest + b.rest}; }
+
+  static CUOPS_INLINE State of(T term, Position) {
+    const T one = term == 1 ? T(1) : T(0);
+    return {one, term - one};
+  }
+
+  // Few lines need the care: one whose sum is below 1 has no 1, and one of 1.5 or more leaves no tiny excess.
+  template <int N>
+  static CUOPS_INLINE void add_line(State& state, const Line<T, N>& terms) {
+    const T sum = fold(terms, Add{});
+    if (math::fabs(sum - T(1.25)) <= T(0.25)) {
+      CUOPS_UNROLL
+      for (int k = 0; k < N; ++k) state = merge(state, of(terms.at[k], 0));
+    } else {
+      state.rest += sum;
+    }
+  }
+
+  static CUOPS_INLINE T finish(State state, double) { return state.rest + (state.ones - 1); }
+};
+
 // The sum of exponentials is exp(most) * (1 + rest). With the 1 left out, a tiny rest is not lost.
 template <class T, class Position>
 struct LogSumExpOf {
@@ -297,10 +324,6 @@ struct ShiftToLogProbability {
   template <class T> CUOPS_INLINE T operator()(T x, T most, T log_sum) const { return (x - most) - log_sum; }
 };
 
-struct OneIfZero {
-  template <class T> CUOPS_INLINE T operator()(T gap) const { return gap == 0 ? T(1) : T(0); }
-};
-
 struct IsOutside {
   template <class T> CUOPS_INLINE bool operator()(T x, T low, T high) const { return (x < low) | (x > high); }
 };
@@ -308,6 +331,10 @@ struct IsOutside {
 // True of LogSumExpOf and its kin.
 template <class Reducer, class = void> constexpr bool sums_exponentials = false;
 template <class Reducer> constexpr bool sums_exponentials<Reducer, decltype(void(&Reducer::merge_by))> = true;
+
+// True of a reducer with an add_line, which takes a line in fewer steps than its elements one by one.
+template <class Reducer> constexpr bool adds_lines = sums_exponentials<Reducer>;
+template <class T, class P> constexpr bool adds_lines<ExcessOverOneOf<T, P>> = true;
 
 // True of a reducer whose merge gives the same bits either way round.
 template <class Reducer> constexpr bool commutes_exactly = false;
@@ -319,6 +346,7 @@ template <class T, class P> constexpr bool commutes_exactly<CentredVarianceOf<T,
 template <class T, class P> constexpr bool commutes_exactly<CentredDeviationOf<T, P>> = true;
 template <class T, class P, bool Largest> constexpr bool commutes_exactly<ExtremeOf<T, P, Largest>> = true;
 template <class T, class P> constexpr bool commutes_exactly<ShiftOf<T, P>> = true;
+template <class T, class P> constexpr bool commutes_exactly<ExcessOverOneOf<T, P>> = true;
 
 template <class State, class T, class Position> T value_taken_by(State (*)(T, Position));
 template <class Reducer> using ReducedValue = decltype(value_taken_by(&Reducer::of));

@@ -177,7 +177,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
     template <class Reducer, class T>
     CUOPS_INLINE void feed(States<Reducer>& states, const Line<T, N>& line) const {
       if (skips_line(!place.exists)) return;
-      if constexpr (sums_exponentials<Reducer> && !lines_are_simd && Along && N >= 4) {
+      if constexpr (adds_lines<Reducer> && !lines_are_simd && Along && N >= 4) {
         Reducer::add_line(states.recent.at[0], cast_line<ReducedValue<Reducer>>(line));
       } else if constexpr (States<Reducer>::is_tallied) {
         states.recent.merge([&](int k) CUOPS_LAMBDA {

@@ -24,6 +24,7 @@ from cuops.runtime.arguments import Value
 
 _WHERE = Functor("Where", ("functors/selection.cuh",))
 _EQUAL = Functor("Equal", ("functors/comparison.cuh",))
+_GREATER = Functor("Greater", ("functors/comparison.cuh",))
 
 # A Python number is compiled into the kernel.
 Term: TypeAlias = "Expression | float"
@@ -95,6 +96,9 @@ class Expression:
 
     def equals(self, other: Term) -> "Expression":
         return self.apply(_EQUAL, other, result=BOOL)
+
+    def exceeds(self, other: Term) -> "Expression":
+        return self.apply(_GREATER, other, result=BOOL)
 
     def choose(self, chosen: Term, other: Term) -> "Expression":
         """By this mask. At least one of the two is an expression."""

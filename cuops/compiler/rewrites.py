@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.arithmetic import ADD, MULTIPLY, POWER, SUBTRACT
+from cuops.compiler.arithmetic import MULTIPLY, POWER, SUBTRACT
 from cuops.compiler.graph import Graph, Literal, Map, Node, Reduce, order_of
 from cuops.dtypes import DType
 from cuops.kernels import Functor
@@ -21,7 +21,6 @@ from cuops.layout import Layout
 EXP = Functor("Exp", ("functors/elementary.cuh",), "medium", library_dtypes="d")
 EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium", library_dtypes="d")
 LOG1P = Functor("Log1p", ("functors/elementary.cuh",), "medium", library_dtypes="fd")
-_ONE_IF_ZERO = Functor("OneIfZero", ("functors/reduce.cuh",))
 SQUARE = Functor("Square", ("functors/elementary.cuh",))
 _CENTRED = {reducers.VARIANCE_OF: reducers.CENTRED_VARIANCE_OF, reducers.DEVIATION_OF: reducers.CENTRED_DEVIATION_OF}
 
@@ -67,10 +66,7 @@ def excess_of_exponentials(graph: Graph, x: Node, gaps: Node, axes: tuple[int, .
     dtype = gaps.dtype
     if graph.rewrites_rows and not _is_short(x, axes, dtype):
         return reduced(graph, x, reducers.EXCESS_OF_EXP_OF.of(dtype), axes, 1, dtype)
-    ones = graph.apply(_ONE_IF_ZERO, dtype, gaps)
-    others = graph.apply(SUBTRACT.functor, dtype, graph.apply(EXP_OF_GAP, dtype, gaps), ones)
-    small, count = (reduced(graph, own, reducers.SUM_OF.of(dtype), axes, 1, dtype) for own in (others, ones))
-    return graph.apply(ADD.functor, dtype, small, graph.apply(SUBTRACT.functor, dtype, count, graph.literal(1, dtype)))
+    return reduced(graph, graph.apply(EXP_OF_GAP, dtype, gaps), reducers.EXCESS_OVER_ONE_OF.of(dtype), axes, 1, dtype)
 
 
 def _is_short(terms: Node, axes: tuple[int, ...], working: DType) -> bool:

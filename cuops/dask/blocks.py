@@ -1,6 +1,7 @@
 """Running a function on each block of some Dask arrays."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.layout import Shape
-from cuops.runtime.arguments import is_array
+from cuops.runtime.arguments import common_backend, describe, is_array
 
 
 def is_chunked(value: Any) -> bool:
@@ -43,6 +44,19 @@ def is_on_gpu(array: Any) -> bool:
 
 def rechunked(array: Any, chunks: Any) -> Any:
     return _of_its_kind(array.rechunk(chunks), array)
+
+
+def with_whole_rows(array: Any, axes: Sequence[int]) -> Any:
+    """The other axes are cut finer, so that a chunk outgrows the given ones only if one row does."""
+    if all(array.numblocks[axis] == 1 for axis in axes) or not array.size:
+        return rechunked(array, dict.fromkeys(axes, -1))
+    chunks = tuple(-1 if axis in axes else "auto" for axis in range(array.ndim))
+    return array.rechunk(chunks, block_size_limit=math.prod(array.chunksize) * array.itemsize)
+
+
+def beside(block: Array, host: Any) -> Array:
+    """A host array, on the block's device."""
+    return common_backend([describe("block", block)]).to_device(np.asarray(host))
 
 
 def reshaped(array: Any, shape: Shape) -> Any:

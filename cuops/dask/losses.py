@@ -9,11 +9,14 @@ import dask.array as da
 import numpy as np
 
 from cuops import dtypes
+from cuops.compiler.lower.indices import complain_of_indices
 from cuops.compiler.lower.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN, Loss
 from cuops.compiler.operation import Operation
-from cuops.dask.blocks import chunked, is_chunked, meta_like, on_blocks, rechunked, reshaped
-from cuops.functions import arithmetic, copies, losses, reductions
+from cuops.dask.blocks import beside, chunked, is_chunked, meta_like, on_blocks, reshaped
+from cuops.functions import arithmetic, comparison, copies, losses, neural, reductions, selection
 from cuops.ops.program_op import ProgramOp
+from cuops.runtime.arguments import host_array
+from cuops.tracing import fuse
 
 # The function that gives a pairwise loss, and the one that gives its gradients.
 _Functions = tuple[Callable[..., Any], Callable[..., Any]]
@@ -52,7 +55,9 @@ def _pairwise_block(functions: _Functions, margin: float, dy: Any, *operands: An
 
 def _multi_margin(dy: Any, inputs: tuple[Any, ...], options: tuple[Any, ...], working: Any) -> tuple[Any, list[Any]]:
     x, target, weight, margin = map(chunked, inputs)
-    x, (p, _, check) = rechunked(copies.astype(x, working, copy=False), {x.ndim - 1: -1}), options
+    x, (p, _, check) = copies.astype(x, working, copy=False), options
+    if x.numblocks[-1] > 1:
+        return _multi_margin_across_chunks(dy, x, target, weight, margin, p, check)
     rows, classes = tuple(range(x.ndim - 1)), (x.ndim - 1,)
     common = (
         x,
@@ -79,6 +84,43 @@ def _multi_margin_block(dy: Any, x: Any, target: Any, weight: Any, **options: An
     if dy is None:
         return losses.multi_margin_loss(x, target, weight=weight, reduction="none", **options)
     return losses.multi_margin_loss_backward(dy, x, target, weight=weight, reduction="none", **options)
+
+
+def _multi_margin_across_chunks(
+    dy: Any, x: Any, target: Any, weight: Any, margin: Any, p: int, check: bool
+) -> tuple[Any, list[Any]]:
+    """The kernel needs whole rows, so rows that span chunks are spelled as maps and sums."""
+    axes, count = tuple(range(x.ndim)), x.shape[-1]
+    indexed = (x, axes, reshaped(target, x.shape[:-1]), axes[:-1], da.arange(count, chunks=x.chunks[-1:]), axes[-1:])
+    meta = meta_like(x, x.ndim, dtypes.BOOL)
+    is_target = da.blockwise(_is_target, axes, *indexed, count=count, check=check, meta=meta)
+    dy = reshaped(chunked(dy), (*x.shape[:-1], 1)) if np.ndim(dy) else dy
+    dy, weight, margin = (
+        copies.astype(own, x.dtype, copy=False) if is_chunked(own) else float(own)
+        for own in (dy, 1 if weight is None else weight, margin)
+    )
+    loss, gradient = _hinges(dy, x, is_target, weight, margin, p)
+    return reshaped(loss, target.shape), [gradient]
+
+
+def _is_target(x: Any, target: Any, classes: Any, count: int, check: bool) -> Any:
+    target = host_array(target)
+    if check:
+        complain_of_indices("multi_margin_loss: target", target, (target < 0) | (target >= count), count, "classes")
+    return comparison.equal(beside(x, target[..., None]), beside(x, classes))
+
+
+@fuse(static="p")
+def _hinges(dy: Any, x: Any, is_target: Any, weight: Any, margin: Any, p: int) -> tuple[Any, Any]:
+    def at_target(values: Any) -> Any:
+        return selection.where(is_target, values, 0).sum(-1, keepdims=True, dtype=x.dtype)
+
+    # A row whose target is no class gives NaN.
+    scale = selection.where(is_target.any(-1, keepdims=True), at_target(weight) / x.shape[-1], math.nan)
+    hinges = selection.where(is_target, 0, neural.relu(margin - at_target(x) + x))
+    slopes = 2 * hinges if p == 2 else selection.where(hinges > 0, 1, hinges)
+    gradient = selection.where(is_target, -slopes.sum(-1, keepdims=True), slopes) * (scale * dy)
+    return (hinges * hinges if p == 2 else hinges).sum(-1, keepdims=True) * scale, gradient
 
 
 def _loss(declared: Loss, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:

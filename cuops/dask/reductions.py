@@ -12,7 +12,7 @@ from cuops.compiler.lower.reduce import REDUCE_KERNELS, reduced_shape
 from cuops.compiler.operation import Operation
 from cuops.compiler.program import Program
 from cuops.compiler.reduction import ReduceOperation, Settled, add_own_reduction
-from cuops.dask.blocks import meta_like, rechunked, reshaped
+from cuops.dask.blocks import meta_like, rechunked, reshaped, with_whole_rows
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, elementary, logic, scans, selection
 from cuops.kernels import reducer as reducers
@@ -23,6 +23,13 @@ from cuops.runtime.arguments import Value
 Axes = tuple[int, ...]
 
 _EXTREMES = {reducers.PLACE_OF_MAXIMUM: reducers.MAXIMUM_OF, reducers.PLACE_OF_MINIMUM: reducers.MINIMUM_OF}
+# By the reducer of a chunk, that of its partial results. A NaN among partial sums or products must not be left out.
+_OF_PARTS = {
+    **{own: own for own in (reducers.SUM_OF, reducers.PRODUCT_OF, reducers.LOG_SUM_EXP_OF, *_EXTREMES.values())},
+    **{own: own for own in (reducers.LARGEST_NUMBER_OF, reducers.SMALLEST_NUMBER_OF)},
+    reducers.SUM_OF_NUMBERS: reducers.SUM_OF,
+    reducers.PRODUCT_OF_NUMBERS: reducers.PRODUCT_OF,
+}
 _SCANS = {
     reducers.RUNNING_SUM_OF: (scans.cumulative_sum, arithmetic.add),
     reducers.PRODUCT_OF: (scans.cumulative_prod, arithmetic.multiply),
@@ -34,14 +41,17 @@ def without_empty_chunks(array: Any) -> Any:
 
 
 def tree(reducer: Reducer, array: Any, axes: Axes, dtype: DType) -> Any:
-    """For a reducer that gives the same when applied to its own results. The axes are kept."""
-    reduce, meta = (
-        functools.partial(_reduce_block, reducer.of(dtypes.computed(dtype)), 1, dtype),
-        meta_like(array, array.ndim, dtype),
+    """For a reducer of `_OF_PARTS`. The axes are kept."""
+    of_chunk, of_parts = (
+        functools.partial(_reduce_block, own.of(dtypes.computed(dtype)), 1, dtype)
+        for own in (reducer, _OF_PARTS[reducer.template])
     )
+    meta = meta_like(array, array.ndim, dtype)
     if not axes:
-        return array.map_blocks(reduce, axes, meta=meta)
-    return da.reduction(without_empty_chunks(array), reduce, reduce, axes, True, dtype, name="cuops-reduce", meta=meta)
+        return array.map_blocks(of_chunk, axes, meta=meta)
+    return da.reduction(
+        without_empty_chunks(array), of_chunk, of_parts, axes, True, dtype, name="cuops-reduce", meta=meta
+    )
 
 
 def _reduce_block(
@@ -84,6 +94,15 @@ def _variance(array: Any, axes: Axes, dtype: DType, divisor: float) -> Any:
     )
 
 
+def excess_over_one(terms: Any, axes: Axes) -> Any:
+    """Their sum less 1. Terms of exactly 1 are counted apart, as tiny ones would be lost beside them."""
+    are_ones = comparison.equal(terms, 1)
+    rest, ones = (
+        tree(reducers.SUM_OF, own, axes, terms.dtype) for own in (arithmetic.subtract(terms, are_ones), are_ones)
+    )
+    return arithmetic.add(rest, arithmetic.subtract(ones, 1))
+
+
 def _place(reducer: Reducer, array: Any, axes: Axes) -> Any:
     """The lowest place among the chunks whose best is the best of all."""
     array, extreme = without_empty_chunks(array), _EXTREMES[reducer.template].of(reducer.dtype)
@@ -117,10 +136,16 @@ def reduced(array: Any, reducer: Reducer, axes: Axes, divisor: float, dtype: DTy
         kept = elementary.sqrt(kept) if template == reducers.DEVIATION_OF else kept
     elif template == reducers.MEAN_OF:
         kept = _mean(array, axes, working, int(divisor))
-    elif template in (reducers.SUM_OF, reducers.PRODUCT_OF, reducers.LOG_SUM_EXP_OF, *_EXTREMES.values()):
+    elif template == reducers.MEAN_OF_NUMBERS:
+        counts = tree(reducers.SUM_OF, comparison.equal(array, array), axes, INT64)
+        sums = tree(reducers.SUM_OF_NUMBERS, array, axes, working)
+        kept = arithmetic.divide(sums, counts, dtype=working, casting="unsafe")
+    elif template == reducers.EXCESS_OVER_ONE_OF:
+        kept = excess_over_one(array, axes)
+    elif template in _OF_PARTS:
         kept = tree(reducer, array, axes, working)
     else:
-        kept = _in_each_chunk(reducer, rechunked(array, dict.fromkeys(axes, -1)), axes, divisor, dtype)
+        kept = _in_each_chunk(reducer, with_whole_rows(array, axes), axes, divisor, dtype)
     return copies.astype(kept, dtype, copy=False)
 
 
@@ -130,15 +155,15 @@ def scanned(array: Any, reducer: Reducer, axis: int) -> Any:
     array, dtype = without_empty_chunks(array), reducer.dtype
     meta = meta_like(array, array.ndim, dtype)
     within = array.map_blocks(functools.partial(scan, axis=axis, dtype=dtype), meta=meta)
-    if array.numblocks[axis] == 1:
+    if array.numblocks[axis] == 1 or not array.size:
         return within
-    totals = rechunked(_in_each_chunk(reducer, array, (axis,), 1, dtype), {axis: -1})
-    chunks = tuple((array.numblocks[axis] + 1,) if own == axis else sizes for own, sizes in enumerate(totals.chunks))
-    before = totals.map_blocks(
-        functools.partial(scan, axis=axis, dtype=dtype, include_initial=True), chunks=chunks, meta=meta
-    )
-    before = rechunked(before[(*[slice(None)] * axis, slice(-1))], {axis: 1})
-    return da.map_blocks(merge, before, within, chunks=within.chunks, meta=meta)
+    leading, first = (slice(None),) * axis, array.chunks[axis][0]
+    totals = _in_each_chunk(reducer, array, (axis,), 1, dtype)[(*leading, slice(-1))]
+    # The totals of thin chunks are as large as the array, so they are scanned in chunks too.
+    before = scanned(rechunked(totals, {axis: max(array.chunksize[axis], 2)}), reducer, axis)
+    later = within[(*leading, slice(first, None))]
+    later = da.map_blocks(merge, rechunked(before, {axis: 1}), later, chunks=later.chunks, meta=meta)
+    return da.concatenate([within[(*leading, slice(first))], later], axis)
 
 
 def of_a_call(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:

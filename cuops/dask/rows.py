@@ -12,19 +12,19 @@ from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
 from cuops.compiler.lower.sorting import ARGSORT, SORT
 from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
 from cuops.compiler.operation import Operation
-from cuops.dask.blocks import meta_like, parts_of, rechunked, reshaped
-from cuops.dask.reductions import Axes, scanned, tree, without_empty_chunks
+from cuops.dask.blocks import beside, meta_like, parts_of, rechunked, reshaped, with_whole_rows
+from cuops.dask.reductions import Axes, excess_over_one, scanned, tree, without_empty_chunks
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, copies, elementary, embedding, ranking
 from cuops.kernels import reducer as reducers
 from cuops.ops.program_op import ProgramOp
-from cuops.runtime.arguments import common_backend, describe
 from cuops.runtime.options import one_axis, some_axes
 
 
-def _most_and_sum(array: Any, axes: Axes, dtype: DType) -> tuple[Any, Any]:
+def _most_and_terms(array: Any, axes: Axes, dtype: DType) -> tuple[Any, Any]:
+    """The rows' maxima, and the exponentials of the gaps to them."""
     most = copies.astype(tree(reducers.MAXIMUM_OF, array, axes, array.dtype), dtype)
-    return most, tree(reducers.SUM_OF, elementary.exp(arithmetic.subtract(array, most, dtype=dtype)), axes, dtype)
+    return most, elementary.exp(arithmetic.subtract(array, most, dtype=dtype))
 
 
 def _softmax(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
@@ -36,15 +36,15 @@ def _softmax(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], s
             axes,
             meta=meta_like(array, array.ndim, dtype),
         )
-    most, total = _most_and_sum(array, axes, computed)
-    gaps = arithmetic.subtract(array, most, dtype=computed)
+    most, terms = _most_and_terms(array, axes, computed)
     if op.operation is SOFTMAX:
-        return copies.astype(arithmetic.divide(elementary.exp(gaps), total), dtype, copy=False)
-    return copies.astype(arithmetic.subtract(gaps, elementary.log(total)), dtype, copy=False)
+        return copies.astype(arithmetic.divide(terms, tree(reducers.SUM_OF, terms, axes, computed)), dtype, copy=False)
+    gaps, log_sum = arithmetic.subtract(array, most, dtype=computed), elementary.log1p(excess_over_one(terms, axes))
+    return copies.astype(arithmetic.subtract(gaps, log_sum), dtype, copy=False)
 
 
 def _best(array: Any, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
-    """Each chunk's best, and then the best of those. They stay in the chunks' order, so ties still go to the lowest."""
+    """A tree of each chunk's best. They stay in the chunks' order, so ties still go to the lowest."""
     array = without_empty_chunks(array)
 
     def chunks(sizes: tuple[int, ...]) -> tuple[Any, ...]:
@@ -53,10 +53,13 @@ def _best(array: Any, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
     meta, kinds = meta_like(array, array.ndim, array.dtype), (array.dtype, INT64)
     of_chunks = chunks(tuple(min(k, size) for size in array.chunks[axis]))
     values, places = parts_of(array.map_blocks(_best_of_chunk, k, axis, largest, chunks=of_chunks, meta=meta), kinds)
-    if array.numblocks[axis] > 1:
-        values, places = rechunked(values, {axis: -1}), rechunked(places, {axis: -1})
+    while values.numblocks[axis] > 1:
+        # A merge takes a chunk's worth, but at least twice what it keeps.
+        merged = {axis: max(array.chunksize[axis], 2 * k)}
+        values, places = rechunked(values, merged), rechunked(places, merged)
+        kept = chunks(tuple(min(k, size) for size in values.chunks[axis]))
         values, places = parts_of(
-            values.map_blocks(_best_of_best, places, k, axis, largest, chunks=chunks((k,)), meta=meta), kinds
+            values.map_blocks(_best_of_best, places, k, axis, largest, chunks=kept, meta=meta), kinds
         )
     return values, places
 
@@ -67,11 +70,10 @@ def _best_of_chunk(block: Any, k: int, axis: int, largest: bool, block_info: Any
 
 
 def _best_of_best(values: Any, places: Any, k: int, axis: int, largest: bool) -> tuple[Any, Any]:
-    best, chosen = ranking.topk(values.swapaxes(axis, -1), k, largest=largest)
+    best, chosen = ranking.topk(values.swapaxes(axis, -1), min(k, values.shape[axis]), largest=largest)
     row_starts = np.arange(0, values.size, values.shape[axis] or 1).reshape(*chosen.shape[:-1], 1) if values.size else 0
-    offsets = common_backend([describe("values", values)]).to_device(np.asarray(row_starts))
     found = embedding.embedding_lookup(
-        places.swapaxes(axis, -1).reshape(-1), arithmetic.add(chosen, offsets), check=False
+        places.swapaxes(axis, -1).reshape(-1), arithmetic.add(chosen, beside(values, row_starts)), check=False
     )
     return best.swapaxes(axis, -1), found.swapaxes(axis, -1)
 
@@ -84,9 +86,10 @@ def _topk(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samp
 def _softmax_topk(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> tuple[Any, Any]:
     (array,), dtype = inputs, samples[0].dtype
     values, places = _best(array, int(options[0]), array.ndim - 1, True)
-    most, total = _most_and_sum(array, (array.ndim - 1,), dtypes.computed(dtype))
-    terms = elementary.exp(arithmetic.subtract(values, most, dtype=most.dtype))
-    return copies.astype(arithmetic.divide(terms, total), dtype, copy=False), places
+    most, terms = _most_and_terms(array, (array.ndim - 1,), dtypes.computed(dtype))
+    total = tree(reducers.SUM_OF, terms, (array.ndim - 1,), most.dtype)
+    chosen = elementary.exp(arithmetic.subtract(values, most, dtype=most.dtype))
+    return copies.astype(arithmetic.divide(chosen, total), dtype, copy=False), places
 
 
 def _sort(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
@@ -95,7 +98,9 @@ def _sort(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samp
     array = reshaped(array, (array.size,)) if axis is None or not array.ndim else array
     axis, sort = one_axis(axis or 0, array.ndim), ranking.sort if op.operation is SORT else ranking.argsort
     meta = meta_like(array, array.ndim, samples[0].dtype)
-    return rechunked(array, {axis: -1}).map_blocks(functools.partial(sort, axis=axis, descending=descending), meta=meta)
+    return with_whole_rows(array, (axis,)).map_blocks(
+        functools.partial(sort, axis=axis, descending=descending), meta=meta
+    )
 
 
 def _scan(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:

@@ -2,14 +2,19 @@
 
 import math
 
+import numpy as np
+
 from cuops import dtypes
 from cuops.compiler import indexing, rewrites
 from cuops.compiler.composition import Expression, composed
 from cuops.compiler.graph import Index
 from cuops.compiler.lower.losses import REDUCTIONS, Loss
 from cuops.compiler.program import float_for
-from cuops.dtypes import INT64
+from cuops.dtypes import INT32, INT64
+from cuops.kernels import Functor
 from cuops.runtime import options
+
+_OR = Functor("LogicalOr", ("functors/logic.cuh",))
 
 
 class _CrossEntropy:
@@ -41,6 +46,7 @@ class _CrossEntropy:
         if dtypes.kind_of(target.dtype) == "f" and target.shape == x.shape:
             shares = self._weighted(target.to(x.dtype) * x.passed(1 - self._smoothing))
             self._spread = shares + self._spread if self._spread else shares
+            self._is_leading = target.to(x.dtype).exceeds(0.5)
             self._count = x.passed(math.prod(x.shape[:-1]))
         else:
             self._take_classes(target, ignored, is_checked)
@@ -48,18 +54,12 @@ class _CrossEntropy:
         self._most = x.of(rewrites.shift_for_exponentials(x.graph, x.node, self._row))
         self._gaps = x - self._most
         self._exponentials = self._gaps.apply(rewrites.EXP_OF_GAP)
-        if self._dtype == x.dtype:
-            self._excess = x.of(rewrites.excess_of_exponentials(x.graph, x.node, self._gaps.node, self._row))
-        else:
-            # A 16-bit row leaves half the time for each element, too little to keep a loss below 1e-7.
-            self._excess = self._exponentials.sum(self._row) - 1
+        self._excess = x.of(rewrites.excess_of_exponentials(x.graph, x.node, self._gaps.node, self._row))
 
     def loss(self) -> Expression:
         x, log_sum, parts = self._x, self._excess.apply(rewrites.LOG1P), []
         if self._target:
-            kept = {axis: axis for axis in self._batch}
-            chosen = indexing.gather(x.graph, x.node, {x.rank - 1: self._target.node}, kept, self._target.shape)
-            parts.append(self._own_share * (log_sum + (self._most - x.of(chosen))))
+            parts.append(self._target_share * (log_sum - self._target_gap()))
         if self._spread:
             parts.append(log_sum * self._spread_total() - (self._gaps * self._spread).sum(self._row))
         losses = self._unless_ignored(sum(parts[1:], parts[0]))
@@ -74,13 +74,41 @@ class _CrossEntropy:
         x = self._x
         scale = self._upstream(dy) if dy else x.of(x.graph.literal(1, x.dtype))
         scale = scale / self._count if self._reduction == "mean" else scale
-        totals = [self._own_share] if self._target else []
-        totals += [self._spread_total()] if self._spread else []
-        slopes = self._exponentials * (scale * sum(totals[1:], totals[0]) / (self._excess + 1))
-        if self._target:
-            is_target = x.of(x.graph.node(Index, x.shape[-1])).equals(self._target)
-            slopes = slopes - is_target.choose(scale * self._own_share, 0)
-        return self._unless_ignored(slopes - self._spread * scale if self._spread else slopes).labelled(self._dtype)
+        factor = scale / (self._excess + 1)
+        slopes = self._slopes_for_classes(scale, factor) if self._target else self._slopes_for_probabilities() * factor
+        return slopes.labelled(self._dtype)
+
+    def _slopes_for_classes(self, scale: Expression, factor: Expression) -> Expression:
+        """A confident row's target has a probability that rounds to 1, so its slope comes from the excess."""
+        assert self._target
+        x, term = self._x, self._target_gap().apply(rewrites.EXP_OF_GAP)
+        total, at_target = self._target_share, self._target_share * (term - 1 - self._excess)
+        if self._spread:
+            total, at_target = total + self._spread_total(), at_target + term * self._spread_total()
+        # A GPU compares 32 bits in half the instructions.
+        narrow = INT32 if x.shape[-1] <= np.iinfo(INT32).max else INT64
+        is_target = x.of(x.graph.node(Index, x.shape[-1])).to(narrow).equals(self._target.to(narrow))
+        slopes = is_target.apply(_OR, self._is_ignored).choose(
+            self._unless_ignored(at_target * factor), self._exponentials * (total * factor)
+        )
+        return slopes - self._unless_ignored(self._spread * scale) if self._spread else slopes
+
+    def _slopes_for_probabilities(self) -> Expression:
+        """Times the sum of exponentials. The leading share cancels exactly, before the small terms are added."""
+        assert self._spread
+        terms, (leading, others) = self._exponentials, self._leading_and_other_shares()
+        return (terms * leading - self._spread) + (terms * others - self._spread * self._excess)
+
+    def _leading_and_other_shares(self) -> tuple[Expression, Expression]:
+        assert self._spread
+        leading, others = self._is_leading.choose(self._spread, 0), self._is_leading.choose(0, self._spread)
+        return leading.sum(self._row), others.sum(self._row)
+
+    def _target_gap(self) -> Expression:
+        assert self._target
+        x, kept = self._x, {axis: axis for axis in self._batch}
+        chosen = indexing.gather(x.graph, x.node, {x.rank - 1: self._target.node}, kept, self._target.shape)
+        return x.of(chosen) - self._most
 
     def _take_classes(self, target: Expression, ignored: int, is_checked: bool) -> None:
         x, graph, classes = self._x, self._x.graph, self._x.shape[-1]
@@ -98,7 +126,7 @@ class _CrossEntropy:
             weight = x.of(indexing.gather(graph, self._weight.node, {0: target.node}, {}, target.shape))
         self._count = self._unless_ignored(weight).sum(self._batch)
         is_no_class = target.of(indexing.is_outside(graph, target.node, 0, classes))
-        self._own_share = is_no_class.choose(math.nan, weight * x.passed(1 - self._smoothing))
+        self._target_share = is_no_class.choose(math.nan, weight * x.passed(1 - self._smoothing))
 
     def _upstream(self, dy: Expression) -> Expression:
         shape = self._x.shape[:-1] if self._reduction == "none" else ()

@@ -1,6 +1,7 @@
 """Layer and RMS normalisation, and the backward passes of those and of softmax."""
 
 import functools
+import math
 
 from cuops import dtypes
 from cuops.compiler import rewrites
@@ -11,6 +12,9 @@ from cuops.kernels import Functor
 from cuops.runtime import options
 
 _RSQRT = Functor("Rsqrt", ("functors/elementary.cuh",))
+_EXPM1 = Functor("Expm1", ("functors/elementary.cuh",), "medium", library_dtypes="d")
+# It is above log(1 / 2), so at most one class of a row exceeds it.
+_LEADING_LOG_PROBABILITY = -0.5
 
 
 def _rows(x: Expression) -> tuple[Expression, tuple[int], DType]:
@@ -56,9 +60,17 @@ def _softmax_backward(is_logarithm: bool, dy: Expression, y: Expression, axis: o
     dtype, axes = float_for(y.require().dtype), options.some_axes(axis, y.rank)
     y = y.to(dtypes.computed(dtype))
     dy = dy.require().require_shape(y.shape, "as y has").to(y.dtype)
-    return (dy - y.apply(rewrites.EXP) * dy.sum(axes) if is_logarithm else y * (dy - (dy * y).sum(axes))).labelled(
-        dtype
-    )
+    return (_log_softmax_slopes(dy, y, axes) if is_logarithm else y * (dy - (dy * y).sum(axes))).labelled(dtype)
+
+
+def _log_softmax_slopes(dy: Expression, y: Expression, axes: tuple[int, ...]) -> Expression:
+    """``dy - exp(y) * sum(dy)``. Where a probability is near 1, the 1 cancels exactly, before the small terms come."""
+    is_leading, most = y.exceeds(_LEADING_LOG_PROBABILITY), y.of(rewrites.shift_for_exponentials(y.graph, y.node, axes))
+    leading, others = is_leading.choose(dy, 0).sum(axes), is_leading.choose(0, dy).sum(axes)
+    total = leading + others
+    near_one = (dy - leading) - (others + most.apply(_EXPM1) * total)
+    top = most.exceeds(_LEADING_LOG_PROBABILITY).choose(most, math.nan)
+    return y.equals(top).choose(near_one, dy - y.apply(rewrites.EXP) * total)
 
 
 _OPTIONAL = ("weight", "bias")
