@@ -158,15 +158,16 @@ _SECOND = Functor("Second", ("functors/selection.cuh",))
 _SPREAD = MapOp(Elementwise("tile", _SECOND, _own_types, ("the tile", "the result of fn"), kinds=ALL_KINDS))
 
 
-def _fuse(caller: str, fn: Callable[..., Any]) -> "Fused[..., Array]":
-    def on_each_element(src: Array, *other: Operand) -> Array:
-        # Whatever `fn` uses and returns, the result is a new array of the operands' whole shape.
-        result = fn(src, *other)
-        for operand in (src, *(operand for operand in other if getattr(operand, "ndim", 0))):
-            result = _SPREAD.run((operand, result))
-        return result
+def _on_each_element(fn: Callable[..., Any], src: Array, *other: Operand) -> Array:
+    # Whatever `fn` uses and returns, the result is a new array of the operands' whole shape.
+    result = fn(src, *other)
+    for operand in (src, *(operand for operand in other if getattr(operand, "ndim", 0))):
+        result = _SPREAD.run((operand, result))
+    return result
 
-    return Fused(on_each_element, caller)
+
+def _fuse(caller: str, fn: Callable[..., Any]) -> "Fused[..., Array]":
+    return Fused(functools.partial(_on_each_element, fn), caller)
 
 
 _fuse_once = functools.lru_cache(maxsize=256)(_fuse)

@@ -65,12 +65,16 @@ class CallCache:
         text.lines.insert(0, f"if {text.name(EXPLAINING.get)}(): return c1({', '.join(['options', *arguments])})")
         return text.function()
 
-    def add_and_run(self, options: Hashable, arguments: Sequence[Any], executable: Executable) -> Any:
+    def add(self, options: Hashable, arguments: Sequence[Any], executable: Executable) -> list[Any]:
+        """Return what an executable takes for these arguments."""
         read = [(own, own) if own is None or own is True else READERS[type(own)](own) for own in arguments]
         # An option that cannot be hashed, such as a 0-d array, is planned on every call.
         with contextlib.suppress(TypeError):
             remember(self._executables, (options, *(key for key, _ in read)), executable, MAX_CACHED_PLANS)
-        return executable(*arguments, *(passed for _, passed in read))
+        return [*arguments, *(passed for _, passed in read)]
+
+    def add_and_run(self, options: Hashable, arguments: Sequence[Any], executable: Executable) -> Any:
+        return executable(*self.add(options, arguments, executable))
 
 
 @functools.cache

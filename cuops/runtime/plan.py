@@ -28,6 +28,7 @@ class Plan:
     # All that the call does, in order: a plan for each kernel, and words for what the host does between them.
     sequence: tuple["Plan | str", ...] = ()
     temporaries: tuple[NewArray, ...] = ()
+    why_traced_again: str = ""  # for a fused function whose trace the next call cannot replay
 
     @property
     def launches(self) -> Sequence[Launch]:
@@ -49,6 +50,7 @@ class Plan:
             lines += [f"step {number} of {len(self.sequence)}"] * (len(self.sequence) > 1)
             lines += [f"  host    {step}"] if isinstance(step, str) else step._kernel_lines()
         lines += [f"temporary {own.dtype} {own.shape}, {own.nbytes:,} bytes" for own in self.temporaries]
+        lines += [f"traced again on the next call, as {self.why_traced_again}"] * bool(self.why_traced_again)
         return "\n".join(lines)
 
     def _kernel_lines(self) -> list[str]:

@@ -20,9 +20,10 @@ from cuops.runtime.options import errors_of
 from cuops.runtime.plan import EXPLAINING
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.arrays import Stored, Traced, as_array
-from cuops.tracing.captured import attributes_of
 from cuops.tracing.cupy_calls import cupy_calls_sent_to
 from cuops.tracing.operators import add_operators
+from cuops.tracing.outside.objects import attributes_of
+from cuops.tracing.outside.watcher import Watcher
 from cuops.tracing.record import deliver
 from cuops.tracing.signature import Parameters, Signature, check_operand_count
 from cuops.tracing.storage import Storage
@@ -35,7 +36,10 @@ add_operators()
 
 
 class TracedCall:
-    """One run of the body. `results` are the leaves of what it returned, and `structure` the rest."""
+    """One run of the body. `results` are the leaves of what it returned, and `structure` the rest.
+
+    `reads` has what it read from outside its arguments. `earlier_constants` are those of a trace that went stale.
+    """
 
     def __init__(
         self,
@@ -44,6 +48,7 @@ class TracedCall:
         parameters: Parameters,
         signature: Signature,
         leaves: Sequence[object],
+        earlier_constants: Sequence[bytes | None] = (),
         *,
         rewrites_rows: bool = True,
     ) -> None:
@@ -51,7 +56,9 @@ class TracedCall:
             labelled = zip(parameters.labels(signature), leaves, strict=True)
             values = [value_of(label, leaf, slot) for slot, (label, leaf) in enumerate(labelled)]
             self.backend = common_backend(values)
-        self.trace = trace = Trace(name, values, self.backend.library.ndarray, rewrites_rows=rewrites_rows)
+        self.trace = trace = Trace(
+            name, values, self.backend.library.ndarray, earlier_constants, rewrites_rows=rewrites_rows
+        )
         trace.numbers.update({value.slot: leaves[value.slot] for value in values if not value.is_array})
         self._symbols = _symbols_for(trace, values, signature.overlaps)
         # A function of constants in the body runs at once, and must not end an `explain`.
@@ -101,15 +108,17 @@ class TracedCall:
     def _run(self, function: Callable[..., object], parameters: Parameters, signature: Signature) -> object:
         remaining = iter(self._symbols)
         values: list[Any] = [trees.rebuilt(structure, remaining) for structure in signature.structures]
-        containers = values.copy()
+        containers, constants, receivers = values.copy(), trees.leaves_of(values), tuple[object, ...]()
         if signature.receiver:
             receiver, arrays = signature.receiver.get(), {k: v for k, v in values[0].items() if _symbols_in(v)}
             values[0] = _with_attributes(receiver, arrays) if arrays else receiver
             containers[0] = attributes = attributes_of(values[0])
-            before = dict(attributes)
-        held = _symbols_in(containers)
+            before, receivers = dict(attributes), (receiver, values[0])
+        held, watcher = _symbols_in(containers), Watcher()
+        self.reads = watcher.reads
         try:
-            returned = run_inline(self.trace, function, parameters, signature.keywords, values)
+            with watcher.watching(function, constants, receivers):
+                returned = run_inline(self.trace, function, parameters, signature.keywords, values)
             if held != _symbols_in(containers):
                 self.trace.refuse(
                     "it replaces an item or an attribute of an argument, which a replay cannot",

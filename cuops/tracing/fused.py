@@ -1,29 +1,43 @@
 """The decorator, and the look-up of a fused function's executables."""
 
+import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
 from cuops.backends import Array
-from cuops.runtime import trees
 from cuops.runtime.arguments import CHOICES
 from cuops.runtime.calls import CallCache
 from cuops.runtime.executable import Detours, Executable
 from cuops.runtime.foreign import is_foreign, run_on_foreign
 from cuops.runtime.options import errors_of
 from cuops.runtime.overlap import Hazard
+from cuops.runtime.plan import Planned
 from cuops.runtime.planning import executable_for
 from cuops.tracing.body import TRACING, TracedCall, run_inline
-from cuops.tracing.captured import Captured, captured_by
+from cuops.tracing.outside.guards import Guards
 from cuops.tracing.signature import MAX_OPERANDS, Parameters, Signature
 
 _Parameters = ParamSpec("_Parameters")
 _Others = ParamSpec("_Others")
 _Result = TypeVar("_Result")
 _Receiver = TypeVar("_Receiver")
+
+# A flag or a mode that is read from outside switches among a few traces. Each costs a stale call one more check.
+_TRACES_PER_SIGNATURE = 4
+
+
+class _History(NamedTuple):
+    """What the earlier traces of one signature left."""
+
+    replays: tuple[tuple[Guards, Executable], ...] = ()  # the newest last
+    constants: Sequence[bytes | None] = ()
+
+
+_NO_HISTORY = _History()
 
 
 class Fused(Generic[_Parameters, _Result]):
@@ -51,7 +65,7 @@ class Fused(Generic[_Parameters, _Result]):
         self.name: str = kernel_name or getattr(function, "__name__", type(function).__name__)
         self.parameters = Parameters(function, static)
         self._tune, self._static = tune, tuple(static)
-        self._calls, self._captured = CallCache(), Captured()
+        self._calls = CallCache()
         # By the number of values. Each takes the keywords' names or a Signature, and then the values.
         self._entries: dict[int, Callable[..., Any]] = {}
 
@@ -65,13 +79,6 @@ class Fused(Generic[_Parameters, _Result]):
             keywords, args = tuple(kwargs), (*args, *kwargs.values())
         if trace := TRACING.get():
             return run_inline(trace, self.function, self.parameters, keywords, args)
-        variables, contents = self._captured
-        for read, held in variables:
-            if read() is not held:
-                self.clear_cache()
-        for read, held in contents:
-            if read() != held:
-                self.clear_cache()
         return (self._entries.get(len(args)) or self._entry(len(args)))(keywords, *args)
 
     @overload
@@ -86,9 +93,8 @@ class Fused(Generic[_Parameters, _Result]):
         return MethodType(self, instance) if instance is not None and self.parameters.is_method else self
 
     def clear_cache(self) -> None:
-        """Forget the traces, and with them the attributes and items that the function read as constants."""
+        """Forget the traces, so that the next call runs the body again."""
         self._calls.clear()
-        self._captured = Captured()
 
     def __repr__(self) -> str:
         return f"<fused function {self.name}>"
@@ -111,7 +117,7 @@ class Fused(Generic[_Parameters, _Result]):
     def call_with(self, signature: Signature, *leaves: object) -> Any:
         return self._entry(len(leaves))(signature, *leaves)
 
-    def _on_miss(self, key: Signature | tuple[str, ...], *values: object) -> Any:
+    def _on_miss(self, key: Signature | tuple[str, ...], *values: object, history: _History = _NO_HISTORY) -> Any:
         """A call of only arrays, numbers and choices is kept under its keywords, and so never split again."""
         if isinstance(key, Signature):
             signature, leaves = key, list(values)
@@ -126,23 +132,39 @@ class Fused(Generic[_Parameters, _Result]):
             return run_on_foreign(
                 self.name, list(self.parameters.labels(signature)), FlatCall(self, signature, key), values
             )
-        traced = TracedCall(self.name, self.function, self.parameters, signature, leaves)
-        self._watch(signature, leaves, traced.trace.constants)
+        traced = TracedCall(self.name, self.function, self.parameters, signature, leaves, history.constants)
+        obstacle = traced.reads.obstacle_to_replay()
+        built = self._executable(traced, signature, obstacle)
+        if len(leaves) < len(values):
+            built = _taking(built, [*varying, *(len(values) + slot for slot in varying)])
+        replays = history.replays if obstacle else (*history.replays, (traced.reads.guards, built))
+        history = _History(replays[-_TRACES_PER_SIGNATURE:], traced.trace.constants)
+        return built(*self._calls.add(key, values, self._guarded(key, len(values), history)))
+
+    def _executable(self, traced: TracedCall, signature: Signature, obstacle: str) -> Executable:
+        if obstacle and signature.overlaps:
+            raise TypeError(
+                f"{self.name}: an array that it writes overlaps another argument, which takes a second run of the "
+                f"body; pass a copy, or use cuops.jit. The two runs may differ, as {obstacle}"
+            )
         on_overlap = None if signature.overlaps else functools.partial(self._on_overlap, signature)
         next_attempt = signature._replace(attempt=signature.attempt + 1)
         detours = Detours(on_overlap, lambda arguments: self.call_with(next_attempt, *arguments))
-        built = executable_for(self.name, traced.program(), traced.backend, detours, tune=self._tune)
-        if len(leaves) < len(values):
-            built = _taking(built, [*varying, *(len(values) + slot for slot in varying)])
-        return self._calls.add_and_run(key, values, built)
+        try:
+            return executable_for(self.name, traced.program(), traced.backend, detours, tune=self._tune)
+        except Planned as stop:
+            raise Planned(dataclasses.replace(stop.plan, why_traced_again=obstacle)) from None
 
-    def _watch(self, signature: Signature, leaves: Sequence[object], arrays: Sequence[object]) -> None:
-        roots = [*arrays, *(own.value for own in signature.structures if isinstance(own, trees.Constant))]
-        if signature.receiver:
-            method = MethodType(self.function, signature.receiver.get())
-            self._captured = captured_by([method, *roots], self._captured, leaves)
-        elif roots or not len(self._calls):
-            self._captured = captured_by([self.function, *roots], self._captured)
+    def _guarded(self, key: Signature | tuple[str, ...], count: int, history: _History) -> Executable:
+        """Return what replays the newest trace whose guards hold, or else traces again."""
+
+        def trace_again(*taken: object) -> Any:
+            return self._on_miss(key, *taken[:count], history=history)
+
+        executable: Executable = trace_again
+        for guards, replay in history.replays:
+            executable = guards.choosing(2 * count, replay, executable)
+        return executable
 
     def _on_overlap(self, signature: Signature, leaves: Sequence[object], found: Sequence[tuple[Hazard, int]]) -> Any:
         overlaps = tuple([(hazard.slot, hazard.out_slot, distance) for hazard, distance in found])

@@ -165,7 +165,7 @@ def _operand(trace: Trace, op: MapOp, loop: Loop, slot: int, value: Any, shape: 
         return value.read() if value._shape == shape else trace.graph.as_it_is_now(value.read())
     stored, encode = loop.scalars[slot]
     if not isinstance(value, Number):
-        return trace.graph.node(Literal, encode(value), stored)
+        return trace.constant_operand(encode(value), stored)
     # An encoder checks and adjusts by the function and the operand, so those tell uses apart.
     use = (stored, loop.inputs[slot], op.name, op.definition.input_names[slot])
     encoded = trace.derived(encode, value.slot, key=use)

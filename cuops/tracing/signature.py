@@ -5,7 +5,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from cuops.compiler.graph import TooLargeError
 from cuops.runtime import trees
 from cuops.runtime.arguments import CHOICES
 from cuops.runtime.trees import Branch, Constant, Structure
-from cuops.tracing.captured import attributes_of, inner_functions, members_of, names_in
+from cuops.tracing.outside.objects import attributes_of, inner_functions, members_of
 
 # Public programs pass a few dozen arrays.
 MAX_OPERANDS = 128
@@ -122,11 +122,16 @@ def _names_reached(function: object, kind: type) -> tuple[str, ...]:
     while pending:
         value = pending.pop()
         pending += [own for own in inner_functions(value) if callable(own)]
-        for name in names_in(value.__code__) if type(value) is FunctionType else ():
+        for name in _names_in(value.__code__) if type(value) is FunctionType else ():
             if name not in names:
                 names[name] = None
                 pending += members_of(kind, name)
     return tuple(names)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that a function names, in the functions that it defines too."""
+    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 def _is_array(value: object) -> bool:

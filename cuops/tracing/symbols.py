@@ -177,7 +177,6 @@ def checked(trace: Trace, value: Any, name: str = "an operand") -> Any:
         return value
     # NumPy hands its scalars over as 0-d arrays, and cuops' functions of constants return them.
     if isinstance(value, np.ndarray) and not value.shape:
-        trace.constants.append(value)
         return value[()]
     if hasattr(value, "__dlpack_device__") and not isinstance(value, np.generic):
         trace.refuse(

@@ -5,9 +5,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from cuops.compiler.graph import Graph
+from cuops.compiler.graph import Graph, Literal, Node, Passed
 from cuops.compiler.lower.groups import GRAPH_KERNELS
 from cuops.compiler.program import Program
+from cuops.dtypes import DType
 from cuops.runtime.arguments import Value
 from cuops.runtime.steps import Derived, outcome_of
 from cuops.tracing.origins import users_line
@@ -18,7 +19,15 @@ class RefusalError(TypeError):
 
 
 class Trace:
-    def __init__(self, name: str, arguments: Sequence[Value], array_class: type, *, rewrites_rows: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        arguments: Sequence[Value],
+        array_class: type,
+        earlier_constants: Sequence[bytes | None] = (),
+        *,
+        rewrites_rows: bool = True,
+    ) -> None:
         self.name, self.array_class = name, array_class
         self.graph = Graph(name, rewrites_rows=rewrites_rows)
         self.program = Program(name, GRAPH_KERNELS, arguments)
@@ -28,8 +37,9 @@ class Trace:
         self.has_shown_a_shape = False
         # Whether arguments were used only whole, and none was read once one was written.
         self.reads_then_writes = True
-        # The 0-d arrays from outside that were taken for constants.
-        self.constants: list[np.ndarray[tuple[int, ...], np.dtype[np.generic]]] = []
+        # The bytes of each constant operand so far, or None for one that has differed between traces.
+        self.constants: list[bytes | None] = []
+        self._earlier_constants = earlier_constants
         # What each slot of a number holds in the call that is being traced.
         self.numbers: dict[int, object] = {}
         self._slots: dict[Hashable, int] = {}
@@ -43,6 +53,13 @@ class Trace:
         error = RefusalError(f"{problem}; {advice}{users_line()}")
         self.refusal = self.refusal or error
         raise error
+
+    def constant_operand(self, stored: bytes, dtype: DType) -> Node:
+        """One that changes between traces is passed to the kernel, so that its next value compiles nothing."""
+        position = len(self.constants)
+        has_changed = position < len(self._earlier_constants) and self._earlier_constants[position] != stored
+        self.constants.append(None if has_changed else stored)
+        return self.graph.node(Passed if has_changed else Literal, stored, dtype)
 
     def constant(self, number: object) -> int:
         """A slot that holds it."""

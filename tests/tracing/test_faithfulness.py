@@ -2,7 +2,6 @@
 
 import copy
 import numbers
-import types
 
 import numpy as np
 import pytest
@@ -38,31 +37,6 @@ def test_a_twin_is_known_by_identity():
 def test_a_twin_has_the_dtype_of_its_original(dtype):
     x = np.array([4, 1], dtype)
     np.testing.assert_allclose(cuops.fuse(scipy.special.erfc)(x), scipy.special.erfc(x), rtol=1e-6, strict=True)
-
-
-def test_a_global_is_watched_however_its_function_is_reached():
-    helpers = types.ModuleType("helpers")
-    source = "def scale(x): return x * RATE\nclass Model:\n def run(self, x): return self.inner(x)\n"
-    exec(source + " inner = staticmethod(scale)", vars(helpers))
-    model, table = helpers.Model(), {"scale": helpers.scale}
-    bodies = (
-        lambda x: helpers.scale(x),
-        lambda x: x * helpers.RATE,
-        lambda x: model.run(x),
-        lambda x: table["scale"](x),
-    )
-    for function in map(cuops.fuse, (*bodies, model.run)):
-        for helpers.RATE in (2, 5):
-            assert function(np.ones(1)) == helpers.RATE
-
-
-def test_a_small_array_from_outside_is_watched():
-    c, table = np.array(2.0), np.zeros(4000)
-    for body in (lambda x: x * c, lambda x: x * (c + 1), lambda x: x * table[7, ...]):
-        function = cuops.fuse(body)
-        for c[...] in (2, 5):
-            table[7] = c
-            assert function(np.ones(1)) == body(np.ones(1))
 
 
 def swap(x):

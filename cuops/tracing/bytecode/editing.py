@@ -16,7 +16,7 @@ from bytecode import BinaryOp, Bytecode, Instr
 
 from cuops.tracing.bytecode.flow import EMPTY_FOLLOWS_CALLEE, Flow, Item, Slot, Stack, loads_for_a_call
 
-NEWEST_PYTHON = (3, 14)
+NEWEST_PYTHON = (3, 15)
 
 
 class NotRewritableError(Exception):
