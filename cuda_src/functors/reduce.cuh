@@ -302,23 +302,11 @@ struct RowScaleOf : LogSumExpOf<T, Position> {
 };
 
 template <class T, class Position> using SoftmaxScaleOf = RowScaleOf<T, Position, false>;
-template <class T, class Position> using LogSoftmaxScaleOf = RowScaleOf<T, Position, true>;
 
-// The maps that apply those pairs.
+// These apply those pairs.
 struct ScaleToProbability {
   template <class T> CUOPS_INLINE T operator()(T x, T most, T scale) const { return exp_of_gap(x - most) * scale; }
-
-  template <class T, int N>
-  CUOPS_INLINE void operator()(const Line<T, N>& x, const Line<T, N>& most, const Line<T, N>& scale, Line<T, N>& out) const {
-    Line<T, N> gaps;
-    CUOPS_EACH_ELEMENT
-    for (int k = 0; k < N; ++k) gaps.at[k] = x.at[k] - most.at[k];
-    exp_of_gaps(out, gaps);
-    CUOPS_EACH_ELEMENT
-    for (int k = 0; k < N; ++k) out.at[k] *= scale.at[k];
-  }
 };
-template <> inline constexpr bool works_on_lines<ScaleToProbability> = true;
 
 struct ShiftToLogProbability {
   template <class T> CUOPS_INLINE T operator()(T x, T most, T log_sum) const { return (x - most) - log_sum; }

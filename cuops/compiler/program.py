@@ -91,10 +91,6 @@ class Program(Steps):
         self._bound_for_out, self.results = new if out else None, self.results or (new,)
         return new
 
-    def has_usual(self, kernels: KernelMap) -> bool:
-        """Whether no class of a user's has taken one of these roles."""
-        return all(self._kernel_map[role] is kernel for role, kernel in kernels.items())
-
     def add(self, role: str, problem: Any, *operands: Value, main: bool = False) -> None:
         self.steps.append(KernelStep(self._kernel_map[role](problem), operands, main))
 
@@ -115,7 +111,7 @@ class Program(Steps):
                 for value, shift in zip(operands, laid_out.shifts, strict=True)
             ]
             problem = with_shared_arrays(laid_out.problem, moved[: len(laid_out.problem.inputs)])
-            self.add(role_of(problem, self._kernel_map), problem, *moved, main=main)
+            self.add(role_of(problem), problem, *moved, main=main)
 
     def multiply(self, left: Value, right: Value, out: Value, transposed: tuple[bool, bool]) -> None:
         """The back end's matrix product of two whole arrays, each perhaps transposed first."""

@@ -33,10 +33,8 @@ class Lazy(StandIn, LazyArray):
     def __init__(self, array: Any) -> None:
         self.array, self.shape, self.ndim, self.dtype = array, array.shape, array.ndim, array.dtype
 
-    def run_map(
-        self, op: MapOp, inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
-    ) -> Any:
-        _refuse_out(op.name, outs[0])
+    def run_map(self, op: MapOp, inputs: tuple[Any, ...], out: Any, where: Any, dtype: Any, casting: Any) -> Any:
+        _refuse_out(op.name, out)
         return on_blocks(_run_map, op, dtype, casting, *mapped_in_tuples(_unwrapped, (where, *inputs)))
 
     def run_program(self, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:

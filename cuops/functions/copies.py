@@ -17,7 +17,7 @@ __all__ = ["astype", "copy", "copyto", "fill"]
 
 def copier(name: str, source: str) -> MapOp:
     """An op that copies `source` into ``dst``, and calls itself `name` in messages."""
-    return MapOp(dataclasses.replace(COPY_DECLARATION, name=name, operands=(source,)), out_names=("dst",))
+    return MapOp(dataclasses.replace(COPY_DECLARATION, name=name, operands=(source,)), out_name="dst")
 
 
 def require_array(caller: str, name: str, value: Any) -> None:

@@ -83,7 +83,8 @@ class ReduceProblem:
         """The key in a `kernel_map` of the regime to take."""
         strides = self.elements.strides_of(self.lead)
         along_kept, along_reduced = (abs(strides[axis]) or math.inf for axis in (self.kept_rank - 1, -1))
-        return "columns" if along_kept < along_reduced and not self.elements.outputs else "rows"
+        is_across = along_kept < along_reduced and not self.elements.outputs
+        return "columns" if is_across or self.is_interleaved else "rows"
 
     @property
     def is_interleaved(self) -> bool:

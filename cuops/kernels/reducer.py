@@ -58,7 +58,7 @@ PLACE_OF_MAXIMUM, PLACE_OF_MINIMUM = Reducer("PlaceOfMaximum", 2, True), Reducer
 LOG_SUM_EXP_OF, SUM_OF_EXP_OF = Reducer("LogSumExpOf", 2), Reducer("SumOfExpOf", 2)
 SHIFT_OF, EXCESS_OF_EXP_OF = Reducer("ShiftOf"), Reducer("ExcessOfExpOf", 2)
 EXCESS_OVER_ONE_OF = Reducer("ExcessOverOneOf", 2)
-SOFTMAX_SCALE_OF, LOG_SOFTMAX_SCALE_OF = Reducer("SoftmaxScaleOf", 2), Reducer("LogSoftmaxScaleOf", 2)
+SOFTMAX_SCALE_OF = Reducer("SoftmaxScaleOf", 2)
 
 
 def merge_launch(

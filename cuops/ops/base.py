@@ -29,10 +29,8 @@ class StandIn(ABC):
     """An operand that takes over the ops it is passed to, as the values inside a fused function do."""
 
     @abstractmethod
-    def run_map(
-        self, op: Any, inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
-    ) -> Any:
-        """Called in place of `MapOp.run`. `outs` has an entry for each result."""
+    def run_map(self, op: Any, inputs: tuple[Any, ...], out: Any, where: Any, dtype: Any, casting: Any) -> Any:
+        """Called in place of `MapOp.run`."""
 
     def run_program(self, op: Any, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         """Called in place of `ProgramOp.run`."""

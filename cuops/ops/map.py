@@ -17,35 +17,26 @@ from cuops.runtime.arguments import Argument, common_backend, describe, value_of
 class MapOp(Op):
     """Runs one definition of the map family on arrays of any shape, dtype and layout.
 
-    Messages call the outputs by `out_names`.
+    Messages call the output by `out_name`.
     """
 
     def __init__(
         self,
         definition: MapDefinition,
         *,
-        results: int = 1,
-        out_names: Sequence[str] = (),
+        out_name: str = "out",
         kernel_map: Mapping[str, type[MapKernel]] | None = None,
         tune: bool = False,
     ) -> None:
         identity = (definition.functor.name, definition.input_names) if isinstance(definition, Elementwise) else None
-        self.definition = definition
-        self.out_names = out_names or (["out"] if results == 1 else [f"out[{index}]" for index in range(results)])
-        self._results = results
-        labels = (*definition.input_names, "where", *self.out_names)
+        self.definition, self.out_name = definition, out_name
+        labels = (*definition.input_names, "where", out_name)
         super().__init__(definition.name, labels, kernel_map, tune, identity)
 
     def run(
         self, inputs: tuple[Any, ...], out: Any = None, where: Any = True, dtype: Any = None, casting: Any = "same_kind"
     ) -> Any:
-        """Return the result, or a tuple of them. `out` is an array, or a tuple of arrays and None."""
-        if self._results == 1:
-            return self.call((dtype, casting), *inputs, where, out)
-        outs = out if type(out) is tuple else (None,) * self._results if out is None else (out,)
-        if len(outs) != self._results:
-            raise ValueError(f"{self.name}: out must hold {self._results} array(s), not {len(outs)}")
-        return self.call((dtype, casting), *inputs, where, *outs)
+        return self.call((dtype, casting), *inputs, where, out)
 
     def resolve(self, inputs: Sequence[Argument], dtype: Any, casting: Any) -> Loop:
         """Check the inputs and the options, and settle the types."""
@@ -56,12 +47,12 @@ class MapOp(Op):
     def kernel_for(self, laid_out: MapLayout) -> MapKernel | None:
         if not laid_out.problem:
             return None
-        kernel_class: type[MapKernel] = self.kernel_map[role_of(laid_out.problem, self.kernel_map)]
+        kernel_class: type[MapKernel] = self.kernel_map[role_of(laid_out.problem)]
         return kernel_class(laid_out.problem)
 
     def _hand_over(self, stand_in: StandIn, options: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
-        count = len(self.definition.input_names)
-        return stand_in.run_map(self, tuple(arguments[:count]), arguments[count + 1 :], arguments[count], *options)
+        *inputs, where, out = arguments
+        return stand_in.run_map(self, tuple(inputs), out, where, *options)
 
     def _steps(self, options: tuple[Any, ...], arguments: Sequence[Any]) -> Program:
         (dtype, casting), count = options, len(self.definition.input_names)
@@ -69,28 +60,26 @@ class MapOp(Op):
             None if own is (True if slot == count else None) and slot >= count else value_of(label, own, slot)
             for slot, (label, own) in enumerate(zip(self.labels, arguments, strict=True))
         ]
-        inputs, mask, outs = [value for value in values[:count] if value], values[count], values[count + 1 :]
+        inputs, (mask, out) = [value for value in values[:count] if value], values[count:]
         common_backend([value for value in values if value])
         loop = self.resolve(inputs, dtype, casting)
         if mask and not mask.is_array:
             by_value = {count: (dtypes.BOOL, scalars.encoder(dtypes.BOOL, "where"))}
             loop = dataclasses.replace(loop, scalars={**loop.scalars, **by_value})
-        laid_out, program = lay_out(loop, inputs, mask, outs, casting), Program(self.name, self.kernel_map, values)
+        laid_out, program = lay_out(loop, inputs, mask, [out], casting), Program(self.name, self.kernel_map, values)
         sources = [
             value if value.is_array else program.encoded(value, *loop.scalars[value.slot])
             for value in values[: count + 1]
             if value
         ]
-        results = []
-        for out, result_dtype in zip(outs, loop.outputs, strict=True):
-            if out:
-                program.written[out.slot] = True
-            results.append(out or program.new(laid_out.shape, result_dtype, laid_out.order))
-            if mask and not out:
-                # Where a mask leaves a new array unwritten, it holds 0 and not what the memory held before.
-                program.fill(results[-1], 0)
-        program.results = tuple(results)
-        program.add_map(laid_out, [*sources, *results], main=True)
+        if out:
+            program.written[out.slot] = True
+        result = out or program.new(laid_out.shape, loop.outputs[0], laid_out.order)
+        if mask and not out:
+            # Where a mask leaves a new array unwritten, it holds 0 and not what the memory held before.
+            program.fill(result, 0)
+        program.results = (result,)
+        program.add_map(laid_out, [*sources, result], main=True)
         return program
 
     def _check_inputs(self, inputs: Sequence[Argument]) -> None:

@@ -19,10 +19,8 @@ class _Probe(StandIn):
         self.shape = shape
         self.dtype = dtypes.supported(dtype, "dtype")
 
-    def run_map(
-        self, op: MapOp, inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
-    ) -> Any:
-        if list(outs) != [None] or where is not True or dtype is not None:
+    def run_map(self, op: MapOp, inputs: tuple[Any, ...], out: Any, where: Any, dtype: Any, casting: Any) -> Any:
+        if out is not None or where is not True or dtype is not None:
             raise TypeError("out, where and dtype are not options of the op")
         return op.definition, inputs[1:]
 

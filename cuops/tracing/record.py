@@ -41,10 +41,8 @@ def _naming_the_op(record: Callable[..., Any]) -> Callable[..., Any]:
 
 @_naming_the_op
 def record_map(
-    trace: Trace, op: MapOp, inputs: Sequence[Any], outs: Sequence[Any], where: Any, dtype: Any, casting: Casting
+    trace: Trace, op: MapOp, inputs: Sequence[Any], out: Any, where: Any, dtype: Any, casting: Casting
 ) -> Traced:
-    if len(outs) != 1:
-        trace.refuse(f"{op.name} has several results, and cannot be fused", "compute each by itself")
     names = op.definition.input_names
     inputs = [checked(trace, value, name) for name, value in zip(names, inputs, strict=True)]
     if isinstance(op, ComparisonOp):
@@ -62,8 +60,8 @@ def record_map(
     operands = [_operand(trace, op, loop, slot, value, shape) for slot, value in enumerate(inputs)]
     formula = Formula(loop.functor, loop.inputs, loop.outputs[0], getattr(op.definition, "needs_stored", False))
     node = trace.graph.map(formula, operands, shape)
-    if outs[0] is not None:
-        return deliver(trace, node, outs[0], op.out_names[0], casting, where)
+    if out is not None:
+        return deliver(trace, node, out, op.out_name, casting, where)
     result: Traced = new_array(trace, node)
     return result if where is True else selection.where(where, result, False)
 

@@ -78,10 +78,8 @@ class Symbol(StandIn):
             raise TypeError(f"a value from inside the fused function {self._trace.name} is used after it returned")
         return self._trace
 
-    def run_map(
-        self, op: "MapOp", inputs: tuple[Any, ...], outs: Sequence[Any], where: Any, dtype: Any, casting: Any
-    ) -> Any:
-        return Symbol.record_map(self.trace, op, inputs, outs, where, dtype, casting)
+    def run_map(self, op: "MapOp", inputs: tuple[Any, ...], out: Any, where: Any, dtype: Any, casting: Any) -> Any:
+        return Symbol.record_map(self.trace, op, inputs, out, where, dtype, casting)
 
     def run_program(self, op: "ProgramOp", inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         return Symbol.record_operation(self.trace, op, inputs, options, out)

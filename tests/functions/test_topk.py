@@ -63,14 +63,6 @@ def test_short_rows(device, dtype, length, k):
     check(device, np.random.default_rng(0).choice(pool, (19, length + 1))[:, 1:], k, largest=k % 2 == 0)
 
 
-def test_a_class_for_the_general_kernel_gets_short_rows_too():
-    class Mine(TOPK.kernels["filter"]):
-        pass
-
-    op = cuops.ops.TopKFwdOp((50, 64), "f4", k=8, kernel_map={"filter": Mine})
-    assert isinstance(cuops.explain(op, normal("f4", 50, 64)).kernel, Mine)
-
-
 def test_ties_nan_zeros_and_subnormals(device):
     assert device.call(cuops.topk, np.array([5, 5, 5, 5, 5, 1], "f4"), 2)[1].tolist() == [0, 1]
     host = np.array([-0.0, inf, -nan, 0.0, 2e-45, nan, 3e-44, -0.0], "f4")

@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuops
-from cuops import ops
 from cuops.compiler.arithmetic import LERP
-from cuops.kernels import BandedMapKernel, StridedMapKernel
+from cuops.kernels import BandedMapKernel
 from cuops.ops import MapOp
 from tests.closeness import slow
 from tests.kernels.forcing import sampled_configs
@@ -126,11 +125,3 @@ def test_other_configs(device, name):
         assert cuops.explain(op.run, inputs, out, mask).config == config
         actual = device.host(op.run(inputs, out, mask))
         np.testing.assert_array_equal(actual, np.where(a > 0, a + weight * (b - a), 9))
-
-
-def test_a_users_strided_kernel_still_gets_short_rows():
-    class Own(StridedMapKernel):
-        pass
-
-    a, b = SHORT_AXES["per channel"]("f4", 3)
-    assert type(cuops.explain(ops.AddFwdOp(a.shape, b.shape, "f4", kernel_map={"strided": Own}), a, b).kernel) is Own

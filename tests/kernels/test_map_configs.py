@@ -9,8 +9,8 @@ import cuops
 from cuops import dtypes
 from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.compiler.arithmetic import SUBTRACT
-from cuops.compiler.elementwise import Elementwise, Loop
-from cuops.kernels import Functor, StridedMapKernel
+from cuops.compiler.elementwise import Elementwise
+from cuops.kernels import Functor
 from cuops.kernels.indexing import divisor
 from cuops.ops import MapOp
 from tests.kernels.forcing import with_config
@@ -40,9 +40,7 @@ def _shares():
 def test_every_legal_config(device, name, dtype, share):
     a, b, out = PROBLEMS[name](dtype)
     inputs = device.mirror(a), device.mirror(b)
-    # As with a forced config, a class of one's own keeps narrow rows off the banded path.
-    general = MapOp(SUBTRACT, kernel_map={"strided": type("Own", (StridedMapKernel,), {})})
-    kernel = cuops.explain(general.run, inputs, device.mirror(out)).kernel
+    kernel = cuops.explain(cuops.subtract, *inputs, out=device.mirror(out)).kernel
     configs = list(kernel.legal_configs(device.backend.device))[share::SHARES]
     assert configs
     for config in configs:
@@ -89,31 +87,15 @@ def test_division_by_multiplication(bits, data):
         assert ((n * multiplier >> bits) + n) % 2**bits >> shift == n // value
 
 
-class SumAndLess:
-    name, input_names = "sum_and_less", ("a", "b", "c")
-
-    def resolve(self, inputs, dtype, casting):
-        body = "CUOPS_INLINE void operator()(float a, float b, float c, float& sum, bool& less) const"
-        functor = Functor(
-            "SumAndLess", (), definition=f"struct SumAndLess {{ {body} {{ sum = a + b + c; less = a < b; }} }};\n"
-        )
-        return Loop(functor, (dtypes.FLOAT32,) * 3, (dtypes.FLOAT32, dtypes.BOOL), {})
-
-
 @pytest.mark.sanitize
 @pytest.mark.parametrize("transposed", [False, True])
 def test_several_outputs_of_several_dtypes(device, transposed):
     a, b, c = make("f4", 64, 64), make("f2", 64, 64, seed=1), make("i1", 64)
     b = b.T if transposed else b
-    op, less = MapOp(SumAndLess(), results=2), device.empty((64, 64), bool)
-    total, same = op.run((device.mirror(a), device.mirror(b), device.mirror(c)), (None, less))
+    function, less = cuops.fuse(lambda a, b, c: (a + b + c, a < b)), device.empty((64, 64), bool)
+    arrays = device.mirror(a), device.mirror(b), device.mirror(c)
+    assert len(cuops.explain(function, *arrays, out=(None, less)).sequence) == 1
+    total, same = function(*arrays, out=(None, less))
     assert same is less
     assert_same(device.host(total), a + b + c)
     assert_same(device.host(less), a < b)
-
-
-def test_outputs_that_overlap_each_other_are_refused(device):
-    x, out = device.array(np.ones(8, "f4")), device.array(np.zeros(9, "f4"))
-    with pytest.raises(ValueError, match=r"out\[0\] and out\[1\] overlap"):
-        MapOp(SumAndLess(), results=2).run((x, x, x), (out[1:], out[:-1]))
-    assert not device.host(out).any()

@@ -1,7 +1,7 @@
 """From a map's arguments to the problem that a kernel sees. No device is involved."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,12 +36,11 @@ class MapLayout:
     shifts: tuple[int, ...] = ()
 
 
-def role_of(problem: MapProblem, kernel_map: Mapping[str, object]) -> str:
-    """The key of the path to take. A user's class for the general path gets the banded one's problems too."""
+def role_of(problem: MapProblem) -> str:
+    """The key in a `kernel_map` of the path to take."""
     if len(problem.shape) == 1:
         return "contiguous"
-    general = "strided" if transposed_axis(problem) is None else "tiled"
-    return "banded" if kernel_map[general] is MAP_KERNELS[general] and bands_of(problem) else general
+    return "banded" if bands_of(problem) else "strided" if transposed_axis(problem) is None else "tiled"
 
 
 def with_shared_arrays(problem: MapProblem, inputs: Sequence[Value]) -> MapProblem:

@@ -80,8 +80,7 @@ def add_reduction(
     kept_rank, extents, operands, positions = walk(shape, order, axes, arrays, loop_dtypes, reducer.finds_place)
     mapped = MapProblem(elements.functor, extents, operands[:count], operands[count:])
     problem = ReduceProblem(mapped, kept_rank, elements.dtype, reducer, result.dtype, divisor, positions)
-    role = "columns" if problem.is_interleaved and program.has_usual(REDUCE_KERNELS) else problem.role
-    program.add(role, problem, *elements.inputs, result, *sides, main=main)
+    program.add(problem.role, problem, *elements.inputs, result, *sides, main=main)
 
 
 def add_row_program(

@@ -65,7 +65,7 @@ def _lower(program: Program, x: Value, axis: object, descending: object, *, give
     rows = program.merged(x.transposed(axes), rank - 1, 1, contiguous=True)
     made = result if result.is_dense(axes) else program.new(x.shape, dtype, axes)
     outputs = (program.unused(), made) if gives_positions else (made, program.unused())
-    if are_short(rows.view, x.shape[along]) and program.has_usual({"sort": RadixSortKernel}):
+    if are_short(rows.view, x.shape[along]):
         values, by = None if gives_positions else dtype, "Largest" if is_descending else "Smallest"
         short = ShortRowsProblem(rows.view, x.shape[along], by, values, gives_positions)
         program.add("short_rows", short, rows, *outputs, main=True)

@@ -5,26 +5,26 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.lower.reduce import REDUCE_KERNELS
-from cuops.compiler.lower.softmax import add_row_scales
+from cuops.compiler.lower.reduce import REDUCE_KERNELS, Elements, add_reduction
 from cuops.compiler.operation import Operation
 from cuops.compiler.program import Program, float_for, require_array
-from cuops.dtypes import INT64
+from cuops.dtypes import INT64, DType
 from cuops.kernels import Kernel
 from cuops.kernels.key_jobs import EmitKernel, EmitProblem
+from cuops.kernels.reducer import SOFTMAX_SCALE_OF
 from cuops.kernels.select import MAX_FILTERED_K, FilterSelectKernel, RadixSelectKernel, SelectProblem
 from cuops.kernels.short_rows import ShortRowsKernel, ShortRowsProblem, are_short
 from cuops.kernels.sort import SortKernel, SortProblem
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
-_GENERAL_KERNELS: dict[str, type[Kernel]] = {
+SELECT_KERNELS: dict[str, type[Kernel]] = {
     "filter": FilterSelectKernel,
     "radix": RadixSelectKernel,
     "sort": SortKernel,
     "emit": EmitKernel,
+    "short_rows": ShortRowsKernel,
 }
-SELECT_KERNELS: dict[str, type[Kernel]] = {**_GENERAL_KERNELS, "short_rows": ShortRowsKernel}
 
 
 def _new_keys(program: Program, word: int, *shape: int) -> Value:
@@ -39,6 +39,13 @@ def _add_sort(program: Program, keys: Value) -> Value:
     return in_order
 
 
+def _add_row_scales(program: Program, rows: Value, dtype: DType) -> Value:
+    """Return each row's maximum and the reciprocal of its sum of exponentials, as the parts of a complex number."""
+    scales = program.new(rows.shape[:1], np.result_type(dtype, np.complex64))
+    add_reduction(program, Elements.of(rows, dtype), (1,), SOFTMAX_SCALE_OF.of(dtype), scales, main=True)
+    return scales
+
+
 def add_selection(
     program: Program,
     rows: Value,
@@ -51,8 +58,7 @@ def add_selection(
     first_excluded: int = 0,
 ) -> None:
     """Write the values and positions of the k best of each contiguous row. `excluded` overwrites `rows`."""
-    # A user's class for one of the general kernels gets short rows too.
-    if what != "Numbers" and not excluded and are_short(rows.view, k) and program.has_usual(_GENERAL_KERNELS):
+    if what != "Numbers" and not excluded and are_short(rows.view, k):
         short = ShortRowsProblem(rows.view, k, order, results[0].dtype, is_softmax=what == "Probabilities")
         program.add("short_rows", short, rows, *results, main=True)
         return
@@ -60,9 +66,7 @@ def add_selection(
     if what == "Probabilities":
         computed = dtypes.computed(results[0].dtype)
         scale_dtype = computed if is_filtered else None
-        scales = (
-            program.new((rows.shape[0], 2), computed) if is_filtered else add_row_scales(program, rows, (1,), computed)
-        )
+        scales = program.new((rows.shape[0], 2), computed) if is_filtered else _add_row_scales(program, rows, computed)
     problem = SelectProblem(rows.view, k, order, bool(excluded), scale_dtype, first_excluded)
     keys = _new_keys(program, problem.word, rows.shape[0], k)
     operands = (rows, *(excluded or [program.unused()] * 2), keys, scales if scale_dtype else program.unused())
