@@ -1,6 +1,6 @@
 """cuops' functions on Dask arrays. They only add tasks to the graph, and chunks stay on the workers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
