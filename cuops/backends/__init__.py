@@ -17,15 +17,34 @@ __all__ = [
     "Launch",
     "Launcher",
     "backend_at",
+    "backend_that_must_keep",
     "compile_side_by_side",
     "get_backend",
 ]
+
+# The GPUs that were used. Asking CUDA about any other would start it, after which a process cannot fork.
+_GPUS_IN_USE: list[Backend] = []
 
 
 @functools.cache
 def backend_at(gpu: int | None) -> Backend:
     """The back end of a GPU, by its number, or of the CPU for None."""
-    return CpuBackend() if gpu is None else CudaBackend(gpu)
+    if gpu is None:
+        return CpuBackend()
+    _GPUS_IN_USE.append(backend := CudaBackend(gpu))
+    return backend
+
+
+def backend_that_must_keep() -> Backend | None:
+    """That of the current GPU, if it must keep the memory of new arrays for a graph."""
+    for backend in _GPUS_IN_USE:
+        try:
+            if backend.current_gpu() == backend.gpu:
+                return backend if backend.must_keep_for_graph() else None
+        except RuntimeError:
+            # A forked child cannot use its parent's GPU, and a capture that has failed gives no graph.
+            break
+    return None
 
 
 def get_backend(kind: str | None = None) -> Backend:

@@ -84,8 +84,14 @@ class Backend(Protocol):
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
         """Return a maker of new arrays whose axes lie in `order`, slowest first."""
 
+    def must_keep_for_graph(self) -> bool:
+        """Whether a graph is being recorded, and nothing keeps the memory of new arrays for it yet."""
+
     def keep_for_graph(self, temporary: Array) -> Array:
         """Return a call's temporary array. If a graph is being recorded, its memory is never reused."""
+
+    def keeping_for_graph(self) -> AbstractContextManager[None]:
+        """If a graph is being recorded, what the block allocates is reused only within the block."""
 
     def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
         """Return a function that does what `step` does. After its first call, a GPU replays the launches as a graph.

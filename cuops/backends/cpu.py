@@ -93,8 +93,14 @@ class CpuBackend:
             self.library.ndarray, shape, dtype, None, 0, dense_strides(shape, dtype.itemsize, order)
         )
 
+    def must_keep_for_graph(self) -> bool:
+        return False
+
     def keep_for_graph(self, temporary: Array) -> Array:
         return temporary
+
+    def keeping_for_graph(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
         return step

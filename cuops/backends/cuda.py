@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cuops.backends import cuda_device, cuda_launch, cuda_replay
+from cuops.backends import cuda_capture, cuda_device, cuda_launch, cuda_replay, cupy_internals
 from cuops.backends.base import Array, CompileError, Launch, Launcher
 from cuops.backends.disk_cache import GPU_CACHE
 from cuops.backends.loaded import LoadedKernels
@@ -33,6 +33,8 @@ _MIN_CALLS_PER_SAMPLE = 4
 LOWEST_CUPY = (14, 1)
 # A usual cubin's. CuPy does not say what it wrote.
 _CUBIN_BYTES = 32 << 10
+# CuPy reads this variable at each compile, and offers no other switch.
+_CACHE_SWITCH = "CUPY_CACHE_IN_MEMORY"
 
 _loading_nvrtc, _switching_cache = threading.Lock(), threading.Lock()
 
@@ -50,7 +52,7 @@ def import_cupy() -> Any:
 def load_nvrtc() -> str:
     """Return its version. A thread that compiles while another is still loading NVRTC misses its builtins."""
     with _loading_nvrtc:
-        return ".".join(map(str, import_cupy().cuda.nvrtc.getVersion()))
+        return ".".join(map(str, cupy_internals.nvrtc_version(import_cupy())))
 
 
 def _no_gpu(error: Exception) -> RuntimeError:
@@ -71,13 +73,17 @@ def current_gpu() -> int:
 
 @contextlib.contextmanager
 def _without_disk_cache() -> Iterator[None]:
-    """CuPy reads this variable at each compile, and offers no other switch."""
+    """Other threads' compiles skip the cache meanwhile too, which they could not write either."""
     with _switching_cache:
-        os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+        before = os.environ.get(_CACHE_SWITCH)
+        os.environ[_CACHE_SWITCH] = "1"
         try:
             yield
         finally:
-            del os.environ["CUPY_CACHE_IN_MEMORY"]
+            if before is None:
+                del os.environ[_CACHE_SWITCH]
+            else:
+                os.environ[_CACHE_SWITCH] = before
 
 
 class CudaBackend:
@@ -87,8 +93,9 @@ class CudaBackend:
         self.gpu: int | None = gpu
         self.current_gpu: Callable[[], int | None] = self._runtime.getDevice
         self._loaded = LoadedKernels(self._load)
-        # A graph holds only addresses, and CuPy does not say when one dies.
-        self._held_for_graphs: list[Array] = []
+        # By source. A graph may launch a kernel that all caches have dropped, and CuPy would then unload its module.
+        self._never_unloaded: dict[str, object] = {}
+        self._per_thread = threading.local()
         try:
             properties = self._runtime.getDeviceProperties(gpu)
         except self._runtime.CUDARuntimeError as error:
@@ -100,7 +107,7 @@ class CudaBackend:
         return context
 
     def is_capturing(self) -> bool:
-        return bool(self._cupy.cuda.get_current_stream().is_capturing())
+        return cuda_capture.is_capturing(self._cupy.cuda.get_current_stream(self.gpu))
 
     def compile(self, launch: Launch) -> Any:
         return self._loaded[launch]
@@ -119,26 +126,30 @@ class CudaBackend:
                 # CuPy's cache is read-only or full.
                 with _without_disk_cache():
                     function = self._build(launch)
-        except self._cupy.cuda.compiler.CompileException as error:
+        except cupy_internals.compile_error(self._cupy) as error:
             raise CompileError(f"NVRTC could not compile {launch.entry}:\n{error}") from error
         except (RuntimeError, OSError) as error:
+            if cupy_internals.is_driver_out_of_memory(self._cupy, error):
+                # Unlike a CompileError, this does not make `jit` give the kernel up for good.
+                in_pool = self._cupy.get_default_memory_pool().total_bytes()
+                raise self._cupy.cuda.memory.OutOfMemoryError(_CUBIN_BYTES, in_pool) from error
             raise CompileError(
                 f"could not build {launch.entry} ({error}); if NVRTC or its headers are missing: {INSTALL_HINT}"
             ) from error
         if GPU_CACHE.changed_at() != before:
             GPU_CACHE.grew_by(_CUBIN_BYTES)
-        return function
+        return self._never_unloaded.setdefault(launch.source, function)
 
     def _build(self, launch: Launch) -> Any:
         with self.activate():
-            # The bare function skips RawKernel's device query, and is valid on this GPU only.
-            return self._cupy.RawModule(code=launch.source, options=OPTIONS).get_function(launch.entry).kernel
+            module = self._cupy.RawModule(code=launch.source, options=OPTIONS)
+            return cupy_internals.bare_function(module.get_function(launch.entry))
 
     def is_loaded(self, launch: Launch) -> bool:
         return launch in self._loaded
 
     def launcher(self, launch: Launch) -> Launcher:
-        return cuda_launch.launcher(self._cupy, self.compile(launch), launch)
+        return cuda_launch.launcher(self._cupy, self.gpu, self.compile(launch), launch)
 
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
         cupy = self._cupy
@@ -148,11 +159,18 @@ class CudaBackend:
         stored, axes = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
         return lambda: cupy.empty(stored, dtype).transpose(axes)
 
+    def must_keep_for_graph(self) -> bool:
+        return cuda_capture.must_keep(self._cupy.cuda, self.gpu)
+
     def keep_for_graph(self, temporary: Array) -> Array:
-        # Another library's memory is kept by that library's own graph.
-        if self.is_capturing() and not hasattr(temporary.data.mem, "lender") and not cuda_replay.IS_RECORDING.get():
-            self._held_for_graphs.append(temporary)
+        if self.must_keep_for_graph():
+            cuda_capture.keep(self._cupy.cuda, temporary)
         return temporary
+
+    def keeping_for_graph(self) -> AbstractContextManager[None]:
+        return (
+            cuda_capture.keeping_new_arrays(self._cupy.cuda) if self.must_keep_for_graph() else contextlib.nullcontext()
+        )
 
     def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
         return cuda_replay.ReplayedStep(self._cupy, step)
@@ -188,33 +206,16 @@ class CudaBackend:
 
     def matmul(self, a: Array, b: Array, out: Array) -> None:
         try:
-            if out.dtype == FLOAT32 and int(os.environ.get("CUPY_TF32", "0")) > 0:
-                self._multiply_in_full_precision(a, b, out)
-            else:
+            if not (out.dtype == FLOAT32 and int(os.environ.get("CUPY_TF32", "0")) > 0):
                 self._cupy.matmul(a, b, out=out)
+            elif a.size:
+                cupy_internals.multiply_without_tf32(self._cupy, a, b, out)
+            else:
+                out.data.memset_async(0, out.nbytes)
         except ImportError as error:
             raise RuntimeError(
                 f"the matrix product needs cuBLAS, which did not load ({error}); {INSTALL_HINT}"
             ) from error
-
-    def _multiply_in_full_precision(self, a: Array, b: Array, out: Array) -> None:
-        """With CUPY_TF32, `cupy.matmul` rounds its operands to 10 bits, and cannot be told otherwise."""
-        cublas, real = importlib.import_module("cupy.cublas").cublas, self._runtime.CUDA_R_32F
-        if not a.size:
-            out.data.memset_async(0, out.nbytes)
-            return
-        # cuBLAS reads by columns, so it is given b.T @ a.T.
-        (turn_b, step_b), (turn_a, step_a) = (
-            (cublas.CUBLAS_OP_N, own.shape[1]) if own.flags.c_contiguous else (cublas.CUBLAS_OP_T, own.shape[0])
-            for own in (b, a)
-        )
-        (rows, columns), one_and_zero = out.shape, np.array([1, 0], FLOAT32)
-        cublas.gemmEx(
-            *(self._cupy.cuda.get_cublas_handle(), turn_b, turn_a, columns, rows, a.shape[1]),
-            *(one_and_zero.ctypes.data, b.data.ptr, real, step_b, a.data.ptr, real, step_a),
-            *(one_and_zero[1:].ctypes.data, out.data.ptr, real, columns),
-            *(cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT),
-        )
 
     def sparse_to_device(self, host: Any) -> Any:
         try:
@@ -235,7 +236,7 @@ class CudaBackend:
         self._cupy.get_default_memory_pool().free_all_blocks()
 
     def timer(self, calls: Sequence[Callable[[], object]], capture: bool = True) -> Callable[[], float]:
-        stream = self._timing_stream
+        stream = self._timing_stream()
         calls = list(calls) * -(-_MIN_CALLS_PER_SAMPLE // len(calls))
 
         def run_calls() -> list[object]:
@@ -248,25 +249,22 @@ class CudaBackend:
         run_calls()
         stream.synchronize()
         if not capture:
-            return functools.partial(self._time, run_calls, calls)
-        held = len(self._held_for_graphs)
-        stream.begin_capture()
-        try:
-            results = run_calls()
-        finally:
-            graph = stream.end_capture()
-        # This graph's temporaries need last only as long as its timer.
-        temporaries, self._held_for_graphs[held:] = self._held_for_graphs[held:], []
-        return functools.partial(self._time, functools.partial(graph.launch, stream), calls, [*results, *temporaries])
+            return functools.partial(self._time, run_calls, stream, calls)
+        # This graph's memory need last only as long as its timer.
+        held: list[object] = []
+        with cuda_capture.allocating_into(self._cupy.cuda, held):
+            graph = cuda_capture.captured(stream, lambda: held.append(run_calls()))
+        return functools.partial(self._time, functools.partial(graph.launch, stream), stream, calls, held)
 
-    @functools.cached_property
     def _timing_stream(self) -> Any:
-        # The default stream cannot be captured. There is one, as CuPy pools memory by stream.
-        return self._cupy.cuda.Stream(non_blocking=True)
+        """The default stream cannot be captured. Each thread has just one, as CuPy pools memory by stream."""
+        if not hasattr(self._per_thread, "timing_stream"):
+            self._per_thread.timing_stream = self._cupy.cuda.Stream(non_blocking=True)
+        return self._per_thread.timing_stream
 
-    def _time(self, run: Callable[[], object], calls: Sequence[object], temporaries: Sequence[Array] = ()) -> float:
-        """Takes `calls` and `temporaries` to keep their arrays alive."""
-        cuda, stream = self._cupy.cuda, self._timing_stream
+    def _time(self, run: Callable[[], object], stream: Any, calls: Sequence[object], held: object = None) -> float:
+        """Takes `calls` and `held` to keep their arrays alive."""
+        cuda = self._cupy.cuda
         start, end = cuda.Event(), cuda.Event()
         # An untimed run keeps the GPU busy while the host queues the timed one.
         run()

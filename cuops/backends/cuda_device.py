@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from cuops.backends import cupy_internals
 from cuops.backends.base import CompileError, Device, Launch
 
 # Kernels take their record as __grid_constant__.
@@ -35,7 +36,7 @@ def describe(properties: Mapping[str, Any]) -> Device:
 def check_can_build(launch: Launch, device: Device, cupy: Any, nvrtc_version: str) -> None:
     """NVRTC must be loaded."""
     _check_record(launch, cupy.cuda.runtime.driverGetVersion())
-    known, nvrtc = cupy.cuda.nvrtc.getSupportedArchs(), f"NVRTC {nvrtc_version}"
+    known, nvrtc = cupy_internals.nvrtc_capabilities(cupy), f"NVRTC {nvrtc_version}"
     _check_capability(device, min(known), nvrtc, '; install the extra "cuda12" in place of "cuda13"')
     # CuPy would make machine code for the newest that NVRTC knows, and a later generation cannot load that.
     if _capability(device) // 10 > max(known) // 10 and os.environ.get("CUPY_COMPILE_WITH_PTX") != "1":

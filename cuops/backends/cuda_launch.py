@@ -7,25 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from cuops.backends import cupy_internals
 from cuops.backends.base import Launch, Launcher
 
 # The driver takes a list of the arguments' addresses. The only argument, the record, follows that list.
 _RECORD_OFFSET = 16
-_INVALID_CONTEXT = 201
 
 
-def launcher(cupy: Any, function: Any, launch: Launch) -> Launcher:
+def launcher(cupy: Any, gpu: int | None, function: Any, launch: Launch) -> Launcher:
     """CuPy's call of a kernel spends 2 microseconds on its arguments, so this goes to its binding of the driver."""
     grid, block, constants, record = launch.grid_size, launch.block_size, launch.constants, launch.record
-
-    def through_cupy(values: Sequence[int | bytes]) -> None:
-        function((grid, 1, 1), (block, 1, 1), (np.void(record.pack(*values, constants)),))
-
-    driver = cupy.cuda.driver
-    # CuPy does not promise to keep these.
-    if not (hasattr(driver, "launchKernel") and hasattr(function, "ptr")):
-        return through_cupy
-    start, handle, current_stream = driver.launchKernel, function.ptr, cupy.cuda.get_current_stream
+    driver, handle = cupy_internals.driver(cupy), cupy_internals.handle_of(function)
+    start, current_stream = driver.launch_kernel, cupy.cuda.get_current_stream
     pack_into = record.pack_into
     # A buffer is taken out while it is in use, so that threads never share one.
     spare: list[tuple[bytearray, int]] = []
@@ -37,12 +30,12 @@ def launcher(cupy: Any, function: Any, launch: Launch) -> Launcher:
             taken = buffer, address = _new_buffer(record.size)
         pack_into(buffer, _RECORD_OFFSET, *values, constants)
         try:
-            start(handle, grid, 1, 1, block, 1, 1, 0, current_stream().ptr, address, 0)
-        except driver.CUDADriverError as error:
-            if error.status != _INVALID_CONTEXT:
+            start(handle, grid, 1, 1, block, 1, 1, 0, current_stream(gpu).ptr, address, 0)
+        except driver.error:
+            if driver.current_context():
                 raise
-            # The thread has not used the GPU yet, and CuPy sets it up.
-            through_cupy(values)
+            # The thread has not used the GPU yet, and CuPy's own call sets it up.
+            function((grid, 1, 1), (block, 1, 1), (np.void(record.pack(*values, constants)),))
         spare.append(taken)
 
     return through_driver

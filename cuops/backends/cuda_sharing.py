@@ -9,9 +9,7 @@ from typing import Any
 
 from cuops.backends.base import Array
 from cuops.backends.cuda import import_cupy
-
-# The handle of the default stream that all threads share. CuPy may read 0 as the calling thread's own.
-_LEGACY_STREAM = 1
+from cuops.backends.cuda_capture import LEGACY_STREAM, GraphSafeAllocator
 
 
 def from_dlpack(array: Any) -> Array:
@@ -23,7 +21,7 @@ def from_dlpack(array: Any) -> Array:
 def on_foreign_stream(gpu: int, pointer: int) -> Iterator[None]:
     """Make another library's stream the current one."""
     cuda = import_cupy().cuda
-    foreign = SimpleNamespace(__cuda_stream__=lambda: (0, pointer or _LEGACY_STREAM))
+    foreign = SimpleNamespace(__cuda_stream__=lambda: (0, pointer or LEGACY_STREAM))
     with cuda.Device(gpu), cuda.Stream.from_external(foreign):
         yield
 
@@ -38,7 +36,8 @@ def with_foreign_memory(gpu: int, allocate: Callable[[int], tuple[int, object]])
         memory.lender = lender
         return cuda.MemoryPointer(memory, 0)
 
-    context: AbstractContextManager[None] = cuda.using_allocator(lend)
+    # That library's own graphs keep its memory.
+    context: AbstractContextManager[None] = cuda.using_allocator(GraphSafeAllocator(lend))
     return context
 
 

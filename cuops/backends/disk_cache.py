@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cuops import paths
+from cuops.backends import cupy_internals
 
 # Some 15,000 kernels for the CPU.
 DEFAULT_MEGABYTES = 256
@@ -103,4 +104,4 @@ def remove_abandoned(folder: Path, pattern: str) -> None:
 
 CPU_CACHE = DiskCache(lambda: paths.cache_dir() / "cpu", "*.so")
 # CuPy names these files itself. Every kernel's entry point starts with the marker.
-GPU_CACHE = DiskCache(paths.cupy_cache_dir, "*.cubin", b"cuops_")
+GPU_CACHE = DiskCache(paths.cupy_cache_dir, cupy_internals.CACHED_KERNELS, b"cuops_")

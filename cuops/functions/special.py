@@ -14,6 +14,7 @@ from cuops.functions import arithmetic, copies
 from cuops.functions.factory import X1_X2, BinaryFunction, Operand, UnaryFunction, binary, declarer, unary
 from cuops.functions.rounding import trunc
 from cuops.ops.map import MapOp
+from cuops.runtime.arguments import kept_for_graph
 
 __all__ = [
     "bitwise_count",
@@ -94,7 +95,8 @@ def _delivered(results: tuple[Array, Array], out: Outs) -> tuple[Array, Array]:
     if out is not None and (type(out) is not tuple or len(out) != 2):
         raise TypeError("out must be a tuple of two arrays or None")
     first, second = (
-        own if to is None else copies.copy(own, to) for own, to in zip(results, out or (None, None), strict=True)
+        own if to is None else copies.copy(kept_for_graph(own), to)
+        for own, to in zip(results, out or (None, None), strict=True)
     )
     return first, second
 

@@ -162,8 +162,8 @@ class Kernel(ABC):
         configs = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
         return (config for config in configs if self.fits(config, device))
 
-    def bind(self, config: Config, backend: Backend) -> Launcher:
-        """Compile, and return a function that runs the kernel."""
+    def launcher(self, config: Config, backend: Backend) -> Launcher:
+        """Compile, and return a function that runs the kernel. Its last value is the workspace's address, if any."""
         launches, device = self.launches(config, backend.device), backend.device
         # CuPy would cut the number to 32 bits, and so leave blocks out.
         if (blocks := max((launch.grid_size for launch in launches), default=0)) > device.max_grid_size:
@@ -172,16 +172,22 @@ class Kernel(ABC):
                 "split the arrays"
             )
         launchers = [backend.launcher(launch) for launch in launches]
-        size = self.workspace_bytes(config, device)
-        if size is None and len(launchers) == 1:
-            return launchers[0]
-        allocate = backend.allocator((size or 0,), UINT8, (0,))
 
         def run_all(values: Sequence[int | bytes]) -> None:
-            if size is not None:
-                workspace = backend.keep_for_graph(allocate()) if size else None
-                values = [*values, backend.address(workspace) if size else 0]
             for launcher in launchers:
                 launcher(values)
 
-        return run_all
+        return launchers[0] if len(launchers) == 1 else run_all
+
+    def bind(self, config: Config, backend: Backend) -> Launcher:
+        """As `launcher`, but each run allocates its own workspace."""
+        launcher, size = self.launcher(config, backend), self.workspace_bytes(config, backend.device)
+        if size is None:
+            return launcher
+        allocate = backend.allocator((size,), UINT8, (0,))
+
+        def run_with_workspace(values: Sequence[int | bytes]) -> None:
+            workspace = backend.keep_for_graph(allocate()) if size else None
+            launcher([*values, backend.address(workspace) if size else 0])
+
+        return run_with_workspace

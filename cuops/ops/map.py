@@ -11,7 +11,7 @@ from cuops.compiler.lower.maps import MapLayout, lay_out, role_of
 from cuops.compiler.program import Program
 from cuops.kernels import MapKernel
 from cuops.ops.base import Op, StandIn
-from cuops.runtime.arguments import Argument, common_backend, describe, value_of
+from cuops.runtime.arguments import Argument, common_backend, kept_for_graph, value_of
 
 
 class MapOp(Op):
@@ -87,8 +87,7 @@ class MapOp(Op):
 
 
 def temporary_copy(array: Array) -> Array:
-    copy = COPY.run((array,))
-    return common_backend([describe("a copy", copy)]).keep_for_graph(copy)
+    return kept_for_graph(COPY.run((array,)))
 
 
 COPY = MapOp(COPY_DECLARATION)

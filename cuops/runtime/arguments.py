@@ -192,5 +192,11 @@ def host_array(value: Any) -> np.ndarray[Any, Any]:
     return backend_at(value.data.device_id).to_host(value) if READERS[type(value)] is _read_cupy else np.asarray(value)
 
 
+def kept_for_graph(temporary: Any) -> Any:
+    """Return a result that cuops itself drops. If a graph is being recorded, its memory is never reused."""
+    is_on_gpu = READERS[type(temporary)] is _read_cupy
+    return backend_at(temporary.data.device_id).keep_for_graph(temporary) if is_on_gpu else temporary
+
+
 def _whereabouts(array: Argument) -> str:
     return f"{array.name} is " + ("a NumPy array" if array.gpu is None else f"a CuPy array on GPU {array.gpu}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from cuops import layout
 from cuops.backends import Backend, compile_side_by_side
+from cuops.dtypes import UINT8
 from cuops.runtime import recording
 from cuops.runtime.arguments import WRITTEN, Value
 from cuops.runtime.generated import FunctionText
@@ -33,7 +34,7 @@ def build(name: str, steps: Steps, plans: Sequence[Plan], backend: Backend, deto
 
 
 class _Writer:
-    """In the text, slot n's array is `an`, and what kernels are passed for it `pn`."""
+    """In the text, slot n's array is `an`, and what kernels are passed for it `pn`. The workspace is slot w."""
 
     def __init__(self, name: str, steps: Steps, backend: Backend, detours: Detours) -> None:
         self._name, self._steps, self._backend, self._detours = name, steps, backend, detours
@@ -52,15 +53,25 @@ class _Writer:
         self._derive_numbers()
         self._check_writeable(written)
         self._check_overlap(written)
+        # All memory is allocated before the first launch, so that running out of it leaves nothing half written.
         self._fill_extras()
-        remaining = iter(plans)
+        kernels = [(step.kernel, plan.config) for step, plan in zip(steps.kernel_steps, plans, strict=True)]
+        workspaces = [kernel.workspace_bytes(config, backend.device) for kernel, config in kernels]
+        if largest := max(filter(None, workspaces), default=0):
+            # The kernels run one after the other, so they share it.
+            self._allocate("w", NewArray((largest,), UINT8, (0,)), is_returned=False)
+        remaining = zip(kernels, workspaces, strict=True)
         for step in steps.steps:
             if isinstance(step, KernelStep):
-                launcher = recording.counted(step.kernel, backend, step.kernel.bind(next(remaining).config, backend))
-                text.lines.append(f"{text.name(launcher)}(({''.join(f'{self._at(own)}, ' for own in step.operands)}))")
+                (kernel, config), workspace = next(remaining)
+                launcher = recording.counted(kernel, backend, kernel.launcher(config, backend))
+                values = [*map(self._at, step.operands), *([] if workspace is None else ["pw" if workspace else "0"])]
+                text.lines.append(f"{text.name(launcher)}(({''.join(f'{value}, ' for value in values)}))")
             else:
                 arrays = ", ".join(map(self._object, step.operands))
-                text.lines.append(f"{text.name(step.run)}({text.name(backend)}, {arrays})")
+                # CuPy's own functions make temporaries too.
+                keeping = "" if backend.gpu is None else f"with {text.name(backend.keeping_for_graph)}(): "
+                text.lines.append(f"{keeping}{text.name(step.run)}({text.name(backend)}, {arrays})")
         results = ", ".join(map(self._object, steps.results))
         text.lines.append(f"return {text.name(steps.pack) if steps.pack else ''}({results})")
         return text.function()
@@ -126,7 +137,7 @@ class _Writer:
         text.lines.append(f" return {text.name(self._detours.on_overlap)}([{', '.join(self._arrays)}], found)")
 
     def _fill_extras(self) -> None:
-        text, backend, steps = self._text, self._backend, self._steps
+        text, steps = self._text, self._steps
         for slot, extra in self._extras:
             if isinstance(extra, bytes):
                 text.lines.append(f"p{slot} = {text.name(extra)}")
@@ -135,12 +146,16 @@ class _Writer:
         returned = {result.slot for result in steps.results}
         for slot, extra in self._extras:
             if isinstance(extra, NewArray):
-                new = f"{text.name(backend.allocator(extra.shape, extra.dtype, extra.order))}()"
-                if backend.gpu is None:
-                    text.lines.append(f"a{slot} = {new}; p{slot} = {text.name(backend.address)}(a{slot})")
-                else:
-                    new = new if slot in returned else f"{text.name(backend.keep_for_graph)}({new})"
-                    text.lines.append(f"a{slot} = {new}; p{slot} = a{slot}.data.ptr")
+                self._allocate(slot, extra, is_returned=slot in returned)
+
+    def _allocate(self, slot: int | str, array: NewArray, *, is_returned: bool) -> None:
+        text, backend = self._text, self._backend
+        new = f"{text.name(backend.allocator(array.shape, array.dtype, array.order))}()"
+        if backend.gpu is None:
+            text.lines.append(f"a{slot} = {new}; p{slot} = {text.name(backend.address)}(a{slot})")
+        else:
+            new = new if is_returned else f"{text.name(backend.keep_for_graph)}({new})"
+            text.lines.append(f"a{slot} = {new}; p{slot} = a{slot}.data.ptr")
 
 
 def _striking(hazards: Sequence[Hazard], addresses: Sequence[int]) -> tuple[tuple[Hazard, int], ...]:

@@ -10,6 +10,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.backends.cuda_sharing import from_dlpack, lender_of, on_foreign_stream, with_foreign_memory
+from cuops.runtime import torch_internals
 from cuops.runtime.arguments import READERS, WRITTEN, describe
 
 
@@ -41,7 +42,7 @@ def view_of(tensor: Any) -> Any:
         raise TypeError("requires grad, which would be lost; use cuops.torch, or detach it")
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise TypeError("has a tangent, which would be lost, as cuops has no forward mode; detach it")
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if torch_internals.is_inside_a_transform(tensor):
         raise TypeError("is inside a transform of torch.func; use cuops.torch")
     tensor = tensor.detach() if tensor.requires_grad else tensor
     if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from cuops.functions import arithmetic, neural
+from cuops.runtime import torch_internals
 from cuops.torch.operator import Gradient, Tensor, TorchOperator, result_dtype
 
-_aten = torch.ops.aten
+_aten = torch_internals.aten()
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 

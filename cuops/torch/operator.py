@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from cuops.runtime import torch_internals
 from cuops.runtime.foreign import mapped_in_tuples
 from cuops.runtime.tensor_views import dtype_of
 
@@ -66,19 +67,17 @@ class TorchOperator:
         torch.library.register_fake(self._op, like, lib=_LIBRARY)
         torch.library.register_vmap(self._op, self._batched, lib=_LIBRARY)
         for device in ("cpu", "cuda") if autocast_twin else ():
-            if torch._C._dispatch_has_kernel_for_dispatch_key(
-                f"aten::{autocast_twin}", key := f"Autocast{device.upper()}"
-            ):
+            if torch_internals.is_autocast(autocast_twin, key := f"Autocast{device.upper()}"):
                 _LIBRARY.impl(self.name, functools.partial(self._cast, device, autocast_twin == "prelu"), key)
 
     def __call__(self, *arguments: Any) -> Any:
         # The transforms of torch.func must meet the node before the dispatcher does.
-        if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        if not torch.compiler.is_compiling() and torch_internals.are_transforms_active():
             return self._node.apply(*arguments)
         return self._op(*arguments)
 
     def below_autograd(self, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with torch_internals.below_autograd():
             return self._op(*arguments)
 
     def save(self, ctx: Any, arguments: Sequence[Any], result: Any) -> None:
@@ -111,14 +110,14 @@ class TorchOperator:
 
     def _recorded(self, *arguments: Any) -> Any:
         """The node is also what refuses a tangent, which would otherwise be dropped."""
-        needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
-        if torch._C._are_functorch_transforms_active():
-            tensors = (own for own in arguments if isinstance(own, torch.Tensor))
-            if needs_grad or any(forward_ad.unpack_dual(own).tangent is not None for own in tensors):
+        tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        needs_grad = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        if torch_internals.are_transforms_active():
+            if needs_grad or any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
                 raise NotImplementedError(
                     f"torch.func cannot differentiate cuops.torch.{self.name} inside a compiled or exported graph"
                 )
-        elif needs_grad or forward_ad._current_level >= 0:
+        elif needs_grad or torch_internals.is_forward_mode_active():
             return self._node.apply(*arguments)
         return self.below_autograd(*arguments)
 

@@ -8,8 +8,9 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
+from cuops.backends import cupy_internals
 from cuops.functions import copies, reductions
 from cuops.runtime.trees import leaves_of
 from cuops.tracing.arrays import as_symbol
@@ -17,15 +18,14 @@ from cuops.tracing.symbols import Symbol, checked
 from cuops.tracing.trace import Trace
 from cuops.tracing.twins import CUPY_TWINS, Twin, find_twin, refuse_function
 
-# The kernels that CuPy's functions hand to a fusion, if they were imported by name. CuPy does not export them.
-_INNER_KERNELS: dict[str, Twin] = {
-    **{f"cupy_{name}": CUPY_TWINS[name] for name in ("where", "clip", "real", "imag", "round", "angle")},
-    "cupy_angle_deg": functools.partial(CUPY_TWINS["angle"], deg=True),
-    "cupy_copy": lambda src, dst=None: copies.copy(src) if dst is None else copies.copyto(dst, src, "unsafe"),
-    "cupy_sum": reductions.sum,
-    "cupy_sum_with_dtype": reductions.sum,
-    "cupy_max": lambda a, dtype=None, **options: reductions.max(a, **options),
-    "cupy_min": lambda a, dtype=None, **options: reductions.min(a, **options),
+# For the kernels that CuPy's functions hand to a fusion, if they were imported by name.
+_INNER_TWINS: dict[str, Twin] = {
+    **{name: CUPY_TWINS[name] for name in ("where", "clip", "real", "imag", "round", "angle")},
+    "angle in degrees": functools.partial(CUPY_TWINS["angle"], deg=True),
+    "copy": lambda src, dst=None: copies.copy(src) if dst is None else copies.copyto(dst, src, "unsafe"),
+    "sum": reductions.sum,
+    "max": lambda a, dtype=None, **options: reductions.max(a, **options),
+    "min": lambda a, dtype=None, **options: reductions.min(a, **options),
 }
 
 
@@ -38,7 +38,7 @@ class _Recorder:
     def call_ufunc(self, kernel: object, first: Any, *rest: Any, **kwargs: Any) -> Any:
         twin = find_twin(kernel)
         if twin is None and _is_called_by_cupy():
-            twin = _INNER_KERNELS.get(getattr(kernel, "name", ""))
+            twin = _INNER_TWINS.get(cupy_internals.INNER_KERNELS.get(getattr(kernel, "name", ""), ""))
         if twin is None:
             refuse_function(self._trace, kernel)
         rest = tuple(checked(self._trace, argument) for argument in rest)
@@ -60,32 +60,41 @@ def _failed_in_cupy(error: Exception) -> tuple[str, FrameType] | None:
     return (inside[-1].f_code.co_name, frames[-len(inside) - 1]) if inside else None
 
 
-class _Redirection:
-    """While any thread traces, the functions of the module `cupy` look for a traced argument first."""
+class _Redirection(threading.local):
+    """While a thread traces, the functions that it takes from the module `cupy` look for a traced argument first.
 
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._users = 0
-        self._originals: dict[str, Callable[..., Any]] = {}
+    The module gets another class for that time. Its contents stay as they are, so other threads see no change.
+    """
+
+    depth = 0  # of this thread's traces
+    _lock = threading.RLock()
+    # For each trace of any thread, the class that the module had before the first.
+    _classes: ClassVar[list[type]] = []
 
     @contextlib.contextmanager
     def __call__(self, cupy: ModuleType) -> Iterator[None]:
         with self._lock:
-            self._users += 1
-            if self._users == 1:
-                # This also has the originals noted, before any is hidden.
-                found = {name: vars(cupy)[name] for name in CUPY_TWINS if find_twin(vars(cupy).get(name))}
-                self._originals = {name: own for name, own in found.items() if not hasattr(own, "nin")}
-                vars(cupy).update(
-                    {name: _looking_first(own, CUPY_TWINS[name]) for name, own in self._originals.items()}
-                )
+            self._classes.append(self._classes[0] if self._classes else type(cupy))
+            cupy.__class__ = _redirecting(self._classes[0])
+        self.depth += 1
         try:
             yield
         finally:
+            self.depth -= 1
             with self._lock:
-                self._users -= 1
-                if not self._users:
-                    vars(cupy).update(self._originals)
+                usual = self._classes.pop()
+                if not self._classes:
+                    cupy.__class__ = usual
+
+
+@functools.cache
+def _redirecting(usual: Any) -> type:
+    def look_up(module: ModuleType, name: str) -> Any:
+        found = usual.__getattribute__(module, name)
+        is_redirected = _redirected.depth and name in CUPY_TWINS and not hasattr(found, "nin") and find_twin(found)
+        return _looking_first(found, CUPY_TWINS[name]) if is_redirected else found
+
+    return type(usual.__name__, (usual,), {"__getattribute__": look_up})
 
 
 @functools.cache
@@ -104,12 +113,11 @@ _redirected = _Redirection()
 @contextlib.contextmanager
 def cupy_calls_sent_to(trace: Trace) -> Iterator[None]:
     """It also goes where `cupy.fuse` puts its recorder, for this thread: calls on constants look only there."""
-    cupy, fusion = sys.modules.get("cupy"), sys.modules.get("cupy._core._fusion_thread_local")
-    state = vars(fusion.thread_local) if fusion else {}
-    before = dict(state)
-    state.update(is_new_fusing=True, history=_Recorder(trace))
+    if not (cupy := sys.modules.get("cupy")):
+        yield
+        return
     try:
-        with _redirected(cupy) if cupy else contextlib.nullcontext():
+        with cupy_internals.as_if_fusing(_Recorder(trace)), _redirected(cupy):
             yield
     except (TypeError, AttributeError) as error:
         if not trace.refusal and (found := _failed_in_cupy(error)):
@@ -119,6 +127,3 @@ def cupy_calls_sent_to(trace: Trace) -> Iterator[None]:
                 + "".join(traceback.format_stack(caller, limit=1)).rstrip()
             ) from error
         raise
-    finally:
-        state.clear()
-        state.update(before)

@@ -1,6 +1,5 @@
 import itertools
 import os
-import re
 import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from cuops.kernels import Functor
 from cuops.ops import MapOp
 from tests.closeness import assert_close, normal, wide
 from tests.conftest import why_not
-from tests.processes import ROOT, run_code
+from tests.processes import run_code
 
 cupy = pytest.importorskip("cupy")
 on_a_gpu = pytest.mark.only_on("simulator", "cuda")
@@ -48,22 +47,6 @@ def test_an_empty_call_launches_nothing(simulator):
 
 
 @on_a_gpu
-def test_graph_capture(device):
-    x, stream = device.array(np.zeros(5000, "f4")), cupy.cuda.Stream(non_blocking=True)
-    cuops.add(x, 1, out=x)
-    device.backend.synchronize()
-    with stream:
-        stream.begin_capture()
-        cuops.add(x, 10, out=x)
-        graph = stream.end_capture()
-    assert set(device.host(x)) == {1}
-    for _ in range(3):
-        graph.launch(stream)
-    stream.synchronize()
-    assert set(device.host(x)) == {31}
-
-
-@on_a_gpu
 def test_overlap_between_arrays_wrapped_from_different_pointers(device):
     x = device.array(np.arange(5000, dtype="f4"))
     memory = cupy.cuda.UnownedMemory(x.data.ptr + 16, x.nbytes - 16, x, x.data.device_id)
@@ -85,6 +68,33 @@ def test_missing_nvrtc_names_the_fix(simulator, monkeypatch):
     op = MapOp(Elementwise("unbuilt", Functor("Unbuilt", ()), cuops.dtypes.common, ("x",)))
     with pytest.raises(cuops.CompileError, match=r"libnvrtc.*pip install \"\.\[cuda13\]\""):
         op.run((cupy.empty(4),))
+
+
+def test_no_memory_for_a_kernels_code_is_cupys_error(simulator, monkeypatch):
+    def fail(self, name):
+        raise full
+
+    # Making one asks the driver for its text.
+    full = cupy.cuda.driver.CUDADriverError.__new__(cupy.cuda.driver.CUDADriverError)
+    full.status = 2
+    monkeypatch.setattr("tests.simulator.launch.RawModule.get_function", fail)
+    op = MapOp(Elementwise("unloaded", Functor("Unloaded", ()), cuops.dtypes.common, ("x",)))
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+        op.run((cupy.empty(4),))
+
+
+def test_a_thread_with_no_context_launches_once_and_other_errors_are_raised(simulator, monkeypatch):
+    def refuse(*arguments):
+        raise cupy.cuda.driver.CUDADriverError.__new__(cupy.cuda.driver.CUDADriverError)
+
+    monkeypatch.setattr(cupy.cuda.driver, "launchKernel", refuse)
+    op, x = MapOp(cuops.functions.factory.DECLARATIONS["add"], kernel_map={}), cupy.asarray(np.ones(4, "f4"))
+    contexts = [1, 0]
+    monkeypatch.setattr(cupy.cuda.driver, "ctxGetCurrent", contexts.pop)
+    op.run((x, x), x)
+    with pytest.raises(cupy.cuda.driver.CUDADriverError):
+        op.run((x, x), x)
+    assert cupy.asnumpy(x).tolist() == [2] * 4
 
 
 @pytest.mark.skipif(not why_not("cuda"), reason="there is a driver")
@@ -169,9 +179,9 @@ def test_a_cache_that_cannot_be_written_is_no_error(device, tmp_path):
     code = f"""
         import os, cupy, cuops, numpy as np
         os.rmdir({str(tmp_path)!r})
-        print(cuops.add(cupy.asarray(np.ones(2)), 1).get())
+        print(cuops.add(cupy.asarray(np.ones(2)), 1).get(), os.environ["CUPY_CACHE_IN_MEMORY"])
     """
-    assert run_code(code, CUPY_CACHE_DIR=tmp_path) == "[2. 2.]"
+    assert run_code(code, CUPY_CACHE_DIR=tmp_path, CUPY_CACHE_IN_MEMORY=0) == "[2. 2.] 0"
 
 
 def test_only_cuops_own_kernels_leave_cupys_cache(tmp_path, monkeypatch):
@@ -195,16 +205,3 @@ def test_products_keep_their_precision_under_tf32(device, monkeypatch):
         out = device.empty((70, 50), "f4")
         device.backend.matmul(left, right, out)
         assert_close(device.host(out), wide(a) @ wide(b), "f4", scale=np.abs(a) @ np.abs(b))
-
-
-@pytest.mark.only_on("cuda")
-def test_the_manuals_graph_recipe_spares_other_arrays(device):
-    (recipe,) = re.findall(r"step\(x\) .*?end_capture\(\)", (ROOT / "docs" / "frameworks.md").read_text(), re.S)
-    names = {"cupy": cupy, "x": device.array(np.ones(999, "f4")), "step": lambda x: cuops.add(cuops.add(x, 1), 1)}
-    exec(recipe, names)
-    with names["stream"] as stream:
-        later = [device.array(np.zeros(999, "f4")) for _ in range(4)]
-        names["graph"].launch(stream)
-        stream.synchronize()
-    assert set(device.host(names["y"])) == {3}
-    assert not any(device.host(own).any() for own in later)

@@ -54,12 +54,12 @@ class Simulator:
     def current_device(self):
         return self.thread.devices[-1]
 
-    def streams_of_thread(self):
-        device = self.current_device()
+    def streams_of_thread(self, device=None):
+        device = self.current_device() if device is None else device
         return self.thread.streams.setdefault(device, [self._default_streams[device]])
 
-    def current_stream(self):
-        return self.streams_of_thread()[-1]
+    def current_stream(self, device=None):
+        return self.streams_of_thread(device)[-1]
 
     def wait(self, what, stream=None):
         if (stream or self.current_stream()).is_capturing():
@@ -84,12 +84,12 @@ class Simulator:
                 "asnumpy": self._to_host,
                 "array_equal": lambda a, b: np.array_equal(self._to_host(a), self._to_host(b)),
                 "matmul": self._matmul,
-                "get_default_memory_pool": lambda: SimpleNamespace(free_all_blocks=lambda: None),
+                "get_default_memory_pool": lambda: SimpleNamespace(free_all_blocks=lambda: None, total_bytes=int),
             },
             cupy.cuda: {
                 "Device": functools.partial(streams.Device, self),
                 "Stream": streams.stream_class(self),
-                "MemoryPool": functools.partial(memory.Pool, self._allocate),
+                "MemoryPool": lambda allocator=self._allocate: memory.Pool(allocator),
                 "Event": functools.partial(streams.Event, self),
                 "get_current_stream": self.current_stream,
                 "get_elapsed_time": streams.elapsed_milliseconds,

@@ -37,6 +37,9 @@ class Pool:
         self._held.append(self._allocate(size))
         return self._held[-1]
 
+    def free_all_blocks(self):
+        self._held.clear()
+
 
 def host_view(array):
     """A NumPy array over the same memory."""

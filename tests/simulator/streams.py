@@ -6,7 +6,8 @@ import time
 
 from tests.simulator.errors import SimulatorFault
 
-_pointers = itertools.count(1)
+# CUDA has the handles 1 and 2 for its default streams.
+_pointers = itertools.count(3)
 
 
 class Device:

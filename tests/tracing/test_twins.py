@@ -100,6 +100,21 @@ def test_cupy_functions_without_a_twin_are_refused():
             cuops.fuse(lambda x, body=body: body(x))(X)
 
 
+def test_another_thread_gets_cupys_own_functions_during_a_trace():
+    cupy = pytest.importorskip("cupy")
+    original, kind, seen = cupy.sum, type(cupy), []
+
+    @cuops.fuse
+    def total(x):
+        other = threading.Thread(target=lambda: seen.append(cupy.sum))
+        other.start()
+        other.join()
+        return cupy.sum(x)
+
+    assert cuops.explain(total, X).kernel
+    assert (seen, cupy.sum, type(cupy)) == ([original], original, kind)
+
+
 def test_cupy_is_redirected_only_in_this_thread_and_only_for_the_trace():
     is_fusing = pytest.importorskip("cupy._core.fusion")._is_fusing
     seen = []

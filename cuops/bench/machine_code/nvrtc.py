@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cuops.backends import CompileError, Device
 from cuops.backends.cuda import INSTALL_HINT, OPTIONS, load_nvrtc
+from cuops.backends.cupy_internals import ADDED_NVRTC_OPTIONS
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,8 @@ def _nvrtc_and_headers() -> tuple[ctypes.CDLL, str]:
 
 def compile_cubin(source: str, architecture: str) -> bytes:
     nvrtc, headers = _nvrtc_and_headers()
-    # The last four are what RawModule adds.
-    options = (*OPTIONS, f"-I{headers}", "-ftz=true", f"-arch={architecture}", "--device-as-default-execution-space")
+    # All but OPTIONS are what RawModule adds.
+    options = (*OPTIONS, f"-I{headers}", f"-arch={architecture}", *ADDED_NVRTC_OPTIONS)
     program = ctypes.c_void_p()
 
     def output(kind: str) -> bytes:

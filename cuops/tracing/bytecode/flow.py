@@ -52,6 +52,27 @@ class Flow:
     def is_read_later(self, place: int, variable: str) -> bool:
         return any(variable in self._live[following] for following, _ in self._successors(place))
 
+    def leaves_a_try(self, place: int, *, by_jumping: bool) -> bool:
+        """Whether the instruction is in the body of a `try` or a `with`, and leads to one with another handler."""
+        catcher = self._catcher(place)
+        successors = (following for following, jumps in self._successors(place) if jumps is by_jumping)
+        return catcher is not None and any(self._catcher(following) != catcher for following in successors)
+
+    def _catcher(self, place: int) -> int | None:
+        """Where the code starts that catches an exception of the next instruction, unless that only cleans up."""
+        handler = self._handlers[self._next_step(place)]
+        if handler is None:
+            return None
+        assert isinstance(handler.target, Label)
+        start = self._next_step(self.places[handler.target])
+        return start if getattr(self._items[start], "name", "") == "PUSH_EXC_INFO" else None
+
+    def _next_step(self, place: int) -> int:
+        """The first from there on that does anything. Python leaves the others out of a handler's range."""
+        while getattr(self._items[place], "name", "NOP") in ("NOP", "NOT_TAKEN"):
+            place += 1
+        return place
+
     def _successors(self, place: int) -> Iterator[tuple[int, bool | None]]:
         """Each with whether it is jumped to, or None if an exception leads there."""
         item, handler = self._items[place], self._handlers[place]

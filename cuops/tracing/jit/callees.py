@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cuops.backends import cupy_internals
 from cuops.tracing.bytecode.editing import NotRewritableError
 from cuops.tracing.jit.fusables import Fusable
 from cuops.tracing.jit.pending import real
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _PURE_MODULES = {"math", "cmath", "builtins", "_operator", "itertools"}
 # These change how later operations run, wait for them, or run other code.
-_STATEFUL_MODULES = ("numpy._core._ufunc_config", "cupy.cuda", "cupy_backends", "cupyx.profiler", "cupyx._ufunc_config")
+_STATEFUL_MODULES = ("numpy._core._ufunc_config", *cupy_internals.STATEFUL_MODULES)
 _STATEFUL_NAMES = {"errstate", "seterr", "tuning", "__import__", "__build_class__", "exec", "eval", "input", "open"}
 _FUNCTION_CLASSES = {"_ArrayFunctionDispatcher", "cython_function_or_method", "ufunc"}
 

@@ -24,6 +24,9 @@ from cuops.tracing.jit.values import ARRAY, CONTAINER, INERT, NUMBER, PENDING, S
 
 _recorder = RECORDER.get
 
+# The functions and methods that bring an array's elements to the host, and so wait for its stream.
+_WAITING = {"get", "asnumpy", "item", "tolist", "tobytes", "bool", "int", "float", "complex", "print", "str", "repr"}
+
 # Takes the recorder, the callee and the arguments, and returns what to call with the arguments as it leaves them.
 _Handler = Callable[[Recorder, Any, list[Any]], Any]
 
@@ -119,7 +122,9 @@ class Call(Site):
     def _library(self, receiver: list[Any], recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
         values = [*receiver, *arguments]
         if _has_much(values):
-            self.unfused(recorder, _name_of(callee), NO_KERNEL)
+            self.unfused(recorder, name := _name_of(callee), NO_KERNEL)
+            if name in _WAITING:
+                recorder.before_wait()
         recorder.before_library(values, may_write=True)
         arguments[:] = values[len(receiver) :]
         return callee

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
+from cuops.backends import backend_that_must_keep
 from cuops.recent import remember
 from cuops.tracing.body import TRACING
 from cuops.tracing.jit import callees
@@ -52,6 +53,9 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
         self._last: Journal | _Rest | str = ""
 
     def __call__(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        if (backend := backend_that_must_keep()) is not None:
+            with backend.keeping_for_graph():
+                return self(*args, **kwargs)
         sizes = _sizes((*args, *kwargs.values()) if kwargs else args)
         if (rest := self._resting.get(sizes)) is not None and rest.calls > 0:
             rest.calls -= 1
@@ -66,6 +70,7 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
             result: _Result = real(function(*args, **kwargs))
         finally:
             RECORDER.reset(token)
+            recorder.dismiss()
             self._last = journal
         if journal.microseconds_saved < 0:
             remember(self._resting, sizes, _Rest(journal), _MOST_SIGNATURES)

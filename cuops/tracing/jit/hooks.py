@@ -344,9 +344,10 @@ class BeforeSetAttribute:
 class Loop:
     """Takes what a `for` loop goes over. Pending results are computed after each round, so all rounds are alike."""
 
-    __slots__ = ("_indexes_with_items", "_instructions")
+    __slots__ = ("_ends_a_try", "_indexes_with_items", "_instructions")
 
-    def __init__(self, instructions: int, *, indexes_with_items: bool) -> None:
+    def __init__(self, instructions: int, *, indexes_with_items: bool, ends_a_try: bool) -> None:
+        self._ends_a_try = ends_a_try
         self._instructions, self._indexes_with_items = instructions, indexes_with_items
 
     def __getitem__(self, items: Any) -> Iterator[Any]:
@@ -370,6 +371,8 @@ class Loop:
                 recorder.before_foreign_code()
             elif recorder.live and not (is_short and interruptions == recorder.interruptions):
                 recorder.compute_all()
+        if self._ends_a_try and recorder.live:
+            recorder.compute_all()
 
 
 def _inner_iterators(items: Any) -> Sequence[Any]:
@@ -436,6 +439,8 @@ def USED(value: Any) -> Any:
     sort = SORTS[type(value)]
     if sort is FOREIGN and type(value) not in _PLAIN_ITERABLES:
         _recorder().before_foreign_code()
+    elif (sort is PENDING or sort is ARRAY) and not getattr(known_type(value), "shape", ()):
+        _recorder().before_wait()
     return value.computed() if sort is PENDING else value
 
 
@@ -443,6 +448,19 @@ def USED(value: Any) -> Any:
 def DROPPED(value: Any) -> Any:
     """For a variable's last use. A result that nothing else holds need never be stored."""
     return None if SORTS[type(value)] is PENDING else value
+
+
+@_as_hook
+def LEAVING_TRY(_: None) -> None:
+    """A result that finds no memory must raise its error where the handler of its operation sees it."""
+    if (recorder := _recorder()).live:
+        recorder.compute_all()
+
+
+@_as_hook
+def HANDLING(_: None) -> None:
+    if (recorder := _recorder()).live:
+        recorder.before_handler()
 
 
 @_as_hook

@@ -1,9 +1,10 @@
 """Results that have not been computed yet."""
 
+import copy
 import operator
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from cuops.backends import Array
 from cuops.tracing.jit.forms import Form
@@ -22,6 +23,17 @@ def nobody() -> None:
 
 def a_selection() -> None:
     """The holder of what was computed from the elements under a mask."""
+
+
+class Lost:
+    """Takes the place of the operands of a result that found no memory. Whatever needs them gets that error again."""
+
+    def __init__(self, error: MemoryError) -> None:
+        # A copy has no traceback, whose frames hold arrays.
+        self._error = copy.copy(error)
+
+    def __getitem__(self, _: int) -> NoReturn:
+        raise copy.copy(self._error)
 
 
 class Deferred:
@@ -58,6 +70,10 @@ class Pending(StandsForAnArray):
             self.recorder.compute([self.deferred])
         return self.array
 
+    def for_the_host(self) -> Array:
+        self.recorder.before_wait()
+        return self.computed()
+
     def become(self, array: Array) -> None:
         self.array, views, self.views = array, self.views, ()
         # The node refers to the array too, which NumPy's `resize` would count.
@@ -71,19 +87,19 @@ class Pending(StandsForAnArray):
 
     # Instructions that have no hook use these.
     def __bool__(self) -> bool:
-        return bool(self.computed())
+        return bool(self.for_the_host())
 
     def __index__(self) -> int:
-        return operator.index(self.computed())
+        return operator.index(self.for_the_host())
 
     def __repr__(self) -> str:
-        return repr(self.computed())
+        return repr(self.for_the_host())
 
     def __str__(self) -> str:
-        return str(self.computed())
+        return str(self.for_the_host())
 
     def __format__(self, specification: str) -> str:
-        return format(self.computed(), specification)
+        return format(self.for_the_host(), specification)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Array:
         return self.computed().__array__(*args, **kwargs)
@@ -120,6 +136,7 @@ class Selection(StandsForAnArray):
             self.whole = self.mask = None
         return self.array
 
+    for_the_host = Pending.for_the_host
     __bool__, __index__, __array__ = Pending.__bool__, Pending.__index__, Pending.__array__
     __repr__, __str__, __format__ = Pending.__repr__, Pending.__str__, Pending.__format__
 
@@ -140,6 +157,18 @@ def reads(operands: Sequence[Operand], arrays: Sequence[Leaf], clear: set[Deferr
                 return True
             clear.add(own)
     return False
+
+
+def operands_of(result: Pending | Selection) -> Sequence[Operand]:
+    return (result.whole, result.mask) if isinstance(result, Selection) else (result.deferred,)
+
+
+def is_lost(result: Pending | Selection) -> bool:
+    """Whether it needs a result that found no memory."""
+    try:
+        return reads(operands_of(result), (), set())
+    except MemoryError:
+        return True
 
 
 def are_equal(first: Operand, second: Operand) -> bool:

@@ -3,10 +3,12 @@
 Writes happen at once, so only reads wait. Before anything may write to memory, the results that read it are computed.
 """
 
+import contextlib
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +20,18 @@ from cuops.tracing.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_l
 from cuops.tracing.jit.forms import Form, SourceLine
 from cuops.tracing.jit.fusables import ASSIGNED
 from cuops.tracing.jit.journal import Journal
-from cuops.tracing.jit.pending import Deferred, Operand, Pending, Selection, a_selection, nobody, reads
+from cuops.tracing.jit.pending import (
+    Deferred,
+    Lost,
+    Operand,
+    Pending,
+    Selection,
+    a_selection,
+    is_lost,
+    nobody,
+    operands_of,
+    reads,
+)
 from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, INERT, NUMBER, PENDING, SORTS, Leaf, leaf_of
 
 # Longer expressions gain nothing, as the scheduler cuts them anyway.
@@ -38,7 +51,17 @@ _UNPLANNED = costs.Accounts()
 
 
 class Recorder:
-    __slots__ = ("admitted", "count", "interruptions", "journal", "live", "package")
+    __slots__ = (
+        "_graph_memory",
+        "_has_lost",
+        "_uses_gpu",
+        "admitted",
+        "count",
+        "interruptions",
+        "journal",
+        "live",
+        "package",
+    )
 
     def __init__(self, package: str) -> None:
         """`package` is the one that the decorated function is in."""
@@ -47,6 +70,9 @@ class Recorder:
         self.count = 0  # of operations that were deferred since nothing was pending
         # The back end whose state was last found fit for recording. Foreign code may change that.
         self.admitted: Backend | None = None
+        # For a capture that began inside the function. It ends before foreign code, which may change the allocator.
+        self._graph_memory: AbstractContextManager[None] | None = None
+        self._has_lost = self._uses_gpu = False
         # Launches, library calls and views of pending results. A loop that has any is not unrolled.
         self.interruptions = 0
 
@@ -56,8 +82,19 @@ class Recorder:
             return "NumPy is set to act on floating-point errors"
         if backend.current_gpu() != backend.gpu:
             return "the arrays are on another GPU than the current one"
+        self._uses_gpu |= backend.gpu is not None
+        if backend.must_keep_for_graph():
+            self._graph_memory = backend.keeping_for_graph()
+            self._graph_memory.__enter__()
         self.admitted = backend
         return ""
+
+    def dismiss(self) -> None:
+        """The stream, the device or the allocator may change from here on."""
+        self.admitted = None
+        if (graph_memory := self._graph_memory) is not None:
+            self._graph_memory = None
+            graph_memory.__exit__(None, None, None)
 
     def hold(self, form: Form, operands: Sequence[Operand]) -> Pending:
         # Calling the two constructors would add a third to the cost of recording.
@@ -92,7 +129,20 @@ class Recorder:
     def before_foreign_code(self) -> None:
         if self.live:
             self.compute_all()
-        self.admitted = None
+        self.dismiss()
+
+    def before_wait(self) -> None:
+        """A program that has waited for its stream may count on all earlier operations, also from another stream."""
+        if self._uses_gpu and self.live:
+            self.compute_all()
+
+    def before_handler(self) -> None:
+        """A handler may be there to leave a stream or to release a lock, so no later flush must fail in it."""
+        with contextlib.suppress(MemoryError):
+            self.compute_all()
+        for result in self._still_pending():
+            with contextlib.suppress(MemoryError):
+                result.computed()
 
     def before_write(self, array: Array) -> None:
         if self.live:
@@ -126,7 +176,7 @@ class Recorder:
         for deferred in wanted:
             batch.want(deferred)
         if not self._ran_fused(batch):
-            _evaluate(batch)
+            self._evaluate(batch)
 
     def store(self, line: SourceLine, value: Deferred, target: Leaf) -> None:
         """The assignment has been checked."""
@@ -144,7 +194,7 @@ class Recorder:
             batch.key.append(line)
             if self._ran_fused(batch):
                 return
-            _evaluate(batch)
+            self._evaluate(batch)
         else:
             self._compute_together(readers, value)
         target[0][...] = self.array_of(value)
@@ -179,7 +229,7 @@ class Recorder:
     def _still_pending(self) -> list[Pending | Selection]:
         found, live, self.live = [], self.live, []
         for reference in live:
-            if (own := reference()) is not None and own.array is None:
+            if (own := reference()) is not None and own.array is None and not (self._has_lost and is_lost(own)):
                 found.append(own)
                 self.live.append(reference)
         if not found:
@@ -190,11 +240,7 @@ class Recorder:
         if not (pending := self._still_pending()):
             return pending
         clear: set[Deferred] = set()
-        return [
-            own
-            for own in pending
-            if reads((own.whole, own.mask) if isinstance(own, Selection) else (own.deferred,), written, clear)
-        ]
+        return [own for own in pending if reads(operands_of(own), written, clear)]
 
     def _compute_together(self, results: Sequence[Any], *others: Deferred) -> None:
         for own in results:
@@ -214,21 +260,40 @@ class Recorder:
 
     def _ran_fused(self, batch: Batch) -> bool:
         key = tuple(batch.key)
-        recipe = _RECIPES.get(key) or _new_recipe(key, batch)
         self.interruptions += 1
-        if recipe.executable:
-            try:
-                arrays = recipe.executable(*batch.arguments, *batch.passed)
-            except OtherOutcomeError:
-                recipe = by_the_library(batch, "a number is out of the range that its kernel takes")
-            else:
-                for number, array in zip(recipe.results, arrays):  # noqa: B905
-                    node = batch.nodes[number]
-                    node.become((array, node.form.type, node.form.backend.address(array)))
-                self.journal.recipes[recipe] += 1
-                return True
-        self.journal.note_unfused(recipe)
-        return False
+        try:
+            recipe = _RECIPES.get(key) or _new_recipe(key, batch)
+            arrays = recipe.executable(*batch.arguments, *batch.passed) if recipe.executable else None
+        except OtherOutcomeError:
+            recipe, arrays = by_the_library(batch, "a number is out of the range that its kernel takes"), None
+        except MemoryError:
+            # Nothing has been launched. The library may need less, as it frees each operand after its last use.
+            recipe, arrays = by_the_library(batch, "there was no memory for its kernels"), None
+        if arrays is None:
+            self.journal.note_unfused(recipe)
+            return False
+        for number, array in zip(recipe.results, arrays):  # noqa: B905
+            node = batch.nodes[number]
+            node.become((array, node.form.type, node.form.backend.address(array)))
+        self.journal.recipes[recipe] += 1
+        return True
+
+    def _evaluate(self, batch: Batch) -> None:
+        """By the library. Each array is freed after its last use."""
+        remaining = batch.nodes[::-1]
+        for holder in (batch.nodes, batch.places, batch.leaves, batch.arguments):
+            holder.clear()
+        with np.errstate(all="ignore"):
+            while remaining:
+                node = remaining.pop()
+                leaves = [own.leaf if type(own) is Deferred else own for own in node.operands]
+                try:
+                    result = node.form.evaluated([own[0] if type(own) is tuple else own for own in leaves])
+                except MemoryError as error:
+                    node.operands, self._has_lost = cast(Sequence[Operand], Lost(error)), True
+                    raise
+                node.become(leaf_of(result))
+                del result
 
 
 RECORDER: ContextVar[Recorder] = ContextVar("cuops_recorder")
@@ -247,18 +312,6 @@ def _new_recipe(key: Hashable, batch: Batch) -> Recipe:
 
 def _is_fill(deferred: Deferred) -> bool:
     return type(deferred.operands[0]) not in (Deferred, tuple)
-
-
-def _evaluate(batch: Batch) -> None:
-    """By the library. Each intermediate is freed after its last use."""
-    remaining = batch.nodes[::-1]
-    batch.nodes.clear()
-    batch.places.clear()
-    with np.errstate(all="ignore"):
-        while remaining:
-            node = remaining.pop()
-            leaves = [own.leaf if type(own) is Deferred else own for own in node.operands]
-            node.become(leaf_of(node.form.evaluated([own[0] if type(own) is tuple else own for own in leaves])))
 
 
 def _find_arrays(values: Any, found: list[Array], depth: int = 0) -> bool:

@@ -1,5 +1,6 @@
 """Where a function that `jit` runs gets which hook."""
 
+import functools
 import inspect
 import itertools
 import re
@@ -103,6 +104,17 @@ class _Writer(Editor):
         return found - spared
 
     def _rewrite(self, place: int, step: Instr) -> None:
+        leaves = functools.partial(self._flow.leaves_a_try, place)
+        # A loop's own hook sees to its end.
+        if step.has_jump() and step.name != "FOR_ITER" and (leaves(by_jumping=True) or leaves(by_jumping=False)):
+            self._hook(hooks.LEAVING_TRY, 0, 0)
+        self._replace(place, step)
+        if step.name == "PUSH_EXC_INFO":
+            self._hook(hooks.HANDLING, 0, 0)
+        elif not step.has_jump() and step.name != "END_FOR" and leaves(by_jumping=False):
+            self._hook(hooks.LEAVING_TRY, 0, 0)
+
+    def _replace(self, place: int, step: Instr) -> None:
         name, stack = name_of(step), self._flow.stacks[place]
         argument: Any = step.arg
         line = SourceLine(self._code.co_filename, step.lineno or self._code.co_firstlineno)
@@ -183,6 +195,7 @@ class _Writer(Editor):
 
     def _loop(self, head: int) -> None:
         """`head` is the place of FOR_ITER."""
+        ends_a_try = self._flow.leaves_a_try(head, by_jumping=True)
         label = max(own for own in self._flow.places.values() if own < head)
         target: Any = self._next(head)
         if name_of(target) == "NOT_TAKEN":
@@ -190,5 +203,5 @@ class _Writer(Editor):
         is_counted = name_of(target) == "STORE_FAST" and not self._flow.is_read_later(self._following[head], target.arg)
         body = self._items[head : self._loops.get(label, head)]
         uses_items = not is_counted and any(name_of(own) == "BINARY_SUBSCR" for own in body)
-        self._hook(hooks.Loop(len(body), indexes_with_items=uses_items))
+        self._hook(hooks.Loop(len(body), indexes_with_items=uses_items, ends_a_try=ends_a_try))
         self.output.append(self._step)

@@ -120,25 +120,3 @@ def test_a_tuning_block_tunes_its_kernels(tuning_folders):
         jitted(x, 2)
     assert list(tuning_folders[0].glob("*.json"))
     assert_alike(jitted(x, 2), decay(x, 2))
-
-
-@pytest.mark.only_on("cuda")
-def test_it_keeps_to_the_stream_and_never_waits(device):
-    """Capturing a graph fails on a wait, and leaves out a launch on another stream."""
-    import cupy
-
-    def step(u):
-        diffuse(u, 2)
-        u /= (u * u).sum()
-
-    own, wanted = cupy.linspace(0, 1, LARGE), cupy.linspace(0, 1, LARGE)
-    cuops.jit(step)(own.copy())
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        cuops.jit(step)(own)
-        graph = stream.end_capture()
-    cupy.cuda.Device().synchronize()
-    graph.launch(stream)
-    stream.synchronize()
-    step(wanted)
-    assert_alike(own, wanted, ulps=16)
