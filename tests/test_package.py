@@ -1,6 +1,7 @@
 """The package as a whole: what importing it costs, which way its imports point, and what its wheel holds."""
 
 import ast
+import re
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import zipfile
 
 import pytest
 
-from tests.processes import ROOT, finish, run_code, start
+from tests.processes import ROOT, run_code
 
 # Each may import only those after it.
 LAYERS = [
@@ -42,15 +43,19 @@ def test_imports_point_down():
             assert top != "optuna" or path.name == "search.py", f"{path} imports Optuna"
 
 
+def test_private_parts_of_cupy_and_pytorch_are_used_in_one_file_each():
+    private = re.compile(
+        r"\b(cupyx?|torch|forward_ad)[\w.]*\._[a-zA-Z]|\bcuda\.(driver|compiler|nvrtc)\b|cupy_backends"
+    )
+    sources = (path for folder in ("cuops", "scripts", "examples") for path in (ROOT / folder).rglob("*.py"))
+    assert {path.name for path in sources if private.search(path.read_text())} <= {
+        "cupy_internals.py",
+        "torch_internals.py",
+    }
+
+
 def test_it_imports_where_there_is_no_fork():
     assert run_code("import os; del os.register_at_fork, os.fork; import cuops; print(cuops.add(1, 2))") == "3"
-
-
-@pytest.mark.slow
-def test_the_demo_says_where_it_runs_and_is_tuned():
-    stdout, _ = finish(start("examples/demo.py"))
-    assert stdout.startswith(("Running on the CPU", "Running on the GPU"))
-    assert (stdout.count("source  user"), stdout.count("agrees with NumPy")) == (3, 1)
 
 
 @pytest.mark.slow

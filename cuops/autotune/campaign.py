@@ -1,8 +1,10 @@
 """Searching several kernels within one budget, and saving each result as it comes."""
 
+import importlib
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from cuops.autotune.files import Entry, TuningWarning
@@ -51,8 +53,9 @@ def run_jobs(
     """In order. Each gets an equal share of the time that is left until `deadline`, on the monotonic clock."""
     if not jobs:
         return
-    # Imported here, as it imports Optuna.
-    from cuops.autotune.search import search
+    # It imports Optuna, which keeps the errors of its optional imports, and with them the frames and arrays of callers.
+    with ThreadPoolExecutor(1) as with_no_callers:
+        search = with_no_callers.submit(importlib.import_module, "cuops.autotune.search").result().search
 
     has_begun = False
     for done, job in enumerate(tracked(jobs)):

@@ -19,6 +19,8 @@ ADDED_NVRTC_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 CACHED_KERNELS = "*.cubin"
 # The modules whose functions change the current stream, device or allocator, wait for them, or change how ufuncs run.
 STATEFUL_MODULES = ("cupy.cuda", "cupy_backends", "cupyx.profiler", "cupyx._ufunc_config")
+# The module of the functions that read and write files.
+FILE_MODULE = "cupy._io"
 # By the name of each kernel that is not exported, the function that hands it to a fusion.
 INNER_KERNELS = {
     **{f"cupy_{name}": name for name in ("where", "clip", "real", "imag", "round", "angle", "sum", "max", "min")},

@@ -9,6 +9,7 @@ import pytest
 import cuops
 from cuops.autotune import cache, campaign, files
 from cuops.runtime import tuning_block
+from tests.processes import run_code
 
 search = pytest.importorskip("cuops.autotune.search", exc_type=RuntimeError)
 X = np.ones((64, 96), "f4")
@@ -108,3 +109,21 @@ def test_an_exception_passes_through_and_nothing_is_tuned(searched):
 def test_bad_options_are_refused_before_the_block_runs(options, error, message):
     with pytest.raises(error, match=message), cuops.tuning(**options):
         raise AssertionError("the block ran")
+
+
+@pytest.mark.slow
+def test_the_first_search_keeps_no_array_of_its_callers(tmp_path):
+    code = """
+        import gc, weakref, numpy as np, cuops
+        cuops.autotune.on_request.SECONDS_PER_OP = 0.1
+
+        def work():
+            x = np.ones(100)
+            cuops.fuse(lambda x: x + x, tune=True)(x)
+            return weakref.ref(x)
+
+        array = work()
+        gc.collect()
+        print(array())
+    """
+    assert run_code(code, CUOPS_CACHE_DIR=tmp_path) == "None"

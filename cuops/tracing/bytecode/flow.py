@@ -54,11 +54,11 @@ class Flow:
 
     def leaves_a_try(self, place: int, *, by_jumping: bool) -> bool:
         """Whether the instruction is in the body of a `try` or a `with`, and leads to one with another handler."""
-        catcher = self._catcher(place)
+        catcher = self.catcher(place)
         successors = (following for following, jumps in self._successors(place) if jumps is by_jumping)
-        return catcher is not None and any(self._catcher(following) != catcher for following in successors)
+        return catcher is not None and any(self.catcher(following) != catcher for following in successors)
 
-    def _catcher(self, place: int) -> int | None:
+    def catcher(self, place: int) -> int | None:
         """Where the code starts that catches an exception of the next instruction, unless that only cleans up."""
         handler = self._handlers[self._next_step(place)]
         if handler is None:

@@ -6,10 +6,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cuops.backends import CompileError
+from cuops import autotune
+from cuops.backends import CompileError, Device
 from cuops.compiler.graph import Node
 from cuops.compiler.lower.groups import add_graph
 from cuops.functions import copies
+from cuops.kernels import Kernel
 from cuops.kernels.map import MapKernel
 from cuops.runtime.executable import Detours, Executable
 from cuops.runtime.planning import executable_for
@@ -177,7 +179,7 @@ class _Replay:
         recipe.executable = executable_for("jit", program, self._backend, Detours(None, _refuse), tune=False)
         recipe.results = list(self._results)
         kernels = [step.kernel for step in program.steps if isinstance(step, KernelStep)]
-        recipe.kernels = [f"{type(own).__name__} over {own.shape}" for own in kernels]
+        recipe.kernels = [_described(kernel, self._backend.device) for kernel in kernels]
         fused_time = sum(
             costs.of_launch(own.bytes_moved, self._backend, reduces=not isinstance(own, MapKernel)) for own in kernels
         )
@@ -226,6 +228,10 @@ class _Replay:
         self._updates.append(target.storage.version)
         self._recipe.operations[line, "store"] += 1
         self._library_time += costs.of_library_call(2 * target.nbytes, self._backend)
+
+
+def _described(kernel: Kernel, device: Device) -> str:
+    return f"{type(kernel).__name__} over {kernel.shape}, source {autotune.choose(kernel, device).source}"
 
 
 def _place_before(key: Sequence[object], mark: int) -> int:

@@ -344,10 +344,10 @@ class BeforeSetAttribute:
 class Loop:
     """Takes what a `for` loop goes over. Pending results are computed after each round, so all rounds are alike."""
 
-    __slots__ = ("_ends_a_try", "_indexes_with_items", "_instructions")
+    __slots__ = ("_indexes_with_items", "_instructions", "_is_in_a_try")
 
-    def __init__(self, instructions: int, *, indexes_with_items: bool, ends_a_try: bool) -> None:
-        self._ends_a_try = ends_a_try
+    def __init__(self, instructions: int, *, indexes_with_items: bool, is_in_a_try: bool) -> None:
+        self._is_in_a_try = is_in_a_try
         self._instructions, self._indexes_with_items = instructions, indexes_with_items
 
     def __getitem__(self, items: Any) -> Iterator[Any]:
@@ -371,7 +371,7 @@ class Loop:
                 recorder.before_foreign_code()
             elif recorder.live and not (is_short and interruptions == recorder.interruptions):
                 recorder.compute_all()
-        if self._ends_a_try and recorder.live:
+        if self._is_in_a_try and recorder.live:
             recorder.compute_all()
 
 

@@ -105,7 +105,7 @@ class _Writer(Editor):
 
     def _rewrite(self, place: int, step: Instr) -> None:
         leaves = functools.partial(self._flow.leaves_a_try, place)
-        # A loop's own hook sees to its end.
+        # A loop's own hook sees to its end, as Python skips the instructions there.
         if step.has_jump() and step.name != "FOR_ITER" and (leaves(by_jumping=True) or leaves(by_jumping=False)):
             self._hook(hooks.LEAVING_TRY, 0, 0)
         self._replace(place, step)
@@ -195,7 +195,7 @@ class _Writer(Editor):
 
     def _loop(self, head: int) -> None:
         """`head` is the place of FOR_ITER."""
-        ends_a_try = self._flow.leaves_a_try(head, by_jumping=True)
+        is_in_a_try = self._flow.catcher(head) is not None
         label = max(own for own in self._flow.places.values() if own < head)
         target: Any = self._next(head)
         if name_of(target) == "NOT_TAKEN":
@@ -203,5 +203,5 @@ class _Writer(Editor):
         is_counted = name_of(target) == "STORE_FAST" and not self._flow.is_read_later(self._following[head], target.arg)
         body = self._items[head : self._loops.get(label, head)]
         uses_items = not is_counted and any(name_of(own) == "BINARY_SUBSCR" for own in body)
-        self._hook(hooks.Loop(len(body), indexes_with_items=uses_items, ends_a_try=ends_a_try))
+        self._hook(hooks.Loop(len(body), indexes_with_items=uses_items, is_in_a_try=is_in_a_try))
         self.output.append(self._step)

@@ -3,6 +3,8 @@
 import enum
 from types import ModuleType
 
+from cuops.backends.cupy_internals import FILE_MODULE
+
 
 class Effect(enum.Enum):
     PURE = "only on its arguments and their items"
@@ -22,7 +24,7 @@ _BY_PACKAGE = {
     **dict.fromkeys(("logging", "warnings"), Effect.OUTPUT),
 }
 # These parts of pure packages draw random numbers, or read files, clocks or the state of a device.
-_IMPURE_MODULES = ("numpy.random", "cupy.random", "cupy.cuda", "cupy._io", "scipy.io", "scipy.stats", "cuops.recsys")
+_IMPURE_MODULES = ("numpy.random", "cupy.random", "cupy.cuda", FILE_MODULE, "scipy.io", "scipy.stats", "cuops.recsys")
 _IMPURE_NAMES = {
     *("open", "input", "eval", "exec", "globals", "locals", "__import__", "vars", "getattr", "hasattr", "attrgetter"),
     *("methodcaller", "load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "datetime64"),

@@ -50,6 +50,8 @@ def second_gpu():
 def test_a_captured_call_keeps_its_temporaries_and_a_plain_one_none(function):
     """Capturing also fails on a wait, and leaves out a launch on another stream."""
     jitted, stream = cuops.jit(function), cupy.cuda.Stream(non_blocking=True)
+    # CuPy's first kernel imports modules that keep the frames of their importers, and so their arrays.
+    function(ramp())
     with own_pool() as pool:
         replayed, wanted = ramp(), ramp()
         before = pool.used_bytes()
