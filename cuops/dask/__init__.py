@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
+import numpy as np
 
 from cuops.compiler.compositions import norms, vectors
 from cuops.compiler.reduction import ReduceOperation
@@ -40,11 +41,15 @@ class Lazy(StandIn, LazyArray):
     def run_program(self, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
         _refuse_out(op.name, out)
         rule = reductions.of_a_call if isinstance(op.operation, ReduceOperation) else _RULES.get(op.operation)
+        inputs = mapped_in_tuples(_unwrapped, inputs)
+        if op.operation is vectors.VECDOT:
+            # A graph cannot be laid out with a transpose in it, so Dask moves the axis, once the call is checked.
+            op.sample_results(tuple(map(sample_of, inputs)), options)
+            inputs, options = tuple(np.moveaxis(array, options[0], -1) for array in inputs), (-1,)
         if op.operation in _TRACED:
-            return _as_fused(op, options)(*mapped_in_tuples(_unwrapped, inputs))
+            return _as_fused(op, options)(*inputs)
         if rule is None:
             raise TypeError(f"{op.name} does not take Dask arrays")
-        inputs = mapped_in_tuples(_unwrapped, inputs)
         if any(extent != extent for array in inputs for extent in getattr(array, "shape", ())):
             raise ValueError(f"{op.name} needs the sizes of the chunks; call compute_chunk_sizes() first")
         return rule(op, inputs, options, op.sample_results(tuple(map(sample_of, inputs)), options))

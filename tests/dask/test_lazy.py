@@ -229,6 +229,7 @@ _BY_ROWS = {
     "softmax_backward": lambda x: cuops.softmax_backward(x, x, 0),
     "vector_norm": lambda x: cuops.vector_norm(x, axis=1),
     "vecdot": lambda x: cuops.vecdot(x, ROW),
+    "vecdot of columns": lambda x: cuops.vecdot(x, X, axis=0),
     **{name: getattr(cuops, name) for name in ("prod", "any", "all", "count_nonzero", "nansum", "nanmax", "modf")},
 }
 
