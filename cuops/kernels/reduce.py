@@ -293,10 +293,11 @@ class ColumnReduceKernel(ReduceKernel):
         width, row = config["line_width"], self.problem.kept[-1]
         if device.kind == "cpu":
             return width <= row
-        elements = width * self.unroll(config)
+        # A thread takes the whole of an interleaved row, whatever the config.
+        is_least = width == 1 and (self.problem.is_interleaved or config["unroll"] == 1)
         return (
             width <= row
-            and (elements == 1 or elements * self.loaded_bytes() <= MAX_LOADED_BYTES)
+            and (is_least or width * self.unroll(config) * self.loaded_bytes() <= MAX_LOADED_BYTES)
             and self._holds_states(config, device)
             and config["block_size"] <= device.max_block_size
             and config["block_size"] * width * self._state_bytes <= device.shared_bytes

@@ -216,6 +216,7 @@ _MANY_OPERANDS = {
     "views of a sum": (sum_of_slices, [normal("f4", 9, 50, seed=seed).round() for seed in range(40)]),
     "many axes": (lambda *arrays: sum(arrays), broadcast_apart(60, 14)),
     "many axes, reduced": (lambda *arrays: sum(arrays).sum(axis=(1, 5)), broadcast_apart(60, 14)),
+    "short rows, reduced": (lambda *arrays: sum(arrays).sum(1), [blank("f8", 40, 5) for _ in range(20)]),
     "many axes and results": (lambda *arrays: [own + arrays[-1] for own in arrays], broadcast_apart(30, 14)),
 }
 
@@ -226,6 +227,7 @@ def test_arguments_stay_within_what_every_driver_takes(name):
     assert_rule_can_start(partial(cuops.fuse(function), *arrays), gpu("sm_75"))
 
 
+@pytest.mark.only_on("cpu", "cuda")
 @pytest.mark.parametrize("name", cases([], ["views of a sum", "many axes, reduced"]))
 def test_a_function_that_is_cut_for_its_arguments_is_right(device, name):
     function, arrays = _MANY_OPERANDS[name]
