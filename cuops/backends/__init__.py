@@ -3,11 +3,13 @@
 import contextlib
 import functools
 from collections.abc import Iterable
+from types import ModuleType
 
 from cuops.backends.base import Array, Backend, CompileError, Device, Launch, Launcher
 from cuops.backends.cpu import CpuBackend
 from cuops.backends.cpu_threads import core_count, spread
 from cuops.backends.cuda import CudaBackend, current_gpu
+from cuops.backends.cuda_capture import LEGACY_STREAM
 
 __all__ = [
     "Array",
@@ -22,8 +24,8 @@ __all__ = [
     "get_backend",
 ]
 
-# The GPUs that were used. Asking CUDA about any other would start it, after which a process cannot fork.
-_GPUS_IN_USE: list[Backend] = []
+# Holds `cupy.cuda` once a GPU was used. Asking CUDA before would start it, after which a process cannot fork.
+_STARTED_CUDA: list[ModuleType] = []
 
 
 @functools.cache
@@ -31,20 +33,21 @@ def backend_at(gpu: int | None) -> Backend:
     """The back end of a GPU, by its number, or of the CPU for None."""
     if gpu is None:
         return CpuBackend()
-    _GPUS_IN_USE.append(backend := CudaBackend(gpu))
+    backend = CudaBackend(gpu)
+    _STARTED_CUDA[:] = [backend.library.cuda]
     return backend
 
 
 def backend_that_must_keep() -> Backend | None:
     """That of the current GPU, if it must keep the memory of new arrays for a graph."""
-    for backend in _GPUS_IN_USE:
-        try:
-            if backend.current_gpu() == backend.gpu:
-                return backend if backend.must_keep_for_graph() else None
-        except RuntimeError:
-            # A forked child cannot use its parent's GPU, and a capture that has failed gives no graph.
-            break
-    return None
+    try:
+        if not _STARTED_CUDA or _STARTED_CUDA[0].get_current_stream().ptr <= LEGACY_STREAM:
+            return None
+        backend = backend_at(_STARTED_CUDA[0].runtime.getDevice())
+        return backend if backend.must_keep_for_graph() else None
+    except RuntimeError:
+        # A forked child cannot use its parent's GPU, and a capture that has failed gives no graph.
+        return None
 
 
 def get_backend(kind: str | None = None) -> Backend:

@@ -120,7 +120,11 @@ class Backend(Protocol):
 
     def same_bytes(self, first: Array, second: Array) -> bool: ...
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Wait for the whole device. That breaks a graph capture in any thread."""
+
+    def wait_for_stream(self) -> None:
+        """Wait for the calling thread's work on this device."""
 
     def release_memory(self) -> None:
         """Hand unused pooled memory back to the device."""

@@ -148,6 +148,9 @@ class CpuBackend:
     def synchronize(self) -> None:
         """Launches return when they are done."""
 
+    def wait_for_stream(self) -> None:
+        pass
+
     def release_memory(self) -> None:
         """NumPy keeps no pool."""
 

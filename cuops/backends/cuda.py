@@ -232,6 +232,10 @@ class CudaBackend:
     def synchronize(self) -> None:
         self._cupy.cuda.Device(self.gpu).synchronize()
 
+    def wait_for_stream(self) -> None:
+        with self.activate():
+            self._cupy.cuda.get_current_stream().synchronize()
+
     def release_memory(self) -> None:
         self._cupy.get_default_memory_pool().free_all_blocks()
 

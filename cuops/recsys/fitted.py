@@ -101,6 +101,6 @@ class Fitted:
                 source = copies.copy(table) if is_lent else None
                 found = _Derived(make(), source)
                 # Another thread may use it on another stream.
-                backend.synchronize()
+                backend.wait_for_stream()
         self._derived[key] = found if is_lent else found._replace(source=None)
         return found.value

@@ -192,7 +192,7 @@ class Interactions:
     def uploaded(self, host: HostArray) -> Array:
         """It is complete on return, as later calls may use it on any stream."""
         array = self.backend.to_device(host)
-        self.backend.synchronize()
+        self.backend.wait_for_stream()
         return array
 
     @property

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -123,3 +124,20 @@ def test_a_call_on_the_default_stream_asks_nothing_while_another_stream_is_captu
         with cupy.cuda.Stream.null:
             assert not device.backend.is_capturing()
         blocking.end_capture()
+
+
+@with_cupys_pool
+def test_another_threads_upload_does_not_break_a_capture(device):
+    """Training captures its steps, and two threads may train at once."""
+    interactions = pytest.importorskip("cuops.recsys").Interactions.from_pairs([0, 1], [1, 0]).to("cuda")
+    x, stream = device.array(np.ones(9, "f4")), cupy.cuda.Stream(non_blocking=True)
+
+    def step():
+        with ThreadPoolExecutor(1) as other:
+            assert other.submit(lambda: interactions.starts.get().tolist()).result() == [0, 1, 2]
+        cuops.add(x, 1, out=x)
+
+    device.backend.synchronize()
+    captured(stream, step)[0].launch(stream)
+    stream.synchronize()
+    assert set(device.host(x)) == {2}
