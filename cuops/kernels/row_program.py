@@ -47,8 +47,8 @@ _RULE_BLOCKS = 8
 _CPU_ACROSS_WIDTH = 64
 # Interleaved lines are put together element by element, and should stay in registers.
 _CPU_INTERLEAVED_WIDTH = 16
-# Each such array may be turned in shared memory. Any GPU has 48 KiB of it for the smallest block, of 64 threads.
-_MOST_INTERLEAVED, _MOST_TURNED_BYTES = 4, (48 << 10) // 64
+# Each such array may be turned in shared memory, which must hold them all for the smallest block.
+_MOST_INTERLEAVED = 4
 # Across rows, a thread keeps all states for each element of a line. More than a quarter of its registers would spill.
 _MOST_STATE_BYTES = 256
 # A CPU's rows are split until there are this many tasks, whatever its thread count, so that its results stay the same.
@@ -166,7 +166,7 @@ class RowProgramKernel(Kernel):
         held = width * geometry.unroll * self._held_bytes
         return (
             (self._inner % width == 0 or self._is_interleaved)
-            and (not self._is_interleaved or geometry.block_size * self._turned_bytes(width) <= device.shared_bytes)
+            and self._shared_bytes(geometry, width) <= device.shared_bytes
             and (held <= _BYTES_PER_THREAD or width * geometry.unroll == 1)
             and (geometry.is_resident or not self.problem.summed)
             and geometry.block_size <= device.max_block_size
@@ -179,7 +179,7 @@ class RowProgramKernel(Kernel):
             return {"block_size": 1, "line_width": width}
         if self._is_interleaved:
             config = {"block_size": 128, "line_width": width, "unroll": 1, "blocks": _RULE_BLOCKS}
-            return config if self.fits(config, device) else self.shrunk_to_fit({**config, "block_size": 64}, device)
+            return config if self.fits(config, device) else {**config, "block_size": 64}
         most = power_of_two_within(_BYTES_PER_THREAD // (width * self._held_bytes))
         # Enough lines to keep memory busy, and more only if the row would not fit on chip otherwise.
         unroll = min(next_power_of_two(ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * self._loaded_bytes())), most)
@@ -333,19 +333,16 @@ class RowProgramKernel(Kernel):
         if self._lead not in packed or len(packed) > _MOST_INTERLEAVED or self.problem.summed:
             return False
         rows, length = elements.shape[-2:]
-        has_room = self._row_bytes <= _BYTES_PER_THREAD and self._turned_bytes(1) <= _MOST_TURNED_BYTES
-        return has_room and interleaved.are_worth_turning(rows, length, self._lead.itemsize)
+        return interleaved.are_worth_turning(rows, length, self._lead.itemsize) and self._row_bytes <= _BYTES_PER_THREAD
 
     def _has_interleaved(self, own: MapOperand) -> bool:
         return self._is_interleaved and interleaved.is_packed(self.problem.elements, self.problem.kept_rank, own)
 
-    def _turned_bytes(self, width: int) -> int:
-        """The shared memory that each thread needs for its interleaved rows."""
+    def _shared_bytes(self, geometry: _Geometry, width: int) -> int:
         elements = self.problem.elements
-        turned = elements.outputs if width > 1 else elements.operands
-        sizes = (own.itemsize for own in turned if interleaved.is_packed(elements, self.problem.kept_rank, own))
-        # A word pads the rows, and then come their address and a count.
-        return sum(width * self.shape[1] * size + max(size, 4) + 9 for size in sizes)
+        turned = filter(self._has_interleaved, elements.outputs if width > 1 else elements.operands)
+        sizes = (width * geometry.unroll * own.itemsize + max(own.itemsize, 4) + 9 for own in turned)
+        return geometry.block_size * sum(sizes)
 
     def _access(self, own: MapOperand, device: Device, width: int) -> Access:
         if self._has_interleaved(own):

@@ -32,9 +32,9 @@ def column_statistics(x):
 
 
 @cuops.fuse
-def wide_shares(x):
-    shares = x / x.sum(1, keepdims=True, dtype="f4")
-    return shares.astype("c16"), (shares + 1).astype("c16"), (shares - 1).astype("c16")
+def widened(x):
+    above = x - x.min(1, keepdims=True)
+    return above.astype("c16"), (above // 2).astype("c16"), (above // 3).astype("c16")
 
 
 @cuops.fuse
@@ -47,7 +47,7 @@ def row_calls(x, ids):
     reductions = (cuops.sum, cuops.std, cuops.max, cuops.argmin, cuops.logsumexp)
     yield from (partial(function, x, axis) for function in reductions for axis in (0, 1))
     yield from (partial(normalised, x, axis) for axis in (0, 1))
-    yield from (partial(function, x) for function in (cuops.log_softmax, cuops.sort, column_statistics, wide_shares))
+    yield from (partial(function, x) for function in (cuops.log_softmax, cuops.sort, column_statistics, widened))
     yield from (partial(cuops.softmax_topk, x, min(k, x.shape[1])) for k in (7, 1024, 2000))
     yield partial(cuops.embedding_lookup, x, ids)
     yield partial(cuops.embedding_bag, x, ids, ids, mode="mean", weights=x[:, 0], check=False)
@@ -76,7 +76,7 @@ SAMPLES = {
     "RowProgram": partial(cuops.layer_norm, _HALVES),
     "RowProgram-split": partial(cuops.cumsum, _LONG, 1),
     "RowProgram-across": partial(column_statistics, blank("u1", 1000, 63)),
-    "RowProgram-turned": partial(wide_shares, blank("u1", 1000, 8)),
+    "RowProgram-turned": partial(widened, blank("u1", 1000, 8)),
     "Softmax": partial(cuops.softmax, _HALVES),
     "MultiMargin": partial(cuops.multi_margin_loss_and_grad, _LONG, _IDS[:8], check=False),
     "ShortRows": partial(cuops.softmax_topk, blank(BF16, 1000, 64), 8),

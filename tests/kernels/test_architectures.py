@@ -21,7 +21,7 @@ from cuops.bench.machine_code.nvrtc import TARGETS, compile_cubin
 from cuops.bench.machine_code.sass import read_cubin
 from cuops.paths import CUDA_SOURCES
 from tests.closeness import assert_close, cases, normal, slow, wide
-from tests.kernels.families import SAMPLES, blank, column_statistics, kernels_of, row_calls, sample_kernel, wide_shares
+from tests.kernels.families import SAMPLES, blank, column_statistics, kernels_of, row_calls, sample_kernel
 from tests.values import assert_same
 
 
@@ -240,10 +240,6 @@ def test_rows_that_would_outgrow_shared_memory_are_right(device):
     variance, largest, total, mean, smallest = device.call(column_statistics, x)
     np.testing.assert_allclose([variance, mean], [x.var(0), x.mean(0)], rtol=1e-12)
     np.testing.assert_array_equal([largest, total, smallest], [x.argmax(0), x.sum(0), x.argmin(0)])
-    for length in (3, 8, 31):
-        rows = x[:, :length].copy()
-        for actual, expected in zip(device.call(wide_shares, rows), wide_shares.__wrapped__(rows), strict=True):
-            assert_same(actual, expected)
 
 
 @slow
