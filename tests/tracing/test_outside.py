@@ -1,5 +1,7 @@
 """What a fused function reads from outside its arguments is never stale. The oracle is the plain function."""
 
+import configparser
+import functools
 import gc
 import textwrap
 import threading
@@ -15,7 +17,7 @@ from cuops.backends import get_backend
 
 PRELUDE = """
 import collections, contextlib, copy, dataclasses, enum, functools, itertools, logging, math, operator, os, random
-import types, warnings
+import configparser, contextvars, sys, threading, types, typing, warnings, weakref
 import numpy as np
 import cuops
 
@@ -117,6 +119,29 @@ CHANGED_BETWEEN_CALLS = [
     ("x * np.vectorize(box)(1.0)[()]", "box.rate = n"),
     ("x * polynomial(1.0)", "polynomial.coeffs[0] = n"),
     ("x * chained['rate'] * sum(chained.values())", "chained.maps[1]['rate'] = n"),
+    ("x * parser['a'].getfloat('rate', fallback=1) * parser.getfloat('a', 'rate')", "parser['a']['rate'] = str(n)"),
+    ("x * variable.get()", "variable.set(n)"),
+    ("x * reference().rate", "box.rate = n"),
+    ("x * (2.0 if logger.isEnabledFor(4) else 7.0)", "logger.setLevel(int(n))"),
+    ("x * named(name='a').rate", "named(name='a').rate = n"),
+    ("x * table.data[3]", "table[3] = n"),
+    ("x * Single().rate", "Single().rate = n"),
+    ("x * Shared().rate", "config['rate'] = n"),
+    ("x * Child().scale", "Child.scale = n"),
+    ("x * getattr(Child(), 'gain', 7.0)", "Box.gain = n"),
+    ("x * getattr(copy.copy(box), 'gain', 7.0)", "box.gain = n"),
+    ("x * sum(getattr(mode, 'gain', 7.0) for mode in Mode)", "Mode.SLOW.gain = n"),
+    ("x * (level + 1)", "level = type(level)(1 + n % 2)"),
+    ("x * float('{0.rate}'.format(box))", "box.rate = n"),
+    ("x * object.__getattribute__(box, 'rate')", "box.rate = n"),
+    ("with given as source: return x * source.rate", "box.rate = n"),
+    ("with lock: return x * RATE", "RATE = n"),
+    ("x * guarded.gain", "guarded.gain = n"),
+    ("box(x)", "Box.__call__ = lambda self, x, n=n: x * n"),
+    ("helpers.scale(x)", "helpers.scale.__code__ = eval(f'lambda x: x * {n}').__code__"),
+    ("scaled(x)", "scaled.__defaults__ = (Box(rate=n),)"),
+    ("with_source(x)", "with_source.keywords['source'] = Box(rate=n)"),
+    ("inner(x)", "inner = cuops.fuse(eval(f'lambda x: x * {n}'))"),
     ("1 / (x * box.rate)", "box.rate = (-0.0, 0.0)[int(n) % 2]"),
     ("(x > 0) * box.rate", "box.rate = (2, 2.0)[int(n) % 2]"),
 ]
@@ -125,6 +150,31 @@ settings = functools.cache(lambda: Box(rate=2.0))
 polynomial, chained = np.poly1d([2.0, 1.0]), collections.ChainMap({}, {"rate": 2.0})
 counter, queue, draws = itertools.count(2), collections.deque(range(2, 9)), random.Random(0)
 stream, log, table_of_helpers = (n * n for n in itertools.count(2)), [], {"scale": helpers.scale}
+parser, variable, reference = configparser.ConfigParser(), contextvars.ContextVar("rate", default=2.0), weakref.ref(box)
+parser["a"], logger, lock = {"rate": "2"}, logging.getLogger("of a test"), threading.Lock()
+logger.setLevel(9)
+named, given = functools.cache(lambda name: Box(rate=2.0)), contextlib.nullcontext(box)
+level, inner = enum.IntEnum("Level", "LOW HIGH").LOW, cuops.fuse(scaled)
+with_source = functools.partial(scaled, source=box)
+
+class Singleton(type):
+    def __call__(cls): return box
+
+class Single(metaclass=Singleton): pass
+
+class Shared:
+    def __init__(self): self.__dict__ = config
+
+class Guarded(typing.Generic[typing.AnyStr]):
+    def __init__(self): super().__init__()
+    def __getattribute__(self, name): return 2.0 if name == "rate" else object.__getattribute__(self, name)
+
+class Drawing(dict):
+    def get(self, key): return next(counter)
+
+drawing, draw = Drawing(), functools.partial(rng.integers, 100)
+guarded = Guarded()
+guarded.gain = 2.0
 
 @contextlib.contextmanager
 def scaling(): yield box.rate
@@ -153,6 +203,8 @@ STATEFUL = [
     "x + random.gauss(0, 1)",
     "x + draws.random()",
     "x + box.noise",
+    "x + draw()",
+    "x * drawing.get('rate')",
     "numbers = [1.0, 2.0, 3.0, 4.0]\nrng.shuffle(numbers)\nreturn x * numbers[0] + numbers[1]",
     "x + next(iter(rng.random, None))",
     "x * next(counter)",
@@ -211,6 +263,8 @@ def test_no_value_is_stale(body, change, monkeypatch):
         ("x * rng.random() if box.mode is Mode.FAST else x * 2.0", "rng.random()"),
         ("print(config, rng)\nlogging.getLogger().info('%s', box)\nos.getpid()\nreturn x * 2.0", "config['rate'] = n"),
         ("with np.errstate(all='ignore'): return x * math.sqrt(np.finfo(x.dtype).eps * Record(3.0).rate)", ""),
+        ("sys.stderr.write('')\nreturn x * Guarded[str]().rate * (table[1:] is not None)", ""),
+        ("try: raise ExceptionGroup('', [KeyError()])\nexcept* KeyError: x = x * 2.0\nreturn x", ""),
         ("total = Box(sum=0.0)\nfor rate in order: total.sum += rate\nreturn x * total.sum", ""),
     ],
 )
@@ -237,6 +291,30 @@ def test_a_clock_and_a_file_are_read_on_every_call(tmp_path):
     assert "traced again on the next call, as it calls time.monotonic" in str(cuops.explain(timed, np.zeros(2)))
 
 
+def test_a_call_whose_result_is_dropped_may_still_change_its_object(tmp_path):
+    path, parser = tmp_path / "rates.ini", configparser.ConfigParser()
+    name = str(path)
+
+    def body(x):
+        parser.read(name)
+        return x * parser.getfloat("a", "rate")
+
+    function = cuops.fuse(body)
+    for rate in (2, 5):
+        path.write_text(f"[a]\nrate = {rate}")
+        assert function(np.float64(1)) == rate
+
+
+def test_a_replaced_helper_is_not_kept_alive():
+    table = np.ones(2)
+    settings = types.SimpleNamespace(helper=functools.partial(lambda x, table=table: x * table[0]))
+    function, reference = cuops.fuse(lambda x: settings.helper(x)), weakref.ref(table)
+    assert function(np.float64(2)) == 2
+    del table, settings.helper
+    gc.collect()
+    assert reference() is None
+
+
 class Model:
     def __init__(self, weight):
         self.weight, self.optimizer, self.traces = weight, types.SimpleNamespace(lr=2.0, model=self), []
@@ -261,6 +339,17 @@ def test_a_method_sees_each_objects_own_values_and_keeps_none_alive(device):
     reference = weakref.ref(models.pop())
     gc.collect()
     assert reference() is None
+
+
+def test_a_method_with_arrays_sees_a_change_through_vars():
+    class Scaled(Model):
+        @cuops.fuse
+        def step(self, x):
+            return x * self.weight * vars(self)["rate"]
+
+    model = Scaled(np.ones(2))
+    for model.rate in (2.0, 5.0):
+        assert model.step(np.ones(2))[0] == model.rate
 
 
 def test_a_bound_method_and_a_tile_map_see_a_change():

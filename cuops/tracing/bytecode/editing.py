@@ -31,6 +31,8 @@ class Editor(ABC):
             raise NotRewritableError(f"cuops knows the bytecode of CPython up to {'.'.join(map(str, NEWEST_PYTHON))}")
         self._code, self._bytecode = code, Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
         self._items = [part for item in self._bytecode for part in _simplified(item)]
+        if "BUILD_INTERPOLATION" in map(name_of, self._items):
+            raise NotRewritableError("it has a t-string, which the bytecode package cannot write")
         self._flow = Flow(self._items)
         self._steps = {position: item for position, item in enumerate(self._items) if isinstance(item, Instr)}
         self._following = dict(itertools.pairwise(self._steps))

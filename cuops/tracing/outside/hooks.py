@@ -111,8 +111,8 @@ _HARMLESS = re.compile(
     "NOP|RESUME|NOT_TAKEN|PUSH_.*|POP_.*|COPY.*|SWAP|JUMP_.*|FOR_ITER|END_(FOR|SEND)|SEND|CLEANUP_THROW"
     "|RETURN_(CONST|GENERATOR)|(STORE|DELETE)_(FAST|NAME)|.*DEREF|MAKE_(CELL|FUNCTION)|SET_FUNCTION_ATTRIBUTE"
     "|LOAD_(FAST.*|SMALL_INT|CLOSURE|ASSERTION_ERROR|COMMON_CONSTANT|BUILD_CLASS|LOCALS)|BUILD_.*|LIST_(APPEND|TO_TUPLE)"
-    "|(SET|MAP)_ADD|IMPORT_NAME|MATCH_(MAPPING|SEQUENCE)|RAISE_VARARGS|RERAISE|CHECK_EXC_MATCH|WITH_EXCEPT_START"
-    "|SETUP_ANNOTATIONS"
+    "|(SET|MAP)_ADD|IMPORT_NAME|MATCH_(MAPPING|SEQUENCE)|RAISE_VARARGS|RERAISE|CHECK_E(XC|G)_MATCH|WITH_EXCEPT_START"
+    "|SETUP_ANNOTATIONS|PREP_RERAISE_STAR|CALL_INTRINSIC_2"
 )
 # The bit of FORMAT_VALUE's argument that says that a format follows the value.
 _HAS_FORMAT = 4
@@ -190,6 +190,12 @@ def has_hooks(function: FunctionType) -> bool:
 _lending = threading.RLock()
 # For each function that has borrowed code: its own code, and how many traces follow it.
 _borrowers: dict[FunctionType, tuple[CodeType, int]] = {}
+
+
+def plain_code(function: FunctionType) -> CodeType:
+    """Its own code, even while a trace in some thread follows it."""
+    with _lending:
+        return _borrowers[function][0] if function in _borrowers else function.__code__
 
 
 def lend_hooks(function: FunctionType) -> Callable[[], None] | None:

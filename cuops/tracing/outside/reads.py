@@ -5,8 +5,11 @@ constant, or a variable that the guard of an earlier read has bound. So each lin
 """
 
 import contextlib
-from collections.abc import Callable
-from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
+import enum
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,7 +19,8 @@ from cuops.runtime.steps import outcome_of
 from cuops.tracing.origins import users_line
 from cuops.tracing.outside import objects
 from cuops.tracing.outside.guards import Guards, has_values
-from cuops.tracing.outside.objects import is_immutable, is_instance
+from cuops.tracing.outside.hooks import plain_code
+from cuops.tracing.outside.objects import COMPILED_METHODS, is_immutable, is_instance
 from cuops.tracing.symbols import Symbol
 
 # Past these, checking what was read would take about as long as tracing again, which is a millisecond.
@@ -24,7 +28,8 @@ MOST_GUARDS = 4096
 MOST_GUARDED_ITEMS = 1 << 15
 MOST_GUARDED_BYTES = 1 << 20
 
-COMPILED_METHODS = BuiltinMethodType, MethodWrapperType
+# However the body comes by one of these, it outlives the call.
+_ALWAYS_OUTSIDE = ModuleType, type, enum.Enum, logging.Logger
 
 
 class Reads:
@@ -36,6 +41,7 @@ class Reads:
         self._outside: dict[int, tuple[object, str]] = {}
         self._with_guarded_contents: set[int] = set()
         self._appended_to: set[int] = set()
+        self._class_namespaces: dict[type, Mapping[str, object]] = {}
 
     def give_up(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason + users_line()
@@ -45,7 +51,7 @@ class Reads:
         return self.obstacle or ("" if self.guards.hold() else "it changed something outside that it also reads")
 
     def is_outside(self, value: object) -> bool:
-        return id(value) in self._outside or is_instance(value, (ModuleType, type))
+        return id(value) in self._outside or is_instance(value, _ALWAYS_OUTSIDE)
 
     def add_root(self, value: object) -> None:
         """Note an outside object that every call meets, such as a static argument or a function's default."""
@@ -64,6 +70,8 @@ class Reads:
         """The body of a method may get a copy of `self`, whose attributes the guards must read from the object."""
         expression = self.guards.weak_constant(receiver)
         self._outside.update({id(value): (value, expression) for value in (receiver, copy)})
+        attributes = objects.attributes_of(copy)
+        self._outside[id(attributes)] = attributes, f"{expression}.__dict__"
 
     def can_repeat(self, *operands: object) -> bool:
         """Whether a read of these can be done again, and could then give something else."""
@@ -97,6 +105,10 @@ class Reads:
             self._found(f"{held}[{key}]", namespace[name])
         else:
             self.guards.require(f"{key} not in {held}")
+
+    def peek_member(self, kind: type, name: str) -> None:
+        # `vars` makes a new view each time, and each view would get guards of its own.
+        self.peek_variable(self._class_namespaces.setdefault(kind, vars(kind)), name)
 
     def guard_identity(self, value: object) -> None:
         if id(value) in self._outside and self._outside[id(value)][1].startswith("v"):
@@ -144,7 +156,7 @@ class Reads:
             guards.require_value(expression, value)
         elif _has_stand_ins(value):
             return
-        elif objects.is_known_by_identity(value):
+        elif objects.is_known_by_identity(value) and not _is_known_by_parts(value):
             guards.require(f"{expression} is {guards.constant(value)}")
             self.add_root(value)
         elif id(value) in self._outside:
@@ -152,9 +164,35 @@ class Reads:
         else:
             variable = guards.bind(expression, type(value))
             self._outside[id(value)] = value, variable
-            if type(value) is MethodType:
-                self._found(f"{variable}.__func__", value.__func__)
-                self._found(f"{variable}.__self__", value.__self__)
+            if _is_known_by_parts(value):
+                self._found_parts(variable, value)
+
+    def _found_parts(self, variable: str, function: Any) -> None:
+        guards = self.guards
+        if type(function) is MethodType:
+            self._found(f"{variable}.__func__", function.__func__)
+            self._found(f"{variable}.__self__", function.__self__)
+            return
+        if type(function) is functools.partial:
+            self._found(f"{variable}.func", function.func)
+            containers = "args", "keywords"
+        else:
+            code = guards.constant(plain_code(function))
+            guards.require(f"({variable}.__code__ is {code} or {guards.call(plain_code, variable)} is {code})")
+            guards.require(f"{variable}.__globals__ is {guards.constant(function.__globals__)}")
+            for position, cell in enumerate(function.__closure__ or ()):
+                self._found(f"{variable}.__closure__[{position}]", cell)
+            containers = "__defaults__", "__kwdefaults__"
+        for name in containers:
+            if (container := getattr(function, name)) is not None:
+                self._found(f"{variable}.{name}", container)
+                if self.is_outside(container):
+                    self.guard_contents(container)
+
+
+def _is_known_by_parts(value: object) -> bool:
+    """Guards that held such a function would keep alive all that it refers to, and miss a change of its code."""
+    return type(value) in (MethodType, functools.partial) or objects.is_users_function(value)
 
 
 def _has_stand_ins(value: object) -> bool:

@@ -3,32 +3,30 @@
 The user's Python is followed, read by read. Any other code may read all of what it is given, so that is guarded whole.
 """
 
+import builtins
 import collections
 import contextlib
 import functools
 import operator
-import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from cuops.tracing.bytecode.editing import NotRewritableError
 from cuops.tracing.origins import is_installed, is_library_or_standard
 from cuops.tracing.outside import effects, objects
-from cuops.tracing.outside.effects import Effect
-from cuops.tracing.outside.hooks import OBSERVER, lend_hooks
+from cuops.tracing.outside.effects import CACHED_FUNCTION, Effect
+from cuops.tracing.outside.following import Follower
+from cuops.tracing.outside.hooks import OBSERVER
 from cuops.tracing.outside.objects import CONTAINERS, is_immutable, is_instance, is_users_class, is_users_function
-from cuops.tracing.outside.reads import COMPILED_METHODS, Reads
+from cuops.tracing.outside.reads import Reads
 from cuops.tracing.symbols import Symbol
 
 # These ask only for a type, which every guard checks.
 _OF_TYPES = isinstance, issubclass, type, callable
-# These only look something up, so a guard can call them again.
-_LOOK_UPS = getattr, hasattr, len, vars, os.getenv
-_CACHED_FUNCTION = type(functools.cache(len))
+_OF_MEMBERS = getattr, hasattr, len, vars, object.__getattribute__
 
 
 class Watcher:
@@ -36,9 +34,7 @@ class Watcher:
 
     def __init__(self) -> None:
         self.reads = Reads()
-        self._lent = contextlib.ExitStack()
-        # By identity, the functions and classes that have hooks.
-        self._followed: dict[int, object] = {}
+        self._follower = Follower(self.reads)
         self._copy_of_self: object = None
         # Whether other code may call the user's, and so get what that returns.
         self._has_callbacks = False
@@ -51,7 +47,7 @@ class Watcher:
             self._copy_of_self = receivers[-1]
         for root in (function, *arguments):
             self.reads.add_root(root)
-        with self._lent:
+        with self._follower:
             self._vet_call(function, ())
             token = OBSERVER.set(self)
             try:
@@ -64,6 +60,8 @@ class Watcher:
 
     def global_variable(self, namespace: dict[str, object], name: str) -> None:
         self.reads.peek_variable(namespace, name)
+        if name not in namespace and not objects.is_known_by_identity(vars(builtins).get(name)):
+            self.reads.peek_variable(vars(builtins), name)
 
     def closure_variable(self, cell: CellType) -> None:
         if self.reads.is_outside(cell):
@@ -74,6 +72,10 @@ class Watcher:
             # Its attributes stay as they are, but one such as `os.environ` can change within.
             self.reads.add_root(found := getattr(owner, name))
             return found
+        if self.reads.is_outside(shared := objects.attributes_of(owner)) and not self.reads.is_outside(owner):
+            # A new object may take an outside dict as its `__dict__`.
+            self.reads.guard_identity(shared)
+            self.reads.add_root(owner)
         if self.reads.is_outside(owner):
             self._follow_unless_installed(owner)
             return self.reads.read(getattr, owner, name)
@@ -82,14 +84,15 @@ class Watcher:
         return getattr(owner, name)
 
     def class_member(self, name: str, instance: object) -> None:
-        kind = instance if isinstance(instance, type) else type(instance)
-        self._follow_class(kind)
+        kind = objects.class_of(instance)
+        self._follower.follow_class(kind)
+        is_shadowed = name in objects.attributes_of(instance)
         for base in filter(is_users_class, kind.__mro__):
-            if name in vars(base):
-                self.reads.peek_variable(vars(base), name)
+            if name in vars(base) or not is_shadowed:
+                self.reads.peek_member(base, name)
 
     def touch_attribute(self, name: str, owner: object) -> None:
-        self._follow_class(type(owner))
+        self._follower.follow_class(type(owner))
         if self.reads.is_outside(owner) and self.reads.peek(hasattr, owner, name):
             with contextlib.suppress(Exception):
                 self.attribute(name, owner)
@@ -103,7 +106,7 @@ class Watcher:
 
     def store_item(self, value: object, container: object, key: object) -> None:
         if is_instance(container, dict) and self.reads.can_repeat(container, key):
-            self._follow_class(type(container))
+            self._follower.follow_class(type(container))
             if self.reads.peek(operator.contains, container, key):
                 self.reads.peek(operator.getitem, container, key)
         else:
@@ -120,22 +123,26 @@ class Watcher:
             self._look_up_unguarded(container, key)
 
     def truth(self, value: object) -> None:
-        self._follow_class(type(value))
+        self._follower.follow_class(type(value))
         if self.reads.can_repeat(value):
             self.reads.peek(bool, value)
 
     def identities(self, *values: object) -> None:
-        for value in values:
-            self.reads.guard_identity(value)
+        if all(map(self.reads.is_outside, values)):
+            for value in values:
+                self.reads.guard_identity(value)
 
     def enter(self, manager: object) -> None:
-        self._follow_class(type(manager))
+        # A lock or a stream gives the body no value.
+        if not objects.has_hidden_state(type(manager)) and self.reads.is_outside(manager):
+            self.use(manager)
+        self._follower.follow_class(type(manager))
 
     def iterate(self, iterable: object) -> None:
         if not is_instance(iterable, CONTAINERS):
             self.use(iterable)
         else:
-            self._follow_class(type(iterable))
+            self._follower.follow_class(type(iterable))
             if self.reads.is_outside(iterable):
                 self.reads.guard_contents(iterable)
 
@@ -151,14 +158,10 @@ class Watcher:
 
     def call(self, is_discarded: bool, callee: Any, *arguments: object) -> object:
         """Return what to call. For a look-up in an outside object, that also guards the result."""
-        function, operands = _unbound(callee, arguments)
-        is_get = getattr(function, "__name__", "") == "get" and operands and isinstance(operands[0], Mapping)
-        is_cached = type(function) is _CACHED_FUNCTION
-        if is_get or is_cached or any(function is look_up for look_up in _LOOK_UPS):
-            if function is getattr and len(operands) == 2 and isinstance(operands[1], str):
-                return lambda owner, name: self.attribute(name, owner)
-            if arguments or is_cached:
-                return functools.partial(self._look_up, function, *operands[: len(operands) - len(arguments)])
+        function, operands, _ = objects.unbound(callee, arguments, {})
+        # Without an argument, `vars` reads the frame that calls it.
+        if effects.is_look_up(function, operands) and (operands or function not in _OF_MEMBERS):
+            return functools.partial(self._look_up, callee)
         self._vet_call(callee, arguments, is_discarded)
         return callee
 
@@ -167,23 +170,27 @@ class Watcher:
         positional = objects.items_of(args) if is_instance(args, CONTAINERS) else (args,)
         self._vet_call(callee, (*positional, *(kwargs or {}).values()), is_discarded)
 
-    def _look_up(self, function: Any, /, *operands: object, **keywords: object) -> object:
-        reads_outside = type(function) is _CACHED_FUNCTION or function is os.getenv
-        if not keywords and self.reads.can_repeat(*operands, *[function] * reads_outside):
-            for operand in operands[:1]:
-                self._follow_unless_installed(operand)
+    def _look_up(self, callee: Any, /, *args: object, **kwargs: object) -> object:
+        function, operands, keywords = objects.unbound(callee, args, kwargs)
+        if function is getattr and len(operands) == 2 and isinstance(operands[1], str):
+            return self.attribute(operands[1], operands[0])
+        if function not in _OF_MEMBERS:
+            self.reads.add_root(function)
+        if self.reads.can_repeat(*operands, *keywords.values(), *[function] * (function not in _OF_MEMBERS)):
+            for owner in operands[:1]:
+                self._follow_unless_installed(owner)
+            if keywords:
+                return self.reads.read(_call_with_keywords, function, tuple(keywords), *operands, *keywords.values())
             return self.reads.read(function, *operands)
-        if function in _LOOK_UPS[:-1] and not self.reads.is_outside(operands[0]):
-            self.class_member(str(operands[1]) if operands[1:] else "", operands[0])
-        elif function is getattr:
-            return (
-                self.attribute(str(operands[1]), operands[0])
-                if self.reads.peek(hasattr, *operands[:2])
-                else operands[2]
-            )
+        if function is getattr and len(operands) == 3 and self.reads.is_outside(operands[0]):
+            self.touch_attribute(str(operands[1]), operands[0])
+        elif function in _OF_MEMBERS and not self.reads.is_outside(operands[0]):
+            self._follower.follow_class(type(operands[0]))
+            for name in operands[1:2]:
+                self.class_member(str(name), operands[0])
         else:
-            self._vet_call(function, (*operands, *keywords.values()))
-        return function(*operands, **keywords)
+            self._vet_call(callee, (*args, *kwargs.values()))
+        return callee(*args, **kwargs)
 
     def _look_up_unguarded(self, container: object, key: object) -> None:
         """The body takes or replaces an item in a way that no guard can repeat."""
@@ -191,27 +198,29 @@ class Watcher:
         if self.reads.is_outside(container):
             self.iterate(container)
         else:
-            self._follow_class(type(container))
+            self._follower.follow_class(type(container))
 
     def _vet_call(self, callee: Any, arguments: tuple[object, ...], is_discarded: bool = False) -> None:
         """Follow a callee, or else guard what it is given, or else give up."""
-        function, operands = _unbound(callee, arguments)
+        function, operands, keywords = objects.unbound(callee, arguments, {})
+        operands += tuple(keywords.values())
         if self.reads.obstacle or any(function is blind for blind in _OF_TYPES) or self._follow_callee(function):
             return None
         if type(callee) is MethodType and is_users_class(type(callee.__self__)):
             # An inherited method of a library's class may call any of the user's.
-            self._follow_class(type(callee.__self__), every_method=True)
+            self._follower.follow_class(type(callee.__self__), every_method=True)
         if function in (list.append, collections.deque.append):
             if self.reads.is_outside(operands[0]):
                 self.reads.note_append(operands[0])
             return None
         if function is setattr and len(operands) == 3:
             return self.touch_attribute(str(operands[1]), operands[0])
-        effect = effects.effect_of(_inherited(function) if callee is function or type(callee) is MethodType else callee)
+        effect = effects.effect_of(_inherited(function))
         if effect is Effect.UNKNOWN:
-            # A call whose result is dropped can reach the body only through an argument.
-            if not (is_discarded and all(is_immutable(value) or is_instance(value, Symbol) for value in arguments)):
-                self.give_up(f"it calls {effects.name_of(callee)}, whose result may change")
+            # A call whose result is dropped can reach the body only through an argument, or an outside receiver.
+            takes_only_values = all(is_immutable(value) or is_instance(value, Symbol) for value in arguments)
+            if not (is_discarded and takes_only_values) or any(map(self.reads.is_outside, operands)):
+                self.give_up(f"it calls {effects.name_of(function)}, whose result may change")
         elif effect is not Effect.OUTPUT:
             has_state = not objects.is_known_by_identity(function) and not _is_ours(function)
             self._hand_over((*operands, *[function] * has_state), with_attributes=effect is Effect.READS_ATTRIBUTES)
@@ -220,54 +229,32 @@ class Watcher:
     def _follow_callee(self, function: Any) -> bool:
         """Give hooks to the user's code that a call runs. Return whether that code alone gets the arguments."""
         if is_users_function(function):
-            return self._follow(function)
-        if isinstance(function, type):
-            self._follow_class(function)
-            return any(any(objects.members_of(function, name)) for name in ("__init__", "__new__"))
-        self._follow_class(type(function))
-        if any(objects.members_of(type(function), "__call__")):
+            self._follower.follow(function)
             return True
+        kind = type(function)
+        names = ("__init__", "__new__") if isinstance(function, type) else ("__call__",)
+        self._follower.follow_class(owner := objects.class_of(function))
+        if defined := [name for name in names if any(objects.members_of(owner, name))]:
+            self.class_member(defined[0], function)
+            return True
+        # A wrapper such as Numba's compiles the code that it wraps, which must then have no hooks.
+        if isinstance(function, type) or (is_users_class(kind) and objects.has_hidden_state(kind)):
+            return False
         inner = objects.inner_functions(function)
-        if id(function) not in self._followed:
-            self._followed[id(function)] = function
+        if inner and self._follower.is_first_meeting(function):
+            self.reads.guard_identity(function)
             for wrapped in inner:
                 if self.reads.is_outside(function):
                     self.reads.add_root(wrapped)
                 self._vet_call(wrapped, ())
-        return any(map(is_users_function, inner)) and type(function) is not _CACHED_FUNCTION
-
-    def _follow(self, function: FunctionType) -> bool:
-        if id(function) not in self._followed and not self.reads.obstacle:
-            self._followed[id(function)] = function
-            try:
-                take_back = lend_hooks(function)
-            except NotRewritableError as error:
-                self.give_up(str(error))
-                return True
-            if take_back:
-                self._lent.callback(take_back)
-                self.reads.add_root(function)
-        return True
-
-    def _follow_class(self, kind: type, *, every_method: bool = False) -> None:
-        """Give hooks to what Python calls by itself: the operators and properties of a class."""
-        if id(kind) in self._followed and not every_method:
-            return
-        self._followed[id(kind)] = kind
-        for base in filter(is_users_class, kind.__mro__):
-            for name, member in list(vars(base).items()):
-                if every_method or name.startswith("__") or isinstance(member, property | functools.cached_property):
-                    for function in filter(is_users_function, (member, *objects.inner_functions(member))):
-                        self._follow(function)  # type: ignore[arg-type]
-                elif hasattr(type(member), "__get__"):
-                    self._follow_class(type(member))
+        return any(map(is_users_function, inner)) and kind is not CACHED_FUNCTION
 
     def _follow_unless_installed(self, owner: object) -> None:
         """The guard repeats the read anyway. Only the user's own classes are searched for a read that has effects."""
-        kind = owner if isinstance(owner, type) else type(owner)
+        kind = objects.class_of(owner)
         file = getattr(sys.modules.get(kind.__module__), "__file__", None)
         if owner is self._copy_of_self or not (file and is_installed(file)):
-            self._follow_class(kind)
+            self._follower.follow_class(kind)
 
     def _hand_over(self, values: Iterable[object], *, with_attributes: bool) -> None:
         """Guard all that code without hooks can read of these values."""
@@ -277,7 +264,7 @@ class Watcher:
             if is_instance(value, Symbol) or id(value) in seen or is_immutable(value):
                 continue
             seen[id(value)], kind, is_outside = value, type(value), reads.is_outside(value)
-            self._follow_class(kind)
+            self._follower.follow_class(kind)
             if is_instance(value, (*CONTAINERS, slice)):
                 if is_outside:
                     reads.guard_contents(value)
@@ -286,6 +273,8 @@ class Watcher:
                 if is_outside:
                     reads.guard_contents(value)
             elif kind is MethodType or objects.is_known_by_identity(value):
+                if kind is not MethodType:
+                    reads.guard_identity(value)
                 if callable(value) and not (isinstance(value, type) and _is_fixed(value)):
                     self._has_callbacks |= not isinstance(value, type)
                     self._vet_call(value, ())
@@ -300,27 +289,16 @@ class Watcher:
                     pending += self._attributes(value)
 
     def _attributes(self, value: object) -> list[object]:
-        slots = (slot for base in type(value).__mro__ for slot in vars(base).get("__slots__", ()))
-        names = [name for name in (*objects.attributes_of(value), *slots) if name != "__weakref__"]
-        if self.reads.is_outside(value):
-            return [self.reads.peek(getattr, value, name) for name in names]
-        return [getattr(value, name, None) for name in names]
+        names = objects.attribute_names(value)
+        if not self.reads.is_outside(value):
+            return [getattr(value, name, None) for name in names]
+        self.reads.peek(objects.attribute_names, value)
+        return [self.reads.peek(getattr, value, name) for name in names]
 
 
-def _unbound(callee: Any, arguments: tuple[object, ...]) -> tuple[Any, tuple[object, ...]]:
-    """The function behind a method or a partial, and all that it is passed."""
-    if type(callee) is functools.partial or type(callee) is MethodType:
-        function, *given = objects.inner_functions(callee)
-        return _unbound(function, (*given, *arguments))
-    owner = getattr(callee, "__self__", None) if is_instance(callee, COMPILED_METHODS) else None
-    if owner is None or is_instance(owner, (ModuleType, type)) or objects.is_known_by_identity(owner):
-        return callee, arguments
-    methods = (
-        vars(base)[callee.__name__]
-        for base in type(owner).__mro__
-        if callee.__name__ in vars(base) and not is_users_class(base)
-    )
-    return next(methods, callee), (owner, *arguments)
+def _call_with_keywords(function: Any, keywords: tuple[str, ...], *values: object) -> object:
+    count = len(values) - len(keywords)
+    return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
 
 def _inherited(function: object) -> object:
@@ -333,7 +311,9 @@ def _inherited(function: object) -> object:
 def _is_fixed(owner: object) -> bool:
     """Whether it is a module or a class of an array library's or of Python's own."""
     if is_instance(owner, ModuleType):
-        return is_library_or_standard(str(objects.attributes_of(owner).get("__name__")))
+        # Programs assign to `sys.argv` and to new built-in names.
+        name = str(objects.attributes_of(owner).get("__name__"))
+        return is_library_or_standard(name) and name not in ("sys", "builtins")
     return is_instance(owner, type) and not is_users_class(owner)  # type: ignore[arg-type]
 
 
