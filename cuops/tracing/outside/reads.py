@@ -27,6 +27,8 @@ from cuops.tracing.symbols import Symbol
 MOST_GUARDS = 4096
 MOST_GUARDED_ITEMS = 1 << 15
 MOST_GUARDED_BYTES = 1 << 20
+# Up to this many items, a test for each is faster than the calls that compare them all.
+_FEW_ITEMS = 16
 
 # However the body comes by one of these, it outlives the call.
 _ALWAYS_OUTSIDE = ModuleType, type, enum.Enum, logging.Logger
@@ -127,13 +129,12 @@ class Reads:
             guards.require(f"{guards.call(_contents, expression)} == {guards.constant(_contents(value))}")
         elif len(value) > MOST_GUARDED_ITEMS:
             self.give_up(f"it uses a whole {type(value).__name__} from outside that is too large to check")
+        elif type(value) in (list, tuple) and len(value) <= _FEW_ITEMS:
+            self._found_items(expression, dict(enumerate(value)))
         elif is_immutable(items := objects.items_of(value)):
             guards.require(guards.call(has_values, guards.call(objects.items_of, expression), guards.constant(items)))
         else:
-            variable = guards.bind(guards.call(objects.items_of, expression), tuple)
-            guards.require(f"len({variable}) == {len(items)}")
-            for position, item in enumerate(items):
-                self._found(f"{variable}[{position}]", item)
+            self._found_items(guards.bind(guards.call(objects.items_of, expression), tuple), dict(enumerate(items)))
         return None
 
     def note_append(self, container: object) -> None:
@@ -167,6 +168,11 @@ class Reads:
             if _is_known_by_parts(value):
                 self._found_parts(variable, value)
 
+    def _found_items(self, expression: str, items: Mapping[int, object] | Mapping[str, object]) -> None:
+        self.guards.require(f"len({expression}) == {len(items)}")
+        for key, item in items.items():
+            self._found(f"{expression}[{self.guards.constant(key)}]", item)
+
     def _found_parts(self, variable: str, function: Any) -> None:
         guards = self.guards
         if type(function) is MethodType:
@@ -184,10 +190,8 @@ class Reads:
                 self._found(f"{variable}.__closure__[{position}]", cell)
             containers = "__defaults__", "__kwdefaults__"
         for name in containers:
-            if (container := getattr(function, name)) is not None:
-                self._found(f"{variable}.{name}", container)
-                if self.is_outside(container):
-                    self.guard_contents(container)
+            if (held := getattr(function, name)) is not None:
+                self._found_items(f"{variable}.{name}", held if isinstance(held, dict) else dict(enumerate(held)))
 
 
 def _is_known_by_parts(value: object) -> bool:
