@@ -45,6 +45,8 @@ NEEDED = {
     for name in ("numpy", "ml_dtypes", "optuna", "filelock", "rich", "bytecode", "scipy", "pytest", "hypothesis")
 }
 _SOURCES = ("cuops", "cuda_src", "tests")
+# Its tests are slow ones, as they tune and start processes, but a GPU must run them.
+MAIN_JOB = "tests/test_main_job.py"
 # The status of pytest when a file has no test for the GPU.
 _NO_TESTS = 5
 
@@ -119,7 +121,8 @@ class Report:
         self._save()
 
     def _suite(self) -> str:
-        return self._test({f"suite-{_label(file)}": self._pytest(file, "not slow") for file in self._tests("device")})
+        marks = {file: "" if file == MAIN_JOB else "not slow" for file in self._tests("device")}
+        return self._test({f"suite-{_label(file)}": self._pytest(file, marks[file]) for file in marks})
 
     def _sanitizer(self) -> str:
         program = shutil.which(self._options.sanitizer) or shutil.which("compute-sanitizer", path=_toolkit_folder())
