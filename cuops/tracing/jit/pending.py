@@ -29,8 +29,9 @@ class Lost:
     """Takes the place of the operands of a result that found no memory. Whatever needs them gets that error again."""
 
     def __init__(self, error: MemoryError) -> None:
-        # A copy has no traceback, whose frames hold arrays.
-        self._error = copy.copy(error)
+        # A traceback's frames hold arrays. A copy has one too once Dask has taught exceptions to pickle theirs.
+        self._error = copy.copy(error).with_traceback(None)
+        self._error.__context__ = self._error.__cause__ = None
 
     def __getitem__(self, _: int) -> NoReturn:
         raise copy.copy(self._error)
