@@ -186,6 +186,11 @@ class Layout(NamedTuple):
     def squeezed(self) -> "Layout":
         return self.along([axis for axis, extent in enumerate(self.shape) if extent != 1]) if 1 in self.shape else self
 
+    def is_dense(self, itemsize: int) -> bool:
+        """Whether its elements lie side by side from the start of the memory, with the axes in any order."""
+        order = memory_order([self.spread(len(self.shape))], len(self.shape))
+        return 0 in self.shape or self.squeezed() == Layout.dense(self.shape, itemsize, order).squeezed()
+
     def overlaps(self, itemsize: int, other: "Layout", other_itemsize: int) -> bool:
         if 0 in self.shape or 0 in other.shape:
             return False

@@ -14,8 +14,6 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
-from cuops.compiler import arithmetic as declared
-from cuops.compiler.elementwise import ALL_KINDS, Elementwise
 from cuops.dtypes import DType, OperandType
 from cuops.functions.arithmetic import add, div, mul, sub
 from cuops.functions.arithmetic import maximum as max
@@ -27,6 +25,8 @@ from cuops.functions.neural import relu
 from cuops.functions.parts import abs
 from cuops.kernels import Functor
 from cuops.ops.map import MapOp
+from cuops.primitives import arithmetic as declared
+from cuops.primitives.elementwise import ALL_KINDS, Elementwise
 from cuops.tracing import Fused
 
 __all__ = [

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import cuops
 from cuops import dtypes
-from cuops.compiler.elementwise import Bound, Elementwise
 from cuops.dtypes import DType
 from cuops.functions import DECLARATIONS, ELEMENTWISE
+from cuops.primitives.elementwise import Bound, Elementwise
 
 PAGE = Path(__file__).parents[1] / "docs" / "elementwise.md"
 START, END = "<!-- scripts/function_table.py writes this table. -->\n", "<!-- End of the table. -->"

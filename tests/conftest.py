@@ -11,7 +11,11 @@ from hypothesis import HealthCheck, settings
 from cuops import paths
 from cuops.autotune import cache
 from cuops.backends import cuda, get_backend
+from cuops.graph.passes.rewriting import rewritten
+from cuops.graph.verifier import verify_graph
 from cuops.ops import forget_plans
+from cuops.schedule.scheduler import schedule
+from cuops.schedule.verifier import verify_schedule
 from tests.devices import DeviceUnderTest
 from tests.simulator import why_unavailable
 
@@ -144,3 +148,21 @@ def device(request):
 @pytest.fixture
 def nvrtc():
     pytest.importorskip("cupy", reason="NVRTC comes through CuPy")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _verified():
+    """Every graph that a test makes is verified after each pass, and so is its schedule."""
+
+    def verified_rewrite(nodes, roots, rewrites):
+        verify_graph(nodes)
+        return rewritten(nodes, roots, rewrites)
+
+    def verified_schedule(roots, policy):
+        verify_schedule(scheduled := schedule(roots, policy))
+        return scheduled
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cuops.graph.passes.rewritten", verified_rewrite)
+        patch.setattr("cuops.lowering.groups.schedule", verified_schedule)
+        yield

@@ -11,7 +11,7 @@ import pytest
 
 import cuops
 from cuops.autotune import files
-from cuops.compiler.graph import MAX_NODES
+from cuops.graph.builder import MAX_NODES
 from cuops.tracing.signature import MAX_OPERANDS
 from tests.closeness import cases, normal
 from tests.processes import ROOT, finish, start

@@ -14,7 +14,7 @@ from tests.processes import ROOT, run_code
 # Each may import only those after it.
 LAYERS = [
     *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "tile", "tracing", "functions", "ops"),
-    *("compiler", "runtime"),
+    *("primitives", "lowering", "schedule", "graph", "problems", "runtime"),
     *("autotune", "kernels", "backends", "scalars", "layout", "dtypes", "recent", "forks", "paths", "version"),
     "atomic_files",
 ]

@@ -6,14 +6,14 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from cuops.compiler.compositions import norms, vectors
-from cuops.compiler.reduction import ReduceOperation
 from cuops.dask import fused, losses, reductions, rows, transfer
 from cuops.dask.blocks import is_on_gpu, on_blocks, sample_of
 from cuops.dtypes import BFLOAT16
 from cuops.ops.base import StandIn
 from cuops.ops.map import MapOp
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives import norms, vectors
+from cuops.primitives.reduction import ReduceOperation
 from cuops.runtime.foreign import LazyArray, mapped_in_tuples
 from cuops.runtime.trees import leaves_of
 from cuops.tracing.fused import FlatCall, Fused

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.compiler.graph import Formula, Input, Literal, Map, Node, Number, Passed, Reduce, Scan, ViewNode, order_of
 from cuops.dask.blocks import chunked, is_chunked, on_blocks, sample_of
 from cuops.dask.reductions import reduced, scanned
 from cuops.dtypes import DType
 from cuops.functions import copies
+from cuops.graph.nodes import Formula, Input, Literal, Map, Node, Parameter, Passed, Reduce, Scan, ViewNode, order_of
 from cuops.runtime import trees
 from cuops.tracing import Fused, symbols
 from cuops.tracing.arrays import Stored, Traced, new_array
@@ -34,7 +34,7 @@ class _Maps(NamedTuple):
         graph, values = trace.graph, list[Node]()
         for own, dtype in zip(inputs, self.inputs, strict=True):
             values.append(graph.relabelled(own.read() if isinstance(own, Traced) else number_node(trace, own), dtype))
-        values += [graph.node(Literal, *literal) for literal in self.literals]
+        values += [graph.add(Literal(*literal)) for literal in self.literals]
         for formula, numbers in self.steps:
             operands = [values[number] for number in numbers]
             values.append(graph.map(formula, operands, layout.broadcast_shapes([("", own.shape) for own in operands])))
@@ -64,9 +64,7 @@ def run(call: FlatCall, leaves: Sequence[Any]) -> Any:
                 f"{function.name}: a call on Dask arrays is lazy, so it cannot write to an array; use its result"
             )
     samples = [*map(_untouched_sample_of, leaves)]
-    traced = TracedCall(
-        function.name, function.function, function.parameters, call.signature, samples, rewrites_rows=False
-    )
+    traced = TracedCall(function.name, function.function, function.parameters, call.signature, samples)
     return _Layout(traced, leaves).results()
 
 
@@ -140,14 +138,14 @@ class _Layout:
             [own for own in ordered if isinstance(own, Map)],
         )
         inputs = [own for own in ordered if not isinstance(own, Literal | Map)]
-        shapes = [own.shape for own in inputs if not isinstance(own, Number)]
+        shapes = [own.shape for own in inputs if not isinstance(own, Parameter)]
         if not shapes or np.broadcast_shapes(*shapes) != roots[0].shape:
             # Arguments that are not read can still give the result its chunks.
             arguments = (Input(value) for value in self._trace.program.arguments if value and value.is_array)
             inputs += arguments
             if np.broadcast_shapes(*(own.shape for own in inputs)) != roots[0].shape:
                 self._refuse("makes an array that has another shape than its arguments")
-        values = [self._number(own) if isinstance(own, Number) else self._array(own) for own in inputs]
+        values = [self._number(own) if isinstance(own, Parameter) else self._array(own) for own in inputs]
         numbers = {node: number for number, node in enumerate((*inputs, *literals, *maps))}
         kinds = [root.dtype if is_final else dtypes.computed(root.dtype) for root in roots]
         work = _Maps(
@@ -162,7 +160,7 @@ class _Layout:
         )
         return results
 
-    def _number(self, node: Number) -> np.generic:
+    def _number(self, node: Parameter) -> np.generic:
         stored = node.stored if isinstance(node, Passed) else self._trace.numbers[node.value.slot]
         assert isinstance(stored, bytes)
         number: np.generic = np.frombuffer(stored, node.dtype)[0]

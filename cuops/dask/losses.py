@@ -9,12 +9,12 @@ import dask.array as da
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.lower.indices import complain_of_indices
-from cuops.compiler.lower.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN, Loss
-from cuops.compiler.operation import Operation
 from cuops.dask.blocks import beside, chunked, is_chunked, meta_like, on_blocks, reshaped
 from cuops.functions import arithmetic, comparison, copies, losses, neural, reductions, selection
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN, Loss
+from cuops.primitives.operation import Operation
+from cuops.problems.indices import complain_of_indices
 from cuops.runtime.arguments import host_array
 from cuops.tracing import fuse
 

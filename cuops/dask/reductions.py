@@ -8,16 +8,16 @@ import dask.array as da
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.compiler.lower.reduce import REDUCE_KERNELS, reduced_shape
-from cuops.compiler.operation import Operation
-from cuops.compiler.program import Program
-from cuops.compiler.reduction import ReduceOperation, Settled, add_own_reduction
 from cuops.dask.blocks import meta_like, rechunked, reshaped, with_whole_rows
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, elementary, logic, scans, selection
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.operation import Operation
+from cuops.primitives.reduction import ReduceOperation, Settled, add_own_reduction
+from cuops.problems.program import Program
+from cuops.problems.reduce import REDUCE_KERNELS, reduced_shape
 from cuops.runtime.arguments import Value
 
 Axes = tuple[int, ...]
@@ -142,6 +142,8 @@ def reduced(array: Any, reducer: Reducer, axes: Axes, divisor: float, dtype: DTy
         kept = arithmetic.divide(sums, counts, dtype=working, casting="unsafe")
     elif template == reducers.EXCESS_OVER_ONE_OF:
         kept = excess_over_one(array, axes)
+    elif template == reducers.SHIFT_OF:
+        kept = tree(reducers.MAXIMUM_OF, array, axes, working)
     elif template in _OF_PARTS:
         kept = tree(reducer, array, axes, working)
     else:

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.compositions.vectors import CUMPROD, CUMSUM
-from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
-from cuops.compiler.lower.sorting import ARGSORT, SORT
-from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
-from cuops.compiler.operation import Operation
 from cuops.dask.blocks import beside, meta_like, parts_of, rechunked, reshaped, with_whole_rows
 from cuops.dask.reductions import Axes, excess_over_one, scanned, tree, without_empty_chunks
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, copies, elementary, embedding, ranking
 from cuops.kernels import reducer as reducers
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.operation import Operation
+from cuops.primitives.softmax import LOG_SOFTMAX, SOFTMAX
+from cuops.primitives.sorting import ARGSORT, SORT
+from cuops.primitives.topk import SOFTMAX_TOPK, TOPK
+from cuops.primitives.vectors import CUMPROD, CUMSUM
 from cuops.runtime.options import one_axis, some_axes
 
 

@@ -3,11 +3,11 @@
 from typing import Any, Literal
 
 from cuops.backends import Array
-from cuops.compiler import arithmetic as declared
-from cuops.compiler.arithmetic import check_rounding_mode
 from cuops.dtypes import Casting
 from cuops.functions.factory import Operand, binary, elementwise
 from cuops.ops.map import MapOp
+from cuops.primitives import arithmetic as declared
+from cuops.primitives.arithmetic import check_rounding_mode
 
 __all__ = [
     "add",

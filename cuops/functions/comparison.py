@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.elementwise import ALL_KINDS
 from cuops.dtypes import DType, OperandType, like
 from cuops.functions.factory import X1_X2, BinaryFunction, binary, declarer, unary
 from cuops.ops.comparison import ComparisonOp
+from cuops.primitives.elementwise import ALL_KINDS
 
 __all__ = ["equal", "greater", "greater_equal", "isfinite", "isinf", "isnan", "less", "less_equal", "not_equal"]
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from cuops import dtypes
 from cuops.backends import Array
-from cuops.compiler.elementwise import COPY_DECLARATION
 from cuops.dtypes import Casting
 from cuops.functions.factory import Operand, public, unary
 from cuops.ops.base import StandIn
 from cuops.ops.map import MapOp
+from cuops.primitives.elementwise import COPY_DECLARATION
 from cuops.runtime.arguments import is_array
 
 __all__ = ["astype", "copy", "copyto", "fill"]

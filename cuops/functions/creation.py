@@ -7,9 +7,9 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
-from cuops.compiler.composition import Expression, composed
-from cuops.compiler.graph import Index
+from cuops.graph.nodes import Index
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.composition import Expression, composed
 
 __all__ = ["arange"]
 
@@ -34,7 +34,7 @@ def _arange(like: Expression, start: float, stop: float, step: float, dtype: obj
     first, second = (np.array([start, start + step * (count > 1)], result)).astype(working := dtypes.computed(result))
     with np.errstate(over="ignore"):
         gap = second - first
-    steps: Expression = like.of(like.graph.node(Index, count)).to(working) * gap + first
+    steps: Expression = like.of(like.graph.add(Index(count))).to(working) * gap + first
     return steps.to(result)
 
 

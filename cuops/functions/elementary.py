@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cuops.compiler.elementwise import ALL_KINDS, Bound, Elementwise
 from cuops.dtypes import like
 from cuops.functions.factory import X1_X2, BinaryFunction, UnaryFunction, binary, declarer, unary
 from cuops.kernels import Functor
+from cuops.primitives.elementwise import ALL_KINDS, Bound, Elementwise
 
 __all__ = [
     "acos",

@@ -7,9 +7,9 @@ written. Without it, a call can be captured in a graph, and a bad index counts a
 from typing import Literal
 
 from cuops.backends import Array
-from cuops.compiler.lower.embedding import BACKWARD, BAG, LOOKUP
 from cuops.functions.factory import public
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.embedding import BACKWARD, BAG, LOOKUP
 
 __all__ = ["embedding_backward", "embedding_bag", "embedding_lookup"]
 

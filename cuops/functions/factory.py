@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from cuops.backends import Array
-from cuops.compiler.elementwise import Elementwise
 from cuops.dtypes import Casting, TypeRule
 from cuops.kernels import Functor
 from cuops.ops.map import MapOp
+from cuops.primitives.elementwise import Elementwise
 from cuops.runtime.foreign import takes_foreign_arrays
 
 # A CuPy or NumPy array, or a Python or NumPy scalar.

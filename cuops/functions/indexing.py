@@ -7,11 +7,11 @@ a call can be captured in a graph, and a bad index touches no foreign memory. Su
 from typing import Literal
 
 from cuops.backends import Array
-from cuops.compiler.compositions.by_index import BINCOUNT, INDEX_ADD, SEGMENT_SUM, TAKE, TAKE_ALONG_AXIS
 from cuops.functions import reductions
 from cuops.functions.factory import Operand, public
 from cuops.ops.base import stand_in_among
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.by_index import BINCOUNT, INDEX_ADD, SEGMENT_SUM, TAKE, TAKE_ALONG_AXIS
 from cuops.runtime import options
 from cuops.runtime.arguments import host_array, is_array
 

@@ -8,10 +8,10 @@ sum 0 and mean NaN. The upstream gradient `dy` is a scalar, or has the loss's sh
 from typing import Any, Literal, TypeAlias
 
 from cuops.backends import Array
-from cuops.compiler.compositions.cross_entropy import CROSS_ENTROPY
-from cuops.compiler.lower.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
 from cuops.functions.factory import public
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.cross_entropy import CROSS_ENTROPY
+from cuops.primitives.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
 
 __all__ = [
     "cross_entropy",

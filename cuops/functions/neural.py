@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from cuops.backends import Array
-from cuops.compiler.elementwise import Bound, Elementwise
 from cuops.dtypes import Casting, common, like
 from cuops.functions.copies import require_array
 from cuops.functions.factory import Operand, declarer, elementwise, public, unary
 from cuops.layout import Shape
 from cuops.ops.map import MapOp
+from cuops.primitives.elementwise import Bound, Elementwise
 
 __all__ = [
     "elu",

@@ -1,8 +1,8 @@
 """Normalising along the last axis. 16-bit floats are computed in float32, and integers give float64."""
 
 from cuops.backends import Array
-from cuops.compiler.compositions.norms import LAYER_NORM, LAYER_NORM_BACKWARD, RMS_NORM, RMS_NORM_BACKWARD
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.norms import LAYER_NORM, LAYER_NORM_BACKWARD, RMS_NORM, RMS_NORM_BACKWARD
 
 __all__ = ["layer_norm", "layer_norm_backward", "rms_norm", "rms_norm_backward"]
 

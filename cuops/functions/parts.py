@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from cuops.compiler.elementwise import ALL_KINDS, COPY_DECLARATION, Bound
 from cuops.dtypes import common, like, to_real
 from cuops.functions.factory import X1_X2, binary, declarer, unary
+from cuops.primitives.elementwise import ALL_KINDS, COPY_DECLARATION, Bound
 
 __all__ = [
     "abs",

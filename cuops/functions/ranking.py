@@ -1,11 +1,11 @@
 """Softmax, top-k and sorting."""
 
 from cuops.backends import Array
-from cuops.compiler.compositions.norms import LOG_SOFTMAX_BACKWARD, SOFTMAX_BACKWARD
-from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
-from cuops.compiler.lower.sorting import ARGSORT, SORT
-from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.norms import LOG_SOFTMAX_BACKWARD, SOFTMAX_BACKWARD
+from cuops.primitives.softmax import LOG_SOFTMAX, SOFTMAX
+from cuops.primitives.sorting import ARGSORT, SORT
+from cuops.primitives.topk import SOFTMAX_TOPK, TOPK
 
 __all__ = [
     "argsort",

@@ -6,9 +6,9 @@
 from typing import Any, TypeAlias
 
 from cuops.backends import Array
-from cuops.compiler import reduction as declared
-from cuops.compiler.compositions.vectors import COUNT_NONZERO, VECDOT, VECTOR_NORM
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives import reduction as declared
+from cuops.primitives.vectors import COUNT_NONZERO, VECDOT, VECTOR_NORM
 
 __all__ = [
     "all",

@@ -1,8 +1,8 @@
 """Running sums and products, with NumPy's dtypes. 16-bit floats are accumulated in float32."""
 
 from cuops.backends import Array
-from cuops.compiler.compositions.vectors import CUMPROD, CUMSUM
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.vectors import CUMPROD, CUMSUM
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 

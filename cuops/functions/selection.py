@@ -9,11 +9,11 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
-from cuops.compiler.arithmetic import MAXIMUM, MINIMUM
-from cuops.compiler.elementwise import ALL_KINDS, COPY_DECLARATION, Elementwise
 from cuops.dtypes import Casting, DType, OperandType, common, like
 from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise, public
 from cuops.ops.map import MapOp
+from cuops.primitives.arithmetic import MAXIMUM, MINIMUM
+from cuops.primitives.elementwise import ALL_KINDS, COPY_DECLARATION, Elementwise
 from cuops.runtime.arguments import is_array
 
 __all__ = ["clip", "fmax", "fmin", "masked_fill", "nan_to_num", "where"]

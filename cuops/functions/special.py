@@ -7,13 +7,13 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array
-from cuops.compiler.arithmetic import POWER
-from cuops.compiler.elementwise import ALL_KINDS, Bound
 from cuops.dtypes import DType, OperandType, like
 from cuops.functions import arithmetic, copies
 from cuops.functions.factory import X1_X2, BinaryFunction, Operand, UnaryFunction, binary, declarer, unary
 from cuops.functions.rounding import trunc
 from cuops.ops.map import MapOp
+from cuops.primitives.arithmetic import POWER
+from cuops.primitives.elementwise import ALL_KINDS, Bound
 from cuops.runtime.arguments import kept_for_graph
 
 __all__ = [

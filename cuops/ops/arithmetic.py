@@ -7,7 +7,9 @@ import numpy as np
 
 from cuops import layout
 from cuops.backends import Array
-from cuops.compiler.arithmetic import (
+from cuops.kernels import MapKernel
+from cuops.ops.fixed import FixedMapOp
+from cuops.primitives.arithmetic import (
     ADD,
     ADD_SCALED,
     DIVISIONS,
@@ -23,9 +25,7 @@ from cuops.compiler.arithmetic import (
     check_rounding_mode,
     is_unscaled,
 )
-from cuops.compiler.elementwise import Elementwise
-from cuops.kernels import MapKernel
-from cuops.ops.fixed import FixedMapOp
+from cuops.primitives.elementwise import Elementwise
 
 KernelMap: TypeAlias = Mapping[str, type[MapKernel]]
 

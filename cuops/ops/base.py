@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from cuops import dtypes
 from cuops.backends import Device
-from cuops.compiler.lower.maps import MAP_KERNELS
 from cuops.dtypes import DType
 from cuops.kernels import Kernel, MapKernel
 from cuops.layout import Shape
+from cuops.problems.maps import MAP_KERNELS
 from cuops.runtime.arguments import Argument, common_backend
 from cuops.runtime.calls import CallCache
 from cuops.runtime.executable import Detours

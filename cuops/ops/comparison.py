@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from cuops.compiler.elementwise import MapDefinition
 from cuops.dtypes import DType, supported
 from cuops.ops.map import MapOp
+from cuops.primitives.elementwise import MapDefinition
 
 
 def comparable(number: int, other: DType) -> float:

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cuops.backends import Array
-from cuops.compiler.lower.embedding import BACKWARD, BAG, LOOKUP
 from cuops.dtypes import INT64
 from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
+from cuops.primitives.embedding import BACKWARD, BAG, LOOKUP
 
 
 class EmbeddingLookupFwdOp(FixedProgramOp):

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cuops import dtypes, layout
-from cuops.compiler.elementwise import Elementwise
-from cuops.compiler.lower.maps import lay_out
 from cuops.kernels import MapKernel
 from cuops.layout import Shape
 from cuops.ops.base import as_value_error, check_fixed
 from cuops.ops.map import MapOp
+from cuops.primitives.elementwise import Elementwise
+from cuops.problems.maps import lay_out
 from cuops.runtime.arguments import Argument, describe
 
 

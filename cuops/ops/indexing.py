@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from cuops.backends import Array
-from cuops.compiler.compositions import by_index
-from cuops.compiler.operation import Operation
 from cuops.dtypes import INT64
 from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
+from cuops.primitives import by_index
+from cuops.primitives.operation import Operation
 
 
 class TakeFwdOp(FixedProgramOp):

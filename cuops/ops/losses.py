@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from cuops import dtypes, layout
 from cuops.backends import Array
-from cuops.compiler.lower.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
-from cuops.compiler.operation import Operation
 from cuops.dtypes import INT64
 from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
+from cuops.primitives.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
+from cuops.primitives.operation import Operation
 
 
 class _LossOp(FixedProgramOp):

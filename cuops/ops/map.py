@@ -6,11 +6,11 @@ from typing import Any
 
 from cuops import dtypes, scalars
 from cuops.backends import Array
-from cuops.compiler.elementwise import COPY_DECLARATION, Elementwise, Loop, MapDefinition
-from cuops.compiler.lower.maps import MapLayout, lay_out, role_of
-from cuops.compiler.program import Program
 from cuops.kernels import MapKernel
 from cuops.ops.base import Op, StandIn
+from cuops.primitives.elementwise import COPY_DECLARATION, Elementwise, MapDefinition
+from cuops.problems.maps import Loop, MapLayout, lay_out, role_of
+from cuops.problems.program import Program
 from cuops.runtime.arguments import Argument, common_backend, kept_for_graph, value_of
 
 

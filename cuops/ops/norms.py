@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from cuops.backends import Array
-from cuops.compiler.compositions import norms
-from cuops.compiler.operation import Operation
 from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
+from cuops.primitives import norms
+from cuops.primitives.operation import Operation
 
 
 class _NormOp(FixedProgramOp):

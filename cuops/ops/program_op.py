@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cuops import dtypes, layout
-from cuops.compiler.operation import Operation
-from cuops.compiler.program import Program
 from cuops.kernels import Kernel
 from cuops.ops.base import Op, StandIn, as_value_error, check_fixed
+from cuops.primitives.operation import Operation
+from cuops.problems.program import Program
 from cuops.runtime.arguments import Value, common_backend, value_of
 from cuops.runtime.options import errors_of
 

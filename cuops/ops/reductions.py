@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from cuops.backends import Array
-from cuops.compiler.reduction import (
+from cuops.kernels import Kernel
+from cuops.ops.program_op import FixedProgramOp
+from cuops.primitives.reduction import (
     ALL,
     ANY,
     ARGMAX,
@@ -24,8 +26,6 @@ from cuops.compiler.reduction import (
     VAR,
     Reduction,
 )
-from cuops.kernels import Kernel
-from cuops.ops.program_op import FixedProgramOp
 
 
 class _ReduceFwdOp(FixedProgramOp):

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from cuops.backends import Array
-from cuops.compiler.lower.softmax import LOG_SOFTMAX, SOFTMAX
-from cuops.compiler.operation import Operation
 from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
+from cuops.primitives.operation import Operation
+from cuops.primitives.softmax import LOG_SOFTMAX, SOFTMAX
 
 
 class SoftmaxFwdOp(FixedProgramOp):

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cuops.backends import Array
-from cuops.compiler.lower.topk import SOFTMAX_TOPK, TOPK
 from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
+from cuops.primitives.topk import SOFTMAX_TOPK, TOPK
 
 
 class TopKFwdOp(FixedProgramOp):

@@ -5,11 +5,11 @@ from typing import Any, NoReturn
 
 from cuops import dtypes, layout
 from cuops.backends import Array
-from cuops.compiler.elementwise import Elementwise
 from cuops.kernels import MapKernel
 from cuops.ops.base import StandIn
 from cuops.ops.fixed import FixedMapOp
 from cuops.ops.map import MapOp
+from cuops.primitives.elementwise import Elementwise
 
 
 class _Probe(StandIn):

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from cuops.backends import Array
-from cuops.compiler.compositions import vectors
-from cuops.compiler.lower.sorting import ARGSORT, SORT
-from cuops.compiler.operation import Operation
 from cuops.kernels import Kernel
 from cuops.ops.program_op import FixedProgramOp
+from cuops.primitives import vectors
+from cuops.primitives.operation import Operation
+from cuops.primitives.sorting import ARGSORT, SORT
 
 
 class CumsumFwdOp(FixedProgramOp):

@@ -9,13 +9,13 @@ import scipy.sparse
 
 from cuops import dtypes
 from cuops.backends import Array, Backend
-from cuops.compiler.program import float_for
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, embedding, selection
 from cuops.kernels.base import ceil_divide
 from cuops.kernels.select import MAX_FILTERED_K
 from cuops.layout import Shape
 from cuops.ops.program_op import ProgramOp
+from cuops.problems.program import float_for
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions, as_interactions

@@ -28,6 +28,9 @@ class Plan:
     # All that the call does, in order: a plan for each kernel, and words for what the host does between them.
     sequence: tuple["Plan | str", ...] = ()
     temporaries: tuple[NewArray, ...] = ()
+    # Of a fused or composed function: its operations after the passes, and how they are cut into launches.
+    graph: str = ""
+    schedule: str = ""
     why_traced_again: str = ""  # for a fused function whose trace the next call cannot replay
 
     @property

@@ -27,9 +27,9 @@ def executable_for(name: str, steps: Steps, backend: Backend, detours: Detours, 
     sequence = tuple(step.description if isinstance(step, HostStep) else next(remaining) for step in steps.steps)
     main = steps.main_step
     plan = plans.pop(kernels.index(main)) if main else Plan(name, backend.device, None, {}, (0,), "rule")
-    raise Planned(
-        dataclasses.replace(plan, helpers=tuple(plans), sequence=sequence, temporaries=tuple(steps.temporaries))
-    )
+    graph, schedule = steps.describe_graph() if steps.describe_graph else ("", "")
+    plan = dataclasses.replace(plan, helpers=tuple(plans), sequence=sequence, temporaries=tuple(steps.temporaries))
+    raise Planned(dataclasses.replace(plan, graph=graph, schedule=schedule))
 
 
 def _plan_of(name: str, step: KernelStep, device: Device) -> Plan:

@@ -73,6 +73,8 @@ class Steps:
     pack: Callable[..., object] | None = None
     # Arguments that are written to, and whether an input may be the very same view.
     written: dict[int, bool] = field(default_factory=dict)
+    # Gives the printed graph and schedule, if the steps were made from those.
+    describe_graph: Callable[[], tuple[str, str]] | None = None
 
     @property
     def kernel_steps(self) -> list[KernelStep]:

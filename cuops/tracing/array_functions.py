@@ -8,12 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from cuops import dtypes, layout
-from cuops.compiler.graph import Fresh, order_of
-from cuops.compiler.products import DOT, MATMUL
 from cuops.dtypes import Casting, DType
 from cuops.functions import arithmetic, copies
+from cuops.graph.nodes import Fresh, order_of
 from cuops.layout import Layout, Shape
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.products import DOT, MATMUL
 from cuops.tracing.arrays import Traced, as_array, new_array
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
@@ -57,8 +57,7 @@ def asarray(a: Traced, dtype: object = None) -> Traced:
 
 
 def _empty(trace: Trace, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Traced:
-    trace.graph.count_step()
-    return new_array(trace, Fresh(dtype, Layout.dense(shape, dtype.itemsize, order)))
+    return new_array(trace, trace.graph.add(Fresh(dtype, Layout.dense(shape, dtype.itemsize, order))))
 
 
 def empty_like(a: Symbol, dtype: object = None, order: str = "K", subok: bool = True, shape: object = None) -> Traced:

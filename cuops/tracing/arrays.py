@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.compositions.by_index import MOST_INDEX_ARRAYS, SUBSCRIPT
-from cuops.compiler.graph import Formula, Node
 from cuops.dtypes import DType
 from cuops.functions import copies, parts, selection
+from cuops.graph.nodes import Formula, Node
 from cuops.kernels import Functor
 from cuops.layout import Layout, Shape
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.by_index import MOST_INDEX_ARRAYS, SUBSCRIPT
 from cuops.runtime.arguments import Value, describe
 from cuops.tracing import views
 from cuops.tracing.storage import Storage
@@ -57,11 +57,12 @@ class Traced(Symbol):
         return Value(name, self.dtype, self._shape, self._place.strides)
 
     def viewed(self, take: Callable[[Phantom], Phantom]) -> "Traced":
+        self.trace.note_line()
         return self.at(views.viewed(self._place, take))
 
     def copied(self, *, in_c_order: bool = False) -> "Stored":
         place = Layout.dense(self._shape, self.dtype.itemsize) if in_c_order else None
-        return new_array(self.trace, self.trace.graph.copy(self.read(), place=place))
+        return new_array(self.trace, self.trace.graph.copy(self.read(), layout=place))
 
     @property
     def nbytes(self) -> int:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from cuops.compiler.graph import Input, Map, Node
-from cuops.compiler.lower.groups import add_graph
-from cuops.compiler.program import Program
+from cuops.graph.nodes import Input, Map, Node
 from cuops.kernels import MapKernel
 from cuops.layout import Layout
+from cuops.lowering.groups import add_graph
+from cuops.problems.program import Program
 from cuops.runtime import trees
 from cuops.runtime.arguments import Value, common_backend, value_of
 from cuops.runtime.options import errors_of
@@ -49,16 +49,12 @@ class TracedCall:
         signature: Signature,
         leaves: Sequence[object],
         earlier_constants: Sequence[bytes | None] = (),
-        *,
-        rewrites_rows: bool = True,
     ) -> None:
         with errors_of(name):
             labelled = zip(parameters.labels(signature), leaves, strict=True)
             values = [value_of(label, leaf, slot) for slot, (label, leaf) in enumerate(labelled)]
             self.backend = common_backend(values)
-        self.trace = trace = Trace(
-            name, values, self.backend.library.ndarray, earlier_constants, rewrites_rows=rewrites_rows
-        )
+        self.trace = trace = Trace(name, values, self.backend.library.ndarray, earlier_constants)
         trace.numbers.update({value.slot: leaves[value.slot] for value in values if not value.is_array})
         self._symbols = _symbols_for(trace, values, signature.overlaps)
         # A function of constants in the body runs at once, and must not end an `explain`.

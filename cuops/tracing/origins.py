@@ -6,6 +6,8 @@ import sys
 import sysconfig
 from types import FrameType
 
+from cuops.graph.nodes import SourceLine
+
 LIBRARIES = ("cuops", "cupy", "cupyx", "numpy", "scipy")
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")} | {"<frozen"})
@@ -28,12 +30,17 @@ def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED) or "site-packages" in file
 
 
-def users_line() -> str:
-    """The innermost line of the user's that is running, as a traceback shows it, after a line break."""
+def users_source_line() -> SourceLine | None:
+    """The innermost line of the user's that is running."""
     frame: FrameType | None = sys._getframe()
     while frame and is_library_or_standard(str(frame.f_globals.get("__name__"))):
         frame = frame.f_back
-    if frame is None:
-        return ""
-    file, number = frame.f_code.co_filename, frame.f_lineno
-    return f'\n  File "{file}", line {number}\n    {linecache.getline(file, number, frame.f_globals).strip()}'.rstrip()
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def users_line() -> str:
+    """That line as a traceback shows it, after a line break."""
+    line = users_source_line()
+    return (
+        f'\n  File "{line.file}", line {line.number}\n    {linecache.getline(*line).strip()}'.rstrip() if line else ""
+    )

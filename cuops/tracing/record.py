@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from cuops import layout, scalars
-from cuops.compiler import graph as nodes
-from cuops.compiler.elementwise import Loop
-from cuops.compiler.graph import Call, Formula, Literal, Node, Result, TooLargeError
-from cuops.compiler.lower.maps import check_mask, check_out
-from cuops.compiler.program import Program
-from cuops.compiler.reduction import ReduceOperation
 from cuops.dtypes import Casting, DType
 from cuops.functions import selection
+from cuops.graph.builder import TooLargeError
+from cuops.graph.nodes import Call, Formula, Literal, Node, Parameter, Result
 from cuops.layout import Layout
 from cuops.ops.comparison import ComparisonOp, comparable
 from cuops.ops.map import MapOp
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.reduction import ReduceOperation
+from cuops.problems.maps import Loop, check_mask, check_out
+from cuops.problems.program import Program
 from cuops.runtime.arguments import Value, value_of
 from cuops.tracing.arrays import Stored, Traced, as_array, new_array
 from cuops.tracing.symbols import Number, Symbol, checked, slot_of
@@ -29,6 +28,7 @@ from cuops.tracing.trace import Trace
 def _naming_the_op(record: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(record)
     def named(trace: Trace, op: MapOp | ProgramOp, *rest: Any) -> Any:
+        trace.note_line()
         try:
             return record(trace, op, *rest)
         except (TypeError, ValueError, IndexError) as error:
@@ -119,7 +119,7 @@ def _record_call(
             array.storage.put_in_memory()
             operands.append(array.read())
         elif own:
-            operands.append(nodes.Number(dataclasses.replace(own, slot=slot_of(trace, value))))
+            operands.append(trace.graph.add(Parameter(dataclasses.replace(own, slot=slot_of(trace, value)))))
 
     def lower(program: Program, values: Sequence[Value]) -> Sequence[Value]:
         remaining = iter(values)
@@ -128,10 +128,11 @@ def _record_call(
         op.operation.lower(part, *named[:-1], *options)
         return [part.laid_out_as(found, own) for found, own in zip(part.results, sample.results, strict=True)]
 
-    trace.graph.count_step()
-    call = Call(lower, tuple(operands))
+    call = trace.graph.add(Call(op.name, lower, operands))
     places = [Layout(own.shape, own.strides or ()) for own in sample.results]
-    return [new_array(trace, Result(call, n, own.dtype, places[n])) for n, own in enumerate(sample.results)]
+    return [
+        new_array(trace, trace.graph.add(Result(call, n, own.dtype, places[n]))) for n, own in enumerate(sample.results)
+    ]
 
 
 def deliver(trace: Trace, node: Node, out: Any, name: str, casting: Casting, where: Any = True) -> Traced:
@@ -167,14 +168,14 @@ def _operand(trace: Trace, op: MapOp, loop: Loop, slot: int, value: Any, shape: 
     # An encoder checks and adjusts by the function and the operand, so those tell uses apart.
     use = (stored, loop.inputs[slot], op.name, op.definition.input_names[slot])
     encoded = trace.derived(encode, value.slot, key=use)
-    return trace.graph.node(nodes.Number, Value("a number", stored, slot=encoded), is_counted=False)
+    return trace.graph.add(Parameter(Value("a number", stored, slot=encoded)), is_counted=False)
 
 
 def number_node(trace: Trace, number: Number | np.generic) -> Node:
     """For a NumPy scalar, in its own dtype."""
     if not isinstance(number, Number):
-        return trace.graph.node(Literal, number.tobytes(), number.dtype)
-    return nodes.Number(Value("a number", number.dtype, slot=trace.derived(scalars.as_stored, number.slot)))
+        return trace.graph.add(Literal(number.tobytes(), number.dtype))
+    return Parameter(Value("a number", number.dtype, slot=trace.derived(scalars.as_stored, number.slot)))
 
 
 def _comparable(own: Any, other: Any) -> Any:

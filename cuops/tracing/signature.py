@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.graph import TooLargeError
+from cuops.graph.builder import TooLargeError
 from cuops.runtime import trees
 from cuops.runtime.arguments import CHOICES
 from cuops.runtime.trees import Branch, Constant, Structure

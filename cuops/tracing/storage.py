@@ -2,9 +2,9 @@
 
 import math
 
-from cuops import layout
-from cuops.compiler.graph import COMPUTED, Graph, Map, Node
 from cuops.dtypes import DType
+from cuops.graph.builder import Graph
+from cuops.graph.nodes import COMPUTED, Map, Node
 from cuops.layout import Layout
 
 
@@ -18,22 +18,20 @@ class Storage:
     def is_in_memory(self) -> bool:
         return not isinstance(self.version, COMPUTED)
 
-    def read(self, dtype: DType, place: Layout) -> Node:
-        return self._graph.view(self.version, dtype, place)
+    def read(self, dtype: DType, layout: Layout) -> Node:
+        return self._graph.view(self.version, dtype, layout)
 
-    def write(self, place: Layout, value: Node) -> None:
-        if self.is_argument or not self._is_all_of(place, value.dtype):
+    def write(self, layout: Layout, value: Node) -> None:
+        if self.is_argument or not self._is_all_of(layout, value.dtype):
             self.put_in_memory()
-            self.version = self._graph.update(self.version, value.dtype, place, value)
+            self.version = self._graph.update(self.version, value.dtype, layout, value)
         else:
-            is_alike = isinstance(value, Map) and value.layout == place
-            self.version = value if is_alike else self._graph.copy(value, place=place)
+            is_alike = isinstance(value, Map) and value.layout == layout
+            self.version = value if is_alike else self._graph.copy(value, layout=layout)
 
     def put_in_memory(self) -> None:
         if not self.is_in_memory:
             self.version = self._graph.fresh(self.version, self.version.layout)
 
-    def _is_all_of(self, place: Layout, dtype: DType) -> bool:
-        order = layout.memory_order([place.spread(len(place.shape))], len(place.shape))
-        is_dense = place.squeezed() == Layout.dense(place.shape, dtype.itemsize, order).squeezed()
-        return is_dense and math.prod(place.shape) == self.version.buffer.size
+    def _is_all_of(self, layout: Layout, dtype: DType) -> bool:
+        return layout.is_dense(dtype.itemsize) and math.prod(layout.shape) == self.version.buffer.size

@@ -5,13 +5,14 @@ from typing import NoReturn
 
 import numpy as np
 
-from cuops.compiler.graph import Graph, Literal, Node, Passed
-from cuops.compiler.lower.groups import GRAPH_KERNELS
-from cuops.compiler.program import Program
 from cuops.dtypes import DType
+from cuops.graph.builder import Graph
+from cuops.graph.nodes import Literal, Node, Passed
+from cuops.lowering.groups import GRAPH_KERNELS
+from cuops.problems.program import Program
 from cuops.runtime.arguments import Value
 from cuops.runtime.steps import Derived, outcome_of
-from cuops.tracing.origins import users_line
+from cuops.tracing.origins import users_line, users_source_line
 
 
 class RefusalError(TypeError):
@@ -25,13 +26,11 @@ class Trace:
         arguments: Sequence[Value],
         array_class: type,
         earlier_constants: Sequence[bytes | None] = (),
-        *,
-        rewrites_rows: bool = True,
     ) -> None:
         self.name, self.array_class = name, array_class
-        self.graph = Graph(name, rewrites_rows=rewrites_rows)
+        self.graph = Graph(name)
         self.program = Program(name, GRAPH_KERNELS, arguments)
-        self.is_open = True
+        self.is_open, self.is_a_replay = True, False
         # The body may catch a refusal, and would then go on as it does not unfused.
         self.refusal: RefusalError | None = None
         self.has_shown_a_shape = False
@@ -49,6 +48,11 @@ class Trace:
         """Whether an element is a number, as in NumPy, and not a view, as in CuPy."""
         return self.array_class is np.ndarray
 
+    def note_line(self) -> None:
+        """Give the next nodes the user's line that is running, unless this trace replays lines that ran earlier."""
+        if not self.is_a_replay:
+            self.graph.line = users_source_line()
+
     def refuse(self, problem: str, advice: str) -> NoReturn:
         error = RefusalError(f"{problem}; {advice}{users_line()}")
         self.refusal = self.refusal or error
@@ -59,7 +63,7 @@ class Trace:
         position = len(self.constants)
         has_changed = position < len(self._earlier_constants) and self._earlier_constants[position] != stored
         self.constants.append(None if has_changed else stored)
-        return self.graph.node(Passed if has_changed else Literal, stored, dtype)
+        return self.graph.add(Passed(stored, dtype) if has_changed else Literal(stored, dtype))
 
     def constant(self, number: object) -> int:
         """A slot that holds it."""

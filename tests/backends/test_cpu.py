@@ -14,9 +14,9 @@ import pytest
 
 import cuops
 from cuops.backends import cpu_build, cpu_info, cpu_threads
-from cuops.compiler.elementwise import Elementwise
 from cuops.kernels import Functor
 from cuops.ops import MapOp
+from cuops.primitives.elementwise import Elementwise
 from tests.processes import finish, run_code, start
 from tests.values import assert_same
 

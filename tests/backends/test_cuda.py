@@ -11,9 +11,9 @@ import pytest
 import cuops
 from cuops.backends import cuda, get_backend
 from cuops.backends.disk_cache import GPU_CACHE
-from cuops.compiler.elementwise import Elementwise
 from cuops.kernels import Functor
 from cuops.ops import MapOp
+from cuops.primitives.elementwise import Elementwise
 from tests.closeness import assert_close, normal, wide
 from tests.conftest import why_not
 from tests.processes import run_code

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.compiler.compositions.by_index import SEGMENT_SUM
+from cuops.primitives.by_index import SEGMENT_SUM
 from tests.closeness import cases, normal, slow
 from tests.functions.test_scans import whole
 from tests.kernels.forcing import sampled_configs, with_configs

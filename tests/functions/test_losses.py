@@ -3,7 +3,7 @@ import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.compiler.lower.losses import MULTI_MARGIN
+from cuops.primitives.losses import MULTI_MARGIN
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16, assert_same

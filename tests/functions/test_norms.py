@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.compiler.compositions.norms import RMS_NORM_BACKWARD
+from cuops.primitives.norms import RMS_NORM_BACKWARD
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16, assert_same

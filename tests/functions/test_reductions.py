@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy import inf, nan
 
 import cuops
-from cuops.compiler.reduction import ARGMAX, SUM
+from cuops.primitives.reduction import ARGMAX, SUM
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.kernels.test_map_layouts import shapes, views

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.compiler.compositions.vectors import CUMSUM
+from cuops.primitives.vectors import CUMSUM
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16, COMPLEXES, REALS, assert_same, random_values

@@ -3,7 +3,7 @@ import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.compiler.lower.sorting import ARGSORT
+from cuops.primitives.sorting import ARGSORT
 from tests.closeness import cases, slow
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16, REALS, assert_same, random_values, special_values

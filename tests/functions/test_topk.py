@@ -3,7 +3,7 @@ import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.compiler.lower.topk import TOPK
+from cuops.primitives.topk import TOPK
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import FLOATS, REALS, assert_same, random_values, special_values

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuops
-from cuops.compiler.arithmetic import LERP
 from cuops.kernels import BandedMapKernel
 from cuops.ops import MapOp
+from cuops.primitives.arithmetic import LERP
 from tests.closeness import slow
 from tests.kernels.forcing import sampled_configs
 from tests.values import assert_same

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 import cuops
 from cuops import dtypes
 from cuops.bench.machine_code.nvrtc import TARGETS
-from cuops.compiler.arithmetic import SUBTRACT
-from cuops.compiler.elementwise import Elementwise
 from cuops.kernels import Functor
 from cuops.kernels.indexing import divisor
 from cuops.ops import MapOp
+from cuops.primitives.arithmetic import SUBTRACT
+from cuops.primitives.elementwise import Elementwise
 from tests.kernels.forcing import with_config
 from tests.kernels.test_map_layouts import DTYPES, make, views
 from tests.values import assert_same

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.compiler.reduction import Reduction
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import RowProgramKernel
 from cuops.ops.program_op import ProgramOp
+from cuops.primitives.reduction import Reduction
 from tests.closeness import cases, normal
 from tests.values import assert_same
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.compiler.arithmetic import ADD
 from cuops.ops import MapOp
+from cuops.primitives.arithmetic import ADD
 from cuops.runtime import calls
 from tests.values import assert_same
 

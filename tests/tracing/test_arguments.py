@@ -124,7 +124,8 @@ def test_mypy_sees_through_the_decorator(tmp_path):
     pytest.importorskip("mypy")
     (program := tmp_path / "program.py").write_text("""
 import cuops, numpy as np
-from cuops.compiler.graph import Graph, Node
+from cuops.graph.builder import Graph
+from cuops.graph.nodes import Node
 Floats = np.ndarray[tuple[int], np.dtype[np.float64]]
 @cuops.fuse
 def scale(x: Floats, by: float) -> Floats: return x

@@ -14,7 +14,7 @@ import pytest
 
 import cuops
 from cuops.backends import get_backend
-from cuops.compiler.graph import MAX_NODES
+from cuops.graph.builder import MAX_NODES
 from cuops.tracing.signature import MAX_OPERANDS
 from tests.values import BF16, assert_same, random_values
 

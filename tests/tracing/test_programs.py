@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.compiler.terms import MAX_KERNEL_INSTRUCTIONS
+from cuops.schedule.policy import DEFAULT_POLICY
 from tests.closeness import cases, normal
 from tests.values import assert_same
 
@@ -134,7 +134,7 @@ def test_a_long_chain_is_cut_into_bounded_kernels_that_reuse_memory():
     plan = cuops.explain(cuops.fuse(decay, static="steps"), X, 400)
     sources = [step.kernel.generated_source for step in plan.sequence]
     assert sum(source.count("Exp{}") for source in sources) == 400
-    assert max(source.count("Exp{}") for source in sources) < MAX_KERNEL_INSTRUCTIONS / 10
+    assert max(source.count("Exp{}") for source in sources) < DEFAULT_POLICY.kernel_instructions / 10
     assert (len(set(sources)) <= 3, len(plan.temporaries) <= 2) == (True, True)
 
 

@@ -1,9 +1,9 @@
 """The program of the ALS step."""
 
 from cuops import dtypes
-from cuops.compiler.operation import Operation
-from cuops.compiler.program import Program
 from cuops.kernels.als import AlsCholeskyKernel, AlsConjugateGradientsKernel, AlsProblem, TaskCounts
+from cuops.primitives.operation import Operation
+from cuops.problems.program import Program
 from cuops.recsys.programs.factors import add_gram, factor_dtype, require_rows
 from cuops.runtime.arguments import Value
 

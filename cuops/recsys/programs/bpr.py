@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuops import dtypes, scalars
-from cuops.compiler.lower.embedding import add_gather_sum
-from cuops.compiler.lower.indices import check_indices
-from cuops.compiler.lower.reduce import REDUCE_KERNELS, Elements, add_reduction
-from cuops.compiler.lower.sorting import ID_KERNELS, add_sorted_ids
-from cuops.compiler.operation import Operation
-from cuops.compiler.program import Program, require_array
 from cuops.dtypes import INT64, UINT64
 from cuops.kernels import Kernel
 from cuops.kernels.bpr import BprKernel, BprProblem, Drawn
 from cuops.kernels.gather import GatherSumKernel
 from cuops.kernels.reducer import MEAN_OF
 from cuops.kernels.view import View
+from cuops.primitives.embedding import add_gather_sum
+from cuops.primitives.operation import Operation
+from cuops.problems.indices import check_indices
+from cuops.problems.program import Program, require_array
+from cuops.problems.reduce import REDUCE_KERNELS, Elements, add_reduction
+from cuops.problems.sorted_ids import ID_KERNELS, add_sorted_ids
 from cuops.recsys.programs.factors import factor_dtype
 from cuops.recsys.programs.sampling import SEEN
 from cuops.runtime import options

@@ -3,13 +3,13 @@
 from typing import Any
 
 from cuops import dtypes, layout
-from cuops.compiler.lower.indices import check_indices
-from cuops.compiler.lower.reduce import REDUCE_KERNELS
-from cuops.compiler.lower.topk import SELECT_KERNELS, add_selection
-from cuops.compiler.operation import Operation
-from cuops.compiler.program import Program, float_for, require_array
 from cuops.dtypes import INT64, DType
 from cuops.kernels.factors import MAX_FACTORS, PairDotKernel, PairDotProblem
+from cuops.primitives.operation import Operation
+from cuops.primitives.topk import SELECT_KERNELS, add_selection
+from cuops.problems.indices import check_indices
+from cuops.problems.program import Program, float_for, require_array
+from cuops.problems.reduce import REDUCE_KERNELS
 from cuops.runtime.arguments import Value
 
 

@@ -1,9 +1,9 @@
 """The program of one side of a LightGCN layer."""
 
-from cuops.compiler.lower.embedding import add_gather_sum
-from cuops.compiler.operation import Operation
-from cuops.compiler.program import Program
 from cuops.kernels.gather import GatherSumKernel
+from cuops.primitives.embedding import add_gather_sum
+from cuops.primitives.operation import Operation
+from cuops.problems.program import Program
 from cuops.runtime.arguments import Value
 
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from cuops.compiler.lower.indices import check_indices
-from cuops.compiler.lower.reduce import REDUCE_KERNELS
-from cuops.compiler.operation import Operation
-from cuops.compiler.program import Program, require_array
 from cuops.dtypes import INT64, UINT64
 from cuops.kernels.sampling import SampleNegativesKernel, SampleProblem
+from cuops.primitives.operation import Operation
+from cuops.problems.indices import check_indices
+from cuops.problems.program import Program, require_array
+from cuops.problems.reduce import REDUCE_KERNELS
 
 # The arguments that stand for a matrix to draw from. The last two are None unless draws go by popularity.
 SEEN = ("interactions", "items", "mass_before_item", "mass_before_entry")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
-from cuops.compiler.elementwise import ALL_KINDS
 from cuops.dtypes import DType, like
 from cuops.functions import copies, elementary
 from cuops.functions.factory import X1_X2, declarer
 from cuops.ops.map import MapOp
+from cuops.primitives.elementwise import ALL_KINDS
 from cuops.tracing.jit.fusables import OPERATORS, Effect, Fusable
 from cuops.tracing.jit.values import ArrayType
 from cuops.tracing.twins import Twin

@@ -8,17 +8,17 @@ from typing import Any
 
 from cuops import autotune
 from cuops.backends import CompileError, Device
-from cuops.compiler.graph import Node
-from cuops.compiler.lower.groups import add_graph
 from cuops.functions import copies
+from cuops.graph.nodes import Node, SourceLine
 from cuops.kernels import Kernel
 from cuops.kernels.map import MapKernel
+from cuops.lowering.groups import add_graph
 from cuops.runtime.executable import Detours, Executable
 from cuops.runtime.planning import executable_for
 from cuops.runtime.steps import KernelStep
 from cuops.tracing.arrays import Stored, new_array
 from cuops.tracing.jit import costs
-from cuops.tracing.jit.forms import Form, SourceLine, traced_arguments
+from cuops.tracing.jit.forms import Form, traced_arguments
 from cuops.tracing.jit.fusables import ASSIGNED
 from cuops.tracing.jit.pending import Deferred, Operand
 from cuops.tracing.jit.values import ArrayType, Leaf, leaf_of, overlap
@@ -224,6 +224,7 @@ class _Replay:
 
     def _store(self, line: SourceLine, value: Symbol, target: Symbol) -> None:
         assert isinstance(target, Stored)
+        self._trace.graph.line = line
         copies.copyto(target, value, "unsafe")
         self._updates.append(target.storage.version)
         self._recipe.operations[line, "store"] += 1

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from cuops.graph.nodes import SourceLine
 from cuops.tracing.bytecode.flow import Slot
 from cuops.tracing.jit import callees
 from cuops.tracing.jit.callees import ArrayMethod
 from cuops.tracing.jit.costs import LEAST_ELEMENTS
-from cuops.tracing.jit.forms import SourceLine
 from cuops.tracing.jit.fusables import UFUNC_REDUCTIONS, Effect, Fusable, find_fusable
 from cuops.tracing.jit.journal import NO_KERNEL, SMALL
 from cuops.tracing.jit.library import Maker, maker_for, only_describes, sample_of, source_of

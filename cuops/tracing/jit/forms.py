@@ -2,17 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cuops import dtypes, layout
 from cuops.backends import Array
-from cuops.compiler.graph import Input, Map, needed_for
-from cuops.compiler.terms import instructions_in
+from cuops.graph.nodes import Input, Map, SourceLine, needed_for
 from cuops.kernels.map import PHASES
 from cuops.layout import Layout
 from cuops.runtime.arguments import Value, value_of
+from cuops.schedule.terms import instructions_in
 from cuops.tracing.arrays import Part, Stored, Traced, new_array
 from cuops.tracing.jit.answers import UnfusableError, Use, check_cast, twin_for
 from cuops.tracing.jit.fusables import CHOSEN, Effect, Fusable, assigned
@@ -24,11 +24,6 @@ from cuops.tracing.views import is_in_c_order
 
 # From this size, NumPy writes an operator's result over an operand that nothing else refers to.
 _REUSED_BYTES = 256 << 10
-
-
-class SourceLine(NamedTuple):
-    file: str
-    number: int
 
 
 class Form:
@@ -90,11 +85,12 @@ class Form:
         return self._identity == other._identity
 
     def traced(self, operands: Sequence[Symbol]) -> Traced:
+        operands[0].trace.graph.line = self.line
         result: Traced = self._called(self._twin, operands)
         is_half = dtypes.computed(result.dtype) != result.dtype
         if self.is_view or not (is_half or not _lie_alike(result._place, self.type.layout)):
             return result
-        return new_array(result.trace, result.trace.graph.copy(result.read(), place=self.type.layout, rounds=True))
+        return new_array(result.trace, result.trace.graph.copy(result.read(), layout=self.type.layout, rounds=True))
 
     def by_the_library(self, operands: Sequence[Any]) -> Array:
         return self._called(self.fusable.function, operands)
@@ -180,6 +176,7 @@ def traced_arguments(arguments: Sequence[Any], array_class: type) -> tuple[Trace
         for slot, own in enumerate(arguments)
     ]
     trace = Trace("jit", values, array_class)
+    trace.is_a_replay = True
     trace.numbers.update({value.slot: arguments[value.slot] for value in values if not value.is_array})
     return trace, [
         Stored(trace, Storage(trace.graph, node := Input(value), is_argument=True), value.dtype, node.layout)

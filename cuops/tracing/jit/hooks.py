@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cuops.graph.nodes import SourceLine
 from cuops.tracing.bytecode.flow import Slot
 from cuops.tracing.jit import callees
 from cuops.tracing.jit.costs import LEAST_ELEMENTS
-from cuops.tracing.jit.forms import Form, SourceLine
+from cuops.tracing.jit.forms import Form
 from cuops.tracing.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS, Fusable
 from cuops.tracing.jit.journal import NO_KERNEL, SMALL
 from cuops.tracing.jit.pending import Operand, Pending, PendingView, Selection, real

@@ -3,9 +3,9 @@
 import linecache
 from collections import Counter, defaultdict
 
+from cuops.graph.nodes import SourceLine
 from cuops.tracing.jit import costs
 from cuops.tracing.jit.batches import Recipe
-from cuops.tracing.jit.forms import SourceLine
 
 SMALL = "the arrays are small"
 NO_KERNEL = "jit has no kernel for it"

@@ -13,11 +13,12 @@ from typing import Any, cast
 import numpy as np
 
 from cuops.backends import Array, Backend
+from cuops.graph.nodes import SourceLine
 from cuops.recent import remember
 from cuops.runtime.calls import forgotten_with_the_plans
 from cuops.tracing.jit import costs
 from cuops.tracing.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_library, recipe_for
-from cuops.tracing.jit.forms import Form, SourceLine
+from cuops.tracing.jit.forms import Form
 from cuops.tracing.jit.fusables import ASSIGNED
 from cuops.tracing.jit.journal import Journal
 from cuops.tracing.jit.pending import (

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from bytecode import BinaryOp, Instr, Label
 from bytecode.instr import CellVar
 
+from cuops.graph.nodes import SourceLine
 from cuops.tracing.bytecode.editing import Editor, NotRewritableError, name_of
 from cuops.tracing.bytecode.flow import Item, Slot, loads_for_a_call
 from cuops.tracing.jit import calls, hooks
-from cuops.tracing.jit.forms import SourceLine
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _READ_FRAMES = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_getframe", "currentframe"}

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cuops.graph.nodes import SourceLine
 from cuops.recent import remember
 from cuops.tracing.bytecode.flow import Slot
 from cuops.tracing.jit import costs
 from cuops.tracing.jit.answers import UnfusableError
-from cuops.tracing.jit.forms import Form, SourceLine, check_assignment
+from cuops.tracing.jit.forms import Form, check_assignment
 from cuops.tracing.jit.fusables import Effect, Fusable
 from cuops.tracing.jit.journal import SMALL
 from cuops.tracing.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from cuops.compiler.terms import INSTRUCTIONS
 from cuops.dtypes import BOOL, DType
-from cuops.tracing.jit.forms import SourceLine
+from cuops.graph.nodes import SourceLine
+from cuops.schedule.terms import INSTRUCTIONS
 from cuops.tracing.jit.fusables import ASSIGNED, CHOSEN
 from cuops.tracing.jit.pending import Deferred, Operand, Pending, Selection, a_selection, are_equal, real
 from cuops.tracing.jit.recorder import Recorder

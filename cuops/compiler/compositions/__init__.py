@@ -1,1 +1,0 @@
-"""The operations that are written as array arithmetic."""

@@ -1,1 +1,0 @@
-"""Turning one kernel's share of a call into that kernel family's problem."""

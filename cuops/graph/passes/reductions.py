@@ -1,0 +1,71 @@
+"""Passes for reductions whose operands no kernel reads well."""
+
+import functools
+from collections.abc import Sequence
+
+from cuops.graph.builder import Graph
+from cuops.graph.nodes import Map, Node, Reduce, order_of
+from cuops.graph.passes.rewriting import Rewrite
+from cuops.kernels.reducer import MAXIMUM_OF, MEAN_OF, MINIMUM_OF, SUM_OF, Reducer
+from cuops.layout import Layout
+
+# By a reducer whose results can be reduced again, the one that makes those partial results.
+_OF_RUNS = {SUM_OF: SUM_OF, MEAN_OF: SUM_OF, MAXIMUM_OF: MAXIMUM_OF, MINIMUM_OF: MINIMUM_OF}
+# Below these, one more launch or one result for each run costs more than narrow lines do.
+_LEAST_TO_SPLIT, _LEAST_RUN = 1 << 14, 32
+
+
+def reducing(
+    graph: Graph, node: Node, terms: Node, reducer: Reducer | None = None, divisor: float | None = None
+) -> Node:
+    """The reduction `node`, but of other terms, and perhaps by another reducer."""
+    assert isinstance(node, Reduce)
+    changed = node.with_operands(terms)
+    changed.reducer, changed.divisor = reducer or node.reducer, node.divisor if divisor is None else divisor
+    return graph.add(changed)
+
+
+def fill_empty_reductions(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
+    """No kernel may touch an array that has no elements, so a constant takes its place."""
+
+    def of_a_constant(graph: Graph, node: Node) -> Node:
+        (terms,) = node.operands
+        zeros = graph.copy(graph.literal(0, terms.dtype), layout=Layout.dense(terms.shape, terms.dtype.itemsize))
+        return reducing(graph, node, zeros)
+
+    return {node: of_a_constant for node in nodes if isinstance(node, Reduce) and not node.operands[0].size}
+
+
+def split_ragged_reductions(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
+    """A long reduction may run on across gaps, as over a stencil's inner points.
+
+    Its lines could then be no wider than a divisor of the fastest axis, so that axis is reduced first, by itself.
+    """
+
+    def by_runs(reducer: Reducer, axis: int, graph: Graph, node: Node) -> Node:
+        return reducing(graph, node, graph.add(Reduce(node.operands[0], reducer, (axis,), reducer.dtype)))
+
+    return {
+        node: functools.partial(by_runs, _OF_RUNS[node.reducer.template].of(node.reducer.dtype), axis)
+        for node in nodes
+        if isinstance(node, Reduce) and node.reducer.template in _OF_RUNS
+        if (axis := _ragged_axis(node.operands[0], node.axes)) is not None
+    }
+
+
+def _ragged_axis(terms: Node, axes: tuple[int, ...]) -> int | None:
+    varying = [axis for axis in order_of([terms], len(terms.shape)) if terms.shape[axis] > 1]
+    if len(varying) < 2 or not set(varying[-2:]) <= set(axes) or terms.size < _LEAST_TO_SPLIT:
+        return None
+    outer, inner = varying[-2:]
+    if terms.shape[inner] < _LEAST_RUN or terms.shape[inner] % 16 == 0:
+        return None
+    remaining, seen = [terms], {terms}
+    while remaining:
+        node = remaining.pop()
+        strides = node.layout.spread(len(terms.shape))
+        if strides[outer] != strides[inner] * terms.shape[inner]:
+            return inner
+        remaining += (found := set(node.operands if isinstance(node, Map) else ()) - seen)
+        seen |= found
+    return None

@@ -1,0 +1,148 @@
+"""Taking elements by index, and summing them by index."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from cuops import dtypes, layout
+from cuops.dtypes import FLOAT64, INT64
+from cuops.graph import functors
+from cuops.kernels import Functor
+from cuops.kernels.gather import GatherProblem
+from cuops.layout import Layout, Shape
+from cuops.primitives import indexing
+from cuops.primitives.arithmetic import REMAINDER
+from cuops.primitives.composition import Expression, composed
+from cuops.primitives.embedding import LOOKUP
+from cuops.problems.indices import check_indices
+from cuops.problems.program import Program
+from cuops.runtime import options
+from cuops.runtime.arguments import Value
+
+_CLIP = Functor("Clip", ("functors/selection.cuh",))
+MODES = ("raise", "wrap", "clip")
+# Shorter rows gain nothing from being copied in whole words.
+_LEAST_ROW_BYTES = 16
+
+
+def within(indices: Expression, count: int, mode: object = "raise", check: object = True) -> Expression:
+    """From 0 to below `count`, by one of NumPy's modes."""
+    mode, is_checked = options.choice(mode, MODES, "mode"), options.flag(check, "check")
+    if is_checked and (mode == "raise" or not count):
+        indexing.record_index_check(
+            indices.graph, indices.name, indices.require("iu").node, count, "elements", lowest=-count
+        )
+    wide = indices.require("iu").to(INT64)
+    if mode == "clip":
+        return wide.apply(_CLIP, 0, wide.passed(count - 1))
+    return wide.apply(REMAINDER.functor if mode == "wrap" else functors.FROM_END, wide.passed(count))
+
+
+def _gathered(x: Expression, indices: Mapping[int, Expression], kept: Mapping[int, int], shape: Shape) -> Expression:
+    return x.of(indexing.gather(x.graph, x.node, {axis: own.node for axis, own in indices.items()}, kept, shape))
+
+
+def _take(x: Expression, indices: Expression, axis: object, mode: object, check: object) -> Expression:
+    x = x.flattened() if axis is None or not x.shape else x
+    along, count = options.one_axis(0 if axis is None else axis, x.rank), indices.rank
+    shape = (*x.shape[:along], *indices.shape, *x.shape[along + 1 :])
+    places = within(indices, x.shape[along], mode, check).among_axes(range(along, along + count), len(shape))
+    kept = {own: own + (count - 1) * (own > along) for own in range(x.rank) if own != along}
+    return _gathered(x, {along: places}, kept, shape)
+
+
+def _take_along_axis(x: Expression, indices: Expression, axis: object, mode: object, check: object) -> Expression:
+    x = x.flattened() if axis is None else x
+    if indices.rank != x.rank or not x.rank:
+        raise ValueError(
+            f"indices must have as many axes as x, at least 1, but the shapes are {indices.shape} and {x.shape}"
+        )
+    along = options.one_axis(0 if axis is None else axis, x.rank)
+    others = tuple(1 if own == along else extent for own, extent in enumerate(x.shape))
+    shape = layout.broadcast_shapes([("the other axes of x", others), ("indices", indices.shape)])
+    kept = {own: own for own in range(x.rank) if own != along}
+    return _gathered(x, {along: within(indices, x.shape[along], mode, check)}, kept, shape)
+
+
+def _subscript(x: Expression, *rest: Expression | tuple[int, ...] | int | str | bool | None) -> Expression:
+    """NumPy's indexing by arrays. Then come their axes, where theirs go in the result, a mode and `check`."""
+    *given, axes, start, mode, check = rest
+    assert isinstance(axes, tuple) and isinstance(start, int)
+    indices = dict(zip(axes, (own for own in given if isinstance(own, Expression)), strict=True))
+    try:
+        common = layout.broadcast_shapes([("an index", own.shape) for own in indices.values()])
+    except ValueError as error:
+        raise IndexError(error) from None
+    others, end = [own for own in range(x.rank) if own not in indices], start + len(common)
+    extents = [x.shape[own] for own in others]
+    shape = (*extents[:start], *common, *extents[start:])
+    places = {
+        axis: within(own, x.shape[axis], mode, check).among_axes(range(end - own.rank, end), len(shape))
+        for axis, own in indices.items()
+    }
+    return _gathered(x, places, {own: n + len(common) * (n >= start) for n, own in enumerate(others)}, shape)
+
+
+def _lower_take(program: Program, x: Value, indices: Value, axis: object, mode: object, check: object) -> None:
+    """Whole rows are copied by the kernel of embeddings, which is measurably faster."""
+    is_first_axis = axis is not None and len(x.shape) > 1 and options.one_axis(axis, len(x.shape)) == 0
+    rows = x.merged(1, len(x.shape) - 1) if is_first_axis and x.size and indices.size and mode == "raise" else None
+    is_contiguous = rows and rows.view.stride(1) == x.dtype.itemsize and indices.is_array and indices.dtype.kind in "iu"
+    if not (rows and is_contiguous and rows.shape[1] * x.dtype.itemsize >= _LEAST_ROW_BYTES):
+        _TAKE.lower(program, x, indices, axis, mode, check)
+        return
+    shape = indices.shape + x.shape[1:]
+    out, ids = program.destination(shape, x.dtype, range(len(shape))), program.merged(indices, len(indices.shape))
+    check_indices(program, check, (indices, x.shape[0], "elements"), counts_from_end=indices.dtype.kind == "i")
+    program.add("gather", GatherProblem(rows.view, ids.view, counts_from_end=True), rows, ids, out, main=True)
+
+
+def _index_add(
+    x: Expression, indices: Expression, values: Expression, axis: object, mode: object, check: object
+) -> Expression:
+    """Without a mode, a negative index is out of range."""
+    if not x.shape:
+        raise ValueError("x must be an array with an axis to index")
+    along = options.one_axis(axis, x.rank)
+    shape = (*x.shape[:along], *indices.require("iu").shape, *x.shape[along + 1 :])
+    if values.rank > len(shape) or any(
+        own not in (1, n) for own, n in zip(values.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(f"values has shape {values.shape}, which does not broadcast to {shape}")
+    is_whole_number = not values.shape and values.dtype.kind in "iu" and x.dtype.kind in "iu"
+    if not (is_whole_number or dtypes.can_cast(values.dtype, x.dtype, "same_kind")):
+        raise TypeError(f"cannot add values of {values.dtype} to x of {x.dtype}")
+    if mode is not None:
+        indices = within(indices, x.shape[along], mode, check)
+    elif options.flag(check, "check"):
+        indexing.record_index_check(x.graph, indices.name, indices.node, x.shape[along], "rows")
+    return x.of(indexing.scatter_add(x.graph, x.node, along, indices.node, values.node))
+
+
+def _segment_sum(values: Expression, ids: Expression, num_segments: object, check: object) -> Expression:
+    if values.shape[: ids.require("iu").rank] != ids.shape:
+        raise ValueError(f"the shape of values, {values.shape}, must begin with that of {ids.name}, {ids.shape}")
+    graph, count = values.graph, options.at_least(num_segments, 0, "num_segments")
+    dtype = {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(values.dtype.kind, values.dtype)
+    if options.flag(check, "check"):
+        indexing.record_index_check(graph, ids.name, ids.node, count, "segments")
+    place = Layout.dense((count, *values.shape[ids.rank :]), dtype.itemsize)
+    sums = indexing.scatter_add(graph, graph.fresh(graph.literal(0, dtype), place), 0, ids.node, values.node)
+    return values.of(graph.view(sums, dtype, place))
+
+
+def _bincount(x: Expression, weights: Expression | None, length: int, check: bool) -> Expression:
+    x = (x.to(INT64) if x.dtype.kind == "b" else x).require("iu", rank=1)
+    if weights:
+        return _segment_sum(weights.require().require_shape(x.shape, "as x has").to(FLOAT64), x, length, check)
+    return _segment_sum(x.of(x.graph.literal(1, INT64)).broadcast_to(x.shape), x, length, check)
+
+
+_TAKE = composed("take", ("x", "indices"), _take)
+TAKE = dataclasses.replace(_TAKE, lower=_lower_take, kernels={**_TAKE.kernels, **LOOKUP.kernels})
+TAKE_ALONG_AXIS = composed("take_along_axis", ("x", "indices"), _take_along_axis)
+MOST_INDEX_ARRAYS = 4
+_INDICES = tuple(f"index {number}" for number in range(MOST_INDEX_ARRAYS))
+SUBSCRIPT = composed("indexing", ("x", *_INDICES), _subscript, optional=_INDICES)
+INDEX_ADD = composed("index_add", ("x", "indices", "values"), _index_add, updates_first=True)
+SEGMENT_SUM = composed("segment_sum", ("values", "segment_ids"), _segment_sum)
+BINCOUNT = composed("bincount", ("x", "weights"), _bincount, optional=("weights",))

@@ -1,0 +1,99 @@
+"""Reductions that are more than a reducer, and scans."""
+
+import functools
+import math
+import numbers
+
+from cuops import dtypes, layout
+from cuops.dtypes import BOOL, INT64
+from cuops.graph.nodes import Fresh, Scan
+from cuops.kernels import Functor
+from cuops.kernels import reducer as reducers
+from cuops.kernels.reducer import Reducer
+from cuops.layout import Layout
+from cuops.primitives.arithmetic import MAXIMUM, POWER
+from cuops.primitives.composition import Expression, composed
+from cuops.primitives.reduction import PROD, SUM, Reduction
+from cuops.problems.program import float_for
+from cuops.runtime import options
+
+_SQRT = Functor("Sqrt", ("functors/elementary.cuh",), "medium")
+_ABS, _CONJ = Functor("Abs", ("functors/parts.cuh",)), Functor("Conj", ("functors/parts.cuh",))
+
+
+def _shaped(result: Expression, axes: tuple[int, ...], keepdims: object) -> Expression:
+    return result if options.flag(keepdims, "keepdims") else result.without(axes)
+
+
+def _count_nonzero(a: Expression, axis: object, keepdims: object) -> Expression:
+    axes = options.some_axes(axis, a.rank)
+    return _shaped(a.to(BOOL).to(INT64).sum(axes), axes, keepdims)
+
+
+def _vector_norm(x: Expression, axis: object, keepdims: object, order: object) -> Expression:
+    if isinstance(order, bool) or not isinstance(order, numbers.Real) or math.isnan(order):
+        raise TypeError(f"ord must be a real number, not {order!r}")
+    axes, dtype, power = options.some_axes(axis, x.rank), dtypes.real_part(float_for(x.dtype)), float(order)
+    x = x.to(dtypes.computed(float_for(x.dtype)))
+    sizes = x.apply(_ABS, result=dtypes.real_part(x.dtype))
+    if power == -math.inf and not math.prod(x.shape[axis] for axis in axes):
+        raise ValueError(f"there are no elements to choose from along axis {axes} of shape {x.shape}")
+    if math.isinf(power):
+        norm = sizes.reduced(reducers.MAXIMUM_OF if power > 0 else reducers.MINIMUM_OF, axes).apply(MAXIMUM.functor, 0)
+    elif power == 2:
+        norm = (sizes * sizes).sum(axes).apply(_SQRT)
+    elif power in (0, 1):
+        norm = (sizes if power else x.to(BOOL).to(sizes.dtype)).sum(axes)
+    else:
+        norm = sizes.apply(POWER.functor, power).sum(axes).apply(POWER.functor, 1 / power)
+    return _shaped(norm, axes, keepdims).labelled(dtype)
+
+
+def _vecdot(x1: Expression, x2: Expression, axis: object) -> Expression:
+    def with_it_last(x: Expression) -> Expression:
+        if not x.shape:
+            raise ValueError(f"{x.name} must have an axis, but is 0-d")
+        along = options.one_axis(axis, x.rank)
+        return x.among_axes([x.rank - 1 if own == along else own - (own > along) for own in range(x.rank)], x.rank)
+
+    x1, x2, dtype = with_it_last(x1), with_it_last(x2), dtypes.common([x1.dtype, x2.dtype], None)[0]
+    if x1.shape[-1] != x2.shape[-1]:
+        raise ValueError(f"the vectors of x1 have {x1.shape[-1]} elements, and those of x2 {x2.shape[-1]}")
+    row = (len(layout.broadcast_shapes([("x1", x1.shape), ("x2", x2.shape)])) - 1,)
+    x1 = x1.to(dtypes.computed(dtype))
+    return ((x1.apply(_CONJ) if dtype.kind == "c" else x1) * x2).sum(row).without(row).labelled(dtype)
+
+
+def _scan(
+    reduction: Reduction,
+    reducer: Reducer,
+    initial: int,
+    a: Expression,
+    axis: object,
+    dtype: object,
+    include_initial: object,
+    needs_axis: bool,
+) -> Expression:
+    if axis is None and needs_axis and a.rank > 1:
+        raise ValueError(f"axis must be given for an array with {a.rank} axes")
+    graph, result = a.graph, reduction.settle(a.dtype, (), None, dtype, False, 0, None).result
+    a = a.flattened() if axis is None or not a.shape else a
+    along = options.one_axis(0 if axis is None else axis, a.rank)
+    sums = a.to(result).node
+    if a.shape[along] > 1 and sums.size:
+        sums = graph.add(Scan(sums, reducer.of(dtypes.computed(result)), along, result))
+    if not options.flag(include_initial, "include_initial"):
+        return a.of(sums)
+    place = Layout.dense(tuple(extent + (own == along) for own, extent in enumerate(a.shape)), result.itemsize)
+    first = place._replace(shape=tuple(1 if own == along else extent for own, extent in enumerate(a.shape)))
+    version = graph.update(graph.add(Fresh(result, place)), result, first, graph.literal(initial, result))
+    version = graph.update(version, result, Layout(a.shape, place.strides, place.strides[along]), sums)
+    return a.of(graph.view(version, result, place))
+
+
+COUNT_NONZERO = composed("count_nonzero", ("a",), _count_nonzero)
+VECTOR_NORM = composed("vector_norm", ("x",), _vector_norm)
+VECDOT = composed("vecdot", ("x1", "x2"), _vecdot)
+# Their options are ``(axis, dtype, include_initial, needs_axis)``.
+CUMSUM = composed("cumsum", ("a",), functools.partial(_scan, SUM, reducers.RUNNING_SUM_OF, 0), casting="unsafe")
+CUMPROD = composed("cumprod", ("a",), functools.partial(_scan, PROD, reducers.PRODUCT_OF, 1), casting="unsafe")

@@ -1,0 +1,146 @@
+"""From a map's arguments to the problem that a kernel sees. No device is involved."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cuops import dtypes, layout
+from cuops.dtypes import Casting, DType
+from cuops.kernels import ContiguousMapKernel, Functor, Kernel, MapOperand, MapProblem, StridedMapKernel, TiledMapKernel
+from cuops.kernels.map import ADDRESS, PHASES
+from cuops.kernels.map_banded import BandedMapKernel, bands_of
+from cuops.kernels.map_tiled import transposed_axis
+from cuops.layout import Shape, Strides
+from cuops.runtime.arguments import Argument, Value
+from cuops.scalars import Encoder
+
+MAP_KERNELS: dict[str, type[Kernel]] = {
+    "contiguous": ContiguousMapKernel,
+    "strided": StridedMapKernel,
+    "tiled": TiledMapKernel,
+    "banded": BandedMapKernel,
+}
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A functor, with the dtypes that it takes and returns."""
+
+    functor: Functor
+    inputs: tuple[DType, ...]
+    outputs: tuple[DType, ...]
+    # For each input that is a scalar: the dtype it travels in, and its encoder.
+    scalars: Mapping[int, tuple[DType, Encoder]]
+
+
+@dataclass(frozen=True)
+class MapLayout:
+    loop: Loop
+    sources: tuple[Argument, ...]  # the inputs, then the mask
+    outs: tuple[Argument | None, ...]  # None where the result is a new array
+    shape: Shape
+    order: list[int]  # of a new array's axes, slowest first
+    problem: MapProblem | None  # None if there are no elements
+    # For each operand, the bytes from its first element to the one that the kernel starts at.
+    shifts: tuple[int, ...] = ()
+
+
+def role_of(problem: MapProblem) -> str:
+    """The key in a `kernel_map` of the path to take."""
+    if len(problem.shape) == 1:
+        return "contiguous"
+    return "banded" if bands_of(problem) else "strided" if transposed_axis(problem) is None else "tiled"
+
+
+def with_shared_arrays(problem: MapProblem, inputs: Sequence[Value]) -> MapProblem:
+    """Mark the inputs that are views of one array."""
+    pairs = list(zip(problem.inputs, inputs, strict=True))
+    views = Counter(value.slot for own, value in pairs if own.is_pointer and own.dtype != ADDRESS)
+    if max(views.values(), default=0) < 2:
+        return problem
+    marked = (
+        replace(own, array=value.slot, offset=value.offset) if views[value.slot] > 1 and own.dtype != ADDRESS else own
+        for own, value in pairs
+    )
+    return replace(problem, inputs=tuple(marked))
+
+
+def lay_out(
+    loop: Loop, inputs: Sequence[Argument], mask: Argument | None, outs: Sequence[Argument | None], casting: Casting
+) -> MapLayout:
+    sources = (*inputs, mask) if mask else tuple(inputs)
+    given = [out for out in outs if out]
+    shape = layout.broadcast_shapes([(argument.name, argument.shape) for argument in (*sources, *given)])
+    if mask:
+        check_mask(mask)
+    for out, result in zip(outs, loop.outputs, strict=True):
+        if out:
+            check_out(out, shape, result, casting)
+
+    def spread(argument: Argument) -> Strides:
+        return layout.broadcast_strides(argument.shape, argument.strides or (), len(shape))
+
+    order = layout.memory_order([spread(argument) for argument in (*sources, *given)], len(shape))
+    if 0 in shape:
+        return MapLayout(loop, sources, tuple(outs), shape, order, None)
+
+    results = [
+        out or Argument("out", dtype, shape, layout.dense_strides(shape, dtype.itemsize, order))
+        for out, dtype in zip(outs, loop.outputs, strict=True)
+    ]
+    arguments = (*sources, *results)
+    extents, strides, shifts = _in_output_order(shape, [spread(argument) for argument in arguments], len(sources))
+    loop_dtypes = (*loop.inputs, *([dtypes.BOOL] if mask else []), *loop.outputs)
+    operands = [
+        MapOperand(np.dtype(argument.type), loop_dtype, strides[slot], (argument.phase + shifts[slot]) % PHASES)
+        if argument.is_array
+        else MapOperand(loop.scalars[slot][0], loop_dtype)
+        for slot, (argument, loop_dtype) in enumerate(zip(arguments, loop_dtypes, strict=True))
+    ]
+    problem = MapProblem(
+        loop.functor,
+        extents,
+        inputs=tuple(operands[: len(inputs)]),
+        outputs=tuple(operands[len(sources) :]),
+        mask=operands[len(inputs)] if mask else None,
+    )
+    return MapLayout(loop, sources, tuple(outs), shape, order, problem, shifts)
+
+
+def check_mask(mask: Argument) -> None:
+    if dtypes.is_weak(mask.type) or mask.type != dtypes.BOOL:
+        raise TypeError(f"where must be of bool, not {dtypes.type_name(mask.type)}")
+
+
+def check_out(out: Argument, shape: Shape, result: DType, casting: Casting) -> None:
+    if not out.is_array:
+        raise TypeError(f"{out.name} must be an array, not a scalar")
+    if out.shape != shape:
+        raise ValueError(f"{out.name} has shape {out.shape}, but the result has shape {shape}")
+    if not dtypes.can_cast(result, np.dtype(out.type), casting):
+        raise TypeError(f"cannot cast the result from {result} to {out.name} of {out.type} with casting={casting!r}")
+    if 0 not in shape and out.footprint.overlaps_itself():
+        raise ValueError(
+            f"{out.name} overlaps itself (shape {out.shape}, strides {out.strides}), as a broadcast view does"
+        )
+
+
+def _in_output_order(
+    shape: Shape, operands: Sequence[Strides], output: int
+) -> tuple[Shape, list[Strides], tuple[int, ...]]:
+    """Sort, flip and merge the axes so that the output is walked forward through memory."""
+    axes = sorted(range(len(shape)), key=lambda axis: -abs(operands[output][axis]))
+    extents = tuple(shape[axis] for axis in axes)
+    strides = [[own[axis] for axis in axes] for own in operands]
+    shifts = [0] * len(operands)
+    inner = max((axis for axis, extent in enumerate(extents) if extent > 1), default=0)
+    for axis, extent in enumerate(extents):
+        # A transposed input is tiled only if read forward, so along its fastest axis it decides.
+        turned = (own for own in strides[:output] if axis != inner and 0 < abs(own[axis]) < abs(own[inner]))
+        if next(turned, strides[output])[axis] < 0:
+            for slot, own in enumerate(strides):
+                shifts[slot] += (extent - 1) * own[axis]
+                own[axis] = -own[axis]
+    return *layout.coalesce(extents, [tuple(own) for own in strides]), tuple(shifts)

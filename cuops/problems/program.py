@@ -1,0 +1,171 @@
+"""A call that takes more than a map: its kernels in order, and the arrays between them. No device is involved."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from cuops import dtypes, layout, scalars
+from cuops.dtypes import Casting, DType
+from cuops.kernels import Functor, Kernel
+from cuops.kernels.map import COUNTER, counter_at
+from cuops.kernels.view import UNUSED
+from cuops.layout import Layout, Shape
+from cuops.problems.maps import Loop, MapLayout, check_out, lay_out, role_of, with_shared_arrays
+from cuops.runtime.arguments import Value
+from cuops.runtime.steps import Encoded, Extra, HostStep, KernelStep, NewArray, Steps, multiply
+from cuops.scalars import Encoder
+
+KernelMap: TypeAlias = Mapping[str, Callable[[Any], Kernel]]
+COPY_FUNCTOR = Functor("Copy", ("functors/copy.cuh",))
+
+
+class Program(Steps):
+    """`out`, if the call takes one, is its last argument."""
+
+    def __init__(
+        self, name: str, kernel_map: KernelMap, arguments: Sequence[Value | None], out: Value | None = None
+    ) -> None:
+        super().__init__(arguments)
+        self.name, self.out, self.given = name, out, arguments
+        self._kernel_map = kernel_map
+        self._bound_for_out: Value | None = None
+
+    def part(self, name: str, kernel_map: KernelMap, given: Sequence[Value | None]) -> "Program":
+        """For an operation among others: it has results of its own, and adds to these steps."""
+        part = copy.copy(self)
+        part.name, part._kernel_map, part.given, part.results = name, kernel_map, given, ()
+        return part
+
+    def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Value:
+        """`order` lists the axes, slowest first."""
+        order = tuple(range(len(shape)) if order is None else order)
+        slot = self.add_extra(NewArray(shape, dtype, order))
+        return Value("result", dtype, shape, layout.dense_strides(shape, dtype.itemsize, order), slot=slot)
+
+    def constant(self, number: complex, dtype: DType) -> Value:
+        return Value("constant", dtype, slot=self.add_extra(scalars.encoder(dtype, "a constant")(number)))
+
+    def counter(self, place: Layout) -> Value:
+        """A view of 0, 1, 2 and so on."""
+        return Value("index", COUNTER, place.shape, place.strides, slot=self.add_extra(counter_at(place.offset)))
+
+    def unused(self) -> Value:
+        return Value("unused", dtypes.BOOL, slot=self.add_extra(UNUSED))
+
+    def number(self, value: Value, dtype: DType) -> Value:
+        """A scalar argument as a real number of `dtype`."""
+        if value.is_array or dtypes.kind_of(value.type) == "c":
+            given = "an array" if value.is_array else dtypes.type_name(value.type)
+            raise TypeError(f"{value.name} must be a real number, not {given}")
+        return self.encoded(value, dtype, scalars.encoder(dtype, value.name))
+
+    def encoded(self, value: Value, dtype: DType, encode: Encoder) -> Value:
+        return Value(value.name, dtype, slot=self.add_extra(Encoded(value.slot, encode)))
+
+    def operand(self, value: Value, dtype: DType) -> Value:
+        """An array as it is, or a scalar as a number of `dtype`."""
+        return value if value.is_array else self.number(value, dtype)
+
+    def destination(
+        self,
+        shape: Shape,
+        dtype: DType,
+        order: Sequence[int],
+        casting: Casting = "same_kind",
+        *,
+        takes_any_layout: bool = False,
+        may_be_in_place: bool = False,
+    ) -> Value:
+        """Where the call's one result goes: a new array, `out`, or an array that is then copied to `out`."""
+        out = self.out
+        if out:
+            check_out(out, shape, dtype, casting)
+            self.written[out.slot] = may_be_in_place
+            self.results = (out,)
+            if out.dtype == dtype and (takes_any_layout or out.is_dense(order)):
+                return out
+        new = self.new(shape, dtype, order)
+        self._bound_for_out, self.results = new if out else None, self.results or (new,)
+        return new
+
+    def add(self, role: str, problem: Any, *operands: Value, main: bool = False) -> None:
+        self.steps.append(KernelStep(self._kernel_map[role](problem), operands, main))
+
+    def map(
+        self, functor: Functor, inputs: Sequence[Value], outs: Sequence[Value], dtype: DType, *, main: bool = False
+    ) -> None:
+        """A map whose inputs and results all pass through `dtype`. The outs give the shape."""
+        by_value = {slot: (value.dtype, scalars.as_stored) for slot, value in enumerate(inputs) if not value.is_array}
+        laid_out = lay_out(
+            Loop(functor, (dtype,) * len(inputs), (dtype,) * len(outs), by_value), inputs, None, outs, "unsafe"
+        )
+        self.add_map(laid_out, [*inputs, *outs], main=main)
+
+    def add_map(self, laid_out: MapLayout, operands: Sequence[Value], *, main: bool = False) -> None:
+        if laid_out.problem:
+            moved = [
+                dataclasses.replace(value, offset=value.offset + shift) if shift else value
+                for value, shift in zip(operands, laid_out.shifts, strict=True)
+            ]
+            problem = with_shared_arrays(laid_out.problem, moved[: len(laid_out.problem.inputs)])
+            self.add(role_of(problem), problem, *moved, main=main)
+
+    def multiply(self, left: Value, right: Value, out: Value, transposed: tuple[bool, bool]) -> None:
+        """The back end's matrix product of two whole arrays, each perhaps transposed first."""
+        self.steps.append(HostStep("a matrix product", functools.partial(multiply, transposed), (left, right, out)))
+
+    def copy(self, source: Value, destination: Value) -> Value:
+        self.map(COPY_FUNCTOR, [source], [destination], destination.dtype)
+        return destination
+
+    def fill(self, destination: Value, number: float) -> Value:
+        return self.copy(self.constant(number, destination.dtype), destination)
+
+    def merged(self, value: Value, *ranks: int, contiguous: bool = False) -> Value:
+        """As `Value.merged`, from a copy if need be. With `contiguous`, the last axis has no gaps."""
+        found = value.merged(*ranks)
+        if found is None or (contiguous and found.strides and found.strides[-1] != value.dtype.itemsize):
+            return self.merged(self.copy(value, self.new(value.shape, value.dtype)), *ranks)
+        return found
+
+    def dense(self, value: Value, dtype: DType | None = None, *, aligned: bool = True) -> Value:
+        """In C order with no gaps, and of `dtype`: the value itself, or else a copy.
+
+        Unless `aligned`, only its elements need be aligned, and not its lines.
+        """
+        dtype = value.dtype if dtype is None else dtype
+        is_dense = (value if aligned else dataclasses.replace(value, phase=value.phase % dtype.itemsize)).is_dense()
+        return value if value.dtype == dtype and is_dense else self.copy(value, self.new(value.shape, dtype))
+
+    def laid_out_as(self, value: Value, like: Value) -> Value:
+        """`like` is dense."""
+        order = layout.memory_order([like.spread(len(like.shape))], len(like.shape))
+        return value if value.is_dense(order) else self.copy(value, self.new(like.shape, like.dtype, order))
+
+    def finish(self) -> None:
+        if self._bound_for_out and self.out:
+            self.copy(self._bound_for_out, self.out)
+
+    def add_extra(self, extra: Extra) -> int:
+        self.extras.append(extra)
+        return len(self.arguments) + len(self.extras) - 1
+
+
+def require_array(value: Value, kinds: str = "biuf", rank: int | None = None) -> None:
+    """Raise unless it is an array of one of NumPy's `kinds`, with `rank` axes."""
+    if not value.is_array:
+        raise TypeError(f"{value.name} must be an array, not a scalar")
+    if dtypes.kind_of(value.type) not in kinds:
+        wanted = {"iu": "an integer", "f": "a float", "biuf": "a real"}[kinds]
+        raise TypeError(f"{value.name} must have {wanted} dtype, not {value.dtype}")
+    if rank is not None and len(value.shape) != rank:
+        raise ValueError(
+            f"{value.name} must have {rank} {'axis' if rank == 1 else 'axes'}, but has shape {value.shape}"
+        )
+
+
+def float_for(dtype: DType) -> DType:
+    """The dtype of a result that cannot be a whole number."""
+    return dtype if dtypes.kind_of(dtype) in "fc" else dtypes.FLOAT64

@@ -1,0 +1,27 @@
+"""The thresholds by which a graph is cut into kernels."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Every policy gives right results. Work is counted in rough instructions for each element."""
+
+    # Compile time grows faster than a kernel's size, so a longer expression is cut here.
+    kernel_instructions: int = 600
+    # A thread holds a line of each array in its registers.
+    kernel_arrays: int = 64
+    # Each reduction keeps a state, and each array a part of the row, in a thread's registers.
+    row_reductions: int = 8
+    row_arrays: int = 24
+    # Writing an element and reading it back takes as long as about this many instructions.
+    storing_instructions: int = 40
+    # More shifted copies of an expression than a 3 x 3 stencil makes would multiply at the next stencil.
+    repeats: int = 9
+    # A launch takes as long as about this many instructions, so computing something ahead must save more.
+    launch_instructions: int = 1 << 20
+    # How many kernels back a task looks for one to join. It keeps scheduling linear in the size of the graph.
+    look_back: int = 16
+
+
+DEFAULT_POLICY = Policy()
