@@ -155,6 +155,28 @@ struct LogSumExpTally {
   }
 };
 
+template <class T, class Position, int N>
+struct ExcessTally {
+  using Reducer = ExcessOverOneOf<T, Position>;
+  using State = typename Reducer::State;
+  Line<T, N> ones, rest;
+
+  CUOPS_INLINE ExcessTally() { fill(ones, T(0)), fill(rest, T(0)); }
+  CUOPS_INLINE State state(int k) const { return {ones.at[k], rest.at[k]}; }
+  CUOPS_INLINE State total() const { return {fold(ones, Add{}), fold(rest, Add{})}; }
+
+  template <class Value, class Place>
+  CUOPS_INLINE void add(const Line<Value, N>& values, const Place&) {
+    merge([&](int k) CUOPS_LAMBDA { return Reducer::of(T(values.at[k]), 0); });
+  }
+
+  template <class Other>
+  CUOPS_INLINE void merge(Other other) {
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) ones.at[k] += other(k).ones, rest.at[k] += other(k).rest;
+  }
+};
+
 template <class Reducer, int N, bool InOrder> struct Tally : TallyOfStates<Reducer, N> {};
 template <class T, class P, int N, bool O> struct Tally<VarianceOf<T, P>, N, O> : VarianceTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<DeviationOf<T, P>, N, O> : VarianceTally<T, P, N> {};
@@ -162,6 +184,7 @@ template <class T, class P, bool L, int N> struct Tally<PlaceOfExtreme<T, P, L>,
 template <class T, class P, int N, bool O> struct Tally<LogSumExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<SumOfExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<ExcessOfExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};
+template <class T, class P, int N, bool O> struct Tally<ExcessOverOneOf<T, P>, N, O> : ExcessTally<T, P, N> {};
 template <class T, class P, bool L, int N, bool O> struct Tally<RowScaleOf<T, P, L>, N, O> : LogSumExpTally<T, P, N> {};
 
 }  // namespace cuops

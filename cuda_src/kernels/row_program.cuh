@@ -104,8 +104,8 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   template <class Reducer>
   struct States {
     static constexpr int count = lines_are_simd ? N : results;
-    // SIMD takes exponentials only of fields that lie in lines of their own.
-    static constexpr bool is_tallied = lines_are_simd && sums_exponentials<Reducer>;
+    // SIMD is fast only on fields that lie in lines of their own.
+    static constexpr bool is_tallied = lines_are_simd && adds_lines<Reducer>;
     static constexpr bool is_chained = !Resident || Unroll > chain || is_tallied;
     Either<is_tallied, Tally<Reducer, N, false>, Line<typename Reducer::State, count>> recent;
     Line<typename Reducer::State, count> earlier;
@@ -181,9 +181,10 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
         Reducer::add_line(states.recent.at[0], cast_line<ReducedValue<Reducer>>(line));
       } else if constexpr (States<Reducer>::is_tallied) {
         states.recent.merge([&](int k) CUOPS_LAMBDA {
-          const auto own = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), 0), none = Reducer::nothing();
+          const auto [lead, rest] = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), 0);
+          const auto [no_lead, no_rest] = Reducer::nothing();
           const bool is_skipped = Along && k < place.skipped;
-          return decltype(own){is_skipped ? none.most : own.most, is_skipped ? none.rest : own.rest};
+          return typename Reducer::State{is_skipped ? no_lead : lead, is_skipped ? no_rest : rest};
         });
       } else {
         CUOPS_EACH_ELEMENT
