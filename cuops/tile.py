@@ -15,6 +15,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import DType, OperandType
+from cuops.functions import arithmetic
 from cuops.functions.arithmetic import add, div, mul, sub
 from cuops.functions.arithmetic import maximum as max
 from cuops.functions.arithmetic import minimum as min
@@ -24,8 +25,6 @@ from cuops.functions.factory import Operand, public
 from cuops.functions.neural import relu
 from cuops.functions.parts import abs
 from cuops.kernels import Functor
-from cuops.ops.map import MapOp
-from cuops.primitives import arithmetic as declared
 from cuops.primitives.elementwise import ALL_KINDS, Elementwise
 from cuops.tracing import Fused
 
@@ -134,7 +133,7 @@ def broadcast_col(dst: Array, values: Array) -> Array:
 
 def _vector_map(name: str, declaration: Elementwise, symbol: str) -> VectorMap:
     line = "row" if name.endswith("_row") else "column"
-    run = MapOp(dataclasses.replace(declaration, name=name, operands=("src", "values"))).run
+    run = dataclasses.replace(declaration, name=name, operands=("src", "values")).apply
 
     def function(src: Array, values: Array, out: Array | None = None) -> Array:
         return run((src, _along(name, line, "src", src, values)), out)
@@ -144,10 +143,10 @@ def _vector_map(name: str, declaration: Elementwise, symbol: str) -> VectorMap:
     return public(function)
 
 
-add_row, add_col = _vector_map("add_row", declared.ADD, "+"), _vector_map("add_col", declared.ADD, "+")
-sub_row, sub_col = _vector_map("sub_row", declared.SUBTRACT, "-"), _vector_map("sub_col", declared.SUBTRACT, "-")
-mul_row, mul_col = _vector_map("mul_row", declared.MULTIPLY, "*"), _vector_map("mul_col", declared.MULTIPLY, "*")
-div_row, div_col = _vector_map("div_row", declared.DIVIDE, "/"), _vector_map("div_col", declared.DIVIDE, "/")
+add_row, add_col = _vector_map("add_row", arithmetic.ADD, "+"), _vector_map("add_col", arithmetic.ADD, "+")
+sub_row, sub_col = _vector_map("sub_row", arithmetic.SUBTRACT, "-"), _vector_map("sub_col", arithmetic.SUBTRACT, "-")
+mul_row, mul_col = _vector_map("mul_row", arithmetic.MULTIPLY, "*"), _vector_map("mul_col", arithmetic.MULTIPLY, "*")
+div_row, div_col = _vector_map("div_row", arithmetic.DIVIDE, "/"), _vector_map("div_col", arithmetic.DIVIDE, "/")
 
 
 def _own_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
@@ -155,14 +154,14 @@ def _own_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DT
 
 
 _SECOND = Functor("Second", ("functors/selection.cuh",))
-_SPREAD = MapOp(Elementwise("tile", _SECOND, _own_types, ("the tile", "the result of fn"), kinds=ALL_KINDS))
+_SPREAD = Elementwise("tile", _SECOND, _own_types, ("the tile", "the result of fn"), kinds=ALL_KINDS)
 
 
 def _on_each_element(fn: Callable[..., Any], src: Array, *other: Operand) -> Array:
     # Whatever `fn` uses and returns, the result is a new array of the operands' whole shape.
     result = fn(src, *other)
     for operand in (src, *(operand for operand in other if getattr(operand, "ndim", 0))):
-        result = _SPREAD.run((operand, result))
+        result = _SPREAD.apply((operand, result))
     return result
 
 

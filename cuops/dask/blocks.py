@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
@@ -12,7 +12,10 @@ import numpy as np
 from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.layout import Shape
-from cuops.runtime.arguments import common_backend, describe, is_array
+from cuops.runtime.arguments import Value, common_backend, describe, is_array
+
+# From a primitive, its options, its operands and its results on samples of those, to the lazy result.
+Rule: TypeAlias = Callable[[Any, Any, tuple[Any, ...], Sequence[Value]], Any]
 
 
 def is_chunked(value: Any) -> bool:

@@ -2,25 +2,31 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from cuops import dtypes
-from cuops.dask.blocks import beside, chunked, is_chunked, meta_like, on_blocks, reshaped
+from cuops.dask.blocks import Rule, beside, chunked, is_chunked, meta_like, on_blocks, reshaped
 from cuops.functions import arithmetic, comparison, copies, losses, neural, reductions, selection
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN, Loss
-from cuops.primitives.operation import Operation
+from cuops.primitives.losses import (
+    HINGE_EMBEDDING,
+    MARGIN_RANKING,
+    MULTI_MARGIN,
+    Loss,
+    MultiMarginOptions,
+    PairwiseOptions,
+)
+from cuops.primitives.primitive import AnyPrimitive
 from cuops.problems.indices import complain_of_indices
-from cuops.runtime.arguments import host_array
+from cuops.runtime.arguments import Value, host_array
 from cuops.tracing import fuse
 
 # The function that gives a pairwise loss, and the one that gives its gradients.
 _Functions = tuple[Callable[..., Any], Callable[..., Any]]
-_PAIRWISE: dict[Loss, _Functions] = {
+_PAIRWISE: dict[Loss[PairwiseOptions], _Functions] = {
     MARGIN_RANKING: (losses.margin_ranking_loss, losses.margin_ranking_loss_backward),
     HINGE_EMBEDDING: (losses.hinge_embedding_loss, losses.hinge_embedding_loss_backward),
 }
@@ -53,7 +59,7 @@ def _pairwise_block(functions: _Functions, margin: float, dy: Any, *operands: An
     return tuple(np.broadcast_to(own, shape) for own in (gradients if isinstance(gradients, tuple) else (gradients,)))
 
 
-def _multi_margin(dy: Any, inputs: tuple[Any, ...], options: tuple[Any, ...], working: Any) -> tuple[Any, list[Any]]:
+def _multi_margin(dy: Any, inputs: tuple[Any, ...], options: MultiMarginOptions, working: Any) -> tuple[Any, list[Any]]:
     x, target, weight, margin = map(chunked, inputs)
     x, (p, _, check) = copies.astype(x, working, copy=False), options
     if x.numblocks[-1] > 1:
@@ -123,22 +129,28 @@ def _hinges(dy: Any, x: Any, is_target: Any, weight: Any, margin: Any, p: int) -
     return (hinges * hinges if p == 2 else hinges).sum(-1, keepdims=True) * scale, gradient
 
 
-def _loss(declared: Loss, op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
+def _loss(
+    declared: Loss[Any], primitive: AnyPrimitive, options: Any, inputs: tuple[Any, ...], samples: Sequence[Value]
+) -> Any:
     """Both the loss and the gradients are laid out; Dask computes only what is returned."""
-    is_backward, dtype = op.operation is declared.backward, samples[0].dtype
+    is_backward, dtype = primitive is declared.backward, samples[0].dtype
     dy, inputs = (inputs[0], inputs[1:]) if is_backward else (1.0, inputs)
     if declared is MULTI_MARGIN:
-        reduction, (each, gradients) = options[1], _multi_margin(dy, inputs, options, dtypes.computed(dtype))
+        reduction, (each, gradients) = options.reduction, _multi_margin(dy, inputs, options, dtypes.computed(dtype))
     else:
-        reduction, (each, gradients) = options[0], _pairwise(_PAIRWISE[declared], dy, inputs, dtypes.computed(dtype))
+        reduction, (each, gradients) = (
+            options.reduction,
+            _pairwise(_PAIRWISE[declared], dy, inputs, dtypes.computed(dtype)),
+        )
     if reduction == "mean":
         gradients = [arithmetic.divide(own, max(math.prod(each.shape), 1)) for own in gradients]
     loss = each if reduction == "none" else reductions.mean(each) if reduction == "mean" else reductions.sum(each)
-    wanted = gradients if is_backward else [loss] if op.operation is declared.forward else [loss, *gradients]
+    wanted = gradients if is_backward else [loss] if primitive is declared.forward else [loss, *gradients]
     results = tuple(copies.astype(own, dtype, copy=False) for own in wanted)
     return results[0] if len(results) == 1 else results
 
 
-RULES: dict[Operation, Callable[..., Any]] = {
-    form: functools.partial(_loss, declared) for declared in (*_PAIRWISE, MULTI_MARGIN) for form in declared
+_LOSSES: list[Loss[Any]] = [*_PAIRWISE, MULTI_MARGIN]
+RULES: dict[AnyPrimitive, Rule] = {
+    form: functools.partial(_loss, declared) for declared in _LOSSES for form in declared
 }

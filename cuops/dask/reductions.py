@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -13,9 +14,8 @@ from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, elementary, logic, scans, selection
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.operation import Operation
-from cuops.primitives.reduction import ReduceOperation, Settled, add_own_reduction
+from cuops.primitives.primitive import Handwritten
+from cuops.primitives.reduction import ReduceOptions, Reduction, Settled, add_own_reduction
 from cuops.problems.program import Program
 from cuops.problems.reduce import REDUCE_KERNELS, reduced_shape
 from cuops.runtime.arguments import Value
@@ -23,13 +23,6 @@ from cuops.runtime.arguments import Value
 Axes = tuple[int, ...]
 
 _EXTREMES = {reducers.PLACE_OF_MAXIMUM: reducers.MAXIMUM_OF, reducers.PLACE_OF_MINIMUM: reducers.MINIMUM_OF}
-# By the reducer of a chunk, that of its partial results. A NaN among partial sums or products must not be left out.
-_OF_PARTS = {
-    **{own: own for own in (reducers.SUM_OF, reducers.PRODUCT_OF, reducers.LOG_SUM_EXP_OF, *_EXTREMES.values())},
-    **{own: own for own in (reducers.LARGEST_NUMBER_OF, reducers.SMALLEST_NUMBER_OF)},
-    reducers.SUM_OF_NUMBERS: reducers.SUM_OF,
-    reducers.PRODUCT_OF_NUMBERS: reducers.PRODUCT_OF,
-}
 _SCANS = {
     reducers.RUNNING_SUM_OF: (scans.cumulative_sum, arithmetic.add),
     reducers.PRODUCT_OF: (scans.cumulative_prod, arithmetic.multiply),
@@ -41,10 +34,10 @@ def without_empty_chunks(array: Any) -> Any:
 
 
 def tree(reducer: Reducer, array: Any, axes: Axes, dtype: DType) -> Any:
-    """For a reducer of `_OF_PARTS`. The axes are kept."""
+    """For a reducer that says what merges the results of parts. The axes are kept."""
+    merging = reducer.of_parts if isinstance(reducer.of_parts, Reducer) else reducer
     of_chunk, of_parts = (
-        functools.partial(_reduce_block, own.of(dtypes.computed(dtype)), 1, dtype)
-        for own in (reducer, _OF_PARTS[reducer.template])
+        functools.partial(_reduce_block, step.of(dtypes.computed(dtype)), 1, dtype) for step in (reducer, merging)
     )
     meta = meta_like(array, array.ndim, dtype)
     if not axes:
@@ -63,14 +56,22 @@ def _reduce_block(
     keepdims: bool = True,
     computing_meta: bool = False,
 ) -> Any:
-    return block if computing_meta else _REDUCE_BLOCK.run((block,), (reducer, axis, divisor, result))
+    return block if computing_meta else _REDUCE_BLOCK.call(_BlockOptions(reducer, axis, divisor, result), block)
 
 
-def _lower(program: Program, block: Value, reducer: Reducer, axes: Axes, divisor: float, dtype: DType) -> None:
+class _BlockOptions(NamedTuple):
+    reducer: Reducer
+    axes: Axes
+    divisor: float
+    dtype: DType
+
+
+def _lower(program: Program, options: _BlockOptions, block: Value) -> None:
+    reducer, axes, divisor, dtype = options
     add_own_reduction(program, block, reducer, Settled(axes, True, reducer.dtype, dtype, divisor))
 
 
-_REDUCE_BLOCK = ProgramOp(Operation("reduce", ("block",), _lower, REDUCE_KERNELS))
+_REDUCE_BLOCK = Handwritten("reduce", ("block",), _lower, kernels=REDUCE_KERNELS)
 
 
 def _in_each_chunk(reducer: Reducer, array: Any, axes: Axes, divisor: float, dtype: DType) -> Any:
@@ -142,9 +143,10 @@ def reduced(array: Any, reducer: Reducer, axes: Axes, divisor: float, dtype: DTy
         kept = arithmetic.divide(sums, counts, dtype=working, casting="unsafe")
     elif template == reducers.EXCESS_OVER_ONE_OF:
         kept = excess_over_one(array, axes)
-    elif template == reducers.SHIFT_OF:
-        kept = tree(reducers.MAXIMUM_OF, array, axes, working)
-    elif template in _OF_PARTS:
+    elif reducer.summary and axes:
+        row = da.concatenate([tree(part, array, axes, working) for part in reducer.summary], axes[0])
+        kept = _in_each_chunk(reducer, rechunked(row, {axes[0]: -1}), axes, divisor, dtype)
+    elif reducer.of_parts:
         kept = tree(reducer, array, axes, working)
     else:
         kept = _in_each_chunk(reducer, with_whole_rows(array, axes), axes, divisor, dtype)
@@ -168,9 +170,8 @@ def scanned(array: Any, reducer: Reducer, axis: int) -> Any:
     return da.concatenate([within[(*leading, slice(first))], later], axis)
 
 
-def of_a_call(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
-    assert isinstance(op.operation, ReduceOperation)
-    (array,), reduction, (axis, dtype, keepdims, ddof) = inputs, op.operation.reduction, options
-    call = reduction.settle(array.dtype, array.shape, axis, dtype, keepdims, ddof, None)
+def of_a_call(reduction: Reduction, options: ReduceOptions, inputs: tuple[Any, ...], samples: Sequence[Value]) -> Any:
+    (array,) = inputs
+    call = reduction.settle(array.dtype, array.shape, options)
     kept = reduced(array, reduction.reducer.of(dtypes.computed(call.working)), call.axes, call.divisor, call.result)
     return reshaped(kept, reduced_shape(array.shape, call.axes, call.keepdims))

@@ -1,23 +1,23 @@
 """Softmax, scans, top-k and sorting of Dask arrays. A row may span chunks."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from cuops import dtypes
-from cuops.dask.blocks import beside, meta_like, parts_of, rechunked, reshaped, with_whole_rows
+from cuops.dask.blocks import Rule, beside, meta_like, parts_of, rechunked, reshaped, with_whole_rows
 from cuops.dask.reductions import Axes, excess_over_one, scanned, tree, without_empty_chunks
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, copies, elementary, embedding, ranking
 from cuops.kernels import reducer as reducers
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.operation import Operation
-from cuops.primitives.softmax import LOG_SOFTMAX, SOFTMAX
-from cuops.primitives.sorting import ARGSORT, SORT
-from cuops.primitives.topk import SOFTMAX_TOPK, TOPK
-from cuops.primitives.vectors import CUMPROD, CUMSUM
+from cuops.primitives.primitive import AnyPrimitive
+from cuops.primitives.softmax import LOG_SOFTMAX, SOFTMAX, SoftmaxOptions
+from cuops.primitives.sorting import ARGSORT, SORT, SortOptions
+from cuops.primitives.topk import SOFTMAX_TOPK, TOPK, TopKOptions
+from cuops.primitives.vectors import CUMPROD, CUMSUM, ScanOptions
+from cuops.runtime.arguments import Value
 from cuops.runtime.options import one_axis, some_axes
 
 
@@ -27,17 +27,19 @@ def _most_and_terms(array: Any, axes: Axes, dtype: DType) -> tuple[Any, Any]:
     return most, elementary.exp(arithmetic.subtract(array, most, dtype=dtype))
 
 
-def _softmax(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
+def _softmax(
+    primitive: AnyPrimitive, options: SoftmaxOptions, inputs: tuple[Any, ...], samples: Sequence[Value]
+) -> Any:
     (array,), dtype = inputs, samples[0].dtype
-    axes, computed = some_axes(options[0], array.ndim), dtypes.computed(dtype)
+    axes, computed = some_axes(options.axis, array.ndim), dtypes.computed(dtype)
     if all(array.numblocks[axis] == 1 for axis in axes):
         return array.map_blocks(
-            ranking.softmax if op.operation is SOFTMAX else ranking.log_softmax,
+            ranking.softmax if primitive is SOFTMAX else ranking.log_softmax,
             axes,
             meta=meta_like(array, array.ndim, dtype),
         )
     most, terms = _most_and_terms(array, axes, computed)
-    if op.operation is SOFTMAX:
+    if primitive is SOFTMAX:
         return copies.astype(arithmetic.divide(terms, tree(reducers.SUM_OF, terms, axes, computed)), dtype, copy=False)
     gaps, log_sum = arithmetic.subtract(array, most, dtype=computed), elementary.log1p(excess_over_one(terms, axes))
     return copies.astype(arithmetic.subtract(gaps, log_sum), dtype, copy=False)
@@ -78,42 +80,46 @@ def _best_of_best(values: Any, places: Any, k: int, axis: int, largest: bool) ->
     return best.swapaxes(axis, -1), found.swapaxes(axis, -1)
 
 
-def _topk(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> tuple[Any, Any]:
+def _topk(
+    primitive: AnyPrimitive, options: TopKOptions, inputs: tuple[Any, ...], samples: Sequence[Value]
+) -> tuple[Any, Any]:
     (array,), (k, axis, largest) = inputs, options
     return _best(array, int(k), one_axis(axis, array.ndim), bool(largest))
 
 
-def _softmax_topk(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> tuple[Any, Any]:
+def _softmax_topk(
+    primitive: AnyPrimitive, options: TopKOptions, inputs: tuple[Any, ...], samples: Sequence[Value]
+) -> tuple[Any, Any]:
     (array,), dtype = inputs, samples[0].dtype
-    values, places = _best(array, int(options[0]), array.ndim - 1, True)
+    values, places = _best(array, int(options.k), array.ndim - 1, True)
     most, terms = _most_and_terms(array, (array.ndim - 1,), dtypes.computed(dtype))
     total = tree(reducers.SUM_OF, terms, (array.ndim - 1,), most.dtype)
     chosen = elementary.exp(arithmetic.subtract(values, most, dtype=most.dtype))
     return copies.astype(arithmetic.divide(chosen, total), dtype, copy=False), places
 
 
-def _sort(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
+def _sort(primitive: AnyPrimitive, options: SortOptions, inputs: tuple[Any, ...], samples: Sequence[Value]) -> Any:
     """Each row is first brought into one chunk."""
     (array,), (axis, descending) = inputs, options
     array = reshaped(array, (array.size,)) if axis is None or not array.ndim else array
-    axis, sort = one_axis(axis or 0, array.ndim), ranking.sort if op.operation is SORT else ranking.argsort
+    axis, sort = one_axis(axis or 0, array.ndim), ranking.sort if primitive is SORT else ranking.argsort
     meta = meta_like(array, array.ndim, samples[0].dtype)
     return with_whole_rows(array, (axis,)).map_blocks(
         functools.partial(sort, axis=axis, descending=descending), meta=meta
     )
 
 
-def _scan(op: ProgramOp, inputs: tuple[Any, ...], options: tuple[Any, ...], samples: Any) -> Any:
+def _scan(primitive: AnyPrimitive, options: ScanOptions, inputs: tuple[Any, ...], samples: Sequence[Value]) -> Any:
     (array,), (axis, _, include_initial, _), dtype = inputs, options, samples[0].dtype
     if include_initial:
-        raise TypeError(f"{op.name} does not take include_initial for Dask arrays")
+        raise TypeError(f"{primitive.name} does not take include_initial for Dask arrays")
     array = reshaped(array, (array.size,)) if axis is None or not array.ndim else array
-    reducer = (reducers.RUNNING_SUM_OF if op.operation is CUMSUM else reducers.PRODUCT_OF).of(dtypes.computed(dtype))
+    reducer = (reducers.RUNNING_SUM_OF if primitive is CUMSUM else reducers.PRODUCT_OF).of(dtypes.computed(dtype))
     terms = copies.astype(array, dtype, copy=False)
     return copies.astype(scanned(terms, reducer, one_axis(axis or 0, array.ndim)), dtype, copy=False)
 
 
-RULES: dict[Operation, Callable[..., Any]] = {
+RULES: dict[AnyPrimitive, Rule] = {
     SOFTMAX: _softmax,
     LOG_SOFTMAX: _softmax,
     CUMSUM: _scan,

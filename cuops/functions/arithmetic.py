@@ -1,13 +1,19 @@
 """The arithmetic group."""
 
-from typing import Any, Literal
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from cuops import dtypes
 from cuops.backends import Array
-from cuops.dtypes import Casting
+from cuops.dtypes import Casting, DType, OperandType, like
 from cuops.functions.factory import Operand, binary, elementwise
-from cuops.ops.map import MapOp
-from cuops.primitives import arithmetic as declared
-from cuops.primitives.arithmetic import check_rounding_mode
+from cuops.kernels import Functor, functors
+from cuops.kernels.map import Cost
+from cuops.primitives.elementwise import ALL_KINDS, Bound, Elementwise
 
 __all__ = [
     "add",
@@ -28,15 +34,63 @@ __all__ = [
     "true_divide",
 ]
 
-_ADD, _ADD_SCALED = MapOp(declared.ADD), MapOp(declared.ADD_SCALED)
-_SUBTRACT, _SUBTRACT_SCALED = MapOp(declared.SUBTRACT), MapOp(declared.SUBTRACT_SCALED)
-_DIVISIONS = {mode: MapOp(declaration) for mode, declaration in declared.DIVISIONS.items()}
-# As is_unscaled, without its call: Python keeps one object for each small integer.
+
+def _functor(name: str, cost: Cost = "light") -> Functor:
+    return Functor(name, ("functors/arithmetic.cuh",), cost)
+
+
+def _negative_exponent(dtype: DType, exponent: float) -> str | None:
+    return "integers cannot be raised to a negative power" if dtype.kind == "i" and exponent < 0 else None
+
+
+def _lerp_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
+    # Bools cannot be subtracted, so they count as NumPy counts them in a division or a power.
+    return tuple(dtypes.INT8 if t == dtypes.BOOL and dtype is None else t for t in dtypes.common(operands, dtype))
+
+
+ADD = Elementwise("add", functors.ADD, like(np.add), kinds=ALL_KINDS)
+SUBTRACT = Elementwise("subtract", functors.SUBTRACT, like(np.subtract), kinds=ALL_KINDS)
+ADD_SCALED = Elementwise("add", _functor("AddScaled"), like(np.add), numbers=("alpha",), kinds=ALL_KINDS)
+SUBTRACT_SCALED = Elementwise(
+    "subtract", _functor("SubtractScaled"), like(np.subtract), numbers=("alpha",), kinds=ALL_KINDS
+)
+MULTIPLY = Elementwise("multiply", functors.MULTIPLY, like(np.multiply), kinds=ALL_KINDS, bound=Bound(complex_ulps=3))
+DIVIDE = Elementwise("divide", functors.DIVIDE, like(np.divide), kinds=ALL_KINDS, bound=Bound(complex_ulps=6))
+TRUNC_DIVIDE = Elementwise("divide", _functor("TruncDivide", "medium"), like(np.floor_divide))
+FLOOR_DIVIDE = Elementwise("floor_divide", _functor("FloorDivide", "heavy"), like(np.floor_divide))
+REMAINDER = Elementwise("remainder", functors.REMAINDER, like(np.remainder))
+POWER = Elementwise(
+    "power",
+    functors.POWER,
+    like(np.power),
+    guards={"x2": _negative_exponent},
+    kinds=ALL_KINDS,
+    bound=Bound(4.5, complex_ulps=16, note="the complex bound is times 1 + abs(x2 * log(x1)) + abs(x2)"),
+)
+MAXIMUM = Elementwise("maximum", functors.MAXIMUM, like(np.maximum))
+MINIMUM = Elementwise("minimum", _functor("Minimum"), like(np.minimum))
+LERP = Elementwise(
+    "lerp",
+    _functor("Lerp"),
+    _lerp_types,
+    ("start", "end", "weight"),
+    unrounded=("weight",),
+    bound=Bound(2, note="in ulps of the larger end, for a weight from 0 to 1"),
+)
+
+DIVISIONS = {None: DIVIDE, "trunc": TRUNC_DIVIDE, "floor": dataclasses.replace(FLOOR_DIVIDE, name="divide")}
+
+
+def check_rounding_mode(caller: str, mode: object) -> None:
+    if not (mode is None or (isinstance(mode, str) and mode in DIVISIONS)):
+        raise ValueError(f"{caller}: rounding_mode must be None, 'trunc' or 'floor', not {mode!r}")
+
+
+# The default `alpha`, which is told by identity: 1.0 is not it, as integers refuse any float.
 _UNSCALED = 1
-_LERP = MapOp(declared.LERP)
 
 
-@elementwise(declared.ADD)
+@elementwise(ADD)
 def add(
     x1: Operand,
     x2: Operand,
@@ -44,17 +98,17 @@ def add(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
     alpha: float = 1,
 ) -> Array:
     """Return ``x1 + alpha * x2``, rounded once. Integer operands need an integer `alpha`."""
     if alpha is _UNSCALED:
-        return _ADD.call((dtype, casting), x1, x2, where, out)
-    return _ADD_SCALED.run((x1, x2, alpha), out, where, dtype, casting)
+        return ADD.call((dtype, casting), x1, x2, where, out)
+    return ADD_SCALED.apply((x1, x2, alpha), out, where, dtype, casting)
 
 
-@elementwise(declared.SUBTRACT)
+@elementwise(SUBTRACT)
 def subtract(
     x1: Operand,
     x2: Operand,
@@ -62,17 +116,17 @@ def subtract(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
     alpha: float = 1,
 ) -> Array:
     """Return ``x1 - alpha * x2``, rounded once. Integer operands need an integer `alpha`."""
     if alpha is _UNSCALED:
-        return _SUBTRACT.call((dtype, casting), x1, x2, where, out)
-    return _SUBTRACT_SCALED.run((x1, x2, alpha), out, where, dtype, casting)
+        return SUBTRACT.call((dtype, casting), x1, x2, where, out)
+    return SUBTRACT_SCALED.apply((x1, x2, alpha), out, where, dtype, casting)
 
 
-@elementwise(declared.DIVIDE)
+@elementwise(DIVIDE)
 def divide(
     x1: Operand,
     x2: Operand,
@@ -80,7 +134,7 @@ def divide(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
     rounding_mode: Literal["trunc", "floor"] | None = None,
 ) -> Array:
@@ -90,10 +144,10 @@ def divide(
     """
     if rounding_mode is not None:
         check_rounding_mode("divide", rounding_mode)
-    return _DIVISIONS[rounding_mode].call((dtype, casting), x1, x2, where, out)
+    return DIVISIONS[rounding_mode].call((dtype, casting), x1, x2, where, out)
 
 
-@elementwise(declared.LERP)
+@elementwise(LERP)
 def lerp(
     start: Operand,
     end: Operand,
@@ -101,24 +155,24 @@ def lerp(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return ``start + weight * (end - start)``. Weights 0 and 1 give that end exactly."""
-    return _LERP.run((start, end, weight), out, where, dtype, casting)
+    return LERP.apply((start, end, weight), out, where, dtype, casting)
 
 
-multiply = binary(declared.MULTIPLY, "Return ``x1 * x2``.")
-floor_divide = binary(declared.FLOOR_DIVIDE, "Return ``x1 // x2``. An integer over 0 gives 0.")
-remainder = binary(declared.REMAINDER, "Return ``x1 % x2``, which has the sign of `x2`. An integer modulo 0 gives 0.")
+multiply = binary(MULTIPLY, "Return ``x1 * x2``.")
+floor_divide = binary(FLOOR_DIVIDE, "Return ``x1 // x2``. An integer over 0 gives 0.")
+remainder = binary(REMAINDER, "Return ``x1 % x2``, which has the sign of `x2`. An integer modulo 0 gives 0.")
 power = binary(
-    declared.POWER,
+    POWER,
     """Return ``x1 ** x2``; for floats, C's ``pow``.
 
     For integers, a negative scalar exponent raises ValueError. One in an array gives 0, or +-1 for a base of +-1.""",
 )
-maximum = binary(declared.MAXIMUM, "Return the larger operand. NaN wins, and +0 is above -0.")
-minimum = binary(declared.MINIMUM, "Return the smaller operand. NaN wins, and -0 is below +0.")
+maximum = binary(MAXIMUM, "Return the larger operand. NaN wins, and +0 is above -0.")
+minimum = binary(MINIMUM, "Return the smaller operand. NaN wins, and -0 is below +0.")
 
 sub = subtract
 mul = multiply

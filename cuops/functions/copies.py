@@ -1,33 +1,33 @@
 """Copies, casts and fills. Between equal dtypes they keep every bit."""
 
 import dataclasses
-from typing import Any
+
+from numpy.typing import DTypeLike
 
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import Casting
 from cuops.functions.factory import Operand, public, unary
-from cuops.ops.base import StandIn
-from cuops.ops.map import MapOp
-from cuops.primitives.elementwise import COPY_DECLARATION
+from cuops.primitives.elementwise import COPY_DECLARATION, Elementwise
+from cuops.primitives.primitive import StandIn
 from cuops.runtime.arguments import is_array
 
 __all__ = ["astype", "copy", "copyto", "fill"]
 
 
-def copier(name: str, source: str) -> MapOp:
-    """An op that copies `source` into ``dst``, and calls itself `name` in messages."""
-    return MapOp(dataclasses.replace(COPY_DECLARATION, name=name, operands=(source,)), out_name="dst")
+def copier(name: str, source: str) -> Elementwise:
+    """A primitive that copies `source` into ``dst``, and calls itself `name` in messages."""
+    return dataclasses.replace(COPY_DECLARATION, name=name, operands=(source,), out_name="dst")
 
 
-def require_array(caller: str, name: str, value: Any) -> None:
+def require_array(caller: str, name: str, value: object) -> None:
     if not (is_array(value) or isinstance(value, StandIn)):
         raise TypeError(f"{caller}: {name} must be a CuPy array or a NumPy array, not {type(value).__name__}")
 
 
-def copy_into(op: MapOp, dst: Array, src: Operand, casting: Casting, where: Operand = True) -> Array:
-    require_array(op.definition.name, "dst", dst)
-    return op.run((src,), dst, where, dst.dtype, casting)
+def copy_into(primitive: Elementwise, dst: Array, src: Operand, casting: Casting, where: Operand = True) -> Array:
+    require_array(primitive.name, "dst", dst)
+    return primitive.apply((src,), dst, where, dst.dtype, casting)
 
 
 _ASTYPE, _COPYTO, _FILL = copier("astype", "x"), copier("copyto", "src"), copier("fill", "value")
@@ -36,7 +36,7 @@ copy = unary(COPY_DECLARATION, "Return a copy of `x`, in the same memory order."
 
 
 @public
-def astype(x: Operand, dtype: Any, /, *, copy: bool = True) -> Array:
+def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
     """Return `x` cast to `dtype`; with ``copy=False``, `x` itself if it has that dtype.
 
     Floats round to nearest, ties to even. On their way to an integer they truncate and saturate,
@@ -45,7 +45,7 @@ def astype(x: Operand, dtype: Any, /, *, copy: bool = True) -> Array:
     dtype = dtypes.supported(dtype, "astype: dtype")
     if not copy and hasattr(x, "dtype") and x.dtype == dtype:
         return x
-    return _ASTYPE.run((x,), None, True, dtype, "unsafe")
+    return _ASTYPE.apply((x,), None, True, dtype, "unsafe")
 
 
 @public

@@ -2,19 +2,28 @@
 
 import math
 import numbers
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.graph.nodes import Index
-from cuops.ops.program_op import ProgramOp
 from cuops.primitives.composition import Expression, composed
 
 __all__ = ["arange"]
 
 
-def _arange(like: Expression, start: float, stop: float, step: float, dtype: object) -> Expression:
+class _RangeOptions(NamedTuple):
+    start: float
+    stop: float
+    step: float
+    dtype: DTypeLike | None
+
+
+def _arange(chosen: _RangeOptions, like: Expression) -> Expression:
+    start, stop, step, dtype = chosen
     for name, number in {"start": start, "stop": stop, "step": step}.items():
         if not isinstance(number, numbers.Real):
             raise TypeError(f"{name} must be a real number, not {number!r}")
@@ -22,11 +31,11 @@ def _arange(like: Expression, start: float, stop: float, step: float, dtype: obj
             raise ValueError(f"{name} must be finite, not {number}")
     if step == 0:
         raise ValueError("step must not be 0")
-    own = np.result_type(np.int64, *map(np.asarray, (start, stop, step))) if dtype is None else dtype
-    result = dtypes.supported(own, "dtype")
+    wanted = np.result_type(np.int64, *map(np.asarray, (start, stop, step))) if dtype is None else dtype
+    result = dtypes.supported(wanted, "dtype")
     if dtypes.kind_of(result) not in "iuf":
         raise TypeError(f"not defined for dtype={result}")
-    start, stop, step = (int(own) if isinstance(own, numbers.Integral) else float(own) for own in (start, stop, step))
+    start, stop, step = (int(n) if isinstance(n, numbers.Integral) else float(n) for n in (start, stop, step))
     count = max(
         int(-((start - stop) // step)) if isinstance(stop - start + step, int) else math.ceil((stop - start) / step), 0
     )
@@ -38,11 +47,16 @@ def _arange(like: Expression, start: float, stop: float, step: float, dtype: obj
     return steps.to(result)
 
 
-_ARANGE = ProgramOp(composed("arange", ("like",), _arange))
+_ARANGE = composed("arange", ("like",), _arange)
 
 
 def arange(
-    start: float, stop: float | None = None, step: float = 1, dtype: object = None, *, like: Array | None = None
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    like: Array | None = None,
 ) -> Array:
     """Return the numbers from `start` up to `stop`, `step` apart; with one number, from 0 up to that.
 
@@ -50,4 +64,4 @@ def arange(
     numbers are then worked out where they are used, and take no memory.
     """
     start, stop = (0, start) if stop is None else (start, stop)
-    return _ARANGE.run((False if like is None else like,), (start, stop, step, dtype))
+    return _ARANGE.call(_RangeOptions(start, stop, step, dtype), False if like is None else like)

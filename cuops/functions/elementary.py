@@ -4,7 +4,8 @@ import numpy as np
 
 from cuops.dtypes import like
 from cuops.functions.factory import X1_X2, BinaryFunction, UnaryFunction, binary, declarer, unary
-from cuops.kernels import Functor
+from cuops.kernels import Functor, functors
+from cuops.kernels.map import Cost
 from cuops.primitives.elementwise import ALL_KINDS, Bound, Elementwise
 
 __all__ = [
@@ -47,22 +48,20 @@ __all__ = [
     "tanh",
 ]
 
-_declare = declarer("elementary.cuh")
+_declare, _HEADERS = declarer("elementary.cuh"), ("functors/elementary.cuh",)
 # CUDA counts its errors from the rounded result, so where it states 4 ulp the bound is 4.5.
 _USUAL = Bound(4)
 # As in functors/elementary.cuh. A function that is not listed has float32 and float64.
-_LIBRARY_DTYPES = {
-    **dict.fromkeys(("exp", "exp2", "expm1", "log", "tanh"), "d"),
-    **dict.fromkeys(("cbrt", "rsqrt", "sqrt", "logaddexp"), ""),
-    "log10": "f",
-}
+_LIBRARY_DTYPES = {**dict.fromkeys(("exp2", "log", "tanh"), "d"), "cbrt": "", "logaddexp": "", "log10": "f"}
 
 
-def _of_float(name: str, doc: str, cost: str = "heavy", bound: Bound = _USUAL, kinds: str = "f") -> UnaryFunction:
+def _of_float(
+    name: str, doc: str, cost: Cost | Functor = "heavy", bound: Bound = _USUAL, kinds: str = "f"
+) -> UnaryFunction:
+    """The functor has the function's name. One that is declared elsewhere is given in place of its cost."""
     served = _LIBRARY_DTYPES.get(name, "fd")
-    return unary(
-        _declare(name, name.capitalize(), like(np.exp), cost=cost, library_dtypes=served, bound=bound, kinds=kinds), doc
-    )
+    functor = cost if isinstance(cost, Functor) else Functor(name.capitalize(), _HEADERS, cost, library_dtypes=served)
+    return unary(_declare(name, functor, like(np.exp), bound=bound, kinds=kinds), doc)
 
 
 def _of_floats(name: str, functor: str, doc: str, bound: Bound = _USUAL) -> BinaryFunction:
@@ -70,21 +69,22 @@ def _of_floats(name: str, functor: str, doc: str, bound: Bound = _USUAL) -> Bina
     return binary(_declare(name, functor, like(np.hypot), X1_X2, cost="heavy", library_dtypes=served, bound=bound), doc)
 
 
-exp = _of_float("exp", "Return e to the power `x`.", "medium", Bound(4, complex_ulps=16), "fc")
+exp = _of_float("exp", "Return e to the power `x`.", functors.EXP, Bound(4, complex_ulps=16), "fc")
 exp2 = _of_float("exp2", "Return 2 to the power `x`.", "light")
-expm1 = _of_float("expm1", "Return ``exp(x) - 1``, accurately for a small `x`.", "medium")
+expm1 = _of_float("expm1", "Return ``exp(x) - 1``, accurately for a small `x`.", functors.EXPM1)
 log = _of_float("log", "Return the natural logarithm.", "medium", Bound(4, complex_ulps=16), "fc")
 log2 = _of_float("log2", "Return the logarithm to base 2.", "medium")
 log10 = _of_float("log10", "Return the logarithm to base 10.", "medium")
-log1p = _of_float("log1p", "Return ``log(1 + x)``, accurately for a small `x`.", "medium")
+log1p = _of_float("log1p", "Return ``log(1 + x)``, accurately for a small `x`.", functors.LOG1P)
 logaddexp = _of_floats("logaddexp", "LogAddExp", "Return ``log(exp(x1) + exp(x2))``, without overflow.", Bound(4, 5e-7))
 
-sqrt = _of_float("sqrt", "Return the square root.", "medium", Bound(complex_ulps=6), "fc")
-rsqrt = _of_float("rsqrt", "Return ``1 / sqrt(x)``.", "light")
+sqrt = _of_float("sqrt", "Return the square root.", functors.SQRT, Bound(complex_ulps=6), "fc")
+rsqrt = _of_float("rsqrt", "Return ``1 / sqrt(x)``.", functors.RSQRT)
 cbrt = _of_float("cbrt", "Return the cube root.")
 hypot = _of_floats("hypot", "Hypot", "Return ``sqrt(x1**2 + x2**2)``, without overflow.")
 square = unary(
-    _declare("square", "Square", like(np.square), kinds=ALL_KINDS, bound=Bound(complex_ulps=3)), "Return ``x * x``."
+    _declare("square", functors.SQUARE, like(np.square), kinds=ALL_KINDS, bound=Bound(complex_ulps=3)),
+    "Return ``x * x``.",
 )
 reciprocal = unary(
     _declare("reciprocal", "Reciprocal", like(np.reciprocal), cost="medium"),

@@ -7,15 +7,14 @@ written. Without it, a call can be captured in a graph, and a bad index counts a
 from typing import Literal
 
 from cuops.backends import Array
-from cuops.functions.factory import public
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.embedding import BACKWARD, BAG, LOOKUP
+from cuops.functions.factory import calls, public
+from cuops.primitives.embedding import BACKWARD, BAG, LOOKUP, BackwardOptions, BagOptions
+from cuops.primitives.primitive import Checked
 
 __all__ = ["embedding_backward", "embedding_bag", "embedding_lookup"]
 
-_LOOKUP, _BAG, _BACKWARD = ProgramOp(LOOKUP), ProgramOp(BAG), ProgramOp(BACKWARD)
 
-
+@calls(LOOKUP)
 @public
 def embedding_lookup(table: Array, indices: Array, *, out: Array | None = None, check: bool = True) -> Array:
     """Return ``table[indices]``, for indices of any shape and integer dtype.
@@ -23,9 +22,10 @@ def embedding_lookup(table: Array, indices: Array, *, out: Array | None = None, 
     With `check`, an index that is negative or too large raises IndexError. Without it, the call does
     not wait for the device, and such an index gives zeros.
     """
-    return _LOOKUP.run((table, indices), (check,), out)
+    return LOOKUP.call(Checked(check), table, indices, out)
 
 
+@calls(BAG)
 @public
 def embedding_bag(
     table: Array,
@@ -43,9 +43,10 @@ def embedding_bag(
     multiplied by its entry of `weights`; a mean divides by the bag's length. `check` is as for
     `embedding_lookup`, and also requires offsets that rise from 0.
     """
-    return _BAG.run((table, indices, offsets, weights), (mode, check), out)
+    return BAG.call(BagOptions(mode, check), table, indices, offsets, weights, out)
 
 
+@calls(BACKWARD)
 @public
 def embedding_backward(
     dy: Array, indices: Array, num_rows: int, *, out: Array | None = None, check: bool = True
@@ -55,4 +56,4 @@ def embedding_backward(
     Rows of repeated indices are summed in a fixed order, so the same inputs give the same bits.
     `check` is as for `embedding_lookup`.
     """
-    return _BACKWARD.run((dy, indices), (num_rows, check), out)
+    return BACKWARD.call(BackwardOptions(num_rows, check), dy, indices, out)

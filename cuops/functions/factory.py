@@ -1,14 +1,19 @@
-"""Making a function with NumPy's ufunc arguments out of a declaration."""
+"""Making a function with NumPy's arguments out of a primitive, and noting which function has which."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
+
+from numpy.typing import DTypeLike
 
 from cuops.backends import Array
-from cuops.dtypes import Casting, TypeRule
+from cuops.dtypes import Casting, DType, TypeRule
 from cuops.kernels import Functor
-from cuops.ops.map import MapOp
-from cuops.primitives.elementwise import Elementwise
+from cuops.kernels.map import Cost
+from cuops.primitives.elementwise import Bound, Elementwise
+from cuops.primitives.primitive import AnyPrimitive
+from cuops.primitives.reduction import ReduceOptions, Reduction
 from cuops.runtime.foreign import takes_foreign_arrays
+from cuops.runtime.options import Axes
 
 # A CuPy or NumPy array, or a Python or NumPy scalar.
 Operand: TypeAlias = Any
@@ -17,7 +22,9 @@ X1_X2 = ("x1", "x2")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-# Every function that needs only operands, and its declaration, by its main name.
+# Every public function's primitive. What `fuse`, `jit` and the op classes know of a function follows from that.
+PRIMITIVE_OF: dict[Callable[..., Any], AnyPrimitive] = {}
+# Every elementwise function, and its primitive, by its main name.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {}
 DECLARATIONS: dict[str, Elementwise] = {}
 
@@ -40,7 +47,7 @@ class UnaryFunction(Protocol):
         out: Array | None = None,
         *,
         where: Operand = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         casting: Casting = "same_kind",
     ) -> Array: ...
 
@@ -56,27 +63,56 @@ class BinaryFunction(Protocol):
         out: Array | None = None,
         *,
         where: Operand = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         casting: Casting = "same_kind",
     ) -> Array: ...
 
 
-def declarer(header: str) -> Callable[..., Elementwise]:
-    """Return ``declare(name, functor, types, operands=("x",), *, cost="light", **fields)`` for a header's functors."""
+class _Fields(TypedDict, total=False):
+    """Those of `Elementwise` that most functions leave as they are."""
 
-    def declare(
+    numbers: tuple[str, ...]
+    unrounded: tuple[str, ...]
+    adjusters: Mapping[str, Callable[[DType, Any], object]]
+    kinds: str
+    bound: Bound
+    needs_stored: bool
+    library_passes: int
+
+
+class Declare(Protocol):
+    def __call__(
+        self,
         name: str,
-        functor: str,
+        functor: Functor | str,
         types: TypeRule,
         operands: tuple[str, ...] = ("x",),
         *,
-        cost: str = "light",
+        cost: Cost = "light",
         reads_signs: bool = False,
         library_dtypes: str = "",
-        **fields: Any,
+        **fields: Unpack[_Fields],
+    ) -> Elementwise: ...
+
+
+def declarer(header: str) -> Declare:
+    """Return what declares a primitive from a functor, or from the name of one in this header."""
+
+    def declare(
+        name: str,
+        functor: Functor | str,
+        types: TypeRule,
+        operands: tuple[str, ...] = ("x",),
+        *,
+        cost: Cost = "light",
+        reads_signs: bool = False,
+        library_dtypes: str = "",
+        **fields: Unpack[_Fields],
     ) -> Elementwise:
-        own = Functor(functor, (f"functors/{header}",), cost, reads_signs=reads_signs, library_dtypes=library_dtypes)
-        return Elementwise(name, own, types, operands, **fields)
+        if isinstance(functor, str):
+            headers = (f"functors/{header}",)
+            functor = Functor(functor, headers, cost, reads_signs=reads_signs, library_dtypes=library_dtypes)
+        return Elementwise(name, functor, types, operands, **fields)
 
     return declare
 
@@ -86,26 +122,36 @@ def public(function: _Function) -> _Function:
     return takes_foreign_arrays(function, takes_dask=True)
 
 
+def calls(primitive: AnyPrimitive) -> Callable[[_Function], _Function]:
+    """Register a function. If its options choose among several primitives, this is the usual one."""
+
+    def register(function: _Function) -> _Function:
+        PRIMITIVE_OF[function] = primitive
+        return function
+
+    return register
+
+
 def elementwise(declaration: Elementwise) -> Callable[[_Function], _Function]:
     """Register a function, and document the arguments that all of them share."""
 
     def register(function: _Function) -> _Function:
         ELEMENTWISE[function.__name__], DECLARATIONS[function.__name__] = function, declaration
         function.__doc__ = (function.__doc__ or "").rstrip() + _COMMON_DOC
-        return function
+        return calls(declaration)(function)
 
     return register
 
 
-def _named(function: _Function, declaration: Elementwise, doc: str) -> _Function:
+def _named(function: _Function, declaration: AnyPrimitive, doc: str) -> _Function:
     # Pickle finds a function by these.
     function.__module__, function.__name__, function.__qualname__ = "cuops", declaration.name, declaration.name
     function.__doc__ = doc
-    return elementwise(declaration)(function)
+    return function
 
 
 def unary(declaration: Elementwise, doc: str) -> UnaryFunction:
-    call = MapOp(declaration).call
+    call = declaration.call
 
     def function(
         x: Operand,
@@ -113,16 +159,16 @@ def unary(declaration: Elementwise, doc: str) -> UnaryFunction:
         out: Array | None = None,
         *,
         where: Operand = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         casting: Casting = "same_kind",
     ) -> Array:
         return call((dtype, casting), x, where, out)
 
-    return _named(function, declaration, doc)
+    return elementwise(declaration)(_named(function, declaration, doc))
 
 
-def binary(declaration: Elementwise, doc: str, op_class: type[MapOp] = MapOp) -> BinaryFunction:
-    call = op_class(declaration).call
+def binary(declaration: Elementwise, doc: str) -> BinaryFunction:
+    call = declaration.call
 
     def function(
         x1: Operand,
@@ -131,9 +177,48 @@ def binary(declaration: Elementwise, doc: str, op_class: type[MapOp] = MapOp) ->
         out: Array | None = None,
         *,
         where: Operand = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         casting: Casting = "same_kind",
     ) -> Array:
         return call((dtype, casting), x1, x2, where, out)
 
-    return _named(function, declaration, doc)
+    return elementwise(declaration)(_named(function, declaration, doc))
+
+
+class Accumulation(Protocol):
+    __name__: str
+
+    def __call__(
+        self,
+        a: Array,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Array | None = None,
+        keepdims: bool = False,
+    ) -> Array: ...
+
+
+class Choice(Protocol):
+    __name__: str
+
+    def __call__(self, a: Array, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array: ...
+
+
+def accumulation(reduction: Reduction, doc: str) -> Accumulation:
+    """A function with the arguments of `numpy.sum`."""
+
+    def function(
+        a: Array, axis: Axes = None, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
+    ) -> Array:
+        return reduction.call(ReduceOptions(axis, dtype, keepdims), a, out)
+
+    return calls(reduction)(_named(function, reduction, doc))
+
+
+def choice(reduction: Reduction, doc: str) -> Choice:
+    """A function with the arguments of `numpy.max`."""
+
+    def function(a: Array, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
+        return reduction.call(ReduceOptions(axis, None, keepdims), a, out)
+
+    return calls(reduction)(_named(function, reduction, doc))

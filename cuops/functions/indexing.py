@@ -8,21 +8,27 @@ from typing import Literal
 
 from cuops.backends import Array
 from cuops.functions import reductions
-from cuops.functions.factory import Operand, public
-from cuops.ops.base import stand_in_among
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.by_index import BINCOUNT, INDEX_ADD, SEGMENT_SUM, TAKE, TAKE_ALONG_AXIS
+from cuops.functions.factory import Operand, calls, public
+from cuops.primitives.by_index import (
+    BINCOUNT,
+    INDEX_ADD,
+    SEGMENT_SUM,
+    TAKE,
+    TAKE_ALONG_AXIS,
+    IndexOptions,
+    SegmentOptions,
+)
+from cuops.primitives.primitive import stand_in_among
 from cuops.runtime import options
 from cuops.runtime.arguments import host_array, is_array
 
 __all__ = ["bincount", "index_add", "segment_sum", "take", "take_along_axis"]
 
-_TAKE, _TAKE_ALONG_AXIS = ProgramOp(TAKE), ProgramOp(TAKE_ALONG_AXIS)
-ADD_BY_INDEX, _SEGMENT_SUM, _BINCOUNT = ProgramOp(INDEX_ADD), ProgramOp(SEGMENT_SUM), ProgramOp(BINCOUNT)
 
 Mode = Literal["raise", "wrap", "clip"]
 
 
+@calls(TAKE)
 def take(
     x: Array,
     indices: Operand,
@@ -37,9 +43,10 @@ def take(
     A negative index counts from the end. One that is out of range raises IndexError, or by `mode` wraps around or is
     clipped. With ``check=False``, the call does not wait for the device, and such an index gives an arbitrary value.
     """
-    return _TAKE.run((x, indices), (axis, mode, check), out)
+    return TAKE.call(IndexOptions(axis, mode, check), x, indices, out)
 
 
+@calls(TAKE_ALONG_AXIS)
 def take_along_axis(
     x: Array, indices: Array, axis: int | None = -1, *, mode: Mode = "raise", check: bool = True
 ) -> Array:
@@ -47,26 +54,29 @@ def take_along_axis(
 
     The other axes broadcast. `mode` and `check` are as for `take`.
     """
-    return _TAKE_ALONG_AXIS.run((x, indices), (axis, mode, check))
+    return TAKE_ALONG_AXIS.call(IndexOptions(axis, mode, check), x, indices)
 
 
+@calls(INDEX_ADD)
 def index_add(x: Array, indices: Array, values: Operand, axis: int = 0, *, check: bool = True) -> Array:
     """Add ``values[i]`` to ``x[indices[i]]`` along `axis`, in place, and return `x`. Repeated indices are summed.
 
     `values` broadcasts to the shape of ``take(x, indices, axis)``. An index that is negative or too large raises
     IndexError. With ``check=False``, the call does not wait for the device, and such an index adds nothing.
     """
-    return ADD_BY_INDEX.run((x, indices, values), (axis, None, check))
+    return INDEX_ADD.call(IndexOptions(axis, None, check), x, indices, values)
 
 
+@calls(SEGMENT_SUM)
 def segment_sum(values: Array, segment_ids: Array, num_segments: int, *, check: bool = True) -> Array:
     """Return for each id below `num_segments` the sum of the rows of `values` that have it, or 0.
 
     The ids may be in any order. Bools and integers are summed in 64 bits. `check` is as for `index_add`.
     """
-    return _SEGMENT_SUM.run((values, segment_ids), (num_segments, check))
+    return SEGMENT_SUM.call(SegmentOptions(num_segments, check), values, segment_ids)
 
 
+@calls(BINCOUNT)
 @public
 def bincount(x: Array, weights: Array | None = None, minlength: int = 0) -> Array:
     """Return how often each number from 0 to the largest occurs in `x`, as int64, or its `weights` summed in float64.
@@ -77,11 +87,11 @@ def bincount(x: Array, weights: Array | None = None, minlength: int = 0) -> Arra
     with options.errors_of("bincount"):
         length = options.at_least(minlength, 0, "minlength")
     if stand_in_among((x, weights)) is not None:
-        return _BINCOUNT.run((x, weights), (length, True))
+        return BINCOUNT.call(SegmentOptions(length, True), x, weights)
     if is_array(x) and x.ndim == 1 and x.size and x.dtype.kind in "biu":
         ends = reductions.min(x), reductions.max(x)
         least, most = (int(host_array(own)) for own in ends)
         if least < 0:
             raise ValueError(f"bincount: x must have no negative element, but has {least}")
         length = max(length, most + 1)
-    return _BINCOUNT.run((x, weights), (length, False))
+    return BINCOUNT.call(SegmentOptions(length, False), x, weights)

@@ -7,6 +7,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.dtypes import DType, OperandType, like
 from cuops.functions.factory import X1_X2, binary, declarer, unary
+from cuops.kernels import functors
 
 __all__ = [
     "bitwise_and",
@@ -36,7 +37,9 @@ def _truths(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType
 
 
 logical_and = binary(_declare("logical_and", "LogicalAnd", _truths, X1_X2), "Return whether neither operand is 0.")
-logical_or = binary(_declare("logical_or", "LogicalOr", _truths, X1_X2), "Return whether either operand is not 0.")
+logical_or = binary(
+    _declare("logical_or", functors.LOGICAL_OR, _truths, X1_X2), "Return whether either operand is not 0."
+)
 logical_xor = binary(_declare("logical_xor", "LogicalXor", _truths, X1_X2), "Return whether just one operand is 0.")
 logical_not = unary(_declare("logical_not", "LogicalNot", _truths), "Return whether `x` is 0.")
 

@@ -5,13 +5,12 @@ shapes. The slope exactly at a hinge is 0, NaN reaches the loss and the gradient
 sum 0 and mean NaN. The upstream gradient `dy` is a scalar, or has the loss's shape.
 """
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from cuops.backends import Array
-from cuops.functions.factory import public
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.cross_entropy import CROSS_ENTROPY
-from cuops.primitives.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN
+from cuops.functions.factory import calls, public
+from cuops.primitives.cross_entropy import CROSS_ENTROPY, CrossEntropyOptions
+from cuops.primitives.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN, MultiMarginOptions, PairwiseOptions
 
 __all__ = [
     "cross_entropy",
@@ -28,61 +27,67 @@ __all__ = [
     "multi_margin_loss_backward",
 ]
 
-Reduction: TypeAlias = Literal["mean", "sum", "none"]
-
-_RANKING, _RANKING_BACKWARD, _RANKING_AND_GRAD = map(ProgramOp, MARGIN_RANKING)
-_HINGE, _HINGE_BACKWARD, _HINGE_AND_GRAD = map(ProgramOp, HINGE_EMBEDDING)
-_ENTROPY, _ENTROPY_BACKWARD, _ENTROPY_AND_GRAD = map(ProgramOp, CROSS_ENTROPY)
-_MULTI, _MULTI_BACKWARD, _MULTI_AND_GRAD = map(ProgramOp, MULTI_MARGIN)
+LossReduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
+@calls(MARGIN_RANKING.forward)
 @public
-def margin_ranking_loss(x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean") -> Array:
+def margin_ranking_loss(
+    x1: Array, x2: Array, y: Array | float, *, margin: float = 0.0, reduction: LossReduction = "mean"
+) -> Array:
     """Return ``max(0, -y * (x1 - x2) + margin)``, broadcast and then reduced."""
-    return _RANKING.run((x1, x2, y, margin), (reduction,))
+    return MARGIN_RANKING.forward.call(PairwiseOptions(reduction), x1, x2, y, margin)
 
 
+@calls(MARGIN_RANKING.backward)
 @public
 def margin_ranking_loss_backward(
-    dy: Any, x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean"
+    dy: Array | float, x1: Array, x2: Array, y: Array | float, *, margin: float = 0.0, reduction: LossReduction = "mean"
 ) -> tuple[Array, Array]:
     """Return ``(dx1, dx2)``, given the gradient `dy` of `margin_ranking_loss`."""
-    dx1, dx2 = _RANKING_BACKWARD.run((dy, x1, x2, y, margin), (reduction,))
+    dx1, dx2 = MARGIN_RANKING.backward.call(PairwiseOptions(reduction), dy, x1, x2, y, margin)
     return dx1, dx2
 
 
+@calls(MARGIN_RANKING.and_grad)
 @public
 def margin_ranking_loss_and_grad(
-    x1: Array, x2: Array, y: Any, *, margin: float = 0.0, reduction: Reduction = "mean"
+    x1: Array, x2: Array, y: Array | float, *, margin: float = 0.0, reduction: LossReduction = "mean"
 ) -> tuple[Array, tuple[Array, Array]]:
     """Return ``(loss, (dx1, dx2))`` of `margin_ranking_loss`, for ``dy = 1``."""
-    loss, dx1, dx2 = _RANKING_AND_GRAD.run((x1, x2, y, margin), (reduction,))
+    loss, dx1, dx2 = MARGIN_RANKING.and_grad.call(PairwiseOptions(reduction), x1, x2, y, margin)
     return loss, (dx1, dx2)
 
 
+@calls(HINGE_EMBEDDING.forward)
 @public
-def hinge_embedding_loss(x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean") -> Array:
+def hinge_embedding_loss(
+    x: Array, y: Array | float, *, margin: float = 1.0, reduction: LossReduction = "mean"
+) -> Array:
     """Return `x` where ``y > 0`` and ``max(0, margin - x)`` elsewhere, broadcast and then reduced."""
-    return _HINGE.run((x, y, margin), (reduction,))
+    return HINGE_EMBEDDING.forward.call(PairwiseOptions(reduction), x, y, margin)
 
 
+@calls(HINGE_EMBEDDING.backward)
 @public
 def hinge_embedding_loss_backward(
-    dy: Any, x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean"
+    dy: Array | float, x: Array, y: Array | float, *, margin: float = 1.0, reduction: LossReduction = "mean"
 ) -> Array:
     """Return `dx`, given the gradient `dy` of `hinge_embedding_loss`."""
-    return _HINGE_BACKWARD.run((dy, x, y, margin), (reduction,))
+    return HINGE_EMBEDDING.backward.call(PairwiseOptions(reduction), dy, x, y, margin)
 
 
+@calls(HINGE_EMBEDDING.and_grad)
 @public
 def hinge_embedding_loss_and_grad(
-    x: Array, y: Any, *, margin: float = 1.0, reduction: Reduction = "mean"
+    x: Array, y: Array | float, *, margin: float = 1.0, reduction: LossReduction = "mean"
 ) -> tuple[Array, Array]:
     """Return ``(loss, dx)`` of `hinge_embedding_loss`, for ``dy = 1``."""
-    loss, dx = _HINGE_AND_GRAD.run((x, y, margin), (reduction,))
+    loss, dx = HINGE_EMBEDDING.and_grad.call(PairwiseOptions(reduction), x, y, margin)
     return loss, dx
 
 
+@calls(MULTI_MARGIN.forward)
 @public
 def multi_margin_loss(
     x: Array,
@@ -91,7 +96,7 @@ def multi_margin_loss(
     p: int = 1,
     margin: float = 1.0,
     weight: Array | None = None,
-    reduction: Reduction = "mean",
+    reduction: LossReduction = "mean",
     check: bool = True,
 ) -> Array:
     """Return the multi-class hinge loss of each row of `x`, then reduced. `p` is 1 or 2.
@@ -100,25 +105,27 @@ def multi_margin_loss(
     over the class count. With `check`, a target that is no class raises IndexError. Without it, the
     call does not wait for the device, and such a row gives NaN.
     """
-    return _MULTI.run((x, target, weight, margin), (p, reduction, check))
+    return MULTI_MARGIN.forward.call(MultiMarginOptions(p, reduction, check), x, target, weight, margin)
 
 
+@calls(MULTI_MARGIN.backward)
 @public
 def multi_margin_loss_backward(
-    dy: Any,
+    dy: Array | float,
     x: Array,
     target: Array,
     *,
     p: int = 1,
     margin: float = 1.0,
     weight: Array | None = None,
-    reduction: Reduction = "mean",
+    reduction: LossReduction = "mean",
     check: bool = True,
 ) -> Array:
     """Return `dx`, given the gradient `dy` of `multi_margin_loss`."""
-    return _MULTI_BACKWARD.run((dy, x, target, weight, margin), (p, reduction, check))
+    return MULTI_MARGIN.backward.call(MultiMarginOptions(p, reduction, check), dy, x, target, weight, margin)
 
 
+@calls(MULTI_MARGIN.and_grad)
 @public
 def multi_margin_loss_and_grad(
     x: Array,
@@ -127,14 +134,15 @@ def multi_margin_loss_and_grad(
     p: int = 1,
     margin: float = 1.0,
     weight: Array | None = None,
-    reduction: Reduction = "mean",
+    reduction: LossReduction = "mean",
     check: bool = True,
 ) -> tuple[Array, Array]:
     """Return ``(loss, dx)`` of `multi_margin_loss`, for ``dy = 1``."""
-    loss, dx = _MULTI_AND_GRAD.run((x, target, weight, margin), (p, reduction, check))
+    loss, dx = MULTI_MARGIN.and_grad.call(MultiMarginOptions(p, reduction, check), x, target, weight, margin)
     return loss, dx
 
 
+@calls(CROSS_ENTROPY.forward)
 def cross_entropy(
     logits: Array,
     target: Array,
@@ -142,7 +150,7 @@ def cross_entropy(
     weight: Array | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-    reduction: Reduction = "mean",
+    reduction: LossReduction = "mean",
     check: bool = True,
 ) -> Array:
     """Return ``-log_softmax(logits)`` at each row's target, reduced. Classes are on the last axis.
@@ -152,9 +160,12 @@ def cross_entropy(
     `label_smoothing` is the share of each target that is spread over all classes. With `check`, a target that is no
     class raises IndexError. Without it, the call does not wait for the device, and that row gives NaN.
     """
-    return _ENTROPY.run((logits, target, weight), (ignore_index, label_smoothing, reduction, check))
+    return CROSS_ENTROPY.forward.call(
+        CrossEntropyOptions(ignore_index, label_smoothing, reduction, check), logits, target, weight
+    )
 
 
+@calls(CROSS_ENTROPY.backward)
 def cross_entropy_backward(
     dy: Array | float,
     logits: Array,
@@ -163,13 +174,16 @@ def cross_entropy_backward(
     weight: Array | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-    reduction: Reduction = "mean",
+    reduction: LossReduction = "mean",
     check: bool = True,
 ) -> Array:
     """Return the gradient of `logits`, given the gradient `dy` of `cross_entropy`."""
-    return _ENTROPY_BACKWARD.run((dy, logits, target, weight), (ignore_index, label_smoothing, reduction, check))
+    return CROSS_ENTROPY.backward.call(
+        CrossEntropyOptions(ignore_index, label_smoothing, reduction, check), dy, logits, target, weight
+    )
 
 
+@calls(CROSS_ENTROPY.and_grad)
 def cross_entropy_and_grad(
     logits: Array,
     target: Array,
@@ -177,9 +191,11 @@ def cross_entropy_and_grad(
     weight: Array | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-    reduction: Reduction = "mean",
+    reduction: LossReduction = "mean",
     check: bool = True,
 ) -> tuple[Array, Array]:
     """Return ``(loss, dlogits)`` of `cross_entropy`, for ``dy = 1``. The probabilities are never written out."""
-    loss, gradient = _ENTROPY_AND_GRAD.run((logits, target, weight), (ignore_index, label_smoothing, reduction, check))
+    loss, gradient = CROSS_ENTROPY.and_grad.call(
+        CrossEntropyOptions(ignore_index, label_smoothing, reduction, check), logits, target, weight
+    )
     return loss, gradient

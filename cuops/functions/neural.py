@@ -2,16 +2,17 @@
 
 import dataclasses
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cuops.backends import Array
 from cuops.dtypes import Casting, common, like
 from cuops.functions.copies import require_array
 from cuops.functions.factory import Operand, declarer, elementwise, public, unary
+from cuops.kernels.map import Cost
 from cuops.layout import Shape
-from cuops.ops.map import MapOp
 from cuops.primitives.elementwise import Bound, Elementwise
 
 __all__ = [
@@ -38,8 +39,8 @@ _declare = declarer("neural.cuh")
 _BOUND = Bound(4, 1e-6)
 
 
-def _activation(name: str, functor: str, cost: str = "medium", *options: str, bound: Bound = _BOUND) -> Elementwise:
-    return _declare(name, functor, like(np.exp), cost=cost, options=options, kinds="f", bound=bound)
+def _activation(name: str, functor: str, cost: Cost = "medium", *numbers: str, bound: Bound = _BOUND) -> Elementwise:
+    return _declare(name, functor, like(np.exp), cost=cost, numbers=numbers, kinds="f", bound=bound)
 
 
 def _gated(name: str, functor: str) -> Elementwise:
@@ -61,16 +62,14 @@ _SOFTPLUS = _activation(
 )
 _SILU_AND_MUL, _GELU_AND_MUL = _gated("silu_and_mul", "SiluAndMul"), _gated("gelu_and_mul", "GeluAndMul")
 
-_GELUS = {"none": MapOp(_GELU), "tanh": MapOp(_activation("gelu", "GeluTanh"))}
-_GATED_GELUS = {"none": MapOp(_GELU_AND_MUL), "tanh": MapOp(_gated("gelu_and_mul", "GeluTanhAndMul"))}
-_run_elu, _run_leaky_relu, _run_prelu = MapOp(_ELU).run, MapOp(_LEAKY_RELU).run, MapOp(_PRELU).run
-_run_hardtanh, _run_softplus, _run_silu_and_mul = MapOp(_HARDTANH).run, MapOp(_SOFTPLUS).run, MapOp(_SILU_AND_MUL).run
+_GELUS = {"none": _GELU, "tanh": _activation("gelu", "GeluTanh")}
+_GATED_GELUS = {"none": _GELU_AND_MUL, "tanh": _gated("gelu_and_mul", "GeluTanhAndMul")}
 
 
-def _approximated(ops: dict[str, MapOp], approximate: Any) -> MapOp:
-    if isinstance(approximate, str) and approximate in ops:
-        return ops[approximate]
-    raise ValueError(f"{ops['none'].definition.name}: approximate must be 'none' or 'tanh', not {approximate!r}")
+def _approximated(primitives: dict[str, Elementwise], approximate: object) -> Elementwise:
+    if isinstance(approximate, str) and approximate in primitives:
+        return primitives[approximate]
+    raise ValueError(f"{primitives['none'].name}: approximate must be 'none' or 'tanh', not {approximate!r}")
 
 
 def _halves(caller: str, x: Array) -> tuple[Array, Array]:
@@ -98,11 +97,11 @@ def gelu(
     *,
     approximate: Approximation = "none",
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x` times the normal distribution function of `x`, or with "tanh" its usual approximation."""
-    return _approximated(_GELUS, approximate).run((x,), out, where, dtype, casting)
+    return _approximated(_GELUS, approximate).apply((x,), out, where, dtype, casting)
 
 
 @elementwise(_ELU)
@@ -113,11 +112,11 @@ def elu(
     *,
     alpha: float = 1.0,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere."""
-    return _run_elu((x, alpha), out, where, dtype, casting)
+    return _ELU.apply((x, alpha), out, where, dtype, casting)
 
 
 @elementwise(_LEAKY_RELU)
@@ -128,11 +127,11 @@ def leaky_relu(
     *,
     negative_slope: float = 0.01,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x` where it is positive, and ``negative_slope * x`` elsewhere."""
-    return _run_leaky_relu((x, negative_slope), out, where, dtype, casting)
+    return _LEAKY_RELU.apply((x, negative_slope), out, where, dtype, casting)
 
 
 @elementwise(_PRELU)
@@ -143,7 +142,7 @@ def prelu(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x` where it is positive, and ``weight * x`` elsewhere.
@@ -156,7 +155,7 @@ def prelu(
         if weight.shape[0] not in (1, channels):
             raise ValueError(f"prelu: weight has {weight.shape[0]} values, but x {shape} has {channels} channel(s)")
         weight = weight[(..., *[None] * (len(shape) - 2)) if shape else (0, ...)]
-    return _run_prelu((x, weight), out, where, dtype, casting)
+    return _PRELU.apply((x, weight), out, where, dtype, casting)
 
 
 @elementwise(_HARDTANH)
@@ -168,13 +167,13 @@ def hardtanh(
     min_val: float = -1.0,
     max_val: float = 1.0,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return ``clip(x, min_val, max_val)``, as a float."""
     if issubclass(type(min_val), Real) and issubclass(type(max_val), Real) and min_val > max_val:
         raise ValueError(f"hardtanh: min_val is {min_val}, which is above max_val, {max_val}")
-    return _run_hardtanh((x, min_val, max_val), out, where, dtype, casting)
+    return _HARDTANH.apply((x, min_val, max_val), out, where, dtype, casting)
 
 
 @elementwise(_SOFTPLUS)
@@ -186,11 +185,11 @@ def softplus(
     beta: float = 1.0,
     threshold: float = 20.0,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return ``log(1 + exp(beta * x)) / beta``, or `x` where ``beta * x`` is above `threshold`."""
-    return _run_softplus((x, beta, threshold), out, where, dtype, casting)
+    return _SOFTPLUS.apply((x, beta, threshold), out, where, dtype, casting)
 
 
 @elementwise(_SILU_AND_MUL)
@@ -201,11 +200,11 @@ def silu_and_mul(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `silu` of the first half of the last axis, times the second half."""
-    return _run_silu_and_mul(_halves("silu_and_mul", x), out, where, dtype, casting)
+    return _SILU_AND_MUL.apply(_halves("silu_and_mul", x), out, where, dtype, casting)
 
 
 @elementwise(_GELU_AND_MUL)
@@ -217,8 +216,8 @@ def gelu_and_mul(
     *,
     approximate: Approximation = "none",
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `gelu` of the first half of the last axis, times the second half."""
-    return _approximated(_GATED_GELUS, approximate).run(_halves("gelu_and_mul", x), out, where, dtype, casting)
+    return _approximated(_GATED_GELUS, approximate).apply(_halves("gelu_and_mul", x), out, where, dtype, casting)

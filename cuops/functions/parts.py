@@ -6,6 +6,7 @@ import numpy as np
 
 from cuops.dtypes import common, like, to_real
 from cuops.functions.factory import X1_X2, binary, declarer, unary
+from cuops.kernels import functors
 from cuops.primitives.elementwise import ALL_KINDS, COPY_DECLARATION, Bound
 
 __all__ = [
@@ -31,10 +32,10 @@ positive = unary(
     dataclasses.replace(COPY_DECLARATION, name="positive", types=like(np.positive)), "Return ``+x``, a copy."
 )
 abs = absolute = unary(
-    _declare("abs", "Abs", like(np.absolute), kinds=ALL_KINDS, bound=Bound(complex_ulps=4)),
+    _declare("abs", functors.ABS, like(np.absolute), kinds=ALL_KINDS, bound=Bound(complex_ulps=4)),
     "Return the absolute value, or the modulus of a complex number. The lowest integer stays as it is.",
 )
-fabs = unary(_declare("fabs", "Abs", like(np.fabs)), "Return the absolute value, as a float.")
+fabs = unary(_declare("fabs", functors.ABS, like(np.fabs)), "Return the absolute value, as a float.")
 sign = unary(_declare("sign", "Sign", like(np.sign)), "Return -1, 0 or 1, or NaN for NaN.")
 signbit = unary(
     _declare("signbit", "SignBit", like(np.signbit), reads_signs=True),
@@ -46,7 +47,9 @@ copysign = binary(
 
 real = unary(_declare("real", "Real", to_real(common), kinds=ALL_KINDS), "Return a copy of the real part.")
 imag = unary(_declare("imag", "Imag", to_real(common), kinds=ALL_KINDS), "Return a copy of the imaginary part.")
-conj = conjugate = unary(_declare("conj", "Conj", like(np.conjugate), kinds=ALL_KINDS), "Return the complex conjugate.")
+conj = conjugate = unary(
+    _declare("conj", functors.CONJ, like(np.conjugate), kinds=ALL_KINDS), "Return the complex conjugate."
+)
 angle = unary(
     _declare("angle", "Angle", to_real(like(np.exp)), cost="heavy", kinds="fc", bound=Bound(4, complex_ulps=4)),
     "Return the argument of a complex number, in radians from -pi to pi.",

@@ -2,16 +2,16 @@
 
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import Casting, DType, OperandType, like
 from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise, unary
-from cuops.ops.map import MapOp
+from cuops.primitives.elementwise import Elementwise
 
 __all__ = ["around", "ceil", "floor", "nextafter", "rint", "round", "trunc"]
 
@@ -32,14 +32,11 @@ def _fitted_step(dtype: DType, step: int) -> float:
     return step if dtype.kind in "iu" else _fitted_scale(dtype, step)
 
 
-def _scaled_round(functor: str, option: str, adjuster: Any) -> MapOp:
-    return MapOp(
-        _declare("round", functor, _round_types, cost="heavy", options=(option,), adjusters={option: adjuster})
-    )
+def _scaled_round(functor: str, number: str, adjuster: Callable[[DType, int], float]) -> Elementwise:
+    return _declare("round", functor, _round_types, cost="heavy", numbers=(number,), adjusters={number: adjuster})
 
 
 _ROUND = _declare("round", "Round", _round_types)
-_TO_WHOLE = MapOp(_ROUND)
 _TO_FRACTION = _scaled_round("RoundToFraction", "10 ** decimals", _fitted_scale)
 _TO_MULTIPLE = _scaled_round("RoundToMultiple", "10 ** -decimals", _fitted_step)
 
@@ -52,16 +49,16 @@ def round(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x` rounded to `decimals` places, ties to even. Like NumPy, it scales floats by a power of 10."""
     if not issubclass(type(decimals), int | np.integer):
         raise TypeError(f"round: decimals must be an integer, not {decimals!r}")
     if decimals == 0:
-        return _TO_WHOLE.run((x,), out, where, dtype, casting)
+        return _ROUND.apply((x,), out, where, dtype, casting)
     power = 10 ** min(abs(int(decimals)), _MOST_DECIMALS)
-    return (_TO_FRACTION if decimals > 0 else _TO_MULTIPLE).run((x, power), out, where, dtype, casting)
+    return (_TO_FRACTION if decimals > 0 else _TO_MULTIPLE).apply((x, power), out, where, dtype, casting)
 
 
 around = round

@@ -1,48 +1,52 @@
 """Running sums and products, with NumPy's dtypes. 16-bit floats are accumulated in float32."""
 
+from numpy.typing import DTypeLike
+
 from cuops.backends import Array
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.vectors import CUMPROD, CUMSUM
+from cuops.functions.factory import calls
+from cuops.primitives.vectors import CUMPROD, CUMSUM, ScanOptions
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
-_CUMSUM, _CUMPROD = ProgramOp(CUMSUM), ProgramOp(CUMPROD)
 
-
-def cumsum(a: Array, axis: int | None = None, dtype: object = None, out: Array | None = None) -> Array:
+@calls(CUMSUM)
+def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None) -> Array:
     """Return the sum up to each element along `axis`; with None, over all elements in C order.
 
     Bools and integers are summed in 64 bits, unless `dtype` says otherwise.
     """
-    return _CUMSUM.run((a,), (axis, dtype, False, False), out)
+    return CUMSUM.call(ScanOptions(axis, dtype), a, out)
 
 
-def cumprod(a: Array, axis: int | None = None, dtype: object = None, out: Array | None = None) -> Array:
+@calls(CUMPROD)
+def cumprod(a: Array, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None) -> Array:
     """Return the product up to each element, as `cumsum` returns the sum."""
-    return _CUMPROD.run((a,), (axis, dtype, False, False), out)
+    return CUMPROD.call(ScanOptions(axis, dtype), a, out)
 
 
+@calls(CUMSUM)
 def cumulative_sum(
     x: Array,
     /,
     *,
     axis: int | None = None,
-    dtype: object = None,
+    dtype: DTypeLike | None = None,
     out: Array | None = None,
     include_initial: bool = False,
 ) -> Array:
     """Return `cumsum`, after a 0 with `include_initial`. An array with several axes needs `axis`."""
-    return _CUMSUM.run((x,), (axis, dtype, include_initial, True), out)
+    return CUMSUM.call(ScanOptions(axis, dtype, include_initial, needs_axis=True), x, out)
 
 
+@calls(CUMPROD)
 def cumulative_prod(
     x: Array,
     /,
     *,
     axis: int | None = None,
-    dtype: object = None,
+    dtype: DTypeLike | None = None,
     out: Array | None = None,
     include_initial: bool = False,
 ) -> Array:
     """Return `cumprod`, after a 1 with `include_initial`. An array with several axes needs `axis`."""
-    return _CUMPROD.run((x,), (axis, dtype, include_initial, True), out)
+    return CUMPROD.call(ScanOptions(axis, dtype, include_initial, needs_axis=True), x, out)

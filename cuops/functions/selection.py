@@ -2,17 +2,17 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import Casting, DType, OperandType, common, like
+from cuops.functions.arithmetic import MAXIMUM, MINIMUM
 from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise, public
-from cuops.ops.map import MapOp
-from cuops.primitives.arithmetic import MAXIMUM, MINIMUM
+from cuops.kernels import functors
 from cuops.primitives.elementwise import ALL_KINDS, COPY_DECLARATION, Elementwise
 from cuops.runtime.arguments import is_array
 
@@ -27,8 +27,8 @@ def _where_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[
 
 
 def _masked_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
-    own, _ = common(operands[:1], dtype)
-    return own, dtypes.BOOL, own, own
+    kept, _ = common(operands[:1], dtype)
+    return kept, dtypes.BOOL, kept, kept
 
 
 def _as_the_first(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
@@ -42,23 +42,20 @@ _LOOSE_BOUNDS = {
 }
 
 
-def _as_clip(declaration: Elementwise, *bounds: str) -> MapOp:
-    fields: dict[str, Any] = {"operands": ("x", *bounds), "adjusters": _LOOSE_BOUNDS, "kinds": "biuf"}
-    return MapOp(dataclasses.replace(declaration, name="clip", **fields))
+def _as_clip(declaration: Elementwise, *bounds: str) -> Elementwise:
+    return dataclasses.replace(declaration, name="clip", operands=("x", *bounds), adjusters=_LOOSE_BOUNDS, kinds="biuf")
 
 
-_WHERE = _declare("where", "Where", _where_types, ("condition", "x1", "x2"), kinds=ALL_KINDS)
+_WHERE = _declare("where", functors.WHERE, _where_types, ("condition", "x1", "x2"), kinds=ALL_KINDS)
 _MASKED_FILL = _declare("masked_fill", "MaskedFill", _masked_types, ("x", "mask", "value"), kinds=ALL_KINDS)
-_CLIP = _declare("clip", "Clip", common, ("x", "min", "max"), adjusters=_LOOSE_BOUNDS)
-_NAN_TO_NUM = _declare("nan_to_num", "NanToNum", common, options=("nan", "posinf", "neginf"))
+_CLIP = _declare("clip", functors.CLIP, common, ("x", "min", "max"), adjusters=_LOOSE_BOUNDS)
+_NAN_TO_NUM = _declare("nan_to_num", "NanToNum", common, numbers=("nan", "posinf", "neginf"), library_passes=6)
 
-_run_where, _run_masked_fill, _run_clip = MapOp(_WHERE).run, MapOp(_MASKED_FILL).run, MapOp(_CLIP).run
 _CLIP_BELOW, _CLIP_ABOVE, _CLIP_NOTHING = _as_clip(MAXIMUM, "min"), _as_clip(MINIMUM, "max"), _as_clip(COPY_DECLARATION)
-_REPLACE_NON_FINITE = MapOp(_NAN_TO_NUM)
-_REPLACE_FROM_ARRAYS = MapOp(
-    dataclasses.replace(_NAN_TO_NUM, types=_as_the_first, operands=_NAN_TO_NUM.input_names, options=(), kinds="f")
+_REPLACE_FROM_ARRAYS = dataclasses.replace(
+    _NAN_TO_NUM, types=_as_the_first, operands=_NAN_TO_NUM.input_names, numbers=(), kinds="f"
 )
-_KEEP_INTEGERS = MapOp(dataclasses.replace(COPY_DECLARATION, name="nan_to_num", kinds="biu"))
+_KEEP_INTEGERS = dataclasses.replace(COPY_DECLARATION, name="nan_to_num", kinds="biu")
 
 
 @elementwise(_WHERE)
@@ -70,11 +67,11 @@ def where(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x1` where `condition` is not 0, and `x2` elsewhere."""
-    return _run_where((condition, x1, x2), out, where, dtype, casting)
+    return _WHERE.apply((condition, x1, x2), out, where, dtype, casting)
 
 
 @elementwise(_MASKED_FILL)
@@ -85,11 +82,11 @@ def masked_fill(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x` with `value`, cast to its dtype, wherever the bool `mask` is true."""
-    return _run_masked_fill((x, mask, value), out, where, dtype, casting)
+    return _MASKED_FILL.apply((x, mask, value), out, where, dtype, casting)
 
 
 @elementwise(_CLIP)
@@ -101,16 +98,16 @@ def clip(
     out: Array | None = None,
     *,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return ``minimum(maximum(x, min), max)``. Either bound may be None."""
     if min is None:
-        op, inputs = (_CLIP_NOTHING, (x,)) if max is None else (_CLIP_ABOVE, (x, max))
-        return op.run(inputs, out, where, dtype, casting)
+        primitive, inputs = (_CLIP_NOTHING, (x,)) if max is None else (_CLIP_ABOVE, (x, max))
+        return primitive.apply(inputs, out, where, dtype, casting)
     if max is None:
-        return _CLIP_BELOW.run((x, min), out, where, dtype, casting)
-    return _run_clip((x, min, max), out, where, dtype, casting)
+        return _CLIP_BELOW.apply((x, min), out, where, dtype, casting)
+    return _CLIP.apply((x, min, max), out, where, dtype, casting)
 
 
 @elementwise(_NAN_TO_NUM)
@@ -124,24 +121,24 @@ def nan_to_num(
     posinf: Operand | None = None,
     neginf: Operand | None = None,
     where: Operand = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
 ) -> Array:
     """Return `x` with NaN and the infinities replaced; the latter, by default, with the dtype's limits.
 
     The replacements are numbers, or arrays that broadcast against `x`.
     """
-    own = getattr(x, "dtype", np.dtype(type(x))) if dtype is None else dtypes.supported(dtype, "nan_to_num: dtype")
-    largest = _LARGEST.get(own)
+    working = getattr(x, "dtype", np.dtype(type(x))) if dtype is None else dtypes.supported(dtype, "nan_to_num: dtype")
+    largest = _LARGEST.get(working)
     if largest is None:
-        return _KEEP_INTEGERS.run((x,), out, where, dtype, casting)
+        return _KEEP_INTEGERS.apply((x,), out, where, dtype, casting)
     inputs = (x, nan, largest if posinf is None else posinf, -largest if neginf is None else neginf)
-    op = (
+    primitive = (
         _REPLACE_FROM_ARRAYS
-        if any(getattr(own, "ndim", 0) or is_array(own) for own in inputs[1:])
-        else _REPLACE_NON_FINITE
+        if any(getattr(value, "ndim", 0) or is_array(value) for value in inputs[1:])
+        else _NAN_TO_NUM
     )
-    return op.run(inputs, out, where, dtype, casting)
+    return primitive.apply(inputs, out, where, dtype, casting)
 
 
 fmax = binary(_declare("fmax", "MaximumOfNumbers", like(np.fmax), X1_X2), "Return the larger operand. NaN loses.")

@@ -9,10 +9,9 @@ from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import DType, OperandType, like
 from cuops.functions import arithmetic, copies
+from cuops.functions.arithmetic import POWER
 from cuops.functions.factory import X1_X2, BinaryFunction, Operand, UnaryFunction, binary, declarer, unary
 from cuops.functions.rounding import trunc
-from cuops.ops.map import MapOp
-from cuops.primitives.arithmetic import POWER
 from cuops.primitives.elementwise import ALL_KINDS, Bound
 from cuops.runtime.arguments import kept_for_graph
 
@@ -41,8 +40,8 @@ Outs = tuple[Array | None, Array | None] | None
 
 
 def _floats_or_doubles(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
-    own = dtypes.common(operands, dtype)[0]
-    return (own if dtypes.kind_of(own) in "fc" else dtypes.FLOAT64,) * 2
+    common = dtypes.common(operands, dtype)[0]
+    return (common if dtypes.kind_of(common) in "fc" else dtypes.FLOAT64,) * 2
 
 
 def _exponent_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
@@ -84,10 +83,10 @@ i0 = unary(
     "Return the modified Bessel function of the first kind and order 0.",
 )
 
-_FRACTION = MapOp(_declare("modf", "Fraction", like(np.exp), kinds="f"))
-_WHOLE = MapOp(_declare("modf", "WholePart", like(np.exp), kinds="f"))
-_MANTISSA = MapOp(_declare("frexp", "Mantissa", like(np.exp), cost="medium", kinds="f"))
-_EXPONENT = MapOp(_declare("frexp", "Exponent", _exponent_types, cost="medium", kinds="f"))
+_FRACTION = _declare("modf", "Fraction", like(np.exp), kinds="f")
+_WHOLE = _declare("modf", "WholePart", like(np.exp), kinds="f")
+_MANTISSA = _declare("frexp", "Mantissa", like(np.exp), cost="medium", kinds="f")
+_EXPONENT = _declare("frexp", "Exponent", _exponent_types, cost="medium", kinds="f")
 
 
 def _delivered(results: tuple[Array, Array], out: Outs) -> tuple[Array, Array]:
@@ -95,8 +94,8 @@ def _delivered(results: tuple[Array, Array], out: Outs) -> tuple[Array, Array]:
     if out is not None and (type(out) is not tuple or len(out) != 2):
         raise TypeError("out must be a tuple of two arrays or None")
     first, second = (
-        own if to is None else copies.copy(kept_for_graph(own), to)
-        for own, to in zip(results, out or (None, None), strict=True)
+        result if to is None else copies.copy(kept_for_graph(result), to)
+        for result, to in zip(results, out or (None, None), strict=True)
     )
     return first, second
 
@@ -108,9 +107,9 @@ def divmod(x1: Operand, x2: Operand, /, *, out: Outs = None) -> tuple[Array, Arr
 
 def modf(x: Operand, /, *, out: Outs = None) -> tuple[Array, Array]:
     """Return the fractional and the whole part, both with the sign of `x`."""
-    return _delivered((_FRACTION.run((x,)), _WHOLE.run((x,))), out)
+    return _delivered((_FRACTION.apply((x,)), _WHOLE.apply((x,))), out)
 
 
 def frexp(x: Operand, /, *, out: Outs = None) -> tuple[Array, Array]:
     """Return a mantissa from 0.5 to below 1 in size and an int32 exponent, with ``x = mantissa * 2**exponent``."""
-    return _delivered((_MANTISSA.run((x,)), _EXPONENT.run((x,))), out)
+    return _delivered((_MANTISSA.apply((x,)), _EXPONENT.apply((x,))), out)

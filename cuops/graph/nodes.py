@@ -7,15 +7,14 @@ scheduler stores it. So a view is strides and an offset, of an argument and of a
 import copy
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from cuops import dtypes, layout
 from cuops.dtypes import INT64, DType
-from cuops.graph import functors
-from cuops.kernels import Functor
+from cuops.kernels import Functor, Kernel, functors
 from cuops.kernels.reducer import Reducer
 from cuops.layout import Layout, Shape
 from cuops.problems.program import COPY_FUNCTOR, Program
@@ -255,17 +254,37 @@ class Scatter(Update):
         self.axis = axis
 
 
+class Callee(Protocol):
+    """What lowering needs of a primitive."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kernel_map(self) -> Mapping[str, type[Kernel]]: ...
+
+    # The options are those of the same primitive, which no type can say here.
+    def lower(self, program: Program, options: Any, operands: Sequence[Value | None]) -> None: ...
+
+
 class Call(Node):
-    """An operation with kernels of its own, or the array library's. Its operands are in memory."""
+    """A primitive with kernels of its own, or the array library's. The operands are in memory.
+
+    `arguments` describes them, with None for one that is left out, and `results` says how the new arrays must lie.
+    """
 
     FIELDS = None
 
     def __init__(
-        self, name: str, lower: Callable[[Program, Sequence[Value]], Sequence[Value]], operands: Sequence[Node]
+        self,
+        primitive: Callee,
+        options: tuple[object, ...],
+        arguments: Sequence[Value | None],
+        results: Sequence[Value],
+        operands: Sequence[Node],
     ) -> None:
-        """`lower` adds the steps, given the operands' values, and returns the results'."""
         super().__init__(dtypes.BOOL, _NO_LAYOUT, *operands)
-        self.name, self.lower = name, lower
+        self.primitive, self.options, self.arguments, self.results = primitive, options, arguments, results
 
 
 class Check(Call):

@@ -60,7 +60,7 @@ def _leaf_name(node: Node) -> str:
 def _operation(node: Node) -> str:
     if isinstance(node, Map):
         return node.formula.functor.name
-    return node.name if isinstance(node, Call) else type(node).__name__.removesuffix("Node")
+    return node.primitive.name if isinstance(node, Call) else type(node).__name__.removesuffix("Node")
 
 
 def _details(node: Node) -> str:

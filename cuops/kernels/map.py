@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -34,8 +34,10 @@ DEFAULT_BLOCK_SIZE = 256
 # Small arrays get less work per thread until every multiprocessor has this many blocks.
 BLOCKS_PER_MULTIPROCESSOR = 4
 
+# A light functor takes a few instructions, a medium one a dozen or two, and a heavy one more.
+Cost: TypeAlias = Literal["light", "medium", "heavy"]
 # How many times slower than a copy a CPU core is, roughly, on each cost class.
-_CPU_SLOWDOWN = {"light": 1, "medium": 4, "heavy": 16}
+_CPU_SLOWDOWN: dict[Cost, int] = {"light": 1, "medium": 4, "heavy": 16}
 
 
 def counter_at(offset: int) -> bytes:
@@ -49,7 +51,7 @@ class Functor:
 
     name: str  # its type, in the cuops namespace
     headers: tuple[str, ...]
-    cost: str = "light"  # "light": a few instructions; "medium": a dozen or two; "heavy": more
+    cost: Cost = "light"
     definition: str = ""  # source, if no header has it
     reads_signs: bool = False  # whether it tells a NaN from its negative
     # The operands whose values decide whether its float32 form takes a shortcut (core/traits.cuh).

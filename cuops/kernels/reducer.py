@@ -1,6 +1,7 @@
 """What every kernel that reduces shares: the reducer, and the launch that merges the partial states of splits."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import C_NAMES, FLOAT32, DType
@@ -20,10 +21,14 @@ class Reducer:
     fields: int = 1  # the numbers in its state
     finds_place: bool = False  # whether its result is a position, as an int64
     definition: str = ""  # source, if that header does not have it
+    # What merges the results of a row's parts into that of the row, so that Dask can take it as a tree.
+    of_parts: "Reducer | Literal['itself'] | None" = None
+    # Or else, reducers whose results make a row that gives the same result as the whole one.
+    summary: tuple["Reducer", ...] = ()
     dtype: DType = FLOAT32
 
     def of(self, dtype: DType) -> "Reducer":
-        return Reducer(self.name, self.fields, self.finds_place, self.definition, dtype)
+        return Reducer(self.name, self.fields, self.finds_place, self.definition, self.of_parts, self.summary, dtype)
 
     @property
     def template(self) -> "Reducer":
@@ -45,18 +50,20 @@ class Reducer:
         return f'static_assert({size}, "the state has more fields than its Reducer declares");\n'
 
 
-SUM_OF, MEAN_OF = Reducer("SumOf"), Reducer("MeanOf")
-RUNNING_SUM_OF, PRODUCT_OF = Reducer("RunningSumOf"), Reducer("ProductOf")
-# These leave NaN out.
-SUM_OF_NUMBERS, PRODUCT_OF_NUMBERS = Reducer("SumOfNumbers"), Reducer("ProductOfNumbers")
-LARGEST_NUMBER_OF, SMALLEST_NUMBER_OF = Reducer("LargestNumberOf"), Reducer("SmallestNumberOf")
+SUM_OF, MEAN_OF = Reducer("SumOf", of_parts="itself"), Reducer("MeanOf")
+RUNNING_SUM_OF, PRODUCT_OF = Reducer("RunningSumOf"), Reducer("ProductOf", of_parts="itself")
+# These leave NaN out. A NaN among partial sums or products must not be left out, though.
+SUM_OF_NUMBERS = Reducer("SumOfNumbers", of_parts=SUM_OF)
+PRODUCT_OF_NUMBERS = Reducer("ProductOfNumbers", of_parts=PRODUCT_OF)
+LARGEST_NUMBER_OF = Reducer("LargestNumberOf", of_parts="itself")
+SMALLEST_NUMBER_OF = Reducer("SmallestNumberOf", of_parts="itself")
 MEAN_OF_NUMBERS = Reducer("MeanOfNumbers", 2)
 VARIANCE_OF, DEVIATION_OF = Reducer("VarianceOf", 4), Reducer("DeviationOf", 4)
 CENTRED_VARIANCE_OF, CENTRED_DEVIATION_OF = Reducer("CentredVarianceOf", 3), Reducer("CentredDeviationOf", 3)
-MAXIMUM_OF, MINIMUM_OF = Reducer("MaximumOf"), Reducer("MinimumOf")
+MAXIMUM_OF, MINIMUM_OF = Reducer("MaximumOf", of_parts="itself"), Reducer("MinimumOf", of_parts="itself")
 PLACE_OF_MAXIMUM, PLACE_OF_MINIMUM = Reducer("PlaceOfMaximum", 2, True), Reducer("PlaceOfMinimum", 2, True)
-LOG_SUM_EXP_OF, SUM_OF_EXP_OF = Reducer("LogSumExpOf", 2), Reducer("SumOfExpOf", 2)
-SHIFT_OF, EXCESS_OF_EXP_OF = Reducer("ShiftOf"), Reducer("ExcessOfExpOf", 2)
+LOG_SUM_EXP_OF, SUM_OF_EXP_OF = Reducer("LogSumExpOf", 2, of_parts="itself"), Reducer("SumOfExpOf", 2)
+SHIFT_OF, EXCESS_OF_EXP_OF = Reducer("ShiftOf", of_parts="itself"), Reducer("ExcessOfExpOf", 2)
 EXCESS_OVER_ONE_OF = Reducer("ExcessOverOneOf", 2)
 SOFTMAX_SCALE_OF = Reducer("SoftmaxScaleOf", 2)
 

@@ -9,10 +9,11 @@ from cuops import dtypes
 from cuops.dtypes import C_NAMES, FLOAT32, DType
 from cuops.graph.nodes import Literal
 from cuops.kernels import Functor
+from cuops.kernels.map import Cost
 from cuops.schedule.terms import Apply, Running, Term, in_order, instructions_of
 
 # The most instructions that a functor of each cost class has.
-_MOST_INSTRUCTIONS = {"light": 12, "medium": 48}
+_MOST_INSTRUCTIONS: dict[Cost, int] = {"light": 12, "medium": 48}
 _LONGEST_NAME = 64
 
 
@@ -55,7 +56,7 @@ class Source:
         ]
         headers = sorted({"core/cast.cuh", *(header for functor in self._functors for header in functor.headers)})
         instructions = instructions_of(self._applied)
-        cost = next((cost for cost, most in _MOST_INSTRUCTIONS.items() if instructions <= most), "heavy")
+        cost: Cost = next((cost for cost, most in _MOST_INSTRUCTIONS.items() if instructions <= most), "heavy")
         return Functor(self.struct, tuple(headers), cost, "\n".join(lines) + "\n")
 
     def compute(self, results: Sequence[tuple[str, Term]], given: Mapping[Term, str]) -> list[str]:

@@ -10,6 +10,7 @@ from cuops.dtypes import DType
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import (
     Call,
+    Check,
     Index,
     Input,
     Node,
@@ -98,7 +99,13 @@ class _Memory:
                 self._released[value.shape, value.dtype, value.strides].append(value)
 
     def call(self, node: Call, operands: Sequence[Term]) -> None:
-        self._results[node] = node.lower(self._program, [self.operand(term, None) for term in operands])
+        values = (self.operand(term, None) for term in operands)
+        given = [argument and dataclasses.replace(next(values), name=argument.name) for argument in node.arguments]
+        # A failed check is an error of the call that it is part of.
+        name = self._program.name if isinstance(node, Check) else node.primitive.name
+        part = self._program.part(name, node.primitive.kernel_map, given)
+        node.primitive.lower(part, node.options, given)
+        self._results[node] = [part.laid_out_as(*pair) for pair in zip(part.results, node.results, strict=True)]
 
     def operand(self, term: Term, group: Group | None) -> Value:
         if isinstance(term, Load):

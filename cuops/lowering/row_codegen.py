@@ -4,8 +4,8 @@ import enum
 from collections.abc import Collection, Sequence
 
 from cuops import dtypes
-from cuops.graph import functors
 from cuops.graph.nodes import Literal
+from cuops.kernels import functors
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import RowBody
 from cuops.lowering.codegen import Source, held_in, indented

@@ -1,139 +1,16 @@
-"""Op classes: the dispatch layer that the functions sit on."""
+"""Op classes: cuops' functions, each built ahead for given shapes and a dtype."""
 
-from cuops.layout import coalesce_broadcast_dims
-from cuops.ops.arithmetic import (
-    AddFwdOp,
-    DivFwdOp,
-    FloorDivideFwdOp,
-    LerpFwdOp,
-    LerpTensorFwdOp,
-    MaximumFwdOp,
-    MinimumFwdOp,
-    MulFwdOp,
-    PowFwdOp,
-    RemainderFwdOp,
-    SubFwdOp,
-)
-from cuops.ops.cross_entropy import CrossEntropyAndGradOp, CrossEntropyBwdOp, CrossEntropyFwdOp
-from cuops.ops.embedding import EmbeddingBagFwdOp, EmbeddingBwdOp, EmbeddingLookupFwdOp
-from cuops.ops.indexing import BincountFwdOp, IndexAddFwdOp, SegmentSumFwdOp, TakeAlongAxisFwdOp, TakeFwdOp
-from cuops.ops.losses import (
-    HingeEmbeddingLossAndGradOp,
-    HingeEmbeddingLossBwdOp,
-    HingeEmbeddingLossFwdOp,
-    MarginRankingLossAndGradOp,
-    MarginRankingLossBwdOp,
-    MarginRankingLossFwdOp,
-    MultiMarginLossAndGradOp,
-    MultiMarginLossBwdOp,
-    MultiMarginLossFwdOp,
-)
-from cuops.ops.map import MapOp
-from cuops.ops.norms import LayerNormBwdOp, LayerNormFwdOp, LogSoftmaxBwdOp, RMSNormBwdOp, RMSNormFwdOp, SoftmaxBwdOp
-from cuops.ops.reductions import (
-    AllFwdOp,
-    AnyFwdOp,
-    ArgmaxFwdOp,
-    ArgminFwdOp,
-    LogSumExpFwdOp,
-    MaxFwdOp,
-    MeanFwdOp,
-    MinFwdOp,
-    NanMaxFwdOp,
-    NanMeanFwdOp,
-    NanMinFwdOp,
-    NanProdFwdOp,
-    NanSumFwdOp,
-    ProdFwdOp,
-    StdFwdOp,
-    SumFwdOp,
-    VarFwdOp,
-)
-from cuops.ops.softmax import LogSoftmaxFwdOp, SoftmaxFwdOp
-from cuops.ops.topk import SoftmaxTopKFwdOp, TopKFwdOp
-from cuops.ops.unary import UnaryFwdOp
-from cuops.ops.vectors import (
-    ArgsortFwdOp,
-    CountNonzeroFwdOp,
-    CumprodFwdOp,
-    CumsumFwdOp,
-    SortFwdOp,
-    VecdotFwdOp,
-    VectorNormFwdOp,
-)
-from cuops.runtime.calls import forget_plans
-from cuops.runtime.plan import Plan, explain
+# ruff: noqa: F403
+from cuops.layout import coalesce_broadcast_dims as coalesce_broadcast_dims
+from cuops.ops.indexing import *
+from cuops.ops.losses import *
+from cuops.ops.maps import *
+from cuops.ops.reductions import *
+from cuops.ops.rows import *
+from cuops.runtime.calls import forget_plans as forget_plans
+from cuops.runtime.plan import Plan as Plan
+from cuops.runtime.plan import explain as explain
 
-__all__ = [
-    "AddFwdOp",
-    "AllFwdOp",
-    "AnyFwdOp",
-    "ArgmaxFwdOp",
-    "ArgminFwdOp",
-    "ArgsortFwdOp",
-    "BincountFwdOp",
-    "CountNonzeroFwdOp",
-    "CrossEntropyAndGradOp",
-    "CrossEntropyBwdOp",
-    "CrossEntropyFwdOp",
-    "CumprodFwdOp",
-    "CumsumFwdOp",
-    "DivFwdOp",
-    "EmbeddingBagFwdOp",
-    "EmbeddingBwdOp",
-    "EmbeddingLookupFwdOp",
-    "FloorDivideFwdOp",
-    "HingeEmbeddingLossAndGradOp",
-    "HingeEmbeddingLossBwdOp",
-    "HingeEmbeddingLossFwdOp",
-    "IndexAddFwdOp",
-    "LayerNormBwdOp",
-    "LayerNormFwdOp",
-    "LerpFwdOp",
-    "LerpTensorFwdOp",
-    "LogSoftmaxBwdOp",
-    "LogSoftmaxFwdOp",
-    "LogSumExpFwdOp",
-    "MapOp",
-    "MarginRankingLossAndGradOp",
-    "MarginRankingLossBwdOp",
-    "MarginRankingLossFwdOp",
-    "MaxFwdOp",
-    "MaximumFwdOp",
-    "MeanFwdOp",
-    "MinFwdOp",
-    "MinimumFwdOp",
-    "MulFwdOp",
-    "MultiMarginLossAndGradOp",
-    "MultiMarginLossBwdOp",
-    "MultiMarginLossFwdOp",
-    "NanMaxFwdOp",
-    "NanMeanFwdOp",
-    "NanMinFwdOp",
-    "NanProdFwdOp",
-    "NanSumFwdOp",
-    "Plan",
-    "PowFwdOp",
-    "ProdFwdOp",
-    "RMSNormBwdOp",
-    "RMSNormFwdOp",
-    "RemainderFwdOp",
-    "SegmentSumFwdOp",
-    "SoftmaxBwdOp",
-    "SoftmaxFwdOp",
-    "SoftmaxTopKFwdOp",
-    "SortFwdOp",
-    "StdFwdOp",
-    "SubFwdOp",
-    "SumFwdOp",
-    "TakeAlongAxisFwdOp",
-    "TakeFwdOp",
-    "TopKFwdOp",
-    "UnaryFwdOp",
-    "VarFwdOp",
-    "VecdotFwdOp",
-    "VectorNormFwdOp",
-    "coalesce_broadcast_dims",
-    "explain",
-    "forget_plans",
+globals()["__all__"] = ["Plan", "coalesce_broadcast_dims", "explain", "forget_plans"] + [
+    name for name in dir() if name.endswith("Op") and name not in ("Op", "CheckingOp")
 ]

@@ -1,165 +1,154 @@
-"""The op classes of taking and summing by index."""
+"""The op classes of embeddings, and of taking and summing by index. Indices may have any integer dtype."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from dataclasses import KW_ONLY
+
+from numpy.typing import DTypeLike
 
 from cuops.backends import Array
-from cuops.dtypes import INT64
-from cuops.kernels import Kernel
-from cuops.ops.program_op import FixedProgramOp
-from cuops.primitives import by_index
-from cuops.primitives.operation import Operation
+from cuops.ops.base import CheckingOp, Extents, Other, op_class
+from cuops.primitives import by_index, embedding
+from cuops.primitives.by_index import IndexOptions, SegmentOptions
+from cuops.primitives.primitive import Checked
 
 
-class TakeFwdOp(FixedProgramOp):
-    """As `cuops.take`. The indices may have any integer dtype."""
+@op_class
+class EmbeddingLookupFwdOp(CheckingOp):
+    """As `cuops.embedding_lookup`."""
 
-    _operation: ClassVar[Operation] = by_index.TAKE
+    table_shape: Extents
+    indices_shape: Extents
+    dtype: DTypeLike
 
-    def __init__(
-        self,
-        shape: Sequence[int],
-        indices_shape: Sequence[int],
-        dtype: object,
-        *,
-        axis: int | None = None,
-        check: bool = True,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.axis, self.check = axis, check
-        super().__init__(
-            self._operation,
-            dtype,
-            data={"x": shape},
-            others={"indices": (indices_shape, INT64)},
-            options=(axis, "raise", check),
-            kernel_map=kernel_map,
-            tune=tune,
-        )
+    def __post_init__(self) -> None:
+        self._fix(embedding.LOOKUP, Checked(self.check), table=self.table_shape, indices=Other(self.indices_shape))
+
+    def forward(self, table: Array, indices: Array, out: Array | None = None) -> Array:
+        return self._call(table, indices, out)
+
+
+@op_class
+class EmbeddingBagFwdOp(CheckingOp):
+    """As `cuops.embedding_bag`."""
+
+    table_shape: Extents
+    indices_shape: Extents
+    offsets_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    mode: str = "sum"
+
+    def __post_init__(self) -> None:
+        ids = {"indices": Other(self.indices_shape), "offsets": Other(self.offsets_shape)}
+        self._fix(embedding.BAG, embedding.BagOptions(self.mode, self.check), table=self.table_shape, **ids)
+
+    def forward(
+        self, table: Array, indices: Array, offsets: Array, weights: Array | None = None, out: Array | None = None
+    ) -> Array:
+        return self._call(table, indices, offsets, weights, out)
+
+
+@op_class
+class EmbeddingBwdOp(CheckingOp):
+    """As `cuops.embedding_backward`."""
+
+    dy_shape: Extents
+    indices_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    num_rows: int
+
+    def __post_init__(self) -> None:
+        options = embedding.BackwardOptions(self.num_rows, self.check)
+        self._fix(embedding.BACKWARD, options, dy=self.dy_shape, indices=Other(self.indices_shape))
+
+    def forward(self, dy: Array, indices: Array, out: Array | None = None) -> Array:
+        return self._call(dy, indices, out)
+
+
+@op_class
+class TakeFwdOp(CheckingOp):
+    """As `cuops.take`."""
+
+    shape: Extents
+    indices_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        options = IndexOptions(self.axis, "raise", self.check)
+        self._fix(by_index.TAKE, options, x=self.shape, indices=Other(self.indices_shape))
 
     def forward(self, x: Array, indices: Array, out: Array | None = None) -> Array:
-        """Return the function's result."""
-        return self.run((x, indices), self._options, out)
+        return self._call(x, indices, out)
 
 
-class TakeAlongAxisFwdOp(FixedProgramOp):
-    """As `cuops.take_along_axis`. The indices may have any integer dtype."""
+@op_class
+class TakeAlongAxisFwdOp(CheckingOp):
+    """As `cuops.take_along_axis`."""
 
-    _operation: ClassVar[Operation] = by_index.TAKE_ALONG_AXIS
+    shape: Extents
+    indices_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    axis: int | None = -1
 
-    def __init__(
-        self,
-        shape: Sequence[int],
-        indices_shape: Sequence[int],
-        dtype: object,
-        *,
-        axis: int | None = -1,
-        check: bool = True,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.axis, self.check = axis, check
-        super().__init__(
-            self._operation,
-            dtype,
-            data={"x": shape},
-            others={"indices": (indices_shape, INT64)},
-            options=(axis, "raise", check),
-            kernel_map=kernel_map,
-            tune=tune,
-        )
+    def __post_init__(self) -> None:
+        options = IndexOptions(self.axis, "raise", self.check)
+        self._fix(by_index.TAKE_ALONG_AXIS, options, x=self.shape, indices=Other(self.indices_shape))
 
     def forward(self, x: Array, indices: Array) -> Array:
-        """Return the function's result."""
-        return self.run((x, indices), self._options)
+        return self._call(x, indices)
 
 
-class IndexAddFwdOp(FixedProgramOp):
-    """As `cuops.index_add`. The indices may have any integer dtype."""
+@op_class
+class IndexAddFwdOp(CheckingOp):
+    """As `cuops.index_add`."""
 
-    _operation: ClassVar[Operation] = by_index.INDEX_ADD
+    shape: Extents
+    indices_shape: Extents
+    values_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    axis: int = 0
 
-    def __init__(
-        self,
-        shape: Sequence[int],
-        indices_shape: Sequence[int],
-        values_shape: Sequence[int],
-        dtype: object,
-        *,
-        axis: int = 0,
-        check: bool = True,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.axis, self.check = axis, check
-        super().__init__(
-            self._operation,
-            dtype,
-            data={"x": shape, "values": values_shape},
-            others={"indices": (indices_shape, INT64)},
-            options=(axis, None, check),
-            kernel_map=kernel_map,
-            tune=tune,
-        )
+    def __post_init__(self) -> None:
+        options, indices = IndexOptions(self.axis, None, self.check), Other(self.indices_shape)
+        self._fix(by_index.INDEX_ADD, options, x=self.shape, indices=indices, values=self.values_shape)
 
     def forward(self, x: Array, indices: Array, values: Array) -> Array:
-        """Return the function's result."""
-        return self.run((x, indices, values), self._options)
+        return self._call(x, indices, values)
 
 
-class SegmentSumFwdOp(FixedProgramOp):
+@op_class
+class SegmentSumFwdOp(CheckingOp):
     """As `cuops.segment_sum`."""
 
-    _operation: ClassVar[Operation] = by_index.SEGMENT_SUM
+    shape: Extents
+    ids_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    num_segments: int
 
-    def __init__(
-        self,
-        shape: Sequence[int],
-        ids_shape: Sequence[int],
-        dtype: object,
-        *,
-        num_segments: int,
-        check: bool = True,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.num_segments, self.check = num_segments, check
-        super().__init__(
-            self._operation,
-            dtype,
-            data={"values": shape},
-            others={"segment_ids": (ids_shape, INT64)},
-            options=(num_segments, check),
-            kernel_map=kernel_map,
-            tune=tune,
-        )
+    def __post_init__(self) -> None:
+        options = SegmentOptions(self.num_segments, self.check)
+        self._fix(by_index.SEGMENT_SUM, options, values=self.shape, segment_ids=Other(self.ids_shape))
 
     def forward(self, values: Array, segment_ids: Array) -> Array:
-        """Return the function's result."""
-        return self.run((values, segment_ids), self._options)
+        return self._call(values, segment_ids)
 
 
-class BincountFwdOp(FixedProgramOp):
+@op_class
+class BincountFwdOp(CheckingOp):
     """As `cuops.bincount`. The result has `length` elements, and a larger number is out of range."""
 
-    _operation: ClassVar[Operation] = by_index.BINCOUNT
+    shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    length: int
 
-    def __init__(
-        self,
-        shape: Sequence[int],
-        dtype: object,
-        *,
-        length: int,
-        check: bool = True,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.length, self.check = length, check
-        super().__init__(
-            self._operation, dtype, data={"x": shape}, options=(length, check), kernel_map=kernel_map, tune=tune
-        )
+    def __post_init__(self) -> None:
+        self._fix(by_index.BINCOUNT, SegmentOptions(self.length, self.check), x=self.shape)
 
     def forward(self, x: Array, weights: Array | None = None) -> Array:
-        """Return the function's result."""
-        return self.run((x, weights), self._options)
+        return self._call(x, weights)

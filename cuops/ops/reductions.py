@@ -1,171 +1,210 @@
 """The op classes of the reductions."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import ClassVar
+
+from numpy.typing import DTypeLike
 
 from cuops.backends import Array
-from cuops.kernels import Kernel
-from cuops.ops.program_op import FixedProgramOp
-from cuops.primitives.reduction import (
-    ALL,
-    ANY,
-    ARGMAX,
-    ARGMIN,
-    LOGSUMEXP,
-    MAX,
-    MEAN,
-    MIN,
-    NANMAX,
-    NANMEAN,
-    NANMIN,
-    NANPROD,
-    NANSUM,
-    PROD,
-    STD,
-    SUM,
-    VAR,
-    Reduction,
-)
+from cuops.functions import reductions
+from cuops.functions.factory import PRIMITIVE_OF
+from cuops.ops.base import Extents, Op, op_class
+from cuops.primitives import vectors
+from cuops.primitives.reduction import ReduceOptions, Reduction
+from cuops.runtime.options import Axes
 
 
-class _ReduceFwdOp(FixedProgramOp):
-    _reduction: ClassVar[Reduction]
-    ddof: float = 0
+@op_class
+class _AlongAxesOp(Op):
+    _: KW_ONLY
+    axis: Axes = None
+    keepdims: bool = False
 
-    def __init__(
-        self,
-        shape: Sequence[int],
-        dtype: Any,
-        *,
-        axis: int | tuple[int, ...] | None = None,
-        keepdims: bool = False,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.axis, self.keepdims = axis, keepdims
-        chosen = (axis, None, keepdims, self.ddof)
-        super().__init__(
-            self._reduction.operation, dtype, data={"a": shape}, options=chosen, kernel_map=kernel_map, tune=tune
-        )
+    def _fix_reduction(self, function: Callable[..., Array], shape: Extents, ddof: float = 0) -> None:
+        if not isinstance(reduction := PRIMITIVE_OF.get(function), Reduction):
+            raise ValueError(f"{self.name}: {getattr(function, '__name__', function)!r} is no plain reduction of cuops")
+        self._fix(reduction, ReduceOptions(self.axis, None, self.keepdims, ddof), a=shape)
+
+
+@op_class
+class ReduceFwdOp(_AlongAxesOp):
+    """``function(a, axis, keepdims=keepdims)``, for a reduction such as `cuops.sum`."""
+
+    function: Callable[..., Array]
+    shape: Extents
+    dtype: DTypeLike
+
+    def __post_init__(self) -> None:
+        self._fix_reduction(self.function, self.shape)
 
     def forward(self, a: Array, out: Array | None = None) -> Array:
-        """Return the result, written into `out` if that is given."""
-        return self.run((a,), self._options, out)
+        return self._call(a, out)
 
 
-class _SpreadFwdOp(_ReduceFwdOp):
-    def __init__(
-        self,
-        shape: Sequence[int],
-        dtype: Any,
-        *,
-        axis: int | tuple[int, ...] | None = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-        kernel_map: Mapping[str, type[Kernel]] | None = None,
-        tune: bool = False,
-    ) -> None:
-        self.ddof = ddof
-        super().__init__(shape, dtype, axis=axis, keepdims=keepdims, kernel_map=kernel_map, tune=tune)
+@op_class
+class _NamedReductionOp(_AlongAxesOp):
+    _function: ClassVar[Callable[..., Array]]
+    shape: Extents
+    dtype: DTypeLike
+
+    def __post_init__(self) -> None:
+        self._fix_reduction(type(self)._function, self.shape, getattr(self, "ddof", 0))
+
+    def forward(self, a: Array, out: Array | None = None) -> Array:
+        return self._call(a, out)
 
 
-class SumFwdOp(_ReduceFwdOp):
+@op_class
+class _SpreadOp(_NamedReductionOp):
+    _: KW_ONLY
+    ddof: float = 0
+
+
+class SumFwdOp(_NamedReductionOp):
     """As `cuops.sum`."""
 
-    _reduction = SUM
+    _function = reductions.sum
 
 
-class MeanFwdOp(_ReduceFwdOp):
+class MeanFwdOp(_NamedReductionOp):
     """As `cuops.mean`."""
 
-    _reduction = MEAN
+    _function = reductions.mean
 
 
-class VarFwdOp(_SpreadFwdOp):
+class VarFwdOp(_SpreadOp):
     """As `cuops.var`."""
 
-    _reduction = VAR
+    _function = reductions.var
 
 
-class StdFwdOp(_SpreadFwdOp):
+class StdFwdOp(_SpreadOp):
     """As `cuops.std`."""
 
-    _reduction = STD
+    _function = reductions.std
 
 
-class MaxFwdOp(_ReduceFwdOp):
+class MaxFwdOp(_NamedReductionOp):
     """As `cuops.max`."""
 
-    _reduction = MAX
+    _function = reductions.max
 
 
-class MinFwdOp(_ReduceFwdOp):
+class MinFwdOp(_NamedReductionOp):
     """As `cuops.min`."""
 
-    _reduction = MIN
+    _function = reductions.min
 
 
-class ArgmaxFwdOp(_ReduceFwdOp):
+class ArgmaxFwdOp(_NamedReductionOp):
     """As `cuops.argmax`."""
 
-    _reduction = ARGMAX
+    _function = reductions.argmax
 
 
-class ArgminFwdOp(_ReduceFwdOp):
+class ArgminFwdOp(_NamedReductionOp):
     """As `cuops.argmin`."""
 
-    _reduction = ARGMIN
+    _function = reductions.argmin
 
 
-class LogSumExpFwdOp(_ReduceFwdOp):
+class LogSumExpFwdOp(_NamedReductionOp):
     """As `cuops.logsumexp`."""
 
-    _reduction = LOGSUMEXP
+    _function = reductions.logsumexp
 
 
-class ProdFwdOp(_ReduceFwdOp):
+class ProdFwdOp(_NamedReductionOp):
     """As `cuops.prod`."""
 
-    _reduction = PROD
+    _function = reductions.prod
 
 
-class AnyFwdOp(_ReduceFwdOp):
+class AnyFwdOp(_NamedReductionOp):
     """As `cuops.any`."""
 
-    _reduction = ANY
+    _function = reductions.any
 
 
-class AllFwdOp(_ReduceFwdOp):
+class AllFwdOp(_NamedReductionOp):
     """As `cuops.all`."""
 
-    _reduction = ALL
+    _function = reductions.all
 
 
-class NanSumFwdOp(_ReduceFwdOp):
+class NanSumFwdOp(_NamedReductionOp):
     """As `cuops.nansum`."""
 
-    _reduction = NANSUM
+    _function = reductions.nansum
 
 
-class NanProdFwdOp(_ReduceFwdOp):
+class NanProdFwdOp(_NamedReductionOp):
     """As `cuops.nanprod`."""
 
-    _reduction = NANPROD
+    _function = reductions.nanprod
 
 
-class NanMeanFwdOp(_ReduceFwdOp):
+class NanMeanFwdOp(_NamedReductionOp):
     """As `cuops.nanmean`."""
 
-    _reduction = NANMEAN
+    _function = reductions.nanmean
 
 
-class NanMaxFwdOp(_ReduceFwdOp):
+class NanMaxFwdOp(_NamedReductionOp):
     """As `cuops.nanmax`."""
 
-    _reduction = NANMAX
+    _function = reductions.nanmax
 
 
-class NanMinFwdOp(_ReduceFwdOp):
+class NanMinFwdOp(_NamedReductionOp):
     """As `cuops.nanmin`."""
 
-    _reduction = NANMIN
+    _function = reductions.nanmin
+
+
+@op_class
+class CountNonzeroFwdOp(_AlongAxesOp):
+    """As `cuops.count_nonzero`."""
+
+    shape: Extents
+    dtype: DTypeLike
+
+    def __post_init__(self) -> None:
+        self._fix(vectors.COUNT_NONZERO, vectors.CountOptions(self.axis, self.keepdims), a=self.shape)
+
+    def forward(self, a: Array) -> Array:
+        return self._call(a)
+
+
+@op_class
+class VectorNormFwdOp(_AlongAxesOp):
+    """As `cuops.vector_norm`."""
+
+    shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    ord: float = 2
+
+    def __post_init__(self) -> None:
+        self._fix(vectors.VECTOR_NORM, vectors.NormOptions(self.axis, self.keepdims, self.ord), x=self.shape)
+
+    def forward(self, x: Array) -> Array:
+        return self._call(x)
+
+
+@op_class
+class VecdotFwdOp(Op):
+    """As `cuops.vecdot`."""
+
+    x1_shape: Extents
+    x2_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    axis: int = -1
+
+    def __post_init__(self) -> None:
+        self._fix(vectors.VECDOT, vectors.VecdotOptions(self.axis), x1=self.x1_shape, x2=self.x2_shape)
+
+    def forward(self, x1: Array, x2: Array, out: Array | None = None) -> Array:
+        return self._call(x1, x2, out)

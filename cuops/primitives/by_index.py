@@ -1,30 +1,48 @@
 """Taking elements by index, and summing them by index."""
 
-import dataclasses
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from cuops import dtypes, layout
 from cuops.dtypes import FLOAT64, INT64
-from cuops.graph import functors
-from cuops.kernels import Functor
+from cuops.kernels import functors
 from cuops.kernels.gather import GatherProblem
 from cuops.layout import Layout, Shape
+from cuops.lowering.groups import GRAPH_KERNELS
 from cuops.primitives import indexing
-from cuops.primitives.arithmetic import REMAINDER
-from cuops.primitives.composition import Expression, composed
+from cuops.primitives.composition import Composed, Expression, composed
 from cuops.primitives.embedding import LOOKUP
+from cuops.primitives.primitive import Kind
 from cuops.problems.indices import check_indices
 from cuops.problems.program import Program
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
-_CLIP = Functor("Clip", ("functors/selection.cuh",))
 MODES = ("raise", "wrap", "clip")
 # Shorter rows gain nothing from being copied in whole words.
 _LEAST_ROW_BYTES = 16
 
 
-def within(indices: Expression, count: int, mode: object = "raise", check: object = True) -> Expression:
+class IndexOptions(NamedTuple):
+    axis: int | None
+    # One of NumPy's modes. To `index_add`, None means that a negative index is out of range.
+    mode: str | None
+    check: bool
+
+
+class SubscriptOptions(NamedTuple):
+    axes: tuple[int, ...]  # those that the arrays index
+    start: int  # where the arrays' own axes go in the result
+    mode: str
+    check: bool
+
+
+class SegmentOptions(NamedTuple):
+    num_segments: int
+    check: bool
+
+
+def within(indices: Expression, count: int, mode: object, check: object) -> Expression:
     """From 0 to below `count`, by one of NumPy's modes."""
     mode, is_checked = options.choice(mode, MODES, "mode"), options.flag(check, "check")
     if is_checked and (mode == "raise" or not count):
@@ -33,79 +51,79 @@ def within(indices: Expression, count: int, mode: object = "raise", check: objec
         )
     wide = indices.require("iu").to(INT64)
     if mode == "clip":
-        return wide.apply(_CLIP, 0, wide.passed(count - 1))
-    return wide.apply(REMAINDER.functor if mode == "wrap" else functors.FROM_END, wide.passed(count))
+        return wide.apply(functors.CLIP, 0, wide.passed(count - 1))
+    return wide.apply(functors.REMAINDER if mode == "wrap" else functors.FROM_END, wide.passed(count))
 
 
 def _gathered(x: Expression, indices: Mapping[int, Expression], kept: Mapping[int, int], shape: Shape) -> Expression:
-    return x.of(indexing.gather(x.graph, x.node, {axis: own.node for axis, own in indices.items()}, kept, shape))
+    return x.of(indexing.gather(x.graph, x.node, {axis: index.node for axis, index in indices.items()}, kept, shape))
 
 
-def _take(x: Expression, indices: Expression, axis: object, mode: object, check: object) -> Expression:
+def _take(chosen: IndexOptions, x: Expression, indices: Expression) -> Expression:
+    axis, mode, check = chosen
     x = x.flattened() if axis is None or not x.shape else x
     along, count = options.one_axis(0 if axis is None else axis, x.rank), indices.rank
     shape = (*x.shape[:along], *indices.shape, *x.shape[along + 1 :])
-    places = within(indices, x.shape[along], mode, check).among_axes(range(along, along + count), len(shape))
-    kept = {own: own + (count - 1) * (own > along) for own in range(x.rank) if own != along}
-    return _gathered(x, {along: places}, kept, shape)
+    positions = within(indices, x.shape[along], mode, check).among_axes(range(along, along + count), len(shape))
+    kept = {other: other + (count - 1) * (other > along) for other in range(x.rank) if other != along}
+    return _gathered(x, {along: positions}, kept, shape)
 
 
-def _take_along_axis(x: Expression, indices: Expression, axis: object, mode: object, check: object) -> Expression:
+def _take_along_axis(chosen: IndexOptions, x: Expression, indices: Expression) -> Expression:
+    axis, mode, check = chosen
     x = x.flattened() if axis is None else x
     if indices.rank != x.rank or not x.rank:
         raise ValueError(
             f"indices must have as many axes as x, at least 1, but the shapes are {indices.shape} and {x.shape}"
         )
     along = options.one_axis(0 if axis is None else axis, x.rank)
-    others = tuple(1 if own == along else extent for own, extent in enumerate(x.shape))
+    others = tuple(1 if other == along else extent for other, extent in enumerate(x.shape))
     shape = layout.broadcast_shapes([("the other axes of x", others), ("indices", indices.shape)])
-    kept = {own: own for own in range(x.rank) if own != along}
+    kept = {other: other for other in range(x.rank) if other != along}
     return _gathered(x, {along: within(indices, x.shape[along], mode, check)}, kept, shape)
 
 
-def _subscript(x: Expression, *rest: Expression | tuple[int, ...] | int | str | bool | None) -> Expression:
-    """NumPy's indexing by arrays. Then come their axes, where theirs go in the result, a mode and `check`."""
-    *given, axes, start, mode, check = rest
-    assert isinstance(axes, tuple) and isinstance(start, int)
-    indices = dict(zip(axes, (own for own in given if isinstance(own, Expression)), strict=True))
+def _subscript(chosen: SubscriptOptions, x: Expression, *given: Expression | None) -> Expression:
+    """NumPy's indexing by arrays."""
+    axes, start, mode, check = chosen
+    indices = dict(zip(axes, filter(None, given), strict=True))
     try:
-        common = layout.broadcast_shapes([("an index", own.shape) for own in indices.values()])
+        common = layout.broadcast_shapes([("an index", index.shape) for index in indices.values()])
     except ValueError as error:
         raise IndexError(error) from None
-    others, end = [own for own in range(x.rank) if own not in indices], start + len(common)
-    extents = [x.shape[own] for own in others]
+    others, end = [other for other in range(x.rank) if other not in indices], start + len(common)
+    extents = [x.shape[other] for other in others]
     shape = (*extents[:start], *common, *extents[start:])
-    places = {
-        axis: within(own, x.shape[axis], mode, check).among_axes(range(end - own.rank, end), len(shape))
-        for axis, own in indices.items()
+    positions = {
+        axis: within(index, x.shape[axis], mode, check).among_axes(range(end - index.rank, end), len(shape))
+        for axis, index in indices.items()
     }
-    return _gathered(x, places, {own: n + len(common) * (n >= start) for n, own in enumerate(others)}, shape)
+    return _gathered(x, positions, {other: n + len(common) * (n >= start) for n, other in enumerate(others)}, shape)
 
 
-def _lower_take(program: Program, x: Value, indices: Value, axis: object, mode: object, check: object) -> None:
+def _added_row_lookup(program: Program, chosen: IndexOptions, x: Value, indices: Value) -> bool:
     """Whole rows are copied by the kernel of embeddings, which is measurably faster."""
+    axis, mode, check = chosen
     is_first_axis = axis is not None and len(x.shape) > 1 and options.one_axis(axis, len(x.shape)) == 0
     rows = x.merged(1, len(x.shape) - 1) if is_first_axis and x.size and indices.size and mode == "raise" else None
     is_contiguous = rows and rows.view.stride(1) == x.dtype.itemsize and indices.is_array and indices.dtype.kind in "iu"
     if not (rows and is_contiguous and rows.shape[1] * x.dtype.itemsize >= _LEAST_ROW_BYTES):
-        _TAKE.lower(program, x, indices, axis, mode, check)
-        return
+        return False
     shape = indices.shape + x.shape[1:]
     out, ids = program.destination(shape, x.dtype, range(len(shape))), program.merged(indices, len(indices.shape))
     check_indices(program, check, (indices, x.shape[0], "elements"), counts_from_end=indices.dtype.kind == "i")
     program.add("gather", GatherProblem(rows.view, ids.view, counts_from_end=True), rows, ids, out, main=True)
+    return True
 
 
-def _index_add(
-    x: Expression, indices: Expression, values: Expression, axis: object, mode: object, check: object
-) -> Expression:
-    """Without a mode, a negative index is out of range."""
+def _index_add(chosen: IndexOptions, x: Expression, indices: Expression, values: Expression) -> Expression:
+    axis, mode, check = chosen
     if not x.shape:
         raise ValueError("x must be an array with an axis to index")
     along = options.one_axis(axis, x.rank)
     shape = (*x.shape[:along], *indices.require("iu").shape, *x.shape[along + 1 :])
     if values.rank > len(shape) or any(
-        own not in (1, n) for own, n in zip(values.shape[::-1], shape[::-1], strict=False)
+        extent not in (1, n) for extent, n in zip(values.shape[::-1], shape[::-1], strict=False)
     ):
         raise ValueError(f"values has shape {values.shape}, which does not broadcast to {shape}")
     is_whole_number = not values.shape and values.dtype.kind in "iu" and x.dtype.kind in "iu"
@@ -118,31 +136,38 @@ def _index_add(
     return x.of(indexing.scatter_add(x.graph, x.node, along, indices.node, values.node))
 
 
-def _segment_sum(values: Expression, ids: Expression, num_segments: object, check: object) -> Expression:
+def _segment_sum(chosen: SegmentOptions, values: Expression, ids: Expression) -> Expression:
+    num_segments, check = chosen
     if values.shape[: ids.require("iu").rank] != ids.shape:
         raise ValueError(f"the shape of values, {values.shape}, must begin with that of {ids.name}, {ids.shape}")
     graph, count = values.graph, options.at_least(num_segments, 0, "num_segments")
     dtype = {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(values.dtype.kind, values.dtype)
     if options.flag(check, "check"):
         indexing.record_index_check(graph, ids.name, ids.node, count, "segments")
-    place = Layout.dense((count, *values.shape[ids.rank :]), dtype.itemsize)
-    sums = indexing.scatter_add(graph, graph.fresh(graph.literal(0, dtype), place), 0, ids.node, values.node)
-    return values.of(graph.view(sums, dtype, place))
+    dense = Layout.dense((count, *values.shape[ids.rank :]), dtype.itemsize)
+    sums = indexing.scatter_add(graph, graph.fresh(graph.literal(0, dtype), dense), 0, ids.node, values.node)
+    return values.of(graph.view(sums, dtype, dense))
 
 
-def _bincount(x: Expression, weights: Expression | None, length: int, check: bool) -> Expression:
+def _bincount(chosen: SegmentOptions, x: Expression, weights: Expression | None) -> Expression:
     x = (x.to(INT64) if x.dtype.kind == "b" else x).require("iu", rank=1)
     if weights:
-        return _segment_sum(weights.require().require_shape(x.shape, "as x has").to(FLOAT64), x, length, check)
-    return _segment_sum(x.of(x.graph.literal(1, INT64)).broadcast_to(x.shape), x, length, check)
+        return _segment_sum(chosen, weights.require().require_shape(x.shape, "as x has").to(FLOAT64), x)
+    return _segment_sum(chosen, x.of(x.graph.literal(1, INT64)).broadcast_to(x.shape), x)
 
 
-_TAKE = composed("take", ("x", "indices"), _take)
-TAKE = dataclasses.replace(_TAKE, lower=_lower_take, kernels={**_TAKE.kernels, **LOOKUP.kernels})
-TAKE_ALONG_AXIS = composed("take_along_axis", ("x", "indices"), _take_along_axis)
+TAKE = Composed(
+    "take",
+    ("x", "indices"),
+    _take,
+    kind=Kind.GATHER,
+    kernels={**GRAPH_KERNELS, **LOOKUP.kernels},
+    shortcut=_added_row_lookup,
+)
+TAKE_ALONG_AXIS = composed("take_along_axis", ("x", "indices"), _take_along_axis, kind=Kind.GATHER)
 MOST_INDEX_ARRAYS = 4
 _INDICES = tuple(f"index {number}" for number in range(MOST_INDEX_ARRAYS))
-SUBSCRIPT = composed("indexing", ("x", *_INDICES), _subscript, optional=_INDICES)
+SUBSCRIPT = Composed("indexing", ("x", *_INDICES), _subscript, optional=_INDICES)
 INDEX_ADD = composed("index_add", ("x", "indices", "values"), _index_add, updates_first=True)
 SEGMENT_SUM = composed("segment_sum", ("values", "segment_ids"), _segment_sum)
 BINCOUNT = composed("bincount", ("x", "weights"), _bincount, optional=("weights",))

@@ -1,30 +1,29 @@
 """Declaring an operation as a few lines of array arithmetic, which the scheduler then cuts into kernels."""
 
-import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Concatenate, TypeAlias, TypedDict, Unpack, overload
 
 from cuops import dtypes, layout, scalars
 from cuops.dtypes import BOOL, Casting, DType
-from cuops.graph import functors
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import COMPUTED, Formula, Input, Node, Parameter, Reduce
-from cuops.kernels import Functor
+from cuops.kernels import Functor, functors
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
 from cuops.layout import Layout, Shape
 from cuops.lowering.groups import GRAPH_KERNELS, add_graph
-from cuops.primitives.operation import Operation
+from cuops.primitives.primitive import Kind, Options, Primitive
 from cuops.problems.maps import check_out
-from cuops.problems.program import Program, require_array
+from cuops.problems.program import KernelMap, Program, require_array
 from cuops.runtime.arguments import Value
 
 # A Python number is compiled into the kernel.
 Operand: TypeAlias = "Expression | float"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Expression:
     """A node with operators. The second operand is cast to the first one's dtype. Reductions keep their axes."""
 
@@ -80,8 +79,8 @@ class Expression:
         """In C order."""
         (extent, *others), (strides,) = layout.coalesce(self.shape, [self.node.layout.spread(self.rank)])
         if others or not self.node.size:
-            base, place = self.broadcast_to(self.shape).node, Layout.dense((self.node.size,), self.dtype.itemsize)
-            return self.of(self.graph.view(base, self.dtype, place))
+            base, dense = self.broadcast_to(self.shape).node, Layout.dense((self.node.size,), self.dtype.itemsize)
+            return self.of(self.graph.view(base, self.dtype, dense))
         return self.of(self.graph.view(self.node.base, self.dtype, Layout((extent,), strides, self.node.layout.offset)))
 
     def apply(self, functor: Functor, *others: Operand, result: DType | None = None) -> "Expression":
@@ -139,40 +138,47 @@ class Expression:
         return term.node if isinstance(term, Expression) else self.graph.literal(term, self.dtype)
 
     def _map(self, formula: Formula, nodes: Sequence[Node]) -> "Expression":
-        return self.of(self.graph.map(formula, nodes, layout.broadcast_shapes([("", own.shape) for own in nodes])))
+        return self.of(self.graph.map(formula, nodes, layout.broadcast_shapes([("", node.shape) for node in nodes])))
 
 
-def composed(
-    name: str,
-    arguments: tuple[str, ...],
-    body: Callable[..., Expression | tuple[Expression, ...]],
-    *,
-    optional: tuple[str, ...] = (),
-    updates_first: bool = False,
-    casting: Casting = "same_kind",
-) -> Operation:
-    """`body` takes an expression or None for each argument, and then the options.
+_Results: TypeAlias = Expression | tuple[Expression, ...]
 
-    With `updates_first`, it returns the next version of the first argument's buffer. `casting` is for `out`.
-    """
 
-    def expand(graph: Graph, *rest: Any) -> tuple[Node, ...]:
-        given = [node and Expression(graph, node, label) for label, node in zip(arguments, rest, strict=False)]
-        results = body(*given, *rest[len(arguments) : -1])
-        nodes = [own.node for own in (results if isinstance(results, tuple) else (results,))]
-        taken = {own.node.base for own in given if own}
-        return tuple(graph.copy(node) if node.base in taken and not updates_first else node for node in nodes)
+@dataclass(frozen=True, eq=False)
+class Composed(Primitive[Options]):
+    """`body` takes the options, and an expression or None for each operand. Its nodes fuse with their neighbours."""
 
-    def lower(program: Program, *rest: Any) -> None:
-        graph, values, out = Graph(name), rest[: len(arguments)], program.out
-        nodes = expand(
-            graph, *(own and graph.add(_argument(program, own)) for own in values), *rest[len(arguments) :], None
-        )
+    operands: tuple[str, ...]
+    body: Callable[Concatenate[Options, ...], _Results]
+    _: KW_ONLY
+    kernels: KernelMap = field(default_factory=GRAPH_KERNELS.copy)
+    # Whether the body gives the next version of the first operand's buffer, and not results.
+    updates_first: bool = False
+    # For a call by itself, it may add a handwritten kernel where that is measurably faster. It returns whether it did.
+    shortcut: Callable[Concatenate[Program, Options, ...], bool] | None = None
+
+    @property
+    def operand_names(self) -> tuple[str, ...]:
+        return self.operands
+
+    def expand(self, graph: Graph, options: Options, operands: Sequence[Node | None], out: DType | None) -> list[Node]:
+        given = [node and Expression(graph, node, name) for name, node in zip(self.operands, operands, strict=True)]
+        results = self.body(options, *given)
+        nodes = [result.node for result in (results if isinstance(results, tuple) else (results,))]
+        taken = {node.base for node in operands if node}
+        return [graph.copy(node) if node.base in taken and not self.updates_first else node for node in nodes]
+
+    def lower(self, program: Program, options: Options, operands: Sequence[Value | None]) -> None:
+        if self.shortcut and self.shortcut(program, options, *operands):
+            return
+        graph, out = Graph(self.name), program.out
+        arguments = [graph.add(_argument(program, value)) if value else None for value in operands]
+        nodes = self.expand(graph, options, arguments, None)
         if out:
-            check_out(out, nodes[0].shape, nodes[0].dtype, casting)
+            check_out(out, nodes[0].shape, nodes[0].dtype, self.out_casting)
             value = graph.copy(nodes[0], rounds=True)
-            nodes = (graph.update(target := graph.add(Input(out)), out.dtype, target.layout, value),)
-        if written := values[0] if updates_first else out:
+            nodes = [graph.update(target := graph.add(Input(out)), out.dtype, target.layout, value)]
+        if written := operands[0] if self.updates_first else out:
             check_out(written, written.shape, written.dtype, "no")
             add_graph(program, graph, (), nodes)
             program.results, program.written[written.slot] = (written,), False
@@ -180,7 +186,44 @@ def composed(
             stored = [graph.fresh(node) if isinstance(node.base, COMPUTED) else node for node in nodes]
             program.results = tuple(add_graph(program, graph, stored, ()))
 
-    return Operation(name, arguments, lower, GRAPH_KERNELS, optional, expand, updates_first, casting)
+
+class _Traits(TypedDict, total=False):
+    kind: Kind
+    optional: Collection[str]
+    out_casting: Casting
+    updates_first: bool
+
+
+@overload
+def composed(
+    name: str, operands: tuple[str], body: Callable[[Options, Expression], _Results], **traits: Unpack[_Traits]
+) -> Composed[Options]: ...
+@overload
+def composed(
+    name: str,
+    operands: tuple[str, str],
+    body: Callable[[Options, Expression, Expression], _Results],
+    **traits: Unpack[_Traits],
+) -> Composed[Options]: ...
+@overload
+def composed(
+    name: str,
+    operands: tuple[str, str, str],
+    body: Callable[[Options, Expression, Expression, Expression], _Results],
+    **traits: Unpack[_Traits],
+) -> Composed[Options]: ...
+@overload
+def composed(
+    name: str,
+    operands: tuple[str, str, str, str],
+    body: Callable[[Options, Expression, Expression, Expression, Expression], _Results],
+    **traits: Unpack[_Traits],
+) -> Composed[Options]: ...
+def composed(
+    name: str, operands: tuple[str, ...], body: Callable[..., _Results], **traits: Unpack[_Traits]
+) -> Composed[Options]:
+    """Declare one, in such a way that a type checker counts the body's parameters."""
+    return Composed(name, operands, body, **traits)
 
 
 def _argument(program: Program, value: Value) -> Node:

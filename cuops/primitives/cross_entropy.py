@@ -1,36 +1,35 @@
 """Cross-entropy over the last axis."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from cuops import dtypes
 from cuops.dtypes import INT32, INT64
-from cuops.graph import functors
 from cuops.graph.nodes import Index
-from cuops.kernels import Functor
+from cuops.kernels import functors
 from cuops.primitives import indexing
 from cuops.primitives.composition import Expression, composed
 from cuops.primitives.losses import REDUCTIONS, Loss
 from cuops.problems.program import float_for
 from cuops.runtime import options
 
-_OR = Functor("LogicalOr", ("functors/logic.cuh",))
+
+class CrossEntropyOptions(NamedTuple):
+    ignore_index: int
+    label_smoothing: float
+    reduction: str
+    check: bool
 
 
 class _CrossEntropy:
     """A row's loss is ``-sum(share * log_softmax(logits))``, where a class's share is its weighted, smoothed target."""
 
     def __init__(
-        self,
-        logits: Expression,
-        target: Expression,
-        weight: Expression | None,
-        ignore_index: object,
-        label_smoothing: object,
-        reduction: object,
-        check: object,
+        self, chosen: CrossEntropyOptions, logits: Expression, target: Expression, weight: Expression | None
     ) -> None:
+        ignore_index, label_smoothing, reduction, check = chosen
         if not logits.require().shape or not logits.shape[-1]:
             raise ValueError(f"logits must have at least one class along its last axis, but has shape {logits.shape}")
         self._smoothing = options.non_negative(label_smoothing, "label_smoothing")
@@ -89,7 +88,7 @@ class _CrossEntropy:
         # A GPU compares 32 bits in half the instructions.
         narrow = INT32 if x.shape[-1] <= np.iinfo(INT32).max else INT64
         is_target = x.of(x.graph.add(Index(x.shape[-1]))).to(narrow).equals(self._target.to(narrow))
-        slopes = is_target.apply(_OR, self._is_ignored).choose(
+        slopes = is_target.apply(functors.LOGICAL_OR, self._is_ignored).choose(
             self._unless_ignored(at_target * factor), self._exponentials * (total * factor)
         )
         return slopes - self._unless_ignored(self._spread * scale) if self._spread else slopes
@@ -148,22 +147,22 @@ class _CrossEntropy:
         return self._is_ignored.choose(0, value) if self._target else value
 
 
-def _forward(*arguments: Expression) -> Expression:
-    return _CrossEntropy(*arguments).loss()
+def _forward(chosen: CrossEntropyOptions, *operands: Expression) -> Expression:
+    return _CrossEntropy(chosen, *operands).loss()
 
 
-def _backward(dy: Expression, *arguments: Expression) -> Expression:
-    return _CrossEntropy(*arguments).gradient(dy)
+def _backward(chosen: CrossEntropyOptions, dy: Expression, *operands: Expression) -> Expression:
+    return _CrossEntropy(chosen, *operands).gradient(dy)
 
 
-def _both(*arguments: Expression) -> tuple[Expression, Expression]:
-    terms = _CrossEntropy(*arguments)
+def _both(chosen: CrossEntropyOptions, *operands: Expression) -> tuple[Expression, Expression]:
+    terms = _CrossEntropy(chosen, *operands)
     return terms.loss(), terms.gradient(None)
 
 
-_ARGUMENTS = ("logits", "target", "weight")
+_OPERANDS = ("logits", "target", "weight")
 CROSS_ENTROPY = Loss(
-    composed("cross_entropy", _ARGUMENTS, _forward, optional=("weight",)),
-    composed("cross_entropy_backward", ("dy", *_ARGUMENTS), _backward, optional=("weight",)),
-    composed("cross_entropy_and_grad", _ARGUMENTS, _both, optional=("weight",)),
+    composed("cross_entropy", _OPERANDS, _forward, optional=("weight",)),
+    composed("cross_entropy_backward", ("dy", *_OPERANDS), _backward, optional=("weight",)),
+    composed("cross_entropy_and_grad", _OPERANDS, _both, optional=("weight",)),
 )

@@ -1,40 +1,38 @@
 """Declaring an elementwise operation, and resolving its types for a call."""
 
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Concatenate, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cuops import dtypes, scalars
+from cuops.backends import Array
 from cuops.dtypes import Casting, DType, TypeRule
 from cuops.kernels import Functor
-from cuops.problems.maps import Loop
-from cuops.problems.program import COPY_FUNCTOR
-from cuops.runtime.arguments import Argument
+from cuops.primitives.primitive import Dispatcher, Kind, Primitive
+from cuops.problems.maps import Loop, lay_out
+from cuops.problems.program import COPY_FUNCTOR, Program
+from cuops.runtime.arguments import Argument, Value
 from cuops.scalars import Encoder
 
 ALL_KINDS = "biufc"
 
-
-class MapDefinition(Protocol):
-    """What an op of the map family computes."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def input_names(self) -> Sequence[str]: ...
-
-    def resolve(self, inputs: Sequence[Argument], dtype: DType | None, casting: Casting) -> Loop: ...
+# The dtype to compute in, and which casts are allowed. It is a plain tuple, as a warm call has no time to build more.
+MapOptions: TypeAlias = tuple[DTypeLike | None, Casting]
+USUAL_OPTIONS: MapOptions = None, "same_kind"
 
 
 def by_value(scalar: Argument, loop_dtype: DType, label: str) -> tuple[DType, Encoder]:
     """How a scalar travels. A Python number is rounded on the host, where its range can be checked."""
-    own = np.dtype(scalar.type)
+    given = np.dtype(scalar.type)
     if not scalar.is_python_scalar:
-        return own, scalars.as_stored
-    dtype = loop_dtype if dtypes.can_cast(scalar.type, loop_dtype, "same_kind") else own
+        return given, scalars.as_stored
+    dtype = loop_dtype if dtypes.can_cast(scalar.type, loop_dtype, "same_kind") else given
     return dtype, scalars.encoder(dtype, label)
 
 
@@ -48,37 +46,75 @@ class Bound:
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Elementwise:
-    """The declaration of an operation with one result."""
+@dataclass(frozen=True, eq=False)
+class Elementwise(Primitive[MapOptions]):
+    """A primitive that maps each element by itself. A call passes the inputs, and then the mask `where`."""
 
-    name: str
+    TELLS_OPTIONS_BY_TYPE = False
+
     functor: Functor
     types: TypeRule
     operands: tuple[str, ...] = ("x1", "x2")
     # Numbers that follow the operands. They take no part in promotion, and are not rounded to 16 bits.
-    options: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
     # Operands that promote as usual, but as Python numbers are not rounded to 16 bits either.
     unrounded: tuple[str, ...] = ()
     # By operand: given the loop's dtype and a scalar's value, returns what is wrong with it, if anything.
     guards: Mapping[str, Callable[[DType, Any], str | None]] = field(default_factory=dict)
-    # By operand or option: given the loop's dtype and a scalar's value, returns the value to pass instead.
+    # By operand or number: given the loop's dtype and a scalar's value, returns the value to pass instead.
     adjusters: Mapping[str, Callable[[DType, Any], Any]] = field(default_factory=dict)
     # NumPy's kind letters of the dtypes that the functor takes.
     kinds: str = "biuf"
     bound: Bound = Bound()
     # Whether the result depends on the width of a 16-bit operand, which fusing must then not widen.
     needs_stored: bool = False
+    kind: Kind = field(default=Kind.MAP, kw_only=True)
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        return self.operands + self.options
+        return self.operands + self.numbers
 
-    def resolve(self, inputs: Sequence[Argument], dtype: DType | None, casting: Casting) -> Loop:
-        operands, options = inputs[: len(self.operands)], inputs[len(self.operands) :]
+    @property
+    def operand_names(self) -> tuple[str, ...]:
+        return *self.input_names, "where"
+
+    def apply(
+        self,
+        inputs: tuple[Array, ...],
+        out: Array | None = None,
+        where: Array = True,
+        dtype: DTypeLike | None = None,
+        casting: Casting = "same_kind",
+    ) -> Array:
+        """Call it with the arguments of NumPy's ufuncs."""
+        return self.call((dtype, casting), *inputs, where, out)
+
+    def lower(self, program: Program, options: MapOptions, operands: Sequence[Value | None]) -> None:
+        inputs, mask, out = [value for value in operands[:-1] if value], operands[-1], program.out
+        loop = self.resolve(inputs, *options)
+        if mask and not mask.is_array:
+            by_value = {len(inputs): (dtypes.BOOL, scalars.encoder(dtypes.BOOL, "where"))}
+            loop = dataclasses.replace(loop, scalars={**loop.scalars, **by_value})
+        laid_out = lay_out(loop, inputs, mask, [out], options[1])
+        given = (value for value in operands if value)
+        sources = [value if value.is_array else program.encoded(value, *loop.scalars[value.slot]) for value in given]
+        result = out or program.new(laid_out.shape, loop.outputs[0], laid_out.order)
+        if out:
+            program.written[out.slot] = True
+        elif mask:
+            # Where a mask leaves a new array unwritten, it holds 0 and not what the memory held before.
+            program.fill(result, 0)
+        program.results = (result,)
+        program.add_map(laid_out, [*sources, result], main=True)
+
+    def resolve(self, inputs: Sequence[Argument], wanted: DTypeLike | None, casting: Casting) -> Loop:
+        """Check the inputs and the options, and settle the types."""
+        dtypes.check_casting(casting)
+        dtype = None if wanted is None else dtypes.supported(wanted, "dtype")
+        operands, numbers = inputs[: len(self.operands)], inputs[len(self.operands) :]
         try:
             *loop, result = self.types([operand.type for operand in operands], dtype)
-            if any(dtypes.kind_of(own) not in self.kinds for own in loop):
+            if any(dtypes.kind_of(one) not in self.kinds for one in loop):
                 raise TypeError
         except TypeError:
             given = ", ".join(f"{operand.name} of {dtypes.type_name(operand.type)}" for operand in operands)
@@ -97,17 +133,24 @@ class Elementwise:
                 if operand.is_python_scalar:
                     encode = self._adjusted(encode, operand.name, loop[index])
                 travel[index] = stored, self._guarded(encode, operand.name, loop[index])
-        for option in options:
-            travel[len(loop)] = self._option(option, dtypes.computed(loop[0]))
+        for number in numbers:
+            travel[len(loop)] = self._number(number, dtypes.computed(loop[0]))
             loop.append(dtypes.computed(loop[0]))
         return Loop(self.functor, tuple(loop), (result,), travel)
 
-    def _option(self, option: Argument, dtype: DType) -> tuple[DType, Encoder]:
-        if option.is_array:
-            raise TypeError(f"{option.name} must be a number, not an array")
-        if dtypes.kind_of(option.type) not in "biu" and not dtypes.can_cast(option.type, dtype, "same_kind"):
-            raise TypeError(f"{option.name} cannot be a {dtypes.type_name(option.type)} for operands of {dtype}")
-        return dtype, self._adjusted(scalars.encoder(dtype, f"{self.name}: {option.name}"), option.name, dtype)
+    @property
+    def _identity(self) -> Hashable:
+        return self.name, self.functor.name, self.operands
+
+    def _is_left_out(self, name: str, argument: object) -> bool:
+        return argument is True if name == "where" else super()._is_left_out(name, argument)
+
+    def _number(self, number: Argument, dtype: DType) -> tuple[DType, Encoder]:
+        if number.is_array:
+            raise TypeError(f"{number.name} must be a number, not an array")
+        if dtypes.kind_of(number.type) not in "biu" and not dtypes.can_cast(number.type, dtype, "same_kind"):
+            raise TypeError(f"{number.name} cannot be a {dtypes.type_name(number.type)} for operands of {dtype}")
+        return dtype, self._adjusted(scalars.encoder(dtype, f"{self.name}: {number.name}"), number.name, dtype)
 
     def _adjusted(self, encode: Encoder, name: str, dtype: DType) -> Encoder:
         adjust = self.adjusters.get(name)
@@ -125,6 +168,36 @@ class Elementwise:
             return encoded
 
         return encode_if_allowed
+
+
+class Comparison(Elementwise):
+    """It compares integer arrays with Python integers of any size, as NumPy 2 does."""
+
+    @functools.cached_property
+    def call(self) -> Callable[Concatenate[MapOptions, ...], Array]:
+        in_range = Dispatcher(self).call
+
+        def call(options: MapOptions, x1: Array, x2: Array, where: Array, out: Array) -> Array:
+            try:
+                return in_range(options, x1, x2, where, out)
+            except OverflowError:
+                x1, x2 = (
+                    comparable(x, dtypes.supported(other.dtype, "x"))
+                    if isinstance(x, int) and hasattr(other, "dtype")
+                    else x
+                    for x, other in ((x1, x2), (x2, x1))
+                )
+            return in_range(options, x1, x2, where, out)
+
+        return call
+
+
+def comparable(number: int, other: DType) -> float:
+    """`number`, or if no value of `other` reaches it, the infinity that compares with them all alike."""
+    if other.kind not in "biu":
+        return number
+    limits = np.iinfo(np.int64 if other.kind == "b" else other)
+    return number if limits.min <= number <= limits.max else math.inf if number > 0 else -math.inf
 
 
 COPY_DECLARATION = Elementwise("copy", COPY_FUNCTOR, dtypes.common, ("x",), kinds=ALL_KINDS)

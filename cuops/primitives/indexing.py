@@ -1,34 +1,61 @@
 """Reading and adding by index, as nodes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from cuops import dtypes
-from cuops.backends import Backend
+from cuops.backends import Array, Backend
 from cuops.dtypes import BOOL, INT64
-from cuops.graph import functors
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import (
-    Call,
     Check,
     Formula,
     Gather,
     Node,
     Reduce,
-    Result,
     Scatter,
 )
-from cuops.kernels import Functor
+from cuops.kernels import functors
 from cuops.kernels.reducer import MAXIMUM_OF
 from cuops.layout import Layout, Shape
+from cuops.primitives.primitive import Handwritten
 from cuops.problems.indices import complain_of_indices
 from cuops.problems.program import Program
 from cuops.problems.reduce import add_check
-from cuops.problems.sorted_ids import add_sorted_ids, word_for_ids
+from cuops.problems.sorted_ids import ID_KERNELS, add_sorted_ids
 from cuops.runtime.arguments import Value
 
-_IS_OUTSIDE = Functor("IsOutside", ("functors/reduce.cuh",))
-_DIFFERS = Formula(Functor("NotEqual", ("functors/comparison.cuh",)), (INT64, INT64), BOOL)
+
+class _SortedIdsOptions(NamedTuple):
+    rows: int
+    is_by_row: bool
+
+
+class _CheckOptions(NamedTuple):
+    name: str
+    limit: int
+    counted: str
+    lowest: int
+    spared: int | None
+
+
+def _sort_ids(program: Program, chosen: _SortedIdsOptions, ids: Value) -> None:
+    flat = program.merged(ids, len(ids.shape))
+    program.results = tuple(add_sorted_ids(program, flat, chosen.rows, is_by_row=chosen.is_by_row))
+
+
+def _check(program: Program, chosen: _CheckOptions, is_any_bad: Value, indices: Value) -> None:
+    name, limit, counted, lowest, spared = chosen
+
+    def complain(backend: Backend, arguments: Sequence[Array]) -> None:
+        host = backend.to_host(arguments[0])
+        complain_of_indices(name, host, ((host < lowest) | (host >= limit)) & (host != spared), limit, counted)
+
+    add_check(program, is_any_bad, complain, [indices])
+
+
+_SORT_IDS = Handwritten("sort_ids", ("ids",), _sort_ids, kernels=ID_KERNELS)
+_CHECK = Handwritten("check_indices", ("is_any_bad", "indices"), _check)
 
 
 def gather(graph: Graph, source: Node, indices: Mapping[int, Node], kept: Mapping[int, int], shape: Shape) -> Node:
@@ -44,14 +71,7 @@ def scatter_add(graph: Graph, target: Node, axis: int, indices: Node, values: No
     rows, shape = target.shape[axis], (*target.shape[:axis], *indices.shape, *target.shape[axis + 1 :])
     if not (target.size and indices.size):
         return target.base
-    word, is_by_row = word_for_ids(indices.size, rows), rows <= indices.size
-
-    def lower(program: Program, operands: Sequence[Value]) -> Sequence[Value]:
-        return add_sorted_ids(program, program.merged(operands[0], len(indices.shape)), rows, is_by_row=is_by_row)
-
-    sort = graph.add(Call("sort", lower, [graph.in_memory(indices)]))
-    lengths = (indices.size, rows + 1) if is_by_row else (indices.size,) * 3
-    lists = [graph.add(Result(sort, n, word, Layout.dense((size,), word.itemsize))) for n, size in enumerate(lengths)]
+    lists = _SORT_IDS.expand(graph, _SortedIdsOptions(rows, rows <= indices.size), [graph.in_memory(indices)], None)
     terms = graph.copy(
         values, dtypes.computed(target.dtype), Layout.dense(shape, dtypes.computed(target.dtype).itemsize)
     )
@@ -60,7 +80,7 @@ def scatter_add(graph: Graph, target: Node, axis: int, indices: Node, values: No
 
 def is_outside(graph: Graph, indices: Node, lowest: int, count: int) -> Node:
     bounds = graph.passed(0 if indices.dtype.kind == "u" else lowest, INT64), graph.passed(count - 1, INT64)
-    return graph.map(Formula(_IS_OUTSIDE, (INT64,) * 3, BOOL), [indices, *bounds], indices.shape)
+    return graph.map(Formula(functors.IS_OUTSIDE, (INT64,) * 3, BOOL), [indices, *bounds], indices.shape)
 
 
 def record_index_check(
@@ -72,16 +92,10 @@ def record_index_check(
     indices = graph.in_memory(indices)
     is_bad = is_outside(graph, indices, lowest, count)
     if spared is not None:
-        differs = graph.map(_DIFFERS, [indices, graph.passed(spared, INT64)], indices.shape)
+        differs = graph.map(
+            Formula(functors.NOT_EQUAL, (INT64, INT64), BOOL), [indices, graph.passed(spared, INT64)], indices.shape
+        )
         is_bad = graph.apply(functors.MULTIPLY, BOOL, is_bad, differs)
-
-    def complain(backend: Backend, arguments: Sequence[Any]) -> None:
-        host = backend.to_host(arguments[0])
-        complain_of_indices(name, host, ((host < lowest) | (host >= count)) & (host != spared), count, counted)
-
-    def lower(program: Program, operands: Sequence[Value]) -> Sequence[Value]:
-        add_check(program, operands[0], complain, operands[1:])
-        return ()
-
     is_any_bad = graph.add(Reduce(is_bad, MAXIMUM_OF.of(BOOL), tuple(range(len(indices.shape))), BOOL))
-    graph.checks.append(graph.add(Check("check", lower, [is_any_bad, indices])))
+    operands, chosen = [is_any_bad, indices], _CheckOptions(name, count, counted, lowest, spared)
+    graph.checks.append(graph.add(Check(_CHECK, chosen, _CHECK.described_nodes(operands), (), operands)))

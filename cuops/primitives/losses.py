@@ -2,19 +2,19 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Concatenate, Generic, NamedTuple
 
 from cuops import dtypes
 from cuops.dtypes import DType
-from cuops.kernels import Functor, Kernel
+from cuops.kernels import Functor
 from cuops.kernels.multi_margin import MultiMarginKernel, MultiMarginProblem
 from cuops.kernels.reducer import MEAN_OF, SUM_OF
 from cuops.layout import Shape
-from cuops.primitives.operation import Operation
+from cuops.primitives.primitive import Handwritten, Options, Primitive
 from cuops.problems.indices import check_indices
-from cuops.problems.program import Program, float_for, require_array
+from cuops.problems.program import KernelMap, Program, float_for, require_array
 from cuops.problems.reduce import REDUCE_KERNELS, Elements, add_reduction
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
@@ -22,27 +22,41 @@ from cuops.runtime.arguments import Value
 REDUCTIONS = ("mean", "sum", "none")
 
 
-class Loss(NamedTuple):
-    forward: Operation
-    backward: Operation  # takes dy first
-    and_grad: Operation
+class PairwiseOptions(NamedTuple):
+    reduction: str
+
+
+class MultiMarginOptions(NamedTuple):
+    p: int
+    reduction: str
+    check: bool
+
+
+class Loss(NamedTuple, Generic[Options]):
+    forward: Primitive[Options]
+    backward: Primitive[Options]  # takes dy first
+    and_grad: Primitive[Options]
 
 
 def _declare(
-    name: str, arguments: tuple[str, ...], build: Callable[..., None], kernels: Mapping[str, type[Kernel]]
-) -> Loss:
-    """`build` takes the program, whether the loss and the gradient are wanted, dy or None, and the rest."""
+    name: str,
+    operands: tuple[str, ...],
+    build: Callable[Concatenate[Program, Options, bool, bool, ...], None],
+    kernels: KernelMap,
+) -> Loss[Options]:
+    """After the options, `build` takes whether the loss and the gradient are wanted, dy or None, and the operands."""
 
-    def without_dy(has_gradient: bool, program: Program, *rest: Any) -> None:
-        build(program, True, has_gradient, None, *rest)
+    def without_dy(has_gradient: bool, program: Program, chosen: Options, *values: Value | None) -> None:
+        build(program, chosen, True, has_gradient, None, *values)
 
-    def backward(program: Program, *rest: Any) -> None:
-        build(program, False, True, *rest)
+    def backward(program: Program, chosen: Options, *values: Value | None) -> None:
+        build(program, chosen, False, True, *values)
 
+    declare = functools.partial(Handwritten[Options], kernels=kernels, optional=("weight",))
     return Loss(
-        Operation(name, arguments, functools.partial(without_dy, False), kernels, ("weight",)),
-        Operation(f"{name}_backward", ("dy", *arguments), backward, kernels, ("weight",)),
-        Operation(f"{name}_and_grad", arguments, functools.partial(without_dy, True), kernels, ("weight",)),
+        declare(name, operands, functools.partial(without_dy, False)),
+        declare(f"{name}_backward", ("dy", *operands), backward),
+        declare(f"{name}_and_grad", operands, functools.partial(without_dy, True)),
     )
 
 
@@ -69,9 +83,17 @@ class _PairwiseLoss:
     slopes: str
     loss_and_slopes: str
 
-    def build(self, program: Program, has_loss: bool, has_gradient: bool, dy: Value | None, *rest: Any) -> None:
-        *scores, y, margin, reduction = rest
-        reduction = options.choice(reduction, REDUCTIONS, "reduction")
+    def build(
+        self,
+        program: Program,
+        chosen: PairwiseOptions,
+        has_loss: bool,
+        has_gradient: bool,
+        dy: Value | None,
+        *rest: Value,
+    ) -> None:
+        *scores, y, margin = rest
+        reduction = options.choice(chosen.reduction, REDUCTIONS, "reduction")
         for value in (*scores, y):
             if value.is_array:
                 require_array(value)
@@ -113,6 +135,7 @@ class _PairwiseLoss:
 
 def _multi_margin(
     program: Program,
+    chosen: MultiMarginOptions,
     has_loss: bool,
     has_gradient: bool,
     dy: Value | None,
@@ -120,13 +143,11 @@ def _multi_margin(
     target: Value,
     weight: Value | None,
     margin: Value,
-    p: Any,
-    reduction: Any,
-    check: Any,
 ) -> None:
     require_array(x)
     require_array(target, "iu")
-    power, reduction = options.choice(p, (1, 2), "p"), options.choice(reduction, REDUCTIONS, "reduction")
+    power = options.choice(chosen.p, (1, 2), "p")
+    reduction = options.choice(chosen.reduction, REDUCTIONS, "reduction")
     if not x.shape or x.shape[-1] == 0:
         raise ValueError(f"x must have at least one class along its last axis, but has shape {x.shape}")
     batch, classes, dtype = x.shape[:-1], x.shape[-1], float_for(x.dtype)
@@ -151,7 +172,7 @@ def _multi_margin(
             program.fill(loss, math.nan if reduction == "mean" else 0)
         return
 
-    check_indices(program, check, (target, classes, "classes"))
+    check_indices(program, chosen.check, (target, classes, "classes"))
     if x.dtype != dtype:
         x = program.copy(x, program.new(x.shape, dtype))
     if upstream.is_array:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from cuops import dtypes, layout
 from cuops.backends import Array, Backend
 from cuops.layout import Shape
-from cuops.primitives.operation import Operation
+from cuops.primitives.primitive import Handwritten, NoOptions
 from cuops.problems.program import Program, require_array
 from cuops.runtime.arguments import Value
 from cuops.runtime.steps import HostStep
@@ -20,7 +20,9 @@ def _dot_shape(a: Shape, b: Shape) -> Shape:
     return (*a[:-1], *b[:-2], *b[1:][-1:])
 
 
-def _lower(name: str, shape_of: Callable[[Shape, Shape], Shape], program: Program, a: Value, b: Value) -> None:
+def _lower(
+    name: str, shape_of: Callable[[Shape, Shape], Shape], program: Program, _: NoOptions, a: Value, b: Value
+) -> None:
     for operand in (a, b):
         require_array(operand, "biufc")
         if not operand.shape:
@@ -30,7 +32,7 @@ def _lower(name: str, shape_of: Callable[[Shape, Shape], Shape], program: Progra
     dtype = dtypes.common([a.dtype, b.dtype], None)[0]
     # Neither library multiplies in bfloat16.
     working = dtypes.FLOAT32 if dtype == dtypes.BFLOAT16 else dtype
-    a, b = (own if own.dtype == working else program.dense(own, working) for own in (a, b))
+    a, b = (x if x.dtype == working else program.dense(x, working) for x in (a, b))
     product = program.new(shape_of(a.shape, b.shape), working)
     if a.size and b.size:
         program.steps.append(
@@ -45,5 +47,5 @@ def _multiply(name: str, backend: Backend, a: Array, b: Array, out: Array) -> No
     getattr(backend.library, name)(a, b, out=out)
 
 
-MATMUL = Operation("matmul", ("a", "b"), functools.partial(_lower, "matmul", _matmul_shape), {})
-DOT = Operation("dot", ("a", "b"), functools.partial(_lower, "dot", _dot_shape), {})
+MATMUL = Handwritten[NoOptions]("matmul", ("a", "b"), functools.partial(_lower, "matmul", _matmul_shape))
+DOT = Handwritten[NoOptions]("dot", ("a", "b"), functools.partial(_lower, "dot", _dot_shape))

@@ -1,6 +1,7 @@
 """Sorting values."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +10,19 @@ from cuops.dtypes import INT64
 from cuops.kernels import Kernel
 from cuops.kernels.radix_sort import RadixSortKernel, RadixSortProblem
 from cuops.kernels.short_rows import ShortRowsKernel, ShortRowsProblem, are_short
-from cuops.primitives.operation import Operation
+from cuops.primitives.primitive import Handwritten, Kind
 from cuops.problems.program import Program, require_array
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
 
-def _lower(program: Program, x: Value, axis: object, descending: object, *, gives_positions: bool) -> None:
+class SortOptions(NamedTuple):
+    axis: int | None
+    descending: bool
+
+
+def _lower(gives_positions: bool, program: Program, chosen: SortOptions, x: Value) -> None:
+    axis, descending = chosen
     require_array(x)
     is_descending = options.flag(descending, "descending")
     if axis is None or (gives_positions and not x.shape):
@@ -46,5 +53,9 @@ def _lower(program: Program, x: Value, axis: object, descending: object, *, give
 
 
 _KERNELS: dict[str, type[Kernel]] = {"sort": RadixSortKernel, "short_rows": ShortRowsKernel}
-SORT = Operation("sort", ("x",), functools.partial(_lower, gives_positions=False), _KERNELS)
-ARGSORT = Operation("argsort", ("x",), functools.partial(_lower, gives_positions=True), _KERNELS)
+SORT, ARGSORT = (
+    Handwritten[SortOptions](
+        name, ("x",), functools.partial(_lower, name == "argsort"), kind=Kind.ROWS, kernels=_KERNELS, library_passes=16
+    )
+    for name in ("sort", "argsort")
+)

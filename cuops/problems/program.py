@@ -17,7 +17,7 @@ from cuops.runtime.arguments import Value
 from cuops.runtime.steps import Encoded, Extra, HostStep, KernelStep, NewArray, Steps, multiply
 from cuops.scalars import Encoder
 
-KernelMap: TypeAlias = Mapping[str, Callable[[Any], Kernel]]
+KernelMap: TypeAlias = Mapping[str, type[Kernel]]
 COPY_FUNCTOR = Functor("Copy", ("functors/copy.cuh",))
 
 
@@ -33,9 +33,13 @@ class Program(Steps):
         self._bound_for_out: Value | None = None
 
     def part(self, name: str, kernel_map: KernelMap, given: Sequence[Value | None]) -> "Program":
-        """For an operation among others: it has results of its own, and adds to these steps."""
-        part = copy.copy(self)
-        part.name, part._kernel_map, part.given, part.results = name, kernel_map, given, ()
+        """For a primitive among others. It has results of its own, but adds to these steps, with their classes."""
+        part, ours = copy.copy(self), self._kernel_map
+        replaced = {
+            role: ours[role] for role, kernel in kernel_map.items() if issubclass(ours.get(role, Kernel), kernel)
+        }
+        part.name, part._kernel_map, part.given, part.results = name, {**kernel_map, **replaced}, given, ()
+        part.out = None
         return part
 
     def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Value:
@@ -91,7 +95,8 @@ class Program(Steps):
         return new
 
     def add(self, role: str, problem: Any, *operands: Value, main: bool = False) -> None:
-        self.steps.append(KernelStep(self._kernel_map[role](problem), operands, main))
+        kernel_class: Callable[..., Kernel] = self._kernel_map[role]
+        self.steps.append(KernelStep(kernel_class(problem), operands, main))
 
     def map(
         self, functor: Functor, inputs: Sequence[Value], outs: Sequence[Value], dtype: DType, *, main: bool = False

@@ -9,7 +9,7 @@ from typing import Any
 from cuops import dtypes, layout
 from cuops.backends import Array, Backend
 from cuops.dtypes import INT64, DType
-from cuops.kernels import Functor, Kernel, MapOperand, MapProblem
+from cuops.kernels import Functor, Kernel, MapOperand, MapProblem, functors
 from cuops.kernels.map import ADDRESS, COUNTER
 from cuops.kernels.reduce import ColumnReduceKernel, ReduceProblem, RowReduceKernel
 from cuops.kernels.reducer import SUM_OF, Reducer
@@ -23,7 +23,6 @@ from cuops.runtime.steps import HostStep
 REDUCE_KERNELS: dict[str, type[Kernel]] = {"rows": RowReduceKernel, "columns": ColumnReduceKernel}
 
 _READ = Functor("Read", ("functors/copy.cuh",))
-_IS_OUTSIDE = Functor("IsOutside", ("functors/reduce.cuh",))
 
 
 def reduced_shape(shape: Shape, axes: Collection[int], keepdims: bool) -> Shape:
@@ -159,7 +158,7 @@ def add_bounds_check(
     flags = program.new((len(bounded),), dtypes.BOOL)
     for index, (values, *limits) in enumerate(bounded):
         bounds = (limit if isinstance(limit, Value) else program.constant(limit, INT64) for limit in limits)
-        elements = Elements(_IS_OUTSIDE, (values, *bounds), (INT64,) * 3, dtypes.BOOL)
+        elements = Elements(functors.IS_OUTSIDE, (values, *bounds), (INT64,) * 3, dtypes.BOOL)
         flag = flags.viewed((), (), index)
         add_reduction(program, elements, range(len(values.shape)), SUM_OF.of(dtypes.BOOL), flag)
     add_check(program, flags, complain, shown)

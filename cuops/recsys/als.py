@@ -16,8 +16,9 @@ from cuops.recsys import folding, serving, updates
 from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.model import Epoch, Model
+from cuops.recsys.programs.als import ALS_STEP
 from cuops.recsys.scoring import dot_score
-from cuops.recsys.steps import ALS_OP, SOLVERS, als_arguments, als_step, gram_of, solved
+from cuops.recsys.steps import SOLVERS, als_arguments, als_step, gram_of, solved
 from cuops.runtime import options
 from cuops.tracing import fuse
 
@@ -45,7 +46,7 @@ def _solve(
 ) -> tuple[Array, Array | None, Array | None]:
     """New factors for the rows; from the exact solver, a flag for each that failed; and perhaps the entries' loss."""
     inputs, chosen = als_arguments(side, fixed.shape[1], regularization, alpha, solver, _CG_STEPS)
-    results = ALS_OP.run((fixed, start, *inputs), chosen)
+    results = ALS_STEP.call(chosen, fixed, start, *inputs)
     factors, failures = (results, None) if solver == "cg" else results
     if not with_loss:
         return factors, failures, None

@@ -8,7 +8,7 @@ from cuops.recsys import serving
 from cuops.recsys.alignment import Baskets
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.ids import HostArray
-from cuops.recsys.steps import ALS_OP
+from cuops.recsys.programs.als import ALS_STEP, AlsOptions
 from cuops.runtime.arguments import host_array
 
 
@@ -21,7 +21,9 @@ def factors_of(baskets: Baskets, fitted: Fitted, regularization: float, alpha: f
         tasks, counts = plan_tasks(baskets.starts, longest)
     entries = serving.padded(baskets.items, np.int32, backend), serving.padded(baskets.values, table.dtype, backend)
     inputs = (table, None, *entries, backend.to_device(tasks), regularization, alpha, fitted.gram())
-    factors, failures = ALS_OP.run(inputs, ((count, len(table)), counts, "cholesky", 0, regularization > 0))
+    factors, failures = ALS_STEP.call(
+        AlsOptions((count, len(table)), counts, "cholesky", 0, regularization > 0), *inputs
+    )
     if (failed := backend.to_host(failures)).any():
         raise np.linalg.LinAlgError(
             f"the system of new user {failed.argmax()} is singular, or not finite; raise the regularization"

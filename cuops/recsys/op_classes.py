@@ -3,257 +3,222 @@
 As all op classes, they take `kernel_map` and `tune`, and have `out_shape`, `N_total` and `kernel`.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Any
+
+from numpy.typing import DTypeLike
 
 from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.dtypes import INT64
-from cuops.kernels import Kernel
-from cuops.ops.base import as_value_error, check_fixed
-from cuops.ops.program_op import FixedProgramOp
+from cuops.ops.base import CheckingOp, Extents, Op, Other, Scalar, as_value_error, check_fixed, op_class
+from cuops.primitives.primitive import Checked
 from cuops.recsys import propagation, scoring
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.interactions import as_interactions
 from cuops.recsys.programs.als import ALS_STEP
-from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP
-from cuops.recsys.programs.factors import BEST_ITEMS, DOT_SCORE, factor_dtype
+from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP, StepOptions
+from cuops.recsys.programs.factors import BEST_ITEMS, DOT_SCORE, BestOptions, factor_dtype
 from cuops.recsys.programs.propagation import PROPAGATE
-from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES, SEEN
+from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES, SEEN, SampleOptions
 from cuops.recsys.sampling import seen_arguments
 from cuops.recsys.steps import als_arguments, checked_rates, solved
 from cuops.runtime import options
 from cuops.runtime.arguments import Value, describe
 
-KernelMap: TypeAlias = Mapping[str, type[Kernel]] | None
+
+def _like(names: Sequence[str], arrays: Sequence[Array | None]) -> dict[str, Other]:
+    return {
+        name: Other(array.shape, array.dtype) for name, array in zip(names, arrays, strict=False) if array is not None
+    }
 
 
-def _like(names: Sequence[str], arrays: Sequence[Any]) -> dict[str, tuple[Any, Any]]:
-    return {name: (array.shape, array.dtype) for name, array in zip(names, arrays, strict=False) if array is not None}
-
-
-class ALSStepOp(FixedProgramOp):
+@op_class
+class ALSStepOp(Op):
     """As `als_step`, for one matrix."""
 
-    def __init__(
-        self,
-        interactions: Any,
-        factors: int,
-        dtype: Any,
-        *,
-        regularization: float,
-        alpha: float = 40.0,
-        solver: str = "cg",
-        steps: int = 3,
-        kernel_map: KernelMap = None,
-        tune: bool = False,
-    ) -> None:
-        self.interactions = interactions = as_interactions(interactions)
+    interactions: Any
+    factors: int
+    dtype: DTypeLike
+    _: KW_ONLY
+    regularization: float
+    alpha: float = 40.0
+    solver: str = "cg"
+    steps: int = 3
+
+    def __post_init__(self) -> None:
+        self.interactions = matrix = as_interactions(self.interactions)
         with as_value_error(self):
-            self._inputs, chosen = als_arguments(
-                interactions, options.whole_number(factors, "factors"), regularization, alpha, solver, steps
+            factors = options.whole_number(self.factors, "factors")
+            self._rest, chosen = als_arguments(
+                matrix, factors, self.regularization, self.alpha, self.solver, self.steps
             )
-        super().__init__(
+        self._fix(
             ALS_STEP,
-            dtype,
-            data={"item_factors": (interactions.shape[1], factors), "user_factors": (interactions.shape[0], factors)},
-            others=_like(ALS_STEP.arguments[2:], self._inputs[:3]),
-            numbers={"regularization": regularization, "alpha": alpha},
-            options=chosen,
-            kernel_map=kernel_map,
-            tune=tune,
+            chosen,
+            item_factors=(matrix.shape[1], factors),
+            user_factors=(matrix.shape[0], factors),
+            **_like(ALS_STEP.operands[2:5], self._rest),
+            regularization=Scalar(self.regularization),
+            alpha=Scalar(self.alpha),
         )
 
     def forward(self, item_factors: Array, user_factors: Array | None = None) -> Array:
-        results = self.run((item_factors, user_factors, *self._inputs), self._options)
-        return solved(results, self.interactions, type(self).__name__)
+        return solved(self._call(item_factors, user_factors, *self._rest), self.interactions, self.name)
 
 
-class BPRGradientOp(FixedProgramOp):
+@op_class
+class BPRGradientOp(Op):
     """As `bpr_gradient`, for three arrays of `shape`."""
 
-    def __init__(
-        self,
-        shape: Sequence[int],
-        dtype: Any,
-        *,
-        regularization: float = 0.0,
-        kernel_map: KernelMap = None,
-        tune: bool = False,
-    ) -> None:
+    shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    regularization: float = 0.0
+
+    def __post_init__(self) -> None:
         with as_value_error(self):
-            self.regularization = options.non_negative(regularization, "regularization")
-        data, numbers = dict.fromkeys(BPR_GRADIENT.arguments[:3], shape), {"regularization": regularization}
-        super().__init__(BPR_GRADIENT, dtype, data=data, numbers=numbers, kernel_map=kernel_map, tune=tune)
+            self.regularization = options.non_negative(self.regularization, "regularization")
+        shapes = dict.fromkeys(BPR_GRADIENT.operands[:3], self.shape)
+        self._fix(BPR_GRADIENT, (), **shapes, regularization=Scalar(self.regularization))
 
-    def forward(self, user: Array, positive: Array, negative: Array) -> Any:
-        return self.run((user, positive, negative, self.regularization))
+    def forward(self, user: Array, positive: Array, negative: Array) -> Array:
+        return self._call(user, positive, negative, self.regularization)
 
 
-class BPRStepOp(FixedProgramOp):
+@op_class
+class BPRStepOp(CheckingOp):
     """As `bpr_step`, for `batch_size` triples."""
 
-    def __init__(
-        self,
-        user_shape: Sequence[int],
-        item_shape: Sequence[int],
-        batch_size: int,
-        dtype: Any,
-        *,
-        learning_rate: float,
-        regularization: float = 0.0,
-        deterministic: bool = False,
-        check: bool = True,
-        kernel_map: KernelMap = None,
-        tune: bool = False,
-    ) -> None:
+    user_shape: Extents
+    item_shape: Extents
+    batch_size: int
+    dtype: DTypeLike
+    _: KW_ONLY
+    learning_rate: float
+    regularization: float = 0.0
+    deterministic: bool = False
+
+    def __post_init__(self) -> None:
         with as_value_error(self):
-            self._rates = checked_rates(type(self).__name__, learning_rate, regularization)
-        super().__init__(
+            self._rates = checked_rates(self.name, self.learning_rate, self.regularization)
+        self._fix(
             BPR_STEP,
-            dtype,
-            data={"user_factors": user_shape, "item_factors": item_shape},
-            others=dict.fromkeys(("users", "positives", "negatives"), (batch_size, INT64)),
-            numbers={"learning_rate": learning_rate, "regularization": regularization},
-            options=(deterministic, check),
-            kernel_map=kernel_map,
-            tune=tune,
+            StepOptions(self.deterministic, self.check),
+            user_factors=self.user_shape,
+            item_factors=self.item_shape,
+            **dict.fromkeys(("users", "positives", "negatives"), Other(self.batch_size)),
+            learning_rate=Scalar(self.learning_rate),
+            regularization=Scalar(self.regularization),
         )
 
     def forward(
         self, user_factors: Array, item_factors: Array, users: Array, positives: Array, negatives: Array
     ) -> Array:
-        return self.run((user_factors, item_factors, users, positives, negatives, *self._rates), self._options)
+        return self._call(user_factors, item_factors, users, positives, negatives, *self._rates)
 
 
-class DotScoreOp(FixedProgramOp):
+@op_class
+class DotScoreOp(CheckingOp):
     """As `dot_score`: for pairs, if the shapes of the ids are given."""
 
-    def __init__(
-        self,
-        user_shape: Sequence[int],
-        item_shape: Sequence[int],
-        dtype: Any,
-        *,
-        users: Sequence[int] | None = None,
-        items: Sequence[int] | None = None,
-        check: bool = True,
-        kernel_map: KernelMap = None,
-        tune: bool = False,
-    ) -> None:
-        data = {"user_factors": user_shape, "item_factors": item_shape}
-        others = {name: (shape, INT64) for name, shape in (("users", users), ("items", items)) if shape is not None}
-        super().__init__(DOT_SCORE, dtype, data=data, others=others, options=(check,), kernel_map=kernel_map, tune=tune)
+    user_shape: Extents
+    item_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    users: Extents | None = None
+    items: Extents | None = None
+
+    def __post_init__(self) -> None:
+        ids = {
+            name: Other(shape) for name, shape in (("users", self.users), ("items", self.items)) if shape is not None
+        }
+        self._fix(DOT_SCORE, Checked(self.check), user_factors=self.user_shape, item_factors=self.item_shape, **ids)
 
     def forward(
         self, user_factors: Array, item_factors: Array, users: Array | None = None, items: Array | None = None
     ) -> Array:
-        return self.run((user_factors, item_factors, users, items), self._options)
+        return self._call(user_factors, item_factors, users, items)
 
 
-class SampleNegativesOp(FixedProgramOp):
+@op_class
+class SampleNegativesOp(CheckingOp):
     """As `sample_negatives`, for one matrix and `count` users at a time."""
 
-    def __init__(
-        self,
-        interactions: Any,
-        count: int,
-        n: int = 1,
-        *,
-        distribution: str = "uniform",
-        check: bool = True,
-        kernel_map: KernelMap = None,
-        tune: bool = False,
-    ) -> None:
+    interactions: Any
+    count: int
+    n: int = 1
+    _: KW_ONLY
+    distribution: str = "uniform"
+
+    def __post_init__(self) -> None:
         with as_value_error(self):
-            self._inputs, seen = seen_arguments(as_interactions(interactions), distribution)
-            chosen = (seen, options.at_least(n, 0, "n"), check)
-        others = {**_like(SEEN, self._inputs), "users": (count, INT64)}
-        super().__init__(
-            SAMPLE_NEGATIVES,
-            INT64,
-            data={},
-            others=others,
-            numbers={"seed": 0},
-            options=chosen,
-            kernel_map=kernel_map,
-            tune=tune,
-        )
+            self._matrix, seen = seen_arguments(as_interactions(self.interactions), self.distribution)
+            self.dtype, chosen = INT64, SampleOptions(seen, options.at_least(self.n, 0, "n"), self.check)
+        self._fix(SAMPLE_NEGATIVES, chosen, **_like(SEEN, self._matrix), users=Other(self.count), seed=Scalar(0))
 
     def forward(self, users: Array, *, seed: int) -> Array:
-        return self.run((*self._inputs, users, checked_seed(seed)), self._options)
+        return self._call(*self._matrix, users, checked_seed(seed))
 
 
-class _RepeatedOp(FixedProgramOp):
-    """Runs its operation on parts of its arrays, so it checks their shapes itself."""
+class _RepeatedOp(Op):
+    """It runs its primitive on parts of its tables, which differ in shape, so it checks the tables itself."""
 
-    _table_shapes: tuple[tuple[int, ...], ...]
+    def _check_tables_itself(self, *shapes: Extents) -> None:
+        self._table_shapes, self._primitive = shapes, dataclasses.replace(self._primitive, check_operands=None)
 
     def _check_tables(self, **tables: Array) -> None:
-        for (name, table), shape in zip(tables.items(), self._table_shapes, strict=True):
-            with as_value_error(self):
-                check_fixed(describe(name, table), shape, self.dtype)
-
-    def _check_inputs(self, values: Sequence[Any]) -> None:
-        """The parts differ in shape."""
+        with as_value_error(self):
+            for (name, table), shape in zip(tables.items(), self._table_shapes, strict=True):
+                check_fixed(describe(name, table), tuple(shape), dtypes.supported(self.dtype, "dtype"))
 
 
+@op_class
 class RecommendOp(_RepeatedOp):
     """As `recommend`."""
 
-    def __init__(
-        self,
-        user_shape: Sequence[int],
-        item_shape: Sequence[int],
-        dtype: Any,
-        *,
-        k: int,
-        workspace: int = scoring.DEFAULT_WORKSPACE,
-        kernel_map: KernelMap = None,
-        tune: bool = False,
-    ) -> None:
+    user_shape: Extents
+    item_shape: Extents
+    dtype: DTypeLike
+    _: KW_ONLY
+    k: int
+    workspace: int = scoring.DEFAULT_WORKSPACE
+
+    def __post_init__(self) -> None:
         with as_value_error(self):
-            self.k, self.workspace = options.at_least(k, 0, "k"), options.at_least(workspace, 1, "workspace")
-            self._table_shapes = layout.as_shape(user_shape, "user_shape"), layout.as_shape(item_shape, "item_shape")
-        data, chosen = (
-            {"user_factors": user_shape, "item_factors": item_shape},
-            (min((k, *self._table_shapes[1][:1])), 0),
-        )
-        super().__init__(BEST_ITEMS, dtype, data=data, options=chosen, kernel_map=kernel_map, tune=tune)
-        self.out_shape = (self.out_shape[0], self.k)
-        self.N_total = self.out_shape[0] * self.k
+            self.k, self.workspace = options.at_least(self.k, 0, "k"), options.at_least(self.workspace, 1, "workspace")
+            users, items = (
+                layout.as_shape(self.user_shape, "user_shape"),
+                layout.as_shape(self.item_shape, "item_shape"),
+            )
+        self._fix(BEST_ITEMS, BestOptions(min((self.k, *items[:1]))), user_factors=users, item_factors=items)
+        self._check_tables_itself(users, items)
+        self.out_shape, self.N_total = (users[0], self.k), users[0] * self.k
 
     def forward(self, user_factors: Array, item_factors: Array, exclude: Any = None) -> tuple[Array, Array]:
         self._check_tables(user_factors=user_factors, item_factors=item_factors)
-        return scoring.best_items(self, user_factors, item_factors, self.k, exclude, self.workspace)
+        return scoring.best_items(self._primitive, user_factors, item_factors, self.k, exclude, self.workspace)
 
 
+@op_class
 class LightGCNPropagateOp(_RepeatedOp):
     """As `lightgcn_propagate`, for one matrix. `out_shape` and `kernel` are those of the users' side."""
 
-    def __init__(
-        self, interactions: Any, factors: int, dtype: Any, *, kernel_map: KernelMap = None, tune: bool = False
-    ) -> None:
-        self.interactions = interactions = as_interactions(interactions)
+    interactions: Any
+    factors: int
+    dtype: DTypeLike
+
+    def __post_init__(self) -> None:
+        self.interactions = matrix = as_interactions(self.interactions)
         with as_value_error(self):
-            self._table_shapes = tuple(
-                (count, options.whole_number(factors, "factors")) for count in interactions.shape
-            )
-            own = dtypes.supported(dtype, "dtype")
-            own = factor_dtype(Value("the embedding", own, self._table_shapes[0], (0, 0)))
-        arrays, chosen = propagation.edge_arguments(interactions, own)
-        data, others = {"embeddings": self._table_shapes[1]}, _like(PROPAGATE.arguments[1:], arrays)
-        super().__init__(
-            PROPAGATE,
-            own,
-            data=data,
-            others=others,
-            numbers={"scale": 1.0},
-            options=chosen,
-            kernel_map=kernel_map,
-            tune=tune,
-        )
+            users, items = ((count, options.whole_number(self.factors, "factors")) for count in matrix.shape)
+            self.dtype = factor_dtype(Value("the embedding", dtypes.supported(self.dtype, "dtype"), users, (0, 0)))
+        arrays, chosen = propagation.edge_arguments(matrix, self.dtype)
+        self._fix(PROPAGATE, chosen, embeddings=items, **_like(PROPAGATE.operands[1:], arrays), scale=Scalar(1.0))
+        self._check_tables_itself(users, items)
 
     def forward(self, user_emb: Array, item_emb: Array) -> tuple[Array, Array]:
         self._check_tables(user_emb=user_emb, item_emb=item_emb)
-        return propagation.layer(self.interactions, (user_emb, item_emb), self.dtype, op=self)
+        return propagation.layer(self.interactions, (user_emb, item_emb), user_emb.dtype, primitive=self._primitive)

@@ -8,15 +8,13 @@ import numpy as np
 from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.functions import copies
-from cuops.ops.program_op import ProgramOp
+from cuops.primitives.primitive import Primitive
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
-from cuops.recsys.programs.propagation import PROPAGATE
+from cuops.recsys.programs.propagation import PROPAGATE, PropagateOptions
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
-
-PROPAGATE_OP = ProgramOp(PROPAGATE)
 
 # For the users, and for the items.
 _Optionals: TypeAlias = "tuple[Array | None, Array | None]"
@@ -71,18 +69,18 @@ def layer(
     dtype: DType,
     added: _Optionals = _NEITHER,
     scale: float = 1.0,
-    op: ProgramOp = PROPAGATE_OP,
+    primitive: Primitive[PropagateOptions] = PROPAGATE,
     out: _Optionals = _NEITHER,
 ) -> tuple[Array, Array]:
     def pull(side: Interactions, table: Array, own: Array | None, into: Array | None) -> Array:
         arrays, chosen = edge_arguments(side, dtype)
-        return interactions.backend.keep_for_graph(op.run((table, *arrays, own, scale), chosen, into))
+        return interactions.backend.keep_for_graph(primitive.call(chosen, table, *arrays, own, scale, into))
 
     return pull(interactions, tables[1], added[0], out[0]), pull(interactions.T, tables[0], added[1], out[1])
 
 
-def edge_arguments(side: Interactions, dtype: DType) -> tuple[tuple[Array, ...], tuple[int]]:
-    """The op's arrays for the rows of `side`, and its options."""
+def edge_arguments(side: Interactions, dtype: DType) -> tuple[tuple[Array, ...], PropagateOptions]:
+    """The primitive's arrays for the rows of `side`, and its options."""
     host = side.host
 
     def weights() -> HostArray:
@@ -91,4 +89,4 @@ def edge_arguments(side: Interactions, dtype: DType) -> tuple[tuple[Array, ...],
         return np.asarray(products**-0.5, dtype)
 
     longest = side.derived("longest", lambda: int(np.diff(host.indptr).max(initial=0)))
-    return (side.starts, side.items, side.on_device(("weights", dtype), weights)), (longest,)
+    return (side.starts, side.items, side.on_device(("weights", dtype), weights)), PropagateOptions(longest)

@@ -11,18 +11,15 @@ from cuops.dtypes import DType
 from cuops.functions import arithmetic, copies
 from cuops.kernels.bpr import Drawn
 from cuops.kernels.sampling import Seen
-from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
-from cuops.recsys.programs.bpr import BPR_DRAWN
-from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES
+from cuops.recsys.programs.bpr import BPR_DRAWN, DrawnOptions
+from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES, SampleOptions
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
 
 DISTRIBUTIONS = ("uniform", "popularity")
-
-_SAMPLE, _BPR_DRAWN = ProgramOp(SAMPLE_NEGATIVES), ProgramOp(BPR_DRAWN)
 
 
 @takes_foreign_arrays
@@ -43,8 +40,8 @@ def sample_negatives(
     interactions = as_interactions(interactions)
     with options.errors_of("sample_negatives"):
         arrays, seen = seen_arguments(interactions, distribution)
-        seed, chosen = checked_seed(seed), (seen, options.at_least(n, 0, "n"), check)
-    return _SAMPLE.run((*arrays, users, seed), chosen)
+        seed, chosen = checked_seed(seed), SampleOptions(seen, options.at_least(n, 0, "n"), check)
+    return SAMPLE_NEGATIVES.call(chosen, *arrays, users, seed)
 
 
 def seen_arguments(interactions: Interactions, distribution: Any) -> tuple[tuple[Array | None, ...], Seen]:
@@ -94,8 +91,8 @@ class Triples:
         """Run BPR on the next triples: a "repeatable" or "racing" step gives the mean loss, and "gradients" gives
         that, a gradient for each user, positive and negative, and their rows, with items numbered after users.
         """
-        results = _BPR_DRAWN.run(
-            (*tables, rate, regularization, *self._inputs, self._used), (self._drawn, count, action)
+        results = BPR_DRAWN.call(
+            DrawnOptions(self._drawn, count, action), *tables, rate, regularization, *self._inputs, self._used
         )
         arithmetic.add(self._used, count, out=self._used)
         return results

@@ -14,12 +14,12 @@ from cuops.functions import arithmetic, comparison, copies, embedding, selection
 from cuops.kernels.base import ceil_divide
 from cuops.kernels.select import MAX_FILTERED_K
 from cuops.layout import Shape
-from cuops.ops.program_op import ProgramOp
+from cuops.primitives.primitive import Checked, Primitive
 from cuops.problems.program import float_for
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.cluster import Shards
 from cuops.recsys.interactions import Interactions, as_interactions
-from cuops.recsys.programs.factors import BEST_CANDIDATES, BEST_ITEMS, BEST_SCORES, DOT_SCORE
+from cuops.recsys.programs.factors import BEST_CANDIDATES, BEST_ITEMS, BEST_SCORES, DOT_SCORE, BestOptions
 from cuops.runtime import options
 from cuops.runtime.arguments import common_backend, describe
 from cuops.runtime.foreign import takes_foreign_arrays
@@ -33,9 +33,6 @@ _LEAST_USERS = 64
 _CACHED_TABLE_BYTES = 24 << 20
 # The selection starts afresh in each slab of items, which costs a row about as much as a few thousand scores do.
 _LEAST_SLAB = 1 << 14
-
-_DOT_SCORE, _BEST_ITEMS, _BEST_SCORES = map(ProgramOp, (DOT_SCORE, BEST_ITEMS, BEST_SCORES))
-_BEST_CANDIDATES = ProgramOp(BEST_CANDIDATES)
 
 
 @takes_foreign_arrays
@@ -52,7 +49,7 @@ def dot_score(
     16-bit factors are multiplied in float32. With `check`, a bad id raises IndexError; without it, the call
     does not wait for the device, and such a pair scores NaN.
     """
-    return _DOT_SCORE.run((user_factors, item_factors, users, items), (check,))
+    return DOT_SCORE.call(Checked(check), user_factors, item_factors, users, items)
 
 
 @takes_foreign_arrays
@@ -73,7 +70,7 @@ def recommend(
     among its workers.
     """
     if client is None:
-        return best_items(_BEST_ITEMS, user_factors, item_factors, k, exclude, workspace)
+        return best_items(BEST_ITEMS, user_factors, item_factors, k, exclude, workspace)
     exclude = None if exclude is None else as_interactions(exclude)
     with options.errors_of("recommend"):
         check_tables(exclude, takes_halves=True, user_factors=user_factors, item_factors=item_factors)
@@ -87,11 +84,11 @@ def recommend(
 def _recommend_shard(
     exclude: Interactions, item_factors: Array, user_factors: Array, k: int, workspace: int
 ) -> tuple[Array, Array]:
-    return best_items(_BEST_ITEMS, user_factors, item_factors, k, exclude, workspace)
+    return best_items(BEST_ITEMS, user_factors, item_factors, k, exclude, workspace)
 
 
 def best_items(
-    op: ProgramOp, user_factors: Array, item_factors: Array, k: Any, exclude: Any, workspace: Any
+    primitive: Primitive[BestOptions], user_factors: Array, item_factors: Array, k: Any, exclude: Any, workspace: Any
 ) -> tuple[Array, Array]:
     exclude = None if exclude is None else as_interactions(exclude)
     with options.errors_of("recommend"):
@@ -100,7 +97,7 @@ def best_items(
         budget, found = options.at_least(workspace, 1, "workspace"), min(k, len(item_factors))
         excluded = None if exclude is None else (exclude.starts, exclude.items)
         with backend.activate():
-            best = best_rows(user_factors, item_factors, found, excluded, backend, op, budget)
+            best = best_rows(user_factors, item_factors, found, excluded, backend, primitive, budget)
             return best if found == k else (_padded(best[0], k, -1, backend), _padded(best[1], k, -math.inf, backend))
 
 
@@ -110,7 +107,7 @@ def best_rows(
     k: int,
     excluded: tuple[Array, Array] | None,
     backend: Backend,
-    op: ProgramOp = _BEST_ITEMS,
+    primitive: Primitive[BestOptions] = BEST_ITEMS,
     workspace: int = DEFAULT_WORKSPACE,
 ) -> tuple[Array, Array]:
     """For tables that were checked, and a `k` that the second has room for. `excluded` is CSR."""
@@ -119,7 +116,7 @@ def best_rows(
     copied = [own.dtype != dtypes.computed(dtype) or not own.flags.c_contiguous for own in (users, table)]
     chunk, slab = _chunk_shape(len(users), table.shape, *copied, dtype, k, workspace, backend.gpu is None)
     if k and 0 < len(users) <= chunk:
-        scores, ids = _best_of_chunk(op, users, table, (starts, items), k, slab, backend)
+        scores, ids = _best_of_chunk(primitive, users, table, (starts, items), k, slab, backend)
         if scores.dtype == dtype:
             return ids, scores
         return ids, copies.astype(scores, dtype)
@@ -127,7 +124,7 @@ def best_rows(
         ids, scores = (backend.allocator((len(users), k), own, (0, 1))() for own in (INT64, dtype))
         for first in range(0, len(users) if k else 0, chunk):
             rows, own = slice(first, first + chunk), None if starts is None else starts[first : first + chunk + 1]
-            best = _best_of_chunk(op, users[rows], table, (own, items), k, slab, backend)
+            best = _best_of_chunk(primitive, users[rows], table, (own, items), k, slab, backend)
             _put(scores[rows], best[0], backend)
             _put(ids[rows], best[1], backend)
             del best
@@ -139,7 +136,9 @@ def best_candidates(
 ) -> tuple[Array, Array]:
     """As `best_rows`, for one user and in places among `candidates`, which may be padded with -1."""
     zero = backend.to_device(np.zeros(1, np.int64))
-    scores, places = _BEST_CANDIDATES.run((user, table, zero, candidates, *excluded), (min(k, len(candidates)),))
+    scores, places = BEST_CANDIDATES.call(
+        BestOptions(min(k, len(candidates))), user, table, zero, candidates, *excluded
+    )
     return places, scores
 
 
@@ -197,13 +196,21 @@ def _chunk_shape(
 
 
 def _best_of_chunk(
-    op: ProgramOp, users: Array, table: Array, excluded: tuple[Array, Array], k: int, slab: int, backend: Backend
+    primitive: Primitive[BestOptions],
+    users: Array,
+    table: Array,
+    excluded: tuple[Array, Array],
+    k: int,
+    slab: int,
+    backend: Backend,
 ) -> tuple[Array, Array]:
-    best: tuple[Array, Array] = op.run((users, table[:slab], *excluded), (k, 0))
+    best: tuple[Array, Array] = primitive.call(BestOptions(k, 0), users, table[:slab], *excluded)
     for first in range(slab, len(table), slab):
         items = table[first : first + slab]
         with backend.activate():
-            best = _merged(best, op.run((users, items, *excluded), (min(k, len(items)), first)), first, backend)
+            best = _merged(
+                best, primitive.call(BestOptions(min(k, len(items)), first), users, items, *excluded), first, backend
+            )
     return best
 
 
@@ -215,7 +222,7 @@ def _merged(best: tuple[Array, Array], later: tuple[Array, Array], first: int, b
         # As NaN, padding loses even to a true score of -inf.
         copies.copyto(scores[:, columns], selection.where(comparison.less(own_ids, 0), math.nan, own_scores))
         arithmetic.add(own_ids, shift, out=ids[:, columns])
-    scores, places = _BEST_SCORES.run((scores,), (k,))
+    scores, places = BEST_SCORES.call(BestOptions(k), scores)
     row_starts = backend.to_device(np.arange(users)[:, None] * width)
     ids = embedding.embedding_lookup(ids.reshape(-1), arithmetic.add(places, row_starts), check=False)
     return scores, selection.where(comparison.less(places, 0), -1, ids)

@@ -6,11 +6,10 @@ import numpy as np
 
 from cuops.backends import Array
 from cuops.kernels.als import piece_length, plan_tasks
-from cuops.ops.program_op import ProgramOp
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.interactions import Interactions, as_interactions
-from cuops.recsys.programs.als import ALS_STEP
-from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP
+from cuops.recsys.programs.als import ALS_STEP, AlsOptions
+from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP, StepOptions
 from cuops.recsys.programs.factors import GRAM
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
@@ -18,8 +17,6 @@ from cuops.runtime.foreign import takes_foreign_arrays
 SOLVERS = ("cg", "cholesky")
 # Conjugate gradients are exact after as many steps as there are factors, rounding aside.
 MAX_STEPS = 10_000
-
-ALS_OP, _GRAM, _BPR_GRADIENT, _BPR_STEP = map(ProgramOp, (ALS_STEP, GRAM, BPR_GRADIENT, BPR_STEP))
 
 
 @takes_foreign_arrays
@@ -44,13 +41,13 @@ def als_step(
     with options.errors_of("als_step"):
         check_tables(interactions, item_factors=item_factors, user_factors=user_factors)
         inputs, chosen = als_arguments(interactions, item_factors.shape[1], regularization, alpha, solver, steps)
-    return solved(ALS_OP.run((item_factors, user_factors, *inputs), chosen), interactions)
+    return solved(ALS_STEP.call(chosen, item_factors, user_factors, *inputs), interactions)
 
 
 def als_arguments(
     interactions: Interactions, factors: int, regularization: Any, alpha: Any, solver: Any, steps: Any
-) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """The op's inputs after the two tables, and its options."""
+) -> tuple[tuple[Array, ...], AlsOptions]:
+    """The primitive's operands after the two tables, and its options."""
     numbers = options.non_negative(regularization, "regularization"), options.non_negative(alpha, "alpha")
     if options.at_least(steps, 0, "steps") > MAX_STEPS:
         raise ValueError(f"steps must be at most {MAX_STEPS}, not {steps}; the solver 'cholesky' is exact")
@@ -61,13 +58,13 @@ def als_arguments(
         return interactions.uploaded(tasks), counts
 
     tasks, counts = interactions.derived(("als", longest), plan)
-    chosen = (interactions.shape, counts, str(solver), int(steps), numbers[0] > 0)
+    chosen = AlsOptions(interactions.shape, counts, str(solver), int(steps), numbers[0] > 0)
     return (interactions.items, interactions.values, tasks, *numbers, None), chosen
 
 
 def gram_of(table: Array) -> Array:
     """``table.T @ table``."""
-    return _GRAM.run((table,))
+    return GRAM.call((), table)
 
 
 def solved(results: Any, interactions: Interactions, function: str = "als_step") -> Array:
@@ -91,7 +88,7 @@ def bpr_gradient(
     Each row's loss is ``-log(sigmoid(u @ (p - n))) + regularization / 2 * (u @ u + p @ p + n @ n)``.
     """
     penalty = options.non_negative(regularization, "bpr_gradient: regularization")
-    loss, d_user, d_positive, d_negative = _BPR_GRADIENT.run((user, positive, negative, penalty))
+    loss, d_user, d_positive, d_negative = BPR_GRADIENT.call((), user, positive, negative, penalty)
     return loss, d_user, d_positive, d_negative
 
 
@@ -115,7 +112,9 @@ def bpr_step(
     anything is written; without it, the call does not wait for the device, and such a triple is skipped.
     """
     rates = checked_rates("bpr_step", learning_rate, regularization)
-    return _BPR_STEP.run((user_factors, item_factors, users, positives, negatives, *rates), (deterministic, check))
+    return BPR_STEP.call(
+        StepOptions(deterministic, check), user_factors, item_factors, users, positives, negatives, *rates
+    )
 
 
 def checked_rates(function: str, learning_rate: Any, regularization: Any) -> tuple[float, float]:

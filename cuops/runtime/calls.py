@@ -47,7 +47,8 @@ def forget_plans() -> None:
 class CallCache:
     """A signature is the options, and of each argument its type, or its layout if it is an array."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, tells_options_by_type: bool = False) -> None:
+        self._tells_options_by_type = tells_options_by_type
         self._executables: dict[Hashable, Executable] = {}
         forgotten_with_the_plans(self)
 
@@ -58,27 +59,28 @@ class CallCache:
         self._executables.clear()
 
     def entry(self, count: int, on_miss: Callable[..., Any]) -> Callable[..., Any]:
-        """Return ``call(options, *arguments)`` for `count` arguments. `on_miss` takes the same."""
+        """Return ``call(options, *arguments)`` for `count` arguments, of which the last defaults to None."""
         arguments = [f"a{slot}" for slot in range(count)]
-        text = FunctionText(["options", *arguments])
-        text.lines += _looking_up(count, *map(text.name, (self._executables, on_miss, CUPY_ARRAY, READERS)))
+        text = FunctionText(["options", *arguments[:-1], *(f"{last}=None" for last in arguments[-1:])])
+        options = "options, *map(type, options)" if self._tells_options_by_type else "options"
+        text.lines += _looking_up(count, options, *map(text.name, (self._executables, on_miss, CUPY_ARRAY, READERS)))
         text.lines.insert(0, f"if {text.name(EXPLAINING.get)}(): return c1({', '.join(['options', *arguments])})")
         return text.function()
 
-    def add(self, options: Hashable, arguments: Sequence[Any], executable: Executable) -> list[Any]:
+    def add(self, options: tuple[object, ...], arguments: Sequence[Any], executable: Executable) -> list[Any]:
         """Return what an executable takes for these arguments."""
-        read = [(own, own) if own is None or own is True else READERS[type(own)](own) for own in arguments]
+        read = [
+            (given, given) if given is None or given is True else READERS[type(given)](given) for given in arguments
+        ]
+        types = map(type, options) if self._tells_options_by_type else ()
         # An option that cannot be hashed, such as a 0-d array, is planned on every call.
         with contextlib.suppress(TypeError):
-            remember(self._executables, (options, *(key for key, _ in read)), executable, MAX_CACHED_PLANS)
+            remember(self._executables, (options, *types, *(key for key, _ in read)), executable, MAX_CACHED_PLANS)
         return [*arguments, *(passed for _, passed in read)]
-
-    def add_and_run(self, options: Hashable, arguments: Sequence[Any], executable: Executable) -> Any:
-        return executable(*self.add(options, arguments, executable))
 
 
 @functools.cache
-def _looking_up(count: int, executables: str, on_miss: str, cupy_array: str, readers: str) -> list[str]:
+def _looking_up(count: int, options: str, executables: str, on_miss: str, cupy_array: str, readers: str) -> list[str]:
     """It spells out the reader of CuPy's arrays, whose calls are the ones that must keep up with a GPU."""
     keys, arrays, passed = ("".join(f"{letter}{slot}, " for slot in range(count)) for letter in "kap")
     lines = [f"on_gpu = {cupy_array}[0]"]
@@ -91,7 +93,7 @@ def _looking_up(count: int, executables: str, on_miss: str, cupy_array: str, rea
         ]
     return [
         *lines,
-        f"try: run = {executables}[options, {keys}]",
+        f"try: run = {executables}[({options}, {keys})]",
         "except (KeyError, TypeError): run = None",
         f"return {on_miss}(options, {arrays}) if run is None else run({arrays}{passed})",
     ]

@@ -27,7 +27,7 @@ def schedule_text(schedule: Schedule) -> str:
 def _work_of(group: Group) -> str:
     node = group.tasks[0].node
     if isinstance(node, Call):
-        return f"call {node.name}"
+        return f"call {node.primitive.name}"
     if isinstance(node, Scatter):
         return f"scatter {list(node.operands[-1].shape)}"
     return f"map {list(group.domain)}" if group.axes is None else f"rows {list(group.domain)} along {list(group.axes)}"

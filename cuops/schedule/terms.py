@@ -8,11 +8,12 @@ from typing import TypeAlias
 from cuops import dtypes
 from cuops.dtypes import DType
 from cuops.graph.nodes import Call, Formula, Literal, Map, Node, Parameter, Reduce, Scan, Scatter, is_square
+from cuops.kernels.map import Cost
 from cuops.kernels.reducer import Reducer
 from cuops.layout import Layout, Shape
 
 # Rough instructions for an operation of each cost class.
-INSTRUCTIONS = {"light": 1, "medium": 14, "heavy": 60}
+INSTRUCTIONS: dict[Cost, int] = {"light": 1, "medium": 14, "heavy": 60}
 
 
 @dataclass(frozen=True, eq=False)

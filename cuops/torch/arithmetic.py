@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from cuops.functions import arithmetic
-from cuops.primitives.arithmetic import check_rounding_mode
+from cuops.functions.arithmetic import check_rounding_mode
 from cuops.torch.operator import Gradient, Tensor, TorchOperator, Unsaved, result_dtype
 
 

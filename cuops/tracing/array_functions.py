@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from cuops import dtypes, layout
 from cuops.dtypes import Casting, DType
 from cuops.functions import arithmetic, copies
 from cuops.graph.nodes import Fresh, order_of
 from cuops.layout import Layout, Shape
-from cuops.ops.program_op import ProgramOp
 from cuops.primitives.products import DOT, MATMUL
 from cuops.tracing.arrays import Traced, as_array, new_array
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
-
-_MATMUL, _DOT = ProgramOp(MATMUL), ProgramOp(DOT)
 
 
 def _arrays(values: Sequence[object]) -> list[Traced]:
@@ -51,7 +49,7 @@ def _axes(axis: Any, rank: int) -> tuple[int, ...]:
     return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
 
 
-def asarray(a: Traced, dtype: object = None) -> Traced:
+def asarray(a: Traced, dtype: DTypeLike | None = None) -> Traced:
     array: Traced = _arrays([a])[0][...]
     return array if dtype is None else array.astype(dtype, copy=False)
 
@@ -165,11 +163,11 @@ def outer(a: object, b: object, out: Any = None) -> Any:
 
 
 def matmul(a: object, b: object, out: Any = None) -> Any:
-    return _MATMUL.run((a, b), (), out)
+    return MATMUL.call((), a, b, out)
 
 
 def dot(a: object, b: object, out: Any = None) -> Any:
     first, second = _arrays([a, b])
     if not (first.ndim and second.ndim):
         return arithmetic.multiply(first, second, out)
-    return (_DOT if second.ndim > 2 else _MATMUL).run((first, second), (), out)
+    return (DOT if second.ndim > 2 else MATMUL).call((), first, second, out)

@@ -7,28 +7,33 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cuops import dtypes
+from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.functions import copies, parts, selection
 from cuops.graph.nodes import Formula, Node
 from cuops.kernels import Functor
 from cuops.layout import Layout, Shape
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.by_index import MOST_INDEX_ARRAYS, SUBSCRIPT
+from cuops.primitives.by_index import MOST_INDEX_ARRAYS, SUBSCRIPT, SubscriptOptions
 from cuops.runtime.arguments import Value, describe
 from cuops.tracing import views
 from cuops.tracing.storage import Storage
-from cuops.tracing.symbols import Number, Symbol, checked
+from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Number, Symbol, checked
 from cuops.tracing.trace import Trace
 from cuops.tracing.views import Phantom
 
 _FROM_PARTS = Functor("FromParts", ("functors/parts.cuh",))
-_SUBSCRIPT = ProgramOp(SUBSCRIPT)
+
+
+def _method(name: str) -> Callable[..., Array]:
+    """A method that is one of NumPy's functions too."""
+    return lambda self, *args, **kwargs: self.trace.twin_named(name)(self, *args, **kwargs)
 
 
 class Traced(Symbol):
-    """An array. Its operators, and the methods that are functions too, are added in operators.py."""
+    """What stands in for an array."""
 
     # Whether NumPy would give a number here, which ``+=`` does not change.
     _is_scalar = False
@@ -52,6 +57,18 @@ class Traced(Symbol):
     @property
     def _class(self) -> type:
         return self.dtype.type if self._is_scalar else self._trace.array_class
+
+    def operate(self, name: str, *operands: object, in_place: bool = False) -> Array:
+        out = [self] if in_place and not self._is_scalar else []
+        return self.trace.twin_named(OPERATOR_FUNCTIONS[name])(*operands, *out)
+
+    sum, prod, mean, var, std, any, all = map(_method, ("sum", "prod", "mean", "var", "std", "any", "all"))
+    max, min, argmax, argmin, argsort = map(_method, ("max", "min", "argmax", "argmin", "argsort"))
+    cumsum, cumprod, clip, round, dot, take = map(_method, ("cumsum", "cumprod", "clip", "round", "dot", "take"))
+    __divmod__ = _method("divmod")
+
+    def sort(self, *args: object, **kwargs: object) -> None:
+        self.write(self.trace.twin_named("sort")(self, *args, **kwargs).read())
 
     def described(self, name: str) -> Value:
         return Value(name, self.dtype, self._shape, self._place.strides)
@@ -92,7 +109,7 @@ class Traced(Symbol):
 
     conj = conjugate
 
-    def astype(self, dtype: object, *, copy: bool = True) -> Any:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
         result = super().astype(dtype, copy=copy)
         return as_scalar(result) if self._is_scalar else result
 
@@ -192,9 +209,10 @@ class Traced(Symbol):
         axes_of = [view.ndim - sum(axes_of) if part is ... else own for part, own in zip(basic, axes_of, strict=True)]
         start = sum(axes_of[: advanced[0]]) if advanced[-1] - advanced[0] < len(advanced) else 0
         indices = [*(parts[n] for n in arrays), *[None] * (MOST_INDEX_ARRAYS - len(arrays))]
+        indexed = tuple(sum(axes_of[:n]) for n in arrays)
         # CuPy wraps an index that is out of range around, and never waits.
         mode = ("raise", True) if self.trace.has_scalars else ("wrap", False)
-        result: Traced = _SUBSCRIPT.run((view, *indices), (tuple(sum(axes_of[:n]) for n in arrays), start, *mode))
+        result: Traced = SUBSCRIPT.call(SubscriptOptions(indexed, start, *mode), view, *indices)
         return as_scalar(result)  # type: ignore[no-any-return]
 
     def _sliced(self, parts: tuple[Any, ...]) -> "Traced":

@@ -21,18 +21,15 @@ from cuops.runtime.plan import EXPLAINING
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.arrays import Stored, Traced, as_array
 from cuops.tracing.cupy_calls import cupy_calls_sent_to
-from cuops.tracing.operators import add_operators
 from cuops.tracing.outside.objects import attributes_of
 from cuops.tracing.outside.watcher import Watcher
-from cuops.tracing.record import deliver
+from cuops.tracing.record import Recording, deliver
 from cuops.tracing.signature import Parameters, Signature, check_operand_count
 from cuops.tracing.storage import Storage
 from cuops.tracing.symbols import Number, Symbol, checked
 from cuops.tracing.trace import Trace
 
 TRACING: ContextVar[Trace | None] = ContextVar("cuops_tracing", default=None)
-
-add_operators()
 
 
 class TracedCall:
@@ -54,7 +51,7 @@ class TracedCall:
             labelled = zip(parameters.labels(signature), leaves, strict=True)
             values = [value_of(label, leaf, slot) for slot, (label, leaf) in enumerate(labelled)]
             self.backend = common_backend(values)
-        self.trace = trace = Trace(name, values, self.backend.library.ndarray, earlier_constants)
+        self.trace = trace = Recording(name, values, self.backend.library.ndarray, earlier_constants)
         trace.numbers.update({value.slot: leaves[value.slot] for value in values if not value.is_array})
         self._symbols = _symbols_for(trace, values, signature.overlaps)
         # A function of constants in the body runs at once, and must not end an `explain`.

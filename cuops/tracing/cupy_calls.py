@@ -16,12 +16,12 @@ from cuops.runtime.trees import leaves_of
 from cuops.tracing.arrays import as_symbol
 from cuops.tracing.symbols import Symbol, checked
 from cuops.tracing.trace import Trace
-from cuops.tracing.twins import CUPY_TWINS, Twin, find_twin, refuse_function
+from cuops.tracing.twins import CUPY_TWINS, Function, find_twin, refuse_function
 
 # For the kernels that CuPy's functions hand to a fusion, if they were imported by name.
-_INNER_TWINS: dict[str, Twin] = {
-    **{name: CUPY_TWINS[name] for name in ("where", "clip", "real", "imag", "round", "angle")},
-    "angle in degrees": functools.partial(CUPY_TWINS["angle"], deg=True),
+_INNER_TWINS: dict[str, Function] = {
+    **{name: CUPY_TWINS[name].function for name in ("where", "clip", "real", "imag", "round", "angle")},
+    "angle in degrees": functools.partial(CUPY_TWINS["angle"].function, deg=True),
     "copy": lambda src, dst=None: copies.copy(src) if dst is None else copies.copyto(dst, src, "unsafe"),
     "sum": reductions.sum,
     "max": lambda a, dtype=None, **options: reductions.max(a, **options),
@@ -36,7 +36,7 @@ class _Recorder:
         self._trace = trace
 
     def call_ufunc(self, kernel: object, first: Any, *rest: Any, **kwargs: Any) -> Any:
-        twin = find_twin(kernel)
+        twin = found.function if (found := find_twin(kernel)) else None
         if twin is None and _is_called_by_cupy():
             twin = _INNER_TWINS.get(cupy_internals.INNER_KERNELS.get(getattr(kernel, "name", ""), ""))
         if twin is None:
@@ -92,13 +92,13 @@ def _redirecting(usual: Any) -> type:
     def look_up(module: ModuleType, name: str) -> Any:
         found = usual.__getattribute__(module, name)
         is_redirected = _redirected.depth and name in CUPY_TWINS and not hasattr(found, "nin") and find_twin(found)
-        return _looking_first(found, CUPY_TWINS[name]) if is_redirected else found
+        return _looking_first(found, CUPY_TWINS[name].function) if is_redirected else found
 
     return type(usual.__name__, (usual,), {"__getattribute__": look_up})
 
 
 @functools.cache
-def _looking_first(original: Callable[..., Any], twin: Twin) -> Callable[..., Any]:
+def _looking_first(original: Callable[..., Any], twin: Function) -> Callable[..., Any]:
     @functools.wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
         is_traced = any(isinstance(leaf, Symbol) for leaf in leaves_of((args, kwargs)))

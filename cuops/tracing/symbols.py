@@ -4,31 +4,65 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.functions import copies
 from cuops.layout import Shape
-from cuops.ops.base import StandIn
+from cuops.primitives.primitive import Options, Primitive, StandIn
 from cuops.runtime.arguments import describe
 from cuops.tracing.trace import Trace
 
-if TYPE_CHECKING:
-    from cuops.ops.map import MapOp
-    from cuops.ops.program_op import ProgramOp
-
 _STATIC_ADVICE = 'name it in static=("...",) if it is an argument, so that each value is traced'
+
+# By Python's name for an operator, that of NumPy's function.
+OPERATOR_FUNCTIONS = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "power",
+    "matmul": "matmul",
+    "lshift": "left_shift",
+    "rshift": "right_shift",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "neg": "negative",
+    "pos": "positive",
+    "abs": "abs",
+    "invert": "invert",
+}
+_Method: TypeAlias = Callable[..., Array]
+
+
+def _operator(name: str) -> _Method:
+    return lambda self, *others: self.operate(name, self, *others)
+
+
+def _arithmetic(name: str) -> tuple[_Method, _Method, _Method]:
+    """An operator, its reflection, and its form in place."""
+    return (
+        _operator(name),
+        lambda self, other: self.operate(name, other, self),
+        lambda self, other: self.operate(name, self, other, in_place=True),
+    )
 
 
 class Symbol(StandIn):
     """A value that is not known until the call. To `isinstance`, it has that value's class."""
-
-    # Set by the modules that record calls, which build on this one.
-    record_map: ClassVar[Callable[..., Any]]
-    record_operation: ClassVar[Callable[..., Any]]
-    twin_of: ClassVar[Callable[["Symbol", object], Callable[..., Any]]]
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
@@ -66,7 +100,7 @@ class Symbol(StandIn):
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
-    def astype(self, dtype: object, *, copy: bool = True) -> Any:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
         return copies.astype(self, dtype, copy=copy)
 
     def belongs_to(self, trace: Trace) -> bool:
@@ -78,21 +112,38 @@ class Symbol(StandIn):
             raise TypeError(f"a value from inside the fused function {self._trace.name} is used after it returned")
         return self._trace
 
-    def run_map(self, op: "MapOp", inputs: tuple[Any, ...], out: Any, where: Any, dtype: Any, casting: Any) -> Any:
-        return Symbol.record_map(self.trace, op, inputs, out, where, dtype, casting)
+    def bind(self, primitive: Primitive[Options], options: Options, operands: Sequence[Array], out: Array) -> Array:
+        return self.trace.record(primitive, options, operands, out)
 
-    def run_program(self, op: "ProgramOp", inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
-        return Symbol.record_operation(self.trace, op, inputs, options, out)
+    @abstractmethod
+    def operate(self, name: str, *operands: object, in_place: bool = False) -> Array:
+        """Apply one of Python's operators to operands among which this is."""
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    __add__, __radd__, __iadd__ = _arithmetic("add")
+    __sub__, __rsub__, __isub__ = _arithmetic("sub")
+    __mul__, __rmul__, __imul__ = _arithmetic("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floordiv")
+    __mod__, __rmod__, __imod__ = _arithmetic("mod")
+    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
+    __and__, __rand__, __iand__ = _arithmetic("and")
+    __or__, __ror__, __ior__ = _arithmetic("or")
+    __xor__, __rxor__, __ixor__ = _arithmetic("xor")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("lshift")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("rshift")
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_operator, ("eq", "ne", "lt", "le", "gt", "ge"))
+    __neg__, __pos__, __abs__, __invert__ = map(_operator, ("neg", "pos", "abs", "invert"))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Array:
         original = ufunc if method == "__call__" else getattr(ufunc, method)
-        return Symbol.twin_of(self, original)(*inputs, **options)
+        return self.trace.twin_of(original, self)(*inputs, **options)
 
     def __array_function__(self, function: object, types: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return Symbol.twin_of(self, function)(*args, **kwargs)
+        return self.trace.twin_of(function, self)(*args, **kwargs)
 
-    def __cupy_override_elementwise_kernel__(self, kernel: object, *args: Any, **kwargs: Any) -> Any:
-        return Symbol.twin_of(self, kernel)(*args, **kwargs)
+    def __cupy_override_elementwise_kernel__(self, kernel: object, *args: object, **kwargs: object) -> Array:
+        return self.trace.twin_of(kernel, self)(*args, **kwargs)
 
     def __bool__(self) -> NoReturn:
         self.trace.refuse(
@@ -151,12 +202,18 @@ class Number(Symbol):
 
     conj = conjugate
 
-    def through(self, function: Callable[..., object], *others: object) -> Any:
-        """``function(self, *others)``, evaluated before each launch."""
+    def operate(self, name: str, *operands: object, in_place: bool = False) -> Array:
+        return self._derived(getattr(operator, f"__{name}__"), operands)
+
+    def through(self, function: Callable[..., object]) -> Array:
+        """``function(self)``, evaluated before each launch."""
+        return self._derived(function, [self])
+
+    def _derived(self, function: Callable[..., object], operands: Sequence[object]) -> Array:
         trace = self.trace
-        if not all(issubclass(type(other), Number | int | float | complex | np.generic) for other in others):
+        if not all(issubclass(type(operand), Number | int | float | complex | np.generic) for operand in operands):
             return NotImplemented
-        return Number(trace, trace.derived(function, *(slot_of(trace, own) for own in (self, *others))))
+        return Number(trace, trace.derived(function, *(slot_of(trace, operand) for operand in operands)))
 
     def __copy__(self, memo: object = None) -> "Number":
         return self

@@ -1,14 +1,17 @@
 """The state of one run of a function on symbols: its graph, its numbers, and what it was refused."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import NoReturn
 
 import numpy as np
 
+from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import Literal, Node, Passed
 from cuops.lowering.groups import GRAPH_KERNELS
+from cuops.primitives.primitive import Options, Primitive
 from cuops.problems.program import Program
 from cuops.runtime.arguments import Value
 from cuops.runtime.steps import Derived, outcome_of
@@ -19,7 +22,9 @@ class RefusalError(TypeError):
     """A fused function does something that a replay would not."""
 
 
-class Trace:
+class Trace(ABC):
+    """The methods that stand-ins call are abstract, as the code behind them makes stand-ins itself."""
+
     def __init__(
         self,
         name: str,
@@ -43,6 +48,18 @@ class Trace:
         self.numbers: dict[int, object] = {}
         self._slots: dict[Hashable, int] = {}
 
+    @abstractmethod
+    def record(self, primitive: Primitive[Options], options: Options, operands: Sequence[Array], out: Array) -> Array:
+        """Add a call to the graph, and return stand-ins for its results."""
+
+    @abstractmethod
+    def twin_of(self, original: object, asker: object) -> Callable[..., Array]:
+        """What to call in place of a function of NumPy, SciPy or CuPy that was given the stand-in `asker`."""
+
+    @abstractmethod
+    def twin_named(self, name: str) -> Callable[..., Array]:
+        """What to call for an array's method or operator, by the name of NumPy's function that does the same."""
+
     @property
     def has_scalars(self) -> bool:
         """Whether an element is a number, as in NumPy, and not a view, as in CuPy."""
@@ -57,6 +74,11 @@ class Trace:
         error = RefusalError(f"{problem}; {advice}{users_line()}")
         self.refusal = self.refusal or error
         raise error
+
+    def name_of(self, slot: int) -> str:
+        """What a printed graph calls the number in a slot."""
+        argument = self.program.arguments[slot] if slot < len(self.program.arguments) else None
+        return argument.name if argument else f"number_{slot}"
 
     def constant_operand(self, stored: bytes, dtype: DType) -> Node:
         """One that changes between traces is passed to the kernel, so that its next value compiles nothing."""

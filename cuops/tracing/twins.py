@@ -1,15 +1,19 @@
 """A twin is what a trace calls in place of a function of NumPy, SciPy or CuPy. It is found by that very function."""
 
+import dataclasses
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from cuops import dtypes, functions
+from cuops import dtypes
 from cuops.functions import (
+    FUNCTIONS,
     arithmetic,
     copies,
     creation,
@@ -19,24 +23,56 @@ from cuops.functions import (
     parts,
     ranking,
     reductions,
-    rounding,
     selection,
 )
+from cuops.functions.factory import PRIMITIVE_OF
+from cuops.primitives.by_index import INDEX_ADD, IndexOptions
+from cuops.primitives.elementwise import Elementwise
+from cuops.primitives.primitive import Kind
 from cuops.tracing import array_functions as arrays
 from cuops.tracing.arrays import as_scalar
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
 
-Twin = Callable[..., Any]
+Function: TypeAlias = Callable[..., Any]
 
 
-def giving_scalars(function: Twin) -> Twin:
+@dataclass(frozen=True, eq=False)
+class Twin:
+    """`function` takes the original's arguments, with stand-ins among them."""
+
+    name: str  # the same for all of a function's names
+    function: Function
+    kind: Kind = Kind.OTHER
+    # The leading arguments, and the keywords, that are arrays or numbers. The others are options.
+    operands: int = 1
+    operand_keywords: tuple[str, ...] = ()
+    library_passes: int = 1
+
+    @classmethod
+    def of(cls, function: Function) -> "Twin":
+        """One of cuops' own functions, with what its primitive says of it."""
+        if (primitive := PRIMITIVE_OF.get(function)) is None:
+            return cls(function.__name__, function)
+        if isinstance(primitive, Elementwise):
+            return cls(function.__name__, function, Kind.MAP, len(primitive.operands), (), primitive.library_passes)
+        parameters = inspect.signature(function).parameters.values()
+        operands = [parameter for parameter in parameters if parameter.name in primitive.operand_names]
+        count = max(sum(parameter.kind is not parameter.KEYWORD_ONLY for parameter in operands), 1)
+        keywords = tuple(p.name for p in operands if p.default is not p.empty)
+        return cls(function.__name__, function, primitive.kind, count, keywords, primitive.library_passes)
+
+    def calling(self, function: Function) -> "Twin":
+        return dataclasses.replace(self, function=function)
+
+
+def giving_scalars(function: Function) -> Function:
     """As NumPy has it: a result with no axes is a number, unless it is `out`."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        if getattr(result, "ndim", 1) or any(result is own for own in (*args, *kwargs.values())):
+        if getattr(result, "ndim", 1) or any(result is given for given in (*args, *kwargs.values())):
             return result
         return result if type(kwargs.get("out")) is tuple else as_scalar(result)
 
@@ -55,7 +91,7 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
     return selection.nan_to_num(x, None if copy else x, nan=nan, posinf=posinf, neginf=neginf)
 
 
-def with_cupys_dtype(function: Twin) -> Twin:
+def with_cupys_dtype(function: Function) -> Function:
     """CuPy's argmax and argmin take the result's dtype."""
 
     def call(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
@@ -65,7 +101,7 @@ def with_cupys_dtype(function: Twin) -> Twin:
     return call
 
 
-def _sorting(function: Twin) -> Twin:
+def _sorting(function: Function) -> Function:
     """Every kind of sort may be stable."""
 
     def call(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
@@ -83,63 +119,75 @@ def _cupys_take_along_axis(a: Any, indices: Any, axis: Any) -> Any:
 
 
 def _add_at(a: Any, indices: Any, b: Any) -> None:
-    indexing.ADD_BY_INDEX.run((a, indices, b), (0, *(("raise", True) if a.trace.has_scalars else ("wrap", False))))
+    INDEX_ADD.call(
+        IndexOptions(0, "raise", True) if a.trace.has_scalars else IndexOptions(0, "wrap", False), a, indices, b
+    )
 
 
-_MAPS = (arithmetic, functions.comparison, elementary, functions.logic, parts, rounding, selection, functions.special)
-
-# By the name that the original has in `numpy`, and in `cupy`.
-ARRAY_TWINS: dict[str, Twin] = {
-    **{name: giving_scalars(getattr(group, name)) for group in (*_MAPS, reductions) for name in group.__all__},
-    **{name: getattr(functions.scans, name) for name in functions.scans.__all__},
+# Where cuops' function takes other arguments than NumPy's of its name, or NumPy gives a 0-d array and not a number.
+_ADAPTED: dict[str, Function] = {
     "sort": _sorting(ranking.sort),
     "argsort": _sorting(ranking.argsort),
-    "take": giving_scalars(indexing.take),
-    "take_along_axis": indexing.take_along_axis,
-    "bincount": indexing.bincount,
-    "amax": giving_scalars(reductions.max),
-    "amin": giving_scalars(reductions.min),
     "angle": giving_scalars(_angle),
     "clip": giving_scalars(_clip),
-    "fix": giving_scalars(rounding.trunc),
     "nan_to_num": giving_scalars(_nan_to_num),
-    "where": selection.where,
-    "astype": copies.astype,
-    "copyto": copies.copyto,
-    "copy": lambda a, order="K": arrays.asarray(a).copy(order),
+    **{name: FUNCTIONS[name] for name in ("where", "copyto", "take_along_axis", "bincount")},
+}
+_VIEWS: dict[str, Function] = {
     "real": lambda val: val.real,
     "imag": lambda val: val.imag,
-    "ndim": lambda a: a.ndim,
-    "shape": lambda a: a.shape,
-    "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
-    "iscomplexobj": lambda x: x.dtype.kind == "c",
-    "isrealobj": lambda x: x.dtype.kind != "c",
+    "transpose": arrays.transpose,
+    "reshape": arrays.reshape,
+    "flip": arrays.flip,
     **{name: arrays.as_the_method(name) for name in ("diagonal", "ravel", "squeeze", "swapaxes")},
     **{
         name: arrays.as_a_view(getattr(np, name))
         for name in ("broadcast_to", "expand_dims", "fliplr", "flipud", "matrix_transpose", "moveaxis", "rollaxis")
     },
-    **{
-        function.__name__: function
-        for function in (
-            *(arrays.transpose, arrays.reshape, arrays.flip, arrays.asarray, arrays.empty_like, arrays.full_like),
-            *(arrays.concatenate, arrays.stack, arrays.hstack, arrays.vstack, arrays.roll, arrays.outer),
-        )
-    },
+}
+_CONVERSIONS: dict[str, Function] = {
+    "asarray": arrays.asarray,
+    "astype": copies.astype,
+    "copy": lambda a, order="K": arrays.asarray(a).copy(order),
+}
+_OTHERS: dict[str, Function] = {
+    "ndim": lambda a: a.ndim,
+    "shape": lambda a: a.shape,
+    "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    "iscomplexobj": lambda x: x.dtype.kind == "c",
+    "isrealobj": lambda x: x.dtype.kind != "c",
+    **{name: getattr(arrays, name) for name in ("concatenate", "stack", "hstack", "vstack", "roll", "outer")},
+    "empty_like": arrays.empty_like,
+    "full_like": arrays.full_like,
     "zeros_like": arrays.filled_like(False),
     "ones_like": arrays.filled_like(True),
     "matmul": giving_scalars(arrays.matmul),
     "dot": giving_scalars(arrays.dot),
 }
-CUPY_TWINS: dict[str, Twin] = {
-    **ARRAY_TWINS,
+
+# By the name that the original has in `numpy`, `cupy` or their `linalg`. A function of cuops' is the twin of its name.
+ARRAY_TWINS: dict[str, Twin] = {
+    **{
+        name: Twin.of(function).calling(_ADAPTED.get(name) or giving_scalars(function))
+        for name, function in {**FUNCTIONS, "amax": FUNCTIONS["max"], "amin": FUNCTIONS["min"]}.items()
+        if name != "arange"
+    },
+    **{
+        name: Twin(name, function, kind)
+        for kind, table in ((Kind.VIEW, _VIEWS), (Kind.CONVERSION, _CONVERSIONS), (Kind.OTHER, _OTHERS))
+        for name, function in table.items()
+    },
+}
+ARRAY_TWINS["clip"] = dataclasses.replace(ARRAY_TWINS["clip"], operand_keywords=("a_min", "a_max", "min", "max"))
+_OF_CUPY: dict[str, Function] = {
     "argmax": with_cupys_dtype(reductions.argmax),
     "argmin": with_cupys_dtype(reductions.argmin),
     "take": _cupys_take,
     "take_along_axis": _cupys_take_along_axis,
 }
+CUPY_TWINS = ARRAY_TWINS | {name: ARRAY_TWINS[name].calling(function) for name, function in _OF_CUPY.items()}
 # NumPy's that take ``like=``. These get that first.
-_MAKERS: dict[object, Twin] = {
+_MAKERS: dict[object, Function] = {
     np.arange: lambda like, *args, **kwargs: creation.arange(*args, **kwargs, like=like),
     np.empty: arrays.filled(0.0),
     np.zeros: arrays.filled(0.0),
@@ -147,59 +195,61 @@ _MAKERS: dict[object, Twin] = {
     np.full: arrays.full,
 }
 # NumPy makes a new object for each use of a ufunc's method, so these are found by equality.
-_UFUNC_METHODS: dict[object, Twin] = {np.add.at: _add_at}
-_SPECIAL: dict[str, Twin] = {
+_UFUNC_METHODS: dict[object, Function] = {np.add.at: _add_at}
+_SPECIAL: dict[str, Function] = {
     **{name: getattr(elementary, name) for name in ("cbrt", "erf", "erfc", "exp2", "expm1", "log1p")},
     "expit": neural.sigmoid,
 }
 
 
-def _in_its_own_dtype(ufunc: Any, function: Twin) -> Twin:
+def _in_its_own_dtype(ufunc: Any, function: Function) -> Function:
     """A special function has few loops, and so gives wider results than cuops' own."""
 
     def call(x: Any, *args: Any, **kwargs: Any) -> Any:
-        own = x.dtype if isinstance(x, Symbol) else np.result_type(x)
-        own = dtypes.FLOAT32 if own == dtypes.BFLOAT16 else own
+        given = x.dtype if isinstance(x, Symbol) else np.result_type(x)
+        given = dtypes.FLOAT32 if given == dtypes.BFLOAT16 else given
         if isinstance(ufunc, np.ufunc):
-            loop = ufunc.resolve_dtypes((own, None))[-1]
+            loop = ufunc.resolve_dtypes((given, None))[-1]
         else:
-            loop = next((np.dtype(kinds[-1]) for kinds in ufunc.types if np.can_cast(own, kinds[0])), own)
+            loop = next((np.dtype(kinds[-1]) for kinds in ufunc.types if np.can_cast(given, kinds[0])), given)
         return function(x, *args, **{"dtype": loop, **kwargs})
 
     return giving_scalars(call)
 
 
-def _pairs(module_name: str, module: ModuleType) -> Iterator[tuple[object, Twin]]:
-    is_special = module_name.endswith("special")
-    for name, twin in (_SPECIAL if is_special else CUPY_TWINS if module_name == "cupy" else ARRAY_TWINS).items():
-        if (original := vars(module).get(name)) is not None:
-            yield original, _in_its_own_dtype(original, twin) if is_special else twin
-    for name in () if is_special else ("vector_norm", "vecdot"):
-        if (original := vars(module.linalg).get(name)) is not None:
-            yield original, ARRAY_TWINS[name]
+def originals_in(module: ModuleType) -> Iterator[tuple[object, Twin]]:
+    """Each of a library's functions that has a twin, with that."""
+    if module.__name__.endswith("special"):
+        for name, function in _SPECIAL.items():
+            if (original := vars(module).get(name)) is not None:
+                yield original, Twin.of(function).calling(_in_its_own_dtype(original, function))
+        return
+    for name, twin in (CUPY_TWINS if module.__name__ == "cupy" else ARRAY_TWINS).items():
+        namespaces = (module, module.linalg) if name in ("vector_norm", "vecdot") else (module,)
+        yield from ((vars(namespace)[name], twin) for namespace in namespaces if name in vars(namespace))
 
 
 @functools.cache
-def _twins_in(module_name: str, module: ModuleType) -> dict[int, tuple[object, Twin]]:
+def _twins_in(module: ModuleType) -> dict[int, tuple[object, Twin]]:
     """By identity, and with the original, which keeps that from being reused."""
-    return {id(original): (original, twin) for original, twin in _pairs(module_name, module)}
+    return {id(original): (original, twin) for original, twin in originals_in(module)}
 
 
 def find_twin(original: object) -> Twin | None:
     # Whoever holds such a function has imported its module.
     for name in ("numpy", "cupy", "scipy.special", "cupyx.scipy.special"):
-        if (module := sys.modules.get(name)) and (found := _twins_in(name, module).get(id(original))):
+        if (module := sys.modules.get(name)) and (found := _twins_in(module).get(id(original))):
             return found[1]
     return None
 
 
-def twin_of(asker: Symbol, original: object) -> Twin:
-    if twin := find_twin(original) or next((own for key, own in _UFUNC_METHODS.items() if key == original), None):
-        return twin
-    maker = next((own for function, own in _MAKERS.items() if function is original), None)
-    if maker is None:
-        refuse_function(asker.trace, original)
-    return functools.partial(maker, asker)
+def function_for(original: object, asker: object) -> Function | None:
+    """`asker` is the stand-in that the original was given, perhaps as ``like=``."""
+    if twin := find_twin(original):
+        return twin.function
+    if maker := next((maker for function, maker in _MAKERS.items() if function is original), None):
+        return functools.partial(maker, asker)
+    return next((function for method, function in _UFUNC_METHODS.items() if method == original), None)
 
 
 def refuse_function(trace: Trace, original: object) -> NoReturn:
@@ -210,6 +260,3 @@ def refuse_function(trace: Trace, original: object) -> NoReturn:
         f"{name} cannot be fused, as cuops has no twin of that function",
         "write it with cuops' functions, or call it outside",
     )
-
-
-Symbol.twin_of = twin_of

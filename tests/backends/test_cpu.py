@@ -15,7 +15,6 @@ import pytest
 import cuops
 from cuops.backends import cpu_build, cpu_info, cpu_threads
 from cuops.kernels import Functor
-from cuops.ops import MapOp
 from cuops.primitives.elementwise import Elementwise
 from tests.processes import finish, run_code, start
 from tests.values import assert_same
@@ -69,7 +68,7 @@ def test_bad_thread_count(monkeypatch, text):
 def fresh_op(name):
     """An op whose kernel no cache holds."""
     functor = Functor(name, ("functors/copy.cuh",), definition=f"using {name} = Copy;\n")
-    return MapOp(Elementwise(name, functor, cuops.dtypes.common, ("x",)))
+    return Elementwise(name, functor, cuops.dtypes.common, ("x",))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +84,7 @@ def test_missing_compiler(monkeypatch, tmp_path, environment, message):
         monkeypatch.setenv(name, value)
     out = np.zeros(3)
     with pytest.raises(cuops.CompileError, match=message):
-        fresh_op("Unbuilt").run((np.ones(3),), out)
+        fresh_op("Unbuilt").apply((np.ones(3),), out)
     assert not out.any()
 
 
@@ -96,7 +95,7 @@ def test_a_full_disk_is_no_error(monkeypatch, tmp_path):
 
     monkeypatch.setenv("CUOPS_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(Path, "write_bytes", fill_up)
-    assert fresh_op("Unsaved").run((np.ones(3),)).tolist() == [1] * 3
+    assert fresh_op("Unsaved").apply((np.ones(3),)).tolist() == [1] * 3
     assert list((tmp_path / "cpu").iterdir()) == []
 
 
@@ -118,7 +117,7 @@ def test_threads_compile_a_kernel_once(device, monkeypatch):
 
     def call(_):
         together.wait()
-        return device.host(op.run((x,))).tolist()
+        return device.host(op.apply((x,))).tolist()
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(call, range(8))) == [[1] * 3] * 8
@@ -168,11 +167,11 @@ def test_half_conversions_without_f16c(monkeypatch):
     op = fresh_op("PortableCopy")
     halves = np.arange(2**16, dtype="u2").view("f2")
     with np.errstate(all="ignore"):
-        assert_same(op.run((halves,), dtype="f4"), halves.astype("f4"))
+        assert_same(op.apply((halves,), dtype="f4"), halves.astype("f4"))
         # Every half, every tie between two, and the floats on either side of each.
         ties = (np.arange(2**20, dtype="u4") << 12).view("f4")
         floats = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
-        assert_same(op.run((floats,), dtype="f2"), floats.astype("f2"))
+        assert_same(op.apply((floats,), dtype="f2"), floats.astype("f2"))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="concerns AVX-512")

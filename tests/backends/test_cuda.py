@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import os
 import struct
@@ -11,8 +12,8 @@ import pytest
 import cuops
 from cuops.backends import cuda, get_backend
 from cuops.backends.disk_cache import GPU_CACHE
+from cuops.functions.arithmetic import ADD
 from cuops.kernels import Functor
-from cuops.ops import MapOp
 from cuops.primitives.elementwise import Elementwise
 from tests.closeness import assert_close, normal, wide
 from tests.conftest import why_not
@@ -55,9 +56,9 @@ def test_overlap_between_arrays_wrapped_from_different_pointers(device):
 
 
 def test_source_that_does_not_compile(device):
-    op = MapOp(Elementwise("broken", Functor("Undeclared", ()), cuops.dtypes.common, ("x",)))
+    op = Elementwise("broken", Functor("Undeclared", ()), cuops.dtypes.common, ("x",))
     with pytest.raises(cuops.CompileError, match="Undeclared"):
-        op.run((device.array([1.0, 2.0]),))
+        op.apply((device.array([1.0, 2.0]),))
 
 
 def test_missing_nvrtc_names_the_fix(simulator, monkeypatch):
@@ -65,9 +66,9 @@ def test_missing_nvrtc_names_the_fix(simulator, monkeypatch):
         raise RuntimeError("libnvrtc.so.13: cannot open shared object file")
 
     monkeypatch.setattr("tests.simulator.launch.RawModule.get_function", fail)
-    op = MapOp(Elementwise("unbuilt", Functor("Unbuilt", ()), cuops.dtypes.common, ("x",)))
+    op = Elementwise("unbuilt", Functor("Unbuilt", ()), cuops.dtypes.common, ("x",))
     with pytest.raises(cuops.CompileError, match=r"libnvrtc.*pip install \"\.\[cuda13\]\""):
-        op.run((cupy.empty(4),))
+        op.apply((cupy.empty(4),))
 
 
 def test_no_memory_for_a_kernels_code_is_cupys_error(simulator, monkeypatch):
@@ -78,9 +79,9 @@ def test_no_memory_for_a_kernels_code_is_cupys_error(simulator, monkeypatch):
     full = cupy.cuda.driver.CUDADriverError.__new__(cupy.cuda.driver.CUDADriverError)
     full.status = 2
     monkeypatch.setattr("tests.simulator.launch.RawModule.get_function", fail)
-    op = MapOp(Elementwise("unloaded", Functor("Unloaded", ()), cuops.dtypes.common, ("x",)))
+    op = Elementwise("unloaded", Functor("Unloaded", ()), cuops.dtypes.common, ("x",))
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
-        op.run((cupy.empty(4),))
+        op.apply((cupy.empty(4),))
 
 
 def test_a_thread_with_no_context_launches_once_and_other_errors_are_raised(simulator, monkeypatch):
@@ -88,12 +89,12 @@ def test_a_thread_with_no_context_launches_once_and_other_errors_are_raised(simu
         raise cupy.cuda.driver.CUDADriverError.__new__(cupy.cuda.driver.CUDADriverError)
 
     monkeypatch.setattr(cupy.cuda.driver, "launchKernel", refuse)
-    op, x = MapOp(cuops.functions.factory.DECLARATIONS["add"], kernel_map={}), cupy.asarray(np.ones(4, "f4"))
+    op, x = dataclasses.replace(ADD), cupy.asarray(np.ones(4, "f4"))
     contexts = [1, 0]
     monkeypatch.setattr(cupy.cuda.driver, "ctxGetCurrent", contexts.pop)
-    op.run((x, x), x)
+    op.apply((x, x), x)
     with pytest.raises(cupy.cuda.driver.CUDADriverError):
-        op.run((x, x), x)
+        op.apply((x, x), x)
     assert cupy.asnumpy(x).tolist() == [2] * 4
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.primitives.embedding import BAG, LOOKUP
+from cuops.primitives.embedding import BAG, LOOKUP, BagOptions
+from cuops.primitives.primitive import Checked
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16, INTEGERS, assert_same, random_values
@@ -171,7 +172,9 @@ def test_other_configs(device):
     table, (indices, offsets, _) = normal("f4", 50, 136), bags([0, 128, 1, 300, 7])
     arrays = tuple(map(device.array, (table, indices, offsets)))
     for config in sampled_configs(cuops.explain(cuops.embedding_lookup, *arrays[:2]).kernel, device, 8):
-        assert_same(device.host(with_configs(LOOKUP, gather=config).run(arrays[:2], (False,))), table[indices])
+        assert_same(device.host(with_configs(LOOKUP, gather=config).call(Checked(False), *arrays[:2])), table[indices])
     expected = device.host(cuops.embedding_bag(*arrays))
     for config in sampled_configs(cuops.explain(cuops.embedding_bag, *arrays).kernel, device, 8):
-        assert_same(device.host(with_configs(BAG, gather_sum=config).run((*arrays, None), ("sum", False))), expected)
+        assert_same(
+            device.host(with_configs(BAG, gather_sum=config).call(BagOptions("sum", False), *arrays, None)), expected
+        )

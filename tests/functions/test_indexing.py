@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.primitives.by_index import SEGMENT_SUM
+from cuops.primitives.by_index import SEGMENT_SUM, SegmentOptions
 from tests.closeness import cases, normal, slow
 from tests.functions.test_scans import whole
 from tests.kernels.forcing import sampled_configs, with_configs
@@ -129,7 +129,8 @@ def test_every_config_gives_the_same_bits(device):
     kernel = cuops.explain(cuops.segment_sum, values, segments, 30, check=False).kernel
     for config in sampled_configs(kernel, device, 4):
         assert_same(
-            device.host(with_configs(SEGMENT_SUM, scatter=config).run((values, segments), (30, True))), expected
+            device.host(with_configs(SEGMENT_SUM, scatter=config).call(SegmentOptions(30, True), values, segments)),
+            expected,
         )
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.primitives.losses import MULTI_MARGIN
+from cuops.primitives.losses import MULTI_MARGIN, MultiMarginOptions
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16, assert_same
@@ -241,6 +241,8 @@ def test_other_configs(device):
     hinges = np.maximum(0.25 - x[np.arange(3), target][:, None] + wide(x), 0)
     slopes = (hinges > 0) - (hinges > 0).sum(1, keepdims=True) * (np.arange(40_003) == target[:, None])
     for config in sampled_configs(cuops.explain(cuops.multi_margin_loss_and_grad, *arrays[:2]).kernel, device, 8):
-        loss, gradient = with_configs(MULTI_MARGIN.and_grad, multi_margin=config).run(arrays, (1, "sum", False))
+        loss, gradient = with_configs(MULTI_MARGIN.and_grad, multi_margin=config).call(
+            MultiMarginOptions(1, "sum", False), *arrays
+        )
         assert_close(device.host(loss), (hinges.sum() - 0.75) / 40_003, "f4")
         assert_close(device.host(gradient), slopes / 40_003, "f4")

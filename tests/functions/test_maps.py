@@ -12,7 +12,7 @@ import cuops
 from cuops.backends import get_backend
 from cuops.commands import warmup
 from cuops.functions import DECLARATIONS, ELEMENTWISE, arithmetic
-from cuops.ops import UnaryFwdOp
+from cuops.ops.maps import UnaryFwdOp
 from tests.test_dtypes import NUMPY_DTYPES, numpy_dtype, planned_dtype
 from tests.values import BF16, COMPLEXES, assert_same, random_values
 

@@ -89,7 +89,7 @@ def test_the_weights_gradient_with_other_configs_and_views(device):
     arrays = device.mirror(dy), device.mirror(x), 1e-5, None
     exact = (normalised(x, True, 1e-5) * dy).sum((0, 1)), wide(dy).sum((0, 1))
     for config in sampled_configs(cuops.explain(cuops.rms_norm_backward, arrays[1], arrays[1]).kernel, device, 4):
-        _, dweight = with_configs(RMS_NORM_BACKWARD, row_program=config).run((arrays[1], *arrays[1:]))
+        _, dweight = with_configs(RMS_NORM_BACKWARD, row_program=config).call((), arrays[1], *arrays[1:])
         assert_close(device.host(dweight), (normalised(x, False, 1e-5) * x).sum((0, 1)), "f4", 145)
     for actual, wanted in zip(cuops.layer_norm_backward(*arrays[:2])[1:], exact, strict=True):
         assert_close(device.host(actual), wanted, "f4", 30)

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from numpy import inf, nan
 
 import cuops
-from cuops.primitives.reduction import ARGMAX, SUM
+from cuops.functions.factory import PRIMITIVE_OF
+from cuops.primitives.reduction import ReduceOptions
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.kernels.test_map_layouts import shapes, views
@@ -141,19 +142,19 @@ def test_random_layouts(device, data):
 
 @slow
 @pytest.mark.parametrize(("role", "shape", "axis"), [("rows", (3, 40_003), 1), ("columns", (1500, 138), 0)])
-@pytest.mark.parametrize("reduction", [SUM, ARGMAX], ids=["sum", "argmax"])
+@pytest.mark.parametrize("reduction", [PRIMITIVE_OF[cuops.sum], PRIMITIVE_OF[cuops.argmax]], ids=["sum", "argmax"])
 def test_other_configs(device, reduction, role, shape, axis):
     host = np.random.default_rng(0).integers(-99, 99, shape).astype("f4")
     array, expected = device.array(host), getattr(np, reduction.name)(host, axis)
     for config in sampled_configs(cuops.explain(getattr(cuops, reduction.name), array, axis).kernel, device, 10):
-        op = with_configs(reduction.operation, **{role: config})
-        assert_same(device.host(op.run((array,), (axis, None, False, 0))), expected)
+        op = with_configs(reduction, **{role: config})
+        assert_same(device.host(op.call(ReduceOptions(axis, None, False, 0), array)), expected)
 
 
 def test_guarded_lines_are_read_from_the_right_address():
     host = np.random.default_rng(0).integers(-99, 99, (3, 403)).astype("f4")
-    op = with_configs(SUM.operation, rows={"block_size": 1, "line_width": 16, "unroll": 4})
-    assert_same(op.run((host,), (1, None, False, 0)), host.sum(1))
+    op = with_configs(PRIMITIVE_OF[cuops.sum], rows={"block_size": 1, "line_width": 16, "unroll": 4})
+    assert_same(op.call(ReduceOptions(1, None, False, 0), host), host.sum(1))
 
 
 def test_16_bit_floats_accumulate_in_float32(device):

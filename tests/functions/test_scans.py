@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.primitives.vectors import CUMSUM
+from cuops.primitives.vectors import CUMSUM, ScanOptions
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16, COMPLEXES, REALS, assert_same, random_values
@@ -106,4 +106,4 @@ def test_other_configs(device, shape, axis):
     array = device.array(host)
     for config in sampled_configs(cuops.explain(cuops.cumsum, array, axis).kernel, device, 5):
         op = with_configs(CUMSUM, row_program=config)
-        assert_same(device.host(op.run((array,), (axis, None, False, False))), host.cumsum(axis))
+        assert_same(device.host(op.call(ScanOptions(axis, None, False, False), array)), host.cumsum(axis))

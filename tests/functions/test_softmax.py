@@ -3,7 +3,7 @@ import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.primitives.softmax import SOFTMAX
+from cuops.primitives.softmax import SOFTMAX, SoftmaxOptions
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16
@@ -139,7 +139,7 @@ def test_other_configs(device, dtype, length):
     host = normal(dtype, 11, length)
     array = device.array(host)
     for config in sampled_configs(cuops.explain(cuops.softmax, array).kernel, device, 8):
-        check(device.host(with_configs(SOFTMAX, on_chip=config).run((array,), (-1,))), host)
+        check(device.host(with_configs(SOFTMAX, on_chip=config).call(SoftmaxOptions(-1), array)), host)
 
 
 @pytest.mark.parametrize("length", [2, 131, 1028])

@@ -3,7 +3,7 @@ import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.primitives.sorting import ARGSORT
+from cuops.primitives.sorting import ARGSORT, SortOptions
 from tests.closeness import cases, slow
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import BF16, REALS, assert_same, random_values, special_values
@@ -74,7 +74,7 @@ def test_other_configs(device, shape):
     host = with_ties("f2", *shape)
     array = device.array(host)
     for config in sampled_configs(cuops.explain(cuops.argsort, array).kernel, device, 4):
-        actual = with_configs(ARGSORT, sort=config).run((array,), (-1, False))
+        actual = with_configs(ARGSORT, sort=config).call(SortOptions(-1, False), array)
         assert_same(device.host(actual), stable_order(host, -1, False))
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.primitives.topk import TOPK
+from cuops.primitives.topk import TOPK, TopKOptions
 from tests.closeness import assert_close, cases, normal, slow, wide
 from tests.kernels.forcing import sampled_configs, with_configs
 from tests.values import FLOATS, REALS, assert_same, random_values, special_values
@@ -123,7 +123,7 @@ def test_other_configs(device, role, k):
     kernel = next(own.kernel for own in (plan, *plan.helpers) if isinstance(own.kernel, TOPK.kernels[role]))
     for config in sampled_configs(kernel, device, 7):
         op = with_configs(TOPK, **{role: config})
-        check(device, host, k, run=lambda x, k, axis, largest, op=op: op.run((x,), (k, axis, largest)))
+        check(device, host, k, run=lambda x, k, axis, largest, op=op: op.call(TopKOptions(k, axis, largest), x))
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,22 @@
-"""Running an op with a config of the test's choosing."""
+"""Running a primitive with a config of the test's choosing."""
 
+import dataclasses
 import random
 
-from cuops.ops import MapOp
-from cuops.ops.program_op import ProgramOp
 
-
-def with_config(declaration, config, **options):
-    def forced(kernel):
-        return type(kernel.__name__, (kernel,), {"default_config": lambda self, device: config})
-
-    defaults = MapOp(declaration).default_kernel_map
-    return MapOp(declaration, kernel_map={role: forced(kernel) for role, kernel in defaults.items()}, **options)
-
-
-def with_configs(operation, **configs):
-    """An op of a program, with a config for each named role."""
+def with_configs(primitive, **configs):
+    """A primitive that takes a config for each named role."""
 
     def forced(role):
-        return type(role, (operation.kernels[role],), {"default_config": lambda self, device: configs[role]})
+        kernel = primitive.kernel_map[role]
+        return type(kernel.__name__, (kernel,), {"default_config": lambda self, device: configs[role]})
 
-    return ProgramOp(operation, kernel_map={role: forced(role) for role in configs})
+    return dataclasses.replace(primitive, kernels={**primitive.kernels, **{role: forced(role) for role in configs}})
+
+
+def with_config(primitive, config):
+    """An elementwise primitive that takes this config on every path."""
+    return with_configs(primitive, **dict.fromkeys(primitive.kernel_map, config))
 
 
 def sampled_configs(kernel, device, count):

@@ -1,5 +1,6 @@
 """Stencils and short axes."""
 
+import dataclasses
 import functools
 import itertools
 
@@ -9,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuops
+from cuops.functions.arithmetic import LERP
 from cuops.kernels import BandedMapKernel
-from cuops.ops import MapOp
-from cuops.primitives.arithmetic import LERP
 from tests.closeness import slow
 from tests.kernels.forcing import sampled_configs
 from tests.values import assert_same
@@ -121,7 +121,7 @@ def test_other_configs(device, name):
     kernel = cuops.explain(cuops.lerp, *inputs, out=device.empty(a.shape, "f4"), where=mask).kernel
     for config in sampled_configs(kernel, device, 6):
         forced = type("Forced", (BandedMapKernel,), {"default_config": lambda self, device, config=config: config})
-        op, out = MapOp(LERP, kernel_map={"banded": forced}), device.array(np.full(a.shape, 9, "f4"))
-        assert cuops.explain(op.run, inputs, out, mask).config == config
-        actual = device.host(op.run(inputs, out, mask))
+        op, out = dataclasses.replace(LERP, kernels={"banded": forced}), device.array(np.full(a.shape, 9, "f4"))
+        assert cuops.explain(op.apply, inputs, out, mask).config == config
+        actual = device.host(op.apply(inputs, out, mask))
         np.testing.assert_array_equal(actual, np.where(a > 0, a + weight * (b - a), 9))

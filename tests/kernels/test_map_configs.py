@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 import cuops
 from cuops import dtypes
 from cuops.bench.machine_code.nvrtc import TARGETS
+from cuops.functions.arithmetic import SUBTRACT
 from cuops.kernels import Functor
 from cuops.kernels.indexing import divisor
-from cuops.ops import MapOp
-from cuops.primitives.arithmetic import SUBTRACT
 from cuops.primitives.elementwise import Elementwise
 from tests.kernels.forcing import with_config
 from tests.kernels.test_map_layouts import DTYPES, make, views
@@ -45,8 +44,8 @@ def test_every_legal_config(device, name, dtype, share):
     assert configs
     for config in configs:
         op, target = with_config(SUBTRACT, config), device.mirror(out)
-        assert cuops.explain(op.run, inputs, target).config == config
-        assert_same(device.host(op.run(inputs, target)), a - b)
+        assert cuops.explain(op.apply, inputs, target).config == config
+        assert_same(device.host(op.apply(inputs, target)), a - b)
 
 
 @pytest.mark.slow
@@ -61,10 +60,8 @@ def test_the_rule_is_legal_everywhere(data):
         np.ones(3)
     ]
     names = tuple(f"x{index}" for index in range(count))
-    op = MapOp(
-        Elementwise("any", Functor("Any", (), data.draw(st.sampled_from(["light", "heavy"]))), dtypes.common, names)
-    )
-    kernel = cuops.explain(op.run, tuple((arrays * count)[:count])).kernel
+    op = Elementwise("any", Functor("Any", (), data.draw(st.sampled_from(["light", "heavy"]))), dtypes.common, names)
+    kernel = cuops.explain(op.apply, tuple((arrays * count)[:count])).kernel
     for device in (cpu.device, TARGETS["sm_75"].device, TARGETS["sm_90"].device):
         assert kernel.is_legal(kernel.default_config(device), device)
 

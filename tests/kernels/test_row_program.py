@@ -4,10 +4,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import RowProgramKernel
-from cuops.ops.program_op import ProgramOp
-from cuops.primitives.reduction import Reduction
 from tests.closeness import cases, normal
 from tests.values import assert_same
 
@@ -115,32 +112,3 @@ def test_launches(simulator, body, shape, axis, launches):
         (),
         launches,
     )
-
-
-_FACTORS_OF = """
-template <class T, class Position>
-struct FactorsOf {
-  using State = T;
-  static CUOPS_INLINE State nothing() { return 1; }
-  static CUOPS_INLINE State of(T value, Position) { return value; }
-  static CUOPS_INLINE State merge(State a, State b) { return a * b; }
-  static CUOPS_INLINE T finish(State product, double) { return product; }
-};
-"""
-_PRODUCT = ProgramOp(Reduction("product", Reducer("FactorsOf", definition=_FACTORS_OF), "iuf", "widened").operation)
-
-
-def product(a, axis=None, keepdims=False):
-    return _PRODUCT.run((a,), (axis, None, keepdims, 0))
-
-
-def test_a_new_reduction_works_everywhere(device):
-    x = np.random.default_rng(0).choice([1, 1, 1, 1, -1, 2], (4, 30)).astype("i2")
-    function = cuops.fuse(lambda x: product(x + 0, -1, keepdims=True) - x)
-    assert device.call(product, x, 0).tolist() == x.prod(0).tolist()
-    assert device.call(function, x).tolist() == (x.prod(-1, keepdims=True) - x).tolist()
-    assert type(cuops.explain(function, x).kernel) is RowProgramKernel
-    if device.name == "cpu":
-        lazy = pytest.importorskip("dask.array").from_array(x, chunks=(3, 7))
-        assert product(lazy, 1).compute().tolist() == x.prod(1).tolist()
-        assert function(lazy).compute().tolist() == (x.prod(-1, keepdims=True) - x).tolist()

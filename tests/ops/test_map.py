@@ -1,5 +1,6 @@
 """The op cache, and `explain`."""
 
+import dataclasses
 import functools
 import sys
 import threading
@@ -9,8 +10,7 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.ops import MapOp
-from cuops.primitives.arithmetic import ADD
+from cuops.functions.arithmetic import ADD
 from cuops.runtime import calls
 from tests.values import assert_same
 
@@ -81,9 +81,9 @@ def test_a_new_size_or_scalar_compiles_nothing(simulator):
 
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(calls, "MAX_CACHED_PLANS", 5)
-    op = MapOp(ADD)
+    op = dataclasses.replace(ADD)
     for count in range(2, 30):
-        assert op.run((np.ones(count), 1.0)).tolist() == [2] * count
+        assert op.apply((np.ones(count), 1.0)).tolist() == [2] * count
         assert len(op._calls) == min(count - 1, 5)
 
 
@@ -152,7 +152,7 @@ def test_plans_may_be_forgotten_while_another_thread_makes_ops():
     sys.setswitchinterval(1e-6)
     try:
         with ThreadPoolExecutor(1) as pool:
-            making = pool.submit(lambda: [MapOp(ADD) for _ in range(2000)])
+            making = pool.submit(lambda: [dataclasses.replace(ADD) for _ in range(2000)])
             while not making.done():
                 cuops.ops.forget_plans()
     finally:

@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 
 from cuops.dtypes import C_NAMES, INT64
-from cuops.graph import functors
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import Addresses, Formula, Gather, Input, Literal, Map, Node, Parameter
 from cuops.graph.passes.rewriting import Rewrite
+from cuops.kernels import functors
 from cuops.layout import Layout
 
 # A map of more arrays is stored and then read by index, as each of them would take a scattered read.

@@ -8,12 +8,11 @@ import functools
 from collections.abc import Sequence
 
 from cuops import dtypes
-from cuops.graph import functors
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import Map, Node, Reduce, Update, is_square, order_of
 from cuops.graph.passes.reductions import reducing
 from cuops.graph.passes.rewriting import Rewrite
-from cuops.kernels import Functor
+from cuops.kernels import Functor, functors
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import fits_on_chip

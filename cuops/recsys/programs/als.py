@@ -1,15 +1,26 @@
 """The program of the ALS step."""
 
+from typing import NamedTuple
+
 from cuops import dtypes
 from cuops.kernels.als import AlsCholeskyKernel, AlsConjugateGradientsKernel, AlsProblem, TaskCounts
-from cuops.primitives.operation import Operation
+from cuops.primitives.primitive import Handwritten
 from cuops.problems.program import Program
 from cuops.recsys.programs.factors import add_gram, factor_dtype, require_rows
 from cuops.runtime.arguments import Value
 
 
+class AlsOptions(NamedTuple):
+    shape: tuple[int, int]  # of the interactions
+    counts: TaskCounts
+    solver: str
+    steps: int
+    is_regularized: bool
+
+
 def _build(
     program: Program,
+    chosen: AlsOptions,
     item_factors: Value,
     user_factors: Value | None,
     items: Value,
@@ -18,13 +29,9 @@ def _build(
     regularization: Value,
     alpha: Value,
     gram: Value | None,
-    shape: tuple[int, int],
-    counts: TaskCounts,
-    solver: str,
-    steps: int,
-    is_regularized: bool,
 ) -> None:
     """The results are the new factors and, from the exact solver, whether each row's system was singular."""
+    shape, counts, solver, steps, is_regularized = chosen
     dtype = factor_dtype(item_factors, *[user_factors] if user_factors else [])
     require_rows(item_factors, shape[1], "items")
     if user_factors:
@@ -54,10 +61,10 @@ def _build(
     )
 
 
-ALS_STEP = Operation(
+ALS_STEP = Handwritten(
     "als_step",
     ("item_factors", "user_factors", "interactions", "ratings", "tasks", "regularization", "alpha", "gram"),
     _build,
-    {"cg": AlsConjugateGradientsKernel, "cholesky": AlsCholeskyKernel},
+    kernels={"cg": AlsConjugateGradientsKernel, "cholesky": AlsCholeskyKernel},
     optional=("user_factors", "gram"),
 )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from cuops import dtypes, scalars
 from cuops.dtypes import INT64, UINT64
@@ -11,8 +11,8 @@ from cuops.kernels.bpr import BprKernel, BprProblem, Drawn
 from cuops.kernels.gather import GatherSumKernel
 from cuops.kernels.reducer import MEAN_OF
 from cuops.kernels.view import View
-from cuops.primitives.embedding import add_gather_sum
-from cuops.primitives.operation import Operation
+from cuops.primitives.primitive import Handwritten, NoOptions
+from cuops.problems.gather_sum import add_gather_sum
 from cuops.problems.indices import check_indices
 from cuops.problems.program import Program, require_array
 from cuops.problems.reduce import REDUCE_KERNELS, Elements, add_reduction
@@ -21,6 +21,17 @@ from cuops.recsys.programs.factors import factor_dtype
 from cuops.recsys.programs.sampling import SEEN
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
+
+
+class StepOptions(NamedTuple):
+    deterministic: bool
+    check: bool
+
+
+class DrawnOptions(NamedTuple):
+    drawn: Drawn
+    triples: int
+    action: str  # "gradients", "repeatable" or "racing"
 
 
 class _TripleLaunches:
@@ -94,7 +105,9 @@ class _TripleLaunches:
         self._program.add("bpr", problem, *operands, main=gradients != "None")
 
 
-def _gradient(program: Program, user: Value, positive: Value, negative: Value, regularization: Value) -> None:
+def _gradient(
+    program: Program, _: NoOptions, user: Value, positive: Value, negative: Value, regularization: Value
+) -> None:
     for rows in (user, positive, negative):
         require_array(rows)
         if rows.shape != user.shape or not rows.shape:
@@ -119,8 +132,8 @@ def _gradient(program: Program, user: Value, positive: Value, negative: Value, r
         )
 
 
-def _step(program: Program, user_factors: Value, item_factors: Value, *rest: Any) -> None:
-    *ids, rate, regularization, deterministic, check = rest
+def _step(program: Program, chosen: StepOptions, user_factors: Value, item_factors: Value, *rest: Value) -> None:
+    (*ids, rate, regularization), (deterministic, check) = rest, chosen
     factors, dtype = (user_factors, item_factors), factor_dtype(user_factors, item_factors)
     if not user_factors.dtype == item_factors.dtype == dtype:
         raise TypeError(
@@ -130,23 +143,23 @@ def _step(program: Program, user_factors: Value, item_factors: Value, *rest: Any
         if table.size and table.footprint.overlaps_itself():
             raise ValueError(f"{table.name} overlaps itself, as a broadcast view does, and cannot be updated")
         program.written[table.slot] = False
-    for own in ids:
-        require_array(own, "iu", rank=1)
-        if own.shape != ids[0].shape:
-            raise ValueError(f"users has {ids[0].size} ids, but {own.name} has {own.size}")
+    for column in ids:
+        require_array(column, "iu", rank=1)
+        if column.shape != ids[0].shape:
+            raise ValueError(f"users has {ids[0].size} ids, but {column.name} has {column.size}")
     is_repeatable, counts = options.flag(deterministic, "deterministic"), (user_factors.shape[0], item_factors.shape[0])
-    check_indices(program, check, (ids[0], counts[0], "users"), *((own, counts[1], "items") for own in ids[1:]))
+    check_indices(program, check, (ids[0], counts[0], "users"), *((column, counts[1], "items") for column in ids[1:]))
     if 0 in (ids[0].size, *counts):
         program.results = (program.fill(program.new((), dtype), math.nan),)
         return
 
     tables = program.dense(user_factors), program.dense(item_factors)
-    triples = _TripleLaunches(program, tables, regularization, ids[0].size, tuple(own.view for own in ids), ids)
+    triples = _TripleLaunches(program, tables, regularization, ids[0].size, tuple(column.view for column in ids), ids)
     if is_repeatable:
         triples.add_repeatable_step(rate)
         program.results = (triples.mean_loss(),)
     else:
-        # A racing step's own losses have seen some of its updates.
+        # A racing step's column losses have seen some of its updates.
         triples.add_losses()
         program.results = (triples.mean_loss(),)
         triples.add_racing_step(rate)
@@ -156,10 +169,16 @@ def _step(program: Program, user_factors: Value, item_factors: Value, *rest: Any
 
 
 def _drawn(
-    program: Program, user_factors: Value, item_factors: Value, rate: Value, regularization: Value, *rest: Any
+    program: Program,
+    chosen: DrawnOptions,
+    user_factors: Value,
+    item_factors: Value,
+    rate: Value,
+    regularization: Value,
+    *rest: Value,
 ) -> None:
-    """For the models, whose tables are dense. `action` is "gradients", "repeatable" or "racing"."""
-    *arrays, seed, first, drawn, count, action = rest
+    """For the models, whose tables are dense."""
+    (*arrays, seed, first), (drawn, count, action) = rest, chosen
     operands = [*(value or program.unused() for value in arrays), program.number(seed, UINT64), first]
     tables = program.dense(user_factors), program.dense(item_factors)
     triples = _TripleLaunches(program, tables, regularization, count, drawn, operands)
@@ -179,14 +198,14 @@ _KERNELS: dict[str, type[Kernel]] = {
 }
 _TABLES, _RATES = ("user_factors", "item_factors"), ("learning_rate", "regularization")
 
-BPR_GRADIENT = Operation(
-    "bpr_gradient", ("user", "positive", "negative", "regularization"), _gradient, {"bpr": BprKernel}
+BPR_GRADIENT = Handwritten(
+    "bpr_gradient", ("user", "positive", "negative", "regularization"), _gradient, kernels={"bpr": BprKernel}
 )
-BPR_STEP = Operation("bpr_step", (*_TABLES, "users", "positives", "negatives", *_RATES), _step, _KERNELS)
-BPR_DRAWN = Operation(
+BPR_STEP = Handwritten("bpr_step", (*_TABLES, "users", "positives", "negatives", *_RATES), _step, kernels=_KERNELS)
+BPR_DRAWN = Handwritten(
     "bpr_step",
     (*_TABLES, *_RATES, *SEEN, "pair_users", "pair_items", "run_starts", "seed", "first"),
     _drawn,
-    _KERNELS,
+    kernels=_KERNELS,
     optional=(*SEEN[2:], "run_starts"),
 )

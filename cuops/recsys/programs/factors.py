@@ -1,16 +1,21 @@
 """Checking tables of factors, and the programs that score with them."""
 
-from typing import Any
+from typing import NamedTuple
 
 from cuops import dtypes, layout
 from cuops.dtypes import INT64, DType
 from cuops.kernels.factors import MAX_FACTORS, PairDotKernel, PairDotProblem
-from cuops.primitives.operation import Operation
-from cuops.primitives.topk import SELECT_KERNELS, add_selection
+from cuops.primitives.primitive import Checked, Handwritten, NoOptions
 from cuops.problems.indices import check_indices
 from cuops.problems.program import Program, float_for, require_array
 from cuops.problems.reduce import REDUCE_KERNELS
+from cuops.problems.selection import SELECT_KERNELS, add_selection
 from cuops.runtime.arguments import Value
+
+
+class BestOptions(NamedTuple):
+    k: int
+    first_item: int = 0  # the number that the first of these items has among the exclusions
 
 
 def factor_dtype(*tables: Value, takes_halves: bool = False) -> DType:
@@ -39,7 +44,7 @@ def add_gram(program: Program, table: Value) -> Value:
     return gram
 
 
-def _gram(program: Program, table: Value) -> None:
+def _gram(program: Program, _: NoOptions, table: Value) -> None:
     program.results = (add_gram(program, program.dense(table)),)
 
 
@@ -54,7 +59,12 @@ def _add_scores(program: Program, users: Value, items: Value, dtype: DType) -> V
 
 
 def _dot_score(
-    program: Program, user_factors: Value, item_factors: Value, users: Value | None, items: Value | None, check: Any
+    program: Program,
+    chosen: Checked,
+    user_factors: Value,
+    item_factors: Value,
+    users: Value | None,
+    items: Value | None,
 ) -> None:
     dtype = factor_dtype(user_factors, item_factors, takes_halves=True)
     if not (users or items):
@@ -68,7 +78,9 @@ def _dot_score(
     shape = layout.broadcast_shapes([(ids.name, ids.shape) for ids in (users, items)])
     program.results = (scores,) = (program.new(shape, dtype),)
     users, items = (program.operand(ids, INT64) for ids in (users, items))
-    check_indices(program, check, (users, user_factors.shape[0], "users"), (items, item_factors.shape[0], "items"))
+    check_indices(
+        program, chosen.check, (users, user_factors.shape[0], "users"), (items, item_factors.shape[0], "items")
+    )
     if scores.size:
         inner = min(len(shape), 1)
         spread = (ids if ids.is_array else program.copy(ids, program.new((), INT64)) for ids in (users, items))
@@ -79,36 +91,38 @@ def _dot_score(
 
 def _best_items(
     program: Program,
+    chosen: BestOptions,
     user_factors: Value,
     item_factors: Value,
     starts: Value | None,
     items: Value | None,
-    k: int,
-    first_item: int,
 ) -> None:
     scores = _add_scores(
         program, user_factors, item_factors, factor_dtype(user_factors, item_factors, takes_halves=True)
     )
-    _best_scores(program, scores, starts, items, k, first_item)
+    _best_scores(program, chosen, scores, starts, items)
 
 
 def _best_candidates(
     program: Program,
+    chosen: BestOptions,
     user: Value,
     item_factors: Value,
     zero: Value,
     candidates: Value,
     starts: Value,
     items: Value,
-    k: int,
 ) -> None:
-    _dot_score(program, user, item_factors, zero, candidates.viewed((1, candidates.size), candidates.spread(2)), False)
-    _best_scores(program, program.results[0], starts, items, k)
+    _dot_score(
+        program, Checked(False), user, item_factors, zero, candidates.viewed((1, candidates.size), candidates.spread(2))
+    )
+    _best_scores(program, chosen, program.results[0], starts, items)
 
 
 def _best_scores(
-    program: Program, scores: Value, starts: Value | None, items: Value | None, k: int, first_item: int = 0
+    program: Program, chosen: BestOptions, scores: Value, starts: Value | None = None, items: Value | None = None
 ) -> None:
+    k, first_item = chosen
     shape, excluded = (scores.shape[0], k), (starts, items) if starts and items else None
     program.results = results = program.new(shape, scores.dtype), program.new(shape, INT64)
     if results[0].size:
@@ -124,29 +138,27 @@ def _best_scores(
         )
 
 
-GRAM = Operation("gram", ("table",), _gram, {})
-DOT_SCORE = Operation(
+GRAM = Handwritten("gram", ("table",), _gram)
+DOT_SCORE = Handwritten(
     "dot_score",
     ("user_factors", "item_factors", "users", "items"),
     _dot_score,
-    {"pair_dot": PairDotKernel, **REDUCE_KERNELS},
+    kernels={"pair_dot": PairDotKernel, **REDUCE_KERNELS},
     optional=("users", "items"),
 )
-# The (scores, numbers) of each user's k best among some items, which begin at number `first_item` of the exclusions.
-BEST_ITEMS = Operation(
+# The (scores, numbers) of each user's k best among some items.
+BEST_ITEMS = Handwritten(
     "recommend",
     ("user_factors", "item_factors", "starts", "items"),
     _best_items,
-    SELECT_KERNELS,
+    kernels=SELECT_KERNELS,
     optional=("starts", "items"),
 )
 # The same for one user, whose row is `zero`, among the items that a list names.
-BEST_CANDIDATES = Operation(
+BEST_CANDIDATES = Handwritten(
     "recommend",
     ("user", "item_factors", "zero", "candidates", "starts", "items"),
     _best_candidates,
-    {"pair_dot": PairDotKernel, **SELECT_KERNELS},
+    kernels={"pair_dot": PairDotKernel, **SELECT_KERNELS},
 )
-BEST_SCORES = Operation(
-    "recommend", ("scores",), lambda program, scores, k: _best_scores(program, scores, None, None, k), SELECT_KERNELS
-)
+BEST_SCORES = Handwritten("recommend", ("scores",), _best_scores, kernels=SELECT_KERNELS)

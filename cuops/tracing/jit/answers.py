@@ -10,11 +10,12 @@ from cuops import dtypes
 from cuops.dtypes import DType, like
 from cuops.functions import copies, elementary
 from cuops.functions.factory import X1_X2, declarer
-from cuops.ops.map import MapOp
-from cuops.primitives.elementwise import ALL_KINDS
-from cuops.tracing.jit.fusables import OPERATORS, Effect, Fusable
+from cuops.primitives.elementwise import ALL_KINDS, Elementwise
+from cuops.primitives.primitive import Kind
+from cuops.tracing.jit.fusables import OPERATORS, Fusable
 from cuops.tracing.jit.values import ArrayType
-from cuops.tracing.twins import Twin
+from cuops.tracing.twins import Function
+from cuops.tracing.views import is_in_c_order
 
 
 class UnfusableError(Exception):
@@ -39,26 +40,26 @@ def check_cast(source: DType, target: DType) -> None:
         raise UnfusableError(f"the library has its own way from {source} to {target}")
 
 
-def twin_for(fusable: Fusable, use: Use) -> Twin:
+def twin_for(fusable: Fusable, use: Use) -> Function:
     if fusable.is_ours:
-        return fusable.twin
+        return fusable.twin.function
     first, use.is_operator = use.arrays[0], fusable in OPERATORS.values()
-    if fusable.effect in (Effect.REDUCTION, Effect.SCAN):
+    if fusable.kind in (Kind.REDUCTION, Kind.ROWS):
         if dtypes.FLOAT16 in (first.dtype, use.dtype):
             raise UnfusableError("the library rounds a float16 reduction in its own way")
         if "arg" not in fusable.name and fusable.name not in ("any", "all", "count_nonzero"):
             check_cast(first.dtype, use.dtype)
-    elif fusable.effect is Effect.CONVERSION:
+    elif fusable.kind is Kind.CONVERSION:
         check_cast(first.dtype, use.dtype)
-    elif fusable.effect is Effect.MAP and "dtype" in use.keywords and fusable.name in _ADAPTERS:
+    elif fusable.kind is Kind.MAP and "dtype" in use.keywords and fusable.name in _ADAPTERS:
         raise UnfusableError("it is given a dtype")
     if "casting" in use.keywords or "where" in use.keywords:
         raise UnfusableError("it is given where or casting")
-    return _ADAPTERS[fusable.name](fusable.twin, use) if fusable.name in _ADAPTERS else fusable.twin
+    return _ADAPTERS[fusable.name](fusable.twin.function, use) if fusable.name in _ADAPTERS else fusable.twin.function
 
 
-def _left_to_the_library(applies: Callable[[Use], object], reason: str) -> Callable[[Twin, Use], Twin]:
-    def adapt(twin: Twin, use: Use) -> Twin:
+def _left_to_the_library(applies: Callable[[Use], object], reason: str) -> Callable[[Function, Use], Function]:
+    def adapt(twin: Function, use: Use) -> Function:
         if applies(use):
             raise UnfusableError(reason)
         return twin
@@ -67,8 +68,8 @@ def _left_to_the_library(applies: Callable[[Use], object], reason: str) -> Calla
 
 
 _declare = declarer("as_numpy.cuh")
-_FUSED_PRODUCT = MapOp(_declare("multiply", "FusedProduct", like(np.multiply), X1_X2, kinds=ALL_KINDS))
-_SCALED_MODULUS = MapOp(_declare("abs", "ScaledModulus", like(np.absolute), cost="medium", kinds=ALL_KINDS))
+_FUSED_PRODUCT = _declare("multiply", "FusedProduct", like(np.multiply), X1_X2, kinds=ALL_KINDS)
+_SCALED_MODULUS = _declare("abs", "ScaledModulus", like(np.absolute), cost="medium", kinds=ALL_KINDS)
 
 
 @functools.cache
@@ -84,25 +85,25 @@ def _ties_give_the_second() -> bool:
     return bool(np.signbit(np.maximum(np.zeros(8), -np.zeros(8))[0]))
 
 
-def _multiply(twin: Twin, use: Use) -> Twin:
+def _multiply(twin: Function, use: Use) -> Function:
     if use.dtype.kind == "c" and not use.on_gpu and _fuses_complex_products():
-        return lambda a, b: _FUSED_PRODUCT.run((a, b))
+        return lambda a, b: _FUSED_PRODUCT.apply((a, b))
     return twin
 
 
-def _square(twin: Twin, use: Use) -> Twin:
+def _square(twin: Function, use: Use) -> Function:
     multiply = _multiply(twin, use)
     return twin if multiply is twin else lambda x: multiply(x, x)
 
 
-def _abs(twin: Twin, use: Use) -> Twin:
+def _abs(twin: Function, use: Use) -> Function:
     if use.arrays[0].dtype.kind == "c" and not use.on_gpu and _fuses_complex_products():
-        return lambda z: _SCALED_MODULUS.run((z,))
+        return lambda z: _SCALED_MODULUS.apply((z,))
     return twin
 
 
 # Within the bound of `power` at a tenth of its cost. ``x ** 0.5`` treats zeros and infinities as C's pow does.
-_BY_ROOTS: dict[float, Twin] = {
+_BY_ROOTS: dict[float, Function] = {
     -2: lambda x: elementary.square(1 / x),
     -1.5: lambda x: abs(1 / x) / x**0.5,
     -0.5: lambda x: 1 / x**0.5,
@@ -110,7 +111,7 @@ _BY_ROOTS: dict[float, Twin] = {
 }
 
 
-def _power(twin: Twin, use: Use) -> Twin:
+def _power(twin: Function, use: Use) -> Function:
     base, exponent = use.arguments[:2]
     is_number = not isinstance(exponent, ArrayType)
     if use.dtype.kind in "iub":
@@ -132,9 +133,9 @@ def _power(twin: Twin, use: Use) -> Twin:
     return twin
 
 
-_LARGER = MapOp(_declare("maximum", "LargerOrSecond", like(np.maximum), X1_X2))
-_CLIP_AS_CUPY = MapOp(_declare("clip", "ClipAsCuPy", dtypes.common, ("x", "min", "max")))
-_SMALLER = MapOp(_declare("minimum", "SmallerOrSecond", like(np.minimum), X1_X2))
+_LARGER = _declare("maximum", "LargerOrSecond", like(np.maximum), X1_X2)
+_CLIP_AS_CUPY = _declare("clip", "ClipAsCuPy", dtypes.common, ("x", "min", "max"))
+_SMALLER = _declare("minimum", "SmallerOrSecond", like(np.minimum), X1_X2)
 
 
 def _has_x86_ties(use: Use) -> bool:
@@ -143,11 +144,11 @@ def _has_x86_ties(use: Use) -> bool:
     return use.dtype.kind == "f" and not use.on_gpu and _ties_give_the_second()
 
 
-def _choosing(op: MapOp) -> Callable[[Twin, Use], Twin]:
-    return lambda twin, use: (lambda a, b: op.run((a, b))) if _has_x86_ties(use) else twin
+def _choosing(primitive: Elementwise) -> Callable[[Function, Use], Function]:
+    return lambda twin, use: (lambda a, b: primitive.apply((a, b))) if _has_x86_ties(use) else twin
 
 
-def _clip_as_cupy(twin: Twin, use: Use) -> Twin:
+def _clip_as_cupy(twin: Function, use: Use) -> Function:
     if use.dtype.kind != "f":
         bounds = (own for own in (*use.arguments, *use.keywords.values()) if type(own) is int)
         if use.dtype.kind in "iu" and any(
@@ -158,14 +159,14 @@ def _clip_as_cupy(twin: Twin, use: Use) -> Twin:
 
     def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
         low, high = min if a_min is None else a_min, max if a_max is None else a_max
-        return _CLIP_AS_CUPY.run(
+        return _CLIP_AS_CUPY.apply(
             (x, -np.inf if low is None else low, np.inf if high is None else high), dtype=use.dtype
         )
 
     return clip
 
 
-def _clip(twin: Twin, use: Use) -> Twin:
+def _clip(twin: Function, use: Use) -> Function:
     if use.on_gpu:
         return _clip_as_cupy(twin, use)
     if not _has_x86_ties(use):
@@ -173,13 +174,11 @@ def _clip(twin: Twin, use: Use) -> Twin:
 
     def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
         low, high = min if a_min is None else a_min, max if a_max is None else a_max
-        options = {"dtype": use.dtype}
+        smaller, larger = (functools.partial(choice.apply, dtype=use.dtype) for choice in (_SMALLER, _LARGER))
         if low is None or high is None:
-            return _SMALLER.run((x, high), **options) if low is None else _LARGER.run((x, low), **options)
+            return smaller((x, high)) if low is None else larger((x, low))
         # NumPy has a loop of its own for bounds that are numbers, in which a tie keeps the element.
-        if len(use.arrays) == 1:
-            return _SMALLER.run((high, _LARGER.run((low, x), **options)), **options)
-        return _SMALLER.run((_LARGER.run((x, low), **options), high), **options)
+        return smaller((high, larger((low, x)))) if len(use.arrays) == 1 else smaller((larger((x, low)), high))
 
     return clip
 
@@ -205,9 +204,13 @@ _OWN_FMOD = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind != "f
 _OWN_QUOTIENT = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind == "c", "CuPy has its own infinities")
 _OWN_SHIFT = _left_to_the_library(lambda use: use.on_gpu, "CuPy has its own answer for a long shift")
 _IN_ORDER = _left_to_the_library(lambda use: not use.on_gpu and use.dtype.kind in "fc", "NumPy multiplies in order")
+_OWN_ORDER = _left_to_the_library(
+    lambda use: use.on_gpu or not all(is_in_c_order(array.layout, array.dtype.itemsize) for array in use.arrays),
+    "the library chooses the order of this result",
+)
 _SLOWER = _left_to_the_library(lambda use: not use.on_gpu, "NumPy's is as fast")
 
-_ADAPTERS: dict[str, Callable[[Twin, Use], Twin]] = {
+_ADAPTERS: dict[str, Callable[[Function, Use], Function]] = {
     "multiply": _multiply,
     "square": _square,
     "abs": _abs,
@@ -225,7 +228,9 @@ _ADAPTERS: dict[str, Callable[[Twin, Use], Twin]] = {
     **dict.fromkeys(("take", "take_along_axis"), _OWN_TAKE),
     "divide": _OWN_QUOTIENT,
     **dict.fromkeys(("fmax", "fmin", "nextafter"), _OWN_ZEROS),
-    **dict.fromkeys(("round", "around"), _OWN_ROUNDING),
+    "round": _OWN_ROUNDING,
+    **dict.fromkeys(("cumulative_sum", "vector_norm", "vecdot"), _OWN_ORDER),
+    "cumulative_prod": lambda twin, use: _IN_ORDER(_OWN_ORDER(twin, use), use),
     **dict.fromkeys(("floor_divide", "remainder"), _OWN_DIVISION),
     **dict.fromkeys(("bitwise_left_shift", "bitwise_right_shift"), _OWN_SHIFT),
     **dict.fromkeys(("argmax", "argmin"), _SLOWER),

@@ -135,7 +135,7 @@ def by_the_library(batch: Batch, reason: str) -> Recipe:
 
 def is_worth_a_kernel(batch: Batch) -> bool:
     forms = [node.form for node in batch.nodes if not node.form.is_view]
-    passes = sum(form.fusable.passes for form in forms if form.fusable is not ASSIGNED or len(forms) > 1)
+    passes = sum(form.fusable.twin.library_passes for form in forms if form.fusable is not ASSIGNED or len(forms) > 1)
     return passes + isinstance(batch.key[-1], SourceLine) > 1
 
 
@@ -215,7 +215,7 @@ class _Replay:
         instructions = form.instructions + sum(own.instructions for own in operands)
         if not form.is_view:
             moved = form.type.nbytes + sum(math.prod(own._shape) * own.itemsize for own in symbols)
-            self._library_time += form.fusable.passes * costs.of_library_call(moved, self._backend)
+            self._library_time += form.fusable.twin.library_passes * costs.of_library_call(moved, self._backend)
         is_costly = instructions > _CHEAP_INSTRUCTIONS or sum(size for _, size in reads) > 1.5 * form.type.nbytes
         if not (is_wanted or (is_held and is_costly)):
             return _Entry(result, reads, instructions)

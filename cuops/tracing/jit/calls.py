@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from cuops.graph.nodes import SourceLine
+from cuops.primitives.primitive import Kind
 from cuops.tracing.bytecode.flow import Slot
 from cuops.tracing.jit import callees
 from cuops.tracing.jit.callees import ArrayMethod
 from cuops.tracing.jit.costs import LEAST_ELEMENTS
-from cuops.tracing.jit.fusables import UFUNC_REDUCTIONS, Effect, Fusable, find_fusable
+from cuops.tracing.jit.fusables import UFUNC_REDUCTIONS, Fusable, find_fusable
 from cuops.tracing.jit.journal import NO_KERNEL, SMALL
 from cuops.tracing.jit.library import Maker, maker_for, only_describes, sample_of, source_of
 from cuops.tracing.jit.pending import Deferred
@@ -139,7 +140,7 @@ class Call(Site):
         has_out = fusable.takes_out and (
             "out" in self._keywords or len(arguments) - len(self._keywords) > fusable.operands
         )
-        if fusable.effect is Effect.VIEW:
+        if fusable.kind is Kind.VIEW:
             is_wanted = bool(arguments) and SORTS[type(arguments[0])] is PENDING and arguments[0].array is None
         elif not (is_wanted := _has_much(arguments)) and any(SORTS[type(own)] is ARRAY for own in arguments):
             self.unfused(recorder, fusable.name, SMALL)
@@ -148,7 +149,7 @@ class Call(Site):
                 return _giving(result, arguments)
         elif is_wanted and (result := self.record(recorder, fusable, arguments)) is not None:
             return _giving(result, arguments)
-        is_pure = fusable.effect is Effect.VIEW or (len(arguments) <= fusable.operands and not self._keywords)
+        is_pure = fusable.kind is Kind.VIEW or (len(arguments) <= fusable.operands and not self._keywords)
         recorder.before_library(arguments, may_write=not is_pure)
         return callee
 

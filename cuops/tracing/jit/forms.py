@@ -11,12 +11,14 @@ from cuops.backends import Array
 from cuops.graph.nodes import Input, Map, SourceLine, needed_for
 from cuops.kernels.map import PHASES
 from cuops.layout import Layout
+from cuops.primitives.primitive import Kind
 from cuops.runtime.arguments import Value, value_of
 from cuops.schedule.terms import instructions_in
 from cuops.tracing.arrays import Part, Stored, Traced, new_array
 from cuops.tracing.jit.answers import UnfusableError, Use, check_cast, twin_for
-from cuops.tracing.jit.fusables import CHOSEN, Effect, Fusable, assigned
+from cuops.tracing.jit.fusables import CHOSEN, Fusable, assigned
 from cuops.tracing.jit.values import ArrayType, array_type
+from cuops.tracing.record import Recording
 from cuops.tracing.storage import Storage
 from cuops.tracing.symbols import Number, Symbol
 from cuops.tracing.trace import Trace
@@ -40,13 +42,13 @@ class Form:
     ) -> None:
         self._identity = fusable, keywords, described
         self.line, self.fusable, self.operands = line, fusable, operands
-        self._arguments, self._keywords, self._twin = arguments, keywords, fusable.twin
+        self._arguments, self._keywords, self._twin = arguments, keywords, fusable.twin.function
         arrays = [own for own in arguments if isinstance(own, ArrayType)]
         _check_arrays(arrays)
         self.backend = arrays[0].backend
         _, symbols = traced_arguments([arguments[slot] for slot in operands], self.backend.library.ndarray)
         try:
-            result = self._called(fusable.twin, symbols)
+            result = self._called(fusable.twin.function, symbols)
         except Exception:
             raise UnfusableError("cuops has no kernel for these arguments") from None
         if not isinstance(result, Traced) or not result.size:
@@ -119,7 +121,7 @@ class Form:
 
     def _type_of(self, result: Traced, first: ArrayType) -> ArrayType:
         shape, strides, offset = result._place
-        effect, is_dense = self.fusable.effect, is_in_c_order(first.layout, first.dtype.itemsize)
+        kind, is_dense = self.fusable.kind, is_in_c_order(first.layout, first.dtype.itemsize)
         if self.is_view:
             # Which reshapes copy is the library's decision.
             may_copy = self.fusable.name in ("reshape", "ravel") and not is_dense
@@ -127,33 +129,33 @@ class Form:
             if (
                 may_copy
                 or has_no_parts
-                or effect not in (Effect.VIEW, Effect.CONVERSION)
+                or kind not in (Kind.VIEW, Kind.CONVERSION)
                 or not (shape or first.gpu is not None)
             ):
                 raise UnfusableError("it may give a view or a copy")
             return array_type(shape, strides, result.dtype, (first.phase + offset) % PHASES, first.gpu)
-        if effect is Effect.VIEW:
+        if kind is Kind.VIEW:
             raise UnfusableError("it reads or copies elements")
         is_repeated = any(extent > 1 and not stride for extent, stride in zip(first.shape, first.strides, strict=True))
-        if effect is Effect.CONVERSION and not is_dense and (is_repeated or first.gpu is not None):
+        if kind is Kind.CONVERSION and not is_dense and (is_repeated or first.gpu is not None):
             raise UnfusableError("the library chooses the order of this copy")
-        if effect is Effect.GATHER and not all(_is_in_c_order(self._arguments[slot]) for slot in self._array_slots()):
+        if kind is Kind.GATHER and not all(_is_in_c_order(self._arguments[slot]) for slot in self._array_slots()):
             raise UnfusableError("the library chooses the order of this copy")
         is_like_numpy = first.gpu is None or (self.fusable.is_ours and self.fusable is not CHOSEN)
         order = layout.memory_order([result._place.spread(len(shape))], len(shape))
-        if effect is Effect.CONVERSION and not is_like_numpy and order != sorted(order):
+        if kind is Kind.CONVERSION and not is_like_numpy and order != sorted(order):
             raise UnfusableError("the library chooses the order of this copy")
         strides = layout.dense_strides(shape, result.dtype.itemsize, order if is_like_numpy else None)
         return array_type(shape, strides, result.dtype, 0, first.gpu)
 
     def _check_against_the_library(self, first: ArrayType) -> None:
         """On tiny arrays, it must raise nothing and give the same dtype. CuPy launches nothing for empty ones."""
-        effect, library = self.fusable.effect, self.backend.library
+        kind, library = self.fusable.kind, self.backend.library
         if (
             self.is_view
             or self.fusable.is_ours
-            or (effect in (Effect.REDUCTION, Effect.SCAN) and first.gpu is not None)
-            or effect is Effect.GATHER
+            or (kind in (Kind.REDUCTION, Kind.ROWS) and first.gpu is not None)
+            or kind is Kind.GATHER
         ):
             return
         tiny = [_tiny(self._arguments[slot]) for slot in self.operands]
@@ -170,12 +172,12 @@ class Form:
 def traced_arguments(arguments: Sequence[Any], array_class: type) -> tuple[Trace, list[Symbol]]:
     """For types of arrays, and samples of numbers."""
     values = [
-        Value("an array", own.dtype, own.shape, own.strides, own.phase, own.gpu, slot=slot)
+        Value(f"array_{slot}", own.dtype, own.shape, own.strides, own.phase, own.gpu, slot=slot)
         if isinstance(own, ArrayType)
-        else value_of("a number", own, slot)
+        else value_of(f"number_{slot}", own, slot)
         for slot, own in enumerate(arguments)
     ]
-    trace = Trace("jit", values, array_class)
+    trace = Recording("jit", values, array_class)
     trace.is_a_replay = True
     trace.numbers.update({value.slot: arguments[value.slot] for value in values if not value.is_array})
     return trace, [

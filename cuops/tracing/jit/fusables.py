@@ -1,54 +1,41 @@
 """The functions, methods and operators that `jit` can record. A function is known by identity."""
 
-import enum
-import functools
-import inspect
+import dataclasses
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from types import ModuleType
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from cuops import functions, layout
+from cuops import layout
 from cuops.backends import Array
-from cuops.functions import copies, ranking, selection
-from cuops.functions.factory import DECLARATIONS, ELEMENTWISE
+from cuops.functions import copies, indexing, selection
+from cuops.functions.factory import PRIMITIVE_OF
+from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import Traced, as_array, new_array
 from cuops.tracing.jit.values import ArrayType
-from cuops.tracing.operators import OPERATOR_TWINS
-from cuops.tracing.symbols import Symbol
-from cuops.tracing.twins import ARRAY_TWINS, Twin, find_twin
-
-
-class Effect(enum.Enum):
-    MAP = enum.auto()
-    REDUCTION = enum.auto()
-    # Along a row, with a result for each element: scans and sorts.
-    SCAN = enum.auto()
-    # Reading by indices that were checked.
-    GATHER = enum.auto()
-    VIEW = enum.auto()
-    # A view or a copy, as the arguments have it.
-    CONVERSION = enum.auto()
+from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol
+from cuops.tracing.twins import ARRAY_TWINS, Function, Twin, find_twin
 
 
 @dataclass(frozen=True, eq=False)
 class Fusable:
-    name: str
-    function: Callable[..., Any]  # the library's own
+    """A function with its twin, which is the one that `fuse` finds for it."""
+
+    function: Function  # the library's own
     twin: Twin
-    effect: Effect = Effect.MAP
-    # The leading arguments, and the keywords, that are arrays or numbers. The others are options.
-    operands: int = 1
-    operand_keywords: tuple[str, ...] = ()
     takes_out: bool = False
-    # How often the library goes over the elements.
-    passes: int = 1
     # Whether the twin is the function itself, as for cuops' own, or was written with it.
     is_ours: bool = False
+
+    def __post_init__(self) -> None:
+        # The hooks read these on every call.
+        vars(self).update(name=self.twin.name, kind=self.twin.kind, operands=self.twin.operands)
+
+    name: str = field(init=False)
+    kind: Kind = field(init=False)
+    operands: int = field(init=False)
 
 
 def empty(like: ArrayType) -> Array:
@@ -81,107 +68,71 @@ def _traced_chosen(mask: Traced, value: Symbol, other: Traced) -> Any:
     return selection.where(mask, copies.astype(value, other.dtype), other)
 
 
-ASSIGNED = Fusable("assignment", assigned, _traced_assigned, is_ours=True)
-CHOSEN = Fusable("assignment under a mask", _chosen, _traced_chosen, operands=3, passes=3, is_ours=True)
-INDEX = Fusable("indexing", operator.getitem, operator.getitem, Effect.VIEW)
+ASSIGNED = Fusable(assigned, Twin("assignment", _traced_assigned, Kind.MAP), is_ours=True)
+CHOSEN = Fusable(_chosen, Twin("assignment under a mask", _traced_chosen, Kind.MAP, 3, library_passes=3), is_ours=True)
+INDEX = Fusable(operator.getitem, Twin("indexing", operator.getitem, Kind.VIEW))
 
 
 def _traced_rows(x: Traced, indices: Traced) -> Any:
-    return functions.indexing.take(x, indices, 0, mode="raise" if x.trace.has_scalars else "wrap", check=False)
+    return indexing.take(x, indices, 0, mode="raise" if x.trace.has_scalars else "wrap", check=False)
 
 
-ROWS = Fusable("indexing by an array", operator.getitem, _traced_rows, Effect.GATHER, operands=2)
-
-
-def _name_of(twin: Twin) -> str:
-    """The same for all of a function's names."""
-    return twin.__name__.lstrip("_")
-
-
+ROWS = Fusable(operator.getitem, Twin("indexing by an array", _traced_rows, Kind.GATHER, 2))
 OPERATORS = {
-    name: Fusable(_name_of(ARRAY_TWINS[twin]), getattr(operator, f"__{name}__"), ARRAY_TWINS[twin], operands=2)
-    for name, twin in OPERATOR_TWINS.items()
+    name: Fusable(getattr(operator, f"__{name}__"), dataclasses.replace(ARRAY_TWINS[function], operands=2))
+    for name, function in OPERATOR_FUNCTIONS.items()
     if name != "matmul"
 }
-
-_VIEWS = ("broadcast_to", "expand_dims", "flip", "fliplr", "flipud", "moveaxis", "ravel", "reshape", "squeeze")
-# By name, what the functions that are not ufuncs have other than the defaults.
-_OTHERS: dict[str, dict[str, Any]] = {
-    **{name: {"effect": Effect.VIEW} for name in (*_VIEWS, "swapaxes", "transpose", "real", "imag")},
-    **{name: {"effect": Effect.CONVERSION} for name in ("asarray", "astype", "copy")},
-    **{name: {"effect": Effect.REDUCTION} for name in ("sum", "mean", "max", "min", "amax", "amin")},
-    **{name: {"effect": Effect.REDUCTION} for name in ("argmax", "argmin", "prod", "any", "all")},
-    **{name: {"effect": Effect.REDUCTION, "passes": 4} for name in ("nansum", "nanprod")},
-    "count_nonzero": {"effect": Effect.REDUCTION},
-    **{name: {"effect": Effect.SCAN} for name in ("cumsum", "cumprod")},
-    **{name: {"effect": Effect.SCAN, "passes": 16} for name in ("sort", "argsort")},
-    **{name: {"effect": Effect.GATHER, "operands": 2} for name in ("take", "take_along_axis")},
-    **{name: {"effect": Effect.REDUCTION, "passes": 4} for name in ("var", "std")},
-    **{name: {} for name in ("angle", "around", "round")},
-    "where": {"operands": 3},
-    "clip": {"operands": 3, "operand_keywords": ("a_min", "a_max", "min", "max"), "takes_out": True},
-    "nan_to_num": {"passes": 6},
-}
-
-
-def _method(name: str) -> Callable[..., Any]:
-    return lambda array, /, *args, **kwargs: getattr(array, name)(*args, **kwargs)
-
-
-METHODS = {
-    name: Fusable(name, _method(name), _method(name), **fields)
-    for name, fields in {**_OTHERS, "conj": {}, "conjugate": {}, "flatten": _OTHERS["copy"]}.items()
-    # Unlike its function, the method sorts in place.
-    if callable(getattr(np.ndarray, name, None)) and name != "sort"
-}
 ATTRIBUTES = {
-    name: Fusable(name, operator.attrgetter(name), operator.attrgetter(name), Effect.VIEW)
+    name: Fusable(operator.attrgetter(name), Twin(name, operator.attrgetter(name), Kind.VIEW))
     for name in ("T", "mT", "real", "imag")
 }
 
 
-def _reducing(ufunc: np.ufunc, name: str) -> Fusable:
-    def twin(array: Traced, axis: Any = 0, *args: Any, **kwargs: Any) -> Any:
-        return ARRAY_TWINS[name](array, axis, *args, **kwargs)
+def _method(name: str, twin: Twin) -> Fusable:
+    def call(array: Array, /, *args: object, **kwargs: object) -> Array:
+        return getattr(array, name)(*args, **kwargs)
 
-    return Fusable(name, ufunc.reduce, twin, Effect.REDUCTION)
+    return Fusable(call, dataclasses.replace(twin, name=name, function=call), takes_out=name == "clip")
 
 
-UFUNC_REDUCTIONS = {
-    ufunc: _reducing(ufunc, name) for ufunc, name in ((np.add, "sum"), (np.maximum, "max"), (np.minimum, "min"))
+METHODS = {
+    name: _method(name, twin)
+    for name, twin in {**ARRAY_TWINS, "flatten": ARRAY_TWINS["copy"]}.items()
+    # Unlike its function, the method sorts in place.
+    if callable(getattr(np.ndarray, name, None)) and twin.kind is not Kind.OTHER and name != "sort"
 }
 
 
-def _ours() -> Iterator[Fusable]:
-    yield Fusable("abs", abs, ARRAY_TWINS["abs"])
-    yield Fusable("asarray", np.asanyarray, ARRAY_TWINS["asarray"], Effect.CONVERSION)
-    for name, function in ELEMENTWISE.items():
-        yield Fusable(name, function, function, operands=len(DECLARATIONS[name].operands), is_ours=True)
-    rows = [getattr(group, name) for group in (functions.reductions, functions.scans) for name in group.__all__]
-    rows += ranking.softmax, ranking.log_softmax, ranking.softmax_backward, ranking.log_softmax_backward
-    for function in (*rows, functions.norms.layer_norm, functions.norms.rms_norm):
-        names = list(inspect.signature(function).parameters)
-        count = sum(own in ("a", "x", "x1", "x2", "dy", "y", "weight", "bias") for own in names)
-        keywords = tuple(own for own in ("weight", "bias", "eps") if own in names)
-        yield Fusable(function.__name__, function, function, Effect.REDUCTION, count, keywords, is_ours=True)
+def _reducing(ufunc: np.ufunc, twin: Twin) -> Fusable:
+    return Fusable(
+        ufunc.reduce, twin.calling(lambda x, axis=0, *args, **kwargs: twin.function(x, axis, *args, **kwargs))
+    )
 
 
-def _in_module(module: ModuleType) -> Iterator[Fusable]:
-    for name, original in list(vars(module).items()):
-        if twin := find_twin(original):
-            if name in _OTHERS:
-                yield Fusable(name.removeprefix("a") if name[:2] == "am" else name, original, twin, **_OTHERS[name])
-            elif getattr(original, "nout", 0) == 1 and name not in ("matmul", "vecdot"):
-                yield Fusable(_name_of(twin), original, twin, operands=original.nin, takes_out=True)
+UFUNC_REDUCTIONS = {
+    ufunc: _reducing(ufunc, ARRAY_TWINS[name])
+    for ufunc, name in ((np.add, "sum"), (np.maximum, "max"), (np.minimum, "min"))
+}
+# The functions that are no library's, and those of NumPy's that `fuse` is never handed a stand-in by.
+_OTHERS = [
+    Fusable(abs, ARRAY_TWINS["abs"]),
+    Fusable(np.asanyarray, ARRAY_TWINS["asarray"]),
+    # A check of indices would raise its error too late.
+    *(
+        Fusable(function, Twin.of(function), is_ours=True)
+        for function, primitive in PRIMITIVE_OF.items()
+        if primitive.kind in (Kind.MAP, Kind.REDUCTION, Kind.ROWS)
+    ),
+]
+_FOUND: dict[int, Fusable] = {id(fusable.function): fusable for fusable in _OTHERS}
+# These warn of a row that has only NaN, which a kernel cannot. NumPy's `sinc` is fused through its own source.
+_LEFT_TO_THE_LIBRARY = {"nanmean", "nanmax", "nanmin", "sinc"}
 
 
-@functools.cache
-def _by_identity(module: ModuleType | None) -> dict[int, Fusable]:
-    return {id(own.function): own for own in (_in_module(module) if module else _ours())}
-
-
-def find_fusable(function: object) -> Fusable | None:
-    for name in ("numpy", "", "cupy", "scipy.special", "cupyx.scipy.special"):
-        if found := _by_identity(sys.modules.get(name)).get(id(function)):
-            return found
-    return None
+def find_fusable(function: Any) -> Fusable | None:
+    if id(function) not in _FOUND and (twin := find_twin(function)) and twin.kind is not Kind.OTHER:
+        is_ufunc = hasattr(function, "nin") and twin.kind is Kind.MAP
+        if is_ufunc or twin.name not in _LEFT_TO_THE_LIBRARY:
+            _FOUND[id(function)] = Fusable(function, twin, takes_out=is_ufunc or twin.name == "clip")
+    return _FOUND.get(id(function))

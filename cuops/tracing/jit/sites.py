@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from cuops.graph.nodes import SourceLine
+from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.bytecode.flow import Slot
 from cuops.tracing.jit import costs
 from cuops.tracing.jit.answers import UnfusableError
 from cuops.tracing.jit.forms import Form, check_assignment
-from cuops.tracing.jit.fusables import Effect, Fusable
+from cuops.tracing.jit.fusables import Fusable
 from cuops.tracing.jit.journal import SMALL
 from cuops.tracing.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
 from cuops.tracing.jit.recorder import Recorder
@@ -95,10 +96,10 @@ class Site:
         self, recorder: Recorder, form: Form, operands: list[Operand], values: Sequence[Any], is_pending: bool
     ) -> Any:
         if form.is_view:
-            recorder.interruptions += form.fusable.effect is Effect.VIEW
+            recorder.interruptions += form.fusable.kind is Kind.VIEW
             return PendingView(values[0], Deferred(form, operands)) if is_pending else None
         if form.gives_a_scalar:
-            return Deferred(form, operands) if is_pending or form.fusable.passes > 1 else None
+            return Deferred(form, operands) if is_pending or form.fusable.twin.library_passes > 1 else None
         for slot, other in form.reusing:
             own = operands[slot]
             if not own.form.is_view if type(own) is Deferred else own[0].flags.owndata:
@@ -112,7 +113,7 @@ class Site:
             value.array is None if type(value) is Selection else SORTS[type(value)] not in (ARRAY, PENDING)
             for value in values
         )
-        if not is_alone or form.fusable.effect is not Effect.MAP:
+        if not is_alone or form.fusable.kind is not Kind.MAP:
             self.unfused(recorder, form.fusable.name, "it mixes the elements under a mask with others")
             return None
         deferred = Deferred(form, operands)
@@ -124,7 +125,7 @@ class Site:
         names = [*[""] * (count - len(self._keywords)), *self._keywords]
         roles = []
         for number, (slot, name) in enumerate(zip(slots, names, strict=True)):
-            if not (name in fusable.operand_keywords if name else number < fusable.operands):
+            if not (name in fusable.twin.operand_keywords if name else number < fusable.operands):
                 roles.append(_OPTION)
             elif slot is Slot.CONSTANT:
                 roles.append(_CONSTANT)

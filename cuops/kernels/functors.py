@@ -1,18 +1,28 @@
 """The functors that passes and composed functions name. Their elementwise functions take them from here too."""
 
-from cuops.kernels import Functor
+from cuops.kernels.map import Functor
 
 _ARITHMETIC, _ELEMENTARY = ("functors/arithmetic.cuh",), ("functors/elementary.cuh",)
 _COMPARISON, _GATHER = ("functors/comparison.cuh",), ("functors/gather.cuh",)
+_PARTS, _SELECTION = ("functors/parts.cuh",), ("functors/selection.cuh",)
 
 ADD, SUBTRACT = Functor("Add", _ARITHMETIC), Functor("Subtract", _ARITHMETIC)
 MULTIPLY, DIVIDE = Functor("Multiply", _ARITHMETIC), Functor("Divide", _ARITHMETIC, "medium")
 POWER = Functor("Power", _ARITHMETIC, "heavy", shortcut_operands=(1,), library_dtypes="d")
+REMAINDER, MAXIMUM = (
+    Functor("Remainder", _ARITHMETIC, "heavy", shortcut_operands=(0, 1)),
+    Functor("Maximum", _ARITHMETIC),
+)
 EXP, SQUARE = Functor("Exp", _ELEMENTARY, "medium", library_dtypes="d"), Functor("Square", _ELEMENTARY)
 # The exponential of a number that is not above 0.
 EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium", library_dtypes="d")
 LOG1P = Functor("Log1p", _ELEMENTARY, "medium", library_dtypes="fd")
-WHERE = Functor("Where", ("functors/selection.cuh",))
+EXPM1 = Functor("Expm1", _ELEMENTARY, "medium", library_dtypes="d")
+SQRT, RSQRT = Functor("Sqrt", _ELEMENTARY, "medium"), Functor("Rsqrt", _ELEMENTARY)
+ABS, CONJ = Functor("Abs", _PARTS), Functor("Conj", _PARTS)
+WHERE, CLIP = Functor("Where", _SELECTION), Functor("Clip", _SELECTION)
+LOGICAL_OR, NOT_EQUAL = Functor("LogicalOr", ("functors/logic.cuh",)), Functor("NotEqual", _COMPARISON)
+IS_OUTSIDE = Functor("IsOutside", ("functors/reduce.cuh",))
 EQUAL, GREATER = Functor("Equal", _COMPARISON), Functor("Greater", _COMPARISON)
 FROM_END, OFFSET_OF = Functor("FromEnd", _GATHER), Functor("OffsetOf", _GATHER)
 
