@@ -1,10 +1,14 @@
 """Whether an array overlaps an output. Layouts are known when a call is planned, addresses only when it runs."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from cuops import layout
 from cuops.layout import Footprint
 from cuops.runtime.arguments import Argument
+
+# The slots of two arrays that share memory, and the first one's address less the second one's.
+Alias: TypeAlias = tuple[int, int, int]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import math
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from cuops import dtypes
 from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.functions import copies, parts, selection
-from cuops.graph.nodes import Formula, Node
+from cuops.graph.nodes import Formula, Input, Node
 from cuops.kernels import Functor
 from cuops.layout import Layout, Shape
 from cuops.primitives.by_index import MOST_INDEX_ARRAYS, SUBSCRIPT, SubscriptOptions
 from cuops.runtime.arguments import Value, describe
+from cuops.runtime.overlap import Alias
 from cuops.tracing import views
 from cuops.tracing.storage import Storage
 from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Number, Symbol, checked
@@ -341,6 +342,25 @@ class Part(Traced):
 
 def _is_index_array(part: object) -> bool:
     return isinstance(part, Traced) and part.dtype.kind in "iu"
+
+
+def stand_ins_for(trace: Trace, values: Sequence[Value], aliases: Iterable[Alias]) -> list[Symbol]:
+    """For a call's arguments. Arrays that are aliases of each other become views of one buffer."""
+    # For each argument: the one whose memory it is traced in, and its offset there.
+    homes = {value.slot: (value.slot, 0) for value in values}
+    for slot, other, distance in aliases:
+        (moved, moved_offset), (home, offset) = homes[slot], homes[other]
+        shift = offset + distance - moved_offset
+        homes.update({member: (home, at + shift) for member, (lead, at) in homes.items() if lead == moved})
+    storages = {value.slot: Storage(trace.graph, Input(value), is_argument=True) for value in values if value.is_array}
+
+    def stand_in(value: Value) -> Symbol:
+        if value.strides is None:
+            return Number(trace, value.slot)
+        home, offset = homes[value.slot]
+        return Stored(trace, storages[home], value.dtype, Layout(value.shape, value.strides, offset), (value, offset))
+
+    return [stand_in(value) for value in values]
 
 
 def new_array(trace: Trace, node: Node) -> Stored:

@@ -3,15 +3,14 @@
 import collections
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from cuops.graph.nodes import Input, Map, Node
+from cuops.graph.nodes import Map, Node
 from cuops.kernels import MapKernel
-from cuops.layout import Layout
 from cuops.lowering.groups import add_graph
 from cuops.problems.program import Program
 from cuops.runtime import trees
@@ -19,13 +18,12 @@ from cuops.runtime.arguments import Value, common_backend, value_of
 from cuops.runtime.options import errors_of
 from cuops.runtime.plan import EXPLAINING
 from cuops.runtime.trees import Branch, Constant, Structure
-from cuops.tracing.arrays import Stored, Traced, as_array
+from cuops.tracing.arrays import Stored, Traced, as_array, stand_ins_for
 from cuops.tracing.cupy_calls import cupy_calls_sent_to
 from cuops.tracing.outside.objects import attributes_of
 from cuops.tracing.outside.watcher import Watcher
 from cuops.tracing.record import Recording, deliver
 from cuops.tracing.signature import Parameters, Signature, check_operand_count
-from cuops.tracing.storage import Storage
 from cuops.tracing.symbols import Number, Symbol, checked
 from cuops.tracing.trace import Trace
 
@@ -53,7 +51,7 @@ class TracedCall:
             self.backend = common_backend(values)
         self.trace = trace = Recording(name, values, self.backend.library.ndarray, earlier_constants)
         trace.numbers.update({value.slot: leaves[value.slot] for value in values if not value.is_array})
-        self._symbols = _symbols_for(trace, values, signature.overlaps)
+        self._symbols = stand_ins_for(trace, values, signature.overlaps)
         # A function of constants in the body runs at once, and must not end an `explain`.
         tracing, explaining = TRACING.set(trace), EXPLAINING.set(False)
         try:
@@ -200,26 +198,6 @@ def _read_for(trace: Trace, result: object, out: object) -> tuple[Node, Any]:
             raise ValueError(f"{trace.name}: out has shape {out._shape}, but the result has shape {array._shape}")
         return retaken, "unsafe"
     return trace.graph.as_it_is_now(array.read()), "same_kind"
-
-
-def _symbols_for(trace: Trace, values: Sequence[Value], overlaps: Iterable[tuple[int, int, int]]) -> list[Symbol]:
-    # For each argument: the one whose memory it is traced in, and its offset there.
-    homes = {value.slot: (value.slot, 0) for value in values}
-    for slot, other, distance in overlaps:
-        (moved, own_offset), (home, offset) = homes[slot], homes[other]
-        shift = offset + distance - own_offset
-        homes.update({own: (home, at + shift) for own, (lead, at) in homes.items() if lead == moved})
-    storages = {value.slot: Storage(trace.graph, Input(value), is_argument=True) for value in values if value.is_array}
-    symbols: list[Symbol] = []
-    for value in values:
-        home, offset = homes[value.slot]
-        if value.strides is None:
-            symbols.append(Number(trace, value.slot))
-        else:
-            symbols.append(
-                Stored(trace, storages[home], value.dtype, Layout(value.shape, value.strides, offset), (value, offset))
-            )
-    return symbols
 
 
 def _symbols_in(value: object, path: tuple[object, ...] = ()) -> dict[tuple[object, ...], int]:

@@ -14,6 +14,7 @@ from cuops import dtypes
 from cuops.graph.builder import TooLargeError
 from cuops.runtime import trees
 from cuops.runtime.arguments import CHOICES
+from cuops.runtime.overlap import Alias
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.outside.objects import attributes_of, inner_functions, members_of
 
@@ -29,8 +30,8 @@ class Signature(NamedTuple):
     keywords: tuple[str, ...]
     structures: tuple[Structure, ...]  # of the positional values, and then of the keywords'
     receiver: "Identity | None" = None  # a method's `self`. The first structure is then a dict of its attributes.
-    # As (slot, slot, distance), the arguments that overlap a written one. They are traced as views of one memory.
-    overlaps: tuple[tuple[int, int, int], ...] = ()
+    # The arguments that overlap a written one. They are traced as views of one buffer.
+    overlaps: tuple[Alias, ...] = ()
     # How many earlier traces did not suit the numbers.
     attempt: int = 0
 

@@ -93,7 +93,7 @@ def graph_after(chosen, body, shape, monkeypatch):
     monkeypatch.setattr(groups, "optimised", show)
     with pytest.raises(StopIteration) as stop:
         cuops.fuse(body)(np.empty(shape, "f4"))
-    return [line for line in stop.value.value.splitlines() if not line.startswith('#')]
+    return [line for line in stop.value.value.splitlines() if not line.startswith("#")]
 
 
 @pytest.mark.parametrize(("rewrite", "body", "shape", "made"), CASES, ids=[case[0].__name__ for case in CASES])

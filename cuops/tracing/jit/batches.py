@@ -14,6 +14,7 @@ from cuops.kernels import Kernel
 from cuops.kernels.map import MapKernel
 from cuops.lowering.groups import add_graph
 from cuops.runtime.executable import Detours, Executable
+from cuops.runtime.overlap import Alias
 from cuops.runtime.planning import executable_for
 from cuops.runtime.steps import KernelStep
 from cuops.tracing.arrays import Stored, new_array
@@ -28,7 +29,7 @@ from cuops.tracing.symbols import Symbol
 _HELD, _WANTED = "held", "wanted"
 # A held result is stored, and not computed again for its next use, if it takes more instructions than this.
 _CHEAP_INSTRUCTIONS = 4
-# Copying a row or a column of the target first saves passing the whole result through a temporary.
+# A row or a column of the target is copied first. Otherwise a loop over the rows would need a recipe for each.
 _SMALL_PART = 8
 
 
@@ -38,7 +39,7 @@ class Batch:
     An array's type or a number's class takes the next argument. A source line stores a value in an array.
     """
 
-    __slots__ = ("arguments", "key", "leaves", "nodes", "passed", "places")
+    __slots__ = ("aliases", "arguments", "key", "leaves", "nodes", "passed", "places")
 
     def __init__(self) -> None:
         self.key: list[object] = []
@@ -47,6 +48,8 @@ class Batch:
         self.arguments: list[Any] = []
         self.passed: list[Any] = []
         self.places: dict[Hashable, int] = {}
+        # By their numbers among the leaves, the arrays that overlap the one that is written.
+        self.aliases: tuple[Alias, ...] = ()
 
     def add(self, operands: Sequence[Operand]) -> None:
         key, places = self.key, self.places
@@ -85,25 +88,43 @@ class Batch:
         self.add((deferred,))
         self.key.append(_WANTED)
 
-    def made_safe_for(self, target: Leaf) -> bool:
-        """Whether it reads the target's memory only element for element, once small parts of that are copied."""
+    def store(self, line: SourceLine, target: Leaf) -> None:
+        """End with a store of the last value. What overlaps the target becomes a view of the same buffer."""
         _, kind, address = target
-        low, high, clashing = address + kind.start, address + kind.end, []
-        for leaf in self.leaves:
-            _, own, at = leaf
-            if at + own.start < high and low < at + own.end and (own is not kind or at != address):  # noqa: SIM102
-                if overlap(leaf, target):
-                    if own.size * _SMALL_PART > kind.size:
-                        return False
-                    clashing.append(leaf)
-        for leaf in clashing:
-            self._replace(leaf, leaf_of(leaf[0].copy()))
-        return True
+        low, high, overlapping = address + kind.start, address + kind.end, []
+        for number, leaf in enumerate(self.leaves):
+            _, other, at = leaf
+            is_near = at + other.start < high and low < at + other.end
+            if is_near and (other is not kind or at != address) and overlap(leaf, target):
+                if other.size * _SMALL_PART > kind.size:
+                    overlapping.append((number, at - address))
+                else:
+                    self._replace(leaf, leaf_of(leaf[0].copy()))
+        self.add((target,))
+        self.key.append(line)
+        if overlapping:
+            written = next(n for n, leaf in enumerate(self.leaves) if leaf[1] is kind and leaf[2] == address)
+            self.aliases = tuple([(number, written, distance) for number, distance in overlapping])
+
+    def shifted_views(self) -> list[Alias]:
+        """The leaves that are an earlier one shifted, as a stencil's are. As views of one buffer, they share loads."""
+        found = []
+        for number, (_, kind, address) in enumerate(self.leaves):
+            for earlier, (_, other, at) in enumerate(self.leaves[:number]):
+                is_near = at + other.start < address + kind.end and address + kind.start < at + other.end
+                if is_near and (other.strides, other.dtype) == (kind.strides, kind.dtype):
+                    found.append((number, earlier, address - at))
+                    break
+        return found
+
+    def has_aliases(self, aliases: Sequence[Alias]) -> bool:
+        leaves = self.leaves
+        return all([leaves[number][2] - leaves[other][2] == distance for number, other, distance in aliases])  # noqa: C419
 
     def _replace(self, leaf: Leaf, copy: Leaf) -> None:
         slot = next(slot for slot, own in enumerate(self.arguments) if own is leaf[0])
         self.arguments[slot], self.key[self.places.pop(leaf[1:])], self.passed[slot] = copy
-        self.leaves = [copy if own is leaf else own for own in self.leaves]
+        self.leaves[[other is leaf for other in self.leaves].index(True)] = copy
 
 
 @dataclass(eq=False)
@@ -117,6 +138,8 @@ class Recipe:
     results: Sequence[int] = ()
     kernels: Sequence[str] = field(default_factory=list)
     microseconds_saved: float = 0
+    # It is right only for a batch whose leaves lie at these distances.
+    shifted_views: Sequence[Alias] = ()
 
 
 class OtherOutcomeError(Exception):
@@ -139,11 +162,11 @@ def is_worth_a_kernel(batch: Batch) -> bool:
     return passes + isinstance(batch.key[-1], SourceLine) > 1
 
 
-def recipe_for(batch: Batch) -> Recipe:
+def recipe_for(batch: Batch, shifted_views: Sequence[Alias]) -> Recipe:
     if not is_worth_a_kernel(batch):
         return by_the_library(batch, "it has nothing to be fused with")
     try:
-        return _Replay(batch).recipe()
+        return _Replay(batch, shifted_views).recipe()
     except CompileError as error:
         return by_the_library(batch, str(error).partition("\n")[0])
 
@@ -160,15 +183,18 @@ class _Entry:
 class _Replay:
     """Runs the twins of a batch's forms, which makes its graph."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, shifted_views: Sequence[Alias]) -> None:
         self._batch, self._backend = batch, batch.nodes[0].form.backend
         types = iter(leaf[1] for leaf in batch.leaves)
         is_array = [isinstance(own, ArrayType) for own in batch.key if isinstance(own, ArrayType | type)]
         samples = [next(types) if array else own for array, own in zip(is_array, batch.arguments, strict=True)]
-        self._trace, self._symbols = traced_arguments(samples, self._backend.library.ndarray)
+        slots = [slot for slot, array in enumerate(is_array) if array]
+        aliases = [(slots[one], slots[other], distance) for one, other, distance in (*batch.aliases, *shifted_views)]
+        self._trace, self._symbols = traced_arguments(samples, self._backend.library.ndarray, aliases)
         self._results: dict[int, Node] = {}
         self._updates: list[Node] = []
         self._recipe = by_the_library(batch, "")
+        self._recipe.shifted_views = shifted_views
         self._library_time = 0.0
         self._run()
 

@@ -1,26 +1,26 @@
 """A form is one function at one place in the source, for arguments of given types. It is worked out once."""
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from cuops import dtypes, layout
 from cuops.backends import Array
-from cuops.graph.nodes import Input, Map, SourceLine, needed_for
+from cuops.graph.nodes import Map, SourceLine, needed_for
 from cuops.kernels.map import PHASES
 from cuops.layout import Layout
 from cuops.primitives.primitive import Kind
 from cuops.runtime.arguments import Value, value_of
+from cuops.runtime.overlap import Alias
 from cuops.schedule.terms import instructions_in
-from cuops.tracing.arrays import Part, Stored, Traced, new_array
+from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
 from cuops.tracing.jit.answers import UnfusableError, Use, check_cast, twin_for
 from cuops.tracing.jit.fusables import CHOSEN, Fusable, assigned
 from cuops.tracing.jit.values import ArrayType, array_type
 from cuops.tracing.record import Recording
-from cuops.tracing.storage import Storage
-from cuops.tracing.symbols import Number, Symbol
+from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
 from cuops.tracing.views import is_in_c_order
 
@@ -169,7 +169,9 @@ class Form:
             raise UnfusableError("the library gives another kind of result")
 
 
-def traced_arguments(arguments: Sequence[Any], array_class: type) -> tuple[Trace, list[Symbol]]:
+def traced_arguments(
+    arguments: Sequence[Any], array_class: type, aliases: Iterable[Alias] = ()
+) -> tuple[Trace, list[Symbol]]:
     """For types of arrays, and samples of numbers."""
     values = [
         Value(f"array_{slot}", own.dtype, own.shape, own.strides, own.phase, own.gpu, slot=slot)
@@ -180,12 +182,7 @@ def traced_arguments(arguments: Sequence[Any], array_class: type) -> tuple[Trace
     trace = Recording("jit", values, array_class)
     trace.is_a_replay = True
     trace.numbers.update({value.slot: arguments[value.slot] for value in values if not value.is_array})
-    return trace, [
-        Stored(trace, Storage(trace.graph, node := Input(value), is_argument=True), value.dtype, node.layout)
-        if value.is_array
-        else Number(trace, value.slot)
-        for value in values
-    ]
+    return trace, stand_ins_for(trace, values, aliases)
 
 
 def check_assignment(value: ArrayType, target: ArrayType) -> None:

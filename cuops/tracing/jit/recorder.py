@@ -16,6 +16,7 @@ from cuops.backends import Array, Backend
 from cuops.graph.nodes import SourceLine
 from cuops.recent import remember
 from cuops.runtime.calls import forgotten_with_the_plans
+from cuops.runtime.overlap import Alias
 from cuops.tracing.jit import costs
 from cuops.tracing.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_library, recipe_for
 from cuops.tracing.jit.forms import Form
@@ -190,14 +191,13 @@ class Recorder:
             if reader.array is None:
                 batch.want(reader.deferred)  # type: ignore[union-attr]
         batch.add((value,))
-        if batch.nodes and batch.made_safe_for(target):
-            batch.add((target,))
-            batch.key.append(line)
+        if not batch.nodes:
+            self._compute_together(readers, value)
+        else:
+            batch.store(line, target)
             if self._ran_fused(batch):
                 return
             self._evaluate(batch)
-        else:
-            self._compute_together(readers, value)
         target[0][...] = self.array_of(value)
 
     def array_of(self, operand: Operand) -> Any:
@@ -260,10 +260,13 @@ class Recorder:
             self.compute(own)
 
     def _ran_fused(self, batch: Batch) -> bool:
-        key = tuple(batch.key)
+        key = (*batch.key, batch.aliases)
         self.interruptions += 1
         try:
-            recipe = _RECIPES.get(key) or _new_recipe(key, batch)
+            recipe = _RECIPES.get(key) or _new_recipe(key, batch, batch.shifted_views())
+            if recipe.shifted_views and not batch.has_aliases(recipe.shifted_views):
+                # The shifts vary, so one more recipe serves them all, with each view as an array of its own.
+                recipe = _RECIPES.get((key, None)) or _new_recipe((key, None), batch, ())
             arrays = recipe.executable(*batch.arguments, *batch.passed) if recipe.executable else None
         except OtherOutcomeError:
             recipe, arrays = by_the_library(batch, "a number is out of the range that its kernel takes"), None
@@ -300,14 +303,14 @@ class Recorder:
 RECORDER: ContextVar[Recorder] = ContextVar("cuops_recorder")
 
 
-def _new_recipe(key: Hashable, batch: Batch) -> Recipe:
+def _new_recipe(key: Hashable, batch: Batch, shifted_views: Sequence[Alias]) -> Recipe:
     last = batch.nodes[-1].form
     if last.batches >= costs.FREE_BATCHES:
         spent = sum(costs.of_library_call(3 * node.form.type.nbytes, last.backend) for node in batch.nodes)
         if _UNPLANNED.charge(key, spent) < costs.COMPILING:
             return by_the_library(batch, "what it is part of keeps changing")
     last.batches += 1
-    remember(_RECIPES, key, recipe := recipe_for(batch), _MOST_RECIPES)
+    remember(_RECIPES, key, recipe := recipe_for(batch, shifted_views), _MOST_RECIPES)
     return recipe
 
 

@@ -1,5 +1,6 @@
 """What `jit` launches, compiles, allocates and reports."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 
 import cuops
 from cuops.backends import cpu_build
+from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.bench.programs import PROGRAMS
+from cuops.runtime import executable
 from tests.tracing.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
 
 
@@ -120,3 +123,47 @@ def test_a_tuning_block_tunes_its_kernels(tuning_folders):
         jitted(x, 2)
     assert list(tuning_folders[0].glob("*.json"))
     assert_alike(jitted(x, 2), decay(x, 2))
+
+
+def biharmonic(u, new):
+    laplacian = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+    new[2:-2, 2:-2] = (
+        laplacian[2:, 1:-1] + laplacian[:-2, 1:-1] + laplacian[1:-1, 2:] + laplacian[1:-1, :-2] - u[2:-2, 2:-2]
+    )
+
+
+def smoothed_in_place(u, new):
+    u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+
+
+@ON_REAL_LIBRARIES
+@pytest.mark.parametrize("stencil", [biharmonic, smoothed_in_place])
+def test_a_stencil_gets_the_kernels_that_fuse_gives_it(device, stencil, monkeypatch):
+    def arguments():
+        return [device.array(np.arange(64 * 64.0).reshape(64, 64) ** 2 % 17) for _ in range(2)]
+
+    def described(kernels):
+        h100 = TARGETS["sm_90"].device
+        launches = (launch for kernel in kernels for launch in kernel.launches(kernel.default_config(h100), h100))
+        return [(re.sub(r"Fused_\w+", "", launch.source), launch.constants) for launch in launches]
+
+    kernels, build = [], executable.build
+    monkeypatch.setattr(
+        executable, "build", lambda *given: kernels.extend(plan.kernel for plan in given[2]) or build(*given)
+    )
+    assert_agrees(stencil, arguments)
+    fused = cuops.explain(cuops.fuse(stencil), *arguments()).sequence
+    assert described(kernels) == described(step.kernel for step in fused)
+
+
+@ON_REAL_LIBRARIES
+def test_views_whose_shifts_vary_take_two_kernels_and_stay_right(device):
+    def correlate(x, out):
+        for lag in range(1, 40):
+            out[lag] = x[lag : lag + LARGE] * x[:LARGE] + 1
+
+    jitted = assert_agrees(
+        correlate, lambda: [device.array(np.arange(LARGE + 40.0)), device.array(np.ones((40, LARGE)))]
+    )
+    assert counts(jitted)[1] == 39
+    assert counts(jitted)[2] <= (2 if device.name == "cpu" else 4)
