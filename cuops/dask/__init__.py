@@ -13,7 +13,7 @@ from cuops.dtypes import BFLOAT16
 from cuops.primitives import vectors
 from cuops.primitives.composition import Composed
 from cuops.primitives.elementwise import Elementwise
-from cuops.primitives.primitive import AnyPrimitive, Options, Primitive, StandIn
+from cuops.primitives.primitive import AnyPrimitive, Kind, Options, Primitive, StandIn
 from cuops.primitives.reduction import Reduction
 from cuops.runtime.foreign import LazyArray, mapped_in_tuples
 from cuops.runtime.trees import leaves_of
@@ -68,16 +68,13 @@ def _lay_out(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
 
 
 def _from_its_graph(primitive: AnyPrimitive, options: Any, inputs: tuple[Array, ...]) -> Array:
-    if not isinstance(primitive, Composed) or primitive.updates_first:
+    if not isinstance(primitive, Composed) or primitive.kind not in (Kind.REDUCTION, Kind.ROWS):
         raise TypeError(f"{primitive.name} does not take Dask arrays")
     if primitive is vectors.VECDOT:
         # A graph cannot be laid out with a transpose in it, so Dask moves the axis, once the call is checked.
         primitive.sample_results(options, [*map(sample_of, inputs)])
         inputs, options = tuple(np.moveaxis(array, options.axis, -1) for array in inputs), vectors.VecdotOptions(-1)
-    try:
-        return Fused(lambda *operands: primitive.call(options, *operands), primitive.name)(*inputs)
-    except fused.NotByChunksError:
-        raise TypeError(f"{primitive.name} does not take Dask arrays") from None
+    return Fused(lambda *operands: primitive.call(options, *operands), primitive.name)(*inputs)
 
 
 def _called(primitive: Primitive[Options], options: Options, *operands: Array) -> Array:

@@ -20,10 +20,6 @@ from cuops.tracing.fused import FlatCall
 from cuops.tracing.record import number_node
 
 
-class NotByChunksError(TypeError):
-    """A function needs more than Dask can do chunk by chunk."""
-
-
 class _Maps(NamedTuple):
     """Elementwise work. Values are numbered: the inputs, then the literals, and then the result of each step."""
 
@@ -84,8 +80,6 @@ class _Layout:
         trace, results = self._trace, self._traced.results
         if not any(isinstance(result, Traced) for result in results):
             raise TypeError(f"{trace.name} must return arrays to run on Dask arrays, which it cannot update")
-        if trace.graph.checks:
-            self._refuse("checks indices")
         if trace.program.written:
             self._refuse("writes to an argument")
         if trace.has_shown_a_shape and not self._has_sizes:
@@ -173,7 +167,7 @@ class _Layout:
         return number
 
     def _refuse(self, reason: str) -> NoReturn:
-        raise NotByChunksError(f"{self._trace.name} cannot run chunk by chunk: it {reason}")
+        raise TypeError(f"{self._trace.name} cannot run chunk by chunk: it {reason}")
 
 
 def _untouched_sample_of(value: Any) -> Any:

@@ -177,7 +177,7 @@ class Comparison(Elementwise):
     def call(self) -> Callable[Concatenate[MapOptions, ...], Array]:
         in_range = Dispatcher(self).call
 
-        def call(options: MapOptions, x1: Array, x2: Array, where: Array, out: Array) -> Array:
+        def call(options: MapOptions, x1: Array, x2: Array, where: Array, out: Array | None = None) -> Array:
             try:
                 return in_range(options, x1, x2, where, out)
             except OverflowError:

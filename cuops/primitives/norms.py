@@ -56,13 +56,13 @@ def _backward(
 
 
 def _declare(
-    name: str, operands: tuple[str, ...], body: Callable[..., Expression | tuple[Expression, ...]], kind: Kind
+    name: str, operands: tuple[str, ...], body: Callable[..., Expression | tuple[Expression, ...]]
 ) -> Composed[NoOptions]:
     is_centred = name.startswith("layer")
-    return Composed(name, operands, functools.partial(body, is_centred), kind=kind, optional=("weight", "bias"))
+    return Composed(name, operands, functools.partial(body, is_centred), kind=Kind.ROWS, optional=("weight", "bias"))
 
 
-LAYER_NORM = _declare("layer_norm", ("x", "eps", "weight", "bias"), _forward, Kind.ROWS)
-RMS_NORM = _declare("rms_norm", ("x", "eps", "weight"), _forward, Kind.ROWS)
-LAYER_NORM_BACKWARD = _declare("layer_norm_backward", ("dy", "x", "eps", "weight"), _backward, Kind.OTHER)
-RMS_NORM_BACKWARD = _declare("rms_norm_backward", ("dy", "x", "eps", "weight"), _backward, Kind.OTHER)
+LAYER_NORM = _declare("layer_norm", ("x", "eps", "weight", "bias"), _forward)
+RMS_NORM = _declare("rms_norm", ("x", "eps", "weight"), _forward)
+LAYER_NORM_BACKWARD = _declare("layer_norm_backward", ("dy", "x", "eps", "weight"), _backward)
+RMS_NORM_BACKWARD = _declare("rms_norm_backward", ("dy", "x", "eps", "weight"), _backward)

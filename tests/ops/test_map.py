@@ -11,6 +11,8 @@ import pytest
 
 import cuops
 from cuops.functions.arithmetic import ADD
+from cuops.primitives.elementwise import USUAL_OPTIONS
+from cuops.primitives.primitive import Dispatcher
 from cuops.runtime import calls
 from tests.values import assert_same
 
@@ -81,9 +83,9 @@ def test_a_new_size_or_scalar_compiles_nothing(simulator):
 
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(calls, "MAX_CACHED_PLANS", 5)
-    op = dataclasses.replace(ADD)
+    op = Dispatcher(ADD)
     for count in range(2, 30):
-        assert op.apply((np.ones(count), 1.0)).tolist() == [2] * count
+        assert op.call(USUAL_OPTIONS, np.ones(count), 1.0, True).tolist() == [2] * count
         assert len(op._calls) == min(count - 1, 5)
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import cuops
 from cuops.backends import cpu_build
-from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.bench.programs import PROGRAMS
 from cuops.runtime import executable
 from tests.tracing.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
@@ -56,13 +55,14 @@ def test_the_benchmarks_programs(device, name):
     assert counts(jitted)[0] or not program.is_memory_bound
 
 
-@pytest.mark.parametrize("function", [diffuse, decay])
-def test_a_long_loop_compiles_what_a_short_one_does_and_its_memory_stays_flat(function, compiled):
+# A step that reads its target's neighbours goes through a temporary, which a second launch copies.
+@pytest.mark.parametrize(("function", "launches"), [(diffuse, 20_000), (decay, 10_000)])
+def test_a_long_loop_compiles_what_a_short_one_does_and_its_memory_stays_flat(function, launches, compiled):
     u = np.linspace(0, 1, 4 * LARGE)
     cuops.jit(function)(u, 2)
     before, short = len(compiled), peak_bytes(cuops.jit(function), u, 2)
     assert peak_bytes(jitted := cuops.jit(function), u, 10_000) < short + u.nbytes
-    assert (len(compiled), counts(jitted)[1]) == (before, 10_000)
+    assert (len(compiled), counts(jitted)[1]) == (before, launches)
 
 
 def test_peak_memory_is_below_the_plain_functions():
@@ -143,8 +143,8 @@ def test_a_stencil_gets_the_kernels_that_fuse_gives_it(device, stencil, monkeypa
         return [device.array(np.arange(64 * 64.0).reshape(64, 64) ** 2 % 17) for _ in range(2)]
 
     def described(kernels):
-        h100 = TARGETS["sm_90"].device
-        launches = (launch for kernel in kernels for launch in kernel.launches(kernel.default_config(h100), h100))
+        target = device.backend.device
+        launches = (launch for kernel in kernels for launch in kernel.launches(kernel.default_config(target), target))
         return [(re.sub(r"Fused_\w+", "", launch.source), launch.constants) for launch in launches]
 
     kernels, build = [], executable.build
