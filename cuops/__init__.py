@@ -27,11 +27,12 @@ from cuops.functions.rounding import *
 from cuops.functions.scans import *
 from cuops.functions.selection import *
 from cuops.functions.special import *
+from cuops.jit import jit
 from cuops.ops import Plan, coalesce_broadcast_dims, explain
 from cuops.paths import get_include
+from cuops.runtime.foreign import register_dask_runner
 from cuops.runtime.tuning_block import tuning
 from cuops.tracing import fuse
-from cuops.tracing.jit import jit
 from cuops.version import __version__
 
 __all__ = [
@@ -67,6 +68,9 @@ __all__ += functions.scans.__all__
 __all__ += functions.norms.__all__
 __all__ += functions.indexing.__all__
 
+
+# Dask is imported only once one of its arrays has been seen.
+register_dask_runner(lambda *call: importlib.import_module("cuops.dask").run(*call))
 
 if TYPE_CHECKING:
     from cuops import recsys as recsys

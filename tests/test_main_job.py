@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
+from tests.jit.agreement import ON_REAL_LIBRARIES
 from tests.processes import finish, start
 from tests.test_docs import blocks_of
-from tests.tracing.jit.agreement import ON_REAL_LIBRARIES
 
 pytest.importorskip("optuna")
 pytestmark = [pytest.mark.slow, ON_REAL_LIBRARIES]

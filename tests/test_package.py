@@ -1,6 +1,7 @@
 """The package as a whole: what importing it costs, which way its imports point, and what its wheel holds."""
 
 import ast
+import graphlib
 import re
 import shutil
 import subprocess
@@ -13,7 +14,8 @@ from tests.processes import ROOT, run_code
 
 # Each may import only those after it.
 LAYERS = [
-    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "tile", "tracing", "functions", "ops"),
+    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "ops", "jit", "tile", "tracing", "bytecode"),
+    "functions",
     *("primitives", "lowering", "schedule", "graph", "problems", "runtime"),
     *("autotune", "kernels", "backends", "scalars", "layout", "dtypes", "recent", "forks", "paths", "version"),
     "atomic_files",
@@ -31,6 +33,9 @@ def imported_modules(path):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            name = getattr(node.args[0], "value", "")
+            yield from [name] if isinstance(name, str) and name.startswith("cuops.") else []
 
 
 def test_imports_point_down():
@@ -41,6 +46,18 @@ def test_imports_point_down():
                 assert LAYERS.index(rest[0]) >= LAYERS.index(layer), f"{path} imports cuops.{rest[0]}"
             assert top != "cupy" or layer in ("backends", "bench"), f"{path} imports CuPy"
             assert top != "optuna" or path.name == "search.py", f"{path} imports Optuna"
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    """Imports inside functions, for type checkers and by name count too."""
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in (ROOT / "cuops").rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    imports = {
+        name: {module if module in paths else module.rpartition(".")[0] for module in imported_modules(path)}
+        & paths.keys()
+        for name, path in paths.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(paths)
 
 
 def test_private_parts_of_cupy_and_pytorch_are_used_in_one_file_each():

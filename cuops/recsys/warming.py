@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
@@ -11,26 +11,33 @@ from cuops.backends import Array
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.serving import Filter, Lists, ranked, rows_of
 
-if TYPE_CHECKING:
-    from cuops.recsys.model import Model
-
 # A kernel serves every k up to a power of two, from 32 on.
 _USUAL_KS = (32, 64, 128)
 # Larger batches are taken in pieces that are no larger, and would only be slow to try.
 _MOST_SCORES = 1 << 28
 
+
+class Serving(Protocol):
+    """What warming needs of a model."""
+
+    @property
+    def fitted(self) -> Fitted: ...
+
+    def recommend_for(self, interactions: Any, k: int, /) -> object: ...
+
+
 # For each `watching` block, the models that have answered a request, with the values of k.
-_WATCHERS: list[dict["Model", set[int]]] = []
+_WATCHERS: list[dict[Serving, set[int]]] = []
 
 
-def note_request(model: "Model", k: int) -> None:
+def note_request(model: Serving, k: int) -> None:
     for served in _WATCHERS:
         served.setdefault(model, set()).add(k)
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[dict["Model", set[int]]]:
-    served: dict[Model, set[int]] = {}
+def watching() -> Iterator[dict[Serving, set[int]]]:
+    served: dict[Serving, set[int]] = {}
     _WATCHERS.append(served)
     try:
         yield served
@@ -38,7 +45,7 @@ def watching() -> Iterator[dict["Model", set[int]]]:
         _WATCHERS.pop()
 
 
-def warm_up(model: "Model", ks: set[int]) -> None:
+def warm_up(model: Serving, ks: set[int]) -> None:
     fitted = model.fitted
     for k in {*_USUAL_KS, *ks}:
         for side in (fitted.items, fitted.users):

@@ -4,10 +4,9 @@ No framework is imported here: whoever holds one of its arrays has done that.
 """
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,6 +19,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Types that need no conversion. A tuple is never among them, as it may hold an array that does.
 _NATIVE: set[type] = set()
+_DaskRunner: TypeAlias = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+_DASK_RUNNERS: list[_DaskRunner] = []
+
+
+def register_dask_runner(runner: _DaskRunner) -> None:
+    """The code for Dask is built on all of cuops' functions, so the package hands it down."""
+    _DASK_RUNNERS.append(runner)
 
 
 class LazyArray:
@@ -91,8 +97,7 @@ def run_on_foreign(
     """Call a function of NumPy and CuPy arrays. `labels` names the positional arguments."""
     kwargs = kwargs or {}
     if _has_dask((*args, *kwargs.values())):
-        # Found by name, as it imports Dask and is built on all of cuops' functions.
-        return importlib.import_module("cuops.dask").run(function, args, kwargs)
+        return _DASK_RUNNERS[0](function, args, kwargs)
     label = functools.partial(_label, [*zip(labels, args, strict=False), *kwargs.items()])
     values = list(leaves((*args, *kwargs.values())))
     tensors = [value for value in values if _kind_of(value) == "torch" and hasattr(value, "device")]

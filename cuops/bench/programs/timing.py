@@ -19,7 +19,7 @@ import numpy as np
 from cuops.backends import Backend, get_backend
 from cuops.bench.programs import PROGRAMS
 from cuops.bench.programs.program import Inputs, Library, WholeProgram, host_arrays
-from cuops.tracing.jit import jit
+from cuops.jit import jit
 
 JIT, TORCH_COMPILE = "jit", "torch.compile"
 # For a process, of which nearly all is the first call.

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from types import FunctionType
 
-from cuops.tracing.bytecode.editing import NotRewritableError
+from cuops.bytecode.editing import NotRewritableError
 from cuops.tracing.outside.hooks import lend_hooks
 from cuops.tracing.outside.objects import inner_functions, is_users_class, is_users_function
 from cuops.tracing.outside.reads import Reads

@@ -18,8 +18,8 @@ from typing import Any, Protocol
 from bytecode import Instr
 from bytecode.instr import FreeVar
 
-from cuops.tracing.bytecode.editing import Editor, name_of
-from cuops.tracing.bytecode.flow import Slot
+from cuops.bytecode.editing import Editor, name_of
+from cuops.bytecode.flow import Slot
 
 
 class Observer(Protocol):

@@ -12,9 +12,9 @@ from cuops import layout
 from cuops.backends import Array
 from cuops.functions import copies, indexing, selection
 from cuops.functions.factory import PRIMITIVE_OF
+from cuops.jit.values import ArrayType
 from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import Traced, as_array, new_array
-from cuops.tracing.jit.values import ArrayType
 from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol
 from cuops.tracing.twins import ARRAY_TWINS, Function, Twin, find_twin
 

@@ -9,13 +9,14 @@ from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from cuops.backends import backend_that_must_keep
+from cuops.jit import callees
+from cuops.jit.journal import JitReport, Journal, report_of
+from cuops.jit.pending import real
+from cuops.jit.recorder import RECORDER, Recorder
+from cuops.jit.rewriting import rewritten
+from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, SORTS
 from cuops.recent import remember
 from cuops.tracing.body import TRACING
-from cuops.tracing.jit import callees
-from cuops.tracing.jit.journal import JitReport, Journal, report_of
-from cuops.tracing.jit.pending import real
-from cuops.tracing.jit.recorder import RECORDER, Recorder
-from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, SORTS
 
 _Parameters = ParamSpec("_Parameters")
 _Others = ParamSpec("_Others")
@@ -61,7 +62,7 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
             rest.calls -= 1
             self._last = rest
             return self.__wrapped__(*args, **kwargs)
-        recorder = Recorder(self._package)
+        recorder = Recorder(self._package, rewritten)
         if isinstance(function := self._with_hooks(recorder), str):
             self._last = function
             return self.__wrapped__(*args, **kwargs)
@@ -114,7 +115,7 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
             return "it was called inside a fused function"
         if type(function) is not FunctionType:
             return callees.hooked(function, recorder) or "it is not a Python function"
-        return callees.with_hooks(function, recorder) or str(callees.REWRITINGS.of(function.__code__, False))
+        return callees.with_hooks(function, recorder) or str(rewritten(function.__code__, False))
 
 
 def _sizes(values: Iterable[Any]) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import cuops
 from cuops.backends import cpu_build
 from cuops.bench.programs import PROGRAMS
 from cuops.runtime import executable
-from tests.tracing.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
 
 
 def diffuse(u, steps):

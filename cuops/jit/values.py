@@ -12,10 +12,10 @@ from cuops import dtypes
 from cuops.backends import Array, Backend, backend_at
 from cuops.backends.cpu import address
 from cuops.dtypes import DType
+from cuops.jit.costs import LEAST_ELEMENTS
 from cuops.kernels.map import PHASES
 from cuops.layout import Footprint, Layout, Shape, Strides
 from cuops.recent import remember
-from cuops.tracing.jit.costs import LEAST_ELEMENTS
 
 # A factorisation meets a few thousand shapes in one call.
 _MOST_ARRAY_TYPES = 1 << 15

@@ -10,10 +10,10 @@ from cuops import dtypes
 from cuops.dtypes import DType, like
 from cuops.functions import copies, elementary
 from cuops.functions.factory import X1_X2, declarer
+from cuops.jit.fusables import OPERATORS, Fusable
+from cuops.jit.values import ArrayType
 from cuops.primitives.elementwise import ALL_KINDS, Elementwise
 from cuops.primitives.primitive import Kind
-from cuops.tracing.jit.fusables import OPERATORS, Fusable
-from cuops.tracing.jit.values import ArrayType
 from cuops.tracing.twins import Function
 from cuops.tracing.views import is_in_c_order
 

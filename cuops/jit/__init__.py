@@ -4,6 +4,6 @@ The function runs as a copy of its bytecode that has hooks. Arrays stay real. On
 computed yet is a stand-in, and the hooks keep those inside the local variables of such copies.
 """
 
-from cuops.tracing.jit.decorator import Jitted, jit
+from cuops.jit.decorator import Jitted, jit
 
 __all__ = ["Jitted", "jit"]

@@ -7,8 +7,8 @@ import pytest
 
 import cuops
 from tests.graphs import captured, own_pool, replay_beside_other_arrays
+from tests.jit.agreement import LARGE, assert_agrees, assert_alike, counts
 from tests.processes import run_code
-from tests.tracing.jit.agreement import LARGE, assert_agrees, assert_alike, counts
 
 cupy = pytest.importorskip("cupy")
 pytestmark = [pytest.mark.only_on("cuda"), pytest.mark.usefixtures("device")]
@@ -151,7 +151,7 @@ def test_new_threads_on_their_own_default_streams():
     code = """
         from concurrent.futures import ThreadPoolExecutor
         import cupy, cuops, numpy as np
-        from tests.tracing.jit.test_on_gpu import diffuse, ramp
+        from tests.jit.test_on_gpu import diffuse, ramp
 
         def work(u):
             jitted(u)

@@ -10,6 +10,11 @@ from cuops import autotune
 from cuops.backends import CompileError, Device
 from cuops.functions import copies
 from cuops.graph.nodes import Node, SourceLine
+from cuops.jit import costs
+from cuops.jit.forms import Form, traced_arguments
+from cuops.jit.fusables import ASSIGNED
+from cuops.jit.pending import Deferred, Operand
+from cuops.jit.values import ArrayType, Leaf, leaf_of, overlap
 from cuops.kernels import Kernel
 from cuops.kernels.map import MapKernel
 from cuops.lowering.groups import add_graph
@@ -18,11 +23,6 @@ from cuops.runtime.overlap import Alias
 from cuops.runtime.planning import executable_for
 from cuops.runtime.steps import KernelStep
 from cuops.tracing.arrays import Stored, new_array
-from cuops.tracing.jit import costs
-from cuops.tracing.jit.forms import Form, traced_arguments
-from cuops.tracing.jit.fusables import ASSIGNED
-from cuops.tracing.jit.pending import Deferred, Operand
-from cuops.tracing.jit.values import ArrayType, Leaf, leaf_of, overlap
 from cuops.tracing.symbols import Symbol
 
 # In a key, after a result that a variable still holds, and after one that must be computed.

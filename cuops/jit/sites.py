@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
+from cuops.jit import costs
+from cuops.jit.answers import UnfusableError
+from cuops.jit.forms import Form, check_assignment
+from cuops.jit.fusables import Fusable
+from cuops.jit.journal import SMALL
+from cuops.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
+from cuops.jit.recorder import Recorder
+from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
-from cuops.tracing.bytecode.flow import Slot
-from cuops.tracing.jit import costs
-from cuops.tracing.jit.answers import UnfusableError
-from cuops.tracing.jit.forms import Form, check_assignment
-from cuops.tracing.jit.fusables import Fusable
-from cuops.tracing.jit.journal import SMALL
-from cuops.tracing.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
-from cuops.tracing.jit.recorder import Recorder
-from cuops.tracing.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
 
 _MOST_FORMS = 4096
 # The libraries, or the kernels, have a cheaper way for these.

@@ -5,10 +5,10 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 from cuops.backends import CompileError
+from cuops.jit import batches
 from cuops.ops import forget_plans
-from cuops.tracing.jit import batches
-from tests.tracing.jit.agreement import ON_REAL_LIBRARIES, assert_agrees
-from tests.tracing.jit.programs import Program
+from tests.jit.agreement import ON_REAL_LIBRARIES, assert_agrees
+from tests.jit.programs import Program
 
 pytestmark = ON_REAL_LIBRARIES
 PROGRAMS = st.builds(Program, st.randoms(use_true_random=True), st.sampled_from(["f4", "f8", "f2", "i8"]))

@@ -3,15 +3,12 @@
 import copy
 import operator
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 from cuops.backends import Array
-from cuops.tracing.jit.forms import Form
-from cuops.tracing.jit.values import PENDING, SORTS, Leaf, StandsForAnArray, overlap
-
-if TYPE_CHECKING:
-    from cuops.tracing.jit.recorder import Recorder
+from cuops.jit.forms import Form
+from cuops.jit.values import PENDING, SORTS, Leaf, StandsForAnArray, overlap
 
 # A `Deferred`, a `Leaf` or a number. They are told apart by their exact classes, which is quickest.
 Operand: TypeAlias = Any
@@ -53,6 +50,14 @@ class Deferred:
             holder.become(leaf[0])
 
 
+class Realizer(Protocol):
+    """What a stand-in asks of the recorder, when its value is needed."""
+
+    def compute(self, wanted: Iterable[Deferred]) -> None: ...
+    def selected(self, whole: Operand, mask: Operand) -> Array: ...
+    def before_wait(self) -> None: ...
+
+
 class Pending(StandsForAnArray):
     """What a variable holds in place of a new array. An update in place gives it another `deferred`.
 
@@ -61,7 +66,7 @@ class Pending(StandsForAnArray):
 
     __slots__ = ("__weakref__", "array", "deferred", "recorder", "views")
 
-    def __init__(self, recorder: "Recorder", deferred: Deferred) -> None:
+    def __init__(self, recorder: Realizer, deferred: Deferred) -> None:
         self.recorder, self.deferred = recorder, deferred
         self.array: Array = None
         self.views: Sequence[weakref.ref[PendingView]] = ()
@@ -127,7 +132,7 @@ class Selection(StandsForAnArray):
 
     __slots__ = ("__weakref__", "array", "mask", "recorder", "whole")
 
-    def __init__(self, recorder: "Recorder", whole: Operand, mask: Operand) -> None:
+    def __init__(self, recorder: Realizer, whole: Operand, mask: Operand) -> None:
         self.recorder, self.whole, self.mask = recorder, whole, mask
         self.array: Array = None
 

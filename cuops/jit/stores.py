@@ -6,12 +6,12 @@ import numpy as np
 
 from cuops.dtypes import BOOL, DType
 from cuops.graph.nodes import SourceLine
+from cuops.jit.fusables import ASSIGNED, CHOSEN
+from cuops.jit.pending import Deferred, Operand, Pending, Selection, a_selection, are_equal, real
+from cuops.jit.recorder import Recorder
+from cuops.jit.sites import Site, obstacle_to_assigning, type_of
+from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
 from cuops.schedule.terms import INSTRUCTIONS
-from cuops.tracing.jit.fusables import ASSIGNED, CHOSEN
-from cuops.tracing.jit.pending import Deferred, Operand, Pending, Selection, a_selection, are_equal, real
-from cuops.tracing.jit.recorder import Recorder
-from cuops.tracing.jit.sites import Site, obstacle_to_assigning, type_of
-from cuops.tracing.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
 
 # Under a mask with fewer true elements than one in so many, NumPy computes a costly function faster than a kernel
 # that goes over all of them.

@@ -16,7 +16,7 @@ import scipy.ndimage
 import scipy.special
 
 import cuops
-from tests.tracing.jit.agreement import LARGE, assert_agrees, assert_alike, counts
+from tests.jit.agreement import LARGE, assert_agrees, assert_alike, counts
 
 SHARED = np.zeros(LARGE)
 CASES = []

@@ -9,6 +9,9 @@ import numpy as np
 from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.graph.nodes import Map, SourceLine, needed_for
+from cuops.jit.answers import UnfusableError, Use, check_cast, twin_for
+from cuops.jit.fusables import CHOSEN, Fusable, assigned
+from cuops.jit.values import ArrayType, array_type
 from cuops.kernels.map import PHASES
 from cuops.layout import Layout
 from cuops.primitives.primitive import Kind
@@ -16,9 +19,6 @@ from cuops.runtime.arguments import Value, value_of
 from cuops.runtime.overlap import Alias
 from cuops.schedule.terms import instructions_in
 from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
-from cuops.tracing.jit.answers import UnfusableError, Use, check_cast, twin_for
-from cuops.tracing.jit.fusables import CHOSEN, Fusable, assigned
-from cuops.tracing.jit.values import ArrayType, array_type
 from cuops.tracing.record import Recording
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace

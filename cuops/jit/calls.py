@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
+from cuops.jit import callees
+from cuops.jit.callees import ArrayMethod
+from cuops.jit.costs import LEAST_ELEMENTS
+from cuops.jit.fusables import UFUNC_REDUCTIONS, Fusable, find_fusable
+from cuops.jit.journal import NO_KERNEL, SMALL
+from cuops.jit.library import Maker, maker_for, only_describes, sample_of, source_of
+from cuops.jit.pending import Deferred
+from cuops.jit.recorder import RECORDER, Recorder
+from cuops.jit.sites import Site
+from cuops.jit.stores import Stores, known_type
+from cuops.jit.values import ARRAY, CONTAINER, INERT, NUMBER, PENDING, SORTS
 from cuops.primitives.primitive import Kind
-from cuops.tracing.bytecode.flow import Slot
-from cuops.tracing.jit import callees
-from cuops.tracing.jit.callees import ArrayMethod
-from cuops.tracing.jit.costs import LEAST_ELEMENTS
-from cuops.tracing.jit.fusables import UFUNC_REDUCTIONS, Fusable, find_fusable
-from cuops.tracing.jit.journal import NO_KERNEL, SMALL
-from cuops.tracing.jit.library import Maker, maker_for, only_describes, sample_of, source_of
-from cuops.tracing.jit.pending import Deferred
-from cuops.tracing.jit.recorder import RECORDER, Recorder
-from cuops.tracing.jit.sites import Site
-from cuops.tracing.jit.stores import Stores, known_type
-from cuops.tracing.jit.values import ARRAY, CONTAINER, INERT, NUMBER, PENDING, SORTS
 
 _recorder = RECORDER.get
 

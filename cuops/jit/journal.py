@@ -4,8 +4,8 @@ import linecache
 from collections import Counter, defaultdict
 
 from cuops.graph.nodes import SourceLine
-from cuops.tracing.jit import costs
-from cuops.tracing.jit.batches import Recipe
+from cuops.jit import costs
+from cuops.jit.batches import Recipe
 
 SMALL = "the arrays are small"
 NO_KERNEL = "jit has no kernel for it"

@@ -4,17 +4,19 @@ import functools
 import inspect
 import itertools
 import re
+import weakref
 from collections.abc import Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from bytecode import BinaryOp, Instr, Label
 from bytecode.instr import CellVar
 
+from cuops.bytecode.editing import Editor, NotRewritableError, name_of
+from cuops.bytecode.flow import Item, Slot, loads_for_a_call
 from cuops.graph.nodes import SourceLine
-from cuops.tracing.bytecode.editing import Editor, NotRewritableError, name_of
-from cuops.tracing.bytecode.flow import Item, Slot, loads_for_a_call
-from cuops.tracing.jit import calls, hooks
+from cuops.jit import calls, hooks
+from cuops.jit.recorder import Rewritten
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _READ_FRAMES = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_getframe", "currentframe"}
@@ -59,13 +61,26 @@ _OPERATORS = {
 }
 
 
-class Rewritten(NamedTuple):
-    code: CodeType
-    instructions: int  # outside its loops
+# By the identity of the code, as equal code may stem from two files.
+_REWRITTEN: dict[tuple[int, bool], Rewritten | str] = {}
 
 
-def rewritten(code: CodeType, *, is_unpacked: bool) -> Rewritten:
-    """With `is_unpacked`, the caller takes a tuple that is returned apart at once."""
+def rewritten(code: CodeType, is_unpacked: bool) -> Rewritten | str:
+    """Return the code with hooks, or why it can have none.
+
+    With `is_unpacked`, the caller takes a tuple that is returned apart at once.
+    """
+    key = id(code), is_unpacked
+    if key not in _REWRITTEN:
+        try:
+            _REWRITTEN[key] = _with_hooks(code, is_unpacked)
+        except NotRewritableError as error:
+            _REWRITTEN[key] = str(error)
+        weakref.finalize(code, _REWRITTEN.pop, key, None).atexit = False
+    return _REWRITTEN[key]
+
+
+def _with_hooks(code: CodeType, is_unpacked: bool) -> Rewritten:
     if code.co_flags & _SUSPENDS:
         raise NotRewritableError("it is a generator or a coroutine")
     if names := _READ_FRAMES.intersection(code.co_names):

@@ -9,7 +9,7 @@ import pytest
 import cuops
 from cuops.autotune.files import TuningWarning
 from tests.graphs import own_pool
-from tests.tracing.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike
 
 with_a_pool = pytest.mark.only_on("cuda")
 # Its square, in bytes, is more than a process can address.

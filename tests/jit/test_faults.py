@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cuops
-from tests.tracing.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, host
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, host
 
 pytestmark = ON_REAL_LIBRARIES
 

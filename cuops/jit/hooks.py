@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
-from cuops.tracing.bytecode.flow import Slot
-from cuops.tracing.jit import callees
-from cuops.tracing.jit.costs import LEAST_ELEMENTS
-from cuops.tracing.jit.forms import Form
-from cuops.tracing.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS, Fusable
-from cuops.tracing.jit.journal import NO_KERNEL, SMALL
-from cuops.tracing.jit.pending import Operand, Pending, PendingView, Selection, real
-from cuops.tracing.jit.recorder import RECORDER, Recorder
-from cuops.tracing.jit.sites import Site
-from cuops.tracing.jit.stores import Stores, is_mask_for, known_type, operand_of
-from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, ArrayType, leaf_of
+from cuops.jit import callees
+from cuops.jit.costs import LEAST_ELEMENTS
+from cuops.jit.forms import Form
+from cuops.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS, Fusable
+from cuops.jit.journal import NO_KERNEL, SMALL
+from cuops.jit.pending import Operand, Pending, PendingView, Selection, real
+from cuops.jit.recorder import RECORDER, Recorder
+from cuops.jit.sites import Site
+from cuops.jit.stores import Stores, is_mask_for, known_type, operand_of
+from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, ArrayType, leaf_of
 
 _recorder, _ndarray = RECORDER.get, np.ndarray
 

@@ -5,24 +5,22 @@ Writes happen at once, so only reads wait. Before anything may write to memory, 
 
 import contextlib
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, cast
+from types import CodeType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from cuops.backends import Array, Backend
 from cuops.graph.nodes import SourceLine
-from cuops.recent import remember
-from cuops.runtime.calls import forgotten_with_the_plans
-from cuops.runtime.overlap import Alias
-from cuops.tracing.jit import costs
-from cuops.tracing.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_library, recipe_for
-from cuops.tracing.jit.forms import Form
-from cuops.tracing.jit.fusables import ASSIGNED
-from cuops.tracing.jit.journal import Journal
-from cuops.tracing.jit.pending import (
+from cuops.jit import costs
+from cuops.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_library, recipe_for
+from cuops.jit.forms import Form
+from cuops.jit.fusables import ASSIGNED
+from cuops.jit.journal import Journal
+from cuops.jit.pending import (
     Deferred,
     Lost,
     Operand,
@@ -34,7 +32,10 @@ from cuops.tracing.jit.pending import (
     operands_of,
     reads,
 )
-from cuops.tracing.jit.values import ARRAY, CONTAINER, FOREIGN, INERT, NUMBER, PENDING, SORTS, Leaf, leaf_of
+from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, INERT, NUMBER, PENDING, SORTS, Leaf, leaf_of
+from cuops.recent import remember
+from cuops.runtime.calls import forgotten_with_the_plans
+from cuops.runtime.overlap import Alias
 
 # Longer expressions gain nothing, as the scheduler cuts them anyway.
 _MOST_DEFERRED = 192
@@ -52,6 +53,11 @@ _RECIPES = forgotten_with_the_plans(_Recipes())
 _UNPLANNED = costs.Accounts()
 
 
+class Rewritten(NamedTuple):
+    code: CodeType
+    instructions: int  # outside its loops
+
+
 class Recorder:
     __slots__ = (
         "_graph_memory",
@@ -63,11 +69,12 @@ class Recorder:
         "journal",
         "live",
         "package",
+        "rewritten",
     )
 
-    def __init__(self, package: str) -> None:
-        """`package` is the one that the decorated function is in."""
-        self.package, self.journal = package, Journal()
+    def __init__(self, package: str, rewritten: Callable[[CodeType, bool], Rewritten | str]) -> None:
+        """`package` is the one that the decorated function is in. `rewritten` gives hooks to what it calls."""
+        self.package, self.rewritten, self.journal = package, rewritten, Journal()
         self.live: list[weakref.ref[Pending] | weakref.ref[Selection]] = []
         self.count = 0  # of operations that were deferred since nothing was pending
         # The back end whose state was last found fit for recording. Foreign code may change that.

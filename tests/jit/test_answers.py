@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.tracing.jit.fusables import find_fusable
-from tests.tracing.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_alike, counts, host
+from cuops.jit.fusables import find_fusable
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_alike, counts, host
 from tests.values import assert_same, operand_grid, random_values
 
 pytestmark = ON_REAL_LIBRARIES

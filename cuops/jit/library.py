@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.tracing.jit.pending import Selection
-from cuops.tracing.jit.stores import known_type
-from cuops.tracing.jit.values import NUMBER, SORTS, ArrayType, array_type
+from cuops.jit.pending import Selection
+from cuops.jit.stores import known_type
+from cuops.jit.values import NUMBER, SORTS, ArrayType, array_type
 
 # They look only at an array's class, shape and dtype.
 _DESCRIBING = ("ndim", "shape", "size", "iscomplexobj", "isrealobj", "isscalar", "result_type", "get_array_module")

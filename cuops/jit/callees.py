@@ -2,23 +2,18 @@
 
 import inspect
 import sys
-import weakref
 from collections.abc import Callable
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cuops.backends import cupy_internals
-from cuops.tracing.bytecode.editing import NotRewritableError
-from cuops.tracing.jit.fusables import Fusable
-from cuops.tracing.jit.pending import real
-from cuops.tracing.jit.recorder import Recorder
-from cuops.tracing.jit.values import ARRAY, FOREIGN, SORTS
+from cuops.jit.fusables import Fusable
+from cuops.jit.pending import real
+from cuops.jit.recorder import Recorder
+from cuops.jit.values import ARRAY, FOREIGN, SORTS
 from cuops.tracing.origins import is_installed, is_library
-
-if TYPE_CHECKING:
-    from cuops.tracing.jit.rewriting import Rewritten
 
 _PURE_MODULES = {"math", "cmath", "builtins", "_operator", "itertools"}
 # These change how later operations run, wait for them, or run other code.
@@ -37,30 +32,9 @@ class ArrayMethod(NamedTuple):
         return self.fusable.function(real(self.owner), *args, **kwargs)
 
 
-class _Rewritings(dict[tuple[int, bool], "Rewritten | str"]):
-    """By the identity of the code, as equal code may stem from two files."""
-
-    def of(self, code: CodeType, is_unpacked: bool) -> "Rewritten | str":
-        """Or the reason why it has none."""
-        key = id(code), is_unpacked
-        if key not in self:
-            # That library takes a while to import, and the hooks need this module.
-            from cuops.tracing.jit.rewriting import rewritten
-
-            try:
-                self[key] = rewritten(code, is_unpacked=is_unpacked)
-            except NotRewritableError as error:
-                self[key] = str(error)
-            weakref.finalize(code, self.pop, key, None).atexit = False
-        return self[key]
-
-
-REWRITINGS = _Rewritings()
-
-
 def with_hooks(function: FunctionType, recorder: Recorder, is_unpacked: bool = False) -> FunctionType | None:
     """A copy for one call. With `is_unpacked`, a tuple that it returns may hold stand-ins."""
-    found = REWRITINGS.get((id(function.__code__), is_unpacked)) or REWRITINGS.of(function.__code__, is_unpacked)
+    found = recorder.rewritten(function.__code__, is_unpacked)
     if isinstance(found, str):
         return None
     recorder.journal.instructions += found.instructions

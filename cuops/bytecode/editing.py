@@ -14,7 +14,7 @@ from typing import Any
 
 from bytecode import BinaryOp, Bytecode, Instr
 
-from cuops.tracing.bytecode.flow import EMPTY_FOLLOWS_CALLEE, Flow, Item, Slot, Stack, loads_for_a_call
+from cuops.bytecode.flow import EMPTY_FOLLOWS_CALLEE, Flow, Item, Slot, Stack, loads_for_a_call
 
 NEWEST_PYTHON = (3, 15)
 
