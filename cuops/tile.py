@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import DType, OperandType
 from cuops.functions import arithmetic
 from cuops.functions.arithmetic import add, div, mul, sub
@@ -70,10 +70,10 @@ _COPIERS = {
 class VectorMap(Protocol):
     __name__: str
 
-    def __call__(self, src: Array, values: Array, out: Array | None = None) -> Array: ...
+    def __call__(self, src: Array, values: Array, out: Array | None = None) -> CallersArray: ...
 
 
-def _along(caller: str, line: str, tile_name: str, tile: Array, values: Array) -> Array:
+def _along(caller: str, line: str, tile_name: str, tile: Array, values: Array) -> CallersArray:
     """`values`, viewed so that each meets its own row or column."""
     require_array(caller, tile_name, tile)
     require_array(caller, "values", values)
@@ -89,18 +89,18 @@ def _along(caller: str, line: str, tile_name: str, tile: Array, values: Array) -
 
 
 @public
-def zero(dst: Array) -> Array:
+def zero(dst: Array) -> CallersArray:
     """Fill `dst` with 0, and return it."""
     return copy_into(_COPIERS["zero"], dst, False, "same_kind")
 
 
 @public
-def one(dst: Array) -> Array:
+def one(dst: Array) -> CallersArray:
     """Fill `dst` with 1, and return it."""
     return copy_into(_COPIERS["one"], dst, True, "same_kind")
 
 
-def _fill_infinity(name: str, dst: Array, infinity: float) -> Array:
+def _fill_infinity(name: str, dst: Array, infinity: float) -> CallersArray:
     require_array(name, "dst", dst)
     if dtypes.kind_of(dst.dtype) in "biu":
         raise TypeError(f"{name}: dst has dtype {dst.dtype}, which has no infinity")
@@ -108,25 +108,25 @@ def _fill_infinity(name: str, dst: Array, infinity: float) -> Array:
 
 
 @public
-def pos_infty(dst: Array) -> Array:
+def pos_infty(dst: Array) -> CallersArray:
     """Fill `dst`, a float array, with infinity, and return it."""
     return _fill_infinity("pos_infty", dst, math.inf)
 
 
 @public
-def neg_infty(dst: Array) -> Array:
+def neg_infty(dst: Array) -> CallersArray:
     """Fill `dst`, a float array, with minus infinity, and return it."""
     return _fill_infinity("neg_infty", dst, -math.inf)
 
 
 @public
-def broadcast_row(dst: Array, values: Array) -> Array:
+def broadcast_row(dst: Array, values: Array) -> CallersArray:
     """Fill each row of `dst` with that row's one of `values`, and return `dst`."""
     return copy_into(_COPIERS["broadcast_row"], dst, _along("broadcast_row", "row", "dst", dst, values), "same_kind")
 
 
 @public
-def broadcast_col(dst: Array, values: Array) -> Array:
+def broadcast_col(dst: Array, values: Array) -> CallersArray:
     """Fill each column of `dst` with that column's one of `values`, and return `dst`."""
     return copy_into(_COPIERS["broadcast_col"], dst, _along("broadcast_col", "column", "dst", dst, values), "same_kind")
 
@@ -135,7 +135,7 @@ def _vector_map(name: str, declaration: Elementwise, symbol: str) -> VectorMap:
     line = "row" if name.endswith("_row") else "column"
     run = dataclasses.replace(declaration, name=name, operands=("src", "values")).apply
 
-    def function(src: Array, values: Array, out: Array | None = None) -> Array:
+    def function(src: Array, values: Array, out: Array | None = None) -> CallersArray:
         return run((src, _along(name, line, "src", src, values)), out)
 
     function.__name__ = function.__qualname__ = name
@@ -157,7 +157,7 @@ _SECOND = Functor("Second", ("functors/selection.cuh",))
 _SPREAD = Elementwise("tile", _SECOND, _own_types, ("the tile", "the result of fn"), kinds=ALL_KINDS)
 
 
-def _on_each_element(fn: Callable[..., Any], src: Array, *other: Operand) -> Array:
+def _on_each_element(fn: Callable[..., Any], src: Array, *other: Operand) -> CallersArray:
     # Whatever `fn` uses and returns, the result is a new array of the operands' whole shape.
     result = fn(src, *other)
     for operand in (src, *(operand for operand in other if getattr(operand, "ndim", 0))):
@@ -165,14 +165,14 @@ def _on_each_element(fn: Callable[..., Any], src: Array, *other: Operand) -> Arr
     return result
 
 
-def _fuse(caller: str, fn: Callable[..., Any]) -> "Fused[..., Array]":
+def _fuse(caller: str, fn: Callable[..., Any]) -> "Fused[..., CallersArray]":
     return Fused(functools.partial(_on_each_element, fn), caller)
 
 
 _fuse_once = functools.lru_cache(maxsize=256)(_fuse)
 
 
-def _map(caller: str, fn: Callable[..., Any], operands: tuple[Any, ...], out: Array | None) -> Array:
+def _map(caller: str, fn: Callable[..., Any], operands: tuple[Any, ...], out: Array | None) -> CallersArray:
     if not callable(fn):
         raise TypeError(f"{caller}: fn must be a function, not {fn!r}")
     require_array(caller, "the tile", operands[0])
@@ -181,24 +181,24 @@ def _map(caller: str, fn: Callable[..., Any], operands: tuple[Any, ...], out: Ar
 
 
 @public
-def unary_map(fn: Callable[[Any], Any], src: Array, out: Array | None = None) -> Array:
+def unary_map(fn: Callable[[Any], Any], src: Array, out: Array | None = None) -> CallersArray:
     """Return ``fn(src)``, in one kernel. `fn` is traced as by `cuops.fuse`."""
     return _map("unary_map", fn, (src,), out)
 
 
 @public
-def bin_map(fn: Callable[[Any, Any], Any], lhs: Array, rhs: Operand, out: Array | None = None) -> Array:
+def bin_map(fn: Callable[[Any, Any], Any], lhs: Array, rhs: Operand, out: Array | None = None) -> CallersArray:
     """Return ``fn(lhs, rhs)``, in one kernel, for a tile or a scalar `rhs`. `fn` is traced as by `cuops.fuse`."""
     return _map("bin_map", fn, (lhs, rhs), out)
 
 
 @public
-def row_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> Array:
+def row_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> CallersArray:
     """Return ``fn(src, value)``, with one of `values` for each row. `fn` is traced as by `cuops.fuse`."""
     return _map("row_map", fn, (src, _along("row_map", "row", "src", src, values)), out)
 
 
 @public
-def col_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> Array:
+def col_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> CallersArray:
     """Return ``fn(src, value)``, with one of `values` for each column. `fn` is traced as by `cuops.fuse`."""
     return _map("col_map", fn, (src, _along("col_map", "column", "src", src, values)), out)

@@ -5,7 +5,17 @@ import functools
 from collections.abc import Iterable
 from types import ModuleType
 
-from cuops.backends.base import Array, Backend, CompileError, Device, Launch, Launcher
+from cuops.backends.base import (
+    Array,
+    Backend,
+    CallersArray,
+    CompileError,
+    CuPyArray,
+    Device,
+    HostArray,
+    Launch,
+    Launcher,
+)
 from cuops.backends.cpu import CpuBackend
 from cuops.backends.cpu_threads import core_count, spread
 from cuops.backends.cuda import CudaBackend, current_gpu
@@ -14,8 +24,11 @@ from cuops.backends.cuda_capture import LEGACY_STREAM
 __all__ = [
     "Array",
     "Backend",
+    "CallersArray",
     "CompileError",
+    "CuPyArray",
     "Device",
+    "HostArray",
     "Launch",
     "Launcher",
     "backend_at",

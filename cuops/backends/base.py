@@ -12,8 +12,12 @@ import numpy as np
 from cuops.dtypes import DType
 from cuops.layout import Shape, Strides
 
-# A NumPy or CuPy array. CuPy is optional and has no type stubs.
-Array: TypeAlias = Any
+HostArray: TypeAlias = np.ndarray[Any, Any]
+# CuPy is optional and has no type stubs, so a use of an `Array` is checked against NumPy's class.
+CuPyArray: TypeAlias = Any
+Array: TypeAlias = HostArray | CuPyArray
+# What a public function returns: an array of the caller's library, be that NumPy, CuPy, PyTorch or Dask.
+CallersArray: TypeAlias = Any
 # Takes what varies between calls, in the record's order: addresses, and the bytes of scalars.
 Launcher: TypeAlias = Callable[[Sequence[int | bytes]], None]
 
@@ -104,10 +108,10 @@ class Backend(Protocol):
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
         """View memory from `offset` bytes past an array's first element. `strides` count bytes too."""
 
-    def to_device(self, host: np.ndarray[Any, Any]) -> Array:
+    def to_device(self, host: HostArray) -> Array:
         """Return a C-ordered copy on the device."""
 
-    def to_host(self, array: Array) -> np.ndarray[Any, Any]: ...
+    def to_host(self, array: Array) -> HostArray: ...
 
     def copy_bytes(self, destination: Array, source: Array) -> None:
         """The platform's own copy, between contiguous byte arrays."""

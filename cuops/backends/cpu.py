@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cuops.backends import cpu_build, cpu_threads
-from cuops.backends.base import Array, Device, Launch, Launcher
+from cuops.backends.base import Array, Device, HostArray, Launch, Launcher
 from cuops.backends.cpu_info import host_processor
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import DType
@@ -118,10 +118,10 @@ class CpuBackend:
         interface = {"version": 3, "shape": shape, "strides": strides, "typestr": f"|V{dtype.itemsize}", "data": data}
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=buffer)).view(dtype)
 
-    def to_device(self, host: np.ndarray[Any, Any]) -> Array:
+    def to_device(self, host: HostArray) -> Array:
         return np.array(host, order="C")
 
-    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+    def to_host(self, array: Array) -> HostArray:
         return np.asarray(array)
 
     def copy_bytes(self, destination: Array, source: Array) -> None:

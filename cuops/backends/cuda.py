@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cuops.backends import cuda_capture, cuda_device, cuda_launch, cuda_replay, cupy_internals
-from cuops.backends.base import Array, CompileError, Launch, Launcher
+from cuops.backends.base import CompileError, CuPyArray, HostArray, Launch, Launcher
 from cuops.backends.disk_cache import GPU_CACHE
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import FLOAT32, DType
@@ -151,7 +151,7 @@ class CudaBackend:
     def launcher(self, launch: Launch) -> Launcher:
         return cuda_launch.launcher(self._cupy, self.gpu, self.compile(launch), launch)
 
-    def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
+    def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], CuPyArray]:
         cupy = self._cupy
         if list(order) == sorted(order):
             # Skips the call of an empty __init__.
@@ -162,7 +162,7 @@ class CudaBackend:
     def must_keep_for_graph(self) -> bool:
         return cuda_capture.must_keep(self._cupy.cuda, self.gpu)
 
-    def keep_for_graph(self, temporary: Array) -> Array:
+    def keep_for_graph(self, temporary: CuPyArray) -> CuPyArray:
         if self.must_keep_for_graph():
             cuda_capture.keep(self._cupy.cuda, temporary)
         return temporary
@@ -175,7 +175,7 @@ class CudaBackend:
     def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
         return cuda_replay.ReplayedStep(self._cupy, step)
 
-    def address(self, array: Array) -> int:
+    def address(self, array: CuPyArray) -> int:
         pointer: int = array.data.ptr
         return pointer
 
@@ -184,10 +184,10 @@ class CudaBackend:
         module: ModuleType = self._cupy
         return module
 
-    def view(self, buffer: Array, offset: int, shape: Shape, strides: Strides, dtype: DType) -> Array:
+    def view(self, buffer: CuPyArray, offset: int, shape: Shape, strides: Strides, dtype: DType) -> CuPyArray:
         return self._cupy.ndarray(shape, dtype, buffer.data + offset, strides)
 
-    def to_device(self, host: np.ndarray[Any, Any]) -> Array:
+    def to_device(self, host: HostArray) -> CuPyArray:
         with self.activate():
             # CuPy would record the copy from a buffer that it then reuses.
             if self.is_capturing():
@@ -195,16 +195,16 @@ class CudaBackend:
             # CuPy fills a 0-d array instead, and that loses the sign of -0.
             return self._cupy.asarray(np.atleast_1d(host), order="C").reshape(np.shape(host))
 
-    def to_host(self, array: Array) -> np.ndarray[Any, Any]:
+    def to_host(self, array: CuPyArray) -> HostArray:
         with self.activate():
             return np.asarray(self._cupy.asnumpy(array))
 
-    def copy_bytes(self, destination: Array, source: Array) -> None:
+    def copy_bytes(self, destination: CuPyArray, source: CuPyArray) -> None:
         stream = self._cupy.cuda.get_current_stream()
         kind = self._runtime.memcpyDeviceToDevice
         self._runtime.memcpyAsync(destination.data.ptr, source.data.ptr, source.nbytes, kind, stream.ptr)
 
-    def matmul(self, a: Array, b: Array, out: Array) -> None:
+    def matmul(self, a: CuPyArray, b: CuPyArray, out: CuPyArray) -> None:
         try:
             if not (out.dtype == FLOAT32 and int(os.environ.get("CUPY_TF32", "0")) > 0):
                 self._cupy.matmul(a, b, out=out)
@@ -226,7 +226,7 @@ class CudaBackend:
                 f"a sparse matrix on a GPU needs cuSPARSE, which did not load ({error}); {INSTALL_HINT}"
             ) from error
 
-    def same_bytes(self, first: Array, second: Array) -> bool:
+    def same_bytes(self, first: CuPyArray, second: CuPyArray) -> bool:
         return bool(self._cupy.array_equal(first, second))
 
     def synchronize(self) -> None:

@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
-from cuops.backends.base import Array
+from cuops.backends.base import CuPyArray
 from cuops.backends.cuda import import_cupy
 from cuops.backends.cuda_capture import LEGACY_STREAM, GraphSafeAllocator
 
 
-def from_dlpack(array: Any) -> Array:
+def from_dlpack(array: Any) -> CuPyArray:
     """A view. The producer orders its work before that of CuPy's current stream on the array's GPU."""
     return import_cupy().from_dlpack(array)
 
@@ -41,7 +41,7 @@ def with_foreign_memory(gpu: int, allocate: Callable[[int], tuple[int, object]])
     return context
 
 
-def lender_of(array: Array) -> Any:
+def lender_of(array: CuPyArray) -> Any:
     """The owner of an array's memory, if it was made under `with_foreign_memory`; else None."""
     return getattr(array.data.mem, "lender", None)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuops.backends.base import Array
+from cuops.backends.base import CuPyArray
 
 # What RawModule adds to the options that it is given, besides the headers' folders and the architecture.
 ADDED_NVRTC_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
@@ -76,7 +76,7 @@ def nvrtc_capabilities(cupy: Any) -> tuple[int, ...]:
     return tuple(cupy.cuda.nvrtc.getSupportedArchs())
 
 
-def multiply_without_tf32(cupy: Any, a: Array, b: Array, out: Array) -> None:
+def multiply_without_tf32(cupy: Any, a: CuPyArray, b: CuPyArray, out: CuPyArray) -> None:
     """Of float32 matrices with elements. With CUPY_TF32, `cupy.matmul` rounds to 10 bits, and cannot be told not to."""
     cublas, real = importlib.import_module("cupy.cublas").cublas, cupy.cuda.runtime.CUDA_R_32F
     # cuBLAS reads by columns, so it is given b.T @ a.T.

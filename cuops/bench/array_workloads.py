@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray, HostArray
 from cuops.bench.peers import is_torch
 from cuops.bench.row_workloads import assert_near, checked_rows, ids_below, normal
-from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.bench.workload import ArraySpec, Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT32, INT64, DType
 from cuops.functions import indexing, losses, norms, ranking, scans
 
@@ -34,7 +34,7 @@ def _norm(op: str, dtype: DType, length: int) -> Workload:
     def function(*arguments: Array, out: Array) -> Array:
         return getattr(norms, op)(*arguments)[0] if is_backward else getattr(norms, op)(*arguments, out=out)
 
-    def spelled(xp: Any, *arguments: Array, out: Array) -> Array:
+    def spelled(xp: Any, *arguments: CallersArray, out: CallersArray) -> CallersArray:
         *dy, x, weight = arguments
         if is_torch(xp):
             leaves = [own.detach().requires_grad_(is_backward) for own in (x, weight)]
@@ -80,7 +80,7 @@ def _cross_entropy(dtype: DType, classes: int, *, with_gradient: bool) -> Worklo
             return losses.cross_entropy_and_grad(logits, target, reduction="sum", check=False)[1]
         return losses.cross_entropy(logits, target, reduction="none", check=False)
 
-    def spelled(xp: Any, logits: Array, target: Array, out: Array) -> Array:
+    def spelled(xp: Any, logits: CallersArray, target: CallersArray, out: CallersArray) -> CallersArray:
         leaf = logits.detach().requires_grad_(with_gradient)
         loss = xp.nn.functional.cross_entropy(leaf, target, reduction="sum" if with_gradient else "none")
         return xp.autograd.grad(loss, leaf)[0] if with_gradient else loss
@@ -187,7 +187,7 @@ def _index_add(layout: str, columns: int) -> Workload:
         sums = ArraySpec((rows // 16 + 1, columns), dtype, values=lambda spec, rng: np.zeros(1))
         return [ArraySpec((rows,), INT64, values=draw), ArraySpec((rows, columns), dtype, values=normal), sums]
 
-    def spelled(xp: Any, indices: Array, values: Array, out: Array) -> Array:
+    def spelled(xp: Any, indices: CallersArray, values: CallersArray, out: CallersArray) -> CallersArray:
         if is_torch(xp):
             return out.index_add_(0, indices, values)
         xp.add.at(out, indices, values)

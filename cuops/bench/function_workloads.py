@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from cuops.backends import HostArray
 from cuops.bench.map_workloads import DTYPES, check_elementwise
 from cuops.bench.peers import is_torch
-from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.bench.workload import ArraySpec, Limits, Workload
 from cuops.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, DType
 from cuops.functions import ELEMENTWISE, neural
 from cuops.tracing import fuse

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.bench.row_workloads import assert_near, checked_rows, normal
-from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.bench.workload import ArraySpec, Limits, Workload
 from cuops.dtypes import FLOAT16, FLOAT32, DType
 from cuops.tracing import fuse
 

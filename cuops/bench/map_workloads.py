@@ -7,7 +7,8 @@ import ml_dtypes
 import numpy as np
 
 from cuops import dtypes
-from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.backends import HostArray
+from cuops.bench.workload import ArraySpec, Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from cuops.functions import arithmetic
 

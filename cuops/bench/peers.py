@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cuops.backends import Array, Backend
+from cuops.backends import Array, Backend, HostArray
 from cuops.backends.cuda import import_cupy
-from cuops.bench.workload import ArraySpec, HostArray, Workload
+from cuops.bench.workload import ArraySpec, Workload
 from cuops.version import __version__
 
 

@@ -8,11 +8,12 @@ import numpy as np
 import scipy.sparse
 
 from cuops import recsys
+from cuops.backends import HostArray
 from cuops.backends.cuda import import_cupy
 from cuops.bench import datasets
 from cuops.bench.recsys_tasks import FACTORS, K, MatrixInputs, SetUp, limited_blas, model_of_implicit, task
 from cuops.bench.row_workloads import assert_near, checked_rows
-from cuops.bench.workload import HostArray, Workload
+from cuops.bench.workload import Workload
 from cuops.recsys.sampling import Triples
 
 _ALPHA, _REGULARIZATION = 40.0, 100.0

@@ -8,8 +8,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from cuops.backends import HostArray
 from cuops.bench.peers import is_torch
-from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.bench.workload import ArraySpec, Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, DType
 from cuops.functions import embedding, losses, ranking, reductions
 

@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse
 
 from cuops import recsys
+from cuops.backends import HostArray
 from cuops.bench.recsys_tasks import FACTORS, K, MatrixInputs, model_of_implicit, task
 from cuops.bench.row_workloads import assert_near
-from cuops.bench.workload import HostArray, Workload
+from cuops.bench.workload import Workload
 from cuops.recsys.fitted import Fitted
 
 # One timing takes so many requests, each for another user.

@@ -4,18 +4,17 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from cuops import layout
-from cuops.backends import Array, Backend, get_backend
+from cuops.backends import Array, Backend, HostArray, get_backend
 from cuops.dtypes import DType
 from cuops.kernels import Kernel
 from cuops.kernels.base import realistic_values
 from cuops.runtime.plan import first_plan
 
-HostArray: TypeAlias = np.ndarray[Any, Any]
 # The targets of docs/performance.md hold from this many bytes moved.
 LARGE_BYTES = 256 * 10**6
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, DType, OperandType, like
 from cuops.functions.factory import Operand, binary, elementwise
 from cuops.kernels import Functor, functors
@@ -101,7 +101,7 @@ def add(
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
     alpha: float = 1,
-) -> Array:
+) -> CallersArray:
     """Return ``x1 + alpha * x2``, rounded once. Integer operands need an integer `alpha`."""
     if alpha is _UNSCALED:
         return ADD.call((dtype, casting), x1, x2, where, out)
@@ -119,7 +119,7 @@ def subtract(
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
     alpha: float = 1,
-) -> Array:
+) -> CallersArray:
     """Return ``x1 - alpha * x2``, rounded once. Integer operands need an integer `alpha`."""
     if alpha is _UNSCALED:
         return SUBTRACT.call((dtype, casting), x1, x2, where, out)
@@ -137,7 +137,7 @@ def divide(
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
     rounding_mode: Literal["trunc", "floor"] | None = None,
-) -> Array:
+) -> CallersArray:
     """Return ``x1 / x2``, rounded toward zero or down if `rounding_mode` is "trunc" or "floor".
 
     Integers give float64 without a rounding mode, and stay exact integers with one.
@@ -157,7 +157,7 @@ def lerp(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return ``start + weight * (end - start)``. Weights 0 and 1 give that end exactly."""
     return LERP.apply((start, end, weight), out, where, dtype, casting)
 

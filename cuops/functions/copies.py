@@ -5,7 +5,7 @@ import dataclasses
 from numpy.typing import DTypeLike
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting
 from cuops.functions.factory import Operand, public, unary
 from cuops.primitives.elementwise import COPY_DECLARATION, Elementwise
@@ -25,7 +25,9 @@ def require_array(caller: str, name: str, value: object) -> None:
         raise TypeError(f"{caller}: {name} must be a CuPy array or a NumPy array, not {type(value).__name__}")
 
 
-def copy_into(primitive: Elementwise, dst: Array, src: Operand, casting: Casting, where: Operand = True) -> Array:
+def copy_into(
+    primitive: Elementwise, dst: Array, src: Operand, casting: Casting, where: Operand = True
+) -> CallersArray:
     require_array(primitive.name, "dst", dst)
     return primitive.apply((src,), dst, where, dst.dtype, casting)
 
@@ -36,7 +38,7 @@ copy = unary(COPY_DECLARATION, "Return a copy of `x`, in the same memory order."
 
 
 @public
-def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> Array:
+def astype(x: Operand, dtype: DTypeLike, /, *, copy: bool = True) -> CallersArray:
     """Return `x` cast to `dtype`; with ``copy=False``, `x` itself if it has that dtype.
 
     Floats round to nearest, ties to even. On their way to an integer they truncate and saturate,
@@ -60,7 +62,7 @@ def copyto(dst: Array, src: Operand, casting: Casting = "same_kind", where: Oper
 
 
 @public
-def fill(dst: Array, value: Operand) -> Array:
+def fill(dst: Array, value: Operand) -> CallersArray:
     """Set every element of `dst` to `value`, a number or a 0-d array cast as by `astype`, and return `dst`."""
     if getattr(value, "ndim", 0):
         raise ValueError(f"fill: value must be a number or a 0-d array, not of shape {value.shape}; use copyto")

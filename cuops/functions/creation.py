@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.graph.nodes import Index
 from cuops.primitives.composition import Expression, composed
 
@@ -57,7 +57,7 @@ def arange(
     dtype: DTypeLike | None = None,
     *,
     like: Array | None = None,
-) -> Array:
+) -> CallersArray:
     """Return the numbers from `start` up to `stop`, `step` apart; with one number, from 0 up to that.
 
     The result is on the device of the array `like`, or else a NumPy array. In a fused function, pass `like`: the

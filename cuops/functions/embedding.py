@@ -6,7 +6,7 @@ written. Without it, a call can be captured in a graph, and a bad index counts a
 
 from typing import Literal
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions.factory import calls, public
 from cuops.primitives.embedding import BACKWARD, BAG, LOOKUP, BackwardOptions, BagOptions
 from cuops.primitives.primitive import Checked
@@ -16,7 +16,7 @@ __all__ = ["embedding_backward", "embedding_bag", "embedding_lookup"]
 
 @calls(LOOKUP)
 @public
-def embedding_lookup(table: Array, indices: Array, *, out: Array | None = None, check: bool = True) -> Array:
+def embedding_lookup(table: Array, indices: Array, *, out: Array | None = None, check: bool = True) -> CallersArray:
     """Return ``table[indices]``, for indices of any shape and integer dtype.
 
     With `check`, an index that is negative or too large raises IndexError. Without it, the call does
@@ -36,7 +36,7 @@ def embedding_bag(
     weights: Array | None = None,
     out: Array | None = None,
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Return the sum or mean of each bag of rows; 0 for an empty bag.
 
     Bag `i` holds ``indices[offsets[i]:offsets[i + 1]]``, and the last runs to the end. Each row is first
@@ -50,7 +50,7 @@ def embedding_bag(
 @public
 def embedding_backward(
     dy: Array, indices: Array, num_rows: int, *, out: Array | None = None, check: bool = True
-) -> Array:
+) -> CallersArray:
     """Return the gradient of a table of `num_rows` rows, given `dy`, that of ``table[indices]``.
 
     Rows of repeated indices are summed in a fixed order, so the same inputs give the same bits.

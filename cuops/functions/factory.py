@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
 
 from numpy.typing import DTypeLike
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, DType, TypeRule
 from cuops.kernels import Functor
 from cuops.kernels.map import Cost
@@ -49,7 +49,7 @@ class UnaryFunction(Protocol):
         where: Operand = True,
         dtype: DTypeLike | None = None,
         casting: Casting = "same_kind",
-    ) -> Array: ...
+    ) -> CallersArray: ...
 
 
 class BinaryFunction(Protocol):
@@ -65,7 +65,7 @@ class BinaryFunction(Protocol):
         where: Operand = True,
         dtype: DTypeLike | None = None,
         casting: Casting = "same_kind",
-    ) -> Array: ...
+    ) -> CallersArray: ...
 
 
 class _Fields(TypedDict, total=False):
@@ -161,7 +161,7 @@ def unary(declaration: Elementwise, doc: str) -> UnaryFunction:
         where: Operand = True,
         dtype: DTypeLike | None = None,
         casting: Casting = "same_kind",
-    ) -> Array:
+    ) -> CallersArray:
         return call((dtype, casting), x, where, out)
 
     return elementwise(declaration)(_named(function, declaration, doc))
@@ -179,7 +179,7 @@ def binary(declaration: Elementwise, doc: str) -> BinaryFunction:
         where: Operand = True,
         dtype: DTypeLike | None = None,
         casting: Casting = "same_kind",
-    ) -> Array:
+    ) -> CallersArray:
         return call((dtype, casting), x1, x2, where, out)
 
     return elementwise(declaration)(_named(function, declaration, doc))
@@ -195,13 +195,15 @@ class Accumulation(Protocol):
         dtype: DTypeLike | None = None,
         out: Array | None = None,
         keepdims: bool = False,
-    ) -> Array: ...
+    ) -> CallersArray: ...
 
 
 class Choice(Protocol):
     __name__: str
 
-    def __call__(self, a: Array, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array: ...
+    def __call__(
+        self, a: Array, axis: Axes = None, out: Array | None = None, keepdims: bool = False
+    ) -> CallersArray: ...
 
 
 def accumulation(reduction: Reduction, doc: str) -> Accumulation:
@@ -209,7 +211,7 @@ def accumulation(reduction: Reduction, doc: str) -> Accumulation:
 
     def function(
         a: Array, axis: Axes = None, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
-    ) -> Array:
+    ) -> CallersArray:
         return reduction.call(ReduceOptions(axis, dtype, keepdims), a, out)
 
     return calls(reduction)(_named(function, reduction, doc))
@@ -218,7 +220,7 @@ def accumulation(reduction: Reduction, doc: str) -> Accumulation:
 def choice(reduction: Reduction, doc: str) -> Choice:
     """A function with the arguments of `numpy.max`."""
 
-    def function(a: Array, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Array:
+    def function(a: Array, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> CallersArray:
         return reduction.call(ReduceOptions(axis, None, keepdims), a, out)
 
     return calls(reduction)(_named(function, reduction, doc))

@@ -6,7 +6,7 @@ a call can be captured in a graph, and a bad index touches no foreign memory. Su
 
 from typing import Literal
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions import reductions
 from cuops.functions.factory import Operand, calls, public
 from cuops.primitives.by_index import (
@@ -37,7 +37,7 @@ def take(
     mode: Mode = "raise",
     *,
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Return the elements at `indices` along `axis`; with None, among all elements in C order.
 
     A negative index counts from the end. One that is out of range raises IndexError, or by `mode` wraps around or is
@@ -49,7 +49,7 @@ def take(
 @calls(TAKE_ALONG_AXIS)
 def take_along_axis(
     x: Array, indices: Array, axis: int | None = -1, *, mode: Mode = "raise", check: bool = True
-) -> Array:
+) -> CallersArray:
     """Return for each row along `axis` its elements at that row of `indices`, as from `argsort`.
 
     The other axes broadcast. `mode` and `check` are as for `take`.
@@ -58,7 +58,7 @@ def take_along_axis(
 
 
 @calls(INDEX_ADD)
-def index_add(x: Array, indices: Array, values: Operand, axis: int = 0, *, check: bool = True) -> Array:
+def index_add(x: Array, indices: Array, values: Operand, axis: int = 0, *, check: bool = True) -> CallersArray:
     """Add ``values[i]`` to ``x[indices[i]]`` along `axis`, in place, and return `x`. Repeated indices are summed.
 
     `values` broadcasts to the shape of ``take(x, indices, axis)``. An index that is negative or too large raises
@@ -68,7 +68,7 @@ def index_add(x: Array, indices: Array, values: Operand, axis: int = 0, *, check
 
 
 @calls(SEGMENT_SUM)
-def segment_sum(values: Array, segment_ids: Array, num_segments: int, *, check: bool = True) -> Array:
+def segment_sum(values: Array, segment_ids: Array, num_segments: int, *, check: bool = True) -> CallersArray:
     """Return for each id below `num_segments` the sum of the rows of `values` that have it, or 0.
 
     The ids may be in any order. Bools and integers are summed in 64 bits. `check` is as for `index_add`.
@@ -78,7 +78,7 @@ def segment_sum(values: Array, segment_ids: Array, num_segments: int, *, check: 
 
 @calls(BINCOUNT)
 @public
-def bincount(x: Array, weights: Array | None = None, minlength: int = 0) -> Array:
+def bincount(x: Array, weights: Array | None = None, minlength: int = 0) -> CallersArray:
     """Return how often each number from 0 to the largest occurs in `x`, as int64, or its `weights` summed in float64.
 
     The result has at least `minlength` elements. To find its length, the call waits for the device. In a fused

@@ -7,7 +7,7 @@ sum 0 and mean NaN. The upstream gradient `dy` is a scalar, or has the loss's sh
 
 from typing import Literal, TypeAlias
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions.factory import calls, public
 from cuops.primitives.cross_entropy import CROSS_ENTROPY, CrossEntropyOptions
 from cuops.primitives.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN, MultiMarginOptions, PairwiseOptions
@@ -34,7 +34,7 @@ LossReduction: TypeAlias = Literal["mean", "sum", "none"]
 @public
 def margin_ranking_loss(
     x1: Array, x2: Array, y: Array | float, *, margin: float = 0.0, reduction: LossReduction = "mean"
-) -> Array:
+) -> CallersArray:
     """Return ``max(0, -y * (x1 - x2) + margin)``, broadcast and then reduced."""
     return MARGIN_RANKING.forward.call(PairwiseOptions(reduction), x1, x2, y, margin)
 
@@ -43,7 +43,7 @@ def margin_ranking_loss(
 @public
 def margin_ranking_loss_backward(
     dy: Array | float, x1: Array, x2: Array, y: Array | float, *, margin: float = 0.0, reduction: LossReduction = "mean"
-) -> tuple[Array, Array]:
+) -> tuple[CallersArray, CallersArray]:
     """Return ``(dx1, dx2)``, given the gradient `dy` of `margin_ranking_loss`."""
     dx1, dx2 = MARGIN_RANKING.backward.call(PairwiseOptions(reduction), dy, x1, x2, y, margin)
     return dx1, dx2
@@ -53,7 +53,7 @@ def margin_ranking_loss_backward(
 @public
 def margin_ranking_loss_and_grad(
     x1: Array, x2: Array, y: Array | float, *, margin: float = 0.0, reduction: LossReduction = "mean"
-) -> tuple[Array, tuple[Array, Array]]:
+) -> tuple[CallersArray, tuple[CallersArray, CallersArray]]:
     """Return ``(loss, (dx1, dx2))`` of `margin_ranking_loss`, for ``dy = 1``."""
     loss, dx1, dx2 = MARGIN_RANKING.and_grad.call(PairwiseOptions(reduction), x1, x2, y, margin)
     return loss, (dx1, dx2)
@@ -63,7 +63,7 @@ def margin_ranking_loss_and_grad(
 @public
 def hinge_embedding_loss(
     x: Array, y: Array | float, *, margin: float = 1.0, reduction: LossReduction = "mean"
-) -> Array:
+) -> CallersArray:
     """Return `x` where ``y > 0`` and ``max(0, margin - x)`` elsewhere, broadcast and then reduced."""
     return HINGE_EMBEDDING.forward.call(PairwiseOptions(reduction), x, y, margin)
 
@@ -72,7 +72,7 @@ def hinge_embedding_loss(
 @public
 def hinge_embedding_loss_backward(
     dy: Array | float, x: Array, y: Array | float, *, margin: float = 1.0, reduction: LossReduction = "mean"
-) -> Array:
+) -> CallersArray:
     """Return `dx`, given the gradient `dy` of `hinge_embedding_loss`."""
     return HINGE_EMBEDDING.backward.call(PairwiseOptions(reduction), dy, x, y, margin)
 
@@ -81,7 +81,7 @@ def hinge_embedding_loss_backward(
 @public
 def hinge_embedding_loss_and_grad(
     x: Array, y: Array | float, *, margin: float = 1.0, reduction: LossReduction = "mean"
-) -> tuple[Array, Array]:
+) -> tuple[CallersArray, CallersArray]:
     """Return ``(loss, dx)`` of `hinge_embedding_loss`, for ``dy = 1``."""
     loss, dx = HINGE_EMBEDDING.and_grad.call(PairwiseOptions(reduction), x, y, margin)
     return loss, dx
@@ -98,7 +98,7 @@ def multi_margin_loss(
     weight: Array | None = None,
     reduction: LossReduction = "mean",
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Return the multi-class hinge loss of each row of `x`, then reduced. `p` is 1 or 2.
 
     For a row with target `t` it is ``weight[t] * sum(max(0, margin - x[t] + x[j]) ** p for j != t)``,
@@ -120,7 +120,7 @@ def multi_margin_loss_backward(
     weight: Array | None = None,
     reduction: LossReduction = "mean",
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Return `dx`, given the gradient `dy` of `multi_margin_loss`."""
     return MULTI_MARGIN.backward.call(MultiMarginOptions(p, reduction, check), dy, x, target, weight, margin)
 
@@ -136,7 +136,7 @@ def multi_margin_loss_and_grad(
     weight: Array | None = None,
     reduction: LossReduction = "mean",
     check: bool = True,
-) -> tuple[Array, Array]:
+) -> tuple[CallersArray, CallersArray]:
     """Return ``(loss, dx)`` of `multi_margin_loss`, for ``dy = 1``."""
     loss, dx = MULTI_MARGIN.and_grad.call(MultiMarginOptions(p, reduction, check), x, target, weight, margin)
     return loss, dx
@@ -152,7 +152,7 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: LossReduction = "mean",
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Return ``-log_softmax(logits)`` at each row's target, reduced. Classes are on the last axis.
 
     `target` has a class for each row, or probabilities in the shape of `logits`. A row whose class is `ignore_index`
@@ -176,7 +176,7 @@ def cross_entropy_backward(
     label_smoothing: float = 0.0,
     reduction: LossReduction = "mean",
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Return the gradient of `logits`, given the gradient `dy` of `cross_entropy`."""
     return CROSS_ENTROPY.backward.call(
         CrossEntropyOptions(ignore_index, label_smoothing, reduction, check), dy, logits, target, weight
@@ -193,7 +193,7 @@ def cross_entropy_and_grad(
     label_smoothing: float = 0.0,
     reduction: LossReduction = "mean",
     check: bool = True,
-) -> tuple[Array, Array]:
+) -> tuple[CallersArray, CallersArray]:
     """Return ``(loss, dlogits)`` of `cross_entropy`, for ``dy = 1``. The probabilities are never written out."""
     loss, gradient = CROSS_ENTROPY.and_grad.call(
         CrossEntropyOptions(ignore_index, label_smoothing, reduction, check), logits, target, weight

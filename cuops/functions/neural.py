@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, common, like
 from cuops.functions.copies import require_array
 from cuops.functions.factory import Operand, declarer, elementwise, public, unary
@@ -72,7 +72,7 @@ def _approximated(primitives: dict[str, Elementwise], approximate: object) -> El
     raise ValueError(f"{primitives['none'].name}: approximate must be 'none' or 'tanh', not {approximate!r}")
 
 
-def _halves(caller: str, x: Array) -> tuple[Array, Array]:
+def _halves(caller: str, x: Array) -> tuple[CallersArray, CallersArray]:
     require_array(caller, "x", x)
     if not x.shape or x.shape[-1] % 2:
         raise ValueError(f"{caller}: x must have a last axis of even length, but its shape is {x.shape}")
@@ -99,7 +99,7 @@ def gelu(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `x` times the normal distribution function of `x`, or with "tanh" its usual approximation."""
     return _approximated(_GELUS, approximate).apply((x,), out, where, dtype, casting)
 
@@ -114,7 +114,7 @@ def elu(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `x` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere."""
     return _ELU.apply((x, alpha), out, where, dtype, casting)
 
@@ -129,7 +129,7 @@ def leaky_relu(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `x` where it is positive, and ``negative_slope * x`` elsewhere."""
     return _LEAKY_RELU.apply((x, negative_slope), out, where, dtype, casting)
 
@@ -144,7 +144,7 @@ def prelu(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `x` where it is positive, and ``weight * x`` elsewhere.
 
     As in PyTorch, a 1-d `weight` has one value, or one for each channel, which is axis 1 of `x`.
@@ -169,7 +169,7 @@ def hardtanh(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return ``clip(x, min_val, max_val)``, as a float."""
     if issubclass(type(min_val), Real) and issubclass(type(max_val), Real) and min_val > max_val:
         raise ValueError(f"hardtanh: min_val is {min_val}, which is above max_val, {max_val}")
@@ -187,7 +187,7 @@ def softplus(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return ``log(1 + exp(beta * x)) / beta``, or `x` where ``beta * x`` is above `threshold`."""
     return _SOFTPLUS.apply((x, beta, threshold), out, where, dtype, casting)
 
@@ -202,7 +202,7 @@ def silu_and_mul(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `silu` of the first half of the last axis, times the second half."""
     return _SILU_AND_MUL.apply(_halves("silu_and_mul", x), out, where, dtype, casting)
 
@@ -218,6 +218,6 @@ def gelu_and_mul(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `gelu` of the first half of the last axis, times the second half."""
     return _approximated(_GATED_GELUS, approximate).apply(_halves("gelu_and_mul", x), out, where, dtype, casting)

@@ -1,6 +1,6 @@
 """Normalising along the last axis. 16-bit floats are computed in float32, and integers give float64."""
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions.factory import calls
 from cuops.primitives.norms import LAYER_NORM, LAYER_NORM_BACKWARD, RMS_NORM, RMS_NORM_BACKWARD
 
@@ -10,7 +10,7 @@ __all__ = ["layer_norm", "layer_norm_backward", "rms_norm", "rms_norm_backward"]
 @calls(LAYER_NORM)
 def layer_norm(
     x: Array, weight: Array | None = None, bias: Array | None = None, *, eps: float = 1e-5, out: Array | None = None
-) -> Array:
+) -> CallersArray:
     """Return ``(x - mean) / sqrt(var + eps) * weight + bias``, with the mean and variance of each row.
 
     `weight` and `bias` have an element for each of a row's. The result has the dtype of `x`, whatever theirs.
@@ -19,7 +19,7 @@ def layer_norm(
 
 
 @calls(RMS_NORM)
-def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6, out: Array | None = None) -> Array:
+def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6, out: Array | None = None) -> CallersArray:
     """Return ``x / sqrt(mean(x ** 2) + eps) * weight``, with the mean of each row."""
     return RMS_NORM.call((), x, eps, weight, out)
 
@@ -27,14 +27,16 @@ def rms_norm(x: Array, weight: Array | None = None, *, eps: float = 1e-6, out: A
 @calls(LAYER_NORM_BACKWARD)
 def layer_norm_backward(
     dy: Array, x: Array, weight: Array | None = None, *, eps: float = 1e-5
-) -> tuple[Array, Array, Array]:
+) -> tuple[CallersArray, CallersArray, CallersArray]:
     """Return ``(dx, dweight, dbias)``, given the gradient `dy` of `layer_norm`. No weight counts as ones."""
     dx, dweight, dbias = LAYER_NORM_BACKWARD.call((), dy, x, eps, weight)
     return dx, dweight, dbias
 
 
 @calls(RMS_NORM_BACKWARD)
-def rms_norm_backward(dy: Array, x: Array, weight: Array | None = None, *, eps: float = 1e-6) -> tuple[Array, Array]:
+def rms_norm_backward(
+    dy: Array, x: Array, weight: Array | None = None, *, eps: float = 1e-6
+) -> tuple[CallersArray, CallersArray]:
     """Return ``(dx, dweight)``, given the gradient `dy` of `rms_norm`. No weight counts as ones."""
     dx, dweight = RMS_NORM_BACKWARD.call((), dy, x, eps, weight)
     return dx, dweight

@@ -5,7 +5,7 @@
 
 from numpy.typing import DTypeLike
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions.factory import accumulation, calls, choice
 from cuops.kernels import reducer as reducers
 from cuops.primitives.reduction import ReduceOptions, Reduction
@@ -94,7 +94,7 @@ def var(
     out: Array | None = None,
     ddof: float = 0,
     keepdims: bool = False,
-) -> Array:
+) -> CallersArray:
     """Return the squared deviations from the mean over `axis`, summed and divided by ``count - ddof``."""
     return _VAR.call(ReduceOptions(axis, dtype, keepdims, ddof), a, out)
 
@@ -107,13 +107,13 @@ def std(
     out: Array | None = None,
     ddof: float = 0,
     keepdims: bool = False,
-) -> Array:
+) -> CallersArray:
     """Return the square root of `var`."""
     return _STD.call(ReduceOptions(axis, dtype, keepdims, ddof), a, out)
 
 
 @calls(_ARGMAX)
-def argmax(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Array:
+def argmax(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> CallersArray:
     """Return the int64 index of the first largest element, or of the first NaN.
 
     Over several axes, the index counts their elements in C order.
@@ -122,7 +122,7 @@ def argmax(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: b
 
 
 @calls(_ARGMIN)
-def argmin(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Array:
+def argmin(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> CallersArray:
     """Return the int64 index of the first smallest element, or of the first NaN.
 
     Over several axes, the index counts their elements in C order.
@@ -133,19 +133,19 @@ def argmin(a: Array, axis: Axes = None, out: Array | None = None, *, keepdims: b
 @calls(_LOGSUMEXP)
 def logsumexp(
     a: Array, axis: Axes = None, *, dtype: DTypeLike | None = None, out: Array | None = None, keepdims: bool = False
-) -> Array:
+) -> CallersArray:
     """Return ``log(sum(exp(a)))`` over `axis`, from one read and without overflow; -inf where there are no elements."""
     return _LOGSUMEXP.call(ReduceOptions(axis, dtype, keepdims), a, out)
 
 
 @calls(COUNT_NONZERO)
-def count_nonzero(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
+def count_nonzero(a: Array, axis: Axes = None, *, keepdims: bool = False) -> CallersArray:
     """Return how many elements over `axis` are not 0, as int64."""
     return COUNT_NONZERO.call(CountOptions(axis, keepdims), a)
 
 
 @calls(VECTOR_NORM)
-def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
+def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> CallersArray:
     """Return ``sum(abs(x) ** ord) ** (1 / ord)`` over `axis`.
 
     An `ord` of 0 counts the elements that are not 0, and one of inf or -inf gives the largest or smallest ``abs(x)``.
@@ -154,6 +154,6 @@ def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: 
 
 
 @calls(VECDOT)
-def vecdot(x1: Array, x2: Array, /, out: Array | None = None, *, axis: int = -1) -> Array:
+def vecdot(x1: Array, x2: Array, /, out: Array | None = None, *, axis: int = -1) -> CallersArray:
     """Return ``sum(conj(x1) * x2)`` along `axis`. The other axes broadcast."""
     return VECDOT.call(VecdotOptions(axis), x1, x2, out)

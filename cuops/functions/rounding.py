@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, DType, OperandType, like
 from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise, unary
 from cuops.primitives.elementwise import Elementwise
@@ -51,7 +51,7 @@ def round(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `x` rounded to `decimals` places, ties to even. Like NumPy, it scales floats by a power of 10."""
     if not issubclass(type(decimals), int | np.integer):
         raise TypeError(f"round: decimals must be an integer, not {decimals!r}")

@@ -2,7 +2,7 @@
 
 from numpy.typing import DTypeLike
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions.factory import calls
 from cuops.primitives.vectors import CUMPROD, CUMSUM, ScanOptions
 
@@ -10,7 +10,7 @@ __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
 @calls(CUMSUM)
-def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None) -> Array:
+def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None) -> CallersArray:
     """Return the sum up to each element along `axis`; with None, over all elements in C order.
 
     Bools and integers are summed in 64 bits, unless `dtype` says otherwise.
@@ -19,7 +19,9 @@ def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None, ou
 
 
 @calls(CUMPROD)
-def cumprod(a: Array, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None) -> Array:
+def cumprod(
+    a: Array, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
+) -> CallersArray:
     """Return the product up to each element, as `cumsum` returns the sum."""
     return CUMPROD.call(ScanOptions(axis, dtype), a, out)
 
@@ -33,7 +35,7 @@ def cumulative_sum(
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     include_initial: bool = False,
-) -> Array:
+) -> CallersArray:
     """Return `cumsum`, after a 0 with `include_initial`. An array with several axes needs `axis`."""
     return CUMSUM.call(ScanOptions(axis, dtype, include_initial, needs_axis=True), x, out)
 
@@ -47,6 +49,6 @@ def cumulative_prod(
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     include_initial: bool = False,
-) -> Array:
+) -> CallersArray:
     """Return `cumprod`, after a 1 with `include_initial`. An array with several axes needs `axis`."""
     return CUMPROD.call(ScanOptions(axis, dtype, include_initial, needs_axis=True), x, out)

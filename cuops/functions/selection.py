@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, DType, OperandType, common, like
 from cuops.functions.arithmetic import MAXIMUM, MINIMUM
 from cuops.functions.factory import X1_X2, Operand, binary, declarer, elementwise, public
@@ -69,7 +69,7 @@ def where(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `x1` where `condition` is not 0, and `x2` elsewhere."""
     return _WHERE.apply((condition, x1, x2), out, where, dtype, casting)
 
@@ -84,7 +84,7 @@ def masked_fill(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `x` with `value`, cast to its dtype, wherever the bool `mask` is true."""
     return _MASKED_FILL.apply((x, mask, value), out, where, dtype, casting)
 
@@ -100,7 +100,7 @@ def clip(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return ``minimum(maximum(x, min), max)``. Either bound may be None."""
     if min is None:
         primitive, inputs = (_CLIP_NOTHING, (x,)) if max is None else (_CLIP_ABOVE, (x, max))
@@ -123,7 +123,7 @@ def nan_to_num(
     where: Operand = True,
     dtype: DTypeLike | None = None,
     casting: Casting = "same_kind",
-) -> Array:
+) -> CallersArray:
     """Return `x` with NaN and the infinities replaced; the latter, by default, with the dtype's limits.
 
     The replacements are numbers, or arrays that broadcast against `x`.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import DType, OperandType, like
 from cuops.functions import arithmetic, copies
 from cuops.functions.arithmetic import POWER
@@ -89,7 +89,7 @@ _MANTISSA = _declare("frexp", "Mantissa", like(np.exp), cost="medium", kinds="f"
 _EXPONENT = _declare("frexp", "Exponent", _exponent_types, cost="medium", kinds="f")
 
 
-def _delivered(results: tuple[Array, Array], out: Outs) -> tuple[Array, Array]:
+def _delivered(results: tuple[Array, Array], out: Outs) -> tuple[CallersArray, CallersArray]:
     """Both were computed before either is written, as `out` may overlap an operand."""
     if out is not None and (type(out) is not tuple or len(out) != 2):
         raise TypeError("out must be a tuple of two arrays or None")
@@ -100,16 +100,16 @@ def _delivered(results: tuple[Array, Array], out: Outs) -> tuple[Array, Array]:
     return first, second
 
 
-def divmod(x1: Operand, x2: Operand, /, *, out: Outs = None) -> tuple[Array, Array]:
+def divmod(x1: Operand, x2: Operand, /, *, out: Outs = None) -> tuple[CallersArray, CallersArray]:
     """Return ``(x1 // x2, x1 % x2)``."""
     return _delivered((arithmetic.floor_divide(x1, x2), arithmetic.remainder(x1, x2)), out)
 
 
-def modf(x: Operand, /, *, out: Outs = None) -> tuple[Array, Array]:
+def modf(x: Operand, /, *, out: Outs = None) -> tuple[CallersArray, CallersArray]:
     """Return the fractional and the whole part, both with the sign of `x`."""
     return _delivered((_FRACTION.apply((x,)), _WHOLE.apply((x,))), out)
 
 
-def frexp(x: Operand, /, *, out: Outs = None) -> tuple[Array, Array]:
+def frexp(x: Operand, /, *, out: Outs = None) -> tuple[CallersArray, CallersArray]:
     """Return a mantissa from 0.5 to below 1 in size and an int32 exponent, with ``x = mantissa * 2**exponent``."""
     return _delivered((_MANTISSA.apply((x,)), _EXPONENT.apply((x,))), out)

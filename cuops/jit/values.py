@@ -4,7 +4,7 @@ import enum
 import math
 import sys
 from collections.abc import Hashable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def leaf_of(array: Array) -> Leaf:
     if type(array) is np.ndarray:
         key = array.shape, array.strides, array.dtype
         return array, _ARRAY_TYPES.get(key) or array_type(*key), address(array)
-    data = array.data
+    data: Any = array.data  # CuPy's pointer
     pointer = data.ptr
     on_gpu = array.shape, array.strides, array.dtype, pointer % PHASES, data.device_id
     return array, _ARRAY_TYPES.get(on_gpu) or array_type(*on_gpu), pointer

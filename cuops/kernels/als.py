@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cuops import dtypes
-from cuops.backends import Array, Backend, Device, Launch
+from cuops.backends import Array, Backend, Device, HostArray, Launch
 from cuops.dtypes import C_NAMES, INT32, INT64, DType
 from cuops.kernels.base import Config, Scratch, ceil_divide, powers_of_two
 from cuops.kernels.factors import FactorKernel, small_factors
@@ -34,7 +34,7 @@ class TaskCounts(NamedTuple):
     pieces: int
 
 
-def plan_tasks(starts: np.ndarray[Any, Any], longest: int) -> tuple[np.ndarray[Any, Any], TaskCounts]:
+def plan_tasks(starts: HostArray, longest: int) -> tuple[HostArray, TaskCounts]:
     """The AlsTasks for a CSR matrix, with no piece longer than `longest`.
 
     Rows are binned by the bit length of their own, longest first, and keep their order within a bin.

@@ -6,11 +6,11 @@ import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from cuops.backends import Array, Backend, CompileError, Device, Launch, Launcher
+from cuops.backends import Array, Backend, CompileError, Device, HostArray, Launch, Launcher
 from cuops.dtypes import BOOL, UINT8, DType
 
 Config: TypeAlias = dict[str, int]
@@ -39,10 +39,10 @@ class Scratch:
 
     size: int  # in bytes
     offset: int  # of the address that the kernel gets
-    pattern: np.ndarray[Any, Any] | None  # repeated to fill an input; None for an output
+    pattern: HostArray | None  # repeated to fill an input; None for an output
 
 
-def realistic_values(dtype: DType, rng: np.random.Generator) -> np.ndarray[Any, Any]:
+def realistic_values(dtype: DType, rng: np.random.Generator) -> HostArray:
     """A pattern that takes no shortcut and no slow path as a divisor, an exponent or a logarithm's argument."""
     # A prime, so that it repeats in step with no row.
     count = 65_537

@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from cuops.backends import Array, Backend, Device
+from cuops.backends import Array, Backend, Device, HostArray
 from cuops.dtypes import DType
 from cuops.kernels.base import Scratch, realistic_values
 from cuops.kernels.map import PHASES, SLOT_BYTES, Access
@@ -53,7 +52,7 @@ class View:
     def operand(self, slot: int, access: Access, loop: DType | None = None) -> str:
         return access.operand(slot, self.dtype, loop or self.dtype)
 
-    def input(self, rng: np.random.Generator, pattern: np.ndarray[Any, Any] | None = None) -> Scratch | bytes:
+    def input(self, rng: np.random.Generator, pattern: HostArray | None = None) -> Scratch | bytes:
         """A stand-in to tune on, filled with `pattern` or with ordinary values."""
         values = realistic_values(self.dtype, rng) if pattern is None else pattern.astype(self.dtype)
         return values[:1].tobytes() if self.strides is None else self._scratch(values)
@@ -65,7 +64,7 @@ class View:
     def output(self) -> Scratch:
         return self._scratch(None)
 
-    def _scratch(self, pattern: np.ndarray[Any, Any] | None) -> Scratch:
+    def _scratch(self, pattern: HostArray | None) -> Scratch:
         footprint = Footprint(tuple(max(extent, 1) for extent in self.shape), self.strides or (), self.itemsize)
         offset = -footprint.start + (self.phase + footprint.start) % PHASES
         return Scratch(offset + footprint.end, offset, pattern)

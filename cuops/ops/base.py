@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVa
 from numpy.typing import DTypeLike
 
 from cuops import dtypes, layout
-from cuops.backends import Array
+from cuops.backends import CallersArray
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Kernel, MapKernel
 from cuops.layout import Shape
@@ -111,7 +111,7 @@ class Op:
                     number := operands[primitive.operand_names[extra.slot]], Scalar
                 ):
                     extra.encode(number.value)
-        self._call: Callable[..., Array] = functools.partial(self._primitive.call, options)
+        self._call: Callable[..., CallersArray] = functools.partial(self._primitive.call, options)
         self.kernel = program.main_step.kernel if program.main_step else None
         self.out_shape = program.results[0].shape
         self.N_total = math.prod(self.out_shape)

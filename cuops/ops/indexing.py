@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 
 from numpy.typing import DTypeLike
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.ops.base import CheckingOp, Extents, Other, op_class
 from cuops.primitives import by_index, embedding
 from cuops.primitives.by_index import IndexOptions, SegmentOptions
@@ -22,7 +22,7 @@ class EmbeddingLookupFwdOp(CheckingOp):
     def __post_init__(self) -> None:
         self._fix(embedding.LOOKUP, Checked(self.check), table=self.table_shape, indices=Other(self.indices_shape))
 
-    def forward(self, table: Array, indices: Array, out: Array | None = None) -> Array:
+    def forward(self, table: Array, indices: Array, out: Array | None = None) -> CallersArray:
         return self._call(table, indices, out)
 
 
@@ -43,7 +43,7 @@ class EmbeddingBagFwdOp(CheckingOp):
 
     def forward(
         self, table: Array, indices: Array, offsets: Array, weights: Array | None = None, out: Array | None = None
-    ) -> Array:
+    ) -> CallersArray:
         return self._call(table, indices, offsets, weights, out)
 
 
@@ -61,7 +61,7 @@ class EmbeddingBwdOp(CheckingOp):
         options = embedding.BackwardOptions(self.num_rows, self.check)
         self._fix(embedding.BACKWARD, options, dy=self.dy_shape, indices=Other(self.indices_shape))
 
-    def forward(self, dy: Array, indices: Array, out: Array | None = None) -> Array:
+    def forward(self, dy: Array, indices: Array, out: Array | None = None) -> CallersArray:
         return self._call(dy, indices, out)
 
 
@@ -79,7 +79,7 @@ class TakeFwdOp(CheckingOp):
         options = IndexOptions(self.axis, "raise", self.check)
         self._fix(by_index.TAKE, options, x=self.shape, indices=Other(self.indices_shape))
 
-    def forward(self, x: Array, indices: Array, out: Array | None = None) -> Array:
+    def forward(self, x: Array, indices: Array, out: Array | None = None) -> CallersArray:
         return self._call(x, indices, out)
 
 
@@ -97,7 +97,7 @@ class TakeAlongAxisFwdOp(CheckingOp):
         options = IndexOptions(self.axis, "raise", self.check)
         self._fix(by_index.TAKE_ALONG_AXIS, options, x=self.shape, indices=Other(self.indices_shape))
 
-    def forward(self, x: Array, indices: Array) -> Array:
+    def forward(self, x: Array, indices: Array) -> CallersArray:
         return self._call(x, indices)
 
 
@@ -116,7 +116,7 @@ class IndexAddFwdOp(CheckingOp):
         options, indices = IndexOptions(self.axis, None, self.check), Other(self.indices_shape)
         self._fix(by_index.INDEX_ADD, options, x=self.shape, indices=indices, values=self.values_shape)
 
-    def forward(self, x: Array, indices: Array, values: Array) -> Array:
+    def forward(self, x: Array, indices: Array, values: Array) -> CallersArray:
         return self._call(x, indices, values)
 
 
@@ -134,7 +134,7 @@ class SegmentSumFwdOp(CheckingOp):
         options = SegmentOptions(self.num_segments, self.check)
         self._fix(by_index.SEGMENT_SUM, options, values=self.shape, segment_ids=Other(self.ids_shape))
 
-    def forward(self, values: Array, segment_ids: Array) -> Array:
+    def forward(self, values: Array, segment_ids: Array) -> CallersArray:
         return self._call(values, segment_ids)
 
 
@@ -150,5 +150,5 @@ class BincountFwdOp(CheckingOp):
     def __post_init__(self) -> None:
         self._fix(by_index.BINCOUNT, SegmentOptions(self.length, self.check), x=self.shape)
 
-    def forward(self, x: Array, weights: Array | None = None) -> Array:
+    def forward(self, x: Array, weights: Array | None = None) -> CallersArray:
         return self._call(x, weights)

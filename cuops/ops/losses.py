@@ -6,7 +6,7 @@ from typing import ClassVar
 from numpy.typing import DTypeLike
 
 from cuops import layout
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import FLOAT32
 from cuops.ops.base import CheckingOp, Extents, Op, Other, Scalar, op_class
 from cuops.primitives.cross_entropy import CROSS_ENTROPY, CrossEntropyOptions
@@ -43,7 +43,7 @@ class MarginRankingLossFwdOp(_MarginRankingOp):
 
     _declared = MARGIN_RANKING.forward
 
-    def forward(self, x1: Array, x2: Array, y: Array) -> Array:
+    def forward(self, x1: Array, x2: Array, y: Array) -> CallersArray:
         return self._call(x1, x2, y, self.margin)
 
 
@@ -52,7 +52,7 @@ class MarginRankingLossBwdOp(_MarginRankingOp):
 
     _declared = MARGIN_RANKING.backward
 
-    def forward(self, dy: Array | float, x1: Array, x2: Array, y: Array) -> tuple[Array, Array]:
+    def forward(self, dy: Array | float, x1: Array, x2: Array, y: Array) -> tuple[CallersArray, CallersArray]:
         dx1, dx2 = self._call(dy, x1, x2, y, self.margin)
         return dx1, dx2
 
@@ -62,7 +62,7 @@ class MarginRankingLossAndGradOp(_MarginRankingOp):
 
     _declared = MARGIN_RANKING.and_grad
 
-    def forward(self, x1: Array, x2: Array, y: Array) -> tuple[Array, tuple[Array, Array]]:
+    def forward(self, x1: Array, x2: Array, y: Array) -> tuple[CallersArray, tuple[CallersArray, CallersArray]]:
         loss, dx1, dx2 = self._call(x1, x2, y, self.margin)
         return loss, (dx1, dx2)
 
@@ -84,7 +84,7 @@ class HingeEmbeddingLossFwdOp(_HingeEmbeddingOp):
 
     _declared = HINGE_EMBEDDING.forward
 
-    def forward(self, x: Array, y: Array) -> Array:
+    def forward(self, x: Array, y: Array) -> CallersArray:
         return self._call(x, y, self.margin)
 
 
@@ -93,7 +93,7 @@ class HingeEmbeddingLossBwdOp(_HingeEmbeddingOp):
 
     _declared = HINGE_EMBEDDING.backward
 
-    def forward(self, dy: Array | float, x: Array, y: Array) -> Array:
+    def forward(self, dy: Array | float, x: Array, y: Array) -> CallersArray:
         return self._call(dy, x, y, self.margin)
 
 
@@ -132,7 +132,7 @@ class MultiMarginLossFwdOp(_MultiMarginOp):
 
     _declared = MULTI_MARGIN.forward
 
-    def forward(self, x: Array, target: Array, weight: Array | None = None) -> Array:
+    def forward(self, x: Array, target: Array, weight: Array | None = None) -> CallersArray:
         return self._call(x, target, weight, self.margin)
 
 
@@ -141,7 +141,7 @@ class MultiMarginLossBwdOp(_MultiMarginOp):
 
     _declared = MULTI_MARGIN.backward
 
-    def forward(self, dy: Array | float, x: Array, target: Array, weight: Array | None = None) -> Array:
+    def forward(self, dy: Array | float, x: Array, target: Array, weight: Array | None = None) -> CallersArray:
         return self._call(dy, x, target, weight, self.margin)
 
 
@@ -168,7 +168,7 @@ class CrossEntropyFwdOp(_CrossEntropyOp):
 
     _declared = CROSS_ENTROPY.forward
 
-    def forward(self, logits: Array, target: Array, weight: Array | None = None) -> Array:
+    def forward(self, logits: Array, target: Array, weight: Array | None = None) -> CallersArray:
         return self._call(logits, target, weight)
 
 
@@ -183,5 +183,5 @@ class CrossEntropyBwdOp(_CrossEntropyOp):
 
     _declared = CROSS_ENTROPY.backward
 
-    def forward(self, dy: Array | float, logits: Array, target: Array, weight: Array | None = None) -> Array:
+    def forward(self, dy: Array | float, logits: Array, target: Array, weight: Array | None = None) -> CallersArray:
         return self._call(dy, logits, target, weight)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops import dtypes, layout
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions import arithmetic
 from cuops.ops.base import Extents, Op, Scalar, as_value_error, op_class
 from cuops.primitives.elementwise import USUAL_OPTIONS, Elementwise
@@ -47,7 +47,7 @@ class _InputOtherFwdOp(_BinaryFwdOp):
     def __post_init__(self) -> None:
         self._fix_binary(self._declared, "other")
 
-    def forward(self, input: Array, other: Array, out: Array | None = None) -> Array:
+    def forward(self, input: Array, other: Array, out: Array | None = None) -> CallersArray:
         return self._call(input, other, *self._rest, out)
 
 
@@ -126,7 +126,7 @@ class PowFwdOp(_BinaryFwdOp):
     def __post_init__(self) -> None:
         self._fix_binary(arithmetic.POWER, "exponent")
 
-    def forward(self, input: Array, exponent: Array, out: Array | None = None) -> Array:
+    def forward(self, input: Array, exponent: Array, out: Array | None = None) -> CallersArray:
         return self._call(input, exponent, *self._rest, out)
 
 
@@ -142,7 +142,7 @@ class LerpFwdOp(_BinaryFwdOp):
         weight = self.weight.item() if isinstance(self.weight, np.generic) else self.weight
         self._fix_binary(arithmetic.LERP, "end", weight)
 
-    def forward(self, input: Array, end: Array, out: Array | None = None) -> Array:
+    def forward(self, input: Array, end: Array, out: Array | None = None) -> CallersArray:
         return self._call(input, end, *self._rest, out)
 
 
@@ -159,7 +159,7 @@ class LerpTensorFwdOp(MapOp):
     def __post_init__(self) -> None:
         self._fix_map(arithmetic.LERP, {"input": self.input, "end": self.end, "weight": self.weight})
 
-    def forward(self, input: Array, end: Array, weight: Array, out: Array | None = None) -> Array:
+    def forward(self, input: Array, end: Array, weight: Array, out: Array | None = None) -> CallersArray:
         return self._call(input, end, weight, *self._rest, out)
 
 
@@ -186,7 +186,7 @@ class UnaryFwdOp(MapOp):
             raise ValueError(f"{self.name}: cannot run {getattr(function, '__name__', function)!r}: {error}") from None
         self._fix_map(primitive, {"input": self.shape}, *numbers)
 
-    def forward(self, input: Array, out: Array | None = None) -> Array:
+    def forward(self, input: Array, out: Array | None = None) -> CallersArray:
         return self._call(input, *self._rest, out)
 
 
@@ -196,7 +196,9 @@ class _Probe(StandIn):
     def __init__(self, shape: layout.Shape, dtype: DTypeLike) -> None:
         self.shape, self.dtype = shape, dtypes.supported(dtype, "dtype")
 
-    def bind(self, primitive: Primitive[Options], options: Options, operands: Sequence[Array], out: Array) -> Array:
+    def bind(
+        self, primitive: Primitive[Options], options: Options, operands: Sequence[Array], out: Array
+    ) -> CallersArray:
         if not isinstance(primitive, Elementwise):
             raise TypeError(f"{primitive.name} is not an elementwise function")
         if out is not None or operands[-1] is not True or options[0] is not None:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from numpy.typing import DTypeLike
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions import reductions
 from cuops.functions.factory import PRIMITIVE_OF
 from cuops.ops.base import Extents, Op, op_class
@@ -38,7 +38,7 @@ class ReduceFwdOp(_AlongAxesOp):
     def __post_init__(self) -> None:
         self._fix_reduction(self.function, self.shape)
 
-    def forward(self, a: Array, out: Array | None = None) -> Array:
+    def forward(self, a: Array, out: Array | None = None) -> CallersArray:
         return self._call(a, out)
 
 
@@ -51,7 +51,7 @@ class _NamedReductionOp(_AlongAxesOp):
     def __post_init__(self) -> None:
         self._fix_reduction(type(self)._function, self.shape, getattr(self, "ddof", 0))
 
-    def forward(self, a: Array, out: Array | None = None) -> Array:
+    def forward(self, a: Array, out: Array | None = None) -> CallersArray:
         return self._call(a, out)
 
 
@@ -173,7 +173,7 @@ class CountNonzeroFwdOp(_AlongAxesOp):
     def __post_init__(self) -> None:
         self._fix(vectors.COUNT_NONZERO, vectors.CountOptions(self.axis, self.keepdims), a=self.shape)
 
-    def forward(self, a: Array) -> Array:
+    def forward(self, a: Array) -> CallersArray:
         return self._call(a)
 
 
@@ -189,7 +189,7 @@ class VectorNormFwdOp(_AlongAxesOp):
     def __post_init__(self) -> None:
         self._fix(vectors.VECTOR_NORM, vectors.NormOptions(self.axis, self.keepdims, self.ord), x=self.shape)
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Array) -> CallersArray:
         return self._call(x)
 
 
@@ -206,5 +206,5 @@ class VecdotFwdOp(Op):
     def __post_init__(self) -> None:
         self._fix(vectors.VECDOT, vectors.VecdotOptions(self.axis), x1=self.x1_shape, x2=self.x2_shape)
 
-    def forward(self, x1: Array, x2: Array, out: Array | None = None) -> Array:
+    def forward(self, x1: Array, x2: Array, out: Array | None = None) -> CallersArray:
         return self._call(x1, x2, out)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from numpy.typing import DTypeLike
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.ops.base import Extents, Op, Scalar, op_class
 from cuops.primitives import norms, softmax, sorting, topk, vectors
 from cuops.primitives.primitive import NoOptions, Primitive
@@ -33,7 +33,7 @@ class SoftmaxFwdOp(_SoftmaxOp):
 
     _declared = softmax.SOFTMAX
 
-    def forward(self, x: Array, out: Array | None = None) -> Array:
+    def forward(self, x: Array, out: Array | None = None) -> CallersArray:
         return self._call(x, out)
 
 
@@ -48,7 +48,7 @@ class SoftmaxBwdOp(_SoftmaxOp):
 
     _declared = softmax.SOFTMAX_BACKWARD
 
-    def forward(self, dy: Array, y: Array, out: Array | None = None) -> Array:
+    def forward(self, dy: Array, y: Array, out: Array | None = None) -> CallersArray:
         return self._call(dy, y, out)
 
 
@@ -79,7 +79,7 @@ class LayerNormFwdOp(_NormOp):
 
     def forward(
         self, x: Array, weight: Array | None = None, bias: Array | None = None, out: Array | None = None
-    ) -> Array:
+    ) -> CallersArray:
         return self._call(x, self.eps, weight, bias, out)
 
 
@@ -88,7 +88,9 @@ class LayerNormBwdOp(_NormOp):
 
     _declared, _usual_eps = norms.LAYER_NORM_BACKWARD, 1e-5
 
-    def forward(self, dy: Array, x: Array, weight: Array | None = None) -> tuple[Array, Array, Array]:
+    def forward(
+        self, dy: Array, x: Array, weight: Array | None = None
+    ) -> tuple[CallersArray, CallersArray, CallersArray]:
         dx, dweight, dbias = self._call(dy, x, self.eps, weight)
         return dx, dweight, dbias
 
@@ -98,7 +100,7 @@ class RMSNormFwdOp(_NormOp):
 
     _declared, _usual_eps = norms.RMS_NORM, 1e-6
 
-    def forward(self, x: Array, weight: Array | None = None, out: Array | None = None) -> Array:
+    def forward(self, x: Array, weight: Array | None = None, out: Array | None = None) -> CallersArray:
         return self._call(x, self.eps, weight, out)
 
 
@@ -107,7 +109,7 @@ class RMSNormBwdOp(_NormOp):
 
     _declared, _usual_eps = norms.RMS_NORM_BACKWARD, 1e-6
 
-    def forward(self, dy: Array, x: Array, weight: Array | None = None) -> tuple[Array, Array]:
+    def forward(self, dy: Array, x: Array, weight: Array | None = None) -> tuple[CallersArray, CallersArray]:
         dx, dweight = self._call(dy, x, self.eps, weight)
         return dx, dweight
 
@@ -123,7 +125,7 @@ class CumsumFwdOp(_RowsOp):
     def __post_init__(self) -> None:
         self._fix(self._declared, vectors.ScanOptions(self.axis), a=self.shape)
 
-    def forward(self, a: Array, out: Array | None = None) -> Array:
+    def forward(self, a: Array, out: Array | None = None) -> CallersArray:
         return self._call(a, out)
 
 
@@ -145,7 +147,7 @@ class SortFwdOp(_RowsOp):
     def __post_init__(self) -> None:
         self._fix(self._declared, sorting.SortOptions(self.axis, self.descending), x=self.shape)
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: Array) -> CallersArray:
         return self._call(x)
 
 
@@ -167,7 +169,7 @@ class TopKFwdOp(_RowsOp):
     def __post_init__(self) -> None:
         self._fix(topk.TOPK, topk.TopKOptions(self.k, self.axis, self.largest), x=self.shape)
 
-    def forward(self, x: Array) -> tuple[Array, Array]:
+    def forward(self, x: Array) -> tuple[CallersArray, CallersArray]:
         values, indices = self._call(x)
         return values, indices
 
@@ -182,6 +184,6 @@ class SoftmaxTopKFwdOp(_RowsOp):
     def __post_init__(self) -> None:
         self._fix(topk.SOFTMAX_TOPK, topk.TopKOptions(self.k), logits=self.shape)
 
-    def forward(self, logits: Array) -> tuple[Array, Array]:
+    def forward(self, logits: Array) -> tuple[CallersArray, CallersArray]:
         probabilities, indices = self._call(logits)
         return probabilities, indices

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Concatenate, Generic, NamedTuple, TypeAlias, TypeVar
 
-from cuops.backends import Array, Device
+from cuops.backends import Array, CallersArray, Device
 from cuops.dtypes import Casting, DType
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import Call, Node, Parameter, Result
@@ -115,7 +115,7 @@ class Primitive(ABC, Generic[Options]):
         return {**MAP_KERNELS, **self.kernels}
 
     @functools.cached_property
-    def call(self) -> Callable[Concatenate[Options, ...], Array]:
+    def call(self) -> Callable[Concatenate[Options, ...], CallersArray]:
         """Takes the options, each operand, and perhaps `out`. Returns the result, or a tuple of them."""
         return Dispatcher(self).call
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cuops.backends import Backend
+from cuops.backends import Backend, HostArray
 from cuops.problems.program import Program
 from cuops.problems.reduce import add_bounds_check
 from cuops.runtime.arguments import Value
@@ -50,15 +50,13 @@ def check_indices(
     add_bounds_check(program, bounded, complain, shown)
 
 
-def complain_of_indices(
-    name: str, indices: np.ndarray[Any, Any], is_bad: np.ndarray[Any, Any], count: int, counted: str
-) -> None:
+def complain_of_indices(name: str, indices: HostArray, is_bad: HostArray, count: int, counted: str) -> None:
     for place in np.argwhere(is_bad)[:1]:
         at = f"[{', '.join(map(str, place))}]" if place.size else ""
         raise IndexError(f"{name}{at} is {indices[tuple(place)]}, which is out of range for {count} {counted}")
 
 
-def _complain_of_starts(name: str, starts: np.ndarray[Any, Any], count: int) -> None:
+def _complain_of_starts(name: str, starts: HostArray, count: int) -> None:
     if starts[0] != 0:
         raise OffsetError(f"{name}[0] is {starts[0]}, but must be 0")
     place = int(np.argmax((starts[1:] < starts[:-1]) | (starts[1:] > count))) + 1

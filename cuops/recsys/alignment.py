@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from cuops.backends import HostArray
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.ids import HostArray, Numbering, as_ids
+from cuops.recsys.ids import Numbering, as_ids
 from cuops.recsys.interactions import Interactions, as_interactions, finite_values
 
 

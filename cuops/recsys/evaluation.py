@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from cuops.backends import HostArray
 from cuops.recsys.alignment import entry_numbers
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.model import Model
 from cuops.runtime import options

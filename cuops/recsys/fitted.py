@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.functions import arithmetic, comparison, copies, elementary, reductions, selection
-from cuops.recsys.ids import HostArray, Numbering
+from cuops.recsys.ids import Numbering
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.steps import gram_of
 

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.kernels.als import TaskCounts, piece_length, plan_tasks
 from cuops.recsys import serving
 from cuops.recsys.alignment import Baskets
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.ids import HostArray
 from cuops.recsys.programs.als import ALS_STEP, AlsOptions
 from cuops.runtime.arguments import host_array
 

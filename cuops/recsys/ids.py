@@ -3,13 +3,12 @@
 import functools
 import itertools
 from collections.abc import Iterator, Set, ValuesView
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from cuops.backends import HostArray
 from cuops.runtime.arguments import host_array, is_array
-
-HostArray: TypeAlias = np.ndarray[Any, Any]
 
 # Integer ids are looked up in a table, and not searched for, if it has at most this many places for each.
 _PLACES_PER_ID = 8

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse
 
-from cuops.backends import Array, Backend, backend_at, get_backend
+from cuops.backends import Array, Backend, HostArray, backend_at, get_backend
 from cuops.recsys import splitting
-from cuops.recsys.ids import HostArray, numbered
+from cuops.recsys.ids import numbered
 from cuops.recsys.weighting import SCHEMES, Weighting, Weights, marked
 from cuops.runtime import options
 from cuops.runtime.arguments import describe, host_array, is_array

@@ -15,13 +15,12 @@ from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.functions import arithmetic, reductions
 from cuops.kernels.factors import MAX_FACTORS
 from cuops.recsys import alignment, folding, saved, saved_ids, serving, warming
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.serving import Filter, Lists
 from cuops.recsys.steps import als_step

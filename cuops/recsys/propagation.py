@@ -5,12 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.dtypes import DType
 from cuops.functions import copies
 from cuops.primitives.primitive import Primitive
 from cuops.recsys.arguments import check_tables
-from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.programs.propagation import PROPAGATE, PropagateOptions
 from cuops.runtime import options

@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.dtypes import DType
 from cuops.functions import arithmetic, copies
 from cuops.kernels.bpr import Drawn
 from cuops.kernels.sampling import Seen
 from cuops.recsys.arguments import checked_seed
-from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions, as_interactions
 from cuops.recsys.programs.bpr import BPR_DRAWN, DrawnOptions
 from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES, SampleOptions

@@ -15,9 +15,9 @@ import numpy as np
 import scipy.sparse
 
 from cuops import atomic_files
+from cuops.backends import HostArray
 from cuops.recsys import saved_ids
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.ids import HostArray
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.weighting import SCHEMES, Weighting
 from cuops.runtime.arguments import host_array

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuops.recsys.ids import HostArray
+from cuops.backends import HostArray
 
 
 class _Spelling(NamedTuple):

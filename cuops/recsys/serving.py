@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from cuops.backends import Array, Backend
+from cuops.backends import Array, Backend, HostArray
 from cuops.functions import embedding
 from cuops.kernels.base import next_power_of_two
 from cuops.recsys import scoring
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.ids import HostArray, Numbering
+from cuops.recsys.ids import Numbering
 from cuops.recsys.interactions import Interactions
 from cuops.runtime.arguments import host_array
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cuops.recsys.ids import HostArray, as_ids, numbered
+from cuops.backends import HostArray
+from cuops.recsys.ids import as_ids, numbered
 
 SPLITS = ("random", "time", "last")
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.ids import HostArray, Numbering, as_ids, numbered
+from cuops.recsys.ids import Numbering, as_ids, numbered
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.weighting import Weighting
 from cuops.runtime.arguments import host_array

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cuops.recsys.ids import HostArray
+from cuops.backends import HostArray
 
 SCHEMES = ("binary", "linear", "log", "bm25", "tfidf")
 # BM25's saturation and length normalisation, as usual for play counts. Text search takes a K1 near 1.

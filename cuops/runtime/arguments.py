@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.backends import Backend, backend_at
+from cuops.backends import Backend, HostArray, backend_at
 from cuops.backends.cpu import address
 from cuops.dtypes import DType, OperandType
 from cuops.kernels.map import PHASES
@@ -187,7 +187,7 @@ def common_backend(arguments: Sequence[Argument]) -> Backend:
     return backend_at(arrays[0].gpu if arrays else None)
 
 
-def host_array(value: Any) -> np.ndarray[Any, Any]:
+def host_array(value: Any) -> HostArray:
     """An array from either device, or anything that NumPy takes for one."""
     return backend_at(value.data.device_id).to_host(value) if READERS[type(value)] is _read_cupy else np.asarray(value)
 

@@ -41,7 +41,7 @@ class Recording(Trace):
     def twin_of(self, original: object, asker: object) -> Callable[..., Array]:
         return twins.function_for(original, asker) or twins.refuse_function(self, original)
 
-    def twin_named(self, name: str) -> Callable[..., Array]:
+    def twin_named(self, name: str) -> Callable[..., Any]:
         # Of CuPy's methods, only `take` differs from NumPy's in what it does.
         return (twins.CUPY_TWINS if name == "take" and not self.has_scalars else twins.ARRAY_TWINS)[name].function
 

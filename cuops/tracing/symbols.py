@@ -45,7 +45,7 @@ OPERATOR_FUNCTIONS = {
     "abs": "abs",
     "invert": "invert",
 }
-_Method: TypeAlias = Callable[..., Array]
+_Method: TypeAlias = Callable[..., Any]
 
 
 def _operator(name: str) -> _Method:

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import DType
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import Literal, Node, Passed
@@ -57,7 +57,7 @@ class Trace(ABC):
         """What to call in place of a function of NumPy, SciPy or CuPy that was given the stand-in `asker`."""
 
     @abstractmethod
-    def twin_named(self, name: str) -> Callable[..., Array]:
+    def twin_named(self, name: str) -> Callable[..., CallersArray]:
         """What to call for an array's method or operator, by the name of NumPy's function that does the same."""
 
     @property

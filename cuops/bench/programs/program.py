@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 
 # The module `numpy` or `cupy`.
 Library: TypeAlias = Any
@@ -35,13 +35,13 @@ class WholeProgram:
     def name(self) -> str:
         return self.function.__name__
 
-    def outcome(self, function: Callable[..., object], xp: Library, extent: int) -> list[np.ndarray[Any, Any]]:
+    def outcome(self, function: Callable[..., object], xp: Library, extent: int) -> list[HostArray]:
         """Run `function` in this one's place. Return all that it returned or may have written to, on the host."""
         arguments = self.arguments(Inputs(xp), extent)
         return host_arrays([function(xp, *arguments), arguments])
 
 
-def host_arrays(value: Any) -> list[np.ndarray[Any, Any]]:
+def host_arrays(value: Any) -> list[HostArray]:
     if isinstance(value, list | tuple):
         return [array for item in value for array in host_arrays(item)]
     if hasattr(value, "dtype"):

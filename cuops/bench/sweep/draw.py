@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cuops import layout
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.bench.row_workloads import assert_near, normal
-from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.bench.workload import ArraySpec, Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from cuops.layout import Shape
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from cuops import layout
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray, HostArray
 from cuops.bench.peers import is_torch
 from cuops.bench.sweep.draw import Draw
-from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.bench.workload import ArraySpec, Limits, Workload
 from cuops.dtypes import FLOAT64
 from cuops.functions import ELEMENTWISE, arithmetic, copies
 from cuops.tracing import fuse
@@ -36,7 +36,7 @@ def _mathematics(draw: Draw) -> Workload:
     name = draw.named("exp", "log", "log1p", "sin", "atan", "tanh", "sqrt", "erf")
     x = ArraySpec(draw.rows(), draw.dtype)
 
-    def spelled(xp: Any, x: Array) -> Array:
+    def spelled(xp: Any, x: CallersArray) -> CallersArray:
         return np.vectorize(math.erf)(x) if name == "erf" and xp is np else getattr(xp, name)(x)
 
     def check(workload: Workload, arguments: Sequence[HostArray], result: HostArray) -> None:
@@ -66,7 +66,7 @@ def _transpose(draw: Draw) -> Workload:
         copies.copyto(out, x)
         return out
 
-    def spelled(xp: Any, x: Array) -> Array:
+    def spelled(xp: Any, x: CallersArray) -> CallersArray:
         return x.clone(memory_format=xp.contiguous_format) if is_torch(xp) else x.copy(order="C")
 
     return draw.call([ArraySpec(shape, draw.dtype, steps)], ArraySpec(shape, draw.dtype), function, spelled, _LIMITS)

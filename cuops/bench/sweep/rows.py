@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, HostArray
 from cuops.bench.peers import is_torch
 from cuops.bench.row_workloads import ids_below, normal
 from cuops.bench.sweep.draw import Draw
-from cuops.bench.workload import ArraySpec, HostArray, Limits, Workload
+from cuops.bench.workload import ArraySpec, Limits, Workload
 from cuops.dtypes import FLOAT64, INT64
 from cuops.functions import embedding, losses, norms, ranking, reductions, scans
 from cuops.kernels.base import ceil_divide
