@@ -1,5 +1,6 @@
 """The manual says what the code does. Every block that is marked ``python`` runs."""
 
+import os
 import re
 import runpy
 import shutil
@@ -91,7 +92,7 @@ def test_the_sample_tuning_file_is_valid(tmp_path):
 
 
 def test_every_link_leads_somewhere():
-    for page in PAGES:
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
         prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / name if name else page
@@ -119,21 +120,52 @@ def test_the_limits_of_fuse_are_stated():
     assert f"| {MAX_NODES:,} |" in page
 
 
+def test_the_architecture_page_shows_what_its_program_prints(tmp_path, capsys):
+    (tmp_path / "centre.py").write_text(code_of("docs/architecture.md"))
+    runpy.run_path(str(tmp_path / "centre.py"))
+    assert capsys.readouterr().out == "\n".join(blocks_of("docs/architecture.md", "text"))
+
+
+def run_in_edited_copy(folder, edits, *arguments):
+    for name in ("cuda_src", "cuops", "tests"):
+        shutil.copytree(ROOT / name, folder / name)
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    for name, anchor, addition in edits:
+        before, found, after = (folder / name).read_text().rpartition(anchor)
+        assert found, f"{name} has no {anchor}"
+        (folder / name).write_text(before + addition + anchor + after)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])}
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 @pytest.mark.slow
-def test_the_contributors_three_steps_add_an_op(tmp_path):
-    functor, declaration, row = re.findall(
-        r"```(?:cpp|python)\n(.*?)```", (ROOT / "docs" / "contributing.md").read_text(), re.S
-    )
-    for folder in ("cuda_src", "cuops", "tests"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    for name, old, new in (
-        ("cuda_src/functors/neural.cuh", "struct Relu {", f"{functor}struct Relu {{"),
-        ("cuops/functions/neural.py", "\nrelu = ", f"\n{declaration}__all__ += ['softsign']\nrelu = "),
-        ("tests/functions/rows.py", "ROWS = [", f"ROWS = [{row},"),
-    ):
-        (tmp_path / name).write_text((tmp_path / name).read_text().replace(old, new))
+def test_the_contributors_three_steps_add_a_map(tmp_path):
+    functor, (declaration, row) = blocks_of("docs/contributing.md", "cpp")[0], blocks_of("docs/contributing.md")[:2]
+    edits = [
+        ("cuda_src/functors/neural.cuh", "struct Relu {", functor),
+        ("cuops/functions/neural.py", "\nrelu = ", f"\n{declaration}__all__ += ['softsign']"),
+        ("tests/functions/rows.py", '    Row("relu"', f"    {row.strip()},\n"),
+    ]
     chosen = "softsign and cpu and (public_call or bfloat16)"
-    command = [sys.executable, "-m", "pytest", "-q", "tests/functions/test_accuracy.py", "-k", chosen]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert "2 passed" in done.stdout, done.stdout + done.stderr
+    assert "2 passed" in run_in_edited_copy(
+        tmp_path, edits, "-m", "pytest", "tests/functions/test_accuracy.py", "-k", chosen
+    )
+
+
+@pytest.mark.slow
+def test_the_contributors_two_steps_add_a_reduction(tmp_path):
+    pytest.importorskip("dask")
+    reducer, (declaration, uses) = blocks_of("docs/contributing.md", "cpp")[1], blocks_of("docs/contributing.md")[2:]
+    edits = [
+        ("cuda_src/functors/reduce.cuh", "}  // namespace cuops", reducer),
+        ("cuops/functions/reductions.py", "\nnanmin = ", f"\n{declaration}__all__ += ['ptp']"),
+    ]
+    # On Dask it is a tree, so no task is handed a whole row.
+    largest_block = """
+sizes = []
+with dask.callbacks.Callback(posttask=lambda key, block, *_: sizes.append(np.shape(block)[1:])):
+    cuops.ptp(da.from_array(x, chunks=100), axis=1).compute(optimize_graph=False)
+print(max(sizes))"""
+    assert run_in_edited_copy(tmp_path, edits, "-c", f"import dask.callbacks\n{uses}{largest_block}") == "(100,)\n"
