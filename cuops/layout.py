@@ -1,17 +1,23 @@
-"""Shapes and strides: broadcasting, memory order, coalescing and overlap."""
+"""Shapes and strides: broadcasting, memory order, coalescing and overlap, and the type of an array."""
 
 import functools
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
+
+from cuops.dtypes import DType
 
 Shape: TypeAlias = tuple[int, ...]
 Strides: TypeAlias = tuple[int, ...]
 
+# Addresses are told apart modulo the widest load of a GPU.
+PHASES = 16
 # NumPy's overlap solver settles views made by slicing in a few steps; past this we assume overlap.
 _OVERLAP_EFFORT: Any = 10_000
 
@@ -110,56 +116,6 @@ def coalesce_broadcast_dims(a_shape: Sequence[int], b_shape: Sequence[int]) -> t
     return out_shape, merged, a_strides, b_strides
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """The bytes that a non-empty array covers, relative to the address of its first element."""
-
-    shape: Shape
-    strides: Strides
-    itemsize: int
-
-    @property
-    def start(self) -> int:
-        return sum(min(reach, 0) for reach in self._reaches())
-
-    @property
-    def end(self) -> int:
-        return sum(max(reach, 0) for reach in self._reaches()) + self.itemsize
-
-    def overlaps(self, other: "Footprint", distance: int) -> bool:
-        """Whether a byte may be shared with `other`, whose first element lies `distance` bytes on."""
-        return other.start + distance < self.end and self.start < other.end + distance and _meet(self, other, distance)
-
-    def overlaps_itself(self) -> bool:
-        axes = sorted(
-            (abs(stride), extent) for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1
-        )
-        faster = Footprint((), (), self.itemsize)
-        for stride, extent in axes:
-            # Only as_strided and broadcasting make an axis that steps inside the faster ones.
-            if stride < faster.end and faster.overlaps(faster._repeated(extent - 1, stride), stride):
-                return True
-            faster = faster._repeated(extent, stride)
-        return False
-
-    def _repeated(self, extent: int, stride: int) -> "Footprint":
-        return Footprint((extent, *self.shape), (stride, *self.strides), self.itemsize)
-
-    def _reaches(self) -> Iterable[int]:
-        return ((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
-
-    def _phantom(self, offset: int) -> np.ndarray[Any, Any]:
-        """An array over no memory, for NumPy to compare addresses with. It must never be read."""
-        address = (1 << 60) + offset
-        interface = {"version": 3, "shape": self.shape, "strides": self.strides, "typestr": f"|V{self.itemsize}"}
-        return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": (address, True)}))
-
-
-@functools.lru_cache(maxsize=4096)
-def _meet(first: Footprint, second: Footprint, distance: int) -> bool:
-    return bool(np.may_share_memory(first._phantom(0), second._phantom(distance), max_work=_OVERLAP_EFFORT))
-
-
 class Layout(NamedTuple):
     """Where an array's elements lie in some memory. Strides and the offset count bytes."""
 
@@ -191,14 +147,20 @@ class Layout(NamedTuple):
         order = memory_order([self.spread(len(self.shape))], len(self.shape))
         return 0 in self.shape or self.squeezed() == Layout.dense(self.shape, itemsize, order).squeezed()
 
+    def reach(self, itemsize: int) -> range:
+        """The bytes from its lowest element to the end of its highest. An empty axis counts as one of length 1."""
+        moves = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent]
+        back = sum([move for move in moves if move < 0])
+        return range(self.offset + back, self.offset + sum(moves) - back + itemsize)
+
     def overlaps(self, itemsize: int, other: "Layout", other_itemsize: int) -> bool:
+        """Whether they may share a byte, as layouts in one memory."""
         if 0 in self.shape or 0 in other.shape:
             return False
-        own, theirs = (
-            Footprint(self.shape, self.strides, itemsize),
-            Footprint(other.shape, other.strides, other_itemsize),
-        )
-        return self == other or own.overlaps(theirs, other.offset - self.offset)
+        if self.offset == other.offset:
+            return True
+        ours, theirs = self.reach(itemsize), other.reach(other_itemsize)
+        return theirs.start < ours.stop and ours.start < theirs.stop and _meet(self, itemsize, other, other_itemsize)
 
     def carried(self, source: "Layout", onto: "Layout") -> "Layout | None":
         """This is a view of the dense `source`. Return the same view of `onto`, which has the source's shape.
@@ -228,3 +190,74 @@ class Layout(NamedTuple):
             if low < 0 or high >= extent:
                 return None
         return Layout(self.shape, tuple(strides), offset)
+
+
+@functools.lru_cache(maxsize=4096)
+def _meet(first: Layout, first_itemsize: int, second: Layout, second_itemsize: int) -> bool:
+    arrays = _phantom(first, first_itemsize), _phantom(second, second_itemsize)
+    return bool(np.may_share_memory(*arrays, max_work=_OVERLAP_EFFORT))
+
+
+def _phantom(layout: Layout, itemsize: int) -> NDArray[np.void]:
+    """An array over no memory, for NumPy to compare addresses with. It must never be read."""
+    interface = {"version": 3, "shape": layout.shape, "strides": layout.strides, "typestr": f"|V{itemsize}"}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": ((1 << 60) + layout.offset, True)}))
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    """All that kernels are planned from: what is known of an array or a number, apart from its address and contents."""
+
+    dtype: DType
+    shape: Shape = ()
+    strides: Strides | None = None  # in bytes; None for a number that is passed by value
+    phase: int = 0  # its address modulo PHASES
+    gpu: int | None = None
+
+    @classmethod
+    def dense(cls, dtype: DType, *shape: int) -> Self:
+        return cls(dtype, shape, dense_strides(shape, dtype.itemsize))
+
+    @property
+    def is_array(self) -> bool:
+        return self.strides is not None
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def layout(self) -> Layout:
+        """Its layout from its own first element. A number's strides are all 0."""
+        return Layout(self.shape, self.strides or (0,) * len(self.shape))
+
+    @property
+    def reach(self) -> range:
+        """The bytes that it spans, counted from its first element."""
+        return self.layout.reach(self.dtype.itemsize)
+
+    def spread(self, rank: int) -> Strides:
+        return broadcast_strides(self.shape, self.strides or (0,) * len(self.shape), rank)
+
+    def overlaps(self, other: "ArrayType", distance: int) -> bool:
+        """Whether a byte may be shared with `other`, whose first element lies `distance` bytes on."""
+        return self.layout.overlaps(self.itemsize, other.layout._replace(offset=distance), other.itemsize)
+
+    def overlaps_itself(self) -> bool:
+        size, faster = self.itemsize, Layout((), ())
+        axes = zip(map(abs, self.layout.strides), self.shape, strict=True) if self.size else ()
+        for stride, extent in sorted(axis for axis in axes if axis[1] > 1):
+            # Only as_strided and broadcasting make an axis that steps inside the faster ones.
+            later = Layout((extent - 1, *faster.shape), (stride, *faster.strides), stride)
+            if stride < faster.reach(size).stop and faster.overlaps(size, later, size):
+                return True
+            faster = Layout((extent, *faster.shape), later.strides)
+        return False

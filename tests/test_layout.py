@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import cuops
-from cuops.layout import Footprint
+from cuops.layout import ArrayType
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,6 @@ def test_self_overlap_against_listing_every_byte(axes, itemsize):
     covered = [
         int(np.dot(index, strides)) + byte for index, byte in itertools.product(np.ndindex(shape), range(itemsize))
     ]
-    footprint = Footprint(shape, strides, itemsize)
-    assert footprint.overlaps_itself() == (len(set(covered)) < len(covered))
-    assert (footprint.start, footprint.end) == (min(covered), max(covered) + 1)
+    array = ArrayType(np.dtype(f"u{itemsize}"), shape, strides)
+    assert array.overlaps_itself() == (len(set(covered)) < len(covered))
+    assert array.reach == range(min(covered), max(covered) + 1)

@@ -36,7 +36,7 @@ class ArraySpec:
 
     @property
     def buffer_bytes(self) -> int:
-        return self.offset * self.dtype.itemsize + layout.Footprint(self.shape, self.strides, self.dtype.itemsize).end
+        return self.offset * self.dtype.itemsize + layout.ArrayType(self.dtype, self.shape, self.strides).reach.stop
 
     def random_buffer(self, rng: np.random.Generator) -> HostArray:
         values = self.values(self, rng).astype(self.dtype) if self.values else realistic_values(self.dtype, rng)

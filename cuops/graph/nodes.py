@@ -88,7 +88,7 @@ class Input(Node):
     FIELDS = ("value",)
 
     def __init__(self, value: Value) -> None:
-        super().__init__(value.dtype, Layout(value.shape, value.strides or (), 0))
+        super().__init__(value.dtype, value.layout)
         self.value = value
 
 
@@ -109,7 +109,7 @@ class Passed(Parameter):
     FIELDS = ("stored",)
 
     def __init__(self, stored: bytes, dtype: DType) -> None:
-        super().__init__(Value("a constant", dtype))
+        super().__init__(Value(dtype, name="a constant"))
         self.stored = stored
 
 

@@ -21,7 +21,7 @@ from cuops.graph.nodes import (
     ViewNode,
 )
 from cuops.graph.printing import graph_text, names_of
-from cuops.layout import Footprint, Layout, Shape
+from cuops.layout import Layout, Shape
 
 
 class VerificationError(AssertionError):
@@ -74,5 +74,5 @@ def _lies_within(node: Node, buffer: Node) -> bool:
     layout: Layout = node.reach if isinstance(node, Addresses) else node.layout
     if isinstance(buffer, Input | Parameter | Literal) or 0 in layout.shape:
         return True
-    footprint = Footprint(layout.shape, layout.strides, node.dtype.itemsize)
-    return layout.offset + footprint.start >= 0 and layout.offset + footprint.end <= buffer.size * buffer.dtype.itemsize
+    reach = layout.reach(node.dtype.itemsize)
+    return reach.start >= 0 and reach.stop <= buffer.size * buffer.dtype.itemsize

@@ -12,10 +12,9 @@ from cuops.graph.nodes import Map, SourceLine, needed_for
 from cuops.jit.answers import UnfusableError, Use, check_cast, twin_for
 from cuops.jit.fusables import CHOSEN, Fusable, assigned
 from cuops.jit.values import ArrayType, array_type
-from cuops.kernels.map import PHASES
-from cuops.layout import Layout
+from cuops.layout import PHASES, Layout
 from cuops.primitives.primitive import Kind
-from cuops.runtime.arguments import Value, value_of
+from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias
 from cuops.schedule.terms import instructions_in
 from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
@@ -174,9 +173,9 @@ def traced_arguments(
 ) -> tuple[Trace, list[Symbol]]:
     """For types of arrays, and samples of numbers."""
     values = [
-        Value(f"array_{slot}", own.dtype, own.shape, own.strides, own.phase, own.gpu, slot=slot)
+        Value(own.dtype, own.shape, own.strides, own.phase, own.gpu, name=f"array_{slot}", slot=slot)
         if isinstance(own, ArrayType)
-        else value_of(f"number_{slot}", own, slot)
+        else describe(f"number_{slot}", own, slot)
         for slot, own in enumerate(arguments)
     ]
     trace = Recording("jit", values, array_class)

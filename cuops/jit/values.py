@@ -8,13 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuops import dtypes
+from cuops import dtypes, layout
 from cuops.backends import Array, Backend, backend_at
 from cuops.backends.cpu import address
 from cuops.dtypes import DType
 from cuops.jit.costs import LEAST_ELEMENTS
-from cuops.kernels.map import PHASES
-from cuops.layout import Footprint, Layout, Shape, Strides
+from cuops.layout import PHASES, Layout, Shape, Strides
 from cuops.recent import remember
 
 # A factorisation meets a few thousand shapes in one call.
@@ -70,8 +69,9 @@ class ArrayType:
         self.backend: Backend = backend_at(gpu)
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
-        self.footprint = Footprint(shape, strides, dtype.itemsize)
-        self.start, self.end = (self.footprint.start, self.footprint.end) if self.size else (0, 0)
+        self.footprint = layout.ArrayType(dtype, shape, strides)
+        reach = self.footprint.reach
+        self.start, self.end = (reach.start, reach.stop) if self.size else (0, 0)
 
     @property
     def is_worth_recording(self) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from cuops.backends import Array, Backend, CompileError, Device, HostArray, Launch, Launcher
 from cuops.dtypes import BOOL, UINT8, DType
+from cuops.layout import PHASES
 
 Config: TypeAlias = dict[str, int]
 
@@ -40,6 +41,12 @@ class Scratch:
     size: int  # in bytes
     offset: int  # of the address that the kernel gets
     pattern: HostArray | None  # repeated to fill an input; None for an output
+
+    @classmethod
+    def spanning(cls, reach: range, phase: int, pattern: HostArray | None) -> "Scratch":
+        """For an array at `phase` that touches the bytes `reach`, counted from its first element."""
+        offset = -reach.start + (phase + reach.start) % PHASES
+        return cls(offset + reach.stop, offset, pattern)
 
 
 def realistic_values(dtype: DType, rng: np.random.Generator) -> HostArray:

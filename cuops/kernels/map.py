@@ -14,11 +14,9 @@ from cuops.dtypes import C_NAMES, INT64, DType
 from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, realistic_values
 from cuops.kernels.indexing import add_indexer
 from cuops.kernels.source import Record
-from cuops.layout import Footprint, Shape, Strides
+from cuops.layout import ArrayType, Shape, Strides
 
 SLOT_BYTES = 16
-# Addresses are told apart modulo the widest load of a GPU.
-PHASES = 16
 
 # The dtype of 0, 1, 2 and so on as int64, an array that is in no memory: an element is worked out from its address.
 COUNTER: DType = np.dtype([("index", np.int64)])
@@ -60,19 +58,14 @@ class Functor:
     library_dtypes: str = ""
 
 
-@dataclass(frozen=True)
-class MapOperand:
-    dtype: DType
+@dataclass(frozen=True, kw_only=True)
+class MapOperand(ArrayType):
+    """An operand over the shape of its problem."""
+
     loop_dtype: DType  # what an input is cast to, or an output is cast from
-    strides: Strides | None = None  # in bytes; None for a scalar passed by value
-    phase: int = 0  # its address modulo PHASES
     # Inputs that are views of one array have the same number here, and start at these offsets into it.
     array: int | None = None
     offset: int = 0
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
 
     @property
     def is_pointer(self) -> bool:
@@ -106,12 +99,13 @@ class MapProblem:
     def reads_by_address(self) -> bool:
         return any(operand.dtype == ADDRESS for operand in self.inputs)
 
+    @property
+    def farthest_byte(self) -> int:
+        """The greatest distance from an operand's first element that an offset must express."""
+        return max(max(reach.stop, -reach.start) for reach in (operand.reach for operand in self.operands))
+
     def strides_of(self, operand: MapOperand) -> Strides:
         return operand.strides or (0,) * len(self.shape)
-
-    def footprint(self, operand: MapOperand) -> Footprint:
-        shape = tuple(extent or 1 for extent in self.shape) if 0 in self.shape else self.shape
-        return Footprint(shape, self.strides_of(operand), operand.itemsize)
 
     def own_elements(self, operand: MapOperand) -> int:
         if operand.strides is None:
@@ -136,8 +130,8 @@ class MapProblem:
 
     def _span(self, operand: MapOperand) -> range:
         """The bytes that the views of its array reach, counted from its own start."""
-        reaches = [(own.offset - operand.offset, self.footprint(own)) for own in self._views(operand)]
-        return range(min(at + own.start for at, own in reaches), max(at + own.end for at, own in reaches))
+        reaches = [(view.offset - operand.offset, view.reach) for view in self._views(operand)]
+        return range(min(at + reach.start for at, reach in reaches), max(at + reach.stop for at, reach in reaches))
 
     @property
     def item_sizes(self) -> str:
@@ -155,22 +149,15 @@ class MapProblem:
         zeroed = (ADDRESS, INT64) if self.reads_by_address else ()
         for slot, operand in enumerate(self.operands):
             if operand.dtype == COUNTER:
-                values.append(counter_at(-self.footprint(operand).start))
+                values.append(counter_at(-operand.reach.start))
                 continue
             pattern = np.zeros(2, INT64) if operand.dtype in zeroed else realistic_values(operand.dtype, rng)
             if operand.strides is None:
                 values.append(pattern[:1].tobytes())
                 continue
             span = self._span(operand)
-            offset = -span.start + (operand.phase + span.start) % PHASES
-            is_source = slot < len(self.sources)
-            values.append(
-                Scratch(
-                    offset + span.stop + SLOT_BYTES * (operand.dtype == ADDRESS),
-                    offset,
-                    pattern if is_source else None,
-                )
-            )
+            span = range(span.start, span.stop + SLOT_BYTES * (operand.dtype == ADDRESS))
+            values.append(Scratch.spanning(span, operand.phase, pattern if slot < len(self.sources) else None))
         return values
 
 

@@ -103,8 +103,7 @@ class ReduceKernel(Kernel):
         self.problem = problem
         elements = problem.elements
         self.results, self.length = math.prod(problem.kept), math.prod(problem.reduced)
-        footprints = [elements.footprint(own) for own in elements.operands]
-        self._index_bytes = index_bytes(self.results, elements.count, *(max(f.end, -f.start) for f in footprints))
+        self._index_bytes = index_bytes(self.results, elements.count, elements.farthest_byte)
         self._state_bytes = problem.reducer.state_bytes(self._index_bytes)
 
     def __repr__(self) -> str:

@@ -122,8 +122,7 @@ class RowProgramKernel(Kernel):
         # Sums need the row on chip, so a row that is too long for that spills.
         most_held = ON_CHIP_BYTES // next_power_of_two(self.shape[1]) if problem.summed else math.inf
         self._held_bytes = int(min(problem.resident.held_bytes, most_held))
-        footprints = map(elements.footprint, elements.operands)
-        self._index_bytes = index_bytes(self.shape[0], elements.count, *(max(f.end, -f.start) for f in footprints))
+        self._index_bytes = index_bytes(self.shape[0], elements.count, elements.farthest_byte)
         self._state_bytes = max(sum(reducer.state_bytes(self._index_bytes) for reducer, _ in problem.reducers), 1)
 
     def __repr__(self) -> str:

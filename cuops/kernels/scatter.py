@@ -45,8 +45,7 @@ class ScatterKernel(Kernel):
         count = problem.rows if problem.is_by_row else entries
         starts = View.dense(problem.word, count + problem.is_by_row)
         self._segments = Segments(entries, count, starts, math.prod(self._kept), entries)
-        footprints = map(elements.footprint, elements.operands)
-        self._index_bytes = index_bytes(elements.count, *(max(own.end, -own.start) for own in footprints))
+        self._index_bytes = index_bytes(elements.count, elements.farthest_byte)
 
     @property
     def shape(self) -> tuple[int, int]:

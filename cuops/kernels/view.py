@@ -1,39 +1,20 @@
 """An array as a kernel's problem describes it, and the template argument that says how to read it."""
 
-import math
-from dataclasses import dataclass
-
 import numpy as np
 
 from cuops.backends import Array, Backend, Device, HostArray
 from cuops.dtypes import DType
 from cuops.kernels.base import Scratch, realistic_values
-from cuops.kernels.map import PHASES, SLOT_BYTES, Access
+from cuops.kernels.map import SLOT_BYTES, Access
 from cuops.kernels.source import Record
-from cuops.layout import Footprint, Shape, Strides, dense_strides
+from cuops.layout import ArrayType
 
 # Comparing more than so many runs of so many elements on the host would take longer than timing a candidate.
 _WINDOWS, _WINDOW = 16, 1 << 14
 
 
-@dataclass(frozen=True)
-class View:
-    dtype: DType
-    shape: Shape = ()
-    strides: Strides | None = None  # in bytes; None for a scalar passed by value
-    phase: int = 0  # its address modulo PHASES
-
-    @classmethod
-    def dense(cls, dtype: DType, *shape: int) -> "View":
-        return cls(dtype, shape, dense_strides(shape, dtype.itemsize))
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.itemsize
+class View(ArrayType):
+    """It adds no fields, only what a kernel asks of an array."""
 
     def stride(self, axis: int) -> int:
         return self.strides[axis] if self.strides and self.shape[axis] > 1 else 0
@@ -65,9 +46,7 @@ class View:
         return self._scratch(None)
 
     def _scratch(self, pattern: HostArray | None) -> Scratch:
-        footprint = Footprint(tuple(max(extent, 1) for extent in self.shape), self.strides or (), self.itemsize)
-        offset = -footprint.start + (self.phase + footprint.start) % PHASES
-        return Scratch(offset + footprint.end, offset, pattern)
+        return Scratch.spanning(self.reach, self.phase, pattern)
 
     def _steps(self) -> list[int]:
         return [self.stride(axis) for axis in range(len(self.shape))]

@@ -111,7 +111,7 @@ class _Memory:
         if isinstance(term, Load):
             layout = group.lifted(term.layout) if group else term.layout
             value = self.value(term.version, (term.reach or term).dtype, layout)
-            return dataclasses.replace(value, type=ADDRESS) if term.reach else value
+            return dataclasses.replace(value, dtype=ADDRESS) if term.reach else value
         assert isinstance(term, Parameter)
         if isinstance(term, Passed):
             return dataclasses.replace(term.value, slot=self._program.add_extra(term.stored))

@@ -17,7 +17,7 @@ from cuops.kernels import Kernel, MapKernel
 from cuops.layout import Shape
 from cuops.primitives.primitive import Options, Primitive
 from cuops.problems.program import KernelMap
-from cuops.runtime.arguments import Argument, Value, value_of
+from cuops.runtime.arguments import Value, describe
 from cuops.runtime.foreign import takes_foreign_arrays
 from cuops.runtime.steps import Encoded
 
@@ -120,12 +120,12 @@ class Op:
         if name not in operands:
             return None
         if isinstance(operand := operands[name], Scalar):
-            if (number := value_of(name, operand.value, slot)).is_array:
+            if (number := describe(name, operand.value, slot)).is_array:
                 raise TypeError(f"{name} must be a number, not an array")
             return number
         extents, dtype = operand if isinstance(operand, Other) else (operand, self.dtype)
         shape, dtype = layout.as_shape(extents, f"the shape of {name}"), dtypes.supported(dtype, "dtype")
-        return Value(name, dtype, shape, layout.dense_strides(shape, dtype.itemsize), slot=slot)
+        return Value(dtype, shape, layout.dense_strides(shape, dtype.itemsize), name=name, slot=slot)
 
 
 @op_class
@@ -156,7 +156,7 @@ def _check_operands(shapes: Mapping[str, Shape], data: set[str], dtype: DType, v
             check_fixed(given, shapes[given.name], dtype if given.name in data else None)
 
 
-def check_fixed(given: Argument, shape: Shape, dtype: DType | None) -> None:
+def check_fixed(given: Value, shape: Shape, dtype: DType | None) -> None:
     if given.shape != shape:
         raise ValueError(f"{given.name} has shape {given.shape}, but the op was built for {shape}")
     if dtype is not None and (dtypes.is_weak(given.type) or given.type != dtype):

@@ -47,7 +47,7 @@ class Expression:
         return Expression(self.graph, node, self.name)
 
     def require(self, kinds: str = "biuf", rank: int | None = None) -> "Expression":
-        require_array(Value(self.name, self.dtype, self.shape, self.node.layout.strides), kinds, rank)
+        require_array(Value(self.dtype, self.shape, self.node.layout.strides, name=self.name), kinds, rank)
         return self
 
     def require_shape(self, shape: Shape, reason: str) -> "Expression":

@@ -17,7 +17,7 @@ from cuops.kernels import Functor
 from cuops.primitives.primitive import Dispatcher, Kind, Primitive
 from cuops.problems.maps import Loop, lay_out
 from cuops.problems.program import COPY_FUNCTOR, Program
-from cuops.runtime.arguments import Argument, Value
+from cuops.runtime.arguments import Value
 from cuops.scalars import Encoder
 
 ALL_KINDS = "biufc"
@@ -27,7 +27,7 @@ MapOptions: TypeAlias = tuple[DTypeLike | None, Casting]
 USUAL_OPTIONS: MapOptions = None, "same_kind"
 
 
-def by_value(scalar: Argument, loop_dtype: DType, label: str) -> tuple[DType, Encoder]:
+def by_value(scalar: Value, loop_dtype: DType, label: str) -> tuple[DType, Encoder]:
     """How a scalar travels. A Python number is rounded on the host, where its range can be checked."""
     given = np.dtype(scalar.type)
     if not scalar.is_python_scalar:
@@ -107,7 +107,7 @@ class Elementwise(Primitive[MapOptions]):
         program.results = (result,)
         program.add_map(laid_out, [*sources, result], main=True)
 
-    def resolve(self, inputs: Sequence[Argument], wanted: DTypeLike | None, casting: Casting) -> Loop:
+    def resolve(self, inputs: Sequence[Value], wanted: DTypeLike | None, casting: Casting) -> Loop:
         """Check the inputs and the options, and settle the types."""
         dtypes.check_casting(casting)
         dtype = None if wanted is None else dtypes.supported(wanted, "dtype")
@@ -145,7 +145,7 @@ class Elementwise(Primitive[MapOptions]):
     def _is_left_out(self, name: str, argument: object) -> bool:
         return argument is True if name == "where" else super()._is_left_out(name, argument)
 
-    def _number(self, number: Argument, dtype: DType) -> tuple[DType, Encoder]:
+    def _number(self, number: Value, dtype: DType) -> tuple[DType, Encoder]:
         if number.is_array:
             raise TypeError(f"{number.name} must be a number, not an array")
         if dtypes.kind_of(number.type) not in "biu" and not dtypes.can_cast(number.type, dtype, "same_kind"):

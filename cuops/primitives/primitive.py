@@ -17,7 +17,7 @@ from cuops.kernels import Kernel
 from cuops.layout import Layout, memory_order
 from cuops.problems.maps import MAP_KERNELS
 from cuops.problems.program import KernelMap, Program
-from cuops.runtime.arguments import Value, common_backend, kept_for_graph, value_of
+from cuops.runtime.arguments import Value, common_backend, describe, kept_for_graph
 from cuops.runtime.calls import CallCache
 from cuops.runtime.executable import Detours
 from cuops.runtime.foreign import is_foreign, run_on_foreign
@@ -127,7 +127,7 @@ class Primitive(ABC, Generic[Options]):
         return program
 
     def described(
-        self, arguments: Sequence[object], describe: Callable[[str, Any, int], Value] = value_of
+        self, arguments: Sequence[object], describe: Callable[[str, Any, int], Value] = describe
     ) -> list[Value | None]:
         """`arguments` ends with `out`."""
         values = [
@@ -236,4 +236,4 @@ def _declared(identity: Hashable) -> AnyPrimitive:
 def _described(name: str, node: Node) -> Value:
     if isinstance(node, Parameter):
         return dataclasses.replace(node.value, name=name)
-    return Value(name, node.dtype, node.shape, node.layout.strides)
+    return Value(node.dtype, node.shape, node.layout.strides, name=name)

@@ -4,16 +4,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from cuops import dtypes, layout
 from cuops.dtypes import Casting, DType
 from cuops.kernels import ContiguousMapKernel, Functor, Kernel, MapOperand, MapProblem, StridedMapKernel, TiledMapKernel
-from cuops.kernels.map import ADDRESS, PHASES
+from cuops.kernels.map import ADDRESS
 from cuops.kernels.map_banded import BandedMapKernel, bands_of
 from cuops.kernels.map_tiled import transposed_axis
-from cuops.layout import Shape, Strides
-from cuops.runtime.arguments import Argument, Value
+from cuops.layout import PHASES, Shape, Strides
+from cuops.runtime.arguments import Value
 from cuops.scalars import Encoder
 
 MAP_KERNELS: dict[str, type[Kernel]] = {
@@ -38,8 +36,8 @@ class Loop:
 @dataclass(frozen=True)
 class MapLayout:
     loop: Loop
-    sources: tuple[Argument, ...]  # the inputs, then the mask
-    outs: tuple[Argument | None, ...]  # None where the result is a new array
+    sources: tuple[Value, ...]  # the inputs, then the mask
+    outs: tuple[Value | None, ...]  # None where the result is a new array
     shape: Shape
     order: list[int]  # of a new array's axes, slowest first
     problem: MapProblem | None  # None if there are no elements
@@ -68,7 +66,7 @@ def with_shared_arrays(problem: MapProblem, inputs: Sequence[Value]) -> MapProbl
 
 
 def lay_out(
-    loop: Loop, inputs: Sequence[Argument], mask: Argument | None, outs: Sequence[Argument | None], casting: Casting
+    loop: Loop, inputs: Sequence[Value], mask: Value | None, outs: Sequence[Value | None], casting: Casting
 ) -> MapLayout:
     sources = (*inputs, mask) if mask else tuple(inputs)
     given = [out for out in outs if out]
@@ -79,25 +77,24 @@ def lay_out(
         if out:
             check_out(out, shape, result, casting)
 
-    def spread(argument: Argument) -> Strides:
-        return layout.broadcast_strides(argument.shape, argument.strides or (), len(shape))
-
-    order = layout.memory_order([spread(argument) for argument in (*sources, *given)], len(shape))
+    order = layout.memory_order([argument.spread(len(shape)) for argument in (*sources, *given)], len(shape))
     if 0 in shape:
         return MapLayout(loop, sources, tuple(outs), shape, order, None)
 
     results = [
-        out or Argument("out", dtype, shape, layout.dense_strides(shape, dtype.itemsize, order))
+        out or Value(dtype, shape, layout.dense_strides(shape, dtype.itemsize, order), name="out")
         for out, dtype in zip(outs, loop.outputs, strict=True)
     ]
     arguments = (*sources, *results)
-    extents, strides, shifts = _in_output_order(shape, [spread(argument) for argument in arguments], len(sources))
+    extents, strides, shifts = _in_output_order(
+        shape, [argument.spread(len(shape)) for argument in arguments], len(sources)
+    )
     loop_dtypes = (*loop.inputs, *([dtypes.BOOL] if mask else []), *loop.outputs)
     operands = [
-        MapOperand(np.dtype(argument.type), loop_dtype, strides[slot], (argument.phase + shifts[slot]) % PHASES)
+        MapOperand(argument.dtype, extents, strides[slot], (argument.phase + shifts[slot]) % PHASES, loop_dtype=dtype)
         if argument.is_array
-        else MapOperand(loop.scalars[slot][0], loop_dtype)
-        for slot, (argument, loop_dtype) in enumerate(zip(arguments, loop_dtypes, strict=True))
+        else MapOperand(loop.scalars[slot][0], extents, loop_dtype=dtype)
+        for slot, (argument, dtype) in enumerate(zip(arguments, loop_dtypes, strict=True))
     ]
     problem = MapProblem(
         loop.functor,
@@ -109,19 +106,19 @@ def lay_out(
     return MapLayout(loop, sources, tuple(outs), shape, order, problem, shifts)
 
 
-def check_mask(mask: Argument) -> None:
+def check_mask(mask: Value) -> None:
     if dtypes.is_weak(mask.type) or mask.type != dtypes.BOOL:
         raise TypeError(f"where must be of bool, not {dtypes.type_name(mask.type)}")
 
 
-def check_out(out: Argument, shape: Shape, result: DType, casting: Casting) -> None:
+def check_out(out: Value, shape: Shape, result: DType, casting: Casting) -> None:
     if not out.is_array:
         raise TypeError(f"{out.name} must be an array, not a scalar")
     if out.shape != shape:
         raise ValueError(f"{out.name} has shape {out.shape}, but the result has shape {shape}")
-    if not dtypes.can_cast(result, np.dtype(out.type), casting):
+    if not dtypes.can_cast(result, out.dtype, casting):
         raise TypeError(f"cannot cast the result from {result} to {out.name} of {out.type} with casting={casting!r}")
-    if 0 not in shape and out.footprint.overlaps_itself():
+    if out.overlaps_itself():
         raise ValueError(
             f"{out.name} overlaps itself (shape {out.shape}, strides {out.strides}), as a broadcast view does"
         )

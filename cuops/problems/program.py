@@ -44,19 +44,18 @@ class Program(Steps):
 
     def new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Value:
         """`order` lists the axes, slowest first."""
-        order = tuple(range(len(shape)) if order is None else order)
-        slot = self.add_extra(NewArray(shape, dtype, order))
-        return Value("result", dtype, shape, layout.dense_strides(shape, dtype.itemsize, order), slot=slot)
+        array = NewArray.in_order(shape, dtype, order)
+        return Value(dtype, shape, array.strides, name="result", slot=self.add_extra(array))
 
     def constant(self, number: complex, dtype: DType) -> Value:
-        return Value("constant", dtype, slot=self.add_extra(scalars.encoder(dtype, "a constant")(number)))
+        return Value(dtype, name="constant", slot=self.add_extra(scalars.encoder(dtype, "a constant")(number)))
 
     def counter(self, place: Layout) -> Value:
         """A view of 0, 1, 2 and so on."""
-        return Value("index", COUNTER, place.shape, place.strides, slot=self.add_extra(counter_at(place.offset)))
+        return Value(COUNTER, place.shape, place.strides, name="index", slot=self.add_extra(counter_at(place.offset)))
 
     def unused(self) -> Value:
-        return Value("unused", dtypes.BOOL, slot=self.add_extra(UNUSED))
+        return Value(dtypes.BOOL, name="unused", slot=self.add_extra(UNUSED))
 
     def number(self, value: Value, dtype: DType) -> Value:
         """A scalar argument as a real number of `dtype`."""
@@ -66,7 +65,7 @@ class Program(Steps):
         return self.encoded(value, dtype, scalars.encoder(dtype, value.name))
 
     def encoded(self, value: Value, dtype: DType, encode: Encoder) -> Value:
-        return Value(value.name, dtype, slot=self.add_extra(Encoded(value.slot, encode)))
+        return Value(dtype, name=value.name, slot=self.add_extra(Encoded(value.slot, encode)))
 
     def operand(self, value: Value, dtype: DType) -> Value:
         """An array as it is, or a scalar as a number of `dtype`."""

@@ -135,7 +135,11 @@ def walk(
     reduced, reduced_strides = coalesced([axis for axis in order if axis in axes])
     operands = tuple(
         MapOperand(
-            value.dtype, loop, kept_strides[slot] + reduced_strides[slot] if value.is_array else None, value.phase
+            value.dtype,
+            kept + reduced,
+            kept_strides[slot] + reduced_strides[slot] if value.is_array else None,
+            value.phase,
+            loop_dtype=loop,
         )
         for slot, (value, loop) in enumerate(zip(arrays, loop_dtypes, strict=True))
     )

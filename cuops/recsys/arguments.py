@@ -6,12 +6,12 @@ from cuops.dtypes import DType
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.programs.factors import factor_dtype, require_rows
 from cuops.runtime import options
-from cuops.runtime.arguments import common_backend, value_of
+from cuops.runtime.arguments import common_backend, describe
 
 
 def check_tables(interactions: Interactions | None, *, takes_halves: bool = False, **tables: Any) -> DType:
     """Check tables of factors, whose names begin with "user" or "item", and return the dtype to work in."""
-    values = [value_of(name, table, 0) for name, table in tables.items() if table is not None]
+    values = [describe(name, table, 0) for name, table in tables.items() if table is not None]
     dtype, backend = factor_dtype(*values, takes_halves=takes_halves), common_backend(values)
     if interactions is not None:
         if interactions.gpu != backend.gpu:

@@ -214,7 +214,7 @@ class LightGCNPropagateOp(_RepeatedOp):
         self.interactions = matrix = as_interactions(self.interactions)
         with as_value_error(self):
             users, items = ((count, options.whole_number(self.factors, "factors")) for count in matrix.shape)
-            self.dtype = factor_dtype(Value("the embedding", dtypes.supported(self.dtype, "dtype"), users, (0, 0)))
+            self.dtype = factor_dtype(Value(dtypes.supported(self.dtype, "dtype"), users, (0, 0), name="the embedding"))
         arrays, chosen = propagation.edge_arguments(matrix, self.dtype)
         self._fix(PROPAGATE, chosen, embeddings=items, **_like(PROPAGATE.operands[1:], arrays), scale=Scalar(1.0))
         self._check_tables_itself(users, items)

@@ -1,7 +1,7 @@
 """Reading a call's arguments: quickly, for the op cache's key, and in full, for planning."""
 
+import builtins
 import dataclasses
-import math
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -14,9 +14,8 @@ from cuops import dtypes, layout
 from cuops.backends import Backend, HostArray, backend_at
 from cuops.backends.cpu import address
 from cuops.dtypes import DType, OperandType
-from cuops.kernels.map import PHASES
 from cuops.kernels.view import View
-from cuops.layout import Footprint, Shape, Strides
+from cuops.layout import PHASES, ArrayType, Shape, Strides
 
 # Returns all that a plan depends on, and what the kernel is passed: an address, or the scalar.
 Reader: TypeAlias = Callable[[Any], tuple[Any, Any]]
@@ -73,48 +72,27 @@ def is_array(value: Any) -> bool:
     return READERS[type(value)] in (_read_numpy, _read_cupy)
 
 
-@dataclass(frozen=True)
-class Argument:
-    """What planning knows of an array or a scalar."""
-
-    name: str
-    type: OperandType
-    shape: Shape = ()
-    strides: Strides | None = None  # None for a scalar
-    phase: int = 0
-    gpu: int | None = None
-    is_python_scalar: bool = False
-
-    @property
-    def is_array(self) -> bool:
-        return self.strides is not None
-
-    @property
-    def footprint(self) -> Footprint:
-        return Footprint(self.shape, self.strides or (), np.dtype(self.type).itemsize)
-
-
-@dataclass(frozen=True)
-class Value(Argument):
+@dataclass(frozen=True, kw_only=True)
+class Value(ArrayType):
     """An argument, a new array or a number, or a view that starts `offset` bytes into one of those."""
 
+    name: str
     slot: int = -1
     offset: int = 0
+    python_type: builtins.type | None = None  # bool, int, float or complex, if it is one of Python's numbers
 
     @property
-    def dtype(self) -> DType:
-        return np.dtype(self.type)
+    def type(self) -> OperandType:
+        """The type that promotion sees, in which Python's numbers but bool are weak."""
+        return self.dtype if self.python_type is None or self.python_type is bool else self.python_type
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def is_python_scalar(self) -> bool:
+        return self.python_type is not None
 
     @property
     def view(self) -> View:
         return View(self.dtype, self.shape, self.strides, self.phase)
-
-    def spread(self, rank: int) -> Strides:
-        return layout.broadcast_strides(self.shape, self.strides or (), rank)
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         """Whether it lies as a new array of its shape would."""
@@ -129,7 +107,7 @@ class Value(Argument):
     def viewed(self, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None) -> "Value":
         return dataclasses.replace(
             self,
-            type=self.type if dtype is None else dtype,
+            dtype=self.dtype if dtype is None else dtype,
             shape=shape,
             strides=strides,
             offset=self.offset + offset,
@@ -154,31 +132,22 @@ class Value(Argument):
         return self.viewed(tuple(shape), tuple(strides))
 
 
-def describe(name: str, value: Any) -> Argument:
+def describe(name: str, value: Any, slot: int = -1) -> Value:
     """Raises TypeError for what is neither a supported array nor a scalar."""
     reader = READERS[type(value)]
-    if reader is _read_numpy:
-        # CPU kernels ignore the phase, so the key omits it. It serves to judge the kernel for a GPU.
-        return Argument(name, dtypes.supported(value.dtype, name), value.shape, value.strides, address(value) % PHASES)
-    if reader is _read_cupy:
-        dtype, data = dtypes.supported(value.dtype, name), value.data
-        return Argument(name, dtype, value.shape, value.strides, data.ptr % PHASES, data.device_id)
+    if reader is _read_numpy or reader is _read_cupy:
+        dtype, gpu = dtypes.supported(value.dtype, name), value.data.device_id if reader is _read_cupy else None
+        # CPU kernels ignore the phase, so their key omits it. It serves to judge the kernel for a GPU.
+        return Value(dtype, value.shape, value.strides, reader(value)[1] % PHASES, gpu, name=name, slot=slot)
     if isinstance(value, np.generic):
-        return Argument(name, dtypes.supported(value.dtype, name))
-    if isinstance(value, bool):
-        return Argument(name, dtypes.BOOL, is_python_scalar=True)
-    for weak in (int, float, complex):
-        if isinstance(value, weak):
-            dtypes.supported(weak, name)
-            return Argument(name, weak, is_python_scalar=True)
+        return Value(dtypes.supported(value.dtype, name), name=name, slot=slot)
+    for python_type in (bool, int, float, complex):
+        if isinstance(value, python_type):
+            return Value(dtypes.supported(python_type, name), name=name, slot=slot, python_type=python_type)
     raise TypeError(f"{name} must be a CuPy array, a NumPy array or a number, not {type(value).__name__}")
 
 
-def value_of(name: str, argument: Any, slot: int) -> Value:
-    return Value(**vars(describe(name, argument)), slot=slot)
-
-
-def common_backend(arguments: Sequence[Argument]) -> Backend:
+def common_backend(arguments: Sequence[Value]) -> Backend:
     """The back end that holds all the arrays; the CPU if there are only scalars."""
     arrays = [argument for argument in arguments if argument.is_array]
     for other in arrays[1:]:
@@ -198,5 +167,5 @@ def kept_for_graph(temporary: Any) -> Any:
     return backend_at(temporary.data.device_id).keep_for_graph(temporary) if is_on_gpu else temporary
 
 
-def _whereabouts(array: Argument) -> str:
+def _whereabouts(array: Value) -> str:
     return f"{array.name} is " + ("a NumPy array" if array.gpu is None else f"a CuPy array on GPU {array.gpu}")

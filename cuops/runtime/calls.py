@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from cuops import autotune
-from cuops.kernels.map import PHASES
+from cuops.layout import PHASES
 from cuops.recent import remember
 from cuops.runtime.arguments import CUPY_ARRAY, READERS
 from cuops.runtime.executable import Executable

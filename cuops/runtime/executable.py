@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from cuops import layout
 from cuops.backends import Backend, compile_side_by_side
 from cuops.dtypes import UINT8
+from cuops.layout import ArrayType
 from cuops.runtime import recording
 from cuops.runtime.arguments import WRITTEN, Value
 from cuops.runtime.generated import FunctionText
@@ -59,7 +59,7 @@ class _Writer:
         workspaces = [kernel.workspace_bytes(config, backend.device) for kernel, config in kernels]
         if largest := max(filter(None, workspaces), default=0):
             # The kernels run one after the other, so they share it.
-            self._allocate("w", NewArray((largest,), UINT8, (0,)), is_returned=False)
+            self._allocate("w", NewArray.in_order((largest,), UINT8), is_returned=False)
         remaining = zip(kernels, workspaces, strict=True)
         for step in steps.steps:
             if isinstance(step, KernelStep):
@@ -84,12 +84,9 @@ class _Writer:
         if value.strides is None:
             return f"p{value.slot}"
         whole = [*self._steps.arguments, *self._steps.extras][value.slot]
-        assert isinstance(whole, Value | NewArray)
-        is_new = isinstance(whole, NewArray)
-        strides = layout.dense_strides(whole.shape, whole.dtype.itemsize, whole.order) if is_new else whole.strides  # type: ignore[union-attr]
-        if (value.shape, value.dtype, value.offset) == (whole.shape, whole.dtype, 0) and value.spread(
-            len(value.shape)
-        ) == layout.broadcast_strides(whole.shape, strides or (), len(whole.shape)):
+        assert isinstance(whole, ArrayType)
+        is_alike = (value.shape, value.dtype, value.offset) == (whole.shape, whole.dtype, 0)
+        if is_alike and value.spread(len(value.shape)) == whole.spread(len(value.shape)):
             return f"a{value.slot}"
         place = self._text.name((value.offset, value.shape, value.strides, value.dtype))
         return f"{self._text.name(self._backend.view)}(a{value.slot}, *{place})"

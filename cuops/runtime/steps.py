@@ -1,6 +1,5 @@
 """What a planned call consists of: numbered slots that hold arrays and numbers, and the steps that use them."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -8,20 +7,19 @@ from typing import TypeAlias
 from cuops.backends import Array, Backend
 from cuops.dtypes import DType
 from cuops.kernels import Kernel
-from cuops.layout import Shape
+from cuops.layout import ArrayType, Shape, dense_strides
 from cuops.runtime.arguments import Value
 from cuops.scalars import Encoder
 
 
-@dataclass(frozen=True)
-class NewArray:
-    shape: Shape
-    dtype: DType
-    order: tuple[int, ...]
+@dataclass(frozen=True, kw_only=True)
+class NewArray(ArrayType):
+    order: tuple[int, ...]  # of its axes, slowest first
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    @classmethod
+    def in_order(cls, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> "NewArray":
+        order = tuple(range(len(shape)) if order is None else order)
+        return cls(dtype, shape, dense_strides(shape, dtype.itemsize, order), order=order)
 
 
 @dataclass(frozen=True)

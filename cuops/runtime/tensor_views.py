@@ -112,5 +112,4 @@ def reporting_writes(originals: Iterable[tuple[Array, Any]]) -> Iterator[None]:
 
 def _starts_in(part: Array, whole: Array) -> bool:
     (_, start), (_, origin) = (READERS[type(array)](array) for array in (part, whole))
-    footprint = describe("a tensor", whole).footprint
-    return bool(footprint.start <= start - origin < footprint.end)
+    return start - origin in describe("a tensor", whole).reach

@@ -72,7 +72,7 @@ class Traced(Symbol):
         self.write(self.trace.twin_named("sort")(self, *args, **kwargs).read())
 
     def described(self, name: str) -> Value:
-        return Value(name, self.dtype, self._shape, self._place.strides)
+        return Value(self.dtype, self._shape, self._place.strides, name=name)
 
     def viewed(self, take: Callable[[Phantom], Phantom]) -> "Traced":
         self.trace.note_line()

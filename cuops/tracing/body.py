@@ -14,7 +14,7 @@ from cuops.kernels import MapKernel
 from cuops.lowering.groups import add_graph
 from cuops.problems.program import Program
 from cuops.runtime import trees
-from cuops.runtime.arguments import Value, common_backend, value_of
+from cuops.runtime.arguments import Value, common_backend, describe
 from cuops.runtime.options import errors_of
 from cuops.runtime.plan import EXPLAINING
 from cuops.runtime.trees import Branch, Constant, Structure
@@ -47,7 +47,7 @@ class TracedCall:
     ) -> None:
         with errors_of(name):
             labelled = zip(parameters.labels(signature), leaves, strict=True)
-            values = [value_of(label, leaf, slot) for slot, (label, leaf) in enumerate(labelled)]
+            values = [describe(label, leaf, slot) for slot, (label, leaf) in enumerate(labelled)]
             self.backend = common_backend(values)
         self.trace = trace = Recording(name, values, self.backend.library.ndarray, earlier_constants)
         trace.numbers.update({value.slot: leaves[value.slot] for value in values if not value.is_array})
@@ -81,7 +81,7 @@ class TracedCall:
             zip(map(id, made), add_graph(program, self.trace.graph, self._in_memory(made), written), strict=True)
         )
         program.results = tuple(
-            Value("a number", np.dtype(object), slot=own.slot)
+            Value(np.dtype(object), name="a number", slot=own.slot)
             if isinstance(own, Number)
             else own.argument or stored[id(own)]  # type: ignore[attr-defined]
             for own in self.results

@@ -18,7 +18,7 @@ from cuops.primitives.elementwise import Comparison, Elementwise, MapOptions, co
 from cuops.primitives.primitive import Handwritten, Options, Primitive
 from cuops.primitives.reduction import Reduction
 from cuops.problems.maps import Loop, check_mask, check_out
-from cuops.runtime.arguments import Value, value_of
+from cuops.runtime.arguments import Value, describe
 from cuops.tracing import twins
 from cuops.tracing.arrays import Stored, Traced, as_array, new_array
 from cuops.tracing.symbols import Number, Symbol, checked, slot_of
@@ -135,7 +135,7 @@ def _described(trace: Trace, name: str, value: Any, slot: int = -1) -> Value:
     if isinstance(value, Traced):
         return dataclasses.replace(value.described(name), slot=slot) if slot >= 0 else value.described(name)
     value = checked(trace, value, name)
-    return value_of(name, trace.numbers[value.slot] if isinstance(value, Number) else value, slot)
+    return describe(name, trace.numbers[value.slot] if isinstance(value, Number) else value, slot)
 
 
 def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value: Any, shape: layout.Shape) -> Node:
@@ -148,14 +148,14 @@ def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value:
     # An encoder checks and adjusts by the function and the operand, so those tell uses apart.
     use = (stored, loop.inputs[slot], primitive.name, primitive.input_names[slot])
     encoded = trace.derived(encode, value.slot, key=use)
-    return trace.graph.add(Parameter(Value(trace.name_of(value.slot), stored, slot=encoded)), is_counted=False)
+    return trace.graph.add(Parameter(Value(stored, name=trace.name_of(value.slot), slot=encoded)), is_counted=False)
 
 
 def number_node(trace: Trace, number: Number | np.generic) -> Node:
     """For a NumPy scalar, in its value dtype."""
     if not isinstance(number, Number):
         return trace.graph.add(Literal(number.tobytes(), number.dtype))
-    return Parameter(Value("a number", number.dtype, slot=trace.derived(scalars.as_stored, number.slot)))
+    return Parameter(Value(number.dtype, name="a number", slot=trace.derived(scalars.as_stored, number.slot)))
 
 
 def _comparable(value: Any, other: Any) -> Any:

@@ -12,7 +12,7 @@ from cuops.graph.verifier import VerificationError, verify_graph
 from cuops.kernels import functors
 from cuops.layout import Layout
 from cuops.lowering import groups
-from cuops.runtime.arguments import value_of
+from cuops.runtime.arguments import describe
 
 
 def centred(x, scale):
@@ -37,7 +37,7 @@ def test_a_graph_prints_with_its_source_lines():
 
 def test_equal_values_are_one_node_and_new_arrays_are_not():
     graph = Graph("test")
-    x = graph.add(Input(value_of("x", np.ones(4, "f4"), 0)))
+    x = graph.add(Input(describe("x", np.ones(4, "f4"), 0)))
     first, second = (graph.apply(functors.ADD, FLOAT32, x, graph.literal(1, FLOAT32)) for _ in range(2))
     assert first is second
     assert graph.apply(functors.ADD, FLOAT32, x, graph.literal(2, FLOAT32)) is not first
@@ -56,7 +56,7 @@ def test_equal_values_are_one_node_and_new_arrays_are_not():
 )
 def test_the_verifier_names_a_broken_node(broken, fault):
     graph = Graph("test")
-    x = graph.copy(graph.add(Input(value_of("x", np.ones(4, "f4"), 0))))
+    x = graph.copy(graph.add(Input(describe("x", np.ones(4, "f4"), 0))))
     with pytest.raises(VerificationError, match=f"%2 .*{fault}"):
         verify_graph(needed_for([broken(graph, x)]))
 

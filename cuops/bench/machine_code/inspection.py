@@ -15,7 +15,7 @@ from cuops.bench.machine_code.traffic import Buffers, Traffic, traffic_of
 from cuops.bench.machine_code.walk import walk_block
 from cuops.bench.workload import ArraySpec, TaskWorkload, Workload
 from cuops.kernels import Config, Kernel, Scratch
-from cuops.kernels.map import PHASES
+from cuops.layout import PHASES
 
 # What an H200 needs to reach its bandwidth; an H100 needs 32 KiB.
 MIN_BYTES_IN_FLIGHT = 48 << 10

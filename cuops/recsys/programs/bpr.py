@@ -140,7 +140,7 @@ def _step(program: Program, chosen: StepOptions, user_factors: Value, item_facto
             f"both tables must be of float32, or both of float64, not {user_factors.dtype} and {item_factors.dtype}"
         )
     for table in factors:
-        if table.size and table.footprint.overlaps_itself():
+        if table.overlaps_itself():
             raise ValueError(f"{table.name} overlaps itself, as a broadcast view does, and cannot be updated")
         program.written[table.slot] = False
     for column in ids:
