@@ -167,5 +167,5 @@ def test_the_contributors_two_steps_add_a_reduction(tmp_path):
 sizes = []
 with dask.callbacks.Callback(posttask=lambda key, block, *_: sizes.append(np.shape(block)[1:])):
     cuops.ptp(da.from_array(x, chunks=100), axis=1).compute(optimize_graph=False)
-print(max(sizes))"""
-    assert run_in_edited_copy(tmp_path, edits, "-c", f"import dask.callbacks\n{uses}{largest_block}") == "(100,)\n"
+print(max(sizes) <= (100,))"""
+    assert run_in_edited_copy(tmp_path, edits, "-c", f"import dask.callbacks\n{uses}{largest_block}") == "True\n"

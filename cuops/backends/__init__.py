@@ -15,6 +15,7 @@ from cuops.backends.base import (
     HostArray,
     Launch,
     Launcher,
+    SparseMatrix,
 )
 from cuops.backends.cpu import CpuBackend
 from cuops.backends.cpu_threads import core_count, spread
@@ -31,6 +32,7 @@ __all__ = [
     "HostArray",
     "Launch",
     "Launcher",
+    "SparseMatrix",
     "backend_at",
     "backend_that_must_keep",
     "compile_side_by_side",

@@ -18,6 +18,8 @@ CuPyArray: TypeAlias = Any
 Array: TypeAlias = HostArray | CuPyArray
 # What a public function returns: an array of the caller's library, be that NumPy, CuPy, PyTorch or Dask.
 CallersArray: TypeAlias = Any
+# A matrix of `scipy.sparse` or `cupyx.scipy.sparse`, which have no type stubs.
+SparseMatrix: TypeAlias = Any
 # Takes what varies between calls, in the record's order: addresses, and the bytes of scalars.
 Launcher: TypeAlias = Callable[[Sequence[int | bytes]], None]
 
@@ -119,7 +121,7 @@ class Backend(Protocol):
     def matmul(self, a: Array, b: Array, out: Array) -> None:
         """The platform's own product of C- or F-ordered matrices, into a C-ordered one. A graph cannot capture it."""
 
-    def sparse_to_device(self, host: Any) -> Any:
+    def sparse_to_device(self, host: SparseMatrix) -> SparseMatrix:
         """From a SciPy CSR matrix to a new one of this device's own library."""
 
     def same_bytes(self, first: Array, second: Array) -> bool: ...

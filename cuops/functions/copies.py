@@ -56,14 +56,15 @@ def copyto(dst: Array, src: Operand, casting: Casting = "same_kind", where: Oper
 
     The two may overlap.
     """
-    while getattr(src, "ndim", 0) > getattr(dst, "ndim", 0) and src.shape[0] == 1:
-        src = src[0, ...]
-    copy_into(_COPYTO, dst, src, casting, where)
+    source: CallersArray = src
+    while getattr(source, "ndim", 0) > getattr(dst, "ndim", 0) and source.shape[0] == 1:
+        source = source[0, ...]
+    copy_into(_COPYTO, dst, source, casting, where)
 
 
 @public
 def fill(dst: Array, value: Operand) -> CallersArray:
     """Set every element of `dst` to `value`, a number or a 0-d array cast as by `astype`, and return `dst`."""
-    if getattr(value, "ndim", 0):
-        raise ValueError(f"fill: value must be a number or a 0-d array, not of shape {value.shape}; use copyto")
+    if shape := getattr(value, "shape", ()):
+        raise ValueError(f"fill: value must be a number or a 0-d array, not of shape {shape}; use copyto")
     return copy_into(_FILL, dst, value, "unsafe")

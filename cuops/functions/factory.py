@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops.backends import Array, CallersArray
@@ -16,16 +17,16 @@ from cuops.runtime.foreign import takes_foreign_arrays
 from cuops.runtime.options import Axes
 
 # A CuPy or NumPy array, or a Python or NumPy scalar.
-Operand: TypeAlias = Any
+Operand: TypeAlias = Array | np.generic | complex
 
 X1_X2 = ("x1", "x2")
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., CallersArray])
 
 # Every public function's primitive. What `fuse`, `jit` and the op classes know of a function follows from that.
-PRIMITIVE_OF: dict[Callable[..., Any], AnyPrimitive] = {}
+PRIMITIVE_OF: dict[Callable[..., CallersArray], AnyPrimitive] = {}
 # Every elementwise function, and its primitive, by its main name.
-ELEMENTWISE: dict[str, Callable[..., Any]] = {}
+ELEMENTWISE: dict[str, Callable[..., CallersArray]] = {}
 DECLARATIONS: dict[str, Elementwise] = {}
 
 _COMMON_DOC = """

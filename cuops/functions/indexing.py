@@ -90,7 +90,7 @@ def bincount(x: Array, weights: Array | None = None, minlength: int = 0) -> Call
         return BINCOUNT.call(SegmentOptions(length, True), x, weights)
     if is_array(x) and x.ndim == 1 and x.size and x.dtype.kind in "biu":
         ends = reductions.min(x), reductions.max(x)
-        least, most = (int(host_array(own)) for own in ends)
+        least, most = (int(host_array(end)) for end in ends)
         if least < 0:
             raise ValueError(f"bincount: x must have no negative element, but has {least}")
         length = max(length, most + 1)

@@ -138,7 +138,7 @@ def leaky_relu(
 @public
 def prelu(
     x: Operand,
-    weight: Operand,
+    weight: CallersArray,
     out: Array | None = None,
     *,
     where: Operand = True,

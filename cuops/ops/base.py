@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import NamedTuple, ParamSpec, Protocol, Self, TypeAlias, TypeVar, dataclass_transform
 
 from numpy.typing import DTypeLike
 
@@ -15,7 +15,7 @@ from cuops.backends import CallersArray
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Kernel, MapKernel
 from cuops.layout import Shape
-from cuops.primitives.primitive import Options, Primitive
+from cuops.primitives.primitive import AnyPrimitive, Options, Primitive
 from cuops.problems.program import KernelMap
 from cuops.runtime.arguments import Value, describe
 from cuops.runtime.foreign import takes_foreign_arrays
@@ -102,7 +102,7 @@ class Op:
             self._shapes = {value.name: value.shape for value in values if value and value.is_array}
             data = {name for name in self._shapes if not isinstance(operands[name], Other)}
             check = functools.partial(_check_operands, self._shapes, data, dtypes.supported(self.dtype, "dtype"))
-            self._primitive: Primitive[Any] = dataclasses.replace(
+            self._primitive: AnyPrimitive = dataclasses.replace(
                 primitive, name=self.name, kernels=self.kernel_map, check_operands=check, tunes=self.tune
             )
             program = self._primitive.program_for(options, [*values, None])

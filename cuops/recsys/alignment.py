@@ -1,7 +1,7 @@
 """Other interactions, in a model's own numbering."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -9,7 +9,7 @@ import scipy.sparse
 from cuops.backends import HostArray
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.ids import Numbering, as_ids
-from cuops.recsys.interactions import Interactions, as_interactions, finite_values
+from cuops.recsys.interactions import Interactions, Matrix, as_interactions, finite_values
 
 
 class Baskets(NamedTuple):
@@ -24,19 +24,19 @@ class Baskets(NamedTuple):
 def entry_numbers(given: Interactions, fitted: Fitted, axis: int, *, are_known: bool) -> HostArray:
     """Each entry's user or item: by id, where both have ids. One that is new raises KeyError, or gets -1."""
     numbering, ids = ((fitted.users, given.user_ids), (fitted.items, given.item_ids))[axis]
-    own = given.host.indices if axis else given.entry_rows()
+    entries = given.host.indices if axis else given.entry_rows()
     if ids is None or (numbering.ids is None and given.shape[axis] == numbering.count):
         if given.shape[axis] != numbering.count:
             raise ValueError(f"the interactions have shape {given.shape}, but the model needs {fitted.seen.shape}")
-        return own
-    numbers: HostArray = (numbering.find(ids) if are_known else numbering.find_any(ids))[own]
+        return entries
+    numbers: HostArray = (numbering.find(ids) if are_known else numbering.find_any(ids))[entries]
     if are_known:
         # Only the ids that occur need be known.
-        numbering.numbers(ids[own[numbers < 0][:1]])
+        numbering.numbers(ids[entries[numbers < 0][:1]])
     return numbers
 
 
-def aligned(interactions: Any, fitted: Fitted, *, has_new_users: bool) -> Interactions:
+def aligned(interactions: Matrix, fitted: Fitted, *, has_new_users: bool) -> Interactions:
     given = as_interactions(interactions)
     columns = entry_numbers(given, fitted, 1, are_known=True)
     rows = given.entry_rows() if has_new_users else entry_numbers(given, fitted, 0, are_known=True)
@@ -50,7 +50,7 @@ def aligned(interactions: Any, fitted: Fitted, *, has_new_users: bool) -> Intera
     return Interactions.wrapping(host, fitted.seen.gpu, given.user_ids if has_new_users else None)
 
 
-def baskets_of(given: Any, fitted: Fitted) -> Baskets:
+def baskets_of(given: object, fitted: Fitted) -> Baskets:
     """Without their unknown items, and with weights in place of counts if the model's training had them."""
     are_weights = False
     if isinstance(given, Interactions) or hasattr(given, "tocsr"):
@@ -72,10 +72,10 @@ def _as_in_training(fitted: Fitted, rows: HostArray, items: HostArray, counts: H
     return weighting.weights(rows, items, counts) if weighting else counts
 
 
-def _one_basket(given: Any, numbering: Numbering) -> Baskets:
-    is_dict = isinstance(given, Mapping)
-    if (ids := as_ids(given.keys() if is_dict else given)).ndim != 1 or list in map(type, ids[:1]):
+def _one_basket(given: object, numbering: Numbering) -> Baskets:
+    given, counts = (given.keys(), [*given.values()]) if isinstance(given, Mapping) else (given, None)
+    if (ids := as_ids(given)).ndim != 1 or list in map(type, ids[:1]):
         raise TypeError("users must be given as Interactions, or one user as a list of items or a dict of their values")
-    items, places = np.unique(numbering.find_any(ids), return_inverse=True)
-    values = np.bincount(places, finite_values([*given.values()]) if is_dict else None, items.size)
+    items, positions = np.unique(numbering.find_any(ids), return_inverse=True)
+    values = np.bincount(positions, None if counts is None else finite_values(counts), items.size)
     return Baskets((), np.array([0, items.size]), items, values)

@@ -6,15 +6,15 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions import arithmetic, reductions, selection
 from cuops.recsys import folding, serving, updates
-from cuops.recsys.cluster import Shards
-from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.cluster import DaskClient, Shards
+from cuops.recsys.interactions import Interactions, Matrix, as_interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.programs.als import ALS_STEP
 from cuops.recsys.scoring import dot_score
@@ -54,14 +54,15 @@ def _solve(
     return factors, failures, _beyond_unseen(scores, side.values, alpha)
 
 
-def _solver_of(side: Interactions, client: Any) -> Callable[..., Sequence[Array]]:
+def _solver_of(side: Interactions, client: DaskClient) -> Callable[..., Sequence[Array]]:
     if client is None:
         return functools.partial(_solve, side)
     shards = Shards(client, side)
 
-    def solve_on_workers(fixed: Array, start: Array, *settings: Any) -> list[Array]:
+    def solve_on_workers(fixed: Array, start: Array, *settings: object) -> list[Array]:
         return [
-            own if own is None else side.backend.to_device(own) for own in shards.map(_solve, fixed, start, *settings)
+            result if result is None else side.backend.to_device(result)
+            for result in shards.map(_solve, fixed, start, *settings)
         ]
 
     return solve_on_workers
@@ -80,7 +81,9 @@ class ALS(Model):
     iterations: int = 15
     solver: str = "cg"
 
-    def fold_in(self, interactions: Any, *, regularization: float | None = None, alpha: float | None = None) -> Array:
+    def fold_in(
+        self, interactions: Matrix, *, regularization: float | None = None, alpha: float | None = None
+    ) -> CallersArray:
         """Return the exact factors of new users, one row for each of theirs, and leave the model as it is."""
         regularization = self.regularization if regularization is None else regularization
         return super().fold_in(
@@ -89,18 +92,18 @@ class ALS(Model):
 
     def fit(
         self,
-        train: Any,
+        train: Matrix,
         progress: bool = True,
         callback: Callable[[int, float], object] | None = None,
         *,
-        client: Any = None,
+        client: DaskClient = None,
     ) -> Self:
         """As for every model. With `client`, a Dask client, its workers each hold and solve a share of the rows."""
         self._check_settings()
         self._warn_of_counts(train := as_interactions(train))
         return self._fit(train, progress, callback, functools.partial(self.epochs, client=client))
 
-    def partial_fit(self, interactions: Any) -> Self:
+    def partial_fit(self, interactions: Matrix) -> Self:
         """Add these interactions, with any new users and items, and solve again for the users and items that they name.
 
         The count of a pair that the model already has is added to, and counts are weighted as the training values were.
@@ -115,7 +118,7 @@ class ALS(Model):
         self._fitted = dataclasses.replace(fitted, user_factors=users, item_factors=items, seen=seen)
         return self
 
-    def explain(self, user: Any, item: Any, k: int) -> tuple[Array, Array]:
+    def explain(self, user: object, item: object, k: int) -> tuple[CallersArray, CallersArray]:
         """Return ``(ids, shares)`` of up to `k` of the user's items that add the most to that score, largest first.
 
         The shares of all the user's items sum to the score that the factors from `fold_in` give.
@@ -130,7 +133,7 @@ class ALS(Model):
         best = np.argsort(-shares, kind="stable")[None, :k]
         return serving.as_given(fitted, fitted.items, (), items[best], shares[best])
 
-    def epochs(self, train: Interactions, client: Any = None) -> Iterator[Epoch]:
+    def epochs(self, train: Interactions, client: DaskClient = None) -> Iterator[Epoch]:
         users, items = self._initial_factors(train, lambda rng, shape: rng.uniform(0, 0.01, shape))
         settings = self.regularization, self.alpha, self.solver
         of_users, of_items = (_solver_of(side, client) for side in (train, train.T))
@@ -179,6 +182,6 @@ class ALS(Model):
     def _likely_cause(self) -> str:
         return f"the values times alpha = {self.alpha:g} are probably too large for the regularization"
 
-    def _check_own_settings(self) -> None:
+    def _check_extra_settings(self) -> None:
         self.alpha = options.non_negative(self.alpha, "alpha")
         self.solver = options.choice(self.solver, SOLVERS, "solver")

@@ -1,7 +1,6 @@
 """What the recommender functions check before they reach an op."""
 
-from typing import Any
-
+from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.programs.factors import factor_dtype, require_rows
@@ -9,15 +8,15 @@ from cuops.runtime import options
 from cuops.runtime.arguments import common_backend, describe
 
 
-def check_tables(interactions: Interactions | None, *, takes_halves: bool = False, **tables: Any) -> DType:
+def check_tables(interactions: Interactions | None, *, takes_halves: bool = False, **tables: Array | None) -> DType:
     """Check tables of factors, whose names begin with "user" or "item", and return the dtype to work in."""
     values = [describe(name, table, 0) for name, table in tables.items() if table is not None]
     dtype, backend = factor_dtype(*values, takes_halves=takes_halves), common_backend(values)
     if interactions is not None:
         if interactions.gpu != backend.gpu:
             raise TypeError(
-                f"the interactions are on {_place(interactions.gpu)} but {values[0].name} is on {_place(backend.gpu)}; "
-                "move one, as cuops never does"
+                f"the interactions are on {_device_name(interactions.gpu)} but {values[0].name} is on "
+                f"{_device_name(backend.gpu)}; move one, as cuops never does"
             )
         for value in values:
             is_item = value.name.startswith("item")
@@ -25,11 +24,11 @@ def check_tables(interactions: Interactions | None, *, takes_halves: bool = Fals
     return dtype
 
 
-def checked_seed(seed: Any) -> int:
-    if options.at_least(seed, 0, "seed") >= 2**64:
+def checked_seed(seed: object) -> int:
+    if (number := options.at_least(seed, 0, "seed")) >= 2**64:
         raise ValueError(f"seed must be below 2**64, not {seed}")
-    return int(seed)
+    return number
 
 
-def _place(gpu: int | None) -> str:
+def _device_name(gpu: int | None) -> str:
     return "the CPU" if gpu is None else f"GPU {gpu}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cuops.functions import copies
+from cuops.recsys.arguments import checked_seed
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.sampling import DISTRIBUTIONS, Triples
@@ -34,7 +35,7 @@ class BPR(Model):
 
     def epochs(self, train: Interactions) -> Iterator[Epoch]:
         users, items = self._initial_factors(train, lambda rng, shape: rng.uniform(-0.5, 0.5, shape) / self.factors)
-        triples = Triples(train, self.seed, self.negatives, by_user=False)
+        triples = Triples(train, checked_seed(self.seed), self.negatives, by_user=False)
         action, batch = "repeatable" if self.deterministic else "racing", -(-triples.pairs // _LEAST_BATCHES)
         batch = (
             _LARGEST_RACING_BATCH
@@ -47,12 +48,12 @@ class BPR(Model):
         )
         for loss in losses:
             # Copies, as a callback may keep them.
-            yield Epoch(*(copies.astype(own, own.dtype) for own in (users, items, loss)))
+            yield Epoch(*(copies.astype(array, array.dtype) for array in (users, items, loss)))
 
     def _likely_cause(self) -> str:
         return f"learning_rate = {self.learning_rate:g} is probably too high"
 
-    def _check_own_settings(self) -> None:
+    def _check_extra_settings(self) -> None:
         self.learning_rate = options.non_negative(self.learning_rate, "learning_rate")
         self.negatives = options.choice(self.negatives, DISTRIBUTIONS, "negatives")
         self.deterministic = options.flag(self.deterministic, "deterministic")

@@ -7,20 +7,24 @@ dies, but scattered data is lost with it, and a scatter to a dying worker can ha
 import importlib
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuops.backends import Array, get_backend
+from cuops.backends import Array, SparseMatrix, get_backend
 from cuops.recsys.interactions import Interactions
 from cuops.runtime.arguments import host_array, is_array
 from cuops.runtime.foreign import mapped_in_tuples
+
+# Dask is optional, so its classes are not imported.
+DaskClient: TypeAlias = Any
+DaskFuture: TypeAlias = Any
 
 
 class Shards:
     """Runs of rows with about equally many entries. Each is sent to a worker once, and stays there with its plans."""
 
-    def __init__(self, client: Any, matrix: Interactions) -> None:
+    def __init__(self, client: DaskClient, matrix: Interactions) -> None:
         if not all(hasattr(client, method) for method in ("submit", "nthreads", "who_has")):
             raise TypeError(f"client must be a dask.distributed.Client, not {type(client).__name__}")
         self._client = client
@@ -38,7 +42,9 @@ class Shards:
         for shard in self._shards:
             shard.exception()
 
-    def map(self, function: Callable[..., tuple[Any, ...]], whole: Array, by_row: Array, *options: Any) -> list[Any]:
+    def map(
+        self, function: Callable[..., Sequence[Array | None]], whole: Array, by_row: Array, *options: object
+    ) -> list[Array]:
         """Call ``function(shard, whole, its rows of by_row, *options)`` on each shard's worker and device.
 
         Its results are arrays or None. The shards' are joined end to end, and returned on the host.
@@ -51,22 +57,26 @@ class Shards:
             for rows, home, shard in zip(self._rows, self._homes, self._shards, strict=False)
         ]
         parts = self._client.gather(tasks)
-        return [None if own[0] is None else np.concatenate(own) for own in zip(*parts, strict=True)]
+        return [None if pieces[0] is None else np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
-    def _submit(self, workers: Sequence[str] | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _submit(self, workers: Sequence[str] | None, function: Callable[..., object], *arguments: object) -> DaskFuture:
         """On one of `workers`, unless they are gone."""
         placing = {"workers": list(workers), "allow_other_workers": True} if workers else {}
         with importlib.import_module("dask").config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             return self._client.submit(function, *arguments, pure=False, **placing)
 
 
-def _shard_of(rows: Any, device: str) -> Interactions:
+def _shard_of(rows: SparseMatrix, device: str) -> Interactions:
     return Interactions.wrapping(rows, get_backend(device).gpu)
 
 
 def _on_worker(
-    function: Callable[..., Any], shard: Interactions, whole: Array, by_row: Array, options: Sequence[Any]
-) -> Any:
-    arrays = (own if shard.gpu is None else shard.backend.to_device(own) for own in (whole, by_row))
+    function: Callable[..., Sequence[Array | None]],
+    shard: Interactions,
+    whole: Array,
+    by_row: Array,
+    options: Sequence[object],
+) -> object:
+    arrays = (array if shard.gpu is None else shard.backend.to_device(array) for array in (whole, by_row))
     results = tuple(function(shard, *arrays, *options))
     return mapped_in_tuples(lambda result: host_array(result) if is_array(result) else result, results)

@@ -2,26 +2,26 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from cuops.backends import HostArray
+from cuops.backends import HostArray, SparseMatrix
 from cuops.recsys.alignment import entry_numbers
+from cuops.recsys.cluster import DaskClient
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.interactions import Interactions, Matrix, as_interactions
 from cuops.recsys.model import Model
 from cuops.runtime import options
 from cuops.runtime.arguments import host_array
 
 # Bounds the host's memory for the ranked lists.
-_PLACES_AT_A_TIME = 1 << 22
+_RESULTS_AT_A_TIME = 1 << 22
 _METRICS = ("recall", "ndcg", "precision", "map")
 
 
 def evaluate(
-    model: Model, train: Any, test: Any, k: int | Iterable[int] = 20, *, client: Any = None
+    model: Model, train: Matrix, test: Matrix, k: int | Iterable[int] = 20, *, client: DaskClient = None
 ) -> dict[str, float]:
     """Return "recall", "ndcg", "precision" and "map" at `k`, as means over the users with a positive in `test`.
 
@@ -36,24 +36,24 @@ def evaluate(
     positives, counts = _positives(as_interactions(test), train, model.fitted)
     users, ranked = np.flatnonzero(counts), min(max(cutoffs.values()), train.shape[1])
     sums = np.zeros((len(cutoffs), len(_METRICS)))
-    for rows in np.array_split(users, -(-users.size * ranked // _PLACES_AT_A_TIME)):
+    for rows in np.array_split(users, -(-users.size * ranked // _RESULTS_AT_A_TIME)):
         ids = host_array(model.best_for(rows, ranked, train, client)[0])
         hits = (positives[rows[:, None], np.maximum(ids, 0)].toarray() > 0) & (ids >= 0)
-        sums += [_metric_sums(hits[:, :own], counts[rows], own) for own in cutoffs.values()]
+        sums += [_metric_sums(hits[:, :cutoff], counts[rows], cutoff) for cutoff in cutoffs.values()]
     names = (metric + suffix for suffix in cutoffs for metric in _METRICS)
     return dict(zip(names, (sums / users.size).ravel().tolist(), strict=True))
 
 
-def _cutoffs(k: Any) -> dict[str, int]:
+def _cutoffs(k: int | Iterable[int]) -> dict[str, int]:
     """By what they add to the metrics' names."""
     if isinstance(k, str) or not np.iterable(k):
         return {"": options.at_least(k, 1, "evaluate: k")}
-    if not (cutoffs := [options.at_least(own, 1, "evaluate: k") for own in k]):
+    if not (cutoffs := [options.at_least(cutoff, 1, "evaluate: k") for cutoff in k]):
         raise ValueError("evaluate: k is an empty list")
-    return {f"@{own}": own for own in cutoffs}
+    return {f"@{cutoff}": cutoff for cutoff in cutoffs}
 
 
-def _positives(test: Interactions, train: Interactions, fitted: Fitted) -> tuple[Any, HostArray]:
+def _positives(test: Interactions, train: Interactions, fitted: Fitted) -> tuple[SparseMatrix, HostArray]:
     """Those that can be hits, as CSR; and the number of each user's, with the items that the model does not know."""
     users, items = (entry_numbers(test, fitted, axis, are_known=False) for axis in (0, 1))
     is_positive, is_new = test.host.data > 0, users < 0
@@ -86,12 +86,12 @@ def _positives(test: Interactions, train: Interactions, fitted: Fitted) -> tuple
 
 def _metric_sums(hits: HostArray, counts: HostArray, k: int) -> list[float]:
     """Each metric, summed over ranked lists, given the number of positives for each."""
-    places, ideal = np.arange(1, hits.shape[1] + 1), np.minimum(counts, min(k, int(counts.max())))
+    ranks, ideal = np.arange(1, hits.shape[1] + 1), np.minimum(counts, min(k, int(counts.max())))
     gains = 1 / np.log2(np.arange(2, max(hits.shape[1], ideal.max()) + 2))
     each = (
         hits.sum(1) / counts,
         hits @ gains[: hits.shape[1]] / np.cumsum(gains)[ideal - 1],
         hits.sum(1) / k,
-        (hits * np.cumsum(hits, 1) / places).sum(1) / ideal,
+        (hits * np.cumsum(hits, 1) / ranks).sum(1) / ideal,
     )
-    return [float(own.sum()) for own in each]
+    return [float(metric.sum()) for metric in each]

@@ -37,7 +37,7 @@ def shares_of_score(
     row = fitted.seen.host[user]
     rows = serving.rows_of(fitted.item_factors, np.append(row.indices, item), fitted.seen.backend)
     factors, extra = host_array(rows).astype(np.float64), alpha * np.abs(row.data, dtype=np.float64)
-    own, is_positive = factors[:-1], row.data > 0
-    system = host_array(fitted.gram()) + (own.T * extra) @ own + regularization * np.eye(own.shape[1])
-    shares = (1 + extra) * (own @ np.linalg.solve(system, factors[-1]))
+    seen, is_positive = factors[:-1], row.data > 0
+    system = host_array(fitted.gram()) + (seen.T * extra) @ seen + regularization * np.eye(seen.shape[1])
+    shares = (1 + extra) * (seen @ np.linalg.solve(system, factors[-1]))
     return row.indices[is_positive].astype(np.int64), shares[is_positive].astype(rows.dtype)

@@ -3,25 +3,28 @@
 import functools
 import itertools
 from collections.abc import Iterator, Set, ValuesView
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from cuops.backends import HostArray
 from cuops.runtime.arguments import host_array, is_array
 
-# Integer ids are looked up in a table, and not searched for, if it has at most this many places for each.
-_PLACES_PER_ID = 8
+# An array, a list, or a column of a data frame from any library.
+Column: TypeAlias = Any
+
+# Integer ids are looked up in a table, and not searched for, if it has at most this many slots for each.
+_SLOTS_PER_ID = 8
 
 
-def as_ids(values: Any) -> HostArray:
+def as_ids(values: object) -> HostArray:
     """From an array, a column, a collection or one id. NumPy alone would turn [1, "a"] into strings."""
     if isinstance(values, Set | ValuesView | Iterator):
         values = list(values)
     ids = host_array(values) if is_array(values) or hasattr(values, "__array__") else np.array(values, object)
     if ids.dtype.kind not in "OT":
         return ids
-    if all(isinstance(own, int | np.integer) for own in ids.flat[:1]):
+    if all(isinstance(first, int | np.integer) for first in ids.flat[:1]):
         kinds = set(map(type, ids.ravel().tolist()))
         if kinds == {bool}:
             return ids.astype(bool)
@@ -35,34 +38,34 @@ def as_ids(values: Any) -> HostArray:
     return ids.astype(object, copy=False)
 
 
-def numbered(values: Any, name: str) -> tuple[HostArray, HostArray]:
-    """Return the distinct ids, sorted, and each value's place among them."""
+def numbered(values: Column, name: str) -> tuple[HostArray, HostArray]:
+    """Return the distinct ids, sorted, and each value's position among them."""
     if hasattr(values, "factorize") and values.dtype.kind == "O":
         # A data frame's own hashing does not make a Python object of each value.
-        codes, distinct = (host_array(own) for own in values.factorize())
+        codes, distinct = (host_array(column) for column in values.factorize())
         _refuse_missing(codes < 0, name)
-        ids, places = numbered(distinct, name)
-        return ids, places[codes]
+        ids, numbers = numbered(distinct, name)
+        return ids, numbers[codes]
     values = as_ids(values)
     if values.ndim != 1:
         raise ValueError(f"{name} must be one column of ids, but has shape {values.shape}")
     if values.dtype.kind not in "OSU":
         _refuse_missing(values != values, name)
-        ids, places = np.unique(values, return_inverse=True)
+        ids, numbers = np.unique(values, return_inverse=True)
         _refuse_inexact(ids, name)
-        return ids, places
+        return ids, numbers
     distinct, codes = _by_hash(values, name)
     _refuse_inexact(distinct, name)
     try:
         order = np.array(sorted(range(len(distinct)), key=distinct.tolist().__getitem__), np.int64)
     except TypeError:
-        kinds = " and ".join(sorted({type(own).__name__ for own in distinct}))
+        kinds = " and ".join(sorted({type(value).__name__ for value in distinct}))
         raise TypeError(f"{name} holds ids of {kinds}, which cannot be sorted; convert them to one type") from None
     return distinct[order], np.argsort(order)[codes]
 
 
 def _by_hash(values: HostArray, name: str) -> tuple[HostArray, HostArray]:
-    """The distinct values, and each one's place among them.
+    """The distinct values, and each one's position among them.
 
     Sorting them all would compare strings many times over, and a large dict misses the cache thrice for each.
     """
@@ -72,8 +75,8 @@ def _by_hash(values: HostArray, name: str) -> tuple[HostArray, HostArray]:
     distinct = values[firsts]
     _refuse_missing(np.fromiter(map(_is_missing, distinct), bool)[codes], name)
     if (clashing := np.flatnonzero(distinct[codes] != values)).size:
-        others, places = np.unique(values[clashing], return_inverse=True)
-        distinct, codes[clashing] = np.concatenate((distinct, others)), hashes.size + places
+        others, numbers = np.unique(values[clashing], return_inverse=True)
+        distinct, codes[clashing] = np.concatenate((distinct, others)), hashes.size + numbers
     return distinct, codes
 
 
@@ -89,16 +92,16 @@ def _refuse_missing(is_missing: HostArray, name: str) -> None:
 
 def _refuse_inexact(ids: HostArray, name: str) -> None:
     """From some size on, a float stands for several whole numbers."""
-    floats: list[Any] = []
+    floats: list[float | np.floating[Any]] = []
     if ids.dtype.kind == "f" and ids.size:
         floats = [ids.flat[np.argmax(np.abs(ids) >= 2.0 ** (np.finfo(ids.dtype).nmant + 1))]]
     elif ids.dtype == object:
-        floats = [own for own in ids.flat if isinstance(own, float | np.floating)]
-    for own in floats:
-        if abs(float(own)) >= 2 ** ((limits := np.finfo(type(own))).nmant + 1):
+        floats = [value for value in ids.flat if isinstance(value, float | np.floating)]
+    for value in floats:
+        if abs(float(value)) >= 2 ** ((limits := np.finfo(type(value))).nmant + 1):
             raise ValueError(
-                f"{name}: the id {own} is a {limits.dtype}, and too large to be exact as one; read ids as integers or "
-                "as text (a missing value makes pandas turn a column of integers into floats)"
+                f"{name}: the id {value} is a {limits.dtype}, and too large to be exact as one; read ids as integers "
+                "or as text (a missing value makes pandas turn a column of integers into floats)"
             )
 
 
@@ -108,7 +111,7 @@ class Numbering:
     def __init__(self, what: str, count: int, ids: HostArray | None) -> None:
         self.what, self.count, self.ids = what, count, ids
 
-    def numbers(self, given: Any) -> HostArray:
+    def numbers(self, given: object) -> HostArray:
         """Raises KeyError for an unknown id, or IndexError for a number out of range."""
         if type(given) is int and self.ids is None and 0 <= given < self.count:
             return np.array(given)
@@ -120,7 +123,7 @@ class Numbering:
             raise KeyError(f"the {self.what} {unknown!r} is not known to the model")
         return found
 
-    def find(self, given: Any) -> HostArray:
+    def find(self, given: object) -> HostArray:
         """The number of each id, or -1."""
         given = as_ids(given)
         if self.ids is None:
@@ -138,10 +141,10 @@ class Numbering:
             return self._find_integers(given.astype(np.int64, copy=False), self._integers)
         if self.ids.dtype.kind in "Mm":
             given = given.astype(self.ids.dtype)
-        places = map(self._places.get, given.ravel().tolist(), itertools.repeat(-1))
-        return np.fromiter(places, np.int64, given.size).reshape(given.shape)
+        found = map(self._numbers_by_id.get, given.ravel().tolist(), itertools.repeat(-1))
+        return np.fromiter(found, np.int64, given.size).reshape(given.shape)
 
-    def find_any(self, given: Any) -> HostArray:
+    def find_any(self, given: object) -> HostArray:
         """As `find`, for ids that are passed over if unknown, where "7" in place of 7 would go unnoticed."""
         found = self.find(given := as_ids(given))
         if self.ids is not None and self.ids.size and found.min(initial=0) < 0 and self.ids.dtype.kind not in "Mm":
@@ -158,12 +161,12 @@ class Numbering:
     def _find_integers(self, given: HostArray, ids: HostArray) -> HostArray:
         if given.size > 64 and self._table is not None:
             # Unsigned, so that an id below the first is past the end too.
-            places: HostArray = self._table[
+            numbers: HostArray = self._table[
                 np.minimum((given - ids[0]).view(np.uint64), self._table.size - 1).view(int)
             ]
-            return places
-        places = ids.searchsorted(given)
-        return np.where(ids.take(places, mode="clip") == given, places, -1)
+            return numbers
+        numbers = ids.searchsorted(given)
+        return np.where(ids.take(numbers, mode="clip") == given, numbers, -1)
 
     @functools.cached_property
     def _integers(self) -> HostArray | None:
@@ -175,7 +178,7 @@ class Numbering:
     @functools.cached_property
     def _table(self) -> HostArray | None:
         ids = self._integers
-        if ids is None or int(ids[-1]) - int(ids[0]) >= _PLACES_PER_ID * ids.size:
+        if ids is None or int(ids[-1]) - int(ids[0]) >= _SLOTS_PER_ID * ids.size:
             return None
         table = np.full(ids[-1] - ids[0] + 2, -1)
         table[ids - ids[0]] = np.arange(ids.size)
@@ -191,5 +194,5 @@ class Numbering:
         return np.fromiter([*ids, -1 if are_integers else None], object)
 
     @functools.cached_property
-    def _places(self) -> dict[Any, int]:
-        return {own: place for place, own in enumerate([] if self.ids is None else self.ids.tolist())}
+    def _numbers_by_id(self) -> dict[object, int]:
+        return {original: number for number, original in enumerate([] if self.ids is None else self.ids.tolist())}

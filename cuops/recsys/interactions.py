@@ -5,12 +5,12 @@ import secrets
 import sys
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse
 
-from cuops.backends import Array, Backend, HostArray, backend_at, get_backend
+from cuops.backends import Array, Backend, HostArray, SparseMatrix, backend_at, get_backend
 from cuops.recsys import splitting
 from cuops.recsys.ids import numbered
 from cuops.recsys.weighting import SCHEMES, Weighting, Weights, marked
@@ -41,7 +41,7 @@ class Interactions:
     weighting: Weighting | None = None
     counts: HostArray | None = None
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: "Matrix") -> None:
         gpu, cupyx_sparse = None, sys.modules.get("cupyx.scipy.sparse")
         self.weighting = matrix.weighting if isinstance(matrix, Weights) else None
         if isinstance(matrix, Interactions):
@@ -57,19 +57,19 @@ class Interactions:
             self.weighting = self.weighting.with_columns(np.zeros(self.shape[1])).completed(self.host.indices, None)
 
     @classmethod
-    def from_pairs(cls, users: Any, items: Any, values: Any = None, times: Any = None) -> "Interactions":
+    def from_pairs(cls, users: object, items: object, values: object = None, times: object = None) -> "Interactions":
         """From arrays or data-frame columns of any ids that can be sorted. Values default to 1.
 
         `times` are numbers or dates, for `split`. A repeated pair has the sum of its values, and its latest time.
         """
         with options.errors_of("from_pairs"):
             (user_ids, rows), (item_ids, columns) = numbered(users, "users"), numbered(items, "items")
-            values = np.ones(rows.size, np.float32) if values is None else finite_values(values)
-            if not rows.shape == columns.shape == values.shape:
+            data = np.ones(rows.size, np.float32) if values is None else finite_values(values)
+            if not rows.shape == columns.shape == data.shape:
                 raise ValueError(
-                    f"users, items and values differ in shape: {rows.shape}, {columns.shape} and {values.shape}"
+                    f"users, items and values differ in shape: {rows.shape}, {columns.shape} and {data.shape}"
                 )
-            matrix = _canonical(scipy.sparse.coo_matrix((values, (rows, columns)), (user_ids.size, item_ids.size)))
+            matrix = _canonical(scipy.sparse.coo_matrix((data, (rows, columns)), (user_ids.size, item_ids.size)))
             if times is not None:
                 if (times := splitting.comparable_times(times)).shape != rows.shape:
                     raise ValueError(f"there are {rows.size} pairs, but {times.size} times")
@@ -80,7 +80,7 @@ class Interactions:
     @classmethod
     def wrapping(
         cls,
-        host: Any,
+        host: SparseMatrix,
         gpu: int | None,
         user_ids: HostArray | None = None,
         item_ids: HostArray | None = None,
@@ -125,7 +125,7 @@ class Interactions:
 
         return self.derived("T", transposed)
 
-    def tocsr(self) -> Any:
+    def tocsr(self) -> SparseMatrix:
         """Return a new CSR matrix: SciPy's on the CPU, and that of ``cupyx.scipy`` on a GPU."""
         matrix = self.backend.sparse_to_device(self.host)
         return marked(matrix, self.weighting) if self.weighting else matrix
@@ -140,7 +140,7 @@ class Interactions:
         )
 
     def split(
-        self, test_fraction: float, seed: Any = None, *, by: str = "random"
+        self, test_fraction: float, seed: int | np.random.Generator | None = None, *, by: str = "random"
     ) -> tuple["Interactions", "Interactions"]:
         """Return ``(train, test)``, of this shape and these ids, with that share of the pairs held out, rounded down.
 
@@ -212,19 +212,12 @@ class Interactions:
             f"<Interactions of {self.shape[0]} users with {self.shape[1]} items, {self.nnz} entries, on {self.device}>"
         )
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         """What was derived stays behind, and "cuda" means the GPU of whoever unpickles it."""
-        return _unpickled, (
-            self.host,
-            self.user_ids,
-            self.item_ids,
-            self.device,
-            self.times,
-            self.weighting,
-            self.counts,
-        )
+        entries = self.times, self.weighting, self.counts
+        return _unpickled, (self.host, self.user_ids, self.item_ids, self.device, *entries)
 
-    def _set_up(self, host: Any, gpu: int | None) -> None:
+    def _set_up(self, host: SparseMatrix, gpu: int | None) -> None:
         self.host, self.gpu = host, gpu
         # Random, so that a graph that was exported from one process finds no other matrix in the next.
         self.handle = secrets.randbits(52)
@@ -232,8 +225,12 @@ class Interactions:
         self._derived: dict[Hashable, Any] = {}
 
 
+# What users may pass as interactions.
+Matrix: TypeAlias = Interactions | SparseMatrix
+
+
 def _unpickled(
-    host: Any, user_ids: HostArray | None, item_ids: HostArray | None, device: str, *rest: Any
+    host: SparseMatrix, user_ids: HostArray | None, item_ids: HostArray | None, device: str, *rest: Any
 ) -> Interactions:
     return Interactions.wrapping(host, None, user_ids, item_ids, *rest).to(device)
 
@@ -247,14 +244,14 @@ def by_handle(handle: int) -> Interactions:
     return _BY_HANDLE[handle]
 
 
-def as_interactions(matrix: Any) -> Interactions:
+def as_interactions(matrix: Matrix) -> Interactions:
     return matrix if isinstance(matrix, Interactions) else Interactions(matrix)
 
 
-def finite_values(given: Any) -> HostArray:
+def finite_values(given: object) -> HostArray:
     values = _numbers(host_array(given))
-    for place in np.flatnonzero(~np.isfinite(values))[:1]:
-        raise ValueError(f"the value at position {place} is {values.flat[place]}")
+    for position in np.flatnonzero(~np.isfinite(values))[:1]:
+        raise ValueError(f"the value at position {position} is {values.flat[position]}")
     return values
 
 
@@ -264,7 +261,7 @@ def _numbers(values: HostArray) -> HostArray:
     return values.astype(np.float64)
 
 
-def _canonical(matrix: Any) -> Any:
+def _canonical(matrix: SparseMatrix) -> SparseMatrix:
     """A sorted CSR copy with no duplicates or zeros: of float32, unless that would round a value."""
     if not scipy.sparse.issparse(matrix) or matrix.ndim != 2:
         raise TypeError(

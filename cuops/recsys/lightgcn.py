@@ -9,6 +9,7 @@ import numpy as np
 from cuops.backends import Array
 from cuops.functions import copies, elementary
 from cuops.functions.embedding import embedding_backward
+from cuops.recsys.arguments import checked_seed
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
 from cuops.recsys.propagation import layer_mean
@@ -68,7 +69,7 @@ class LightGCN(Model):
         backend, dtype, users, nodes = train.backend, np.dtype(self.dtype), train.shape[0], sum(train.shape)
         tables = self._initial_factors(train, lambda rng, shape: rng.normal(0, 0.1, shape))
         moments = [[backend.to_device(np.zeros(table.shape, dtype)) for _ in _BETAS] for table in tables]
-        triples = Triples(train, self.seed, "uniform", by_user=True)
+        triples = Triples(train, checked_seed(self.seed), "uniform", by_user=True)
         decays, corrections = backend.to_device(np.ones(2)), [backend.to_device(np.zeros((), dtype)) for _ in _BETAS]
         batch = min(self.batch_size or max(_PUBLISHED_BATCH, -(-triples.pairs // _MOST_BATCHES)), triples.pairs)
         ones = backend.to_device(np.ones((3 * batch, 1), dtype))
@@ -86,21 +87,21 @@ class LightGCN(Model):
             uses = embedding_backward(ones[: 3 * count], rows, nodes, check=False)
             backward = embed((summed[:users], summed[users:]))
             _next_corrections(decays, rate, *corrections)
-            for table, (mean, square), gradient, own_uses in zip(
+            for table, (mean, square), gradient, table_uses in zip(
                 tables, moments, backward, (uses[:users], uses[users:]), strict=True
             ):
-                _adam_step(table, mean, square, gradient, own_uses, penalty, count, *corrections)
+                _adam_step(table, mean, square, gradient, table_uses, penalty, count, *corrections)
             if self.layers:
                 embed((tables[0], tables[1]))
             return loss
 
         for loss in triples.epoch_losses(batch, dtype, step):
-            yield Epoch(*(copies.astype(own, dtype) for own in (*factors, loss)))
+            yield Epoch(*(copies.astype(array, dtype) for array in (*factors, loss)))
 
     def _likely_cause(self) -> str:
         return f"learning_rate = {self.learning_rate:g} is probably too high"
 
-    def _check_own_settings(self) -> None:
+    def _check_extra_settings(self) -> None:
         self.layers = options.at_least(self.layers, 0, "layers")
         self.learning_rate = options.non_negative(self.learning_rate, "learning_rate")
         self.batch_size = None if self.batch_size is None else options.at_least(self.batch_size, 1, "batch_size")

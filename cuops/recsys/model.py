@@ -8,20 +8,22 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 from cuops import dtypes
-from cuops.backends import Array, HostArray
+from cuops.backends import Array, CallersArray, HostArray
 from cuops.functions import arithmetic, reductions
 from cuops.kernels.factors import MAX_FACTORS
 from cuops.recsys import alignment, folding, saved, saved_ids, serving, warming
 from cuops.recsys.arguments import checked_seed
+from cuops.recsys.cluster import DaskClient
 from cuops.recsys.fitted import Fitted
-from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.interactions import Interactions, Matrix, as_interactions
 from cuops.recsys.serving import Filter, Lists
 from cuops.recsys.steps import als_step
 from cuops.runtime import options
@@ -49,19 +51,19 @@ class Model(ABC):
     regularization: float
     iterations: int
     # An integer; or a NumPy Generator or None, from which one is drawn at once.
-    seed: Any = 0
-    dtype: Any = "float32"
+    seed: int | np.random.Generator | None = 0
+    dtype: DTypeLike = "float32"
 
     def __post_init__(self) -> None:
         self._fitted: Fitted | None = None
         self._check_settings()
 
     @property
-    def user_factors(self) -> Array:
+    def user_factors(self) -> CallersArray:
         return self.fitted.lent("user")
 
     @property
-    def item_factors(self) -> Array:
+    def item_factors(self) -> CallersArray:
         return self.fitted.lent("item")
 
     @property
@@ -79,7 +81,7 @@ class Model(ABC):
             raise RuntimeError(f"this {type(self).__name__} model has not been fitted yet")
         return self._fitted
 
-    def fit(self, train: Any, progress: bool = True, callback: Callable[[int, float], object] | None = None) -> Self:
+    def fit(self, train: Matrix, progress: bool = True, callback: Callable[[int, float], object] | None = None) -> Self:
         """Train from the start, on the device where `train` is, and return the model.
 
         After each epoch, counted from 1, ``callback(epoch, loss)`` may use the model as it then is. The bar
@@ -89,15 +91,15 @@ class Model(ABC):
 
     def recommend(
         self,
-        users: Any,
+        users: object,
         k: int,
         *,
         exclude_seen: bool = True,
-        client: Any = None,
-        items: Any = None,
-        exclude_items: Any = None,
+        client: DaskClient = None,
+        items: object = None,
+        exclude_items: object = None,
         unknown: Literal["raise", "popular"] = "raise",
-    ) -> tuple[Array, Array]:
+    ) -> tuple[CallersArray, CallersArray]:
         """Return ``(ids, scores)`` of each user's `k` best items, as `cuops.recsys.recommend` orders and pads them.
 
         They are among `items`, if given, and never among `exclude_items`. With ``unknown="popular"``, a user with
@@ -120,15 +122,15 @@ class Model(ABC):
 
     def recommend_for(
         self,
-        interactions: Any,
+        interactions: object,
         k: int,
         *,
         exclude_seen: bool = True,
-        client: Any = None,
-        items: Any = None,
-        exclude_items: Any = None,
+        client: DaskClient = None,
+        items: object = None,
+        exclude_items: object = None,
         unknown: Literal["skip", "popular"] = "skip",
-    ) -> tuple[Array, Array]:
+    ) -> tuple[CallersArray, CallersArray]:
         """As `recommend`, for users who are given by their items, and whose factors are those of `fold_in`.
 
         `interactions` gives a row of results for each of its users. One user may be a list of items, or a dict of their
@@ -137,16 +139,23 @@ class Model(ABC):
         """
         fitted = self._serving(k)
         only, baskets = Filter.of(fitted.items, items, exclude_items), alignment.baskets_of(interactions, fitted)
-        unknown, own = options.choice(unknown, ("skip", "popular"), "unknown"), Lists(baskets.starts, baskets.items)
-        excluded = own if options.flag(exclude_seen, "exclude_seen") else Lists.empty(len(own.starts) - 1)
+        unknown, basket_items = (
+            options.choice(unknown, ("skip", "popular"), "unknown"),
+            Lists(baskets.starts, baskets.items),
+        )
+        excluded = (
+            basket_items if options.flag(exclude_seen, "exclude_seen") else Lists.empty(len(basket_items.starts) - 1)
+        )
         factors = folding.factors_of(baskets, fitted, *self._folding_settings())
         best = serving.ranked(factors, fitted.item_factors, k, excluded, only, fitted.seen.backend, client)
-        if unknown == "popular" and not (is_known := np.diff(own.starts) > 0).all():
+        if unknown == "popular" and not (is_known := np.diff(basket_items.starts) > 0).all():
             known = host_array(best[0])[is_known], host_array(best[1])[is_known]
             best = serving.or_most_popular(fitted, known, is_known, k, only)
         return serving.as_given(fitted, fitted.items, baskets.shape, *best)
 
-    def similar_items(self, items: Any, k: int, *, among: Any = None, exclude_items: Any = None) -> tuple[Array, Array]:
+    def similar_items(
+        self, items: object, k: int, *, among: object = None, exclude_items: object = None
+    ) -> tuple[CallersArray, CallersArray]:
         """Return ``(ids, scores)`` of the `k` other items with the highest cosine to each. Zero factors score 0.
 
         They are `among` those, if given, and never among `exclude_items`.
@@ -154,12 +163,16 @@ class Model(ABC):
         fitted = self._serving(k)
         return serving.most_similar(fitted, fitted.items, items, k, Filter.of(fitted.items, among, exclude_items))
 
-    def similar_users(self, users: Any, k: int, *, among: Any = None, exclude_users: Any = None) -> tuple[Array, Array]:
+    def similar_users(
+        self, users: object, k: int, *, among: object = None, exclude_users: object = None
+    ) -> tuple[CallersArray, CallersArray]:
         """As `similar_items`, for users."""
         fitted = self._serving(k)
         return serving.most_similar(fitted, fitted.users, users, k, Filter.of(fitted.users, among, exclude_users))
 
-    def fold_in(self, interactions: Any, *, regularization: float = _FOLDING[0], alpha: float = _FOLDING[1]) -> Array:
+    def fold_in(
+        self, interactions: Matrix, *, regularization: float = _FOLDING[0], alpha: float = _FOLDING[1]
+    ) -> CallersArray:
         """Return factors for new users, one row for each of theirs, and leave the model as it is.
 
         They solve ALS's system exactly, with these two settings, against the model's item factors. Counts are weighted
@@ -195,22 +208,15 @@ class Model(ABC):
         model._fitted = fitted
         return model.to(device)
 
-    def aligned(self, interactions: Any, *, has_new_users: bool = False) -> Interactions:
+    def aligned(self, interactions: Matrix, *, has_new_users: bool = False) -> Interactions:
         """Other interactions in the model's own numbering, and on its device: by id, where both have ids."""
         return alignment.aligned(interactions, self.fitted, has_new_users=has_new_users)
 
     def best_for(
-        self, rows: HostArray, k: int, exclude: Interactions | None, client: Any = None
+        self, rows: HostArray, k: int, exclude: Interactions | None, client: DaskClient = None
     ) -> tuple[Array, Array]:
         """`recommend` in row and column numbers. `exclude` has a row for every user."""
         return serving.best_for(self.fitted, rows, k, exclude, Filter(), client)
-
-    def as_given(self, shape: tuple[int, ...], ids: Array, scores: Array) -> tuple[Array, Array]:
-        """Results in the shape of the question, and in original ids if there are any."""
-        return serving.as_given(self.fitted, self.fitted.items, shape, ids, scores)
-
-    def rows_of(self, table: Array, rows: HostArray) -> Array:
-        return serving.rows_of(table, rows, self.fitted.seen.backend)
 
     @abstractmethod
     def epochs(self, train: Interactions) -> Iterator[Epoch]:
@@ -236,12 +242,12 @@ class Model(ABC):
             self.regularization = options.non_negative(self.regularization, "regularization")
             self.dtype = options.choice(dtypes.supported(self.dtype, "dtype").name, ("float32", "float64"), "dtype")
             if self.seed is None or isinstance(self.seed, np.random.Generator):
-                self.seed = np.random.default_rng(self.seed).integers(2**63)
+                self.seed = int(np.random.default_rng(self.seed).integers(2**63))
             self.seed = checked_seed(self.seed)
-            self._check_own_settings()
+            self._check_extra_settings()
 
     @abstractmethod
-    def _check_own_settings(self) -> None: ...
+    def _check_extra_settings(self) -> None: ...
 
     def _initial_factors(
         self, train: Interactions, draw: Callable[[np.random.Generator, tuple[int, int]], HostArray]
@@ -252,7 +258,7 @@ class Model(ABC):
 
     def _fit(
         self,
-        train: Any,
+        train: Matrix,
         progress: bool,
         callback: Callable[[int, float], object] | None,
         epochs: Callable[[Interactions], Iterator[Epoch]],

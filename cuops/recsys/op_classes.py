@@ -6,18 +6,17 @@ As all op classes, they take `kernel_map` and `tune`, and have `out_shape`, `N_t
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import Any
 
 from numpy.typing import DTypeLike
 
 from cuops import dtypes, layout
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import INT64
 from cuops.ops.base import CheckingOp, Extents, Op, Other, Scalar, as_value_error, check_fixed, op_class
 from cuops.primitives.primitive import Checked
 from cuops.recsys import propagation, scoring
 from cuops.recsys.arguments import checked_seed
-from cuops.recsys.interactions import as_interactions
+from cuops.recsys.interactions import Matrix, as_interactions
 from cuops.recsys.programs.als import ALS_STEP
 from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP, StepOptions
 from cuops.recsys.programs.factors import BEST_ITEMS, DOT_SCORE, BestOptions, factor_dtype
@@ -39,7 +38,7 @@ def _like(names: Sequence[str], arrays: Sequence[Array | None]) -> dict[str, Oth
 class ALSStepOp(Op):
     """As `als_step`, for one matrix."""
 
-    interactions: Any
+    interactions: Matrix
     factors: int
     dtype: DTypeLike
     _: KW_ONLY
@@ -65,7 +64,7 @@ class ALSStepOp(Op):
             alpha=Scalar(self.alpha),
         )
 
-    def forward(self, item_factors: Array, user_factors: Array | None = None) -> Array:
+    def forward(self, item_factors: Array, user_factors: Array | None = None) -> CallersArray:
         return solved(self._call(item_factors, user_factors, *self._rest), self.interactions, self.name)
 
 
@@ -84,7 +83,7 @@ class BPRGradientOp(Op):
         shapes = dict.fromkeys(BPR_GRADIENT.operands[:3], self.shape)
         self._fix(BPR_GRADIENT, (), **shapes, regularization=Scalar(self.regularization))
 
-    def forward(self, user: Array, positive: Array, negative: Array) -> Array:
+    def forward(self, user: Array, positive: Array, negative: Array) -> CallersArray:
         return self._call(user, positive, negative, self.regularization)
 
 
@@ -116,7 +115,7 @@ class BPRStepOp(CheckingOp):
 
     def forward(
         self, user_factors: Array, item_factors: Array, users: Array, positives: Array, negatives: Array
-    ) -> Array:
+    ) -> CallersArray:
         return self._call(user_factors, item_factors, users, positives, negatives, *self._rates)
 
 
@@ -139,7 +138,7 @@ class DotScoreOp(CheckingOp):
 
     def forward(
         self, user_factors: Array, item_factors: Array, users: Array | None = None, items: Array | None = None
-    ) -> Array:
+    ) -> CallersArray:
         return self._call(user_factors, item_factors, users, items)
 
 
@@ -147,7 +146,7 @@ class DotScoreOp(CheckingOp):
 class SampleNegativesOp(CheckingOp):
     """As `sample_negatives`, for one matrix and `count` users at a time."""
 
-    interactions: Any
+    interactions: Matrix
     count: int
     n: int = 1
     _: KW_ONLY
@@ -159,7 +158,7 @@ class SampleNegativesOp(CheckingOp):
             self.dtype, chosen = INT64, SampleOptions(seen, options.at_least(self.n, 0, "n"), self.check)
         self._fix(SAMPLE_NEGATIVES, chosen, **_like(SEEN, self._matrix), users=Other(self.count), seed=Scalar(0))
 
-    def forward(self, users: Array, *, seed: int) -> Array:
+    def forward(self, users: Array, *, seed: int) -> CallersArray:
         return self._call(*self._matrix, users, checked_seed(seed))
 
 
@@ -197,7 +196,9 @@ class RecommendOp(_RepeatedOp):
         self._check_tables_itself(users, items)
         self.out_shape, self.N_total = (users[0], self.k), users[0] * self.k
 
-    def forward(self, user_factors: Array, item_factors: Array, exclude: Any = None) -> tuple[Array, Array]:
+    def forward(
+        self, user_factors: Array, item_factors: Array, exclude: Matrix | None = None
+    ) -> tuple[CallersArray, CallersArray]:
         self._check_tables(user_factors=user_factors, item_factors=item_factors)
         return scoring.best_items(self._primitive, user_factors, item_factors, self.k, exclude, self.workspace)
 
@@ -206,7 +207,7 @@ class RecommendOp(_RepeatedOp):
 class LightGCNPropagateOp(_RepeatedOp):
     """As `lightgcn_propagate`, for one matrix. `out_shape` and `kernel` are those of the users' side."""
 
-    interactions: Any
+    interactions: Matrix
     factors: int
     dtype: DTypeLike
 
@@ -219,6 +220,6 @@ class LightGCNPropagateOp(_RepeatedOp):
         self._fix(PROPAGATE, chosen, embeddings=items, **_like(PROPAGATE.operands[1:], arrays), scale=Scalar(1.0))
         self._check_tables_itself(users, items)
 
-    def forward(self, user_emb: Array, item_emb: Array) -> tuple[Array, Array]:
+    def forward(self, user_emb: Array, item_emb: Array) -> tuple[CallersArray, CallersArray]:
         self._check_tables(user_emb=user_emb, item_emb=item_emb)
         return propagation.layer(self.interactions, (user_emb, item_emb), user_emb.dtype, primitive=self._primitive)

@@ -1,16 +1,16 @@
 """LightGCN's operator. It is symmetric, so its backward pass is the same call."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from cuops.backends import Array, HostArray
+from cuops.backends import Array, CallersArray, HostArray
 from cuops.dtypes import DType
 from cuops.functions import copies
 from cuops.primitives.primitive import Primitive
 from cuops.recsys.arguments import check_tables
-from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.interactions import Interactions, Matrix, as_interactions
 from cuops.recsys.programs.propagation import PROPAGATE, PropagateOptions
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
@@ -21,7 +21,7 @@ _NEITHER = (None, None)
 
 
 @takes_foreign_arrays
-def lightgcn_propagate(interactions: Any, user_emb: Array, item_emb: Array) -> tuple[Array, Array]:
+def lightgcn_propagate(interactions: Matrix, user_emb: Array, item_emb: Array) -> tuple[CallersArray, CallersArray]:
     """Return ``(users, items)`` after one layer: each node sums its neighbours' rows over ``sqrt(deg_u * deg_i)``.
 
     Every entry is an edge, whatever its value. An isolated node gets 0.
@@ -33,7 +33,9 @@ def lightgcn_propagate(interactions: Any, user_emb: Array, item_emb: Array) -> t
 
 
 @takes_foreign_arrays
-def lightgcn_embed(interactions: Any, user_emb: Array, item_emb: Array, layers: int = 3) -> tuple[Array, Array]:
+def lightgcn_embed(
+    interactions: Matrix, user_emb: Array, item_emb: Array, layers: int = 3
+) -> tuple[CallersArray, CallersArray]:
     """Return ``(users, items)``: the mean of layers 0 to `layers` of `lightgcn_propagate`."""
     interactions = as_interactions(interactions)
     with options.errors_of("lightgcn_embed"):
@@ -71,9 +73,9 @@ def layer(
     primitive: Primitive[PropagateOptions] = PROPAGATE,
     out: _Optionals = _NEITHER,
 ) -> tuple[Array, Array]:
-    def pull(side: Interactions, table: Array, own: Array | None, into: Array | None) -> Array:
+    def pull(side: Interactions, table: Array, addend: Array | None, into: Array | None) -> Array:
         arrays, chosen = edge_arguments(side, dtype)
-        return interactions.backend.keep_for_graph(primitive.call(chosen, table, *arrays, own, scale, into))
+        return interactions.backend.keep_for_graph(primitive.call(chosen, table, *arrays, addend, scale, into))
 
     return pull(interactions, tables[1], added[0], out[0]), pull(interactions.T, tables[0], added[1], out[1])
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cuops.backends import Array, HostArray
+from cuops.backends import Array, CallersArray, HostArray
 from cuops.dtypes import DType
 from cuops.functions import arithmetic, copies
 from cuops.kernels.bpr import Drawn
 from cuops.kernels.sampling import Seen
 from cuops.recsys.arguments import checked_seed
-from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.interactions import Interactions, Matrix, as_interactions
 from cuops.recsys.programs.bpr import BPR_DRAWN, DrawnOptions
 from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES, SampleOptions
 from cuops.runtime import options
@@ -23,14 +23,14 @@ DISTRIBUTIONS = ("uniform", "popularity")
 
 @takes_foreign_arrays
 def sample_negatives(
-    interactions: Any,
+    interactions: Matrix,
     users: Array,
     n: int = 1,
     *,
     seed: int,
     distribution: Literal["uniform", "popularity"] = "uniform",
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Return ``(len(users), n)`` items that each user has not seen, drawn independently; -1 if there is none.
 
     All are equally likely, or by "popularity" as likely as they have entries. A seed gives the same draws
@@ -43,7 +43,7 @@ def sample_negatives(
     return SAMPLE_NEGATIVES.call(chosen, *arrays, users, seed)
 
 
-def seen_arguments(interactions: Interactions, distribution: Any) -> tuple[tuple[Array | None, ...], Seen]:
+def seen_arguments(interactions: Interactions, distribution: str) -> tuple[tuple[Array | None, ...], Seen]:
     by_popularity = options.choice(distribution, DISTRIBUTIONS, "distribution") == "popularity"
     seen = Seen(*interactions.shape, interactions.nnz, by_popularity)
     if not by_popularity:
@@ -52,7 +52,7 @@ def seen_arguments(interactions: Interactions, distribution: Any) -> tuple[tuple
 
     def masses() -> list[Array]:
         popularity = np.bincount(items, minlength=seen.items)
-        return [interactions.uploaded(_before_each(own)) for own in (popularity, popularity[items])]
+        return [interactions.uploaded(_before_each(counts)) for counts in (popularity, popularity[items])]
 
     return (interactions.starts, interactions.items, *interactions.derived("masses", masses)), seen
 

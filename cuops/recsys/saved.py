@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse
 
 from cuops import atomic_files
-from cuops.backends import HostArray
+from cuops.backends import HostArray, SparseMatrix
 from cuops.recsys import saved_ids
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.interactions import Interactions
@@ -132,7 +132,7 @@ def _parse(arrays: Mapping[str, HostArray]) -> tuple[str, Fitted]:
     ids = [
         saved_ids.from_json(header[name]) if name in header else arrays.get(name) for name in ("user_ids", "item_ids")
     ]
-    if {own is None for own in ids} != {True} and [getattr(own, "shape", None) for own in ids] != [
+    if {side is None for side in ids} != {True} and [getattr(side, "shape", None) for side in ids] != [
         (len(users),),
         (len(items),),
     ]:
@@ -143,7 +143,7 @@ def _parse(arrays: Mapping[str, HostArray]) -> tuple[str, Fitted]:
 
 
 def _weighting(
-    header: Mapping[str, Any], arrays: Mapping[str, HostArray], matrix: Any
+    header: Mapping[str, Any], arrays: Mapping[str, HostArray], matrix: SparseMatrix
 ) -> tuple[Weighting, HostArray | None]:
     """With the entries' counts."""
     found = Weighting(**header["weighting"], column_statistics=arrays["column_statistics"])

@@ -24,7 +24,7 @@ _SPELLINGS = {
     "datetime": _Spelling(datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "date": _Spelling(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "decimal": _Spelling(decimal.Decimal, str, decimal.Decimal),
-    "tuple": _Spelling(tuple, lambda own: [*map(_written, own)], lambda own: tuple(map(_read, own))),
+    "tuple": _Spelling(tuple, lambda parts: [*map(_written, parts)], lambda parts: tuple(map(_read, parts))),
 }
 
 

@@ -2,13 +2,12 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from cuops import dtypes
-from cuops.backends import Array, Backend
+from cuops.backends import Array, Backend, CallersArray
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, embedding, selection
 from cuops.kernels.base import ceil_divide
@@ -17,8 +16,8 @@ from cuops.layout import Shape
 from cuops.primitives.primitive import Checked, Primitive
 from cuops.problems.program import float_for
 from cuops.recsys.arguments import check_tables
-from cuops.recsys.cluster import Shards
-from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.cluster import DaskClient, Shards
+from cuops.recsys.interactions import Interactions, Matrix, as_interactions
 from cuops.recsys.programs.factors import BEST_CANDIDATES, BEST_ITEMS, BEST_SCORES, DOT_SCORE, BestOptions
 from cuops.runtime import options
 from cuops.runtime.arguments import common_backend, describe
@@ -43,7 +42,7 @@ def dot_score(
     items: Array | None = None,
     *,
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Return ``user_factors @ item_factors.T``; with both id arrays, which broadcast, the scores of just those pairs.
 
     16-bit factors are multiplied in float32. With `check`, a bad id raises IndexError; without it, the call
@@ -58,10 +57,10 @@ def recommend(
     item_factors: Array,
     k: int,
     *,
-    exclude: Any = None,
+    exclude: Matrix | None = None,
     workspace: int = DEFAULT_WORKSPACE,
-    client: Any = None,
-) -> tuple[Array, Array]:
+    client: DaskClient = None,
+) -> tuple[CallersArray, CallersArray]:
     """Return ``(ids, scores)`` of each user's `k` best items: exact, best first, ties to the lowest id.
 
     No item has a NaN score, or is in the user's row of the sparse matrix `exclude`. Where fewer than `k`
@@ -88,7 +87,12 @@ def _recommend_shard(
 
 
 def best_items(
-    primitive: Primitive[BestOptions], user_factors: Array, item_factors: Array, k: Any, exclude: Any, workspace: Any
+    primitive: Primitive[BestOptions],
+    user_factors: Array,
+    item_factors: Array,
+    k: int,
+    exclude: Matrix | None,
+    workspace: int,
 ) -> tuple[Array, Array]:
     exclude = None if exclude is None else as_interactions(exclude)
     with options.errors_of("recommend"):
@@ -113,7 +117,7 @@ def best_rows(
     """For tables that were checked, and a `k` that the second has room for. `excluded` is CSR."""
     starts, items = excluded or (None, None)
     dtype = _result_dtype(users.dtype, table.dtype)
-    copied = [own.dtype != dtypes.computed(dtype) or not own.flags.c_contiguous for own in (users, table)]
+    copied = [side.dtype != dtypes.computed(dtype) or not side.flags.c_contiguous for side in (users, table)]
     chunk, slab = _chunk_shape(len(users), table.shape, *copied, dtype, k, workspace, backend.gpu is None)
     if k and 0 < len(users) <= chunk:
         scores, ids = _best_of_chunk(primitive, users, table, (starts, items), k, slab, backend)
@@ -121,10 +125,11 @@ def best_rows(
             return ids, scores
         return ids, copies.astype(scores, dtype)
     with backend.activate():
-        ids, scores = (backend.allocator((len(users), k), own, (0, 1))() for own in (INT64, dtype))
+        ids, scores = (backend.allocator((len(users), k), kind, (0, 1))() for kind in (INT64, dtype))
         for first in range(0, len(users) if k else 0, chunk):
-            rows, own = slice(first, first + chunk), None if starts is None else starts[first : first + chunk + 1]
-            best = _best_of_chunk(primitive, users[rows], table, (own, items), k, slab, backend)
+            rows = slice(first, first + chunk)
+            chunk_starts = None if starts is None else starts[first : first + chunk + 1]
+            best = _best_of_chunk(primitive, users[rows], table, (chunk_starts, items), k, slab, backend)
             _put(scores[rows], best[0], backend)
             _put(ids[rows], best[1], backend)
             del best
@@ -134,12 +139,12 @@ def best_rows(
 def best_candidates(
     user: Array, table: Array, candidates: Array, k: int, excluded: tuple[Array, Array], backend: Backend
 ) -> tuple[Array, Array]:
-    """As `best_rows`, for one user and in places among `candidates`, which may be padded with -1."""
+    """As `best_rows`, for one user and in positions among `candidates`, which may be padded with -1."""
     zero = backend.to_device(np.zeros(1, np.int64))
-    scores, places = BEST_CANDIDATES.call(
+    scores, positions = BEST_CANDIDATES.call(
         BestOptions(min(k, len(candidates))), user, table, zero, candidates, *excluded
     )
-    return places, scores
+    return positions, scores
 
 
 @functools.cache
@@ -150,7 +155,7 @@ def _result_dtype(users: DType, items: DType) -> DType:
 def _put(rows: Array, best: Array, backend: Backend) -> None:
     """The platform's own copy needs no kernel for each size."""
     if rows.dtype == best.dtype:
-        backend.copy_bytes(*(backend.view(own, 0, (own.nbytes,), (1,), np.dtype(np.uint8)) for own in (rows, best)))
+        backend.copy_bytes(*(backend.view(array, 0, (array.nbytes,), (1,), dtypes.UINT8) for array in (rows, best)))
     else:
         copies.copyto(rows, best)
 
@@ -186,7 +191,7 @@ def _chunk_shape(
     side = max(math.isqrt(int(workspace / per_score)), 2 * k)
     most = int(max(workspace - per_item * min(side, items), workspace / 2) / (merged + per_score * min(side, items)))
     chunk = max(ceil_divide(users, max(ceil_divide(users, max(most, 1)), 1)), 1)
-    snug, roomy = (int((own - chunk * merged) / (per_item + chunk * per_score)) for own in (budget, workspace))
+    snug, roomy = (int((limit - chunk * merged) / (per_item + chunk * per_score)) for limit in (budget, workspace))
     if (slab := min(max(snug, _LEAST_SLAB, 32 * k), roomy)) >= max(k, 1):
         return chunk, slab
     if per_user + (per_item + per_score) * items <= workspace:
@@ -217,12 +222,12 @@ def _best_of_chunk(
 def _merged(best: tuple[Array, Array], later: tuple[Array, Array], first: int, backend: Backend) -> tuple[Array, Array]:
     """The best of both, where the later items are numbered from `first`. Ties go to the earlier."""
     (users, k), width = best[1].shape, best[1].shape[1] + later[1].shape[1]
-    scores, ids = (backend.allocator((users, width), own.dtype, (0, 1))() for own in best)
-    for columns, (own_scores, own_ids), shift in ((slice(0, k), best, 0), (slice(k, None), later, first)):
+    scores, ids = (backend.allocator((users, width), array.dtype, (0, 1))() for array in best)
+    for columns, (part_scores, part_ids), shift in ((slice(0, k), best, 0), (slice(k, None), later, first)):
         # As NaN, padding loses even to a true score of -inf.
-        copies.copyto(scores[:, columns], selection.where(comparison.less(own_ids, 0), math.nan, own_scores))
-        arithmetic.add(own_ids, shift, out=ids[:, columns])
-    scores, places = BEST_SCORES.call(BestOptions(k), scores)
+        copies.copyto(scores[:, columns], selection.where(comparison.less(part_ids, 0), math.nan, part_scores))
+        arithmetic.add(part_ids, shift, out=ids[:, columns])
+    scores, positions = BEST_SCORES.call(BestOptions(k), scores)
     row_starts = backend.to_device(np.arange(users)[:, None] * width)
-    ids = embedding.embedding_lookup(ids.reshape(-1), arithmetic.add(places, row_starts), check=False)
-    return scores, selection.where(comparison.less(places, 0), -1, ids)
+    ids = embedding.embedding_lookup(ids.reshape(-1), arithmetic.add(positions, row_starts), check=False)
+    return scores, selection.where(comparison.less(positions, 0), -1, ids)

@@ -4,15 +4,17 @@ A plan is made for each set of shapes, which takes longer than a request. So lis
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import DTypeLike
 
-from cuops.backends import Array, Backend, HostArray
+from cuops.backends import Array, Backend, HostArray, SparseMatrix
 from cuops.functions import embedding
 from cuops.kernels.base import next_power_of_two
 from cuops.recsys import scoring
+from cuops.recsys.cluster import DaskClient
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.ids import Numbering
 from cuops.recsys.interactions import Interactions
@@ -35,12 +37,12 @@ class Lists(NamedTuple):
         return cls(np.zeros(count + 1, np.int64), _NONE)
 
     @classmethod
-    def of_rows(cls, matrix: Any, rows: HostArray) -> "Lists":
+    def of_rows(cls, matrix: SparseMatrix, rows: HostArray) -> "Lists":
         if rows.size == 1:
             first, end = matrix.indptr[rows[0] : rows[0] + 2].tolist()
             return cls(np.array([0, end - first]), matrix.indices[first:end])
-        own = matrix[rows]
-        return cls(own.indptr, own.indices)
+        chosen = matrix[rows]
+        return cls(chosen.indptr, chosen.indices)
 
     def each_with(self, more: HostArray) -> "Lists":
         count = len(self.starts) - 1
@@ -49,10 +51,10 @@ class Lists(NamedTuple):
         numbers = np.insert(self.numbers, np.repeat(self.starts[1:], more.size), np.tile(more, count))
         return Lists(self.starts + np.arange(count + 1) * more.size, numbers)
 
-    def as_places_in(self, rising: HostArray) -> "Lists":
-        places = rising.searchsorted(self.numbers)
-        is_there = rising.take(places, mode="clip") == self.numbers
-        return Lists(np.concatenate(((0,), is_there.cumsum()))[self.starts], places[is_there])
+    def as_positions_in(self, rising: HostArray) -> "Lists":
+        positions = rising.searchsorted(self.numbers)
+        is_there = rising.take(positions, mode="clip") == self.numbers
+        return Lists(np.concatenate(((0,), is_there.cumsum()))[self.starts], positions[is_there])
 
 
 class Filter(NamedTuple):
@@ -62,7 +64,7 @@ class Filter(NamedTuple):
     blocked: HostArray = _NONE
 
     @classmethod
-    def of(cls, numbering: Numbering, among: Any, excluded: Any) -> "Filter":
+    def of(cls, numbering: Numbering, among: object, excluded: object) -> "Filter":
         blocked = _NONE if excluded is None else _known(numbering, excluded)
         if among is None:
             return cls(None, blocked)
@@ -74,7 +76,7 @@ class Filter(NamedTuple):
         return cls(np.flatnonzero(flags))
 
 
-def _known(numbering: Numbering, given: Any) -> HostArray:
+def _known(numbering: Numbering, given: object) -> HostArray:
     """A stock list may well name items that nobody had yet, but a number out of range is a mistake."""
     if numbering.ids is None:
         return numbering.numbers(given).ravel()
@@ -82,7 +84,7 @@ def _known(numbering: Numbering, given: Any) -> HostArray:
     return numbers if numbers.min(initial=0) >= 0 else np.asarray(numbers[numbers >= 0])
 
 
-def padded(numbers: HostArray, dtype: Any, backend: Backend) -> Array:
+def padded(numbers: HostArray, dtype: DTypeLike, backend: Backend) -> Array:
     """With -1, to a power of two."""
     whole = np.empty(next_power_of_two(max(numbers.size, _LEAST_PADDED)), dtype)
     whole[: numbers.size], whole[numbers.size :] = numbers, -1
@@ -96,7 +98,7 @@ def rows_of(table: Array, rows: HostArray, backend: Backend) -> Array:
 
 
 def ranked(
-    queries: Array, table: Array, k: int, excluded: Lists, only: Filter, backend: Backend, client: Any = None
+    queries: Array, table: Array, k: int, excluded: Lists, only: Filter, backend: Backend, client: DaskClient = None
 ) -> tuple[Array, Array]:
     """The numbers and scores of each query's best rows, on the table's device or on the host."""
     (allowed, blocked), count = only, len(queries)
@@ -115,13 +117,13 @@ def ranked(
     ]
     if len(parts) == 1:
         return _widened(*parts[0], k)
-    numbers, scores = (np.hstack(own) for own in zip(*parts, strict=True))
+    numbers, scores = (np.hstack(pieces) for pieces in zip(*parts, strict=True))
     order = np.lexsort((numbers < 0, -scores))[:, :k]
     return _widened(np.take_along_axis(numbers, order, 1), np.take_along_axis(scores, order, 1), k)
 
 
 def best_for(
-    fitted: Fitted, rows: HostArray, k: int, exclude: Interactions | None, only: Filter, client: Any
+    fitted: Fitted, rows: HostArray, k: int, exclude: Interactions | None, only: Filter, client: DaskClient
 ) -> tuple[Array, Array]:
     """For the users in these rows. `exclude` has a row for every user."""
     backend = fitted.seen.backend
@@ -129,7 +131,7 @@ def best_for(
     return ranked(rows_of(fitted.user_factors, rows, backend), fitted.item_factors, k, excluded, only, backend, client)
 
 
-def most_similar(fitted: Fitted, side: Numbering, given: Any, k: int, only: Filter) -> tuple[Array, Array]:
+def most_similar(fitted: Fitted, side: Numbering, given: object, k: int, only: Filter) -> tuple[Array, Array]:
     rows, table, backend = side.numbers(given), fitted.directions(side), fitted.seen.backend
     itself = Lists(np.arange(rows.size + 1), rows.ravel())
     best = ranked(rows_of(table, itself.numbers, backend), table, k, itself, only, backend)
@@ -153,7 +155,7 @@ def or_most_popular(
     """`best` has a row for each known user."""
     if best is not None and is_known.all():
         return best
-    numbers, scores = (own.repeat(is_known.size, 0) for own in _most_popular(fitted, k, only))
+    numbers, scores = (row.repeat(is_known.size, 0) for row in _most_popular(fitted, k, only))
     if best is not None:
         numbers[is_known], scores[is_known] = map(host_array, best)
     return numbers, scores
@@ -170,7 +172,9 @@ def _most_popular(fitted: Fitted, k: int, only: Filter) -> tuple[HostArray, Host
     return _widened(best[None], fitted.popularity[best][None].astype(fitted.item_factors.dtype), k)
 
 
-def _best(queries: Array, table: Array, k: int, excluded: Lists, backend: Backend, client: Any) -> tuple[Array, Array]:
+def _best(
+    queries: Array, table: Array, k: int, excluded: Lists, backend: Backend, client: DaskClient
+) -> tuple[Array, Array]:
     if client is None:
         return scoring.best_rows(queries, table, min(k, len(table)), _on_device(excluded, backend), backend)
     entries = (np.ones(excluded.numbers.size, np.float32), excluded.numbers, excluded.starts)
@@ -180,17 +184,17 @@ def _best(queries: Array, table: Array, k: int, excluded: Lists, backend: Backen
 
 
 def _best_among(
-    queries: Array, table: Array, k: int, excluded: Lists, allowed: HostArray, backend: Backend, client: Any
+    queries: Array, table: Array, k: int, excluded: Lists, allowed: HostArray, backend: Backend, client: DaskClient
 ) -> tuple[HostArray, HostArray]:
-    excluded = excluded.as_places_in(allowed)
+    excluded = excluded.as_positions_in(allowed)
     if len(queries) == 1 and client is None:
         # For one query, copying the rows would take longer than scoring them where they are.
         candidates = padded(allowed, np.int64, backend)
         found = scoring.best_candidates(queries, table, candidates, k, _on_device(excluded, backend), backend)
     else:
         found = _best(queries, rows_of(table, allowed, backend), k, excluded, backend, client)
-    places, scores = map(host_array, found)
-    return np.where(places < 0, -1, allowed[places]), scores
+    positions, scores = map(host_array, found)
+    return np.where(positions < 0, -1, allowed[positions]), scores
 
 
 def _on_device(lists: Lists, backend: Backend) -> tuple[Array, Array]:

@@ -1,30 +1,29 @@
 """The times of a log's events, and which pairs a split holds out."""
 
 import datetime
-from typing import Any
 
 import numpy as np
 
-from cuops.backends import HostArray
-from cuops.recsys.ids import as_ids, numbered
+from cuops.backends import HostArray, SparseMatrix
+from cuops.recsys.ids import Column, as_ids, numbered
 
 SPLITS = ("random", "time", "last")
 
 
-def comparable_times(times: Any) -> HostArray:
+def comparable_times(times: Column) -> HostArray:
     """Numbers in the same order as the times."""
     # As an array, a column with a time zone would be Python objects.
     is_zoned_column = hasattr(getattr(times, "dtype", None), "tz")
     times = as_ids(np.asarray(times, f"M8[{times.dtype.unit}]") if is_zoned_column else times)
     if times.ndim != 1:
         raise ValueError(f"times must be one column, but has shape {times.shape}")
-    for place in np.flatnonzero([own is None for own in times] if times.dtype == object else times != times)[:1]:
-        raise ValueError(f"times has no value at position {place}; drop or fill such rows first")
+    for position in np.flatnonzero([time is None for time in times] if times.dtype == object else times != times)[:1]:
+        raise ValueError(f"times has no value at position {position}; drop or fill such rows first")
     if times.dtype.kind in "iufMm":
         return np.asarray(times.view(np.int64) if times.dtype.kind in "Mm" else times)
-    if all(isinstance(own, int | float | np.number) for own in times):
+    if all(isinstance(time, int | float | np.number) for time in times):
         return comparable_times(times.astype(np.float64))
-    if all(isinstance(own, datetime.date | np.datetime64) for own in times):
+    if all(isinstance(time, datetime.date | np.datetime64) for time in times):
         return numbered(times, "times")[1]
     raise TypeError(
         f"times must be numbers or dates, not such as {times[:1].tolist()[0]!r}; "
@@ -32,7 +31,7 @@ def comparable_times(times: Any) -> HostArray:
     )
 
 
-def latest_of_entries(matrix: Any, rows: HostArray, columns: HostArray, times: HostArray) -> HostArray:
+def latest_of_entries(matrix: SparseMatrix, rows: HostArray, columns: HostArray, times: HostArray) -> HostArray:
     """For each entry of a sorted CSR matrix, the latest time of its events."""
     keys = rows * matrix.shape[1] + columns
     order = np.argsort(keys)

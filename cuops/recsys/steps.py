@@ -1,13 +1,13 @@
 """The training steps of ALS and BPR."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from cuops.backends import Array
-from cuops.kernels.als import piece_length, plan_tasks
+from cuops.backends import Array, CallersArray
+from cuops.kernels.als import TaskCounts, piece_length, plan_tasks
 from cuops.recsys.arguments import check_tables
-from cuops.recsys.interactions import Interactions, as_interactions
+from cuops.recsys.interactions import Interactions, Matrix, as_interactions
 from cuops.recsys.programs.als import ALS_STEP, AlsOptions
 from cuops.recsys.programs.bpr import BPR_GRADIENT, BPR_STEP, StepOptions
 from cuops.recsys.programs.factors import GRAM
@@ -21,7 +21,7 @@ MAX_STEPS = 10_000
 
 @takes_foreign_arrays
 def als_step(
-    interactions: Any,
+    interactions: Matrix,
     item_factors: Array,
     user_factors: Array | None = None,
     *,
@@ -29,7 +29,7 @@ def als_step(
     alpha: float = 40.0,
     solver: Literal["cg", "cholesky"] = "cg",
     steps: int = 3,
-) -> Array:
+) -> CallersArray:
     """Return new user factors for fixed item factors. Pass ``interactions.T`` for the items.
 
     Each row minimises ``sum(c * (p - x @ y) ** 2) + regularization * x @ x`` over all items, where
@@ -45,7 +45,7 @@ def als_step(
 
 
 def als_arguments(
-    interactions: Interactions, factors: int, regularization: Any, alpha: Any, solver: Any, steps: Any
+    interactions: Interactions, factors: int, regularization: float, alpha: float, solver: str, steps: int
 ) -> tuple[tuple[Array, ...], AlsOptions]:
     """The primitive's operands after the two tables, and its options."""
     numbers = options.non_negative(regularization, "regularization"), options.non_negative(alpha, "alpha")
@@ -53,7 +53,7 @@ def als_arguments(
         raise ValueError(f"steps must be at most {MAX_STEPS}, not {steps}; the solver 'cholesky' is exact")
     longest = piece_length(options.choice(solver, SOLVERS, "solver"), factors)
 
-    def plan() -> tuple[Array, Any]:
+    def plan() -> tuple[Array, TaskCounts]:
         tasks, counts = plan_tasks(interactions.host.indptr, longest)
         return interactions.uploaded(tasks), counts
 
@@ -67,7 +67,7 @@ def gram_of(table: Array) -> Array:
     return GRAM.call((), table)
 
 
-def solved(results: Any, interactions: Interactions, function: str = "als_step") -> Array:
+def solved(results: Array | tuple[Array, Array], interactions: Interactions, function: str = "als_step") -> Array:
     """The factors among the op's results, unless a row failed."""
     if not isinstance(results, tuple):
         return results
@@ -82,7 +82,7 @@ def solved(results: Any, interactions: Interactions, function: str = "als_step")
 @takes_foreign_arrays
 def bpr_gradient(
     user: Array, positive: Array, negative: Array, *, regularization: float = 0.0
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[CallersArray, CallersArray, CallersArray, CallersArray]:
     """Return ``(loss, d_user, d_positive, d_negative)`` for rows of embeddings of one shape.
 
     Each row's loss is ``-log(sigmoid(u @ (p - n))) + regularization / 2 * (u @ u + p @ p + n @ n)``.
@@ -104,7 +104,7 @@ def bpr_step(
     regularization: float = 0.0,
     deterministic: bool = False,
     check: bool = True,
-) -> Array:
+) -> CallersArray:
     """Take one SGD step, in place, on the summed losses of `bpr_gradient`, and return their mean before it.
 
     With `deterministic`, all gradients come from the factors as passed, and the same inputs give the same
@@ -117,7 +117,7 @@ def bpr_step(
     )
 
 
-def checked_rates(function: str, learning_rate: Any, regularization: Any) -> tuple[float, float]:
+def checked_rates(function: str, learning_rate: float, regularization: float) -> tuple[float, float]:
     with options.errors_of(function):
         return options.non_negative(learning_rate, "learning_rate"), options.non_negative(
             regularization, "regularization"

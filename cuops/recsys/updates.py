@@ -1,12 +1,11 @@
 """Adding interactions to fitted ALS factors."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from cuops.backends import Array, HostArray
+from cuops.backends import Array, HostArray, SparseMatrix
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.ids import Numbering, as_ids, numbered
 from cuops.recsys.interactions import Interactions
@@ -36,14 +35,15 @@ def updated(
         matrix = Interactions(scipy.sparse.coo_matrix((values, (rows, columns)), shape)).host
 
     tables, sides = [], []
-    for table, side, places in ((fitted.user_factors, users, old_users), (fitted.item_factors, items, old_items)):
+    for table, side, numbers in ((fitted.user_factors, users, old_users), (fitted.item_factors, items, old_items)):
         tables.append(np.zeros((side.count, table.shape[1]), table.dtype))
-        tables[-1][places] = host_array(table)
-    for side, by_rows, own in zip((users, items), (matrix, matrix.T.tocsr()), map(np.unique, named), strict=True):
-        sides.append((own, Interactions.wrapping(by_rows[own], old.gpu, None if side.ids is None else side.ids[own])))
+        tables[-1][numbers] = host_array(table)
+    for side, by_rows, touched in zip((users, items), (matrix, matrix.T.tocsr()), map(np.unique, named), strict=True):
+        ids = None if side.ids is None else side.ids[touched]
+        sides.append((touched, Interactions.wrapping(by_rows[touched], old.gpu, ids)))
     for axis in _AXES_IN_TURN:
-        own, interactions = sides[axis]
-        tables[axis][own] = host_array(solve(interactions, backend.to_device(tables[1 - axis])))
+        touched, interactions = sides[axis]
+        tables[axis][touched] = host_array(solve(interactions, backend.to_device(tables[1 - axis])))
     seen = Interactions.wrapping(matrix, old.gpu, users.ids, items.ids, None, weighting, counts)
     return seen.uploaded(tables[0]), seen.uploaded(tables[1]), seen
 
@@ -55,7 +55,7 @@ def _weighted_sum(
     columns: HostArray,
     shape: tuple[int, int],
     weighting: Weighting,
-) -> tuple[Any, Weighting, HostArray]:
+) -> tuple[SparseMatrix, Weighting, HostArray]:
     """The weights, weighting and counts of both together. The old entries come first in `rows` and `columns`.
 
     The weight of a sum is not the sum of the weights, so a user who has new counts is weighted anew from all of them.
@@ -83,7 +83,7 @@ def _counts_of(given: Interactions) -> HostArray:
 
 
 def _joined(old: Numbering, ids: HostArray | None, count: int) -> tuple[Numbering, HostArray, HostArray]:
-    """The numbering of both, and the places in it of the old rows and of the given ones."""
+    """The numbering of both, and what the old rows and the given ones are numbered in it."""
     if old.ids is None:
         given = np.arange(count) if ids is None else ids
         if given.dtype.kind not in "iu" or given.min(initial=0) < 0:
@@ -97,6 +97,6 @@ def _joined(old: Numbering, ids: HostArray | None, count: int) -> tuple[Numberin
         return old, np.arange(old.count), found
     # NumPy would join signed and unsigned integers as floats.
     is_alike = old.ids.dtype.kind == ids.dtype.kind
-    both = np.concatenate([own if is_alike else own.astype(object) for own in (old.ids, ids)])
-    joined, places = numbered(as_ids(both), f"{old.what}s")
-    return Numbering(old.what, len(joined), joined), places[: old.count], places[old.count :]
+    both = np.concatenate([part if is_alike else part.astype(object) for part in (old.ids, ids)])
+    joined, numbers = numbered(as_ids(both), f"{old.what}s")
+    return Numbering(old.what, len(joined), joined), numbers[: old.count], numbers[old.count :]

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import scipy.sparse
@@ -23,7 +23,7 @@ class Serving(Protocol):
     @property
     def fitted(self) -> Fitted: ...
 
-    def recommend_for(self, interactions: Any, k: int, /) -> object: ...
+    def recommend_for(self, interactions: object, k: int, /) -> object: ...
 
 
 # For each `watching` block, the models that have answered a request, with the values of k.

@@ -2,11 +2,11 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from cuops.backends import HostArray
+from cuops.backends import HostArray, SparseMatrix
 
 SCHEMES = ("binary", "linear", "log", "bm25", "tfidf")
 # BM25's saturation and length normalisation, as usual for play counts. Text search takes a K1 near 1.
@@ -87,6 +87,6 @@ class Weights:
         return marked, (self.plain_class(self), self.weighting)
 
 
-def marked(matrix: Any, weighting: Weighting) -> Any:
+def marked(matrix: SparseMatrix, weighting: Weighting) -> SparseMatrix:
     kind = type(matrix)
     return type(kind.__name__, (Weights, kind), {"weighting": weighting, "plain_class": kind})(matrix)
