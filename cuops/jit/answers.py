@@ -8,13 +8,14 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.dtypes import DType, like
-from cuops.functions import copies, elementary
+from cuops.functions import comparison, copies, elementary, selection
 from cuops.functions.factory import X1_X2, declarer
-from cuops.jit.fusables import OPERATORS, Fusable
+from cuops.jit.twins import OPERATORS, is_cuops
 from cuops.jit.values import ArrayType
 from cuops.primitives.elementwise import ALL_KINDS, Elementwise
 from cuops.primitives.primitive import Kind
-from cuops.tracing.twins import Function
+from cuops.tracing.arrays import Traced
+from cuops.tracing.twins import Function, Twin
 from cuops.tracing.views import is_in_c_order
 
 
@@ -40,29 +41,29 @@ def check_cast(source: DType, target: DType) -> None:
         raise UnfusableError(f"the library has its own way from {source} to {target}")
 
 
-def twin_for(fusable: Fusable, use: Use) -> Function:
-    if fusable.is_ours:
-        return fusable.twin.function
-    first, use.is_operator = use.arrays[0], fusable in OPERATORS.values()
-    if fusable.kind in (Kind.REDUCTION, Kind.ROWS):
+def function_for(twin: Twin, use: Use) -> Function:
+    if is_cuops(twin):
+        return twin.function
+    first, use.is_operator = use.arrays[0], twin in OPERATORS.values()
+    if twin.kind in (Kind.REDUCTION, Kind.ROWS):
         if dtypes.FLOAT16 in (first.dtype, use.dtype):
             raise UnfusableError("the library rounds a float16 reduction in its own way")
-        if "arg" not in fusable.name and fusable.name not in ("any", "all", "count_nonzero"):
+        if "arg" not in twin.name and twin.name not in ("any", "all", "count_nonzero"):
             check_cast(first.dtype, use.dtype)
-    elif fusable.kind is Kind.CONVERSION:
+    elif twin.kind is Kind.CONVERSION:
         check_cast(first.dtype, use.dtype)
-    elif fusable.kind is Kind.MAP and "dtype" in use.keywords and fusable.name in _ADAPTERS:
+    elif twin.kind is Kind.MAP and "dtype" in use.keywords and twin.name in _ADAPTERS:
         raise UnfusableError("it is given a dtype")
     if "casting" in use.keywords or "where" in use.keywords:
         raise UnfusableError("it is given where or casting")
-    return _ADAPTERS[fusable.name](fusable.twin.function, use) if fusable.name in _ADAPTERS else fusable.twin.function
+    return _ADAPTERS[twin.name](twin.function, use) if twin.name in _ADAPTERS else twin.function
 
 
 def _left_to_the_library(applies: Callable[[Use], object], reason: str) -> Callable[[Function, Use], Function]:
-    def adapt(twin: Function, use: Use) -> Function:
+    def adapt(function: Function, use: Use) -> Function:
         if applies(use):
             raise UnfusableError(reason)
-        return twin
+        return function
 
     return adapt
 
@@ -85,21 +86,21 @@ def _ties_give_the_second() -> bool:
     return bool(np.signbit(np.maximum(np.zeros(8), -np.zeros(8))[0]))
 
 
-def _multiply(twin: Function, use: Use) -> Function:
+def _multiply(function: Function, use: Use) -> Function:
     if use.dtype.kind == "c" and not use.on_gpu and _fuses_complex_products():
         return lambda a, b: _FUSED_PRODUCT.apply((a, b))
-    return twin
+    return function
 
 
-def _square(twin: Function, use: Use) -> Function:
-    multiply = _multiply(twin, use)
-    return twin if multiply is twin else lambda x: multiply(x, x)
+def _square(function: Function, use: Use) -> Function:
+    multiply = _multiply(function, use)
+    return function if multiply is function else lambda x: multiply(x, x)
 
 
-def _abs(twin: Function, use: Use) -> Function:
+def _abs(function: Function, use: Use) -> Function:
     if use.arrays[0].dtype.kind == "c" and not use.on_gpu and _fuses_complex_products():
         return lambda z: _SCALED_MODULUS.apply((z,))
-    return twin
+    return function
 
 
 # Within the bound of `power` at a tenth of its cost. ``x ** 0.5`` treats zeros and infinities as C's pow does.
@@ -111,7 +112,7 @@ _BY_ROOTS: dict[float, Function] = {
 }
 
 
-def _power(twin: Function, use: Use) -> Function:
+def _power(function: Function, use: Use) -> Function:
     base, exponent = use.arguments[:2]
     is_number = not isinstance(exponent, ArrayType)
     if use.dtype.kind in "iub":
@@ -129,8 +130,8 @@ def _power(twin: Function, use: Use) -> Function:
     elif is_number and exponent == 0.5:
         if use.dtype == dtypes.FLOAT16:
             raise UnfusableError("the library has its own float16 roots")
-        return twin if use.on_gpu and not use.is_operator else lambda x, _: elementary.sqrt(x, dtype=use.dtype)
-    return twin
+        return function if use.on_gpu and not use.is_operator else lambda x, _: elementary.sqrt(x, dtype=use.dtype)
+    return function
 
 
 _LARGER = _declare("maximum", "LargerOrSecond", like(np.maximum), X1_X2)
@@ -145,17 +146,17 @@ def _has_x86_ties(use: Use) -> bool:
 
 
 def _choosing(primitive: Elementwise) -> Callable[[Function, Use], Function]:
-    return lambda twin, use: (lambda a, b: primitive.apply((a, b))) if _has_x86_ties(use) else twin
+    return lambda function, use: (lambda a, b: primitive.apply((a, b))) if _has_x86_ties(use) else function
 
 
-def _clip_as_cupy(twin: Function, use: Use) -> Function:
+def _clip_as_cupy(function: Function, use: Use) -> Function:
     if use.dtype.kind != "f":
         bounds = (own for own in (*use.arguments, *use.keywords.values()) if type(own) is int)
         if use.dtype.kind in "iu" and any(
             not np.iinfo(use.dtype).min <= own <= np.iinfo(use.dtype).max for own in bounds
         ):
             raise UnfusableError("a bound is out of range")
-        return twin
+        return function
 
     def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
         low, high = min if a_min is None else a_min, max if a_max is None else a_max
@@ -166,11 +167,11 @@ def _clip_as_cupy(twin: Function, use: Use) -> Function:
     return clip
 
 
-def _clip(twin: Function, use: Use) -> Function:
+def _clip(function: Function, use: Use) -> Function:
     if use.on_gpu:
-        return _clip_as_cupy(twin, use)
+        return _clip_as_cupy(function, use)
     if not _has_x86_ties(use):
-        return twin
+        return function
 
     def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
         low, high = min if a_min is None else a_min, max if a_max is None else a_max
@@ -181,6 +182,23 @@ def _clip(twin: Function, use: Use) -> Function:
         return smaller((high, larger((low, x)))) if len(use.arrays) == 1 else smaller((larger((x, low)), high))
 
     return clip
+
+
+def _i0(function: Function, use: Use) -> Function:
+    """NumPy divides ``exp(x)`` by a root. So it overflows a little early, and gives NaN for an infinity."""
+    if use.on_gpu:
+        return function
+    if use.dtype == dtypes.FLOAT16:
+        raise UnfusableError("NumPy rounds each step of a float16 i0")
+
+    def i0(x: Traced) -> Traced:
+        magnitude = abs(x.astype(use.dtype, copy=False))
+        overflows = comparison.isinf(elementary.exp(magnitude))
+        result: Traced = selection.where(overflows, np.inf, function(magnitude))
+        result[comparison.isinf(magnitude)] = np.nan
+        return result
+
+    return i0
 
 
 def _has_decimals(use: Use) -> object:
@@ -208,6 +226,9 @@ _OWN_ORDER = _left_to_the_library(
     lambda use: use.on_gpu or not all(is_in_c_order(array.layout, array.dtype.itemsize) for array in use.arrays),
     "the library chooses the order of this result",
 )
+_WARNS_OF_NAN = _left_to_the_library(
+    lambda use: use.arrays[0].dtype.kind in "fc", "the library may warn of a row that has only NaN"
+)
 _SLOWER = _left_to_the_library(lambda use: not use.on_gpu, "NumPy's is as fast")
 
 _ADAPTERS: dict[str, Callable[[Function, Use], Function]] = {
@@ -218,6 +239,7 @@ _ADAPTERS: dict[str, Callable[[Function, Use], Function]] = {
     "maximum": _choosing(_LARGER),
     "minimum": _choosing(_SMALLER),
     "clip": _clip,
+    "i0": _i0,
     "fmod": _OWN_FMOD,
     "angle": _left_to_the_library(
         lambda use: use.on_gpu and use.arrays[0].dtype.kind != "c", "CuPy has its own for NaN"
@@ -230,9 +252,10 @@ _ADAPTERS: dict[str, Callable[[Function, Use], Function]] = {
     **dict.fromkeys(("fmax", "fmin", "nextafter"), _OWN_ZEROS),
     "round": _OWN_ROUNDING,
     **dict.fromkeys(("cumulative_sum", "vector_norm", "vecdot"), _OWN_ORDER),
-    "cumulative_prod": lambda twin, use: _IN_ORDER(_OWN_ORDER(twin, use), use),
+    "cumulative_prod": lambda function, use: _IN_ORDER(_OWN_ORDER(function, use), use),
     **dict.fromkeys(("floor_divide", "remainder"), _OWN_DIVISION),
     **dict.fromkeys(("bitwise_left_shift", "bitwise_right_shift"), _OWN_SHIFT),
     **dict.fromkeys(("argmax", "argmin"), _SLOWER),
+    **dict.fromkeys(("nanmean", "nanmax", "nanmin"), _WARNS_OF_NAN),
     "reciprocal": _left_to_the_library(lambda use: use.dtype.kind != "f", "the library has its own reciprocal of 0"),
 }

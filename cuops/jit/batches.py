@@ -12,8 +12,8 @@ from cuops.functions import copies
 from cuops.graph.nodes import Node, SourceLine
 from cuops.jit import costs
 from cuops.jit.forms import Form, traced_arguments
-from cuops.jit.fusables import ASSIGNED
 from cuops.jit.pending import Deferred, Operand
+from cuops.jit.twins import ASSIGNED
 from cuops.jit.values import ArrayType, Leaf, leaf_of, overlap
 from cuops.kernels import Kernel
 from cuops.kernels.map import MapKernel
@@ -152,13 +152,13 @@ def _refuse(arguments: Sequence[Any]) -> None:
 
 def by_the_library(batch: Batch, reason: str) -> Recipe:
     forms = [node.form for node in batch.nodes]
-    operations = Counter((form.line, form.fusable.name) for form in forms if not form.is_view)
+    operations = Counter((form.line, form.twin.name) for form in forms if not form.is_view)
     return Recipe(operations, reason, microseconds_saved=-costs.RECORDING * len(forms))
 
 
 def is_worth_a_kernel(batch: Batch) -> bool:
     forms = [node.form for node in batch.nodes if not node.form.is_view]
-    passes = sum(form.fusable.twin.library_passes for form in forms if form.fusable is not ASSIGNED or len(forms) > 1)
+    passes = sum(form.twin.library_passes for form in forms if form.twin is not ASSIGNED or len(forms) > 1)
     return passes + isinstance(batch.key[-1], SourceLine) > 1
 
 
@@ -241,7 +241,7 @@ class _Replay:
         instructions = form.instructions + sum(own.instructions for own in operands)
         if not form.is_view:
             moved = form.type.nbytes + sum(math.prod(own._shape) * own.itemsize for own in symbols)
-            self._library_time += form.fusable.twin.library_passes * costs.of_library_call(moved, self._backend)
+            self._library_time += form.twin.library_passes * costs.of_library_call(moved, self._backend)
         is_costly = instructions > _CHEAP_INSTRUCTIONS or sum(size for _, size in reads) > 1.5 * form.type.nbytes
         if not (is_wanted or (is_held and is_costly)):
             return _Entry(result, reads, instructions)

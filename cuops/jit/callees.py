@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cuops.backends import cupy_internals
-from cuops.jit.fusables import Fusable
 from cuops.jit.pending import real
 from cuops.jit.recorder import Recorder
 from cuops.jit.values import ARRAY, FOREIGN, SORTS
 from cuops.tracing.origins import is_installed, is_library
+from cuops.tracing.twins import Twin
 
 _PURE_MODULES = {"math", "cmath", "builtins", "_operator", "itertools"}
 # These change how later operations run, wait for them, or run other code.
@@ -25,11 +25,11 @@ _FUNCTION_CLASSES = {"_ArrayFunctionDispatcher", "cython_function_or_method", "u
 class ArrayMethod(NamedTuple):
     """A method that is about to be called."""
 
-    fusable: Fusable
+    twin: Twin
     owner: Any
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.fusable.function(real(self.owner), *args, **kwargs)
+        return getattr(real(self.owner), self.twin.name)(*args, **kwargs)
 
 
 def with_hooks(function: FunctionType, recorder: Recorder, is_unpacked: bool = False) -> FunctionType | None:

@@ -13,15 +13,16 @@ from cuops.graph.nodes import SourceLine
 from cuops.jit import callees
 from cuops.jit.callees import ArrayMethod
 from cuops.jit.costs import LEAST_ELEMENTS
-from cuops.jit.fusables import UFUNC_REDUCTIONS, Fusable, find_fusable
 from cuops.jit.journal import NO_KERNEL, SMALL
 from cuops.jit.library import Maker, maker_for, only_describes, sample_of, source_of
 from cuops.jit.pending import Deferred
 from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.sites import Site
 from cuops.jit.stores import Stores, known_type
+from cuops.jit.twins import recorded_twin
 from cuops.jit.values import ARRAY, CONTAINER, INERT, NUMBER, PENDING, SORTS
 from cuops.primitives.primitive import Kind
+from cuops.tracing.twins import Twin
 
 _recorder = RECORDER.get
 
@@ -87,11 +88,10 @@ class Call(Site):
         if type(callee) is FunctionType and callees.is_users(callee, _recorder().package):
             return self._users
         receiver = callee.__self__ if type(callee) in (BuiltinFunctionType, MethodType) else None
-        if type(receiver) is np.ufunc and callee.__name__ == "reduce" and receiver in UFUNC_REDUCTIONS:
-            return functools.partial(self._fusable, UFUNC_REDUCTIONS[receiver])
         handler: _Handler
-        if fusable := None if type(callee) is MethodType else find_fusable(callee):
-            handler = functools.partial(self._fusable, fusable)
+        # A library's own source gives that library's answer, so it goes before a twin.
+        if (twin := recorded_twin(callee)) and not source_of(callee):
+            handler = functools.partial(self._recorded, twin)
         elif (arrays := callees.receiver_if_trusted(callee)) is None:
             return self._users
         elif source := source_of(callee):
@@ -132,40 +132,38 @@ class Call(Site):
 
     def _method(self, recorder: Recorder, method: ArrayMethod, arguments: list[Any]) -> Any:
         values = [method.owner, *arguments]
-        callee = self._fusable(method.fusable, recorder, None, values)
+        callee = self._recorded(method.twin, recorder, None, values)
         arguments[:] = values[1:]
-        return callee or getattr(values[0], method.fusable.name)
+        return callee or getattr(values[0], method.twin.name)
 
-    def _fusable(self, fusable: Fusable, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
-        has_out = fusable.takes_out and (
-            "out" in self._keywords or len(arguments) - len(self._keywords) > fusable.operands
-        )
-        if fusable.kind is Kind.VIEW:
+    def _recorded(self, twin: Twin, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+        has_out = twin.takes_out and ("out" in self._keywords or len(arguments) - len(self._keywords) > twin.operands)
+        if twin.kind is Kind.VIEW:
             is_wanted = bool(arguments) and SORTS[type(arguments[0])] is PENDING and arguments[0].array is None
         elif not (is_wanted := _has_much(arguments)) and any(SORTS[type(own)] is ARRAY for own in arguments):
-            self.unfused(recorder, fusable.name, SMALL)
+            self.unfused(recorder, twin.name, SMALL)
         if is_wanted and has_out:
-            if (result := self._into(recorder, fusable, arguments)) is not None:
+            if (result := self._into(recorder, twin, arguments)) is not None:
                 return _giving(result, arguments)
-        elif is_wanted and (result := self.record(recorder, fusable, arguments)) is not None:
+        elif is_wanted and (result := self.record(recorder, twin, arguments)) is not None:
             return _giving(result, arguments)
-        is_pure = fusable.kind is Kind.VIEW or (len(arguments) <= fusable.operands and not self._keywords)
+        is_pure = twin.kind is Kind.VIEW or (len(arguments) <= twin.operands and not self._keywords)
         recorder.before_library(arguments, may_write=not is_pure)
         return callee
 
-    def _into(self, recorder: Recorder, fusable: Fusable, arguments: list[Any]) -> Any:
+    def _into(self, recorder: Recorder, twin: Twin, arguments: list[Any]) -> Any:
         """A call with `out`."""
         count = len(arguments) - len(self._keywords)
         place = count + self._keywords.index("out") if "out" in self._keywords else count - 1
         is_in_order = (
-            count <= fusable.operands
+            count <= twin.operands
             if "out" in self._keywords
-            else place == fusable.operands and place == len(arguments) - 1
+            else place == twin.operands and place == len(arguments) - 1
         )
         if not is_in_order:
-            return self.unfused(recorder, fusable.name, "it is given options after out")
+            return self.unfused(recorder, twin.name, "it is given options after out")
         out = arguments[place]
-        held = [self._without_out.record(recorder, fusable, [*arguments[:place], *arguments[place + 1 :]])]
+        held = [self._without_out.record(recorder, twin, [*arguments[:place], *arguments[place + 1 :]])]
         if out is None or not self._stores.can_update(out, held[0]):
             return held[0] if out is None else None
         arguments[:] = [None] * len(arguments)

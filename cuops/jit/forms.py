@@ -9,8 +9,8 @@ import numpy as np
 from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.graph.nodes import Map, SourceLine, needed_for
-from cuops.jit.answers import UnfusableError, Use, check_cast, twin_for
-from cuops.jit.fusables import CHOSEN, Fusable, assigned
+from cuops.jit.answers import UnfusableError, Use, check_cast, function_for
+from cuops.jit.twins import CHOSEN, assigned, is_cuops
 from cuops.jit.values import ArrayType, array_type
 from cuops.layout import PHASES, Layout
 from cuops.primitives.primitive import Kind
@@ -21,6 +21,7 @@ from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
 from cuops.tracing.record import Recording
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
+from cuops.tracing.twins import Twin
 from cuops.tracing.views import is_in_c_order
 
 # From this size, NumPy writes an operator's result over an operand that nothing else refers to.
@@ -33,30 +34,30 @@ class Form:
     def __init__(
         self,
         line: SourceLine,
-        fusable: Fusable,
+        twin: Twin,
         arguments: Sequence[Any],
         keywords: Sequence[str],
         operands: Sequence[int],
         described: Sequence[Hashable],
     ) -> None:
-        self._identity = fusable, keywords, described
-        self.line, self.fusable, self.operands = line, fusable, operands
-        self._arguments, self._keywords, self._twin = arguments, keywords, fusable.twin.function
+        self._identity = twin, keywords, described
+        self.line, self.twin, self.operands = line, twin, operands
+        self._arguments, self._keywords, self._function = arguments, keywords, twin.function
         arrays = [own for own in arguments if isinstance(own, ArrayType)]
         _check_arrays(arrays)
         self.backend = arrays[0].backend
         _, symbols = traced_arguments([arguments[slot] for slot in operands], self.backend.library.ndarray)
         try:
-            result = self._called(fusable.twin.function, symbols)
+            result = self._called(twin.function, symbols)
         except Exception:
             raise UnfusableError("cuops has no kernel for these arguments") from None
         if not isinstance(result, Traced) or not result.size:
             raise UnfusableError("its result is no array with elements")
         self.is_view = isinstance(result, Part) or _storage_of(result) is _storage_of(symbols[0])
-        self.gives_a_scalar = result._is_scalar and not fusable.is_ours
+        self.gives_a_scalar = result._is_scalar and not is_cuops(twin)
         self.type = self._type_of(result, arrays[0])
         count = len(arguments) - len(keywords)
-        self._twin = twin_for(fusable, Use(arguments[:count], self._named(arguments), operands, result.dtype))
+        self._function = function_for(twin, Use(arguments[:count], self._named(arguments), operands, result.dtype))
         self._check_against_the_library(arrays[0])
         self.is_small = not any(own.is_worth_recording for own in (self.type, *arrays))
         # For each element.
@@ -87,14 +88,14 @@ class Form:
 
     def traced(self, operands: Sequence[Symbol]) -> Traced:
         operands[0].trace.graph.line = self.line
-        result: Traced = self._called(self._twin, operands)
+        result: Traced = self._called(self._function, operands)
         is_half = dtypes.computed(result.dtype) != result.dtype
         if self.is_view or not (is_half or not _lie_alike(result._place, self.type.layout)):
             return result
         return new_array(result.trace, result.trace.graph.copy(result.read(), layout=self.type.layout, rounds=True))
 
     def by_the_library(self, operands: Sequence[Any]) -> Array:
-        return self._called(self.fusable.function, operands)
+        return self._called(self.twin.original or self.twin.function, operands)
 
     def evaluated(self, operands: Sequence[Any]) -> Array:
         """By the library, and laid out as was promised."""
@@ -120,11 +121,11 @@ class Form:
 
     def _type_of(self, result: Traced, first: ArrayType) -> ArrayType:
         shape, strides, offset = result._place
-        kind, is_dense = self.fusable.kind, is_in_c_order(first.layout, first.dtype.itemsize)
+        kind, is_dense = self.twin.kind, is_in_c_order(first.layout, first.dtype.itemsize)
         if self.is_view:
             # Which reshapes copy is the library's decision.
-            may_copy = self.fusable.name in ("reshape", "ravel") and not is_dense
-            has_no_parts = self.fusable.name in ("real", "imag") and first.dtype.kind != "c"
+            may_copy = self.twin.name in ("reshape", "ravel") and not is_dense
+            has_no_parts = self.twin.name in ("real", "imag") and first.dtype.kind != "c"
             if (
                 may_copy
                 or has_no_parts
@@ -140,7 +141,7 @@ class Form:
             raise UnfusableError("the library chooses the order of this copy")
         if kind is Kind.GATHER and not all(_is_in_c_order(self._arguments[slot]) for slot in self._array_slots()):
             raise UnfusableError("the library chooses the order of this copy")
-        is_like_numpy = first.gpu is None or (self.fusable.is_ours and self.fusable is not CHOSEN)
+        is_like_numpy = first.gpu is None or (is_cuops(self.twin) and self.twin is not CHOSEN)
         order = layout.memory_order([result._place.spread(len(shape))], len(shape))
         if kind is Kind.CONVERSION and not is_like_numpy and order != sorted(order):
             raise UnfusableError("the library chooses the order of this copy")
@@ -149,10 +150,10 @@ class Form:
 
     def _check_against_the_library(self, first: ArrayType) -> None:
         """On tiny arrays, it must raise nothing and give the same dtype. CuPy launches nothing for empty ones."""
-        kind, library = self.fusable.kind, self.backend.library
+        kind, library = self.twin.kind, self.backend.library
         if (
             self.is_view
-            or self.fusable.is_ours
+            or is_cuops(self.twin)
             or (kind in (Kind.REDUCTION, Kind.ROWS) and first.gpu is not None)
             or kind is Kind.GATHER
         ):

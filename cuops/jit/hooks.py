@@ -12,13 +12,14 @@ from cuops.graph.nodes import SourceLine
 from cuops.jit import callees
 from cuops.jit.costs import LEAST_ELEMENTS
 from cuops.jit.forms import Form
-from cuops.jit.fusables import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS, Fusable
 from cuops.jit.journal import NO_KERNEL, SMALL
 from cuops.jit.pending import Operand, Pending, PendingView, Selection, real
 from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.sites import Site
 from cuops.jit.stores import Stores, is_mask_for, known_type, operand_of
+from cuops.jit.twins import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS
 from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, ArrayType, leaf_of
+from cuops.tracing.twins import Twin
 
 _recorder, _ndarray = RECORDER.get, np.ndarray
 
@@ -50,12 +51,12 @@ def _is_small(first: Any, second: Any) -> bool:
 
 
 class Operator(Site):
-    __slots__ = ("_function", "_fusable", "_is_first_literal", "_is_second_literal", "_name", "_small")
+    __slots__ = ("_function", "_is_first_literal", "_is_second_literal", "_name", "_small", "_twin")
 
     def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
         super().__init__(line, slots)
-        self._name, self._function, self._fusable = name, getattr(operator, f"__{name}__"), OPERATORS.get(name)
-        self._small = line, self._fusable.name if self._fusable else name, SMALL
+        self._name, self._function, self._twin = name, getattr(operator, f"__{name}__"), OPERATORS.get(name)
+        self._small = line, self._twin.name if self._twin else name, SMALL
         self._is_first_literal = slots[0] is Slot.CONSTANT
         self._is_second_literal = slots[1] is Slot.CONSTANT or name == "pow"
 
@@ -88,7 +89,7 @@ class Operator(Site):
             others = right[0][1]
         elif other_kind in NUMBERS and (self._is_second_literal or other_kind is not int):
             right, others = ((), (other_kind, second)) if self._is_second_literal else ((second,), other_kind)
-        form = self._forms.get((self._fusable, own, others))
+        form = self._forms.get((self._twin, own, others))
         if type(form) is Form and form.is_everyday and form.backend is recorder.admitted:
             return recorder.hold(form, left + right)
 
@@ -96,26 +97,26 @@ class Operator(Site):
         if sort <= CONTAINER >= other:
             return self._function(first, second)
         if sort is not FOREIGN is not other:
-            if not self._fusable:
+            if not self._twin:
                 self.unfused(recorder, self._name, NO_KERNEL)
-            elif (result := self.record(recorder, self._fusable, operands)) is not None:
+            elif (result := self.record(recorder, self._twin, operands)) is not None:
                 return result
         del first, second, left, right
         recorder.before_library(operands, may_write=False)
         return self._function(operands.pop(0), operands.pop())
 
-    def _reusable(self, fusable: Fusable) -> Sequence[int]:
+    def _reusable(self, twin: Twin) -> Sequence[int]:
         count = (self._name in _REUSING_FIRST) + (self._name in _REUSING_EITHER)
         return [number for number, slot in enumerate(self._slots[:count]) if slot is Slot.TEMPORARY]
 
 
 class InPlace(Site):
-    __slots__ = ("_function", "_fusable", "_name", "_stores")
+    __slots__ = ("_function", "_name", "_stores", "_twin")
 
     def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
         super().__init__(line, slots)
-        self._function, self._fusable = getattr(operator, f"__i{name}__"), OPERATORS.get(name)
-        self._name, self._stores = f"{self._fusable.name if self._fusable else name} in place", Stores(line)
+        self._function, self._twin = getattr(operator, f"__i{name}__"), OPERATORS.get(name)
+        self._name, self._stores = f"{self._twin.name if self._twin else name} in place", Stores(line)
 
     def __getitem__(self, operands: list[Any]) -> Any:
         target = operands[0]
@@ -123,8 +124,8 @@ class InPlace(Site):
         if sort <= CONTAINER >= other:
             return self._function(target, operands[1])
         recorder = _recorder()
-        if self._fusable and sort is not FOREIGN is not other and _is_any_pending(operands, sort is NUMBER):
-            held = [self.record(recorder, self._fusable, operands)]
+        if self._twin and sort is not FOREIGN is not other and _is_any_pending(operands, sort is NUMBER):
+            held = [self.record(recorder, self._twin, operands)]
             if sort is NUMBER and held[0] is not None:
                 return held[0]
             if self._stores.can_update(target, held[0]):
@@ -149,21 +150,21 @@ def _is_any_pending(operands: Iterable[Any], or_array: bool = False) -> bool:
 
 
 class Unary(Site):
-    __slots__ = ("_fusable",)
+    __slots__ = ("_function", "_twin")
 
     def __init__(self, line: SourceLine, name: str) -> None:
         super().__init__(line)
-        self._fusable = OPERATORS[name]
+        self._function, self._twin = getattr(operator, f"__{name}__"), OPERATORS[name]
 
     def __getitem__(self, value: Any) -> Any:
         sort = SORTS[type(value)]
         if sort is NUMBER or _is_small(value, 0):
-            return self._fusable.function(value)
+            return self._function(value)
         recorder, operands = _recorder(), [value]
-        if sort is not FOREIGN and (result := self.record(recorder, self._fusable, operands)) is not None:
+        if sort is not FOREIGN and (result := self.record(recorder, self._twin, operands)) is not None:
             return result
         recorder.before_library(operands, may_write=False)
-        return self._fusable.function(operands[0])
+        return self._function(operands[0])
 
 
 def _prepare_index(recorder: Recorder, operands: list[Any]) -> None:

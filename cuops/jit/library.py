@@ -1,4 +1,4 @@
-"""The libraries' functions that have no twin, but need not compute a pending argument either."""
+"""The libraries' functions that are not recorded as one operation, but need not compute a pending argument."""
 
 import functools
 import sys
@@ -12,9 +12,10 @@ from cuops import dtypes, layout
 from cuops.jit.pending import Selection
 from cuops.jit.stores import known_type
 from cuops.jit.values import NUMBER, SORTS, ArrayType, array_type
+from cuops.tracing.twins import DESCRIPTIONS
 
 # They look only at an array's class, shape and dtype.
-_DESCRIBING = ("ndim", "shape", "size", "iscomplexobj", "isrealobj", "isscalar", "result_type", "get_array_module")
+_DESCRIBING = (*DESCRIPTIONS, "isscalar", "get_array_module")
 # They are a few array operations written in Python, and fuse as a user's helper does.
 _WRITTEN_IN_PYTHON = ("diff", "gradient", "outer", "polyval", "sinc", "norm")
 _FILLS = {"zeros": 0, "ones": 1, "full": None, "empty": 0}

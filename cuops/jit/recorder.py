@@ -18,7 +18,6 @@ from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
 from cuops.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_library, recipe_for
 from cuops.jit.forms import Form
-from cuops.jit.fusables import ASSIGNED
 from cuops.jit.journal import Journal
 from cuops.jit.pending import (
     Deferred,
@@ -32,6 +31,7 @@ from cuops.jit.pending import (
     operands_of,
     reads,
 )
+from cuops.jit.twins import ASSIGNED
 from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, INERT, NUMBER, PENDING, SORTS, Leaf, leaf_of
 from cuops.recent import remember
 from cuops.runtime.calls import forgotten_with_the_plans
@@ -226,9 +226,7 @@ class Recorder:
             if operand not in found:
                 form = operand.form
                 found[operand] = form.by_the_library([*map(part_of, operand.operands)])
-                self.journal.unfused[
-                    form.line, form.fusable.name, "the elements under a mask are used by themselves"
-                ] += 1
+                self.journal.unfused[form.line, form.twin.name, "the elements under a mask are used by themselves"] += 1
             return found[operand]
 
         with np.errstate(all="ignore"):
@@ -259,7 +257,7 @@ class Recorder:
         for deferred in wanted:
             while deferred.leaf is None and deferred.form.is_view and type(deferred.operands[0]) is Deferred:
                 deferred = deferred.operands[0]
-            if deferred.leaf is None and deferred.form.fusable is ASSIGNED and len(wanted) > 1 and _is_fill(deferred):
+            if deferred.leaf is None and deferred.form.twin is ASSIGNED and len(wanted) > 1 and _is_fill(deferred):
                 self.compute([deferred])
             elif deferred.leaf is None and not deferred.form.is_view:
                 by_backend.setdefault(deferred.form.backend, {})[deferred] = None

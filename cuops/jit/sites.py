@@ -11,13 +11,13 @@ from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
 from cuops.jit.answers import UnfusableError
 from cuops.jit.forms import Form, check_assignment
-from cuops.jit.fusables import Fusable
 from cuops.jit.journal import SMALL
 from cuops.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
 from cuops.jit.recorder import Recorder
 from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
+from cuops.tracing.twins import Twin
 
 _MOST_FORMS = 4096
 # The libraries, or the kernels, have a cheaper way for these.
@@ -36,14 +36,14 @@ class Site:
         self.line, self._slots, self._keywords = line, slots, keywords
         # Or the reason why there is none.
         self._forms: dict[Hashable, Form | str] = {}
-        self._roles: dict[Fusable, list[int]] = {}
+        self._roles: dict[Twin, list[int]] = {}
 
-    def record(self, recorder: Recorder, fusable: Fusable, values: Sequence[Any]) -> Any:
+    def record(self, recorder: Recorder, twin: Twin, values: Sequence[Any]) -> Any:
         """Return a stand-in for the result, or a `Deferred` for a NumPy scalar. None leaves it to the library."""
-        key: list[object] = [fusable]
+        key: list[object] = [twin]
         operands: list[Operand] = []
         is_pending, mask, place = False, None, -1
-        roles = self._roles.get(fusable) or self._roles_for(fusable, len(values))
+        roles = self._roles.get(twin) or self._roles_for(twin, len(values))
         for value in values:
             place += 1
             kind, role = type(value), roles[place]
@@ -74,19 +74,19 @@ class Site:
             elif (option := _frozen(value)) is not None:
                 key.append(option)
             else:
-                return self.unfused(recorder, fusable.name, f"it is given a {_class_name(value)}")
+                return self.unfused(recorder, twin.name, f"it is given a {_class_name(value)}")
 
         form = self._forms.get(tuple(key)) or self._new_form(key, values)
         if type(form) is not Form:
-            return self.unfused(recorder, fusable.name, str(form))
+            return self.unfused(recorder, twin.name, str(form))
         if form.backend is not recorder.admitted and (obstacle := recorder.obstacle(form.backend)):
-            return self.unfused(recorder, fusable.name, obstacle)
+            return self.unfused(recorder, twin.name, obstacle)
         if mask is not None:
             return self._selected(recorder, form, operands, values, mask)
         if form.is_everyday:
             return recorder.hold(form, operands)
         if form.is_small and not is_pending:
-            return self.unfused(recorder, fusable.name, SMALL)
+            return self.unfused(recorder, twin.name, SMALL)
         return self._special(recorder, form, operands, values, is_pending)
 
     def unfused(self, recorder: Recorder, name: str, reason: str) -> None:
@@ -96,10 +96,10 @@ class Site:
         self, recorder: Recorder, form: Form, operands: list[Operand], values: Sequence[Any], is_pending: bool
     ) -> Any:
         if form.is_view:
-            recorder.interruptions += form.fusable.kind is Kind.VIEW
+            recorder.interruptions += form.twin.kind is Kind.VIEW
             return PendingView(values[0], Deferred(form, operands)) if is_pending else None
         if form.gives_a_scalar:
-            return Deferred(form, operands) if is_pending or form.fusable.twin.library_passes > 1 else None
+            return Deferred(form, operands) if is_pending or form.twin.library_passes > 1 else None
         for slot, other in form.reusing:
             own = operands[slot]
             if not own.form.is_view if type(own) is Deferred else own[0].flags.owndata:
@@ -113,29 +113,29 @@ class Site:
             value.array is None if type(value) is Selection else SORTS[type(value)] not in (ARRAY, PENDING)
             for value in values
         )
-        if not is_alone or form.fusable.kind is not Kind.MAP:
-            self.unfused(recorder, form.fusable.name, "it mixes the elements under a mask with others")
+        if not is_alone or form.twin.kind is not Kind.MAP:
+            self.unfused(recorder, form.twin.name, "it mixes the elements under a mask with others")
             return None
         deferred = Deferred(form, operands)
         deferred.holder = a_selection
         return recorder.select(deferred, mask)
 
-    def _roles_for(self, fusable: Fusable, count: int) -> list[int]:
+    def _roles_for(self, twin: Twin, count: int) -> list[int]:
         slots = [*[Slot.UNKNOWN] * (count - len(self._slots)), *self._slots]
         names = [*[""] * (count - len(self._keywords)), *self._keywords]
         roles = []
         for number, (slot, name) in enumerate(zip(slots, names, strict=True)):
-            if not (name in fusable.twin.operand_keywords if name else number < fusable.operands):
+            if not (name in twin.operand_keywords if name else number < twin.operands):
                 roles.append(_OPTION)
             elif slot is Slot.CONSTANT:
                 roles.append(_CONSTANT)
             else:
-                roles.append(_EXPONENT if fusable.name == "power" and number == 1 else _OPERAND)
-        self._roles[fusable] = roles
+                roles.append(_EXPONENT if twin.name == "power" and number == 1 else _OPERAND)
+        self._roles[twin] = roles
         return roles
 
     def _new_form(self, key: Sequence[Any], values: Sequence[Any]) -> Form | str:
-        fusable, *described = key
+        twin, *described = key
         arrays = [own for own in described if type(own) is ArrayType] or [
             own for own in values if type(own) is ArrayType
         ]
@@ -149,14 +149,14 @@ class Site:
         operands = [slot for slot, own in enumerate(described) if type(own) is not tuple]
         form: Form | str
         try:
-            form = Form(self.line, fusable, arguments, self._keywords, operands, described)
-            form.allow_reuse(self._reusable(fusable))
+            form = Form(self.line, twin, arguments, self._keywords, operands, described)
+            form.allow_reuse(self._reusable(twin))
         except UnfusableError as error:
             form = str(error)
         remember(self._forms, tuple(key), form, _MOST_FORMS)
         return form
 
-    def _reusable(self, fusable: Fusable) -> Sequence[int]:
+    def _reusable(self, twin: Twin) -> Sequence[int]:
         """The arguments that NumPy may write the result over."""
         return ()
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from cuops.dtypes import BOOL, DType
 from cuops.graph.nodes import SourceLine
-from cuops.jit.fusables import ASSIGNED, CHOSEN
 from cuops.jit.pending import Deferred, Operand, Pending, Selection, a_selection, are_equal, real
 from cuops.jit.recorder import Recorder
 from cuops.jit.sites import Site, obstacle_to_assigning, type_of
+from cuops.jit.twins import ASSIGNED, CHOSEN
 from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
 from cuops.schedule.terms import INSTRUCTIONS
 

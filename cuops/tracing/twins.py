@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -31,7 +31,7 @@ from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing import array_functions as arrays
 from cuops.tracing.arrays import as_scalar
-from cuops.tracing.symbols import Symbol
+from cuops.tracing.symbols import Number, Symbol
 from cuops.tracing.trace import Trace
 
 Function: TypeAlias = Callable[..., Any]
@@ -39,7 +39,7 @@ Function: TypeAlias = Callable[..., Any]
 
 @dataclass(frozen=True, eq=False)
 class Twin:
-    """`function` takes the original's arguments, with stand-ins among them."""
+    """All that `fuse` and `jit` know of a function. `function` takes its arguments, with stand-ins among them."""
 
     name: str  # the same for all of a function's names
     function: Function
@@ -48,6 +48,10 @@ class Twin:
     operands: int = 1
     operand_keywords: tuple[str, ...] = ()
     library_passes: int = 1
+    # Whether an `out` that follows the operands is only assigned the result, as a ufunc's is.
+    takes_out: bool = False
+    # The function that a library has for real arrays. Without one, `function` takes those too.
+    original: Function | None = None
 
     @classmethod
     def of(cls, function: Function) -> "Twin":
@@ -64,6 +68,10 @@ class Twin:
 
     def calling(self, function: Function) -> "Twin":
         return dataclasses.replace(self, function=function)
+
+    def standing_for(self, original: Function) -> "Twin":
+        is_ufunc = hasattr(original, "nin") and self.kind is Kind.MAP
+        return dataclasses.replace(self, original=original, takes_out=self.takes_out or is_ufunc)
 
 
 def giving_scalars(function: Function) -> Function:
@@ -118,6 +126,21 @@ def _cupys_take_along_axis(a: Any, indices: Any, axis: Any) -> Any:
     return indexing.take_along_axis(a, indices, axis, mode="wrap", check=False)
 
 
+def _reducing(twin: Twin) -> Twin:
+    """A ufunc's `reduce` goes along the first axis by default."""
+    return twin.calling(lambda x, axis=0, *args, **kwargs: twin.function(x, axis, *args, **kwargs))
+
+
+def _size(a: Symbol, axis: int | None = None) -> int:
+    return a.size if axis is None else a.shape[axis]
+
+
+def _result_type(*values: Any) -> dtypes.DType:
+    """A Python number keeps its class, by which NumPy lets an array's dtype win."""
+    values = tuple(value.trace.numbers[value.slot] if isinstance(value, Number) else value for value in values)
+    return np.result_type(*(value.dtype if isinstance(value, Symbol) else value for value in values))
+
+
 def _add_at(a: Any, indices: Any, b: Any) -> None:
     INDEX_ADD.call(
         IndexOptions(0, "raise", True) if a.trace.has_scalars else IndexOptions(0, "wrap", False), a, indices, b
@@ -150,12 +173,17 @@ _CONVERSIONS: dict[str, Function] = {
     "astype": copies.astype,
     "copy": lambda a, order="K": arrays.asarray(a).copy(order),
 }
-_OTHERS: dict[str, Function] = {
+# These look only at an array's shape and dtype.
+DESCRIPTIONS: dict[str, Function] = {
     "ndim": lambda a: a.ndim,
     "shape": lambda a: a.shape,
-    "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    "size": _size,
     "iscomplexobj": lambda x: x.dtype.kind == "c",
     "isrealobj": lambda x: x.dtype.kind != "c",
+    "result_type": _result_type,
+}
+_OTHERS: dict[str, Function] = {
+    **DESCRIPTIONS,
     **{name: getattr(arrays, name) for name in ("concatenate", "stack", "hstack", "vstack", "roll", "outer")},
     "empty_like": arrays.empty_like,
     "full_like": arrays.full_like,
@@ -178,7 +206,9 @@ ARRAY_TWINS: dict[str, Twin] = {
         for name, function in table.items()
     },
 }
-ARRAY_TWINS["clip"] = dataclasses.replace(ARRAY_TWINS["clip"], operand_keywords=("a_min", "a_max", "min", "max"))
+ARRAY_TWINS["clip"] = dataclasses.replace(
+    ARRAY_TWINS["clip"], operand_keywords=("a_min", "a_max", "min", "max"), takes_out=True
+)
 _OF_CUPY: dict[str, Function] = {
     "argmax": with_cupys_dtype(reductions.argmax),
     "argmin": with_cupys_dtype(reductions.argmin),
@@ -195,7 +225,13 @@ _MAKERS: dict[object, Function] = {
     np.full: arrays.full,
 }
 # NumPy makes a new object for each use of a ufunc's method, so these are found by equality.
-_UFUNC_METHODS: dict[object, Function] = {np.add.at: _add_at}
+_UFUNC_METHODS: dict[object, Twin] = {
+    np.add.at: Twin("add.at", _add_at),
+    **{
+        ufunc.reduce: _reducing(ARRAY_TWINS[name]).standing_for(ufunc.reduce)
+        for ufunc, name in ((np.add, "sum"), (np.maximum, "max"), (np.minimum, "min"))
+    },
+}
 _SPECIAL: dict[str, Function] = {
     **{name: getattr(elementary, name) for name in ("cbrt", "erf", "erfc", "exp2", "expm1", "log1p")},
     "expit": neural.sigmoid,
@@ -217,7 +253,7 @@ def _in_its_own_dtype(ufunc: Any, function: Function) -> Function:
     return giving_scalars(call)
 
 
-def originals_in(module: ModuleType) -> Iterator[tuple[object, Twin]]:
+def originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
     """Each of a library's functions that has a twin, with that."""
     if module.__name__.endswith("special"):
         for name, function in _SPECIAL.items():
@@ -230,26 +266,24 @@ def originals_in(module: ModuleType) -> Iterator[tuple[object, Twin]]:
 
 
 @functools.cache
-def _twins_in(module: ModuleType) -> dict[int, tuple[object, Twin]]:
-    """By identity, and with the original, which keeps that from being reused."""
-    return {id(original): (original, twin) for original, twin in originals_in(module)}
+def _twins_in(module: ModuleType) -> dict[int, Twin]:
+    """By the identity of the original, which its twin keeps alive."""
+    return {id(original): twin.standing_for(original) for original, twin in originals_in(module)}
 
 
 def find_twin(original: object) -> Twin | None:
     # Whoever holds such a function has imported its module.
     for name in ("numpy", "cupy", "scipy.special", "cupyx.scipy.special"):
         if (module := sys.modules.get(name)) and (found := _twins_in(module).get(id(original))):
-            return found[1]
-    return None
+            return found
+    return _UFUNC_METHODS.get(original) if type(original) is BuiltinFunctionType else None
 
 
 def function_for(original: object, asker: object) -> Function | None:
     """`asker` is the stand-in that the original was given, perhaps as ``like=``."""
     if twin := find_twin(original):
         return twin.function
-    if maker := next((maker for function, maker in _MAKERS.items() if function is original), None):
-        return functools.partial(maker, asker)
-    return next((function for method, function in _UFUNC_METHODS.items() if method == original), None)
+    return next((functools.partial(maker, asker) for function, maker in _MAKERS.items() if function is original), None)
 
 
 def refuse_function(trace: Trace, original: object) -> NoReturn:

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import cuops
-from cuops.jit.fusables import find_fusable
+from cuops.jit.twins import recorded_twin
 from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_alike, counts, host
 from tests.values import assert_same, operand_grid, random_values
 
 pytestmark = ON_REAL_LIBRARIES
 
-UFUNCS = {own.__name__: own.nin for own in vars(np).values() if isinstance(own, np.ufunc) and find_fusable(own)}
+UFUNCS = {own.__name__: own.nin for own in vars(np).values() if isinstance(own, np.ufunc) and recorded_twin(own)}
 # These have an error bound. NumPy's own is 4 ulps.
-BOUNDED = ("sin", "cos", "tan", "exp", "log", "pow", "**", "hypot", "cbrt", "angle")
+BOUNDED = ("sin", "cos", "tan", "exp", "log", "pow", "**", "hypot", "cbrt", "angle", "sinc", "i0")
 SIGNS = ("+", "-", "*", "/", "//", "%", "**", "&", "|", "^", "<<", ">>", "<", "<=", "==", "!=", ">", ">=")
 OPERATORS = [*(f"x {own} y" for own in SIGNS), "-x", "~x", "abs(x)"]
 WITH_NUMBERS = [
@@ -31,7 +31,16 @@ OTHERS = [
     ),
     *("xp.round(x)", "x.round(1)", "xp.nan_to_num(x)", "xp.angle(x)", "x.real + 1", "x.imag + 1", "x.conj()"),
     *(f"x.astype('{own}')" for own in ("?", "u1", "i4", "f2", "f4", "f8", "c8")),
-    *("xp.add(x, y, dtype='f4')", "xp.polyval(x[:3], y)", "xp.diff(x)"),
+    *(
+        "xp.add(x, y, dtype='f4')",
+        "xp.polyval(x[:3], y)",
+        "xp.diff(x)",
+        "xp.fix(x)",
+        "xp.i0(x)",
+        "xp.i0(x * 0 + 89)",
+        "xp.i0(x * 0 - 711)",
+        "xp.sinc(x)",
+    ),
 ]
 EXPRESSIONS = {
     "ufuncs": [f"xp.{name}({'x, y' if count == 2 else 'x'})" for name, count in sorted(UFUNCS.items())],
@@ -41,11 +50,11 @@ EXPRESSIONS = {
 }
 
 
-def function_of(expressions, xp):
+def function_of(expressions, xp, order="C"):
     """The copies give each operation something to be fused with. One function has them all, for few compiles."""
     lines = ["def f(a, b):"]
     for number, expression in enumerate(expressions):
-        lines += [" x, y = a.copy(), b.copy()"]
+        lines += [f" x, y = a.copy({order!r}), b.copy({order!r})"]
         lines += [f" try: v{number} = {expression}", f" except Exception as error: v{number} = type(error).__name__"]
     lines.append(f" return {''.join(f'v{number}, ' for number in range(len(expressions)))}")
     exec("\n".join(lines), names := {"xp": xp, "np": np})

@@ -1,0 +1,114 @@
+"""`jit` and `fuse` know the same functions, and those that `jit` takes from `fuse` give their library's answer."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import cuops
+from cuops.jit import answers, library
+from cuops.jit.twins import recorded_twin
+from cuops.tracing.twins import ARRAY_TWINS, find_twin, function_for
+from tests.jit.agreement import ON_REAL_LIBRARIES, assert_alike
+from tests.jit.test_answers import function_of
+
+ONLY_FUSE = {
+    "a recorded operation has one result": {"divmod", "frexp", "modf"},
+    "it is traced as stores into a new array, and a batch has one store": {
+        *("concatenate", "hstack", "roll", "stack", "vstack")
+    },
+    "the library computes it under `fuse` too": {"dot", "matmul"},
+    "it writes to an argument, which `jit` records only for `=`, operators and `out`": {"add.at", "copyto"},
+    "its shape depends on the data, unless it has the narrower meaning that `fuse` gives it": {"bincount"},
+    "NumPy hands it to `fuse` only with `like=`, and `jit` records nothing without an operand": {"arange", "empty"},
+}
+ONLY_JIT = {
+    "`jit` runs the library's source, which converts its arguments to real arrays": {
+        *("asanyarray", "diff", "gradient", "linalg.norm", "polyval", "add.outer", "maximum.outer", "minimum.outer")
+    },
+    "it needs no twin, as it asks `isinstance`": {"isscalar"},
+}
+
+
+def numpys_functions():
+    namespaces = {"": np, "linalg.": np.linalg, "add.": np.add, "maximum.": np.maximum, "minimum.": np.minimum}
+    for prefix, namespace in namespaces.items():
+        members = inspect.getmembers(namespace, callable)
+        yield from ((prefix + name, function) for name, function in members if not name.startswith("_"))
+
+
+def test_jit_and_fuse_know_the_same_functions():
+    routes = (recorded_twin, library.source_of, library.only_describes, library.maker_for)
+    functions = {name: function for name, function in numpys_functions() if name != "concat"}  # an alias
+    of_jit = {name for name, function in functions.items() if any(route(function) for route in routes)}
+    of_fuse = {name for name, function in functions.items() if function_for(function, None)}
+    assert len(of_jit & of_fuse) > 150
+    assert of_fuse - of_jit == set().union(*ONLY_FUSE.values())
+    assert of_jit - of_fuse == set().union(*ONLY_JIT.values())
+    assert all(
+        recorded_twin(function) in (None, find_twin(function)) for function in functions.values() if find_twin(function)
+    )
+
+
+def test_every_difference_from_a_library_is_of_a_known_function():
+    assert answers._ADAPTERS.keys() <= {twin.name for twin in ARRAY_TWINS.values()}
+
+
+VIEWS = ["xp.diagonal(x * 2, 1) + 1", "xp.rollaxis(x * 2, 1) + 1", "xp.matrix_transpose(x * 2) + 1"]
+VIEWS += ["xp.diagonal(x * 2)", "xp.rollaxis(x * 2, 1)", "xp.matrix_transpose(x * 2)"]
+MAPS = ["xp.fix(x)", "xp.i0(x)"]
+SCANS = [
+    f"xp.cumulative_{name}({arguments})"
+    for name in ("sum", "prod")
+    for arguments in ("x, axis=0", "x, axis=-1, include_initial=True", "x, axis=1, dtype='f8'", "x.ravel()", "x")
+]
+REDUCTIONS = [
+    *(f"xp.linalg.vector_norm(x{options})" for options in ("", ", axis=0, keepdims=True", ", axis=(2, 0)")),
+    *(f"xp.linalg.vector_norm(x, axis=1, ord={order})" for order in (0, 1, 3, -1, "np.inf", "-np.inf")),
+    *(
+        "xp.vecdot(x, y)",
+        "xp.linalg.vecdot(x, y[0], axis=-2)",
+        "xp.vecdot(x, y[..., :1])",
+        "xp.vecdot(x, y, keepdims=True)",
+    ),
+    *(f"xp.nan{name}(x, 1)" for name in ("mean", "max", "min")),
+]
+QUICK = [VIEWS[0], VIEWS[4], *MAPS, SCANS[0], REDUCTIONS[1], "xp.vecdot(x, y)"]
+
+
+def cases():
+    yield pytest.param(QUICK, "f4", (0, 1, 2), id="quick")
+    for name in ("f8", "f4", "i2", "?", "c8"):
+        for axes in ((0, 1, 2), (2, 0, 1)):
+            expressions = VIEWS + MAPS + SCANS + REDUCTIONS
+            yield pytest.param(expressions, name, axes, marks=pytest.mark.slow, id=f"{name} {axes}")
+
+
+@ON_REAL_LIBRARIES
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("expressions", "name", "axes"), list(cases()))
+def test_values_dtypes_and_memory_order(device, expressions, name, axes):
+    real, imaginary = np.random.default_rng(0).uniform(0.5, 3, (2, 2, 12, 14, 16))
+    values = real + 1j * imaginary if name == "c8" else real > 1 if name == "?" else real
+    operands = [device.array(array.astype(name)).transpose(axes) for array in values]
+    function, wrong = function_of(expressions, device.backend.library, order="K"), []
+    jitted = cuops.jit(function)
+    for expression, *results in zip(expressions, jitted(*operands), function(*operands), strict=True):
+        try:
+            assert_alike(*results, ulps=32)
+        except AssertionError as error:
+            wrong.append(f"{expression}: {error}")
+    assert not wrong, "\n".join(wrong)
+    if expressions is QUICK and device.backend.gpu is None:
+        fused = " ".join(line for line in jitted.report().splitlines() if "fused into" in line)
+        assert all(name in fused for name in ("trunc", "i0", "cumulative_sum", "vector_norm", "vecdot")), (
+            jitted.report()
+        )
+
+
+def test_fuse_takes_the_reductions_of_ufuncs_and_result_type():
+    def body(x, number):
+        return np.add.reduce(x.astype(np.result_type(x, number, "i1"))) + np.maximum.reduce(x, keepdims=True)
+
+    x = np.arange(12, dtype="f4").reshape(3, 4)
+    np.testing.assert_array_equal(cuops.fuse(body)(x, 2.0), body(x, 2.0), strict=True)
