@@ -9,12 +9,13 @@ from cuops.bench.machine_code.inspection import inspect, shares_of_limits
 from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.bench.measure import measure
 from cuops.cli import main
+from tests import known_misses
 
 FAMILIES = 16
 
 
 def described(workloads):
-    return [(own.name, own.result.shape) for own in workloads]
+    return [(workload.name, workload.result.shape) for workload in workloads]
 
 
 def test_a_seed_fixes_the_calls_and_a_longer_sweep_adds_to_them():
@@ -24,9 +25,9 @@ def test_a_seed_fixes_the_calls_and_a_longer_sweep_adds_to_them():
 
 def test_a_sweep_has_every_family_and_dtype_and_odd_extents():
     workloads = sweep.sweep(160, 10**6)
-    assert len({own.op for own in workloads}) == FAMILIES
-    assert {own.dtype.name for own in workloads} == {"float16", "bfloat16", "float32", "float64"}
-    lengths = np.array([own.arguments[0].shape[-1] for own in workloads])
+    assert len({workload.op for workload in workloads}) == FAMILIES
+    assert {workload.dtype.name for workload in workloads} == {"float16", "bfloat16", "float32", "float64"}
+    lengths = np.array([workload.arguments[0].shape[-1] for workload in workloads])
     assert (lengths % 2).mean() > 0.2
     assert lengths.min() <= 3 < 30_000 < lengths.max()
 
@@ -51,16 +52,18 @@ MISSED = {
     46: {"instructions": 4.5, "bytes in flight": 2},
     47: {"launches": 1.25},
 }
-GPU_CALLS = sweep.sweep(3 * FAMILIES, sweep.USUAL_BYTES["cuda"])
+GPU_CALLS = [
+    known_misses.case(workload, MISSED.get(number, {}), workload.name)
+    for number, workload in enumerate(sweep.sweep(3 * FAMILIES, sweep.USUAL_BYTES["cuda"]))
+]
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("nvrtc")
-@pytest.mark.parametrize("number", range(len(GPU_CALLS)), ids=[workload.name for workload in GPU_CALLS])
-def test_drawn_calls_meet_the_limits_of_an_h100(number):
-    workload, target, allowed = GPU_CALLS[number], TARGETS["sm_90"], MISSED.get(number, {})
-    shares = shares_of_limits(workload, inspect(workload, target)[0], target)
-    assert {limit: share for limit, share in shares.items() if share > allowed.get(limit, 1)} == {}
+@pytest.mark.parametrize(("workload", "allowed"), GPU_CALLS)
+def test_drawn_calls_meet_the_limits_of_an_h100(workload, allowed):
+    target = TARGETS["sm_90"]
+    known_misses.assert_within_limits(shares_of_limits(workload, inspect(workload, target)[0], target), allowed)
 
 
 def test_the_worst_tenth():

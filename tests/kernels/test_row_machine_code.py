@@ -5,10 +5,11 @@ import pytest
 
 import cuops
 from cuops.bench import array_workloads, fused_workloads, row_workloads
-from cuops.bench.machine_code.inspection import inspect, misses
+from cuops.bench.machine_code.inspection import inspect, shares_of_limits
 from cuops.bench.machine_code.nvrtc import compile_cubin
 from cuops.bench.workload import ArraySpec
 from cuops.paths import CUDA_SOURCES
+from tests import known_misses
 from tests.closeness import slow
 from tests.kernels.test_machine_code import H100
 
@@ -55,18 +56,18 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
     assert launch.worst_conflict <= 2 or workload.op == "topk"
 
 
-# The limits that docs/performance.md says are missed.
+# The limits that docs/performance.md says are missed, and the most of each that the call may take.
 _MISSED = {
-    ("cross_entropy", "bfloat16"): ["instructions"],
-    ("layer_norm_backward", "bfloat16"): ["instructions", "bytes in flight"],
+    ("cross_entropy", "bfloat16"): {"instructions": 1.2},
+    ("layer_norm_backward", "bfloat16"): {"instructions": 1.4, "bytes in flight": 1.5},
 }
+_CALLS = [known_misses.case(w, _MISSED.get((w.op, w.dtype.name), {}), w.name) for w in array_workloads.workloads()]
 
 
 @slow
-@pytest.mark.parametrize("workload", list(array_workloads.workloads()), ids=lambda workload: workload.name)
-def test_norms_scans_sorts_and_scatters_meet_the_limits(workload):
-    broken = misses(workload, inspect(workload, H100)[0], H100)
-    assert set(broken) <= {*_MISSED.get((workload.op, workload.dtype.name), ())}
+@pytest.mark.parametrize(("workload", "allowed"), _CALLS)
+def test_norms_scans_sorts_and_scatters_meet_the_limits(workload, allowed):
+    known_misses.assert_within_limits(shares_of_limits(workload, inspect(workload, H100)[0], H100), allowed)
 
 
 @pytest.mark.parametrize("workload", [w for w in array_workloads.workloads() if w.share_of_copy], ids=lambda w: w.name)
