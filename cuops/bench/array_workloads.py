@@ -1,32 +1,37 @@
 """The workloads of the norms, cross-entropy, scans, sorting, and taking and adding by index."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from cuops.backends import Array, CallersArray, HostArray
-from cuops.bench.peers import is_torch
-from cuops.bench.row_workloads import assert_near, checked_rows, ids_below, normal
-from cuops.bench.workload import ArraySpec, Limits, Workload
+from cuops.bench import spellings
+from cuops.bench.checks import assert_near, checked_rows, row_sums
+from cuops.bench.spellings import ArrayFunction, Library, is_torch
+from cuops.bench.workload import (
+    EAGER_PEERS,
+    MAPPING,
+    ONLY_TORCH,
+    PATTERN_LENGTH,
+    ArraySpec,
+    Limits,
+    Specs,
+    Workload,
+    ids_below,
+    normal,
+    skewed_ids_below,
+)
 from cuops.dtypes import BFLOAT16, FLOAT32, INT64, DType
 from cuops.functions import indexing, losses, norms, ranking, scans
 
 _ELEMENTS = 2**27
-_MAPPING, _UNLIMITED = Limits(instructions_per_byte=7), Limits(store_bits=None)
-_TORCH = ("torch", "torch.compile")
-
-
-def _row_by_row(workload: Workload, arguments: Sequence[HostArray], result: HostArray) -> None:
-    rows = checked_rows(len(result))
-    wide = [(own[rows] if own.ndim == 2 else own).astype(np.float64) for own in arguments]
-    assert_near(result[rows], workload.spelled(np, *wide, out=None))
+_UNLIMITED = Limits(store_bits=None)
 
 
 def _norm(op: str, dtype: DType, length: int) -> Workload:
     name, is_backward = op.removesuffix("_backward"), op.endswith("_backward")
 
-    def specs(rows: int, dtype: DType) -> list[ArraySpec]:
+    def specs(rows: int, dtype: DType) -> Specs:
         x = ArraySpec((rows, length), dtype, values=normal)
         dy = ArraySpec((rows, length), dtype)
         return [*[dy] * is_backward, x, ArraySpec((length,), dtype), x]
@@ -34,10 +39,10 @@ def _norm(op: str, dtype: DType, length: int) -> Workload:
     def function(*arguments: Array, out: Array) -> Array:
         return getattr(norms, op)(*arguments)[0] if is_backward else getattr(norms, op)(*arguments, out=out)
 
-    def spelled(xp: Any, *arguments: CallersArray, out: CallersArray) -> CallersArray:
+    def spelled(xp: Library, *arguments: CallersArray, out: CallersArray) -> CallersArray:
         *dy, x, weight = arguments
         if is_torch(xp):
-            leaves = [own.detach().requires_grad_(is_backward) for own in (x, weight)]
+            leaves = [array.detach().requires_grad_(is_backward) for array in (x, weight)]
             y = getattr(xp.nn.functional, name)(leaves[0], (length,), leaves[1], eps=1e-5)
             return xp.autograd.grad(y, leaves, dy)[0] if is_backward else y
 
@@ -59,18 +64,17 @@ def _norm(op: str, dtype: DType, length: int) -> Workload:
         specs,
         function,
         spelled,
-        _row_by_row,
-        limits=_MAPPING,
+        limits=MAPPING,
         share_of_copy=0.8 if is_backward else 0.95,
         is_capturable=not is_backward,
-        peers=("torch",) if is_backward else _TORCH,
+        peers=("torch",) if is_backward else ONLY_TORCH,
     )
 
 
 def _cross_entropy(dtype: DType, classes: int, *, with_gradient: bool) -> Workload:
     """The gradient is of a sum, as a mean's would underflow in 16 bits."""
 
-    def specs(rows: int, dtype: DType) -> list[ArraySpec]:
+    def specs(rows: int, dtype: DType) -> Specs:
         logits = ArraySpec((rows, classes), dtype, values=normal)
         result = logits if with_gradient else ArraySpec((rows,), dtype)
         return [logits, ArraySpec((rows,), INT64, values=ids_below(classes)), result]
@@ -80,12 +84,12 @@ def _cross_entropy(dtype: DType, classes: int, *, with_gradient: bool) -> Worklo
             return losses.cross_entropy_and_grad(logits, target, reduction="sum", check=False)[1]
         return losses.cross_entropy(logits, target, reduction="none", check=False)
 
-    def spelled(xp: Any, logits: CallersArray, target: CallersArray, out: CallersArray) -> CallersArray:
+    def spelled(xp: Library, logits: CallersArray, target: CallersArray, out: CallersArray) -> CallersArray:
         leaf = logits.detach().requires_grad_(with_gradient)
         loss = xp.nn.functional.cross_entropy(leaf, target, reduction="sum" if with_gradient else "none")
         return xp.autograd.grad(loss, leaf)[0] if with_gradient else loss
 
-    def check(workload: Workload, arguments: Sequence[HostArray], result: HostArray) -> None:
+    def check(spelled: ArrayFunction, arguments: Sequence[HostArray], result: HostArray) -> None:
         rows = checked_rows(len(result))
         terms, is_target = np.exp(arguments[0][rows].astype(np.float64)), np.arange(classes) == arguments[1][rows, None]
         shares = terms / terms.sum(1, keepdims=True)
@@ -107,30 +111,26 @@ def _cross_entropy(dtype: DType, classes: int, *, with_gradient: bool) -> Worklo
     )
 
 
-def _rows_or_one(length: int | None) -> tuple[str, int, Any]:
-    """The layout's name, the extent that changes with the size, and from that the shape. None is one long row."""
-    if length is None:
-        return "one-row", _ELEMENTS // 2, lambda count: (1, count)
-    return f"row-{length}", _ELEMENTS // 2 // length, lambda count: (count, length)
+def _rows_or_one(length: int | None) -> tuple[str, int, Callable[[int, DType], Specs]]:
+    """The layout's name, the extent that changes with the size, and the specs. None is one long row."""
+
+    def specs(count: int, dtype: DType) -> Specs:
+        return [ArraySpec((count, length) if length else (1, count), dtype, values=normal)] * 2
+
+    return f"row-{length}" if length else "one-row", _ELEMENTS // 2 // (length or 1), specs
 
 
 def _scan(dtype: DType, length: int | None) -> Workload:
-    layout, rows, shape = _rows_or_one(length)
-
-    def check(workload: Workload, arguments: Sequence[HostArray], result: HostArray) -> None:
-        chosen = checked_rows(len(result))
-        assert_near(result[chosen], arguments[0][chosen].cumsum(1, np.float64))
-
+    layout, rows, specs = _rows_or_one(length)
     return Workload(
         "cumsum",
         layout,
         dtype,
         rows,
-        lambda rows, dtype: [ArraySpec(shape(rows), dtype, values=normal)] * 2,
+        specs,
         lambda x, out: scans.cumsum(x, 1, out=out),
         lambda xp, x, out: xp.cumsum(x, 1, out=out),
-        check,
-        limits=_MAPPING if length else _UNLIMITED,
+        limits=MAPPING if length else _UNLIMITED,
         share_of_copy=0.9 if length else None,
         # NumPy keeps a running sum in 16 bits.
         peers=None if dtype == FLOAT32 else ("torch",),
@@ -138,30 +138,29 @@ def _scan(dtype: DType, length: int | None) -> Workload:
 
 
 def _sort(length: int | None) -> Workload:
-    layout, rows, shape = _rows_or_one(length)
+    layout, rows, specs = _rows_or_one(length)
     return Workload(
         "sort",
         layout,
         FLOAT32,
         rows,
-        lambda rows, dtype: [ArraySpec(shape(rows), dtype, values=normal)] * 2,
+        specs,
         lambda x, out: ranking.sort(x),
-        lambda xp, x, out: xp.sort(x, stable=True)[0] if is_torch(xp) else xp.sort(x),
-        _row_by_row,
+        spellings.sort,
         is_capturable=False,
         speedups={"cupy": 3 if length else 1},
-        peers=("numpy", "cupy", "torch"),
+        peers=EAGER_PEERS,
     )
 
 
 def _take_along_axis(length: int) -> Workload:
-    def specs(rows: int, dtype: DType) -> list[ArraySpec]:
+    def specs(rows: int, dtype: DType) -> Specs:
         x = ArraySpec((rows, length), dtype, values=normal)
-        return [x, ArraySpec((rows, length), INT64, values=lambda spec, rng: rng.integers(0, length, 65_537)), x]
-
-    def check(workload: Workload, arguments: Sequence[HostArray], result: HostArray) -> None:
-        rows = checked_rows(len(result))
-        assert_near(result[rows], np.take_along_axis(arguments[0][rows], arguments[1][rows], 1))
+        return [
+            x,
+            ArraySpec((rows, length), INT64, values=lambda spec, rng: rng.integers(0, length, PATTERN_LENGTH)),
+            x,
+        ]
 
     return Workload(
         "take_along_axis",
@@ -171,32 +170,27 @@ def _take_along_axis(length: int) -> Workload:
         specs,
         lambda x, indices, out: indexing.take_along_axis(x, indices, check=False),
         lambda xp, x, indices, out: xp.gather(x, 1, indices) if is_torch(xp) else xp.take_along_axis(x, indices, 1),
-        check,
         is_capturable=False,
     )
 
 
 def _index_add(layout: str, columns: int) -> Workload:
-    """Into a sixteenth as many rows as are added. Under Zipf's law, the first of those gets a tenth of all."""
+    """The sums have a sixteenth as many rows as are added."""
 
-    def draw(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
-        ids = rng.zipf(1.1, spec.shape) - 1 if layout == "skewed" else rng.integers(0, 2**40, spec.shape)
-        return ids % (spec.shape[0] // 16 + 1)
-
-    def specs(rows: int, dtype: DType) -> list[ArraySpec]:
+    def specs(rows: int, dtype: DType) -> Specs:
         sums = ArraySpec((rows // 16 + 1, columns), dtype, values=lambda spec, rng: np.zeros(1))
-        return [ArraySpec((rows,), INT64, values=draw), ArraySpec((rows, columns), dtype, values=normal), sums]
+        skewed, uniform = (
+            skewed_ids_below(sums.shape[0]),
+            lambda spec, rng: rng.integers(0, 2**40, rows) % sums.shape[0],
+        )
+        ids = ArraySpec((rows,), INT64, values=skewed if layout == "skewed" else uniform)
+        return [ids, ArraySpec((rows, columns), dtype, values=normal), sums]
 
-    def spelled(xp: Any, indices: CallersArray, values: CallersArray, out: CallersArray) -> CallersArray:
+    def spelled(xp: Library, indices: CallersArray, values: CallersArray, out: CallersArray) -> CallersArray:
         if is_torch(xp):
             return out.index_add_(0, indices, values)
         xp.add.at(out, indices, values)
         return out
-
-    def check(workload: Workload, arguments: Sequence[HostArray], result: HostArray) -> None:
-        for row in checked_rows(len(result)):
-            terms = arguments[1][arguments[0] == row]
-            assert_near(result[row], terms.sum(0, dtype=np.float64), len(terms) ** 0.5)
 
     return Workload(
         "index_add",
@@ -206,18 +200,18 @@ def _index_add(layout: str, columns: int) -> Workload:
         specs,
         lambda indices, values, out: indexing.index_add(out, indices, values, check=False),
         spelled,
-        check,
+        row_sums(lambda row, indices, values: values[indices == row]),
         limits=_UNLIMITED,
         is_capturable=False,
         speedups={"cupy": 2},
-        peers=("numpy", "cupy", "torch"),
+        peers=EAGER_PEERS,
     )
 
 
 def workloads() -> Iterator[Workload]:
     for dtype in (FLOAT32, BFLOAT16):
         yield from (_norm(op, dtype, 4096) for op in ("layer_norm", "rms_norm", "layer_norm_backward"))
-        yield from (_cross_entropy(dtype, 32_768, with_gradient=own) for own in (False, True))
+        yield from (_cross_entropy(dtype, 32_768, with_gradient=wanted) for wanted in (False, True))
         yield _scan(dtype, 4096)
     yield _norm("layer_norm", FLOAT32, 128)
     yield _norm("rms_norm_backward", FLOAT32, 4096)

@@ -5,13 +5,12 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from cuops.autotune import choose, timing
 from cuops.autotune.scratch import repeated
-from cuops.backends import Array, Backend, get_backend
+from cuops.backends import Array, Backend, CallersArray, get_backend
 from cuops.bench.peers import Contender
 from cuops.bench.workload import ArraySpec, TaskWorkload, Workload
 from cuops.kernels import Config
@@ -110,24 +109,18 @@ class _Run:
         self._workload, self._backend = workload, backend
         self._specs = [*workload.arguments, workload.result]
         rng = np.random.default_rng(0)
-        self._hosts: list[Any] = [
-            spec.random_buffer(rng) if isinstance(spec, ArraySpec) else None for spec in self._specs
-        ]
+        self._hosts = [spec.random_buffer(rng) for spec in self._specs if isinstance(spec, ArraySpec)]
         copies = 1 if workload.times_call_overhead else timing.rotations(workload.bytes_moved, backend.device)
-        self._buffers = [
-            [host if host is None else backend.to_device(host) for host in self._hosts] for _ in range(copies)
-        ]
+        self._buffers = [[*map(backend.to_device, self._hosts)] for _ in range(copies)]
         # What the result holds before each contender's check, so that none passes on another's work.
         self._stale = backend.to_device(self._hosts[-1])
 
     def references(self) -> dict[str, timing.Timer]:
         return {} if self._workload.times_call_overhead else {"copy": self._copy_timer()}
 
-    def _views(self, contender: Contender, buffers: Sequence[Array | None]) -> list[Any]:
-        return [
-            spec if buffer is None else contender.view(spec, buffer)
-            for spec, buffer in zip(self._specs, buffers, strict=True)
-        ]
+    def _views(self, contender: Contender, buffers: Sequence[Array]) -> list[CallersArray]:
+        remaining = iter(buffers)
+        return [contender.view(spec, next(remaining)) if isinstance(spec, ArraySpec) else spec for spec in self._specs]
 
     def checked_timer(self, contender: Contender) -> timing.Timer | None:
         workload, backend = self._workload, self._backend
@@ -141,7 +134,7 @@ class _Run:
         result = calls[0]()
         backend.synchronize()
         on_host = self._views(Contender(get_backend("cpu")), self._hosts)[:-1]
-        workload.check(workload, on_host, contender.to_host(result, workload.result))
+        workload.check(workload.spelled, on_host, contender.to_host(result, workload.result))
         if workload.times_call_overhead:
             return functools.partial(self._host_seconds, functools.partial(function, *views[0][:-1], out=None))
         return backend.timer([contender.on_current_stream(call) for call in calls], workload.is_capturable)

@@ -4,19 +4,14 @@ import functools
 import importlib.metadata
 import importlib.util
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from cuops.backends import Array, Backend, HostArray
+from cuops.backends import Array, Backend, CallersArray, HostArray
 from cuops.backends.cuda import import_cupy
+from cuops.bench.spellings import ArrayFunction, Library
 from cuops.bench.workload import ArraySpec, Workload
 from cuops.version import __version__
-
-
-def is_torch(xp: Any) -> bool:
-    """Whether the module that a workload is spelled with is PyTorch."""
-    return bool(xp.__name__ == "torch")
 
 
 class Contender:
@@ -31,18 +26,18 @@ class Contender:
         """None if the library is not installed, or cannot use this device."""
         return __version__
 
-    def function(self, workload: Workload) -> Callable[..., Any] | None:
+    def function(self, workload: Workload) -> ArrayFunction | None:
         """Takes the arguments and ``out=``, and returns the result. None if it has no way to run it."""
         return workload.function
 
-    def view(self, spec: ArraySpec, buffer: Array) -> Any:
+    def view(self, spec: ArraySpec, buffer: Array) -> CallersArray:
         return spec.view(self.backend, buffer)
 
-    def on_current_stream(self, call: Callable[[], Any]) -> Callable[[], Any]:
+    def on_current_stream(self, call: Callable[[], object]) -> Callable[[], object]:
         """Make a call follow CuPy's current stream, so that it can be captured."""
         return call
 
-    def to_host(self, result: Any, spec: ArraySpec) -> HostArray:
+    def to_host(self, result: CallersArray, spec: ArraySpec) -> HostArray:
         return self.backend.to_host(result)
 
     def release_memory(self) -> None:
@@ -55,7 +50,7 @@ class NumPy(Contender):
     def version(self) -> str | None:
         return np.__version__ if self.backend.device.kind == "cpu" else None
 
-    def function(self, workload: Workload) -> Callable[..., Any] | None:
+    def function(self, workload: Workload) -> ArrayFunction | None:
         return functools.partial(workload.spelled, np)
 
 
@@ -65,14 +60,14 @@ class CuPy(Contender):
     def version(self) -> str | None:
         return import_cupy().__version__ if self.backend.device.kind == "cuda" else None
 
-    def function(self, workload: Workload) -> Callable[..., Any] | None:
+    def function(self, workload: Workload) -> ArrayFunction | None:
         return functools.partial(workload.spelled, import_cupy())
 
 
 class CuPyFuse(CuPy):
     name = "cupy.fuse"
 
-    def function(self, workload: Workload) -> Callable[..., Any] | None:
+    def function(self, workload: Workload) -> ArrayFunction | None:
         # Fusing a single call gains nothing, so a workload has to ask for this peer.
         if workload.peers is None:
             return None
@@ -85,7 +80,7 @@ class Torch(Contender):
     name = "torch"
 
     @functools.cached_property
-    def _torch(self) -> Any:
+    def _torch(self) -> Library:
         return importlib.import_module("torch")
 
     def version(self) -> str | None:
@@ -97,25 +92,25 @@ class Torch(Contender):
             return None
         return str(self._torch.__version__)
 
-    def function(self, workload: Workload) -> Callable[..., Any] | None:
+    def function(self, workload: Workload) -> ArrayFunction | None:
         return functools.partial(workload.spelled, self._torch)
 
-    def view(self, spec: ArraySpec, buffer: Array) -> Any:
+    def view(self, spec: ArraySpec, buffer: Array) -> CallersArray:
         elements = self._torch.from_dlpack(buffer).view(getattr(self._torch, spec.dtype.name))
         return elements.as_strided(spec.shape, [stride // spec.dtype.itemsize for stride in spec.strides], spec.offset)
 
-    def on_current_stream(self, call: Callable[[], Any]) -> Callable[[], Any]:
+    def on_current_stream(self, call: Callable[[], object]) -> Callable[[], object]:
         if self.backend.device.kind == "cpu":
             return call
         cuda, current_stream = self._torch.cuda, import_cupy().cuda.get_current_stream
 
-        def redirected() -> Any:
+        def redirected() -> object:
             with cuda.stream(cuda.ExternalStream(current_stream().ptr)):
                 return call()
 
         return redirected
 
-    def to_host(self, result: Any, spec: ArraySpec) -> HostArray:
+    def to_host(self, result: CallersArray, spec: ArraySpec) -> HostArray:
         # NumPy cannot take PyTorch's bfloat16 but as bytes.
         raw: HostArray = result.reshape(-1).contiguous().view(self._torch.uint8).cpu().numpy()
         return raw.view(spec.dtype).reshape(result.shape)
@@ -128,7 +123,7 @@ class Torch(Contender):
 class TorchCompile(Torch):
     name = "torch.compile"
 
-    def function(self, workload: Workload) -> Callable[..., Any] | None:
+    def function(self, workload: Workload) -> ArrayFunction | None:
         # Each of its compiles takes seconds, so on a GPU it runs only where a target applies.
         if self.backend.device.kind == "cuda" and not workload.is_large:
             return None
@@ -148,7 +143,7 @@ class Implicit(Contender):
         is_usable = self.backend.device.kind == "cpu" and importlib.util.find_spec("implicit")
         return importlib.metadata.version("implicit") if is_usable else None
 
-    def function(self, workload: Workload) -> Callable[..., Any] | None:
+    def function(self, workload: Workload) -> ArrayFunction | None:
         return None
 
 

@@ -2,19 +2,19 @@
 
 import importlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from cuops.backends import Backend, get_backend
+from cuops.backends import Backend, CallersArray, HostArray, get_backend
 from cuops.bench import datasets
-from cuops.bench.workload import TaskWorkload, Workload
+from cuops.bench.checks import assert_near
+from cuops.bench.spellings import Library
+from cuops.bench.workload import TaskWorkload
 from cuops.dtypes import FLOAT32
-from cuops.kernels import Kernel
 from cuops.recsys import Interactions
 from cuops.runtime.arguments import host_array
-from cuops.runtime.plan import first_plan
 
 FACTORS, K = 64, 20
 
@@ -29,15 +29,25 @@ class MatrixInputs:
         self.users, self.items = map(backend.to_device, self.hosts)
 
 
-# Sets up for one contender, and returns what is timed.
-SetUp = Callable[[MatrixInputs], Callable[[], Any]]
+# What is timed. It returns what is checked.
+Timed: TypeAlias = Callable[[], CallersArray]
+# It sets up for one contender.
+SetUp: TypeAlias = Callable[[MatrixInputs], Timed]
+TaskCheck: TypeAlias = Callable[[MatrixInputs, HostArray], None]
 
 
-def limited_blas(threads: int) -> Any:
+def assert_best(scores: HostArray, exact: HostArray) -> None:
+    """Compare the top scores with all exact ones, which are minus infinity for the items that are left out."""
+    expected = -np.sort(-exact)[..., :K]
+    is_item = np.isfinite(expected)
+    assert_near(scores[..., : expected.shape[-1]][is_item], expected[is_item])
+
+
+def limited_blas(threads: int) -> Library:
     return importlib.import_module("threadpoolctl").threadpool_limits(threads, "blas")
 
 
-def model_of_implicit(inputs: MatrixInputs) -> Any:
+def model_of_implicit(inputs: MatrixInputs) -> Library:
     with limited_blas(1):
         model = importlib.import_module("implicit.cpu.als").AlternatingLeastSquares(
             FACTORS, num_threads=inputs.backend.device.multiprocessors
@@ -46,12 +56,13 @@ def model_of_implicit(inputs: MatrixInputs) -> Any:
     return model
 
 
-@dataclass(frozen=True)
-class _SparseTask(TaskWorkload):
-    """`rows` is the number of users. `function` takes the inputs, and `check` those and the result."""
+@dataclass(frozen=True, kw_only=True)
+class SparseTask(TaskWorkload):
+    """`rows` is the number of users."""
 
-    contenders: Mapping[str, SetUp] = field(default_factory=dict)
-    check: Callable[..., None] = field(kw_only=True)
+    contenders: Mapping[str, SetUp]
+    check_result: TaskCheck
+    planned: SetUp  # the call whose first plan has the task's kernels
 
     @property
     def name(self) -> str:
@@ -67,15 +78,15 @@ class _SparseTask(TaskWorkload):
         """A row of factors for each entry, on each side."""
         return 2 * self.elements * self.dtype.itemsize
 
-    def kernels(self) -> list[Kernel]:
-        plan = first_plan(self.function, self._inputs(get_backend("cpu")))
-        return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
+    def sample_call(self) -> Timed:
+        inputs = self._inputs(get_backend("cpu"))
+        return lambda: self.planned(inputs)()
 
     def checked_call(self, contender: str, backend: Backend) -> Callable[[], object]:
         inputs = self._inputs(backend)
         call = self.contenders[contender](inputs)
         result = call()
-        self.check(inputs, host_array(result.cpu() if contender == "torch" else result))
+        self.check_result(inputs, host_array(result.cpu() if contender == "torch" else result))
         return call
 
     @property
@@ -86,9 +97,6 @@ class _SparseTask(TaskWorkload):
         return MatrixInputs((self._is_gowalla and datasets.gowalla()) or datasets.like_gowalla(self.rows), backend)
 
 
-def task(
-    op: str, layout: str, check: Callable[..., None], ours: SetUp, peers: Mapping[str, SetUp], **more: Any
-) -> Workload:
-    function, contenders = more.pop("kernels_of", lambda inputs: ours(inputs)()), {"cuops": ours, **peers}
-    fields = {"function": function, "check": check, "contenders": contenders, "peers": tuple(peers), **more}
-    return _SparseTask.named(op, layout, FLOAT32, datasets.GOWALLA_SHAPE[0], **fields)
+def task(op: str, layout: str, check: TaskCheck, ours: SetUp, peers: Mapping[str, SetUp]) -> SparseTask:
+    rows, set_ups = datasets.GOWALLA_SHAPE[0], {"cuops": ours, **peers}
+    return SparseTask(op, layout, FLOAT32, rows, peers=(*peers,), contenders=set_ups, check_result=check, planned=ours)

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from rich import box
 from rich.table import Table
@@ -43,7 +43,7 @@ class Report:
         unit = "threads" if self.device.kind == "cpu" else "multiprocessors"
         return f"{self.device.name} ({self.device.kind}, {self.device.multiprocessors} {unit})"
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> dict[str, object]:
         verdicts = {"geometric_means": self.means(), "missed_targets": self.missed_targets(), "sweep": self.sweep()}
         return dataclasses.asdict(self) | verdicts
 
@@ -187,7 +187,7 @@ class Report:
         return [found for found in targeted if found.workload.startswith("add ")]
 
 
-def import_matplotlib() -> Any:
+def import_matplotlib() -> ModuleType:
     try:
         return importlib.import_module("matplotlib.figure")
     except ImportError as error:

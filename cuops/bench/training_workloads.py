@@ -5,17 +5,14 @@ import importlib.util
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from cuops.backends import Backend
+from cuops.backends import Backend, CallersArray
 from cuops.bench.peers import Torch, TorchCompile
-from cuops.bench.workload import TaskWorkload, Workload
+from cuops.bench.workload import ONLY_TORCH, TaskWorkload, Workload
 from cuops.dtypes import FLOAT32
 from cuops.functions import losses
-from cuops.kernels import Kernel
-from cuops.runtime.plan import first_plan
 
 _WIDTH, _BATCH, _HISTORY, _IDS_PER_ROW = 64, 4096, 20, 10
 
@@ -37,24 +34,21 @@ class _TwoTowers(TaskWorkload):
         """Of the scores, which are written, read twice, and have a gradient."""
         return 4 * self.elements * self.dtype.itemsize
 
-    def kernels(self) -> list[Kernel]:
+    def sample_call(self) -> Callable[[], object]:
         scores, target = np.empty((self.rows, self.rows), self.dtype), np.zeros(self.rows, np.int64)
-        plan = first_plan(lambda: losses.cross_entropy_backward(1, scores, target, reduction="sum", check=False))
-        return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
+        return lambda: losses.cross_entropy_backward(1, scores, target, reduction="sum", check=False)
 
     def runs_on(self, backend: Backend) -> bool:
         return Torch(backend).version() is not None
 
     def checked_call(self, contender: str, backend: Backend) -> Callable[[], object]:
-        step = self._step(contender, backend.device.kind)
-        found, expected = (
-            [own().item() for _ in range(2)] for own in (step, self._step(Torch.name, backend.device.kind))
-        )
+        step, reference = (self._step(name, backend.device.kind) for name in (contender, Torch.name))
+        found, expected = ([call().item() for _ in range(2)] for call in (step, reference))
         if not all(math.isclose(*pair, rel_tol=1e-3) for pair in zip(found, expected, strict=True)):
             raise AssertionError(f"its first losses are {found}, and PyTorch's {expected}")
         return step
 
-    def _step(self, contender: str, device: str) -> Callable[[], Any]:
+    def _step(self, contender: str, device: str) -> Callable[[], CallersArray]:
         torch, ids = importlib.import_module("torch"), _IDS_PER_ROW * self.rows
         nn = importlib.import_module("cuops.torch.nn") if contender == "cuops" else torch.nn
         torch.manual_seed(0)
@@ -64,13 +58,13 @@ class _TwoTowers(TaskWorkload):
         batch = [torch.randint(ids, (self.rows, *more)).to(device) for more in ((), (_HISTORY,), ())]
         target, optimizer = torch.arange(self.rows, device=device), torch.optim.SGD(model.parameters(), lr=1)
 
-        def loss_of() -> Any:
-            user, history, item = (table(own) for table, own in zip(tables, batch, strict=True))
+        def loss_of() -> CallersArray:
+            user, history, item = (table(indices) for table, indices in zip(tables, batch, strict=True))
             return layers[3](layers[1](layers[0](user + history)) @ (layers[2](item) / _WIDTH**0.5).T, target)
 
         forward = torch.compile(loss_of) if contender == TorchCompile.name else loss_of
 
-        def step() -> Any:
+        def step() -> CallersArray:
             optimizer.zero_grad()
             (loss := forward()).backward()
             optimizer.step()
@@ -80,4 +74,4 @@ class _TwoTowers(TaskWorkload):
 
 
 def workloads() -> Iterator[Workload]:
-    yield _TwoTowers.named("two_towers", "step", FLOAT32, _BATCH, peers=(Torch.name, TorchCompile.name))
+    yield _TwoTowers("two_towers", "step", FLOAT32, _BATCH, peers=ONLY_TORCH)

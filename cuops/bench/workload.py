@@ -4,12 +4,14 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
 from cuops import layout
 from cuops.backends import Array, Backend, HostArray, get_backend
+from cuops.bench.checks import Check, check_rows
+from cuops.bench.spellings import ArrayFunction
 from cuops.dtypes import DType
 from cuops.kernels import Kernel
 from cuops.kernels.base import realistic_values
@@ -17,6 +19,16 @@ from cuops.runtime.plan import first_plan
 
 # The targets of docs/performance.md hold from this many bytes moved.
 LARGE_BYTES = 256 * 10**6
+# Inputs repeat a pattern of so many values. It is a prime, so that rows differ.
+PATTERN_LENGTH = 65_537
+
+EAGER_PEERS, ONLY_TORCH = ("numpy", "cupy", "torch"), ("torch", "torch.compile")
+ALL_BUT_FUSE = (*EAGER_PEERS, "torch.compile")
+
+# From an array's spec and a generator to the values that are repeated to fill it.
+Pattern: TypeAlias = Callable[["ArraySpec", np.random.Generator], HostArray]
+# A call's arguments, and last its result.
+Specs: TypeAlias = Sequence["ArraySpec | float"]
 
 
 @dataclass(frozen=True)
@@ -27,8 +39,7 @@ class ArraySpec:
     dtype: DType
     steps: layout.Strides | None = None  # in elements, unless it is in C order with no gaps
     offset: int = 0  # in elements
-    # From this spec and a generator to the values that are repeated to fill it, if any will not do.
-    values: Callable[["ArraySpec", np.random.Generator], HostArray] | None = None
+    values: Pattern | None = None  # if not any values will do
 
     @property
     def strides(self) -> layout.Strides:
@@ -44,6 +55,21 @@ class ArraySpec:
 
     def view(self, backend: Backend, buffer: Array) -> Array:
         return backend.view(buffer, self.offset * self.dtype.itemsize, self.shape, self.strides, self.dtype)
+
+
+def normal(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
+    """The values sum to 0, so that a long sum of them stays within float16."""
+    half = rng.standard_normal(500_001)
+    return np.concatenate([half, [0], -half])
+
+
+def ids_below(limit: int) -> Pattern:
+    return lambda spec, rng: rng.integers(0, limit, spec.shape)
+
+
+def skewed_ids_below(limit: int) -> Pattern:
+    """They follow Zipf's law, so that a tenth of them are 0."""
+    return lambda spec, rng: (rng.zipf(1.1, spec.shape) - 1) % limit
 
 
 @dataclass(frozen=True)
@@ -62,6 +88,10 @@ class Limits:
         return bool(self.instructions_per_element or self.instructions_per_byte)
 
 
+# The limits of a kernel that does little for each byte, and stores about as much as it loads.
+MAPPING = Limits(instructions_per_byte=7)
+
+
 @dataclass(frozen=True)
 class Workload:
     op: str
@@ -69,13 +99,11 @@ class Workload:
     dtype: DType
     # The extent of the leading axis, which is all that changes with the size.
     rows: int
-    # From `rows` and `dtype` to the arguments (ArraySpecs and numbers), and last the result's spec.
-    specs: Callable[[int, DType], Sequence[Any]]
-    function: Callable[..., Any]  # cuops', called with the arguments and ``out=``
+    specs: Callable[[int, DType], Specs]  # of `rows` and `dtype`
+    function: ArrayFunction  # cuops', called with the arguments and ``out=``
     # The same for NumPy, CuPy or PyTorch: ``spelled(module, *arguments, out=...)``.
-    spelled: Callable[..., Any]
-    # Given host arguments and a result, raises AssertionError if that is wrong.
-    check: Callable[["Workload", Sequence[Any], HostArray], None]
+    spelled: ArrayFunction
+    check: Check = check_rows
     limits: Limits = Limits()
     share_of_copy: float | None = None  # the target on an H100
     seconds: float | None = None  # the most that it is to take on an H100
@@ -84,17 +112,20 @@ class Workload:
     # By peer: how many times as fast cuops is to be on an H100.
     speedups: Mapping[str, float] = dataclasses.field(default_factory=dict)
     peers: Collection[str] | None = None  # those that can run it; None for all
-    # From the specs to the bytes moved, where that is not every array once.
-    traffic: Callable[[Sequence[Any]], int] | None = None
+    # From `rows` to the bytes moved, where that is not every array once.
+    traffic: Callable[[int], int] | None = None
 
     @property
-    def arguments(self) -> Sequence[Any]:
+    def arguments(self) -> Specs:
         return self.specs(self.rows, self.dtype)[:-1]
 
     @property
     def result(self) -> ArraySpec:
-        spec: ArraySpec = self.specs(self.rows, self.dtype)[-1]
-        return spec
+        return self._arrays[-1]
+
+    @property
+    def _arrays(self) -> list[ArraySpec]:
+        return [spec for spec in self.specs(self.rows, self.dtype) if isinstance(spec, ArraySpec)]
 
     @property
     def name(self) -> str:
@@ -102,8 +133,7 @@ class Workload:
 
     @property
     def _largest_shape(self) -> tuple[int, ...]:
-        specs = reversed(self.specs(self.rows, self.dtype))
-        return max((spec.shape for spec in specs if isinstance(spec, ArraySpec)), key=math.prod)
+        return max((spec.shape for spec in reversed(self._arrays)), key=math.prod)
 
     @property
     def elements(self) -> int:
@@ -113,9 +143,8 @@ class Workload:
     @property
     def bytes_moved(self) -> int:
         if self.traffic:
-            return self.traffic(self.specs(self.rows, self.dtype))
-        arrays = (spec for spec in self.specs(self.rows, self.dtype) if isinstance(spec, ArraySpec))
-        return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in arrays)
+            return self.traffic(self.rows)
+        return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in self._arrays)
 
     @property
     def is_large(self) -> bool:
@@ -135,27 +164,31 @@ class Workload:
 
     def kernels(self) -> list[Kernel]:
         """The kernels that the call gets, which are the same for every device."""
-        cpu = get_backend("cpu")
-        # NumPy aligns these to 16 bytes. They are never touched, so they take no memory.
-        stand_ins = [
-            spec.view(cpu, np.empty(spec.buffer_bytes, np.uint8)) if isinstance(spec, ArraySpec) else spec
-            for spec in self.specs(self.rows, self.dtype)
-        ]
-        plan = first_plan(self.function, *stand_ins[:-1], out=stand_ins[-1])
+        plan = first_plan(self.sample_call())
         return [step.kernel for step in (plan, *plan.helpers) if step.kernel]
 
-
-class TaskWorkload(Workload):
-    """A workload that is more than a call on arrays, such as an epoch. Its `function` only names its kernels."""
-
-    @classmethod
-    def named(cls, op: str, layout: str, dtype: DType, rows: int, **more: Any) -> Self:
-        def unused(*arguments: object) -> NoReturn:
-            raise TypeError("a task has no arrays of its own")
-
-        return cls(
-            op, layout, dtype, rows, **{**dict.fromkeys(("specs", "function", "spelled", "check"), unused), **more}
+    def sample_call(self) -> Callable[[], object]:
+        """A call on host arrays, which is only planned."""
+        cpu = get_backend("cpu")
+        # NumPy aligns these to 16 bytes. They are never touched, so they take no memory.
+        *arguments, out = (
+            spec.view(cpu, np.empty(spec.buffer_bytes, np.uint8)) if isinstance(spec, ArraySpec) else spec
+            for spec in self.specs(self.rows, self.dtype)
         )
+        return lambda: self.function(*arguments, out=out)
+
+
+def _no_arrays(*arguments: object) -> NoReturn:
+    raise TypeError("a task has no arrays of its own")
+
+
+@dataclass(frozen=True)
+class TaskWorkload(Workload):
+    """A workload that is more than a call on arrays, such as an epoch. Its `sample_call` only names its kernels."""
+
+    specs: Callable[[int, DType], Specs] = _no_arrays
+    function: ArrayFunction = _no_arrays
+    spelled: ArrayFunction = _no_arrays
 
     def runs_on(self, backend: Backend) -> bool:
         return True

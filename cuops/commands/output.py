@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -35,7 +35,7 @@ def tracked(items: Sequence[tuple[str, _Item]], verb: str) -> Iterator[_Item]:
             yield item
 
 
-def write_json(path: Path, document: Any) -> None:
+def write_json(path: Path, document: object) -> None:
     """Atomically, so that a kill leaves the figures that were saved before."""
     with atomic_files.replacing(path) as file:
         file.write(json.dumps(document, indent=1).encode() + b"\n")

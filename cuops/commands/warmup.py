@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ _MASKS = ("condition", "mask")
 
 
 def run(
-    backend: Backend, functions: Mapping[str, Callable[..., Any]], ops: Sequence[str], dtype_names: Sequence[str]
+    backend: Backend, functions: Mapping[str, Callable[..., object]], ops: Sequence[str], dtype_names: Sequence[str]
 ) -> int:
     for name in ops:
         if name not in functions:
@@ -63,7 +62,7 @@ def run_script(command: Sequence[str]) -> int:
     return status
 
 
-def _launches(function: Callable[..., Any], dtype: DType, backend: Backend) -> Iterator[Launch]:
+def _launches(function: Callable[..., object], dtype: DType, backend: Backend) -> Iterator[Launch]:
     """For contiguous operands, the last of which may be a scalar, a row or a column instead."""
     parameters = inspect.signature(function).parameters
     names = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]

@@ -117,9 +117,8 @@ def _with_own_data(value: Scratch | bytes, workload: Workload) -> Scratch | byte
         return numbers[0] if [*map(len, numbers)] == [len(value)] else value
     if value.pattern is None:
         return value
-    for spec in workload.arguments:
-        is_alike = isinstance(spec, ArraySpec) and spec.dtype == value.pattern.dtype
-        if is_alike and spec.values and abs(spec.buffer_bytes - value.size) <= PHASES:
+    for spec in (argument for argument in workload.arguments if isinstance(argument, ArraySpec)):
+        if spec.dtype == value.pattern.dtype and spec.values and abs(spec.buffer_bytes - value.size) <= PHASES:
             return dataclasses.replace(value, pattern=spec.values(spec, np.random.default_rng(0)).astype(spec.dtype))
     return value
 

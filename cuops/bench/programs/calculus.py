@@ -1,7 +1,7 @@
 """Helpers that the programs in other modules call."""
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Library
+from cuops.bench.spellings import Library
 
 
 def laplacian(field: Array, spacing: float) -> Array:

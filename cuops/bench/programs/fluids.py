@@ -2,7 +2,8 @@
 
 from cuops.backends import Array
 from cuops.bench.programs.calculus import minmod
-from cuops.bench.programs.program import Library, WholeProgram
+from cuops.bench.programs.program import WholeProgram
+from cuops.bench.spellings import Library
 
 
 def limited_advection(xp: Library, density: Array, wind: Array, steps: int, courant: float) -> None:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Library, WholeProgram
+from cuops.bench.programs.program import WholeProgram
+from cuops.bench.spellings import Library
 
 
 def edges(xp: Library, photo: Array) -> Array:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Inputs, Library, WholeProgram
+from cuops.bench.programs.program import Inputs, WholeProgram
+from cuops.bench.spellings import Library
 
 
 def k_means(xp: Library, points: Array, centres: Array, steps: int) -> Array:

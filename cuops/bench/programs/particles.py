@@ -1,7 +1,8 @@
 """Programs over pairs of particles, and over the points of a plane."""
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Library, WholeProgram
+from cuops.bench.programs.program import WholeProgram
+from cuops.bench.spellings import Library
 
 
 def n_body(xp: Library, position: Array, velocity: Array, mass: Array, steps: int, dt: float) -> None:

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from cuops.backends import Array, HostArray
-
-# The module `numpy` or `cupy`.
-Library: TypeAlias = Any
+from cuops.bench.spellings import Library
 
 
 class Inputs:
@@ -41,7 +38,7 @@ class WholeProgram:
         return host_arrays([function(xp, *arguments), arguments])
 
 
-def host_arrays(value: Any) -> list[HostArray]:
+def host_arrays(value: object) -> list[HostArray]:
     if isinstance(value, list | tuple):
         return [array for item in value for array in host_arrays(item)]
     if hasattr(value, "dtype"):

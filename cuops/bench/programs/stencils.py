@@ -2,7 +2,8 @@
 
 from cuops.backends import Array
 from cuops.bench.programs.calculus import laplacian
-from cuops.bench.programs.program import Inputs, Library, WholeProgram
+from cuops.bench.programs.program import Inputs, WholeProgram
+from cuops.bench.spellings import Library
 
 
 def heat_2d(xp: Library, u: Array, steps: int, rate: float) -> None:

@@ -18,7 +18,8 @@ import numpy as np
 
 from cuops.backends import Backend, get_backend
 from cuops.bench.programs import PROGRAMS
-from cuops.bench.programs.program import Inputs, Library, WholeProgram, host_arrays
+from cuops.bench.programs.program import Inputs, WholeProgram, host_arrays
+from cuops.bench.spellings import Library
 from cuops.jit import jit
 
 JIT, TORCH_COMPILE = "jit", "torch.compile"

@@ -1,7 +1,8 @@
 """Programs that fusing cannot help, and must not slow down: matrix products, and loops over few elements."""
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Library, WholeProgram
+from cuops.bench.programs.program import WholeProgram
+from cuops.bench.spellings import Library
 
 
 def matrix_powers(xp: Library, matrix: Array, vectors: Array) -> Array:

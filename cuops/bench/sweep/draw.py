@@ -2,15 +2,27 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from cuops import layout
-from cuops.backends import Array, HostArray
-from cuops.bench.row_workloads import assert_near, normal
-from cuops.bench.workload import ArraySpec, Limits, Workload
+from cuops.backends import HostArray
+from cuops.bench.checks import (
+    Check,
+    assert_near,
+    widened,
+)
+from cuops.bench.spellings import ArrayFunction
+from cuops.bench.workload import (
+    EAGER_PEERS,
+    ArraySpec,
+    Limits,
+    Specs,
+    Workload,
+    normal,
+)
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from cuops.layout import Shape
 
@@ -29,9 +41,8 @@ def _constant(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
     return np.full(1, 1 / 1024)
 
 
-def _in_double(workload: Workload, arguments: Sequence[Any], result: HostArray) -> None:
-    wide = [own if np.isscalar(own) or own.dtype.kind == "i" else own.astype(np.float64) for own in arguments]
-    expected = np.asarray(workload.spelled(np, *wide, out=None))
+def _in_double(spelled: ArrayFunction, arguments: Sequence[HostArray], result: HostArray) -> None:
+    expected = np.asarray(spelled(np, *map(widened, arguments), out=None))
     if result.dtype.kind != "i":
         # A sum is rounded in proportion to its terms, which may cancel.
         assert_near(result.reshape(expected.shape), expected, np.abs(expected).mean() + 1e-3)
@@ -59,7 +70,7 @@ class Draw:
         """Even in its logarithm. It is a power of two, a multiple of 8, a prime or any number, equally often."""
         most = max(min(most, self.elements // 4), 1)
         drawn = round(math.exp(self._rng.uniform(math.log(min(least, most)), math.log(most))))
-        primes = (own for own in range(drawn, 1, -1) if all(own % d for d in range(2, math.isqrt(own) + 1)))
+        primes = (n for n in range(drawn, 1, -1) if all(n % d for d in range(2, math.isqrt(n) + 1)))
         return self.one_of([1 << drawn.bit_length() - 1, drawn - drawn % 8 or drawn, next(primes, drawn), drawn])
 
     def row_length(self) -> int:
@@ -92,10 +103,8 @@ class Draw:
         return shape, axis
 
     def data(self, shape: Shape) -> ArraySpec:
-        values = {"": normal, "rising": _rising, "constant": _constant}[
-            self.named("", "", "", "", "rising", "constant")
-        ]
-        return ArraySpec(shape, self.dtype, values=values)
+        kind = self.named("", "", "", "", "rising", "constant")
+        return ArraySpec(shape, self.dtype, values={"": normal, "rising": _rising, "constant": _constant}[kind])
 
     def view(self, spec: ArraySpec) -> ArraySpec:
         """Now and then, a part of a larger array."""
@@ -107,14 +116,14 @@ class Draw:
 
     def call(
         self,
-        arguments: Sequence[ArraySpec | float],
+        arguments: Specs,
         result: ArraySpec,
-        function: Callable[..., Array],
-        spelled: Callable[..., Array],
+        function: ArrayFunction,
+        spelled: ArrayFunction,
         limits: Limits,
         *,
-        peers: Collection[str] = ("numpy", "cupy", "torch"),
-        check: Callable[[Workload, Sequence[Any], HostArray], None] = _in_double,
+        peers: Collection[str] = EAGER_PEERS,
+        check: Check = _in_double,
         needed_bytes: int | None = None,
     ) -> Workload:
         """Every contender makes its own result, as in a user's program."""
@@ -125,10 +134,10 @@ class Draw:
             1,
             lambda rows, dtype: [*arguments, result],
             lambda *arrays, out: function(*arrays),
-            lambda xp, *arrays, out: spelled(xp, *arrays),
+            lambda xp, *arrays, out: spelled(xp, *arrays, out=None),
             check,
             limits,
             is_capturable=False,
             peers=peers,
-            traffic=(lambda specs: needed_bytes) if needed_bytes else None,
+            traffic=(lambda rows: needed_bytes) if needed_bytes else None,
         )

@@ -3,16 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 
 from cuops import dtypes
-from cuops.backends import Array, HostArray
-from cuops.bench.peers import is_torch
-from cuops.bench.row_workloads import ids_below, normal
+from cuops.backends import Array
+from cuops.bench import spellings
+from cuops.bench.spellings import Library, is_torch
 from cuops.bench.sweep.draw import Draw
-from cuops.bench.workload import ArraySpec, Limits, Workload
+from cuops.bench.workload import (
+    ArraySpec,
+    Limits,
+    Workload,
+    ids_below,
+    normal,
+    skewed_ids_below,
+)
 from cuops.dtypes import FLOAT64, INT64
 from cuops.functions import embedding, losses, norms, ranking, reductions, scans
 from cuops.kernels.base import ceil_divide
@@ -38,26 +42,13 @@ def _in_passes(passes: int) -> Limits:
 def _reduction(name: str, draw: Draw) -> Workload:
     shape, axis = draw.shape_and_axis()
     result = ArraySpec((*shape[:axis], *shape[axis + 1 :]), INT64 if name == "argmax" else draw.dtype)
-
-    def spelled(xp: Any, x: Array) -> Array:
-        if name == "var" and is_torch(xp):
-            return xp.var(x, axis, correction=0)
-        return getattr(xp, "amax" if name == "max" else name)(x, axis)
-
     function = functools.partial(getattr(reductions, name), axis=axis)
-    return draw.call([draw.view(draw.data(shape))], result, function, spelled, _LIMITS)
+    return draw.call([draw.view(draw.data(shape))], result, function, spellings.reduction(name, axis), _LIMITS)
 
 
 def _softmax(draw: Draw) -> Workload:
     name, (shape, axis) = draw.named("", "", "log"), draw.shape_and_axis()
-
-    def spelled(xp: Any, x: Array) -> Array:
-        if is_torch(xp):
-            return (xp.log_softmax if name else xp.softmax)(x, axis)
-        gaps = x - x.max(axis, keepdims=True)
-        terms = xp.exp(gaps)
-        return gaps - xp.log(terms.sum(axis, keepdims=True)) if name else terms / terms.sum(axis, keepdims=True)
-
+    spelled = functools.partial(spellings.softmax, axis=axis, is_log=bool(name))
     function = functools.partial(ranking.log_softmax if name else ranking.softmax, axis=axis)
     x = draw.data(shape)
     return draw.call([draw.view(x)], x, function, spelled, _limits(draw, shape, axis, is_costly=True))
@@ -66,7 +57,7 @@ def _softmax(draw: Draw) -> Workload:
 def _norm(draw: Draw) -> Workload:
     name, shape = draw.named("layer_norm", "rms_norm"), draw.rows(draw.extent(8, 32_768))
 
-    def spelled(xp: Any, x: Array, weight: Array) -> Array:
+    def spelled(xp: Library, x: Array, weight: Array, out: None) -> Array:
         if is_torch(xp):
             return getattr(xp.nn.functional, name)(x, shape[1:], weight, eps=1e-5)
         gaps = x - x.mean(1, keepdims=True) if name == "layer_norm" else x
@@ -79,7 +70,7 @@ def _norm(draw: Draw) -> Workload:
 def _loss(draw: Draw) -> Workload:
     name, shape = draw.named("cross_entropy", "cross_entropy", "multi_margin_loss"), draw.rows()
 
-    def spelled(xp: Any, x: Array, target: Array) -> Array:
+    def spelled(xp: Library, x: Array, target: Array, out: None) -> Array:
         if is_torch(xp):
             return getattr(xp.nn.functional, name)(x, target, reduction="none")
         gaps = x - xp.take_along_axis(x, target[:, None], 1)
@@ -97,7 +88,7 @@ def _scan(draw: Draw) -> Workload:
     shape, axis = draw.shape_and_axis()
     x, function = ArraySpec(shape, draw.dtype, values=normal), functools.partial(scans.cumsum, axis=axis)
     limits = _limits(draw, shape, axis, launches=3)
-    return draw.call([draw.view(x)], x, function, lambda xp, x: xp.cumsum(x, axis), limits)
+    return draw.call([draw.view(x)], x, function, lambda xp, x, out: xp.cumsum(x, axis), limits)
 
 
 def _topk(draw: Draw) -> Workload:
@@ -105,7 +96,7 @@ def _topk(draw: Draw) -> Workload:
     k = draw.extent(1, min(max(length // 4, 1), draw.one_of([16, 16, 256, 4096])))
     draw.words.append(f"k-{k}")
 
-    def spelled(xp: Any, x: Array) -> Array:
+    def spelled(xp: Library, x: Array, out: None) -> Array:
         return xp.topk(x, k)[0] if is_torch(xp) else -xp.sort(xp.partition(-x, k - 1, axis=1)[:, :k], axis=1)
 
     x, result = draw.data((rows, length)), ArraySpec((rows, k), draw.dtype)
@@ -115,41 +106,23 @@ def _topk(draw: Draw) -> Workload:
 
 
 def _sort(draw: Draw) -> Workload:
-    def spelled(xp: Any, x: Array) -> Array:
-        return xp.sort(x, stable=True)[0] if is_torch(xp) else xp.sort(x)
-
     x = draw.data(draw.rows())
-    return draw.call([x], x, ranking.sort, spelled, _in_passes(draw.dtype.itemsize))
+    return draw.call([x], x, ranking.sort, spellings.sort, _in_passes(draw.dtype.itemsize))
 
 
 def _embedding(draw: Draw) -> Workload:
     is_backward = draw.named("lookup", "backward") == "backward"
     count, width = draw.rows(draw.extent(4, 1024))
     rows = draw.extent(count // 64 + 1, count)
-
-    def skewed(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
-        return (rng.zipf(1.1, count) - 1) % rows
-
-    def backward(xp: Any, dy: Array, ids: Array) -> Array:
-        if is_torch(xp):
-            return xp.ops.aten.embedding_dense_backward(dy, ids, rows, -1, False)
-        xp.add.at(sums := xp.zeros((rows, width), dy.dtype), ids, dy)
-        return sums
-
-    def lookup(xp: Any, table: Array, ids: Array) -> Array:
-        return xp.index_select(table, 0, ids) if is_torch(xp) else xp.take(table, ids, axis=0)
-
-    ids = ArraySpec((count,), INT64, values=skewed if draw.named("", "skewed") else ids_below(rows))
-    table, taken = (ArraySpec((own, width), draw.dtype, values=normal) for own in (rows, count))
+    ids = ArraySpec((count,), INT64, values=(skewed_ids_below if draw.named("", "skewed") else ids_below)(rows))
+    table, taken = (ArraySpec((extent, width), draw.dtype, values=normal) for extent in (rows, count))
     if not is_backward:
-        function, needed = (
-            functools.partial(embedding.embedding_lookup, check=False),
-            2 * taken.buffer_bytes + 8 * count,
-        )
-        return draw.call([table, ids], taken, function, lookup, _LIMITS, needed_bytes=needed)
+        lookup, needed = functools.partial(embedding.embedding_lookup, check=False), 2 * taken.buffer_bytes + 8 * count
+        return draw.call([table, ids], taken, lookup, spellings.lookup, _LIMITS, needed_bytes=needed)
     gradient = functools.partial(embedding.embedding_backward, num_rows=rows, check=False)
     # The rows move in a pass of their own, after those over the ids.
-    return draw.call([taken, ids], table, gradient, backward, _in_passes(ceil_divide(rows.bit_length(), 8) + 1))
+    limits = _in_passes(ceil_divide(rows.bit_length(), 8) + 1)
+    return draw.call([taken, ids], table, gradient, functools.partial(spellings.lookup_backward, rows=rows), limits)
 
 
 CALLS: dict[str, Callable[[Draw], Workload]] = {
