@@ -8,15 +8,19 @@ import itertools
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from bytecode import BinaryOp, Bytecode, Instr
 
 from cuops.bytecode.flow import EMPTY_FOLLOWS_CALLEE, Flow, Item, Slot, Stack, loads_for_a_call
 
 NEWEST_PYTHON = (3, 15)
+# The instructions that ask for a value's truth.
+TESTS_TRUTH = re.compile("TO_BOOL|UNARY_NOT|.*JUMP.*_IF_(TRUE|FALSE).*")
+
+_Result = TypeVar("_Result")
 
 
 class NotRewritableError(Exception):
@@ -112,6 +116,12 @@ class Editor(ABC):
 
     def _add(self, *steps: tuple[Any, ...]) -> None:
         self.output += [Instr(*step, location=self._step.location) for step in steps]
+
+
+def call_with_keywords(function: Callable[..., _Result], keywords: Sequence[str], /, *values: object) -> _Result:
+    """Make a call whose values lie as they do on the stack, where the last ones have the names in `keywords`."""
+    count = len(values) - len(keywords)
+    return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
 
 def name_of(item: Item | None) -> str:

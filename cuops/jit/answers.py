@@ -11,12 +11,11 @@ from cuops.dtypes import DType, like
 from cuops.functions import comparison, copies, elementary, selection
 from cuops.functions.factory import X1_X2, declarer
 from cuops.jit.twins import OPERATORS, is_cuops
-from cuops.jit.values import ArrayType
+from cuops.jit.values import InternedType
 from cuops.primitives.elementwise import ALL_KINDS, Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import Traced
 from cuops.tracing.twins import Function, Twin
-from cuops.tracing.views import is_in_c_order
 
 
 class UnfusableError(Exception):
@@ -31,7 +30,7 @@ class Use:
     ) -> None:
         """`varying` has the places of the arguments that are only samples."""
         self.arguments, self.keywords, self.varying, self.dtype = arguments, keywords, varying, dtype
-        self.arrays = [own for own in (*arguments, *keywords.values()) if isinstance(own, ArrayType)]
+        self.arrays = [own for own in (*arguments, *keywords.values()) if isinstance(own, InternedType)]
         self.is_operator = False
         self.on_gpu = self.arrays[0].gpu is not None
 
@@ -114,7 +113,7 @@ _BY_ROOTS: dict[float, Function] = {
 
 def _power(function: Function, use: Use) -> Function:
     base, exponent = use.arguments[:2]
-    is_number = not isinstance(exponent, ArrayType)
+    is_number = not isinstance(exponent, InternedType)
     if use.dtype.kind in "iub":
         if not is_number or exponent < 0 or (1 in use.varying and type(exponent) is not int):
             raise UnfusableError("an integer's exponent may be negative")
@@ -223,7 +222,7 @@ _OWN_QUOTIENT = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind =
 _OWN_SHIFT = _left_to_the_library(lambda use: use.on_gpu, "CuPy has its own answer for a long shift")
 _IN_ORDER = _left_to_the_library(lambda use: not use.on_gpu and use.dtype.kind in "fc", "NumPy multiplies in order")
 _OWN_ORDER = _left_to_the_library(
-    lambda use: use.on_gpu or not all(is_in_c_order(array.layout, array.dtype.itemsize) for array in use.arrays),
+    lambda use: use.on_gpu or not all(array.is_in_c_order for array in use.arrays),
     "the library chooses the order of this result",
 )
 _WARNS_OF_NAN = _left_to_the_library(

@@ -14,7 +14,7 @@ from cuops.jit import costs
 from cuops.jit.forms import Form, traced_arguments
 from cuops.jit.pending import Deferred, Operand
 from cuops.jit.twins import ASSIGNED
-from cuops.jit.values import ArrayType, Leaf, leaf_of, overlap
+from cuops.jit.values import InternedType, Leaf, is_near, leaf_of, overlap
 from cuops.kernels import Kernel
 from cuops.kernels.map import MapKernel
 from cuops.lowering.groups import add_graph
@@ -91,11 +91,10 @@ class Batch:
     def store(self, line: SourceLine, target: Leaf) -> None:
         """End with a store of the last value. What overlaps the target becomes a view of the same buffer."""
         _, kind, address = target
-        low, high, overlapping = address + kind.start, address + kind.end, []
+        overlapping = []
         for number, leaf in enumerate(self.leaves):
             _, other, at = leaf
-            is_near = at + other.start < high and low < at + other.end
-            if is_near and (other is not kind or at != address) and overlap(leaf, target):
+            if (other is not kind or at != address) and overlap(leaf, target):
                 if other.size * _SMALL_PART > kind.size:
                     overlapping.append((number, at - address))
                 else:
@@ -111,8 +110,7 @@ class Batch:
         found = []
         for number, (_, kind, address) in enumerate(self.leaves):
             for earlier, (_, other, at) in enumerate(self.leaves[:number]):
-                is_near = at + other.start < address + kind.end and address + kind.start < at + other.end
-                if is_near and (other.strides, other.dtype) == (kind.strides, kind.dtype):
+                if is_near(other, kind, address - at) and (other.strides, other.dtype) == (kind.strides, kind.dtype):
                     found.append((number, earlier, address - at))
                     break
         return found
@@ -186,7 +184,7 @@ class _Replay:
     def __init__(self, batch: Batch, shifted_views: Sequence[Alias]) -> None:
         self._batch, self._backend = batch, batch.nodes[0].form.backend
         types = iter(leaf[1] for leaf in batch.leaves)
-        is_array = [isinstance(own, ArrayType) for own in batch.key if isinstance(own, ArrayType | type)]
+        is_array = [isinstance(own, InternedType) for own in batch.key if isinstance(own, InternedType | type)]
         samples = [next(types) if array else own for array, own in zip(is_array, batch.arguments, strict=True)]
         slots = [slot for slot, array in enumerate(is_array) if array]
         aliases = [(slots[one], slots[other], distance) for one, other, distance in (*batch.aliases, *shifted_views)]
@@ -223,8 +221,8 @@ class _Replay:
                 is_held = key[place + 1 : place + 2] == [_HELD]
                 entries[place] = self._applied(item, operands, place, count, place in wanted, is_held)
                 count += 1
-            elif isinstance(item, ArrayType):
-                entries[place] = _Entry(next(symbols), frozenset([(place, item.end - item.start)]))
+            elif isinstance(item, InternedType):
+                entries[place] = _Entry(next(symbols), frozenset([(place, len(item.reach))]))
             elif isinstance(item, type):
                 entries[place] = _Entry(next(symbols))
             elif isinstance(item, SourceLine):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cuops.bytecode.editing import call_with_keywords
 from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
 from cuops.jit import callees
@@ -189,9 +190,8 @@ class Call(Site):
         return callee
 
     def _making(self, maker: Maker, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
-        count = len(arguments) - len(self._keywords)
         try:
-            made = maker(*arguments[:count], **dict(zip(self._keywords, arguments[count:], strict=True)))
+            made = call_with_keywords(maker, self._keywords, *arguments)
         except (TypeError, ValueError):
             made = None
         if made and made[1].is_worth_recording and (result := self._stores.filled(recorder, *made)) is not None:

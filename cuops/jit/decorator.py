@@ -3,7 +3,6 @@
 import functools
 import itertools
 import os
-import sys
 from collections.abc import Callable, Hashable, Iterable
 from types import FunctionType, MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -17,6 +16,7 @@ from cuops.jit.rewriting import rewritten
 from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, SORTS
 from cuops.recent import remember
 from cuops.tracing.body import TRACING
+from cuops.tracing.origins import importable_name
 
 _Parameters = ParamSpec("_Parameters")
 _Others = ParamSpec("_Others")
@@ -100,12 +100,8 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
     def __repr__(self) -> str:
         return f"<jit function {self._name}>"
 
-    def __reduce__(self) -> Any:
-        # As a decorator, this took the function's own name, by which pickle would look for that.
-        found: Any = sys.modules.get(self.__module__)
-        for part in self._name.split("."):
-            found = getattr(found, part, None)
-        return self._name if found is self else (Jitted, (self.__wrapped__,))
+    def __reduce__(self) -> str | tuple[object, ...]:
+        return importable_name(self) or (Jitted, (self.__wrapped__,))
 
     def _with_hooks(self, recorder: Recorder) -> Callable[..., Any] | str:
         function = self.__wrapped__

@@ -1,17 +1,19 @@
 """A form is one function at one place in the source, for arguments of given types. It is worked out once."""
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from cuops import dtypes, layout
+from cuops import dtypes
 from cuops.backends import Array
+from cuops.bytecode.editing import call_with_keywords
 from cuops.graph.nodes import Map, SourceLine, needed_for
 from cuops.jit.answers import UnfusableError, Use, check_cast, function_for
 from cuops.jit.twins import CHOSEN, assigned, is_cuops
-from cuops.jit.values import ArrayType, array_type
+from cuops.jit.values import InternedType, array_type, axis_order, dense_type
 from cuops.layout import PHASES, Layout
 from cuops.primitives.primitive import Kind
 from cuops.runtime.arguments import Value, describe
@@ -22,7 +24,6 @@ from cuops.tracing.record import Recording
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
 from cuops.tracing.twins import Twin
-from cuops.tracing.views import is_in_c_order
 
 # From this size, NumPy writes an operator's result over an operand that nothing else refers to.
 _REUSED_BYTES = 256 << 10
@@ -43,7 +44,7 @@ class Form:
         self._identity = twin, keywords, described
         self.line, self.twin, self.operands = line, twin, operands
         self._arguments, self._keywords, self._function = arguments, keywords, twin.function
-        arrays = [own for own in arguments if isinstance(own, ArrayType)]
+        self._arrays = arrays = [own for own in arguments if isinstance(own, InternedType)]
         _check_arrays(arrays)
         self.backend = arrays[0].backend
         _, symbols = traced_arguments([arguments[slot] for slot in operands], self.backend.library.ndarray)
@@ -57,7 +58,9 @@ class Form:
         self.gives_a_scalar = result._is_scalar and not is_cuops(twin)
         self.type = self._type_of(result, arrays[0])
         count = len(arguments) - len(keywords)
-        self._function = function_for(twin, Use(arguments[:count], self._named(arguments), operands, result.dtype))
+        self._function = function_for(
+            twin, Use(arguments[:count], dict(zip(keywords, arguments[count:], strict=True)), operands, result.dtype)
+        )
         self._check_against_the_library(arrays[0])
         self.is_small = not any(own.is_worth_recording for own in (self.type, *arrays))
         # For each element.
@@ -74,8 +77,8 @@ class Form:
         result = self.type
         for slot in slots if result.gpu is None and result.nbytes >= _REUSED_BYTES else ():
             own = self._arguments[slot]
-            alike = all(self._arguments[other].shape in ((), result.shape) for other in self._array_slots())
-            if slot in self._array_slots() and alike and (own.shape, own.dtype) == (result.shape, result.dtype):
+            alike = all(array.shape in ((), result.shape) for array in self._arrays)
+            if isinstance(own, InternedType) and alike and (own.shape, own.dtype) == (result.shape, result.dtype):
                 other = object.__new__(Form)
                 vars(other).update(vars(self), type=own, reusing=[])
                 self.reusing.append((self.operands.index(slot), other))
@@ -105,50 +108,36 @@ class Form:
         is_alike = not self.gives_a_scalar and _lie_alike(Layout(result.shape, result.strides), self.type.layout)
         return result if is_alike else assigned(result, self.type)
 
-    def _array_slots(self) -> list[int]:
-        return [slot for slot in self.operands if isinstance(self._arguments[slot], ArrayType)]
-
-    def _named(self, arguments: Sequence[Any]) -> dict[str, Any]:
-        return dict(zip(self._keywords, arguments[len(arguments) - len(self._keywords) :], strict=True))
-
     def _called(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         arguments = list(self._arguments)
         for slot, operand in zip(self.operands, operands, strict=True):
             arguments[slot] = operand
-        if not self._keywords:
-            return function(*arguments)
-        return function(*arguments[: -len(self._keywords)], **self._named(arguments))
+        return call_with_keywords(function, self._keywords, *arguments)
 
-    def _type_of(self, result: Traced, first: ArrayType) -> ArrayType:
+    def _type_of(self, result: Traced, first: InternedType) -> InternedType:
+        """The trace gives the shape and the dtype. The memory order is the library's, so it must be a known one."""
         shape, strides, offset = result._place
-        kind, is_dense = self.twin.kind, is_in_c_order(first.layout, first.dtype.itemsize)
+        kind, on_gpu, order = self.twin.kind, first.gpu is not None, axis_order(result._place)
         if self.is_view:
             # Which reshapes copy is the library's decision.
-            may_copy = self.twin.name in ("reshape", "ravel") and not is_dense
+            may_copy = self.twin.name in ("reshape", "ravel") and not first.is_in_c_order
             has_no_parts = self.twin.name in ("real", "imag") and first.dtype.kind != "c"
-            if (
-                may_copy
-                or has_no_parts
-                or kind not in (Kind.VIEW, Kind.CONVERSION)
-                or not (shape or first.gpu is not None)
-            ):
+            if may_copy or has_no_parts or kind not in (Kind.VIEW, Kind.CONVERSION) or not (shape or on_gpu):
                 raise UnfusableError("it may give a view or a copy")
             return array_type(shape, strides, result.dtype, (first.phase + offset) % PHASES, first.gpu)
         if kind is Kind.VIEW:
             raise UnfusableError("it reads or copies elements")
-        is_repeated = any(extent > 1 and not stride for extent, stride in zip(first.shape, first.strides, strict=True))
-        if kind is Kind.CONVERSION and not is_dense and (is_repeated or first.gpu is not None):
+        is_like_numpy = not on_gpu or (is_cuops(self.twin) and self.twin is not CHOSEN)
+        if kind is Kind.CONVERSION:
+            is_source_plain = first.is_in_c_order or not (first.repeats_elements or on_gpu)
+            is_order_known = is_source_plain and (is_like_numpy or order == sorted(order))
+        else:
+            is_order_known = kind is not Kind.GATHER or all(map(_has_falling_strides, self._arrays))
+        if not is_order_known:
             raise UnfusableError("the library chooses the order of this copy")
-        if kind is Kind.GATHER and not all(_is_in_c_order(self._arguments[slot]) for slot in self._array_slots()):
-            raise UnfusableError("the library chooses the order of this copy")
-        is_like_numpy = first.gpu is None or (is_cuops(self.twin) and self.twin is not CHOSEN)
-        order = layout.memory_order([result._place.spread(len(shape))], len(shape))
-        if kind is Kind.CONVERSION and not is_like_numpy and order != sorted(order):
-            raise UnfusableError("the library chooses the order of this copy")
-        strides = layout.dense_strides(shape, result.dtype.itemsize, order if is_like_numpy else None)
-        return array_type(shape, strides, result.dtype, 0, first.gpu)
+        return dense_type(shape, result.dtype, first.gpu, order if is_like_numpy else None)
 
-    def _check_against_the_library(self, first: ArrayType) -> None:
+    def _check_against_the_library(self, first: InternedType) -> None:
         """On tiny arrays, it must raise nothing and give the same dtype. CuPy launches nothing for empty ones."""
         kind, library = self.twin.kind, self.backend.library
         if (
@@ -175,7 +164,7 @@ def traced_arguments(
     """For types of arrays, and samples of numbers."""
     values = [
         Value(own.dtype, own.shape, own.strides, own.phase, own.gpu, name=f"array_{slot}", slot=slot)
-        if isinstance(own, ArrayType)
+        if isinstance(own, InternedType)
         else describe(f"number_{slot}", own, slot)
         for slot, own in enumerate(arguments)
     ]
@@ -185,17 +174,20 @@ def traced_arguments(
     return trace, stand_ins_for(trace, values, aliases)
 
 
-def check_assignment(value: ArrayType, target: ArrayType) -> None:
-    _check_arrays([value, target])
-    check_cast(value.dtype, target.dtype)
-    sizes = zip(value.shape[::-1], target.shape[::-1], strict=False)
-    if len(value.shape) > len(target.shape) or any(own not in (1, other) for own, other in sizes):
-        raise UnfusableError("the shapes differ")
-    if target.footprint.overlaps_itself():
-        raise UnfusableError("the target overlaps itself")
+@functools.lru_cache(maxsize=4096)
+def obstacle_to_assigning(value: InternedType, target: InternedType) -> str:
+    try:
+        _check_arrays([value, target])
+        check_cast(value.dtype, target.dtype)
+    except UnfusableError as error:
+        return str(error)
+    extents = zip(value.shape[::-1], target.shape[::-1], strict=False)
+    if value.ndim > target.ndim or any(extent not in (1, wanted) for extent, wanted in extents):
+        return "the shapes differ"
+    return "the target overlaps itself" if target.overlaps_itself() else ""
 
 
-def _check_arrays(arrays: Sequence[ArrayType]) -> None:
+def _check_arrays(arrays: Sequence[InternedType]) -> None:
     if len({own.gpu for own in arrays}) != 1:
         raise UnfusableError("its arrays are not on one device")
     for own in arrays:
@@ -210,8 +202,8 @@ def _storage_of(symbol: Symbol) -> object:
     return symbol.storage if isinstance(symbol, Stored) else symbol
 
 
-def _is_in_c_order(array: ArrayType) -> bool:
-    """Perhaps with gaps."""
+def _has_falling_strides(array: InternedType) -> bool:
+    """Whether it is in C order, perhaps with gaps."""
     strides = array.layout.squeezed().strides
     return all(own > following for own, following in itertools.pairwise((*strides, 0)))
 
@@ -221,7 +213,7 @@ def _lie_alike(first: Layout, second: Layout) -> bool:
 
 
 def _tiny(operand: Any) -> Any:
-    if not isinstance(operand, ArrayType):
+    if not isinstance(operand, InternedType):
         return operand
     if operand.gpu is not None:
         return operand.backend.library.ndarray((0,), operand.dtype)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.sites import Site
 from cuops.jit.stores import Stores, is_mask_for, known_type, operand_of
 from cuops.jit.twins import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS
-from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, ArrayType, leaf_of
+from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, InternedType, leaf_of
 from cuops.tracing.twins import Twin
 
 _recorder, _ndarray = RECORDER.get, np.ndarray
@@ -29,12 +29,8 @@ _BASIC = {int, slice, type(None), type(...), np.int64, np.int32, np.intp}
 _WHOLE = slice(None)
 _REUSING_FIRST = {"add", "sub", "mul", "truediv", "floordiv", "lshift", "rshift", "and", "or", "xor"}
 _REUSING_EITHER = {"add", "mul", "and", "or", "xor"}
-_DESCRIPTIONS: dict[str, Callable[[Any], object]] = {
-    **{name: operator.attrgetter(name) for name in ("shape", "size", "dtype", "nbytes")},
-    "ndim": lambda kind: len(kind.shape),
-    "itemsize": operator.attrgetter("dtype.itemsize"),
-}
-_PLAIN_DESCRIPTORS = {FunctionType, staticmethod, classmethod, MemberDescriptorType, GetSetDescriptorType}
+# The attributes that an array's type has too.
+_DESCRIPTIONS = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}
 _PLAIN_ITERATORS = {type(iter(own)) for own in ((0,), [0], range(0), "", {0: 0}, {0: 0}.items(), {0: 0}.values())}
 _PLAIN_ITERABLES = {tuple, list, range, str, dict, type({}.items()), type({}.values()), *_PLAIN_ITERATORS}
 
@@ -208,7 +204,7 @@ class GetItem(Site):
         return operands[0][operands[1]]
 
 
-def _chooses_rows(index: Any, like: ArrayType) -> bool:
+def _chooses_rows(index: Any, like: InternedType) -> bool:
     """An index that is out of range is left to NumPy, to raise its error. CuPy wraps it around."""
     own = known_type(index)
     if own is None or own.dtype.kind != "i" or not (own.shape and like.shape and own.size and like.size):
@@ -291,7 +287,7 @@ class Attribute(Site):
                 return callees.ArrayMethod(METHODS[name], owner)
             if sort is PENDING and owner.array is None and kind is not Selection:
                 if name in _DESCRIPTIONS:
-                    return _DESCRIPTIONS[name](owner.deferred.form.type)
+                    return getattr(owner.deferred.form.type, name)
                 if name in ATTRIBUTES and (view := self.record(_recorder(), ATTRIBUTES[name], [owner])) is not None:
                     return view
             return getattr(real(owner), name)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cuops import dtypes, layout
+from cuops import dtypes
 from cuops.jit.pending import Selection
 from cuops.jit.stores import known_type
-from cuops.jit.values import NUMBER, SORTS, ArrayType, array_type
+from cuops.jit.values import NUMBER, SORTS, InternedType, axis_order, dense_type
 from cuops.tracing.twins import DESCRIPTIONS
 
 # They look only at an array's class, shape and dtype.
@@ -67,7 +67,7 @@ def _outer_of(ufunc: np.ufunc) -> Any:
 
 
 # Takes a call's arguments. Returns the number that fills the new array and its type, if they are everyday ones.
-Maker = Callable[..., tuple[Any, ArrayType] | None]
+Maker = Callable[..., tuple[Any, InternedType] | None]
 
 
 def maker_for(function: object) -> Maker | None:
@@ -85,23 +85,18 @@ def _of_shape(module: ModuleType, number: Any, shape: Any, dtype: Any = None, *,
     extents = shape if type(shape) in (tuple, list) else (shape,)
     if not all(type(own) in (int, np.int64) and own > 0 for own in extents) or SORTS[type(number)] is not NUMBER:
         return None
-    own = _dtype(np.asarray(number).dtype if is_typed else float) if dtype is None else _dtype(dtype)
+    if dtype is None:
+        dtype = np.asarray(number).dtype if is_typed else float
     gpu = None if module is np else module.cuda.runtime.getDevice()
-    shape = tuple(map(int, extents))
-    return number, array_type(shape, layout.dense_strides(shape, own.itemsize), own, 0, gpu)
+    return number, dense_type(tuple(map(int, extents)), dtypes.supported(np.dtype(dtype), "dtype"), gpu)
 
 
 def _like(module: ModuleType, number: Any, a: Any, dtype: Any = None, *, is_typed: bool = False) -> Any:
     like = known_type(a)
     if like is None or not like.shape or (like.gpu is None) != (module is np):
         return None
-    rank, own = len(like.shape), _dtype(like.dtype if dtype is None else dtype)
-    order = layout.memory_order([like.layout.spread(rank)], rank)
-    is_repeated = any(extent > 1 and not stride for extent, stride in zip(like.shape, like.strides, strict=True))
-    if is_repeated or (like.gpu is not None and order != sorted(order)):
+    order = axis_order(like.layout)
+    if like.repeats_elements or (like.gpu is not None and order != sorted(order)):
         return None
-    return number, array_type(like.shape, layout.dense_strides(like.shape, own.itemsize, order), own, 0, like.gpu)
-
-
-def _dtype(dtype: Any) -> dtypes.DType:
-    return dtypes.supported(np.dtype(dtype), "dtype")
+    dtype = dtypes.supported(np.dtype(like.dtype if dtype is None else dtype), "dtype")
+    return number, dense_type(like.shape, dtype, like.gpu, order)

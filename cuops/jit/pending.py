@@ -3,6 +3,7 @@
 import copy
 import operator
 import weakref
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Protocol, TypeAlias
 
@@ -58,38 +59,20 @@ class Realizer(Protocol):
     def before_wait(self) -> None: ...
 
 
-class Pending(StandsForAnArray):
-    """What a variable holds in place of a new array. An update in place gives it another `deferred`.
+class Lazy(StandsForAnArray):
+    """A stand-in whose value can be asked for. The hooks look at `array` first, which is None until it is computed."""
 
-    The hooks look at `array` first, which is None until it is computed.
-    """
+    __slots__ = ("__weakref__", "array", "recorder")
 
-    __slots__ = ("__weakref__", "array", "deferred", "recorder", "views")
+    array: Array
+    recorder: Realizer
 
-    def __init__(self, recorder: Realizer, deferred: Deferred) -> None:
-        self.recorder, self.deferred = recorder, deferred
-        self.array: Array = None
-        self.views: Sequence[weakref.ref[PendingView]] = ()
-
-    def computed(self) -> Array:
-        if self.array is None:
-            self.recorder.compute([self.deferred])
-        return self.array
+    @abstractmethod
+    def computed(self) -> Array: ...
 
     def for_the_host(self) -> Array:
         self.recorder.before_wait()
         return self.computed()
-
-    def become(self, array: Array) -> None:
-        self.array, views, self.views = array, self.views, ()
-        # The node refers to the array too, which NumPy's `resize` would count.
-        del self.deferred
-        for reference in views:
-            if (view := reference()) is not None:
-                view.become(view.deferred.form.by_the_library([array]))
-
-    def is_viewed(self) -> bool:
-        return any(reference() is not None for reference in self.views)
 
     # Instructions that have no hook use these.
     def __bool__(self) -> bool:
@@ -111,6 +94,33 @@ class Pending(StandsForAnArray):
         return self.computed().__array__(*args, **kwargs)
 
 
+class Pending(Lazy):
+    """What a variable holds in place of a new array. An update in place gives it another `deferred`."""
+
+    __slots__ = ("deferred", "views")
+
+    def __init__(self, recorder: Realizer, deferred: Deferred) -> None:
+        self.recorder, self.deferred = recorder, deferred
+        self.array = None
+        self.views: Sequence[weakref.ref[PendingView]] = ()
+
+    def computed(self) -> Array:
+        if self.array is None:
+            self.recorder.compute([self.deferred])
+        return self.array
+
+    def become(self, array: Array) -> None:
+        self.array, views, self.views = array, self.views, ()
+        # The node refers to the array too, which NumPy's `resize` would count.
+        del self.deferred
+        for reference in views:
+            if (view := reference()) is not None:
+                view.become(view.deferred.form.by_the_library([array]))
+
+    def is_viewed(self) -> bool:
+        return any(reference() is not None for reference in self.views)
+
+
 class PendingView(Pending):
     """It becomes a real view as soon as its base is computed."""
 
@@ -127,24 +137,20 @@ class PendingView(Pending):
         return self.array
 
 
-class Selection(StandsForAnArray):
+class Selection(Lazy):
     """``x[mask]``, or a map of such. `whole` is the same for all elements, which an assignment under that mask uses."""
 
-    __slots__ = ("__weakref__", "array", "mask", "recorder", "whole")
+    __slots__ = ("mask", "whole")
 
     def __init__(self, recorder: Realizer, whole: Operand, mask: Operand) -> None:
         self.recorder, self.whole, self.mask = recorder, whole, mask
-        self.array: Array = None
+        self.array = None
 
     def computed(self) -> Array:
         if self.array is None:
             self.array = self.recorder.selected(self.whole, self.mask)
             self.whole = self.mask = None
         return self.array
-
-    for_the_host = Pending.for_the_host
-    __bool__, __index__, __array__ = Pending.__bool__, Pending.__index__, Pending.__array__
-    __repr__, __str__, __format__ = Pending.__repr__, Pending.__str__, Pending.__format__
 
 
 def real(value: Any) -> Any:

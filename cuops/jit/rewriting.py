@@ -12,7 +12,7 @@ from typing import Any
 from bytecode import BinaryOp, Instr, Label
 from bytecode.instr import CellVar
 
-from cuops.bytecode.editing import Editor, NotRewritableError, name_of
+from cuops.bytecode.editing import TESTS_TRUTH, Editor, NotRewritableError, name_of
 from cuops.bytecode.flow import Item, Slot, loads_for_a_call
 from cuops.graph.nodes import SourceLine
 from cuops.jit import calls, hooks
@@ -35,7 +35,6 @@ _KEEPING = {
     "SET_ADD": 1,
     "MAP_ADD": 2,
 }
-_TESTING = re.compile("TO_BOOL|UNARY_NOT|.*JUMP.*_IF_(TRUE|FALSE).*")
 # What these leave is a bool, or else nothing is pending.
 _DECIDING = {"TO_BOOL", "UNARY_NOT", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "CHECK_EXC_MATCH"}
 _ITERATING = {"UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE", "GET_ITER"}
@@ -180,7 +179,7 @@ class _Writer(Editor):
         elif name == "CONTAINS_OP":
             self._hook(hooks.USED)
             self._hook(hooks.KEPT, 2, 2)
-        elif name in _ITERATING or _TESTING.fullmatch(name):
+        elif name in _ITERATING or TESTS_TRUTH.fullmatch(name):
             if name in _ITERATING or name_of(self._items[place - 1]) not in _DECIDING:
                 self._hook(hooks.USED)
         elif name in _RUNNING_ANY_CODE:

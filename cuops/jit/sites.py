@@ -1,6 +1,5 @@
 """A site is one instruction of a rewritten function. It records operations, and keeps their forms."""
 
-import functools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,11 +9,11 @@ from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
 from cuops.jit.answers import UnfusableError
-from cuops.jit.forms import Form, check_assignment
+from cuops.jit.forms import Form
 from cuops.jit.journal import SMALL
 from cuops.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
 from cuops.jit.recorder import Recorder
-from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
+from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, InternedType, leaf_of
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.twins import Twin
@@ -136,8 +135,8 @@ class Site:
 
     def _new_form(self, key: Sequence[Any], values: Sequence[Any]) -> Form | str:
         twin, *described = key
-        arrays = [own for own in described if type(own) is ArrayType] or [
-            own for own in values if type(own) is ArrayType
+        arrays = [own for own in described if type(own) is InternedType] or [
+            own for own in values if type(own) is InternedType
         ]
         if not arrays:
             return "it is given no array"
@@ -145,7 +144,7 @@ class Site:
             spent = costs.of_library_call(3 * max(own.nbytes for own in arrays), arrays[0].backend)
             if _UNPLANNED.charge((self, *key), spent) < costs.PLANNING:
                 return "its shapes keep changing"
-        arguments = [own if type(own) is ArrayType else value for own, value in zip(described, values, strict=True)]
+        arguments = [own if type(own) is InternedType else value for own, value in zip(described, values, strict=True)]
         operands = [slot for slot, own in enumerate(described) if type(own) is not tuple]
         form: Form | str
         try:
@@ -161,18 +160,9 @@ class Site:
         return ()
 
 
-def type_of(operand: Operand) -> ArrayType:
-    found: ArrayType = operand.form.type if type(operand) is Deferred else operand[1]
+def type_of(operand: Operand) -> InternedType:
+    found: InternedType = operand.form.type if type(operand) is Deferred else operand[1]
     return found
-
-
-@functools.lru_cache(maxsize=_MOST_FORMS)
-def obstacle_to_assigning(value: ArrayType, target: ArrayType) -> str:
-    try:
-        check_assignment(value, target)
-    except UnfusableError as error:
-        return str(error)
-    return ""
 
 
 def _range_of(number: int) -> range:
@@ -199,7 +189,7 @@ def _frozen(option: Any) -> tuple[object, ...] | None:
         return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else None
     if SORTS[kind] is NUMBER:
         return kind, repr(option) if isinstance(option, float | complex | np.inexact) else option
-    is_fixed = option is None or option is ... or kind in (str, type, ArrayType) or isinstance(option, np.dtype)
+    is_fixed = option is None or option is ... or kind in (str, type, InternedType) or isinstance(option, np.dtype)
     return (kind, option) if is_fixed else None
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from cuops.dtypes import BOOL, DType
 from cuops.graph.nodes import SourceLine
+from cuops.jit.forms import obstacle_to_assigning
 from cuops.jit.pending import Deferred, Operand, Pending, Selection, a_selection, are_equal, real
 from cuops.jit.recorder import Recorder
-from cuops.jit.sites import Site, obstacle_to_assigning, type_of
+from cuops.jit.sites import Site, type_of
 from cuops.jit.twins import ASSIGNED, CHOSEN
-from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, ArrayType, leaf_of
+from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, InternedType, leaf_of
 from cuops.schedule.terms import INSTRUCTIONS
 
 # Under a mask with fewer true elements than one in so many, NumPy computes a costly function faster than a kernel
@@ -26,7 +27,7 @@ class Stores:
     def __init__(self, line: SourceLine) -> None:
         self._site = Site(line)
 
-    def filled(self, recorder: Recorder, number: Any, like: ArrayType) -> Pending | None:
+    def filled(self, recorder: Recorder, number: Any, like: InternedType) -> Pending | None:
         element = _element(number, like.dtype)
         result: Pending | None = None if element is None else self._site.record(recorder, ASSIGNED, [element, like])
         return result
@@ -82,7 +83,7 @@ class Stores:
         if type(value) is Selection and value.array is None:
             if not are_equal(value.mask, operand_of(mask)) or obstacle_to_assigning(type_of(value.whole), like):
                 return False
-            if like.gpu is None and _is_costly(value.whole, set()) and self._is_sparse(recorder, mask, like):
+            if like.gpu is None and _is_costly(value.whole, set()) and _is_sparse(recorder, mask, like):
                 return False
             whole = value.whole
             is_deferred = type(whole) is Deferred and whole.leaf is None
@@ -96,9 +97,6 @@ class Stores:
         held.clear()
         self.update(recorder, target, chosen)
         return True
-
-    def _is_sparse(self, recorder: Recorder, mask: Any, like: ArrayType) -> bool:
-        return bool(np.count_nonzero(recorder.array_of(operand_of(mask))) * _SPARSE < like.size)
 
     def _replace(self, recorder: Recorder, target: Pending, held: list[Any]) -> bool:
         value, like = held[0], target.deferred.form.type
@@ -127,7 +125,7 @@ def _is_writeable(target: Any) -> bool:
     return type(array) is not np.ndarray or bool(array.flags.writeable)
 
 
-def known_type(value: Any) -> ArrayType | None:
+def known_type(value: Any) -> InternedType | None:
     """Of an array, or of a stand-in that is not a selection."""
     sort = SORTS[type(value)]
     if sort is PENDING and value.array is None:
@@ -142,7 +140,7 @@ def operand_of(value: Any) -> Operand:
     return leaf_of(value)
 
 
-def is_mask_for(index: Any, like: ArrayType) -> bool:
+def is_mask_for(index: Any, like: InternedType) -> bool:
     own = known_type(index)
     return own is not None and (own.dtype, own.shape, own.gpu) == (BOOL, like.shape, like.gpu) and bool(like.shape)
 
@@ -159,6 +157,10 @@ def _element(number: Any, dtype: DType) -> np.generic | None:
     except (ArithmeticError, TypeError, ValueError):
         return None
     return element
+
+
+def _is_sparse(recorder: Recorder, mask: Any, like: InternedType) -> bool:
+    return bool(np.count_nonzero(recorder.array_of(operand_of(mask))) * _SPARSE < like.size)
 
 
 def _is_costly(operand: Operand, seen: set[Deferred]) -> bool:

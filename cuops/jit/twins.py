@@ -11,30 +11,25 @@ from cuops import layout
 from cuops.backends import Array
 from cuops.functions import copies, indexing, selection
 from cuops.functions.factory import PRIMITIVE_OF
-from cuops.jit.values import ArrayType
+from cuops.jit.values import InternedType, axis_order
 from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import Traced, as_array, new_array
 from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol
 from cuops.tracing.twins import ARRAY_TWINS, Function, Twin, find_twin
 
 
-def empty(like: ArrayType) -> Array:
-    order = layout.memory_order([like.layout.spread(len(like.shape))], len(like.shape))
-    return like.backend.allocator(like.shape, like.dtype, order)()
-
-
-def assigned(value: Any, like: ArrayType) -> Array:
+def assigned(value: Any, like: InternedType) -> Array:
     """A new array, to which `value` was assigned."""
     is_zero = isinstance(value, np.generic) and not any(value.tobytes())
     # The system hands out pages of zeros only once they are used.
     if is_zero and like.strides == layout.dense_strides(like.shape, like.dtype.itemsize):
         return like.backend.library.zeros(like.shape, like.dtype)
-    array = empty(like)
+    array = like.backend.allocator(like.shape, like.dtype, axis_order(like.layout))()
     array[...] = value
     return array
 
 
-def _traced_assigned(value: Symbol, like: ArrayType) -> Traced:
+def _traced_assigned(value: Symbol, like: InternedType) -> Traced:
     trace = value.trace
     return new_array(trace, trace.graph.copy(as_array(trace, value).read(), like.dtype, like.layout))
 

@@ -1,9 +1,9 @@
 """What the hooks tell apart among a program's values, and what they note of an array."""
 
 import enum
-import math
+import functools
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from cuops.dtypes import DType
 from cuops.jit.costs import LEAST_ELEMENTS
 from cuops.layout import PHASES, Layout, Shape, Strides
 from cuops.recent import remember
+from cuops.tracing.views import is_in_c_order
 
 # A factorisation meets a few thousand shapes in one call.
 _MOST_ARRAY_TYPES = 1 << 15
@@ -59,40 +60,66 @@ class _Sorts(dict[type, Sort]):
 SORTS = _Sorts()
 
 
-class ArrayType:
-    """All that kernels are planned from. Equal ones are mostly one object, and are compared by identity."""
+class InternedType(layout.ArrayType):
+    """The type of an array, as `array_type` gives it. Equal ones are mostly one object, and are compared by identity.
 
-    __slots__ = ("backend", "dtype", "end", "footprint", "gpu", "nbytes", "phase", "shape", "size", "start", "strides")
+    What the hooks read on every operation is worked out once.
+    """
 
-    def __init__(self, shape: Shape, strides: Strides, dtype: DType, phase: int = 0, gpu: int | None = None) -> None:
-        self.shape, self.strides, self.dtype, self.phase, self.gpu = shape, strides, dtype, phase, gpu
-        self.backend: Backend = backend_at(gpu)
-        self.size = math.prod(shape)
-        self.nbytes = self.size * dtype.itemsize
-        self.footprint = layout.ArrayType(dtype, shape, strides)
-        reach = self.footprint.reach
-        self.start, self.end = (reach.start, reach.stop) if self.size else (0, 0)
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    strides: Strides
+
+    @functools.cached_property
+    def backend(self) -> Backend:
+        return backend_at(self.gpu)
+
+    @functools.cached_property
+    def size(self) -> int:
+        return super().size
+
+    @functools.cached_property
+    def reach(self) -> range:
+        return super().reach if self.size else range(0)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def is_worth_recording(self) -> bool:
         return self.size >= (LEAST_ELEMENTS if self.gpu is None else 1)
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.shape, self.strides)
+    def is_in_c_order(self) -> bool:
+        return is_in_c_order(self.layout, self.itemsize)
+
+    @property
+    def repeats_elements(self) -> bool:
+        return any(extent > 1 and not stride for extent, stride in zip(self.shape, self.strides, strict=True))
 
 
-_ARRAY_TYPES: dict[Hashable, ArrayType] = {}
+_ARRAY_TYPES: dict[Hashable, InternedType] = {}
 
 # An array in memory, with its type and its address.
-Leaf: TypeAlias = tuple[Array, ArrayType, int]
+Leaf: TypeAlias = tuple[Array, InternedType, int]
 
 
-def array_type(shape: Shape, strides: Strides, dtype: DType, phase: int = 0, gpu: int | None = None) -> ArrayType:
+def array_type(shape: Shape, strides: Strides, dtype: DType, phase: int = 0, gpu: int | None = None) -> InternedType:
     key = (shape, strides, dtype) if gpu is None else (shape, strides, dtype, phase, gpu)
     if (found := _ARRAY_TYPES.get(key)) is None:
-        remember(_ARRAY_TYPES, key, found := ArrayType(shape, strides, dtype, phase, gpu), _MOST_ARRAY_TYPES)
+        remember(_ARRAY_TYPES, key, found := InternedType(dtype, shape, strides, phase, gpu), _MOST_ARRAY_TYPES)
     return found
+
+
+def dense_type(shape: Shape, dtype: DType, gpu: int | None, order: Sequence[int] | None = None) -> InternedType:
+    """The type of a new array."""
+    return array_type(shape, layout.dense_strides(shape, dtype.itemsize, order), dtype, 0, gpu)
+
+
+def axis_order(array: Layout) -> list[int]:
+    """Its axes, slowest first."""
+    return layout.memory_order([array.spread(len(array.shape))], len(array.shape))
 
 
 def leaf_of(array: Array) -> Leaf:
@@ -106,17 +133,14 @@ def leaf_of(array: Array) -> Leaf:
 
 
 def overlap(first: Leaf, second: Leaf) -> bool:
-    (_, own, at), (_, other, there) = first, second
-    gap = there - at
-    is_near = other.start + gap < own.end and own.start < other.end + gap
-    return is_near and (not gap or _meet(own, other, gap))
+    distance = second[2] - first[2]
+    return is_near(first[1], second[1], distance) and (not distance or _meet(first[1], second[1], distance))
 
 
-def _meet(first: ArrayType, second: ArrayType, gap: int) -> bool:
-    if (found := _MEETINGS.get((first, second, gap))) is None:
-        found = first.footprint.overlaps(second.footprint, gap)
-        remember(_MEETINGS, (first, second, gap), found, _MOST_ARRAY_TYPES)
-    return found
+def is_near(first: InternedType, second: InternedType, distance: int) -> bool:
+    """Whether the spans of their bytes meet, if the second starts `distance` bytes after the first."""
+    ours, theirs = first.reach, second.reach
+    return theirs.start + distance < ours.stop and ours.start < theirs.stop + distance
 
 
-_MEETINGS: dict[tuple[ArrayType, ArrayType, int], bool] = {}
+_meet = functools.lru_cache(_MOST_ARRAY_TYPES)(InternedType.overlaps)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -18,6 +17,7 @@ from cuops.runtime.overlap import Hazard
 from cuops.runtime.plan import Planned
 from cuops.runtime.planning import executable_for
 from cuops.tracing.body import TRACING, TracedCall, run_inline
+from cuops.tracing.origins import importable_name
 from cuops.tracing.outside.guards import Guards
 from cuops.tracing.signature import MAX_OPERANDS, Parameters, Signature
 
@@ -99,13 +99,8 @@ class Fused(Generic[_Parameters, _Result]):
     def __repr__(self) -> str:
         return f"<fused function {self.name}>"
 
-    def __reduce__(self) -> Any:
-        # As a decorator, this took the function's own name, by which pickle would look for that.
-        name = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        return name if found is self else (Fused, (self.function, self.name, self._tune, self._static))
+    def __reduce__(self) -> str | tuple[object, ...]:
+        return importable_name(self) or (Fused, (self.function, self.name, self._tune, self._static))
 
     def _entry(self, count: int) -> Callable[..., Any]:
         if count > MAX_OPERANDS:

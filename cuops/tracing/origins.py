@@ -30,6 +30,15 @@ def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED) or "site-packages" in file
 
 
+def importable_name(wrapper: object) -> str | None:
+    """A decorator's result takes the function's name, by which pickle must then find it. Return that name, if so."""
+    name: str = getattr(wrapper, "__qualname__", "")
+    found: object = sys.modules.get(wrapper.__module__)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return name if found is wrapper else None
+
+
 def users_source_line() -> SourceLine | None:
     """The innermost line of the user's that is running."""
     frame: FrameType | None = sys._getframe()

@@ -74,7 +74,7 @@ class Twin:
         return dataclasses.replace(self, original=original, takes_out=self.takes_out or is_ufunc)
 
 
-def giving_scalars(function: Function) -> Function:
+def _giving_scalars(function: Function) -> Function:
     """As NumPy has it: a result with no axes is a number, unless it is `out`."""
 
     @functools.wraps(function)
@@ -99,7 +99,7 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
     return selection.nan_to_num(x, None if copy else x, nan=nan, posinf=posinf, neginf=neginf)
 
 
-def with_cupys_dtype(function: Function) -> Function:
+def _with_cupys_dtype(function: Function) -> Function:
     """CuPy's argmax and argmin take the result's dtype."""
 
     def call(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
@@ -151,9 +151,9 @@ def _add_at(a: Any, indices: Any, b: Any) -> None:
 _ADAPTED: dict[str, Function] = {
     "sort": _sorting(ranking.sort),
     "argsort": _sorting(ranking.argsort),
-    "angle": giving_scalars(_angle),
-    "clip": giving_scalars(_clip),
-    "nan_to_num": giving_scalars(_nan_to_num),
+    "angle": _giving_scalars(_angle),
+    "clip": _giving_scalars(_clip),
+    "nan_to_num": _giving_scalars(_nan_to_num),
     **{name: FUNCTIONS[name] for name in ("where", "copyto", "take_along_axis", "bincount")},
 }
 _VIEWS: dict[str, Function] = {
@@ -189,14 +189,14 @@ _OTHERS: dict[str, Function] = {
     "full_like": arrays.full_like,
     "zeros_like": arrays.filled_like(False),
     "ones_like": arrays.filled_like(True),
-    "matmul": giving_scalars(arrays.matmul),
-    "dot": giving_scalars(arrays.dot),
+    "matmul": _giving_scalars(arrays.matmul),
+    "dot": _giving_scalars(arrays.dot),
 }
 
 # By the name that the original has in `numpy`, `cupy` or their `linalg`. A function of cuops' is the twin of its name.
 ARRAY_TWINS: dict[str, Twin] = {
     **{
-        name: Twin.of(function).calling(_ADAPTED.get(name) or giving_scalars(function))
+        name: Twin.of(function).calling(_ADAPTED.get(name) or _giving_scalars(function))
         for name, function in {**FUNCTIONS, "amax": FUNCTIONS["max"], "amin": FUNCTIONS["min"]}.items()
         if name != "arange"
     },
@@ -210,8 +210,8 @@ ARRAY_TWINS["clip"] = dataclasses.replace(
     ARRAY_TWINS["clip"], operand_keywords=("a_min", "a_max", "min", "max"), takes_out=True
 )
 _OF_CUPY: dict[str, Function] = {
-    "argmax": with_cupys_dtype(reductions.argmax),
-    "argmin": with_cupys_dtype(reductions.argmin),
+    "argmax": _with_cupys_dtype(reductions.argmax),
+    "argmin": _with_cupys_dtype(reductions.argmin),
     "take": _cupys_take,
     "take_along_axis": _cupys_take_along_axis,
 }
@@ -250,10 +250,10 @@ def _in_its_own_dtype(ufunc: Any, function: Function) -> Function:
             loop = next((np.dtype(kinds[-1]) for kinds in ufunc.types if np.can_cast(given, kinds[0])), given)
         return function(x, *args, **{"dtype": loop, **kwargs})
 
-    return giving_scalars(call)
+    return _giving_scalars(call)
 
 
-def originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
+def _originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
     """Each of a library's functions that has a twin, with that."""
     if module.__name__.endswith("special"):
         for name, function in _SPECIAL.items():
@@ -268,7 +268,7 @@ def originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
 @functools.cache
 def _twins_in(module: ModuleType) -> dict[int, Twin]:
     """By the identity of the original, which its twin keeps alive."""
-    return {id(original): twin.standing_for(original) for original, twin in originals_in(module)}
+    return {id(original): twin.standing_for(original) for original, twin in _originals_in(module)}
 
 
 def find_twin(original: object) -> Twin | None:

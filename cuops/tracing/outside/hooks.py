@@ -18,7 +18,7 @@ from typing import Any, Protocol
 from bytecode import Instr
 from bytecode.instr import FreeVar
 
-from cuops.bytecode.editing import Editor, name_of
+from cuops.bytecode.editing import TESTS_TRUTH, Editor, name_of
 from cuops.bytecode.flow import Slot
 
 
@@ -104,7 +104,6 @@ _OBSERVED_WITH_NAME = {
     **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"), "touch_attribute"),
     "LOAD_SUPER_ATTR": "class_member",
 }
-_TESTING = re.compile("TO_BOOL|UNARY_NOT|.*JUMP.*_IF_(TRUE|FALSE).*")
 _OF_GLOBALS = re.compile("(LOAD|STORE|DELETE)_GLOBAL|LOAD_NAME|LOAD_FROM_DICT_OR_GLOBALS")
 # These look into no object.
 _HARMLESS = re.compile(
@@ -153,7 +152,7 @@ class _Writer(Editor):
             callee, args = self._starred_depths()
             has_kwargs = args == 2 and self._flow.stacks[position][-1] is not Slot.EMPTY
             self._show(_Hook("starred_call", is_discarded), callee, args, *[1] * has_kwargs)
-        elif _TESTING.fullmatch(name):
+        elif TESTS_TRUTH.fullmatch(name):
             self._show(_Hook("truth"), 1)
         elif _OF_GLOBALS.fullmatch(name):
             self._show(_GlobalVariable(identifier))

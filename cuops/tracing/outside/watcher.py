@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from cuops.bytecode.editing import call_with_keywords
 from cuops.tracing.origins import is_installed, is_library_or_standard
 from cuops.tracing.outside import effects, objects
 from cuops.tracing.outside.effects import CACHED_FUNCTION, Effect
@@ -180,7 +181,7 @@ class Watcher:
             for owner in operands[:1]:
                 self._follow_unless_installed(owner)
             if keywords:
-                return self.reads.read(_call_with_keywords, function, tuple(keywords), *operands, *keywords.values())
+                return self.reads.read(call_with_keywords, function, tuple(keywords), *operands, *keywords.values())
             return self.reads.read(function, *operands)
         if function is getattr and len(operands) == 3 and self.reads.is_outside(operands[0]):
             self.touch_attribute(str(operands[1]), operands[0])
@@ -294,11 +295,6 @@ class Watcher:
             return [getattr(value, name, None) for name in names]
         self.reads.peek(objects.attribute_names, value)
         return [self.reads.peek(getattr, value, name) for name in names]
-
-
-def _call_with_keywords(function: Any, keywords: tuple[str, ...], *values: object) -> object:
-    count = len(values) - len(keywords)
-    return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 
 
 def _inherited(function: object) -> object:
