@@ -17,7 +17,8 @@ from cuops.kernels.reducer import Reducer
 from cuops.primitives.primitive import Handwritten
 from cuops.primitives.reduction import ReduceOptions, Reduction, Settled, add_own_reduction
 from cuops.problems.program import Program
-from cuops.problems.reduce import REDUCE_KERNELS, reduced_shape
+from cuops.problems.reduce import reduced_shape
+from cuops.problems.roles import REDUCE_KERNELS
 from cuops.runtime.arguments import Value
 
 Axes = tuple[int, ...]

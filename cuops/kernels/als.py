@@ -10,7 +10,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Array, Backend, Device, HostArray, Launch
 from cuops.dtypes import C_NAMES, INT32, INT64, DType
-from cuops.kernels.base import Config, Scratch, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Scratch, ceil_divide, powers_of_two
 from cuops.kernels.factors import FactorKernel, small_factors
 from cuops.kernels.view import UNUSED, View, start_record
 
@@ -57,11 +57,7 @@ def plan_tasks(starts: HostArray, longest: int) -> tuple[HostArray, TaskCounts]:
 
 @dataclass(frozen=True)
 class AlsProblem:
-    """The kernel takes the other side's dense factors, their Gram matrix, the start, the matrix's items and
-    ratings, the tasks, the regularization, alpha, the result, and for the exact solver a flag for each row.
-    """
-
-    factors: View
+    factors: View  # of the other side, and dense
     entries: int
     rating_dtype: DType
     counts: TaskCounts
@@ -144,7 +140,7 @@ class AlsConjugateGradientsKernel(_AlsKernel):
 
     family = "als_cg"
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         return {**super().config_space(device), "unroll": (1, 2, 4, 8)}
 
     def fits(self, config: Config, device: Device) -> bool:
@@ -154,7 +150,7 @@ class AlsConjugateGradientsKernel(_AlsKernel):
         return (device.kind == "cpu" or held <= 512) and spread <= device.shared_bytes and super().fits(config, device)
 
     def default_config(self, device: Device) -> Config:
-        config = {**super().default_config(device), "unroll": 4}
+        config: Config = {**super().default_config(device), "unroll": 4}
         # Narrower lines, so that no lane of the warp is idle.
         while config["line_width"] > 1 and self.factors // config["line_width"] < device.warp_size:
             config["line_width"] //= 2
@@ -201,7 +197,7 @@ class AlsCholeskyKernel(_AlsKernel):
 
     family, flags_failures = "als_cholesky", True
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         widths = powers_of_two(1, (4 if device.kind == "cpu" else 1) * device.word_bytes // self.table.itemsize)
         return {**super().config_space(device), "line_width": widths, "unroll": powers_of_two(1, 32)}
 

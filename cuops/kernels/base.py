@@ -6,7 +6,7 @@ import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from cuops.backends import Array, Backend, CompileError, Device, HostArray, Laun
 from cuops.dtypes import BOOL, UINT8, DType
 from cuops.layout import PHASES
 
-Config: TypeAlias = dict[str, int]
+# The knobs of cuops' own kernels. Nothing checks them at run time, so a user's kernel may have others.
+Knob: TypeAlias = Literal["block_size", "line_width", "unroll", "blocks"]
+Config: TypeAlias = dict[Knob, int]
+ConfigSpace: TypeAlias = dict[Knob, tuple[int, ...]]
 
 # GCC unrolls a shorter line whole, and then vectorises only some functors. With g++ 12 and AVX2, lines of 8
 # made a float16 add 1.2 times as fast, and a bfloat16 add 4 times as slow.
@@ -103,7 +106,7 @@ class Kernel(ABC):
     def tuning_key(self, device: Device) -> TuningKey: ...
 
     @abstractmethod
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         """The values that each knob may take."""
 
     @abstractmethod
@@ -153,7 +156,7 @@ class Kernel(ABC):
                 config[knob] = space[knob][space[knob].index(config[knob]) - 1]
         return config
 
-    def is_legal(self, config: Mapping[str, object], device: Device) -> bool:
+    def is_legal(self, config: Mapping[Knob, object], device: Device) -> bool:
         """Whether a config from anywhere, such as a file, may be used."""
         space = self.config_space(device)
         known = {knob: value for knob, value in config.items() if type(value) is int and value in space.get(knob, ())}

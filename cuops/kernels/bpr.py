@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from cuops.kernels.base import Config, Scratch
 from cuops.kernels.factors import FactorKernel, small_factors
 from cuops.kernels.sampling import Seen
 from cuops.kernels.view import UNUSED, View, start_record
+
+# What the kernel does with the gradients.
+Gradients: TypeAlias = Literal["None", "Written", "Applied"]
 
 
 @dataclass(frozen=True)
@@ -27,15 +31,13 @@ class Drawn:
 
 @dataclass(frozen=True)
 class BprProblem:
-    """The kernel takes the dense tables of users, positives and negatives, the regularization, the rate, the
-    losses, the three gradients and the list of rows; and then what `triples` needs.
-    """
+    """The tables are dense."""
 
     user_factors: View
     item_factors: View
     count: int
     triples: tuple[View, ...] | Drawn | None  # three lists of ids, draws, or the tables' own rows
-    gradients: str  # "None", "Written" or "Applied"
+    gradients: Gradients
 
     @property
     def lists_rows(self) -> bool:

@@ -11,6 +11,7 @@ from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import C_NAMES, INT64
 from cuops.kernels.base import (
     Config,
+    ConfigSpace,
     Kernel,
     Scratch,
     TuningKey,
@@ -55,7 +56,7 @@ class FactorKernel(Kernel):
     def tuning_key(self, device: Device) -> TuningKey:
         return self.key(self.family, self.variant(), str(self.table.itemsize), length_class(self.factors))
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         widths = powers_of_two(1, device.word_bytes // self.table.itemsize)
         return {"block_size": (1,) if device.kind == "cpu" else powers_of_two(64, 512), "line_width": widths}
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from cuops.backends import Device, Launch
-from cuops.kernels.base import Config, Kernel, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE
 from cuops.kernels.source import Record
 from cuops.kernels.view import start_record
@@ -39,7 +39,7 @@ class ForEachKernel(Kernel):
     def tuning_key(self, device: Device) -> TuningKey:
         return self.key(self.family, "medium", str(self.item_bytes), "items")
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "unroll": (256,)}
         return {"block_size": powers_of_two(64, 512), "unroll": (1, 2, 4)}

@@ -4,13 +4,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
-from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, Access
 from cuops.kernels.rows import index_bytes, length_class
@@ -23,6 +24,9 @@ _CPU_LINE_BYTES = 256
 # With four elements to a line, a warp's single loads touch at most four lines of the cache.
 _LEAST_LINE_BYTES, _RAGGED_WIDTH = 8, 4
 
+# What becomes of a segment's sum (gather_sum.cuh).
+SumInto: TypeAlias = Literal["Plain", "Mean", "Blend", "Update"]
+
 
 class _TableKernel(Kernel):
     """A thread takes a line of a row of `table`, which has two axes."""
@@ -34,7 +38,7 @@ class _TableKernel(Kernel):
     def shape(self) -> tuple[int, ...]:
         return self._out.shape
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         size = self.table.itemsize
         if device.kind == "cpu":
             return {
@@ -55,7 +59,7 @@ class _TableKernel(Kernel):
 
     def default_config(self, device: Device) -> Config:
         line_bytes = _CPU_LINE_BYTES if device.kind == "cpu" else device.word_bytes
-        config = {
+        config: Config = {
             "block_size": min(DEFAULT_BLOCK_SIZE, device.max_block_size),
             "line_width": line_bytes // self.table.itemsize,
             "unroll": 4,
@@ -146,7 +150,7 @@ class GatherSumProblem:
     other: View | None
     segments: int
     result_dtype: DType
-    into: str = "Plain"  # a SumInto of the header
+    into: SumInto = "Plain"
     longest: int | None = None  # a bound on the segments' lengths, where one is known
 
 

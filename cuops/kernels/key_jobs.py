@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -15,13 +16,15 @@ from cuops.kernels.select import SelectProblem, keys_view, word_bytes
 from cuops.kernels.source import Record
 from cuops.kernels.view import UNUSED, View
 
+Emitted: TypeAlias = Literal["Values", "Probabilities", "Numbers"]
+
 
 @dataclass(frozen=True)
 class EmitProblem:
     """The kernel takes the rows, their keys, their softmax scales, and the places for values and positions."""
 
     selected: SelectProblem
-    what: str  # "Values", "Probabilities" or "Numbers"
+    what: Emitted
     dtype: DType
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import DType
-from cuops.kernels.base import Config, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, ceil_divide, powers_of_two
 from cuops.kernels.map import ADDRESS, DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
 from cuops.kernels.map_flat import StridedMapKernel
 from cuops.kernels.map_tiled import transposed_axis
@@ -89,7 +89,7 @@ class BandedMapKernel(StridedMapKernel):
             return super().layout_class(device)
         return "stencil" if self._is_stencil else f"channels{self._extent_y}"
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         space = super().config_space(device)
         if not self._is_banded(device):
             return space

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
-from cuops.kernels.base import Config, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.indexing import add_indexer, divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand
 from cuops.layout import dense_strides
@@ -42,7 +42,7 @@ class FlatMapKernel(MapKernel):
             return "misaligned"
         return "contiguous" if len(self.problem.shape) == 1 else "broadcast"
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": (1, *powers_of_two(8, 128)), "unroll": (1, 2, 4)}
         widest = max(device.word_bytes // min(self._streamed_sizes(), default=1), 1)
@@ -67,10 +67,11 @@ class FlatMapKernel(MapKernel):
         # A single function is short enough for two lines, which its cheap cases need to keep memory busy.
         most = max(min(_RULE_THREAD_ELEMENTS[functor.cost] // width, 8), 1 if functor.definition else 2)
         unroll = max(min(next_power_of_two(self._unroll_for_bandwidth(width)), most), 1)
-        config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
+        config: Config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
         config = self.shrunk_to_fit(config, device)
         wanted = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
-        for knob, least in (("unroll", 1), ("block_size", 128)):
+        floors: Config = {"unroll": 1, "block_size": 128}
+        for knob, least in floors.items():
             while config[knob] > least and self._grid(config, device)[0] < wanted:
                 config[knob] //= 2
         return config
@@ -165,6 +166,6 @@ class StridedMapKernel(FlatMapKernel):
             config["line_width"] if config["line_width"] <= row else _CPU_LINE_WIDTH if row >= _CPU_LINE_WIDTH else 1
         )
         accesses = [Access.along_row(operand, device, width, 0, ()) for operand in problem.operands]
-        knobs = {"block_size": 1, "line_width": width, "unroll": 1}
+        knobs: Config = {"block_size": 1, "line_width": width, "unroll": 1}
         blocks = problem.count // row * pieces
         return [self._launch(record, "RowMap", str(_CPU_LINE_WIDTH), accesses, knobs, blocks, "kernels/map_rows.cuh")]

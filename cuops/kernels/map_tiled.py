@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
-from cuops.kernels.base import Config, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, next_power_of_two, powers_of_two
 from cuops.kernels.map import ADDRESS, DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand, MapProblem
 
 # Below these, neighbouring threads of the strided path already share cache lines.
@@ -54,7 +54,7 @@ class TiledMapKernel(MapKernel):
     def layout_class(self, device: Device) -> str:
         return "transposed_ragged" if self._is_ragged(self._word_width(device)) else "transposed"
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": powers_of_two(2, 32), "unroll": powers_of_two(64, 4096)}
         widths = powers_of_two(1, self._word_width(device))
@@ -76,7 +76,7 @@ class TiledMapKernel(MapKernel):
         width = self._rule_width(device)
         unrolls = self.config_space(device)["unroll"]
         if device.kind == "cpu":
-            config = {"block_size": 1, "line_width": width, "unroll": _CPU_TILE_ELEMENTS // width}
+            config: Config = {"block_size": 1, "line_width": width, "unroll": _CPU_TILE_ELEMENTS // width}
         else:
             most = 2 if self.problem.functor.cost == "heavy" else 8
             unroll = min(next_power_of_two(self._unroll_for_bandwidth(width)), most)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import C_NAMES, DType
-from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.rows import index_bytes, length_class
 from cuops.kernels.source import Record
@@ -57,7 +57,7 @@ class RadixSortKernel(Kernel):
         sizes = f"{self.problem.rows.itemsize}>{sizes}"
         return self.key("radix_sort", "heavy", sizes, f"{length_class(self._length)}_by{self.problem.passes}")
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "unroll": powers_of_two(1024, 16384), "blocks": (2,)}
         return {"block_size": powers_of_two(128, 512), "unroll": powers_of_two(2, 16), "blocks": powers_of_two(2, 16)}

@@ -13,6 +13,7 @@ from cuops.dtypes import C_NAMES, DType
 from cuops.kernels import interleaved
 from cuops.kernels.base import (
     Config,
+    ConfigSpace,
     Kernel,
     Scratch,
     TuningKey,
@@ -79,12 +80,12 @@ class ReduceProblem:
         return max(self.elements.operands, key=lambda own: self.elements.own_elements(own) * own.itemsize)
 
     @property
-    def role(self) -> str:
+    def is_by_columns(self) -> bool:
         """The key in a `kernel_map` of the regime to take."""
         strides = self.elements.strides_of(self.lead)
         along_kept, along_reduced = (abs(strides[axis]) or math.inf for axis in (self.kept_rank - 1, -1))
         is_across = along_kept < along_reduced and not self.elements.outputs
-        return "columns" if is_across or self.is_interleaved else "rows"
+        return is_across or self.is_interleaved
 
     @property
     def is_interleaved(self) -> bool:
@@ -278,7 +279,7 @@ class ColumnReduceKernel(ReduceKernel):
             return f"{length_class(self.length)}_interleaved"
         return f"{length_class(min(self.length, 1024))}_across{next_power_of_two(min(self.results, 4096))}"
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": powers_of_two(1, 512), "unroll": (1, 2, 4)}
         return {
@@ -313,7 +314,7 @@ class ColumnReduceKernel(ReduceKernel):
         if width * self.problem.lead.itemsize < _LEAST_LINE_BYTES and row >= _LEAST_RAGGED:
             width = _RAGGED_WIDTH
         wanted = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * max(self.loaded_bytes(), 1))
-        config = {
+        config: Config = {
             "block_size": DEFAULT_BLOCK_SIZE,
             "line_width": width,
             "unroll": next_power_of_two(min(wanted, self.length, 16)),

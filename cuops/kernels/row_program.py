@@ -13,6 +13,7 @@ from cuops.dtypes import DType, kind_of
 from cuops.kernels import interleaved
 from cuops.kernels.base import (
     Config,
+    ConfigSpace,
     Kernel,
     Scratch,
     TuningKey,
@@ -148,7 +149,7 @@ class RowProgramKernel(Kernel):
         layout += "_summed" if self.problem.summed else ""
         return self.key("rows", elements.functor.cost, elements.item_sizes, f"{layout}_by{self._rule_width(device)}")
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": (1, *powers_of_two(4, 64 if self._is_along else 256))}
         return {
@@ -177,7 +178,7 @@ class RowProgramKernel(Kernel):
         if device.kind == "cpu":
             return {"block_size": 1, "line_width": width}
         if self._is_interleaved:
-            config = {"block_size": 128, "line_width": width, "unroll": 1, "blocks": _RULE_BLOCKS}
+            config: Config = {"block_size": 128, "line_width": width, "unroll": 1, "blocks": _RULE_BLOCKS}
             return config if self.fits(config, device) else {**config, "block_size": 64}
         most = power_of_two_within(_BYTES_PER_THREAD // (width * self._held_bytes))
         # Enough lines to keep memory busy, and more only if the row would not fit on chip otherwise.
@@ -193,7 +194,12 @@ class RowProgramKernel(Kernel):
                 least if any(map(self._is_stored_along, self.problem.elements.outputs)) else min(least, _LEAST_READERS)
             )
             unroll = min(unroll, next_power_of_two(ceil_divide(length // width, least)))
-        config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll, "blocks": _RULE_BLOCKS}
+        config = {
+            "block_size": DEFAULT_BLOCK_SIZE,
+            "line_width": width,
+            "unroll": unroll,
+            "blocks": _RULE_BLOCKS,
+        }
         longer = ({**config, "unroll": own} for own in powers_of_two(unroll, most))
         resident = [(own, found) for own in longer if (found := self._geometry(own, device)).is_resident]
         small = (own for own, geometry in resident if geometry.block_size <= DEFAULT_BLOCK_SIZE)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuops.backends import Device
-from cuops.kernels.base import Config, Kernel, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access
 from cuops.kernels.source import Record
@@ -138,7 +138,7 @@ class RowKernel(Kernel):
         is_ragged = RowCut(self.lead, self.rule_width(device), device).edges != "Edges::None"
         return length_class(self.shape[1]) + "_ragged" * is_ragged
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": (1, *powers_of_two(4, 64)), "unroll": (1, 2, 4)}
         return {
@@ -162,7 +162,7 @@ class RowKernel(Kernel):
             return self.shrunk_to_fit({"block_size": 1, "line_width": width, "unroll": 1}, device)
         wanted = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * max(self.loaded_bytes(), 1))
         lines_each = ceil_divide(ceil_divide(self.shape[1], width), self._least_group(width))
-        config = {
+        config: Config = {
             "block_size": DEFAULT_BLOCK_SIZE,
             "line_width": width,
             "unroll": next_power_of_two(min(wanted, lines_each, 8)),

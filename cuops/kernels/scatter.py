@@ -10,7 +10,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
-from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, powers_of_two
 from cuops.kernels.indexing import add_indexer
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
 from cuops.kernels.rows import index_bytes, length_class
@@ -65,7 +65,7 @@ class ScatterKernel(Kernel):
         elements, layout = self.problem.elements, f"{length_class(self._kept[-1])}_{self._segments.layout_class}"
         return self.key("scatter", elements.functor.cost, elements.item_sizes, layout)
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         blocks = (1,) if device.kind == "cpu" else powers_of_two(64, 512)
         return {"block_size": blocks, "line_width": powers_of_two(1, self._widest(device)), "unroll": (1, 2, 4, 8)}
 

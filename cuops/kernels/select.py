@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import INT32, INT64, DType
-from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.reducer import SOFTMAX_SCALE_OF
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
@@ -29,6 +30,9 @@ _RULE_BLOCKS_PER_MULTIPROCESSOR = 4
 _PROGRESS_WORDS = 782
 _WORKSPACE_SLOT = 5
 
+# Which keys are the best (core/keys.cuh).
+Order: TypeAlias = Literal["Largest", "Smallest", "LargestNumber"]
+
 
 def word_bytes(largest: int, value_bytes: int = 4) -> int:
     """Half of a key, for positions and ids up to `largest`."""
@@ -46,7 +50,7 @@ class SelectProblem:
 
     x: View  # rows by length, with contiguous rows
     k: int
-    order: str = "Largest"
+    order: Order = "Largest"
     excludes: bool = False
     scale_dtype: DType | None = None  # if the rows' softmax scales are wanted too, in pairs of this
     first_excluded: int = 0  # the number, in the exclusions, of a row's first position
@@ -77,7 +81,7 @@ class SelectKernel(RowKernel):
         layout = f"{self.layout_class(device)}_k{next_power_of_two(self.problem.k)}"
         return self.key(self.family, "medium" if self.problem.scale_dtype else "light", str(self.lead.itemsize), layout)
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         space = super().config_space(device)
         return (
             space if device.kind == "cpu" else {**space, "block_size": powers_of_two(32, 512), "unroll": (1, 2, 4, 8)}

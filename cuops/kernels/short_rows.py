@@ -8,10 +8,20 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import C_NAMES, INT64, DType
-from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import (
+    Config,
+    ConfigSpace,
+    Kernel,
+    Scratch,
+    TuningKey,
+    ceil_divide,
+    next_power_of_two,
+    powers_of_two,
+)
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD
 from cuops.kernels.rows import SECTOR_BYTES, length_class
+from cuops.kernels.select import Order
 from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
 
 # A warp holds a run. Keys take up to half of a thread's 255 registers, and a selection holds two runs.
@@ -46,7 +56,7 @@ class ShortRowsProblem:
 
     x: View  # rows by length, with contiguous rows
     k: int
-    order: str  # an Order of core/keys.cuh
+    order: Order
     values: DType | None
     gives_positions: bool = True
     is_softmax: bool = False
@@ -77,7 +87,7 @@ class ShortRowsKernel(Kernel):
         layout = f"{length_class(self._length)}_k{self._run}"
         return self.key("short_rows", "heavy", str(self.problem.x.itemsize), layout)
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": powers_of_two(4, 32)}
         return {"block_size": powers_of_two(64, 256), "line_width": powers_of_two(1, 8), "unroll": powers_of_two(4, 32)}
@@ -99,7 +109,7 @@ class ShortRowsKernel(Kernel):
         if device.kind == "cpu":
             return {"block_size": 1, "line_width": 16 if itemsize <= 2 else 8}
         unroll = min(BYTES_IN_FLIGHT_PER_THREAD // itemsize, 32)
-        config = {"block_size": 128, "line_width": 1, "unroll": max(unroll, self._run // device.warp_size)}
+        config: Config = {"block_size": 128, "line_width": 1, "unroll": max(unroll, self._run // device.warp_size)}
         config["line_width"] = min(max(unroll // self._shares(config).loads, 1), 8)
         while config["line_width"] > 1 and not self.fits(config, device):
             config["line_width"] //= 2

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Array, Backend, Device, Launch
-from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.rows import ON_CHIP_BYTES, SECTOR_BYTES, RowCut, RowKernel
 from cuops.kernels.view import View, agree_but_for_rounding, start_record
 
@@ -47,7 +47,7 @@ class SoftmaxKernel(RowKernel):
     def tuning_key(self, device: Device) -> TuningKey:
         return self.key("softmax", "medium", str(self.lead.itemsize), self.layout_class(device))
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         widths = super().config_space(device)["line_width"]
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": widths}

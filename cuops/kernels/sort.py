@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuops.backends import Device, Launch
-from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
 from cuops.kernels.rows import length_class
 from cuops.kernels.select import keys_view
@@ -42,7 +42,7 @@ class SortKernel(Kernel):
     def tuning_key(self, device: Device) -> TuningKey:
         return self.key("sort", "heavy", str(2 * self.problem.word), length_class(self.problem.length))
 
-    def config_space(self, device: Device) -> dict[str, tuple[int, ...]]:
+    def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": powers_of_two(16, 1024)}
         return {"block_size": powers_of_two(64, 512), "line_width": powers_of_two(2, 16)}

@@ -25,29 +25,22 @@ from cuops.graph.nodes import (
 )
 from cuops.graph.passes import optimised
 from cuops.graph.printing import graph_text
-from cuops.kernels import Functor, Kernel
+from cuops.kernels import Functor
 from cuops.kernels.map import ADDRESS, COUNTER
-from cuops.kernels.row_program import RowProgramKernel, SummedOutputs
+from cuops.kernels.row_program import SummedOutputs
 from cuops.layout import Layout, Shape, dense_strides
 from cuops.lowering.codegen import map_functor
 from cuops.lowering.row_codegen import RowWriter, Store
-from cuops.problems.maps import MAP_KERNELS, Loop, lay_out
+from cuops.problems.maps import Loop, lay_out
 from cuops.problems.program import Program
-from cuops.problems.reduce import REDUCE_KERNELS, Elements, add_reduction, add_row_program, loop_dtype
-from cuops.problems.scatter import SCATTER_KERNELS, add_scatter
+from cuops.problems.reduce import Elements, add_reduction, add_row_program, loop_dtype
+from cuops.problems.scatter import add_scatter
 from cuops.runtime.arguments import Value
 from cuops.schedule.group import Group
 from cuops.schedule.policy import DEFAULT_POLICY, Policy
 from cuops.schedule.printing import schedule_text
 from cuops.schedule.scheduler import schedule
 from cuops.schedule.terms import Apply, Load, RowResult, Running, Task, Term, in_order, stored_dtype
-
-GRAPH_KERNELS: dict[str, type[Kernel]] = {
-    **MAP_KERNELS,
-    **REDUCE_KERNELS,
-    **SCATTER_KERNELS,
-    "row_program": RowProgramKernel,
-}
 
 
 def add_graph(

@@ -8,13 +8,14 @@ from cuops.dtypes import FLOAT64, INT64
 from cuops.kernels import functors
 from cuops.kernels.gather import GatherProblem
 from cuops.layout import Layout, Shape
-from cuops.lowering.groups import GRAPH_KERNELS
 from cuops.primitives import indexing
 from cuops.primitives.composition import Composed, Expression, composed
 from cuops.primitives.embedding import LOOKUP
 from cuops.primitives.primitive import Kind
+from cuops.problems import roles
 from cuops.problems.indices import check_indices
 from cuops.problems.program import Program
+from cuops.problems.roles import GRAPH_KERNELS
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
@@ -112,7 +113,8 @@ def _added_row_lookup(program: Program, chosen: IndexOptions, x: Value, indices:
     shape = indices.shape + x.shape[1:]
     out, ids = program.destination(shape, x.dtype, range(len(shape))), program.merged(indices, len(indices.shape))
     check_indices(program, check, (indices, x.shape[0], "elements"), counts_from_end=indices.dtype.kind == "i")
-    program.add("gather", GatherProblem(rows.view, ids.view, counts_from_end=True), rows, ids, out, main=True)
+    problem = GatherProblem(rows.view, ids.view, counts_from_end=True)
+    program.add(roles.gather(problem, table=rows, ids=ids, out=out), main=True)
     return True
 
 

@@ -13,10 +13,11 @@ from cuops.kernels import Functor, functors
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
 from cuops.layout import Layout, Shape
-from cuops.lowering.groups import GRAPH_KERNELS, add_graph
+from cuops.lowering.groups import add_graph
 from cuops.primitives.primitive import Kind, Options, Primitive
 from cuops.problems.maps import check_out
 from cuops.problems.program import KernelMap, Program, require_array
+from cuops.problems.roles import GRAPH_KERNELS
 from cuops.runtime.arguments import Value
 
 # A Python number is compiled into the kernel.

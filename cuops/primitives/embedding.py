@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-from cuops.kernels.gather import GatherKernel, GatherProblem, GatherSumKernel
+from cuops.kernels.gather import GatherProblem, SumInto
 from cuops.primitives.primitive import Checked, Handwritten
+from cuops.problems import roles
 from cuops.problems.gather_sum import add_gather_sum
 from cuops.problems.indices import check_indices
 from cuops.problems.program import Program, require_array
-from cuops.problems.reduce import REDUCE_KERNELS
-from cuops.problems.sorted_ids import ID_KERNELS, add_sorted_ids
+from cuops.problems.roles import ID_KERNELS, REDUCE_KERNELS, kernels_of
+from cuops.problems.sorted_ids import add_sorted_ids
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
@@ -41,7 +42,7 @@ def _lookup(program: Program, chosen: Checked, table: Value, indices: Value) -> 
     check_indices(program, chosen.check, (indices, table.shape[0], "rows"))
     if out.size:
         rows, ids = _rows_of(program, table), program.merged(indices, len(indices.shape))
-        program.add("gather", GatherProblem(rows.view, ids.view), rows, ids, out, main=True)
+        program.add(roles.gather(GatherProblem(rows.view, ids.view), table=rows, ids=ids, out=out), main=True)
 
 
 def _bag(
@@ -50,7 +51,7 @@ def _bag(
     _require_table(table, "f")
     require_array(indices, "iu", rank=1)
     require_array(offsets, "iu", rank=1)
-    into = "Mean" if options.choice(chosen.mode, ("sum", "mean"), "mode") == "mean" else "Plain"
+    into: SumInto = "Mean" if options.choice(chosen.mode, ("sum", "mean"), "mode") == "mean" else "Plain"
     if weights:
         require_array(weights)
         if weights.shape != indices.shape:
@@ -81,18 +82,18 @@ def _backward(program: Program, chosen: BackwardOptions, dy: Value, indices: Val
 
 
 LOOKUP = Handwritten(
-    "embedding_lookup", ("table", "indices"), _lookup, kernels={"gather": GatherKernel, **REDUCE_KERNELS}
+    "embedding_lookup", ("table", "indices"), _lookup, kernels=kernels_of(roles.gather) | REDUCE_KERNELS
 )
 BAG = Handwritten(
     "embedding_bag",
     ("table", "indices", "offsets", "weights"),
     _bag,
-    kernels={"gather_sum": GatherSumKernel, **REDUCE_KERNELS},
+    kernels=kernels_of(roles.gather_sum) | REDUCE_KERNELS,
     optional=("weights",),
 )
 BACKWARD = Handwritten(
     "embedding_backward",
     ("dy", "indices"),
     _backward,
-    kernels={"gather_sum": GatherSumKernel, **ID_KERNELS, **REDUCE_KERNELS},
+    kernels=kernels_of(roles.gather_sum) | ID_KERNELS | REDUCE_KERNELS,
 )

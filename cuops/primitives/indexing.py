@@ -22,7 +22,8 @@ from cuops.primitives.primitive import Handwritten
 from cuops.problems.indices import complain_of_indices
 from cuops.problems.program import Program
 from cuops.problems.reduce import add_check
-from cuops.problems.sorted_ids import ID_KERNELS, add_sorted_ids
+from cuops.problems.roles import ID_KERNELS
+from cuops.problems.sorted_ids import add_sorted_ids
 from cuops.runtime.arguments import Value
 
 

@@ -9,13 +9,15 @@ from typing import Concatenate, Generic, NamedTuple
 from cuops import dtypes
 from cuops.dtypes import DType
 from cuops.kernels import Functor
-from cuops.kernels.multi_margin import MultiMarginKernel, MultiMarginProblem
+from cuops.kernels.multi_margin import MultiMarginProblem
 from cuops.kernels.reducer import MEAN_OF, SUM_OF
 from cuops.layout import Shape
 from cuops.primitives.primitive import Handwritten, Options, Primitive
+from cuops.problems import roles
 from cuops.problems.indices import check_indices
 from cuops.problems.program import KernelMap, Program, float_for, require_array
-from cuops.problems.reduce import REDUCE_KERNELS, Elements, add_reduction
+from cuops.problems.reduce import Elements, add_reduction
+from cuops.problems.roles import REDUCE_KERNELS, kernels_of
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
@@ -164,11 +166,11 @@ def _multi_margin(
     computed, loss_shape = dtypes.computed(dtype), target.shape if reduction == "none" else ()
     weight, margin = weight or program.constant(1, computed), program.number(margin, computed)
     upstream = _upstream(program, dy, loss_shape, computed)
-    loss = program.new(loss_shape, dtype) if has_loss else program.unused()
-    gradient = program.new(x.shape, dtype) if has_gradient else program.unused()
-    program.results = tuple(result for result in (loss, gradient) if result.is_array)
+    loss = program.new(loss_shape, dtype) if has_loss else None
+    gradient = program.new(x.shape, dtype) if has_gradient else None
+    program.results = tuple(result for result in (loss, gradient) if result)
     if not x.size:
-        if has_loss:
+        if loss:
             program.fill(loss, math.nan if reduction == "mean" else 0)
         return
 
@@ -177,16 +179,14 @@ def _multi_margin(
         x = program.copy(x, program.new(x.shape, dtype))
     if upstream.is_array:
         upstream = program.merged(upstream, len(upstream.shape))
-    inputs = (
-        program.merged(x, len(batch), 1, contiguous=True),
-        program.merged(target, len(target.shape)),
-        weight,
-        upstream,
-    )
+    x, target = program.merged(x, len(batch), 1, contiguous=True), program.merged(target, len(target.shape))
     problem = MultiMarginProblem(
-        inputs[0].view, inputs[1].view, weight.view, upstream.view, power, reduction, has_loss, has_gradient
+        x.view, target.view, weight.view, upstream.view, power, reduction, has_loss, has_gradient
     )
-    program.add("multi_margin", problem, *inputs, margin, loss, gradient, main=True)
+    call = roles.multi_margin(
+        problem, x=x, target=target, weight=weight, upstream=upstream, margin=margin, loss=loss, gradient=gradient
+    )
+    program.add(call, main=True)
 
 
 MARGIN_RANKING = _declare(
@@ -207,5 +207,5 @@ MULTI_MARGIN = _declare(
     "multi_margin_loss",
     ("x", "target", "weight", "margin"),
     _multi_margin,
-    {"multi_margin": MultiMarginKernel, **REDUCE_KERNELS},
+    kernels_of(roles.multi_margin) | REDUCE_KERNELS,
 )

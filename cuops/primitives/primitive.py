@@ -15,8 +15,8 @@ from cuops.graph.builder import Graph
 from cuops.graph.nodes import Call, Node, Parameter, Result
 from cuops.kernels import Kernel
 from cuops.layout import Layout, memory_order
-from cuops.problems.maps import MAP_KERNELS
 from cuops.problems.program import KernelMap, Program
+from cuops.problems.roles import MAP_KERNELS
 from cuops.runtime.arguments import Value, common_backend, describe, kept_for_graph
 from cuops.runtime.calls import CallCache
 from cuops.runtime.executable import Detours

@@ -16,7 +16,8 @@ from cuops.kernels.reducer import Reducer
 from cuops.layout import Shape
 from cuops.primitives.primitive import Kind, Primitive
 from cuops.problems.program import KernelMap, Program, float_for
-from cuops.problems.reduce import REDUCE_KERNELS, Elements, add_reduction
+from cuops.problems.reduce import Elements, add_reduction
+from cuops.problems.roles import REDUCE_KERNELS
 from cuops.runtime.arguments import Value
 from cuops.runtime.options import Axes, flag, some_axes
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from cuops import dtypes
 from cuops.dtypes import DType
 from cuops.kernels import functors, interleaved, row_program
-from cuops.kernels.softmax import SoftmaxKernel, SoftmaxProblem
-from cuops.lowering.groups import GRAPH_KERNELS
+from cuops.kernels.softmax import SoftmaxProblem
 from cuops.primitives.composition import Composed, Expression
 from cuops.primitives.primitive import Kind
-from cuops.problems.program import KernelMap, Program, float_for, require_array
+from cuops.problems import roles
+from cuops.problems.program import Program, float_for, require_array
 from cuops.problems.reduce import Elements
+from cuops.problems.roles import GRAPH_KERNELS, kernels_of
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 from cuops.runtime.options import Axes
@@ -54,7 +55,8 @@ def _added_chip_kernel(logarithm: bool, program: Program, chosen: SoftmaxOptions
         source = x if x.dtype == dtype else program.copy(x, result)
         rows, result_rows = _as_rows(source, order, axes), _as_rows(result, order, axes)
         assert rows and result_rows
-        program.add("on_chip", SoftmaxProblem(rows.view, result_rows.view, logarithm), rows, result_rows, main=True)
+        problem = SoftmaxProblem(rows.view, result_rows.view, logarithm)
+        program.add(roles.softmax(problem, x=rows, out=result_rows), main=True)
     return True
 
 
@@ -88,7 +90,7 @@ def _log_softmax_slopes(dy: Expression, y: Expression, axes: tuple[int, ...]) ->
 
 def _declare(name: str, *, logarithm: bool) -> tuple[Composed[SoftmaxOptions], Composed[SoftmaxOptions]]:
     forward, shortcut = functools.partial(_softmax, logarithm), functools.partial(_added_chip_kernel, logarithm)
-    kernels: KernelMap = {"on_chip": SoftmaxKernel, **GRAPH_KERNELS}
+    kernels = kernels_of(roles.softmax) | GRAPH_KERNELS
     return (
         Composed(name, ("x",), forward, kind=Kind.ROWS, kernels=kernels, shortcut=shortcut),
         Composed(f"{name}_backward", ("dy", "y"), functools.partial(_softmax_backward, logarithm), kind=Kind.ROWS),

@@ -7,11 +7,13 @@ import numpy as np
 
 from cuops import layout
 from cuops.dtypes import INT64
-from cuops.kernels import Kernel
-from cuops.kernels.radix_sort import RadixSortKernel, RadixSortProblem
-from cuops.kernels.short_rows import ShortRowsKernel, ShortRowsProblem, are_short
+from cuops.kernels.radix_sort import RadixSortProblem
+from cuops.kernels.select import Order
+from cuops.kernels.short_rows import ShortRowsProblem, are_short
 from cuops.primitives.primitive import Handwritten, Kind
+from cuops.problems import roles
 from cuops.problems.program import Program, require_array
+from cuops.problems.roles import kernels_of
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
@@ -39,20 +41,19 @@ def _lower(gives_positions: bool, program: Program, chosen: SortOptions, x: Valu
     axes = [*(other for other in order if other != along), along]
     rows = program.merged(x.transposed(axes), rank - 1, 1, contiguous=True)
     made = result if result.is_dense(axes) else program.new(x.shape, dtype, axes)
-    outputs = (program.unused(), made) if gives_positions else (made, program.unused())
+    values, positions = (None, made) if gives_positions else (made, None)
     if are_short(rows.view, x.shape[along]):
-        values, by = None if gives_positions else dtype, "Largest" if is_descending else "Smallest"
-        short = ShortRowsProblem(rows.view, x.shape[along], by, values, gives_positions)
-        program.add("short_rows", short, rows, *outputs, main=True)
+        by: Order = "Largest" if is_descending else "Smallest"
+        short = ShortRowsProblem(rows.view, x.shape[along], by, dtype if values else None, gives_positions)
+        program.add(roles.short_rows(short, rows=rows, values=values, positions=positions), main=True)
     else:
-        positions = INT64 if gives_positions else None
-        problem = RadixSortProblem(rows.view, x.dtype.itemsize, is_descending, not gives_positions, positions)
-        program.add("sort", problem, rows, *outputs, main=True)
+        problem = RadixSortProblem(rows.view, x.itemsize, is_descending, bool(values), INT64 if positions else None)
+        program.add(roles.radix_sort(problem, rows=rows, values=values, positions=positions), main=True)
     if made is not result:
         program.copy(made, result)
 
 
-_KERNELS: dict[str, type[Kernel]] = {"sort": RadixSortKernel, "short_rows": ShortRowsKernel}
+_KERNELS = kernels_of(roles.radix_sort, roles.short_rows)
 SORT, ARGSORT = (
     Handwritten[SortOptions](
         name, ("x",), functools.partial(_lower, name == "argsort"), kind=Kind.ROWS, kernels=_KERNELS, library_passes=16

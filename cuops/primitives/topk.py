@@ -4,10 +4,12 @@ import functools
 from typing import NamedTuple
 
 from cuops.dtypes import INT64
+from cuops.kernels.key_jobs import Emitted
+from cuops.kernels.select import Order
 from cuops.primitives.primitive import Handwritten
 from cuops.problems.program import Program, float_for, require_array
-from cuops.problems.reduce import REDUCE_KERNELS
-from cuops.problems.selection import SELECT_KERNELS, add_selection
+from cuops.problems.roles import REDUCE_KERNELS, SELECT_KERNELS
+from cuops.problems.selection import add_selection
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
@@ -18,12 +20,13 @@ class TopKOptions(NamedTuple):
     largest: bool = True
 
 
-def _build(program: Program, chosen: TopKOptions, x: Value, what: str = "Values") -> None:
+def _build(program: Program, chosen: TopKOptions, x: Value, what: Emitted = "Values") -> None:
     k, axis, largest = chosen
     require_array(x)
     if not x.shape:
         raise ValueError(f"{x.name} must have an axis to select along, but is 0-d")
-    axis, order = options.one_axis(axis, len(x.shape)), "Largest" if options.flag(largest, "largest") else "Smallest"
+    axis = options.one_axis(axis, len(x.shape))
+    order: Order = "Largest" if options.flag(largest, "largest") else "Smallest"
     if not 0 <= options.whole_number(k, "k") <= x.shape[axis]:
         raise ValueError(f"k must be from 0 to {x.shape[axis]}, the length of the axis, not {k}")
     axes = [*(other for other in range(len(x.shape)) if other != axis), axis]

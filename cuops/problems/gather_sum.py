@@ -1,6 +1,7 @@
 """Summing rows of a table over segments of ids."""
 
-from cuops.kernels.gather import GatherSumProblem
+from cuops.kernels.gather import GatherSumProblem, SumInto
+from cuops.problems import roles
 from cuops.problems.program import Program
 from cuops.runtime.arguments import Value
 
@@ -14,13 +15,15 @@ def add_gather_sum(
     *,
     segments: int,
     weights: Value | None = None,
-    into: str = "Plain",
+    into: SumInto = "Plain",
     other: Value | None = None,
     scale: Value | None = None,
     longest: int | None = None,
 ) -> None:
     """Sum rows of a table with two axes over segments of `ids`, into the dense `out`."""
     views = (table.view, ids.view, starts.view, weights.view if weights else None, other.view if other else None)
-    optional = (value or program.unused() for value in (weights, other, scale))
     problem = GatherSumProblem(*views, segments, out.dtype, into, longest)
-    program.add("gather_sum", problem, table, ids, starts, *optional, out, main=True)
+    call = roles.gather_sum(
+        problem, table=table, ids=ids, starts=starts, weights=weights, other=other, scale=scale, out=out
+    )
+    program.add(call, main=True)

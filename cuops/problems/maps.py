@@ -6,20 +6,15 @@ from dataclasses import dataclass, replace
 
 from cuops import dtypes, layout
 from cuops.dtypes import Casting, DType
-from cuops.kernels import ContiguousMapKernel, Functor, Kernel, MapOperand, MapProblem, StridedMapKernel, TiledMapKernel
+from cuops.kernels import Functor, MapOperand, MapProblem
 from cuops.kernels.map import ADDRESS
-from cuops.kernels.map_banded import BandedMapKernel, bands_of
+from cuops.kernels.map_banded import bands_of
 from cuops.kernels.map_tiled import transposed_axis
 from cuops.layout import PHASES, Shape, Strides
+from cuops.problems import roles
+from cuops.problems.roles import KernelCall
 from cuops.runtime.arguments import Value
 from cuops.scalars import Encoder
-
-MAP_KERNELS: dict[str, type[Kernel]] = {
-    "contiguous": ContiguousMapKernel,
-    "strided": StridedMapKernel,
-    "tiled": TiledMapKernel,
-    "banded": BandedMapKernel,
-}
 
 
 @dataclass(frozen=True)
@@ -45,14 +40,19 @@ class MapLayout:
     shifts: tuple[int, ...] = ()
 
 
-def role_of(problem: MapProblem) -> str:
-    """The key in a `kernel_map` of the path to take."""
+def map_call(problem: MapProblem, inputs: Sequence[Value], outs: Sequence[Value]) -> KernelCall:
+    """Choose the path. `inputs` ends with the mask, if there is one."""
+    problem = _with_shared_arrays(problem, inputs[: len(problem.inputs)])
     if len(problem.shape) == 1:
-        return "contiguous"
-    return "banded" if bands_of(problem) else "strided" if transposed_axis(problem) is None else "tiled"
+        role = roles.contiguous_map
+    elif bands_of(problem):
+        role = roles.banded_map
+    else:
+        role = roles.strided_map if transposed_axis(problem) is None else roles.tiled_map
+    return role(problem, inputs=inputs, outs=outs)
 
 
-def with_shared_arrays(problem: MapProblem, inputs: Sequence[Value]) -> MapProblem:
+def _with_shared_arrays(problem: MapProblem, inputs: Sequence[Value]) -> MapProblem:
     """Mark the inputs that are views of one array."""
     pairs = list(zip(problem.inputs, inputs, strict=True))
     views = Counter(value.slot for own, value in pairs if own.is_pointer and own.dtype != ADDRESS)

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from cuops import dtypes, layout, scalars
 from cuops.dtypes import Casting, DType
@@ -12,7 +12,8 @@ from cuops.kernels import Functor, Kernel
 from cuops.kernels.map import COUNTER, counter_at
 from cuops.kernels.view import UNUSED
 from cuops.layout import Layout, Shape
-from cuops.problems.maps import Loop, MapLayout, check_out, lay_out, role_of, with_shared_arrays
+from cuops.problems.maps import Loop, MapLayout, check_out, lay_out, map_call
+from cuops.problems.roles import KernelCall
 from cuops.runtime.arguments import Value
 from cuops.runtime.steps import Encoded, Extra, HostStep, KernelStep, NewArray, Steps, multiply
 from cuops.scalars import Encoder
@@ -54,9 +55,6 @@ class Program(Steps):
         """A view of 0, 1, 2 and so on."""
         return Value(COUNTER, place.shape, place.strides, name="index", slot=self.add_extra(counter_at(place.offset)))
 
-    def unused(self) -> Value:
-        return Value(dtypes.BOOL, name="unused", slot=self.add_extra(UNUSED))
-
     def number(self, value: Value, dtype: DType) -> Value:
         """A scalar argument as a real number of `dtype`."""
         if value.is_array or dtypes.kind_of(value.type) == "c":
@@ -93,9 +91,11 @@ class Program(Steps):
         self._bound_for_out, self.results = new if out else None, self.results or (new,)
         return new
 
-    def add(self, role: str, problem: Any, *operands: Value, main: bool = False) -> None:
-        kernel_class: Callable[..., Kernel] = self._kernel_map[role]
-        self.steps.append(KernelStep(kernel_class(problem), operands, main))
+    def add(self, call: KernelCall, *, main: bool = False) -> None:
+        """Add a step, as in ``program.add(roles.gather(problem, table=table, ids=ids, out=out))``."""
+        kernel_class: Callable[..., Kernel] = self._kernel_map[call.role]
+        operands = (value or Value(dtypes.BOOL, name="unused", slot=self.add_extra(UNUSED)) for value in call.slots)
+        self.steps.append(KernelStep(kernel_class(call.problem), tuple(operands), main))
 
     def map(
         self, functor: Functor, inputs: Sequence[Value], outs: Sequence[Value], dtype: DType, *, main: bool = False
@@ -113,8 +113,8 @@ class Program(Steps):
                 dataclasses.replace(value, offset=value.offset + shift) if shift else value
                 for value, shift in zip(operands, laid_out.shifts, strict=True)
             ]
-            problem = with_shared_arrays(laid_out.problem, moved[: len(laid_out.problem.inputs)])
-            self.add(role_of(problem), problem, *moved, main=main)
+            count = len(laid_out.problem.sources)
+            self.add(map_call(laid_out.problem, moved[:count], moved[count:]), main=main)
 
     def multiply(self, left: Value, right: Value, out: Value, transposed: tuple[bool, bool]) -> None:
         """The back end's matrix product of two whole arrays, each perhaps transposed first."""

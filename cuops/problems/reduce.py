@@ -9,18 +9,17 @@ from typing import Any
 from cuops import dtypes, layout
 from cuops.backends import Array, Backend
 from cuops.dtypes import INT64, DType
-from cuops.kernels import Functor, Kernel, MapOperand, MapProblem, functors
+from cuops.kernels import Functor, MapOperand, MapProblem, functors
 from cuops.kernels.map import ADDRESS, COUNTER
-from cuops.kernels.reduce import ColumnReduceKernel, ReduceProblem, RowReduceKernel
+from cuops.kernels.reduce import ReduceProblem
 from cuops.kernels.reducer import SUM_OF, Reducer
 from cuops.kernels.row_program import RowBody, RowProblem, SummedOutputs
 from cuops.layout import Shape
+from cuops.problems import roles
 from cuops.problems.program import Program
 from cuops.runtime.arguments import Value
 from cuops.runtime.options import errors_of
 from cuops.runtime.steps import HostStep
-
-REDUCE_KERNELS: dict[str, type[Kernel]] = {"rows": RowReduceKernel, "columns": ColumnReduceKernel}
 
 _READ = Functor("Read", ("functors/copy.cuh",))
 
@@ -79,7 +78,8 @@ def add_reduction(
     kept_rank, extents, operands, positions = walk(shape, order, axes, arrays, loop_dtypes, reducer.finds_place)
     mapped = MapProblem(elements.functor, extents, operands[:count], operands[count:])
     problem = ReduceProblem(mapped, kept_rank, elements.dtype, reducer, result.dtype, divisor, positions)
-    program.add(problem.role, problem, *elements.inputs, result, *sides, main=main)
+    role = roles.reduce_columns if problem.is_by_columns else roles.reduce_rows
+    program.add(role(problem, inputs=elements.inputs, result=result, sides=sides), main=main)
 
 
 def add_row_program(
@@ -101,7 +101,7 @@ def add_row_program(
     kept_rank, extents, operands, positions = walk(domain, order, axes, arrays, [*map(loop_dtype, arrays)], finds_place)
     mapped = MapProblem(bodies[0].functor, extents, operands[: len(inputs)], operands[len(inputs) :])
     problem = RowProblem(mapped, kept_rank, bodies[1], tuple(reducers), passes, positions, summed)
-    program.add("row_program", problem, *arrays, main=True)
+    program.add(roles.row_program(problem, inputs=inputs, outs=outs), main=True)
 
 
 def loop_dtype(value: Value) -> DType:

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from cuops import layout
-from cuops.kernels import Kernel, MapProblem
-from cuops.kernels.scatter import ScatterKernel, ScatterProblem
+from cuops.kernels import MapProblem
+from cuops.kernels.scatter import ScatterProblem
 from cuops.layout import Shape
+from cuops.problems import roles
 from cuops.problems.program import Program
 from cuops.problems.reduce import Elements, walk
-from cuops.problems.sorted_ids import ID_KERNELS
 from cuops.runtime.arguments import Value
-
-SCATTER_KERNELS: dict[str, type[Kernel]] = {"scatter": ScatterKernel, **ID_KERNELS}
 
 
 def add_scatter(
@@ -27,6 +25,14 @@ def add_scatter(
         *indexed,
     ]
     rank, extents, operands, _ = walk(shape, order, indexed, arrays, (*elements.loop_dtypes, target.dtype), False)
-    mapped, is_by_row = MapProblem(elements.functor, extents, operands[:-1], operands[-1:]), len(sorted_ids) == 2
-    problem = ScatterProblem(mapped, rank, target.shape[axis], strides[axis], sorted_ids[0].dtype, is_by_row)
-    program.add("scatter", problem, *arrays, *sorted_ids, *[program.unused()] * is_by_row, main=True)
+    mapped, (positions, starts, *rows) = MapProblem(elements.functor, extents, operands[:-1], operands[-1:]), sorted_ids
+    problem = ScatterProblem(mapped, rank, target.shape[axis], strides[axis], positions.dtype, is_by_row=not rows)
+    call = roles.scatter(
+        problem,
+        inputs=elements.inputs,
+        target=first_row,
+        positions=positions,
+        starts=starts,
+        rows=rows[0] if rows else None,
+    )
+    program.add(call, main=True)

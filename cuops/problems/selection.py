@@ -4,34 +4,22 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.dtypes import DType
-from cuops.kernels import Kernel
-from cuops.kernels.key_jobs import EmitKernel, EmitProblem
+from cuops.kernels.key_jobs import EmitProblem, Emitted
 from cuops.kernels.reducer import SOFTMAX_SCALE_OF
-from cuops.kernels.select import MAX_FILTERED_K, FilterSelectKernel, RadixSelectKernel, SelectProblem
-from cuops.kernels.short_rows import ShortRowsKernel, ShortRowsProblem, are_short
-from cuops.kernels.sort import SortKernel, SortProblem
+from cuops.kernels.select import MAX_FILTERED_K, Order, SelectProblem
+from cuops.kernels.short_rows import ShortRowsProblem, are_short
+from cuops.kernels.sort import SortProblem
+from cuops.problems import roles
 from cuops.problems.program import Program
 from cuops.problems.reduce import Elements, add_reduction
 from cuops.runtime.arguments import Value
-
-SELECT_KERNELS: dict[str, type[Kernel]] = {
-    "filter": FilterSelectKernel,
-    "radix": RadixSelectKernel,
-    "sort": SortKernel,
-    "emit": EmitKernel,
-    "short_rows": ShortRowsKernel,
-}
-
-
-def _new_keys(program: Program, word: int, *shape: int) -> Value:
-    return program.new((*shape, 2), np.dtype(f"u{word}"))
 
 
 def _add_sort(program: Program, keys: Value) -> Value:
     """Return rows of keys sorted, best first."""
     rows, length, _ = keys.shape
     in_order = program.new(keys.shape, keys.dtype)
-    program.add("sort", SortProblem(rows, length, keys.dtype.itemsize), keys, in_order)
+    program.add(roles.sort_keys(SortProblem(rows, length, keys.itemsize), keys=keys, out=in_order))
     return in_order
 
 
@@ -48,25 +36,29 @@ def add_selection(
     k: int,
     results: tuple[Value, Value],
     *,
-    order: str = "Largest",
-    what: str = "Values",
+    order: Order = "Largest",
+    what: Emitted = "Values",
     excluded: tuple[Value, Value] | None = None,
     first_excluded: int = 0,
 ) -> None:
     """Write the values and positions of the k best of each contiguous row. `excluded` overwrites `rows`."""
+    values, positions = results
     if what != "Numbers" and not excluded and are_short(rows.view, k):
-        short = ShortRowsProblem(rows.view, k, order, results[0].dtype, is_softmax=what == "Probabilities")
-        program.add("short_rows", short, rows, *results, main=True)
+        short = ShortRowsProblem(rows.view, k, order, values.dtype, is_softmax=what == "Probabilities")
+        program.add(roles.short_rows(short, rows=rows, values=values, positions=positions), main=True)
         return
-    is_filtered, scale_dtype, scales = k <= MAX_FILTERED_K, None, program.unused()
+    is_filtered, scale_dtype, scales = k <= MAX_FILTERED_K, None, None
     if what == "Probabilities":
-        computed = dtypes.computed(results[0].dtype)
+        computed = dtypes.computed(values.dtype)
         scale_dtype = computed if is_filtered else None
         scales = program.new((rows.shape[0], 2), computed) if is_filtered else _add_row_scales(program, rows, computed)
     problem = SelectProblem(rows.view, k, order, bool(excluded), scale_dtype, first_excluded)
-    keys = _new_keys(program, problem.word, rows.shape[0], k)
-    operands = (rows, *(excluded or [program.unused()] * 2), keys, scales if scale_dtype else program.unused())
-    program.add("filter" if is_filtered else "radix", problem, *operands, main=True)
+    keys = program.new((rows.shape[0], k, 2), np.dtype(f"u{problem.word}"))
+    select = roles.filter_select if is_filtered else roles.radix_select
+    program.add(
+        select(problem, rows=rows, excluded=excluded, keys=keys, scales=scales if is_filtered else None), main=True
+    )
     if not is_filtered:
         keys = _add_sort(program, keys)
-    program.add("emit", EmitProblem(problem, what, results[0].dtype), rows, keys, scales, *results)
+    emitted = EmitProblem(problem, what, values.dtype)
+    program.add(roles.emit(emitted, rows=rows, keys=keys, scales=scales, values=values, positions=positions))

@@ -5,19 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from cuops.dtypes import DType
-from cuops.kernels import Kernel
-from cuops.kernels.key_jobs import IdsProblem, KeysOfIdsKernel, RunsOfIdsKernel, SegmentsOfIdsKernel
-from cuops.kernels.radix_sort import RadixSortKernel, RadixSortProblem
+from cuops.kernels.key_jobs import IdsProblem
+from cuops.kernels.radix_sort import RadixSortProblem
 from cuops.kernels.select import word_bytes
+from cuops.problems import roles
 from cuops.problems.program import Program
 from cuops.runtime.arguments import Value
-
-ID_KERNELS: dict[str, type[Kernel]] = {
-    "keys_of_ids": KeysOfIdsKernel,
-    "sort": RadixSortKernel,
-    "runs_of_ids": RunsOfIdsKernel,
-    "segments_of_ids": SegmentsOfIdsKernel,
-}
 
 
 def word_for_ids(count: int, limit: int) -> DType:
@@ -32,11 +25,14 @@ def add_sorted_ids(program: Program, ids: Value, limit: int, *, is_by_row: bool,
     """
     problem, word = IdsProblem(ids.view, limit, second), word_for_ids(ids.size, limit)
     keys, in_order, positions = (program.new(ids.shape, word) for _ in range(3))
-    program.add("keys_of_ids", problem, ids, keys)
+    program.add(roles.keys_of_ids(problem, ids=ids, keys=keys))
     passes = max(-(-limit.bit_length() // 8), 1)
-    program.add(
-        "sort", RadixSortProblem(program.merged(keys, 0, 1).view, passes, positions=word), keys, in_order, positions
-    )
-    lists = [program.new((limit + 1,), word)] if is_by_row else [program.new(ids.shape, word) for _ in range(2)]
-    program.add("runs_of_ids" if is_by_row else "segments_of_ids", problem, in_order, *lists)
-    return positions, *lists
+    sort = RadixSortProblem(program.merged(keys, 0, 1).view, passes, positions=word)
+    program.add(roles.radix_sort(sort, rows=keys, values=in_order, positions=positions))
+    starts = program.new((limit + 1,) if is_by_row else ids.shape, word)
+    if is_by_row:
+        program.add(roles.runs_of_ids(problem, sorted_keys=in_order, starts=starts))
+        return positions, starts
+    rows = program.new(ids.shape, word)
+    program.add(roles.segments_of_ids(problem, sorted_keys=in_order, starts=starts, rows=rows))
+    return positions, starts, rows

@@ -1,6 +1,15 @@
 """From nodes to tasks: what is stored, and for each store the expression over what is already in memory.
 
 A view of an intermediate is pushed down to the arrays that it was computed from, where it is only other strides.
+For example, with `u` a vector of 100 float32:
+
+    y = 2 * u               # a map, which nothing asks to store
+    return y[1:] - y[:-1]   # a map that is stored, and so a task
+
+Going backwards, the task wants `y` at two layouts, from byte 4 and from byte 0. Each is carried through the map onto
+`u`. Going forwards, `y` becomes a term for each layout, so the one task is ``2 * u[1:] - 2 * u[:-1]``, over two loads.
+Were `y` so costly that computing it twice took longer than storing it, it would be a task too, and the loads would
+be of `y`.
 """
 
 import math

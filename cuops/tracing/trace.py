@@ -10,9 +10,9 @@ from cuops.backends import Array, CallersArray
 from cuops.dtypes import DType
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import Literal, Node, Passed
-from cuops.lowering.groups import GRAPH_KERNELS
 from cuops.primitives.primitive import Options, Primitive
 from cuops.problems.program import Program
+from cuops.problems.roles import GRAPH_KERNELS
 from cuops.runtime.arguments import Value
 from cuops.runtime.steps import Derived, outcome_of
 from cuops.tracing.origins import users_line, users_source_line

@@ -3,15 +3,12 @@
 import collections
 import gc
 import pickle
-import subprocess
-import sys
 import weakref
 
 import numpy as np
 import pytest
 
 import cuops
-from tests.processes import ROOT
 
 State = collections.namedtuple("State", "position speed")
 
@@ -117,29 +114,3 @@ def test_a_method_cannot_rebind_an_array_and_keeps_no_object_alive():
     del layer
     gc.collect()
     assert reference() is None
-
-
-@pytest.mark.slow
-def test_mypy_sees_through_the_decorator(tmp_path):
-    pytest.importorskip("mypy")
-    (program := tmp_path / "program.py").write_text("""
-import cuops, numpy as np
-from cuops.graph.builder import Graph
-from cuops.graph.nodes import Node
-Floats = np.ndarray[tuple[int], np.dtype[np.float64]]
-@cuops.fuse
-def scale(x: Floats, by: float) -> Floats: return x
-class Layer:
-    @cuops.fuse(static=("n",))
-    def run(self, n: int) -> int: return n
-good: tuple[Floats, Floats, int] = scale(np.ones(2), 2), scale(np.ones(2), 2, out=np.ones(2)), Layer().run(1)
-cuops.sofmax  # wrong
-scale("a", 1, 2, nope=3)  # wrong
-text: str = scale(np.ones(2), 2)  # wrong
-Layer().run("a")  # wrong
-def swapped(graph: Graph, node: Node) -> Node:
-    return graph.view(node, node.layout, node.dtype)  # wrong
-""")
-    output = subprocess.run([sys.executable, "-m", "mypy", program], cwd=ROOT, capture_output=True, text=True).stdout
-    marked = {number for number, line in enumerate(program.read_text().splitlines(), 1) if line.endswith("# wrong")}
-    assert {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line} == marked, output

@@ -6,6 +6,7 @@ from cuops import dtypes
 from cuops.kernels.als import AlsCholeskyKernel, AlsConjugateGradientsKernel, AlsProblem, TaskCounts
 from cuops.primitives.primitive import Handwritten
 from cuops.problems.program import Program
+from cuops.problems.roles import Role, Slots, kernels_of
 from cuops.recsys.programs.factors import add_gram, factor_dtype, require_rows
 from cuops.runtime.arguments import Value
 
@@ -16,6 +17,26 @@ class AlsOptions(NamedTuple):
     solver: str
     steps: int
     is_regularized: bool
+
+
+def _slots(
+    *,
+    table: Value,
+    gram: Value,
+    start: Value | None,
+    matrix: tuple[Value, Value],
+    tasks: Value,
+    regularization: Value,
+    alpha: Value,
+    out: Value,
+    failures: Value | None,
+) -> Slots:
+    """`table` is the other side's dense factors, and `matrix` has the items and ratings of the interactions."""
+    return table, gram, start, *matrix, tasks, regularization, alpha, out, failures
+
+
+_CONJUGATE_GRADIENTS = Role("cg", AlsConjugateGradientsKernel, _slots)
+_CHOLESKY = Role("cholesky", AlsCholeskyKernel, _slots)
 
 
 def _build(
@@ -37,34 +58,32 @@ def _build(
     if user_factors:
         require_rows(user_factors, shape[0], "users")
     out = program.new((shape[0], item_factors.shape[1]), dtype)
-    failures = program.new(shape[:1], dtypes.BOOL) if solver == "cholesky" else program.unused()
-    program.results = (out, failures) if failures.is_array else (out,)
+    failures = program.new(shape[:1], dtypes.BOOL) if solver == "cholesky" else None
+    program.results = (out, failures) if failures else (out,)
     if not out.size:
         return
     factors = program.dense(item_factors, dtype)
-    start = program.dense(user_factors, dtype) if user_factors and solver == "cg" else program.unused()
-    problem = AlsProblem(factors.view, items.size, ratings.dtype, counts, start.is_array, steps, is_regularized)
-    numbers = (program.number(number, dtype) for number in (regularization, alpha))
-    program.add(
-        solver,
+    start = program.dense(user_factors, dtype) if user_factors and solver == "cg" else None
+    problem = AlsProblem(factors.view, items.size, ratings.dtype, counts, bool(start), steps, is_regularized)
+    call = (_CHOLESKY if solver == "cholesky" else _CONJUGATE_GRADIENTS)(
         problem,
-        factors,
-        program.dense(gram) if gram else add_gram(program, factors),
-        start,
-        items,
-        ratings,
-        tasks,
-        *numbers,
-        out,
-        failures,
-        main=True,
+        table=factors,
+        gram=program.dense(gram) if gram else add_gram(program, factors),
+        start=start,
+        matrix=(items, ratings),
+        tasks=tasks,
+        regularization=program.number(regularization, dtype),
+        alpha=program.number(alpha, dtype),
+        out=out,
+        failures=failures,
     )
+    program.add(call, main=True)
 
 
 ALS_STEP = Handwritten(
     "als_step",
     ("item_factors", "user_factors", "interactions", "ratings", "tasks", "regularization", "alpha", "gram"),
     _build,
-    kernels={"cg": AlsConjugateGradientsKernel, "cholesky": AlsCholeskyKernel},
+    kernels=kernels_of(_CONJUGATE_GRADIENTS, _CHOLESKY),
     optional=("user_factors", "gram"),
 )

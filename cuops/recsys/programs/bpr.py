@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from cuops import dtypes, scalars
 from cuops.dtypes import INT64, UINT64
-from cuops.kernels import Kernel
-from cuops.kernels.bpr import BprKernel, BprProblem, Drawn
-from cuops.kernels.gather import GatherSumKernel
+from cuops.kernels.bpr import BprKernel, BprProblem, Drawn, Gradients
 from cuops.kernels.reducer import MEAN_OF
 from cuops.kernels.view import View
 from cuops.primitives.primitive import Handwritten, NoOptions
+from cuops.problems import roles
 from cuops.problems.gather_sum import add_gather_sum
 from cuops.problems.indices import check_indices
 from cuops.problems.program import Program, require_array
-from cuops.problems.reduce import REDUCE_KERNELS, Elements, add_reduction
-from cuops.problems.sorted_ids import ID_KERNELS, add_sorted_ids
+from cuops.problems.reduce import Elements, add_reduction
+from cuops.problems.roles import ID_KERNELS, REDUCE_KERNELS, Slots, kernels_of, role
+from cuops.problems.sorted_ids import add_sorted_ids
 from cuops.recsys.programs.factors import factor_dtype
 from cuops.recsys.programs.sampling import SEEN
 from cuops.runtime import options
@@ -34,6 +34,21 @@ class DrawnOptions(NamedTuple):
     action: str  # "gradients", "repeatable" or "racing"
 
 
+@role("bpr", BprKernel)
+def _bpr(
+    *,
+    tables: Sequence[Value],
+    regularization: Value,
+    losses: Value,
+    rate: Value | None = None,
+    gradients: Slots = (None,) * 3,
+    rows: Value | None = None,
+    triples: Slots = (),
+) -> Slots:
+    """`tables` and `gradients` have those of users, positives and negatives. `triples` is what their source reads."""
+    return *tables, regularization, rate, losses, *gradients, rows, *triples
+
+
 class _TripleLaunches:
     """Triples over dense tables of users and items, and the launches that go through them."""
 
@@ -44,16 +59,10 @@ class _TripleLaunches:
         regularization: Value,
         count: int,
         source: tuple[View, ...] | Drawn,
-        operands: Sequence[Value],
+        operands: Slots,
     ) -> None:
-        self._program, self._tables, self._count, self._source, self._operands = (
-            program,
-            tables,
-            count,
-            source,
-            operands,
-        )
-        self._dtype = tables[0].dtype
+        self._program, self._tables, self._count = program, tables, count
+        self._source, self._operands, self._dtype = source, operands, tables[0].dtype
         self._regularization = program.number(regularization, self._dtype)
         self._losses = program.new((count,), self._dtype)
 
@@ -64,23 +73,17 @@ class _TripleLaunches:
         return mean
 
     def add_losses(self) -> None:
-        self._add("None", self._program.unused(), [self._program.unused()] * 4)
+        self._add("None")
 
     def add_racing_step(self, rate: Value) -> None:
-        self._add("Applied", self._program.number(rate, self._dtype), [self._program.unused()] * 4)
+        self._add("Applied", self._program.number(rate, self._dtype))
 
     def add_gradients(self) -> tuple[Value, Value]:
         """Return a gradient for each user, positive and negative, and the row of each, with items after users."""
         program, count = self._program, self._count
-        gradients, rows = (
-            program.new((3 * count, self._tables[0].shape[1]), self._dtype),
-            program.new((3 * count,), INT64),
-        )
-        self._add(
-            "Written",
-            program.unused(),
-            [*(gradients.rows(first, first + count) for first in (0, count, 2 * count)), rows],
-        )
+        gradients = program.new((3 * count, self._tables[0].shape[1]), self._dtype)
+        rows = program.new((3 * count,), INT64)
+        self._add("Written", None, [gradients.rows(first, first + count) for first in (0, count, 2 * count)], rows)
         return gradients, rows
 
     def add_repeatable_step(self, rate: Value) -> None:
@@ -98,11 +101,22 @@ class _TripleLaunches:
                 program, *operands, segments=end - first, into="Update", other=targets.rows(first, end), scale=scale
             )
 
-    def _add(self, gradients: str, rate: Value, outputs: Sequence[Value]) -> None:
+    def _add(
+        self, use: Gradients, rate: Value | None = None, gradients: Slots = (None,) * 3, rows: Value | None = None
+    ) -> None:
         users, items = self._tables
-        problem = BprProblem(users.view, items.view, self._count, self._source, gradients)
-        operands = (users, items, items, self._regularization, rate, self._losses, *outputs, *self._operands)
-        self._program.add("bpr", problem, *operands, main=gradients != "None")
+        problem = BprProblem(users.view, items.view, self._count, self._source, use)
+        call = _bpr(
+            problem,
+            tables=(users, items, items),
+            regularization=self._regularization,
+            losses=self._losses,
+            rate=rate,
+            gradients=gradients,
+            rows=rows,
+            triples=self._operands,
+        )
+        self._program.add(call, main=use != "None")
 
 
 def _gradient(
@@ -117,19 +131,13 @@ def _gradient(
     flat = [rows.viewed((math.prod(user.shape[:-1]), user.shape[-1]), (0, 0)) for rows in (user, positive, negative)]
     dtype = factor_dtype(*flat, takes_halves=True)
     program.results = results = (program.new(user.shape[:-1], dtype), *(program.new(user.shape, dtype) for _ in flat))
-    numbers = program.number(regularization, dtypes.computed(dtype)), program.unused()
+    regularization = program.number(regularization, dtypes.computed(dtype))
     if user.size:
         view = View.dense(dtype, *flat[0].shape)
         tables = [program.dense(rows, dtype) for rows in (user, positive, negative)]
-        program.add(
-            "bpr",
-            BprProblem(view, view, view.shape[0], None, "Written"),
-            *tables,
-            *numbers,
-            *results,
-            program.unused(),
-            main=True,
-        )
+        problem = BprProblem(view, view, view.shape[0], None, "Written")
+        call = _bpr(problem, tables=tables, regularization=regularization, losses=results[0], gradients=results[1:])
+        program.add(call, main=True)
 
 
 def _step(program: Program, chosen: StepOptions, user_factors: Value, item_factors: Value, *rest: Value) -> None:
@@ -159,7 +167,7 @@ def _step(program: Program, chosen: StepOptions, user_factors: Value, item_facto
         triples.add_repeatable_step(rate)
         program.results = (triples.mean_loss(),)
     else:
-        # A racing step's column losses have seen some of its updates.
+        # A racing step's own losses have seen some of its updates.
         triples.add_losses()
         program.results = (triples.mean_loss(),)
         triples.add_racing_step(rate)
@@ -179,7 +187,7 @@ def _drawn(
 ) -> None:
     """For the models, whose tables are dense."""
     (*arrays, seed, first), (drawn, count, action) = rest, chosen
-    operands = [*(value or program.unused() for value in arrays), program.number(seed, UINT64), first]
+    operands = [*arrays, program.number(seed, UINT64), first]
     tables = program.dense(user_factors), program.dense(item_factors)
     triples = _TripleLaunches(program, tables, regularization, count, drawn, operands)
     gradients = triples.add_gradients() if action == "gradients" else ()
@@ -190,16 +198,11 @@ def _drawn(
     program.results = (triples.mean_loss(), *gradients)
 
 
-_KERNELS: dict[str, type[Kernel]] = {
-    "bpr": BprKernel,
-    **ID_KERNELS,
-    "gather_sum": GatherSumKernel,
-    **REDUCE_KERNELS,
-}
+_KERNELS = kernels_of(_bpr) | ID_KERNELS | kernels_of(roles.gather_sum) | REDUCE_KERNELS
 _TABLES, _RATES = ("user_factors", "item_factors"), ("learning_rate", "regularization")
 
 BPR_GRADIENT = Handwritten(
-    "bpr_gradient", ("user", "positive", "negative", "regularization"), _gradient, kernels={"bpr": BprKernel}
+    "bpr_gradient", ("user", "positive", "negative", "regularization"), _gradient, kernels=kernels_of(_bpr)
 )
 BPR_STEP = Handwritten("bpr_step", (*_TABLES, "users", "positives", "negatives", *_RATES), _step, kernels=_KERNELS)
 BPR_DRAWN = Handwritten(

@@ -8,8 +8,8 @@ from cuops.kernels.factors import MAX_FACTORS, PairDotKernel, PairDotProblem
 from cuops.primitives.primitive import Checked, Handwritten, NoOptions
 from cuops.problems.indices import check_indices
 from cuops.problems.program import Program, float_for, require_array
-from cuops.problems.reduce import REDUCE_KERNELS
-from cuops.problems.selection import SELECT_KERNELS, add_selection
+from cuops.problems.roles import REDUCE_KERNELS, SELECT_KERNELS, Slots, kernels_of, role
+from cuops.problems.selection import add_selection
 from cuops.runtime.arguments import Value
 
 
@@ -58,6 +58,11 @@ def _add_scores(program: Program, users: Value, items: Value, dtype: DType) -> V
     return scores
 
 
+@role("pair_dot", PairDotKernel)
+def _pair_dot(*, user_factors: Value, item_factors: Value, users: Value, items: Value, scores: Value) -> Slots:
+    return user_factors, item_factors, users, items, scores
+
+
 def _dot_score(
     program: Program,
     chosen: Checked,
@@ -84,9 +89,13 @@ def _dot_score(
     if scores.size:
         inner = min(len(shape), 1)
         spread = (ids if ids.is_array else program.copy(ids, program.new((), INT64)) for ids in (users, items))
-        grids = [program.merged(ids.viewed(shape, ids.spread(len(shape))), len(shape) - inner, inner) for ids in spread]
-        operands = (program.dense(user_factors, dtype), program.dense(item_factors, dtype), *grids)
-        program.add("pair_dot", PairDotProblem(*(value.view for value in operands)), *operands, scores, main=True)
+        users, items = (
+            program.merged(ids.viewed(shape, ids.spread(len(shape))), len(shape) - inner, inner) for ids in spread
+        )
+        left, right = program.dense(user_factors, dtype), program.dense(item_factors, dtype)
+        problem = PairDotProblem(left.view, right.view, users.view, items.view)
+        call = _pair_dot(problem, user_factors=left, item_factors=right, users=users, items=items, scores=scores)
+        program.add(call, main=True)
 
 
 def _best_items(
@@ -143,7 +152,7 @@ DOT_SCORE = Handwritten(
     "dot_score",
     ("user_factors", "item_factors", "users", "items"),
     _dot_score,
-    kernels={"pair_dot": PairDotKernel, **REDUCE_KERNELS},
+    kernels=kernels_of(_pair_dot) | REDUCE_KERNELS,
     optional=("users", "items"),
 )
 # The (scores, numbers) of each user's k best among some items.
@@ -159,6 +168,6 @@ BEST_CANDIDATES = Handwritten(
     "recommend",
     ("user", "item_factors", "zero", "candidates", "starts", "items"),
     _best_candidates,
-    kernels={"pair_dot": PairDotKernel, **SELECT_KERNELS},
+    kernels=kernels_of(_pair_dot) | SELECT_KERNELS,
 )
 BEST_SCORES = Handwritten("recommend", ("scores",), _best_scores, kernels=SELECT_KERNELS)

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from cuops.kernels.gather import GatherSumKernel
 from cuops.primitives.primitive import Handwritten
+from cuops.problems import roles
 from cuops.problems.gather_sum import add_gather_sum
 from cuops.problems.program import Program
+from cuops.problems.roles import kernels_of
 from cuops.runtime.arguments import Value
 
 
@@ -45,6 +46,6 @@ PROPAGATE = Handwritten(
     "lightgcn_propagate",
     ("embeddings", "interactions", "neighbours", "weights", "residual", "scale"),
     _build,
-    kernels={"gather_sum": GatherSumKernel},
+    kernels=kernels_of(roles.gather_sum),
     optional=("residual",),
 )
