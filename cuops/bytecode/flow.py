@@ -40,7 +40,7 @@ class Flow:
 
     def __init__(self, items: Sequence[Item]) -> None:
         self._items = items
-        self.places = {item: place for place, item in enumerate(items) if isinstance(item, Label)}
+        self.positions = {item: position for position, item in enumerate(items) if isinstance(item, Label)}
         self._handlers: list[TryBegin | None] = []
         handler = None
         for item in items:
@@ -49,55 +49,55 @@ class Flow:
         self.stacks = self._follow_the_stack()
         self._live = self._find_live_variables()
 
-    def is_read_later(self, place: int, variable: str) -> bool:
-        return any(variable in self._live[following] for following, _ in self._successors(place))
+    def is_read_later(self, position: int, variable: str) -> bool:
+        return any(variable in self._live[following] for following, _ in self._successors(position))
 
-    def leaves_a_try(self, place: int, *, by_jumping: bool) -> bool:
+    def leaves_a_try(self, position: int, *, by_jumping: bool) -> bool:
         """Whether the instruction is in the body of a `try` or a `with`, and leads to one with another handler."""
-        catcher = self.catcher(place)
-        successors = (following for following, jumps in self._successors(place) if jumps is by_jumping)
+        catcher = self.catcher(position)
+        successors = (following for following, jumps in self._successors(position) if jumps is by_jumping)
         return catcher is not None and any(self.catcher(following) != catcher for following in successors)
 
-    def catcher(self, place: int) -> int | None:
+    def catcher(self, position: int) -> int | None:
         """Where the code starts that catches an exception of the next instruction, unless that only cleans up."""
-        handler = self._handlers[self._next_step(place)]
+        handler = self._handlers[self._next_step(position)]
         if handler is None:
             return None
         assert isinstance(handler.target, Label)
-        start = self._next_step(self.places[handler.target])
+        start = self._next_step(self.positions[handler.target])
         return start if getattr(self._items[start], "name", "") == "PUSH_EXC_INFO" else None
 
-    def _next_step(self, place: int) -> int:
+    def _next_step(self, position: int) -> int:
         """The first from there on that does anything. Python leaves the others out of a handler's range."""
-        while getattr(self._items[place], "name", "NOP") in ("NOP", "NOT_TAKEN"):
-            place += 1
-        return place
+        while getattr(self._items[position], "name", "NOP") in ("NOP", "NOT_TAKEN"):
+            position += 1
+        return position
 
-    def _successors(self, place: int) -> Iterator[tuple[int, bool | None]]:
+    def _successors(self, position: int) -> Iterator[tuple[int, bool | None]]:
         """Each with whether it is jumped to, or None if an exception leads there."""
-        item, handler = self._items[place], self._handlers[place]
+        item, handler = self._items[position], self._handlers[position]
         is_step = isinstance(item, Instr)
         if isinstance(item, Instr) and isinstance(item.arg, Label):
-            yield self.places[item.arg], True
-        if place + 1 < len(self._items) and not (isinstance(item, Instr) and item.is_final()):
-            yield place + 1, False
+            yield self.positions[item.arg], True
+        if position + 1 < len(self._items) and not (isinstance(item, Instr) and item.is_final()):
+            yield position + 1, False
         if handler and is_step:
             assert isinstance(handler.target, Label)
-            yield self.places[handler.target], None
+            yield self.positions[handler.target], None
 
     def _follow_the_stack(self) -> dict[int, Stack]:
         stacks: dict[int, Stack] = {0: ()}
         pending = [0]
         while pending:
-            place = pending.pop()
-            for following, jumps in self._successors(place):
+            position = pending.pop()
+            for following, jumps in self._successors(position):
                 if following not in stacks:
-                    stacks[following] = self._stack_after(place, stacks[place], jumps)
+                    stacks[following] = self._stack_after(position, stacks[position], jumps)
                     pending.append(following)
         return stacks
 
-    def _stack_after(self, place: int, stack: Stack, jumps: bool | None) -> Stack:
-        step, handler = self._items[place], self._handlers[place]
+    def _stack_after(self, position: int, stack: Stack, jumps: bool | None) -> Stack:
+        step, handler = self._items[position], self._handlers[position]
         if handler and jumps is None:
             return (*stack[: handler.stack_depth], *[Slot.UNKNOWN] * (1 + handler.push_lasti))
         if isinstance(step, Label):
@@ -121,18 +121,20 @@ class Flow:
     def _find_live_variables(self) -> list[frozenset[str]]:
         """Those that may be read before they are assigned, from each item on."""
         live = [frozenset[str]()] * len(self._items)
-        successors = [list(self._successors(place)) for place in range(len(live))]
+        successors = [list(self._successors(position)) for position in range(len(live))]
         has_changed = True
         while has_changed:
             has_changed = False
-            for place in reversed(range(len(live))):
-                step = self._items[place]
-                found = frozenset[str]().union(*(live[own] for own, jumps in successors[place] if jumps is not None))
+            for position in reversed(range(len(live))):
+                step = self._items[position]
+                found = frozenset[str]().union(
+                    *(live[following] for following, jumps in successors[position] if jumps is not None)
+                )
                 if isinstance(step, Instr) and "_FAST" in step.name and isinstance(step.arg, str):
                     found = found | {step.arg} if step.name.startswith("LOAD") else found - {step.arg}
-                found = found.union(*(live[own] for own, jumps in successors[place] if jumps is None))
-                has_changed |= found != live[place]
-                live[place] = found
+                found = found.union(*(live[following] for following, jumps in successors[position] if jumps is None))
+                has_changed |= found != live[position]
+                live[position] = found
         return live
 
 

@@ -94,7 +94,7 @@ class _Layout:
         }
 
         def finished(result: object) -> Any:
-            if isinstance(result, symbols.Number):
+            if isinstance(result, symbols.TracedNumber):
                 return trace.numbers[result.slot]
             node = nodes[id(result)]
             return final[node] if node in final else copies.astype(self._array(node), node.dtype, copy=False)

@@ -28,9 +28,9 @@ class Use:
     def __init__(
         self, arguments: Sequence[Any], keywords: dict[str, Any], varying: Sequence[int], dtype: DType
     ) -> None:
-        """`varying` has the places of the arguments that are only samples."""
+        """`varying` has the positions of the arguments that are only samples."""
         self.arguments, self.keywords, self.varying, self.dtype = arguments, keywords, varying, dtype
-        self.arrays = [own for own in (*arguments, *keywords.values()) if isinstance(own, InternedType)]
+        self.arrays = [argument for argument in (*arguments, *keywords.values()) if isinstance(argument, InternedType)]
         self.is_operator = False
         self.on_gpu = self.arrays[0].gpu is not None
 
@@ -150,9 +150,9 @@ def _choosing(primitive: Elementwise) -> Callable[[Function, Use], Function]:
 
 def _clip_as_cupy(function: Function, use: Use) -> Function:
     if use.dtype.kind != "f":
-        bounds = (own for own in (*use.arguments, *use.keywords.values()) if type(own) is int)
+        bounds = (bound for bound in (*use.arguments, *use.keywords.values()) if type(bound) is int)
         if use.dtype.kind in "iu" and any(
-            not np.iinfo(use.dtype).min <= own <= np.iinfo(use.dtype).max for own in bounds
+            not np.iinfo(use.dtype).min <= bound <= np.iinfo(use.dtype).max for bound in bounds
         ):
             raise UnfusableError("a bound is out of range")
         return function

@@ -1,4 +1,4 @@
-"""A batch is the deferred operations that are computed together. Its structure is the key to a compiled recipe."""
+"""A batch is the deferred operations that are computed together. Its structure is the key to a compiled plan."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ from cuops.backends import CompileError, Device
 from cuops.functions import copies
 from cuops.graph.nodes import Node, SourceLine
 from cuops.jit import costs
-from cuops.jit.forms import Form, traced_arguments
+from cuops.jit.overloads import Overload, traced_arguments
 from cuops.jit.pending import Deferred, Operand
 from cuops.jit.twins import ASSIGNED
 from cuops.jit.values import InternedType, Leaf, is_near, leaf_of, overlap
@@ -29,17 +29,17 @@ from cuops.tracing.symbols import Symbol
 _HELD, _WANTED = "held", "wanted"
 # A held result is stored, and not computed again for its next use, if it takes more instructions than this.
 _CHEAP_INSTRUCTIONS = 4
-# A row or a column of the target is copied first. Otherwise a loop over the rows would need a recipe for each.
+# A row or a column of the target is copied first. Otherwise a loop over the rows would need a plan for each.
 _SMALL_PART = 8
 
 
 class Batch:
-    """`key` is a program for a stack: a form takes its operands off it, and an integer repeats that entry's value.
+    """`key` is a program for a stack: an overload takes its operands off it, and an integer repeats that entry's value.
 
     An array's type or a number's class takes the next argument. A source line stores a value in an array.
     """
 
-    __slots__ = ("aliases", "arguments", "key", "leaves", "nodes", "passed", "places")
+    __slots__ = ("aliases", "arguments", "key", "leaves", "nodes", "passed", "positions")
 
     def __init__(self) -> None:
         self.key: list[object] = []
@@ -47,25 +47,25 @@ class Batch:
         self.leaves: list[Leaf] = []
         self.arguments: list[Any] = []
         self.passed: list[Any] = []
-        self.places: dict[Hashable, int] = {}
+        self.positions: dict[Hashable, int] = {}
         # By their numbers among the leaves, the arrays that overlap the one that is written.
         self.aliases: tuple[Alias, ...] = ()
 
     def add(self, operands: Sequence[Operand]) -> None:
-        key, places = self.key, self.places
+        key, positions = self.key, self.positions
         for operand in operands:
             kind: Any = type(operand)
             if kind is Deferred:
                 if operand.leaf is not None:
                     operand = operand.leaf
-                elif operand in places:
-                    key.append(places[operand])
+                elif operand in positions:
+                    key.append(positions[operand])
                     continue
                 else:
                     self.add(operand.operands)
-                    places[operand] = len(key)
+                    positions[operand] = len(key)
                     self.nodes.append(operand)
-                    key.append(operand.form)
+                    key.append(operand.overload)
                     if operand.holder() is not None:
                         key.append(_HELD)
                     continue
@@ -75,10 +75,10 @@ class Batch:
                 key.append(kind)
                 continue
             array, kind, address = operand
-            if (memory := (kind, address)) in places:
-                key.append(places[memory])
+            if (memory := (kind, address)) in positions:
+                key.append(positions[memory])
                 continue
-            places[memory] = len(key)
+            positions[memory] = len(key)
             self.leaves.append(operand)
             self.arguments.append(array)
             self.passed.append(address)
@@ -120,13 +120,13 @@ class Batch:
         return all([leaves[number][2] - leaves[other][2] == distance for number, other, distance in aliases])  # noqa: C419
 
     def _replace(self, leaf: Leaf, copy: Leaf) -> None:
-        slot = next(slot for slot, own in enumerate(self.arguments) if own is leaf[0])
-        self.arguments[slot], self.key[self.places.pop(leaf[1:])], self.passed[slot] = copy
+        slot = next(slot for slot, argument in enumerate(self.arguments) if argument is leaf[0])
+        self.arguments[slot], self.key[self.positions.pop(leaf[1:])], self.passed[slot] = copy
         self.leaves[[other is leaf for other in self.leaves].index(True)] = copy
 
 
 @dataclass(eq=False)
-class Recipe:
+class BatchPlan:
     """Without an executable, the library computes the batch, for `reason`."""
 
     operations: Counter[tuple[SourceLine, str]]
@@ -141,30 +141,32 @@ class Recipe:
 
 
 class OtherOutcomeError(Exception):
-    """A number does not suit a recipe, which has then done nothing."""
+    """A number does not suit a plan, which has then done nothing."""
 
 
 def _refuse(arguments: Sequence[Any]) -> None:
     raise OtherOutcomeError
 
 
-def by_the_library(batch: Batch, reason: str) -> Recipe:
-    forms = [node.form for node in batch.nodes]
-    operations = Counter((form.line, form.twin.name) for form in forms if not form.is_view)
-    return Recipe(operations, reason, microseconds_saved=-costs.RECORDING * len(forms))
+def by_the_library(batch: Batch, reason: str) -> BatchPlan:
+    overloads = [node.overload for node in batch.nodes]
+    operations = Counter((overload.line, overload.twin.name) for overload in overloads if not overload.is_view)
+    return BatchPlan(operations, reason, microseconds_saved=-costs.RECORDING * len(overloads))
 
 
 def is_worth_a_kernel(batch: Batch) -> bool:
-    forms = [node.form for node in batch.nodes if not node.form.is_view]
-    passes = sum(form.twin.library_passes for form in forms if form.twin is not ASSIGNED or len(forms) > 1)
+    overloads = [node.overload for node in batch.nodes if not node.overload.is_view]
+    passes = sum(
+        overload.twin.library_passes for overload in overloads if overload.twin is not ASSIGNED or len(overloads) > 1
+    )
     return passes + isinstance(batch.key[-1], SourceLine) > 1
 
 
-def recipe_for(batch: Batch, shifted_views: Sequence[Alias]) -> Recipe:
+def plan_for(batch: Batch, shifted_views: Sequence[Alias]) -> BatchPlan:
     if not is_worth_a_kernel(batch):
         return by_the_library(batch, "it has nothing to be fused with")
     try:
-        return _Replay(batch, shifted_views).recipe()
+        return _Replay(batch, shifted_views).plan()
     except CompileError as error:
         return by_the_library(batch, str(error).partition("\n")[0])
 
@@ -174,84 +176,85 @@ class _Entry:
     """A value on the stack, with what computing it from memory takes."""
 
     symbol: Symbol
-    reads: frozenset[tuple[int, int]] = frozenset()  # arrays, each as its place in the key and its bytes
+    reads: frozenset[tuple[int, int]] = frozenset()  # arrays, each as its position in the key and its bytes
     instructions: int = 0
 
 
 class _Replay:
-    """Runs the twins of a batch's forms, which makes its graph."""
+    """Runs the twins of a batch's overloads, which makes its graph."""
 
     def __init__(self, batch: Batch, shifted_views: Sequence[Alias]) -> None:
-        self._batch, self._backend = batch, batch.nodes[0].form.backend
+        self._batch, self._backend = batch, batch.nodes[0].overload.backend
         types = iter(leaf[1] for leaf in batch.leaves)
-        is_array = [isinstance(own, InternedType) for own in batch.key if isinstance(own, InternedType | type)]
-        samples = [next(types) if array else own for array, own in zip(is_array, batch.arguments, strict=True)]
+        is_array = [isinstance(item, InternedType) for item in batch.key if isinstance(item, InternedType | type)]
+        samples = [next(types) if array else sample for array, sample in zip(is_array, batch.arguments, strict=True)]
         slots = [slot for slot, array in enumerate(is_array) if array]
         aliases = [(slots[one], slots[other], distance) for one, other, distance in (*batch.aliases, *shifted_views)]
         self._trace, self._symbols = traced_arguments(samples, self._backend.library.ndarray, aliases)
         self._results: dict[int, Node] = {}
         self._updates: list[Node] = []
-        self._recipe = by_the_library(batch, "")
-        self._recipe.shifted_views = shifted_views
+        self._plan = by_the_library(batch, "")
+        self._plan.shifted_views = shifted_views
         self._library_time = 0.0
         self._run()
 
-    def recipe(self) -> Recipe:
-        program, recipe = self._trace.program, self._recipe
+    def plan(self) -> BatchPlan:
+        program, plan = self._trace.program, self._plan
         program.results = tuple(add_graph(program, self._trace.graph, list(self._results.values()), self._updates))
         program.pack = lambda *results: results
-        recipe.executable = executable_for("jit", program, self._backend, Detours(None, _refuse), tune=False)
-        recipe.results = list(self._results)
+        plan.executable = executable_for("jit", program, self._backend, Detours(None, _refuse), tune=False)
+        plan.results = list(self._results)
         kernels = [step.kernel for step in program.steps if isinstance(step, KernelStep)]
-        recipe.kernels = [_described(kernel, self._backend.device) for kernel in kernels]
+        plan.kernels = [_described(kernel, self._backend.device) for kernel in kernels]
         fused_time = sum(
-            costs.of_launch(own.bytes_moved, self._backend, reduces=not isinstance(own, MapKernel)) for own in kernels
+            costs.of_launch(kernel.bytes_moved, self._backend, reduces=not isinstance(kernel, MapKernel))
+            for kernel in kernels
         )
-        recipe.microseconds_saved += self._library_time - fused_time
-        return recipe
+        plan.microseconds_saved += self._library_time - fused_time
+        return plan
 
     def _run(self) -> None:
         key, symbols, count = self._batch.key, iter(self._symbols), 0
-        wanted = {_place_before(key, place) for place, own in enumerate(key) if own is _WANTED}
+        wanted = {_position_before(key, position) for position, item in enumerate(key) if item is _WANTED}
         stack: list[_Entry] = []
         entries: dict[int, _Entry] = {}
-        for place, item in enumerate(key):
-            if isinstance(item, Form):
+        for position, item in enumerate(key):
+            if isinstance(item, Overload):
                 operands = [stack.pop() for _ in item.operands][::-1]
-                is_held = key[place + 1 : place + 2] == [_HELD]
-                entries[place] = self._applied(item, operands, place, count, place in wanted, is_held)
+                is_held = key[position + 1 : position + 2] == [_HELD]
+                entries[position] = self._applied(item, operands, position, count, position in wanted, is_held)
                 count += 1
             elif isinstance(item, InternedType):
-                entries[place] = _Entry(next(symbols), frozenset([(place, len(item.reach))]))
+                entries[position] = _Entry(next(symbols), frozenset([(position, len(item.reach))]))
             elif isinstance(item, type):
-                entries[place] = _Entry(next(symbols))
+                entries[position] = _Entry(next(symbols))
             elif isinstance(item, SourceLine):
                 self._store(item, stack[-2].symbol, stack[-1].symbol)
-            if isinstance(item, int) or place in entries:
-                stack.append(entries[item if isinstance(item, int) else place])
+            if isinstance(item, int) or position in entries:
+                stack.append(entries[item if isinstance(item, int) else position])
 
     def _applied(
-        self, form: Form, operands: Sequence[_Entry], place: int, number: int, is_wanted: bool, is_held: bool
+        self, overload: Overload, operands: Sequence[_Entry], position: int, number: int, is_wanted: bool, is_held: bool
     ) -> _Entry:
-        symbols = [own.symbol for own in operands]
-        result = form.traced(symbols)
-        reads = frozenset[tuple[int, int]]().union(*(own.reads for own in operands))
-        instructions = form.instructions + sum(own.instructions for own in operands)
-        if not form.is_view:
-            moved = form.type.nbytes + sum(math.prod(own._shape) * own.itemsize for own in symbols)
-            self._library_time += form.twin.library_passes * costs.of_library_call(moved, self._backend)
-        is_costly = instructions > _CHEAP_INSTRUCTIONS or sum(size for _, size in reads) > 1.5 * form.type.nbytes
+        symbols = [entry.symbol for entry in operands]
+        result = overload.traced(symbols)
+        reads = frozenset[tuple[int, int]]().union(*(entry.reads for entry in operands))
+        instructions = overload.instructions + sum(entry.instructions for entry in operands)
+        if not overload.is_view:
+            moved = overload.type.nbytes + sum(math.prod(symbol._shape) * symbol.itemsize for symbol in symbols)
+            self._library_time += overload.twin.library_passes * costs.of_library_call(moved, self._backend)
+        is_costly = instructions > _CHEAP_INSTRUCTIONS or sum(size for _, size in reads) > 1.5 * overload.type.nbytes
         if not (is_wanted or (is_held and is_costly)):
             return _Entry(result, reads, instructions)
-        stored = self._results[number] = self._trace.graph.fresh(result.read(), form.type.layout)
-        return _Entry(new_array(self._trace, stored), frozenset([(place, form.type.nbytes)]))
+        stored = self._results[number] = self._trace.graph.fresh(result.read(), overload.type.layout)
+        return _Entry(new_array(self._trace, stored), frozenset([(position, overload.type.nbytes)]))
 
     def _store(self, line: SourceLine, value: Symbol, target: Symbol) -> None:
         assert isinstance(target, Stored)
         self._trace.graph.line = line
         copies.copyto(target, value, "unsafe")
         self._updates.append(target.storage.version)
-        self._recipe.operations[line, "store"] += 1
+        self._plan.operations[line, "store"] += 1
         self._library_time += costs.of_library_call(2 * target.nbytes, self._backend)
 
 
@@ -259,8 +262,8 @@ def _described(kernel: Kernel, device: Device) -> str:
     return f"{type(kernel).__name__} over {kernel.shape}, source {autotune.choose(kernel, device).source}"
 
 
-def _place_before(key: Sequence[object], mark: int) -> int:
+def _position_before(key: Sequence[object], mark: int) -> int:
     """Of the value that a mark follows."""
-    place = mark - 1 - (key[mark - 1] is _HELD)
-    item = key[place]
-    return item if isinstance(item, int) else place
+    position = mark - 1 - (key[mark - 1] is _HELD)
+    item = key[position]
+    return item if isinstance(item, int) else position

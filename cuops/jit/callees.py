@@ -11,7 +11,7 @@ import numpy as np
 from cuops.backends import cupy_internals
 from cuops.jit.pending import real
 from cuops.jit.recorder import Recorder
-from cuops.jit.values import ARRAY, FOREIGN, SORTS
+from cuops.jit.values import ARRAY, CATEGORIES, FOREIGN
 from cuops.tracing.origins import is_installed, is_library
 from cuops.tracing.twins import Twin
 
@@ -71,8 +71,8 @@ def package_of(function: object) -> str:
 
 
 def is_users(function: FunctionType, package: str) -> bool:
-    own = package_of(function)
-    return own == package or not (is_library(own) or is_installed(function.__code__.co_filename))
+    its_package = package_of(function)
+    return its_package == package or not (is_library(its_package) or is_installed(function.__code__.co_filename))
 
 
 def receiver_if_trusted(callee: object) -> list[Any] | None:
@@ -80,9 +80,9 @@ def receiver_if_trusted(callee: object) -> list[Any] | None:
     kind = type(callee)
     receiver = getattr(callee, "__self__", None) if kind in (BuiltinFunctionType, MethodType) else None
     if receiver is not None and type(receiver) is not ModuleType:
-        if SORTS[type(receiver)] is ARRAY:
+        if CATEGORIES[type(receiver)] is ARRAY:
             return [receiver]
-        is_plain = SORTS[type(receiver)] is not FOREIGN and getattr(callee, "__name__", "") != "sort"
+        is_plain = CATEGORIES[type(receiver)] is not FOREIGN and getattr(callee, "__name__", "") != "sort"
         return [] if is_plain or type(receiver) is np.ufunc or _is_random(type(receiver)) else None
     if kind is np.ufunc:
         # One that was made of a Python function has only a loop for objects.

@@ -14,14 +14,14 @@ from cuops.graph.nodes import SourceLine
 from cuops.jit import callees
 from cuops.jit.callees import ArrayMethod
 from cuops.jit.costs import LEAST_ELEMENTS
+from cuops.jit.inline_cache import InlineCache
 from cuops.jit.journal import NO_KERNEL, SMALL
 from cuops.jit.library import Maker, maker_for, only_describes, sample_of, source_of
 from cuops.jit.pending import Deferred
 from cuops.jit.recorder import RECORDER, Recorder
-from cuops.jit.sites import Site
 from cuops.jit.stores import Stores, known_type
 from cuops.jit.twins import recorded_twin
-from cuops.jit.values import ARRAY, CONTAINER, INERT, NUMBER, PENDING, SORTS
+from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, INERT, NUMBER, PENDING
 from cuops.primitives.primitive import Kind
 from cuops.tracing.twins import Twin
 
@@ -52,9 +52,9 @@ def _has_much(values: Sequence[Any], combined: bool = False) -> bool:
     """Whether any array is pending, on a GPU or large; or, if they are `combined`, may broadcast to a large one."""
     size, shape = 1, None
     for value in values:
-        sort = SORTS[type(value)]
-        if sort is PENDING or sort is ARRAY:
-            array = value.array if sort is PENDING else value
+        category = CATEGORIES[type(value)]
+        if category is PENDING or category is ARRAY:
+            array = value.array if category is PENDING else value
             if type(array) is not np.ndarray:
                 return True
             if combined or array.shape != shape:
@@ -62,7 +62,7 @@ def _has_much(values: Sequence[Any], combined: bool = False) -> bool:
     return size >= LEAST_ELEMENTS
 
 
-class Call(Site):
+class BeforeCall(InlineCache):
     __slots__ = ("_is_unpacked", "_known", "_stores", "_without_out")
 
     def __init__(self, line: SourceLine, keywords: Sequence[str], slots: Sequence[Slot], is_unpacked: bool) -> None:
@@ -71,7 +71,9 @@ class Call(Site):
         # The last callee, if it is a library's function, and its handler.
         self._known: tuple[object, _Handler] = self, self._foreign
         out = len(slots) - len(keywords) + keywords.index("out") if "out" in keywords else len(slots) - 1
-        self._without_out = Site(line, [*slots[:out], *slots[out + 1 :]], [own for own in keywords if own != "out"])
+        self._without_out = InlineCache(
+            line, [*slots[:out], *slots[out + 1 :]], [name for name in keywords if name != "out"]
+        )
 
     def __getitem__(self, arguments: list[Any]) -> list[Any]:
         callee = arguments.pop(0)
@@ -119,7 +121,7 @@ class Call(Site):
             self.unfused(recorder, _name_of(callee), "jit does not look into it")
         recorder.before_foreign_code()
         recorder.realise(arguments)
-        return callee.computed() if SORTS[type(callee)] is PENDING else callee
+        return callee.computed() if CATEGORIES[type(callee)] is PENDING else callee
 
     def _library(self, receiver: list[Any], recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
         values = [*receiver, *arguments]
@@ -140,8 +142,10 @@ class Call(Site):
     def _recorded(self, twin: Twin, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
         has_out = twin.takes_out and ("out" in self._keywords or len(arguments) - len(self._keywords) > twin.operands)
         if twin.kind is Kind.VIEW:
-            is_wanted = bool(arguments) and SORTS[type(arguments[0])] is PENDING and arguments[0].array is None
-        elif not (is_wanted := _has_much(arguments)) and any(SORTS[type(own)] is ARRAY for own in arguments):
+            is_wanted = bool(arguments) and CATEGORIES[type(arguments[0])] is PENDING and arguments[0].array is None
+        elif not (is_wanted := _has_much(arguments)) and any(
+            CATEGORIES[type(argument)] is ARRAY for argument in arguments
+        ):
             self.unfused(recorder, twin.name, SMALL)
         if is_wanted and has_out:
             if (result := self._into(recorder, twin, arguments)) is not None:
@@ -155,16 +159,16 @@ class Call(Site):
     def _into(self, recorder: Recorder, twin: Twin, arguments: list[Any]) -> Any:
         """A call with `out`."""
         count = len(arguments) - len(self._keywords)
-        place = count + self._keywords.index("out") if "out" in self._keywords else count - 1
+        position = count + self._keywords.index("out") if "out" in self._keywords else count - 1
         is_in_order = (
             count <= twin.operands
             if "out" in self._keywords
-            else place == twin.operands and place == len(arguments) - 1
+            else position == twin.operands and position == len(arguments) - 1
         )
         if not is_in_order:
             return self.unfused(recorder, twin.name, "it is given options after out")
-        out = arguments[place]
-        held = [self._without_out.record(recorder, twin, [*arguments[:place], *arguments[place + 1 :]])]
+        out = arguments[position]
+        held = [self._without_out.record(recorder, twin, [*arguments[:position], *arguments[position + 1 :]])]
         if out is None or not self._stores.can_update(out, held[0]):
             return held[0] if out is None else None
         arguments[:] = [None] * len(arguments)
@@ -175,10 +179,10 @@ class Call(Site):
         self, function: FunctionType, library: ModuleType, recorder: Recorder, callee: Any, arguments: list[Any]
     ) -> Any:
         """A library's function that is written in Python, if no argument would take it over."""
-        types = [known_type(own) for own in arguments]
+        types = [known_type(argument) for argument in arguments]
         is_plain = all(
-            own.backend.library is library if own else SORTS[type(value)] in (NUMBER, INERT, CONTAINER)
-            for own, value in zip(types, arguments, strict=True)
+            known.backend.library is library if known else CATEGORIES[type(value)] in (NUMBER, INERT, CONTAINER)
+            for known, value in zip(types, arguments, strict=True)
         )
         if is_plain and _has_much(arguments, combined=True) and (copy := callees.with_hooks(function, recorder)):
             _realise_packed(recorder, copy, arguments, self._keywords)
@@ -186,7 +190,9 @@ class Call(Site):
         return self._library([], recorder, callee, arguments)
 
     def _describing(self, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
-        arguments[:] = [sample_of(own) if SORTS[type(own)] is PENDING else own for own in arguments]
+        arguments[:] = [
+            sample_of(argument) if CATEGORIES[type(argument)] is PENDING else argument for argument in arguments
+        ]
         return callee
 
     def _making(self, maker: Maker, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
@@ -220,7 +226,7 @@ class _Starred:
     def __getitem__(self, callee: Any) -> Any:
         recorder = _recorder()
         recorder.before_foreign_code()
-        return callee.computed() if SORTS[type(callee)] is PENDING else callees.hooked(callee, recorder) or callee
+        return callee.computed() if CATEGORIES[type(callee)] is PENDING else callees.hooked(callee, recorder) or callee
 
 
 STARRED = _Starred()

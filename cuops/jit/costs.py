@@ -14,8 +14,8 @@ LEAST_ELEMENTS = 2048
 # What the hooks add to a call, to each of its instructions, to an operation that is recorded, and to one that is not.
 CALL, INSTRUCTION, RECORDING, DECLINING = 25, 0.05, 2.2, 2
 
-# The first so many forms at one place, and batches that end at one form, are worked out at once.
-FREE_FORMS, FREE_BATCHES = 16, 8
+# The first so many overloads of one instruction, and batches that end at one overload, are worked out at once.
+FREE_OVERLOADS, FREE_BATCHES = 16, 8
 # Any other waits until the library has spent as long on it as it takes to plan, or perhaps to compile.
 PLANNING, COMPILING = 1500, 100_000
 

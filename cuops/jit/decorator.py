@@ -13,7 +13,7 @@ from cuops.jit.journal import JitReport, Journal, report_of
 from cuops.jit.pending import real
 from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.rewriting import rewritten
-from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, SORTS
+from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN
 from cuops.recent import remember
 from cuops.tracing.body import TRACING
 from cuops.tracing.origins import importable_name
@@ -121,17 +121,17 @@ def _sizes(values: Iterable[Any]) -> tuple[int, ...]:
 
 def _magnitude(value: Any, is_argument: bool) -> int:
     kind = type(value)
-    sort = SORTS[kind]
-    if sort is ARRAY:
+    category = CATEGORIES[kind]
+    if category is ARRAY:
         return int(value.size.bit_length()) + 64 * (kind.__module__ != "numpy")
     if kind is int:
         return int(value.bit_length()) if is_argument else 0
-    if not is_argument or sort not in (CONTAINER, FOREIGN):
+    if not is_argument or category not in (CONTAINER, FOREIGN):
         return 0
-    if sort is FOREIGN:
+    if category is FOREIGN:
         value = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ and kind is not type else ()
     items = itertools.islice(value.values() if type(value) is dict else value, _MOST_ITEMS)
-    return max([_magnitude(item, sort is CONTAINER and type(item) is int) for item in tuple(items)], default=0)
+    return max([_magnitude(item, category is CONTAINER and type(item) is int) for item in tuple(items)], default=0)
 
 
 @overload

@@ -11,14 +11,14 @@ from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
 from cuops.jit import callees
 from cuops.jit.costs import LEAST_ELEMENTS
-from cuops.jit.forms import Form
+from cuops.jit.inline_cache import InlineCache
 from cuops.jit.journal import NO_KERNEL, SMALL
+from cuops.jit.overloads import Overload
 from cuops.jit.pending import Operand, Pending, PendingView, Selection, real
 from cuops.jit.recorder import RECORDER, Recorder
-from cuops.jit.sites import Site
 from cuops.jit.stores import Stores, is_mask_for, known_type, operand_of
 from cuops.jit.twins import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS
-from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, SORTS, InternedType, leaf_of
+from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, InternedType, leaf_of
 from cuops.tracing.twins import Twin
 
 _recorder, _ndarray = RECORDER.get, np.ndarray
@@ -31,7 +31,7 @@ _REUSING_FIRST = {"add", "sub", "mul", "truediv", "floordiv", "lshift", "rshift"
 _REUSING_EITHER = {"add", "mul", "and", "or", "xor"}
 # The attributes that an array's type has too.
 _DESCRIPTIONS = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}
-_PLAIN_ITERATORS = {type(iter(own)) for own in ((0,), [0], range(0), "", {0: 0}, {0: 0}.items(), {0: 0}.values())}
+_PLAIN_ITERATORS = {type(iter(sample)) for sample in ((0,), [0], range(0), "", {0: 0}, {0: 0}.items(), {0: 0}.values())}
 _PLAIN_ITERABLES = {tuple, list, range, str, dict, type({}.items()), type({}.values()), *_PLAIN_ITERATORS}
 
 
@@ -46,7 +46,7 @@ def _is_small(first: Any, second: Any) -> bool:
     return type(second) in NUMBERS
 
 
-class Operator(Site):
+class Operator(InlineCache):
     __slots__ = ("_function", "_is_first_literal", "_is_second_literal", "_name", "_small", "_twin")
 
     def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
@@ -66,33 +66,33 @@ class Operator(Site):
             recorder.journal.unfused[self._small] += 1
             return self._function(first, second)
 
-        # What `record` does for an everyday form that is known, unrolled. It takes half the time.
+        # What `record` does on its fast path, unrolled. It takes half the time.
         left: tuple[Operand, ...] = ()
         right: tuple[Operand, ...] = ()
-        own: object = None
-        others: object = None
+        left_key: object = None
+        right_key: object = None
         if kind is Pending and first.array is None:
-            left, own = (first.deferred,), first.deferred.form.type
+            left, left_key = (first.deferred,), first.deferred.overload.type
         elif kind is _ndarray or kind is Pending:
             left = (leaf_of(first if kind is _ndarray else first.array),)
-            own = left[0][1]
+            left_key = left[0][1]
         elif kind in NUMBERS and (self._is_first_literal or kind is not int):
-            left, own = ((), (kind, first)) if self._is_first_literal else ((first,), kind)
+            left, left_key = ((), (kind, first)) if self._is_first_literal else ((first,), kind)
         if other_kind is Pending and second.array is None:
-            right, others = (second.deferred,), second.deferred.form.type
+            right, right_key = (second.deferred,), second.deferred.overload.type
         elif other_kind is _ndarray or other_kind is Pending:
             right = (leaf_of(second if other_kind is _ndarray else second.array),)
-            others = right[0][1]
+            right_key = right[0][1]
         elif other_kind in NUMBERS and (self._is_second_literal or other_kind is not int):
-            right, others = ((), (other_kind, second)) if self._is_second_literal else ((second,), other_kind)
-        form = self._forms.get((self._twin, own, others))
-        if type(form) is Form and form.is_everyday and form.backend is recorder.admitted:
-            return recorder.hold(form, left + right)
+            right, right_key = ((), (other_kind, second)) if self._is_second_literal else ((second,), other_kind)
+        overload = self._overloads.get((self._twin, left_key, right_key))
+        if type(overload) is Overload and overload.takes_fast_path and overload.backend is recorder.admitted:
+            return recorder.hold(overload, left + right)
 
-        sort, other = SORTS[kind], SORTS[other_kind]
-        if sort <= CONTAINER >= other:
+        category, other = CATEGORIES[kind], CATEGORIES[other_kind]
+        if category <= CONTAINER >= other:
             return self._function(first, second)
-        if sort is not FOREIGN is not other:
+        if category is not FOREIGN is not other:
             if not self._twin:
                 self.unfused(recorder, self._name, NO_KERNEL)
             elif (result := self.record(recorder, self._twin, operands)) is not None:
@@ -106,7 +106,7 @@ class Operator(Site):
         return [number for number, slot in enumerate(self._slots[:count]) if slot is Slot.TEMPORARY]
 
 
-class InPlace(Site):
+class InPlace(InlineCache):
     __slots__ = ("_function", "_name", "_stores", "_twin")
 
     def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
@@ -116,36 +116,36 @@ class InPlace(Site):
 
     def __getitem__(self, operands: list[Any]) -> Any:
         target = operands[0]
-        sort, other = SORTS[type(target)], SORTS[type(operands[1])]
-        if sort <= CONTAINER >= other:
+        category, other = CATEGORIES[type(target)], CATEGORIES[type(operands[1])]
+        if category <= CONTAINER >= other:
             return self._function(target, operands[1])
         recorder = _recorder()
-        if self._twin and sort is not FOREIGN is not other and _is_any_pending(operands, sort is NUMBER):
+        if self._twin and category is not FOREIGN is not other and _is_any_pending(operands, category is NUMBER):
             held = [self.record(recorder, self._twin, operands)]
-            if sort is NUMBER and held[0] is not None:
+            if category is NUMBER and held[0] is not None:
                 return held[0]
             if self._stores.can_update(target, held[0]):
                 operands.clear()
                 self._stores.update(recorder, target, held)
                 return target
             held.clear()
-        elif ARRAY in (sort, other) or PENDING in (sort, other):
+        elif ARRAY in (category, other) or PENDING in (category, other):
             self.unfused(recorder, self._name, SMALL if _is_small(*operands) else "it has nothing to be fused with")
         recorder.before_library(operands, may_write=False)
-        if SORTS[type(operands[0])] is ARRAY:
+        if CATEGORIES[type(operands[0])] is ARRAY:
             recorder.before_write(operands[0])
         return self._function(*operands)
 
 
 def _is_any_pending(operands: Iterable[Any], or_array: bool = False) -> bool:
-    for own in operands:
-        sort = SORTS[type(own)]
-        if own.array is None if sort is PENDING else or_array and sort is ARRAY:
+    for operand in operands:
+        category = CATEGORIES[type(operand)]
+        if operand.array is None if category is PENDING else or_array and category is ARRAY:
             return True
     return False
 
 
-class Unary(Site):
+class Unary(InlineCache):
     __slots__ = ("_function", "_twin")
 
     def __init__(self, line: SourceLine, name: str) -> None:
@@ -153,11 +153,11 @@ class Unary(Site):
         self._function, self._twin = getattr(operator, f"__{name}__"), OPERATORS[name]
 
     def __getitem__(self, value: Any) -> Any:
-        sort = SORTS[type(value)]
-        if sort is NUMBER or _is_small(value, 0):
+        category = CATEGORIES[type(value)]
+        if category is NUMBER or _is_small(value, 0):
             return self._function(value)
         recorder, operands = _recorder(), [value]
-        if sort is not FOREIGN and (result := self.record(recorder, self._twin, operands)) is not None:
+        if category is not FOREIGN and (result := self.record(recorder, self._twin, operands)) is not None:
             return result
         recorder.before_library(operands, may_write=False)
         return self._function(operands[0])
@@ -172,22 +172,22 @@ def _prepare_index(recorder: Recorder, operands: list[Any]) -> None:
 
 
 def _is_any_stand_in(values: Iterable[Any]) -> bool:
-    return any(SORTS[type(own)] is PENDING for own in values)
+    return any(CATEGORIES[type(value)] is PENDING for value in values)
 
 
-class GetItem(Site):
+class GetItem(InlineCache):
     __slots__ = ()
 
     def __getitem__(self, operands: list[Any]) -> Any:
         owner, index = operands
-        sort = ARRAY if type(owner) is _ndarray else SORTS[type(owner)]
-        if sort is PENDING and owner.array is not None:
-            sort, owner = ARRAY, owner.array
+        category = ARRAY if type(owner) is _ndarray else CATEGORIES[type(owner)]
+        if category is PENDING and owner.array is not None:
+            category, owner = ARRAY, owner.array
         is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
-        if sort <= ARRAY and (is_basic or type(index) is str):
+        if category <= ARRAY and (is_basic or type(index) is str):
             return owner[index]
         recorder = _recorder()
-        if is_basic and sort is PENDING and type(owner) is not Selection:
+        if is_basic and category is PENDING and type(owner) is not Selection:
             if (view := self.record(recorder, INDEX, operands)) is not None:
                 return view
         elif (like := known_type(owner)) and is_mask_for(index, like) and like.is_worth_recording:
@@ -199,23 +199,27 @@ class GetItem(Site):
         elif like:
             self.unfused(recorder, "indexing by an array", NO_KERNEL)
         _prepare_index(recorder, operands)
-        if sort is FOREIGN:
+        if category is FOREIGN:
             recorder.before_foreign_code()
         return operands[0][operands[1]]
 
 
 def _chooses_rows(index: Any, like: InternedType) -> bool:
     """An index that is out of range is left to NumPy, to raise its error. CuPy wraps it around."""
-    own = known_type(index)
-    if own is None or own.dtype.kind != "i" or not (own.shape and like.shape and own.size and like.size):
+    indices = known_type(index)
+    if (
+        indices is None
+        or indices.dtype.kind != "i"
+        or not (indices.shape and like.shape and indices.size and like.size)
+    ):
         return False
-    if like.gpu is not None or own.gpu is not None:
+    if like.gpu is not None or indices.gpu is not None:
         return True
-    is_large = own.size * like.size >= LEAST_ELEMENTS * like.shape[0]
+    is_large = indices.size * like.size >= LEAST_ELEMENTS * like.shape[0]
     return is_large and bool(-like.shape[0] <= real(index).min() and real(index).max() < like.shape[0])
 
 
-class SetItem(Site):
+class SetItem(InlineCache):
     __slots__ = ("_stores",)
 
     def __init__(self, line: SourceLine, slots: Sequence[Slot]) -> None:
@@ -225,16 +229,21 @@ class SetItem(Site):
     def __getitem__(self, operands: list[Any]) -> None:
         recorder = _recorder()
         index, owner = operands.pop(), operands.pop()
-        sort, given = SORTS[type(owner)], SORTS[type(operands[0])]
-        if sort is PENDING and owner.array is not None:
-            sort, owner = ARRAY, owner.array
+        category, given = CATEGORIES[type(owner)], CATEGORIES[type(operands[0])]
+        if category is PENDING and owner.array is not None:
+            category, owner = ARRAY, owner.array
         is_basic = _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
-        if is_basic and sort <= ARRAY >= given and not recorder.live:
+        if is_basic and category <= ARRAY >= given and not recorder.live:
             owner[index] = operands[0]
             return
-        if sort is PENDING and is_basic and _is_whole(index, owner) and self._stores.assign(recorder, owner, operands):
+        if (
+            category is PENDING
+            and is_basic
+            and _is_whole(index, owner)
+            and self._stores.assign(recorder, owner, operands)
+        ):
             return
-        if sort is PENDING or sort is ARRAY:
+        if category is PENDING or category is ARRAY:
             if not is_basic and self._stores.assign_under(recorder, index, owner, operands):
                 return
             owner = written = real(owner)
@@ -245,17 +254,17 @@ class SetItem(Site):
         operands += owner, index
         _prepare_index(recorder, operands)
         value, owner, index = operands
-        if sort is FOREIGN or (sort is not CONTAINER and given is FOREIGN):
+        if category is FOREIGN or (category is not CONTAINER and given is FOREIGN):
             recorder.before_foreign_code()
-        elif sort is PENDING or sort is ARRAY:
+        elif category is PENDING or category is ARRAY:
             recorder.before_write(written)
         owner[index] = value
 
 
 def _is_whole(index: Any, owner: Any) -> bool:
     parts, like = index if type(index) is tuple else (index,), known_type(owner)
-    slices = sum(type(own) is slice and own == _WHOLE for own in parts)
-    is_complete = slices + any(own is ... for own in parts) == len(parts)
+    slices = sum(type(part) is slice and part == _WHOLE for part in parts)
+    is_complete = slices + any(part is ... for part in parts) == len(parts)
     return is_complete and like is not None and slices <= len(like.shape)
 
 
@@ -268,7 +277,7 @@ def _view(array: Any, index: Any) -> Any:
     return view if type(view) is type(array) and not array.dtype.hasobject else None
 
 
-class Attribute(Site):
+class Attribute(InlineCache):
     __slots__ = ("_is_called", "_name", "_plain")
 
     def __init__(self, line: SourceLine, name: str, *, is_called: bool) -> None:
@@ -281,18 +290,18 @@ class Attribute(Site):
         name, kind = self._name, type(owner)
         if kind is self._plain:
             return getattr(owner, name)
-        sort = SORTS[kind]
-        if sort is PENDING or sort is ARRAY:
+        category = CATEGORIES[kind]
+        if category is PENDING or category is ARRAY:
             if self._is_called and name in METHODS:
                 return callees.ArrayMethod(METHODS[name], owner)
-            if sort is PENDING and owner.array is None and kind is not Selection:
+            if category is PENDING and owner.array is None and kind is not Selection:
                 if name in _DESCRIPTIONS:
-                    return getattr(owner.deferred.form.type, name)
+                    return getattr(owner.deferred.overload.type, name)
                 if name in ATTRIBUTES and (view := self.record(_recorder(), ATTRIBUTES[name], [owner])) is not None:
                     return view
             return getattr(real(owner), name)
         member = _member(kind, name)
-        if sort is not FOREIGN or _is_found_plainly(owner, name, member):
+        if category is not FOREIGN or _is_found_plainly(owner, name, member):
             self._plain = kind
         elif (
             type(member) is property
@@ -306,7 +315,7 @@ class Attribute(Site):
 
 
 def _member(kind: type, name: str) -> object:
-    return next((vars(own)[name] for own in kind.__mro__ if name in vars(own)), None)
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
 
 
 def _has_hook(kind: type, *names: str) -> bool:
@@ -339,7 +348,7 @@ class BeforeSetAttribute:
         return operands[::-1]
 
 
-class Loop:
+class ForLoop:
     """Takes what a `for` loop goes over. Pending results are computed after each round, so all rounds are alike."""
 
     __slots__ = ("_indexes_with_items", "_instructions", "_is_in_a_try")
@@ -351,7 +360,7 @@ class Loop:
     def __getitem__(self, items: Any) -> Iterator[Any]:
         items = real(items)
         recorder, kind = _recorder(), type(items)
-        is_plain = kind in _PLAIN_ITERABLES or SORTS[kind] is ARRAY or _goes_over_plain_items(items)
+        is_plain = kind in _PLAIN_ITERABLES or CATEGORIES[kind] is ARRAY or _goes_over_plain_items(items)
         is_short = is_plain and (kind is not range or self._indexes_with_items) and _is_short(items)
         if not is_plain:
             recorder.before_foreign_code()
@@ -378,7 +387,9 @@ def _inner_iterators(items: Any) -> Sequence[Any]:
 
 
 def _goes_over_plain_items(items: Any) -> bool:
-    return type(items) in (zip, enumerate) and all(type(own) in _PLAIN_ITERATORS for own in _inner_iterators(items))
+    return type(items) in (zip, enumerate) and all(
+        type(iterator) in _PLAIN_ITERATORS for iterator in _inner_iterators(items)
+    )
 
 
 def _is_short(items: Any) -> bool:
@@ -393,8 +404,8 @@ def _is_short(items: Any) -> bool:
     )
 
 
-class LoopHead:
-    """Of a `while` loop."""
+class WhileLoop:
+    """Runs at the head of each round, and computes what is pending, so that all rounds are alike."""
 
     __slots__ = ("_instructions",)
 
@@ -416,7 +427,7 @@ def _as_hook(function: Callable[[Any], Any]) -> object:
 def KEPT(values: list[Any]) -> list[Any]:
     """For what goes into a container, a global variable or a closure."""
     for value in values:
-        if SORTS[type(value)] is PENDING:
+        if CATEGORIES[type(value)] is PENDING:
             value.recorder.realise(values)
             break
     return values[::-1]
@@ -426,26 +437,29 @@ def KEPT(values: list[Any]) -> list[Any]:
 def IDENTITIES(values: list[Any]) -> list[Any]:
     first, second = values
     # A view may turn out to be the very array that it was taken of.
-    if PendingView in (type(first), type(second)) and SORTS[type(first)] is PENDING is SORTS[type(second)]:
+    if PendingView in (type(first), type(second)) and CATEGORIES[type(first)] is PENDING is CATEGORIES[type(second)]:
         return [real(second), real(first)]
-    return [own if SORTS[type(own)] is not PENDING or own.array is None else own.array for own in (second, first)]
+    return [
+        value if CATEGORIES[type(value)] is not PENDING or value.array is None else value.array
+        for value in (second, first)
+    ]
 
 
 @_as_hook
 def USED(value: Any) -> Any:
     """For what is iterated over, searched or tested for truth."""
-    sort = SORTS[type(value)]
-    if sort is FOREIGN and type(value) not in _PLAIN_ITERABLES:
+    category = CATEGORIES[type(value)]
+    if category is FOREIGN and type(value) not in _PLAIN_ITERABLES:
         _recorder().before_foreign_code()
-    elif (sort is PENDING or sort is ARRAY) and not getattr(known_type(value), "shape", ()):
+    elif (category is PENDING or category is ARRAY) and not getattr(known_type(value), "shape", ()):
         _recorder().before_wait()
-    return value.computed() if sort is PENDING else value
+    return value.computed() if category is PENDING else value
 
 
 @_as_hook
 def DROPPED(value: Any) -> Any:
     """For a variable's last use. A result that nothing else holds need never be stored."""
-    return None if SORTS[type(value)] is PENDING else value
+    return None if CATEGORIES[type(value)] is PENDING else value
 
 
 @_as_hook

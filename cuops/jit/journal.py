@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
-from cuops.jit.batches import Recipe
+from cuops.jit.batches import BatchPlan
 
 SMALL = "the arrays are small"
 NO_KERNEL = "jit has no kernel for it"
@@ -14,22 +14,22 @@ NO_KERNEL = "jit has no kernel for it"
 class Journal:
     """It refers to no array."""
 
-    __slots__ = ("instructions", "recipes", "unfused")
+    __slots__ = ("instructions", "plans", "unfused")
 
     def __init__(self) -> None:
         self.instructions = 0
-        self.recipes: defaultdict[Recipe, int] = defaultdict(int)
+        self.plans: defaultdict[BatchPlan, int] = defaultdict(int)
         # By line, operation and reason.
         self.unfused: defaultdict[tuple[SourceLine, str, str], int] = defaultdict(int)
 
-    def note_unfused(self, recipe: Recipe) -> None:
-        for (line, name), count in recipe.operations.items():
-            self.unfused[line, name, recipe.reason] += count
-        self.instructions -= round(recipe.microseconds_saved / costs.INSTRUCTION)
+    def note_unfused(self, plan: BatchPlan) -> None:
+        for (line, name), count in plan.operations.items():
+            self.unfused[line, name, plan.reason] += count
+        self.instructions -= round(plan.microseconds_saved / costs.INSTRUCTION)
 
     @property
     def microseconds_saved(self) -> float:
-        saved = sum([recipe.microseconds_saved * count for recipe, count in self.recipes.items()])
+        saved = sum([plan.microseconds_saved * count for plan, count in self.plans.items()])
         return saved - costs.CALL - costs.INSTRUCTION * self.instructions - costs.DECLINING * sum(self.unfused.values())
 
 
@@ -43,15 +43,17 @@ class JitReport(str):
 def report_of(name: str, journal: Journal) -> JitReport:
     notes: defaultdict[SourceLine, list[str]] = defaultdict(list)
     unfused, kernels, fused_count, launches = Counter(journal.unfused), list[str](), 0, 0
-    for recipe, count in journal.recipes.items():
-        numbers = ", ".join(str(len(kernels) + 1 + n) for n in range(len(recipe.kernels)))
-        kernels += [f"{own}, {_counted(count, 'launch', 'launches')}" for own in recipe.kernels]
-        fused_count, launches = fused_count + count * recipe.operations.total(), launches + count * len(recipe.kernels)
-        for line in dict.fromkeys(line for line, _ in recipe.operations):
-            operations = (_times(own, times) for (at, own), times in recipe.operations.items() if at == line)
-            notes[line].append(f"fused into kernel{'s' * (len(recipe.kernels) > 1)} {numbers}: {', '.join(operations)}")
+    for plan, count in journal.plans.items():
+        numbers = ", ".join(str(len(kernels) + 1 + n) for n in range(len(plan.kernels)))
+        kernels += [f"{kernel}, {_counted(count, 'launch', 'launches')}" for kernel in plan.kernels]
+        fused_count, launches = fused_count + count * plan.operations.total(), launches + count * len(plan.kernels)
+        for line in dict.fromkeys(line for line, _ in plan.operations):
+            operations = (_times(operation, times) for (at, operation), times in plan.operations.items() if at == line)
+            notes[line].append(f"fused into kernel{'s' * (len(plan.kernels) > 1)} {numbers}: {', '.join(operations)}")
     for line, reason in dict.fromkeys((line, reason) for line, _, reason in unfused):
-        operations = (_times(own, n) for (at, own, why), n in unfused.items() if (at, why) == (line, reason))
+        operations = (
+            _times(operation, n) for (at, operation, why), n in unfused.items() if (at, why) == (line, reason)
+        )
         notes[line].append(f"unfused, as {reason}: {', '.join(operations)}")
 
     lines = [
@@ -61,7 +63,7 @@ def report_of(name: str, journal: Journal) -> JitReport:
     for line in sorted(notes):
         lines.append(f"{line.file}:{line.number}: {linecache.getline(*line).strip()}".rstrip())
         lines += [f"    {note}" for note in notes[line]]
-    return JitReport("\n".join([*lines, *(f"kernel {n}: {own}" for n, own in enumerate(kernels, 1))]))
+    return JitReport("\n".join([*lines, *(f"kernel {n}: {kernel}" for n, kernel in enumerate(kernels, 1))]))
 
 
 def _counted(count: int, one: str, several: str = "") -> str:

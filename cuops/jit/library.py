@@ -11,7 +11,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.jit.pending import Selection
 from cuops.jit.stores import known_type
-from cuops.jit.values import NUMBER, SORTS, InternedType, axis_order, dense_type
+from cuops.jit.values import CATEGORIES, NUMBER, InternedType, axis_order, dense_type
 from cuops.tracing.twins import DESCRIPTIONS
 
 # They look only at an array's class, shape and dtype.
@@ -24,7 +24,9 @@ _FILLS = {"zeros": 0, "ones": 1, "full": None, "empty": 0}
 @functools.cache
 def _names_in(module: ModuleType) -> dict[int, str]:
     names = (*_DESCRIBING, *_WRITTEN_IN_PYTHON, *_FILLS, *(f"{name}_like" for name in _FILLS))
-    return {id(own): name for name in names if (own := vars(module).get(name) or vars(module.linalg).get(name))}
+    return {
+        id(function): name for name in names if (function := vars(module).get(name) or vars(module.linalg).get(name))
+    }
 
 
 def _identified(function: object) -> tuple[ModuleType, str]:
@@ -42,7 +44,7 @@ def sample_of(value: Any) -> Any:
     """An array of the same class, shape and dtype, in the memory of one element."""
     if value.array is not None or type(value) is Selection:
         return value.computed()
-    like = value.deferred.form.type
+    like = value.deferred.overload.type
     library = like.backend.library
     return library.broadcast_to(library.empty((), like.dtype), like.shape)
 
@@ -66,7 +68,7 @@ def _outer_of(ufunc: np.ufunc) -> Any:
     return outer
 
 
-# Takes a call's arguments. Returns the number that fills the new array and its type, if they are everyday ones.
+# Takes a call's arguments. Returns the number that fills the new array and its type, unless the arguments are unusual.
 Maker = Callable[..., tuple[Any, InternedType] | None]
 
 
@@ -83,7 +85,10 @@ def maker_for(function: object) -> Maker | None:
 
 def _of_shape(module: ModuleType, number: Any, shape: Any, dtype: Any = None, *, is_typed: bool = False) -> Any:
     extents = shape if type(shape) in (tuple, list) else (shape,)
-    if not all(type(own) in (int, np.int64) and own > 0 for own in extents) or SORTS[type(number)] is not NUMBER:
+    if (
+        not all(type(extent) in (int, np.int64) and extent > 0 for extent in extents)
+        or CATEGORIES[type(number)] is not NUMBER
+    ):
         return None
     if dtype is None:
         dtype = np.asarray(number).dtype if is_typed else float

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Protocol, TypeAlias
 
 from cuops.backends import Array
-from cuops.jit.forms import Form
-from cuops.jit.values import PENDING, SORTS, Leaf, StandsForAnArray, overlap
+from cuops.jit.overloads import Overload
+from cuops.jit.values import CATEGORIES, PENDING, Leaf, StandsForAnArray, overlap
 
 # A `Deferred`, a `Leaf` or a number. They are told apart by their exact classes, which is quickest.
 Operand: TypeAlias = Any
@@ -38,10 +38,10 @@ class Lost:
 class Deferred:
     """An operation's result. Once it is computed, `leaf` has that."""
 
-    __slots__ = ("form", "holder", "leaf", "operands")
+    __slots__ = ("holder", "leaf", "operands", "overload")
 
-    def __init__(self, form: Form, operands: Sequence[Operand]) -> None:
-        self.form, self.operands = form, operands
+    def __init__(self, overload: Overload, operands: Sequence[Operand]) -> None:
+        self.overload, self.operands = overload, operands
         self.leaf: Leaf | None = None
         self.holder: Callable[[], Pending | None] = nobody
 
@@ -115,7 +115,7 @@ class Pending(Lazy):
         del self.deferred
         for reference in views:
             if (view := reference()) is not None:
-                view.become(view.deferred.form.by_the_library([array]))
+                view.become(view.deferred.overload.by_the_library([array]))
 
     def is_viewed(self) -> bool:
         return any(reference() is not None for reference in self.views)
@@ -129,7 +129,7 @@ class PendingView(Pending):
     def __init__(self, base: Pending, deferred: Deferred) -> None:
         super().__init__(base.recorder, deferred)
         self.base = base
-        base.views = [*(own for own in base.views if own() is not None), weakref.ref(self)]
+        base.views = [*(view for view in base.views if view() is not None), weakref.ref(self)]
 
     def computed(self) -> Array:
         if self.array is None:
@@ -154,20 +154,20 @@ class Selection(Lazy):
 
 
 def real(value: Any) -> Any:
-    return value.computed() if SORTS[type(value)] is PENDING else value
+    return value.computed() if CATEGORIES[type(value)] is PENDING else value
 
 
 def reads(operands: Sequence[Operand], arrays: Sequence[Leaf], clear: set[Deferred]) -> bool:
     """Whether computing them reads any of those arrays. `clear` collects the results that do not."""
-    for own in operands:
-        if type(own) is tuple:
+    for operand in operands:
+        if type(operand) is tuple:
             for array in arrays:
-                if overlap(own, array):
+                if overlap(operand, array):
                     return True
-        elif type(own) is Deferred and own not in clear:
-            if reads((own.leaf,) if own.leaf else own.operands, arrays, clear):
+        elif type(operand) is Deferred and operand not in clear:
+            if reads((operand.leaf,) if operand.leaf else operand.operands, arrays, clear):
                 return True
-            clear.add(own)
+            clear.add(operand)
     return False
 
 
@@ -185,11 +185,11 @@ def is_lost(result: Pending | Selection) -> bool:
 
 def are_equal(first: Operand, second: Operand) -> bool:
     """Whether two operands are the same function of the same arrays."""
-    first, second = (own.leaf or own if type(own) is Deferred else own for own in (first, second))
+    first, second = (operand.leaf or operand if type(operand) is Deferred else operand for operand in (first, second))
     if first is second or type(first) is not type(second):
         return first is second
     if type(first) is tuple:
         return bool(first[1:] == second[1:])
     if type(first) is not Deferred:
         return bool(first == second != 0)
-    return first.form.does_the_same(second.form) and all(map(are_equal, first.operands, second.operands))
+    return first.overload.does_the_same(second.overload) and all(map(are_equal, first.operands, second.operands))

@@ -16,9 +16,9 @@ import numpy as np
 from cuops.backends import Array, Backend
 from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
-from cuops.jit.batches import Batch, OtherOutcomeError, Recipe, by_the_library, recipe_for
-from cuops.jit.forms import Form
+from cuops.jit.batches import Batch, BatchPlan, OtherOutcomeError, by_the_library, plan_for
 from cuops.jit.journal import Journal
+from cuops.jit.overloads import Overload
 from cuops.jit.pending import (
     Deferred,
     Lost,
@@ -32,24 +32,24 @@ from cuops.jit.pending import (
     reads,
 )
 from cuops.jit.twins import ASSIGNED
-from cuops.jit.values import ARRAY, CONTAINER, FOREIGN, INERT, NUMBER, PENDING, SORTS, Leaf, leaf_of
+from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, INERT, NUMBER, PENDING, Leaf, leaf_of
 from cuops.recent import remember
 from cuops.runtime.calls import forgotten_with_the_plans
 from cuops.runtime.overlap import Alias
 
 # Longer expressions gain nothing, as the scheduler cuts them anyway.
 _MOST_DEFERRED = 192
-_MOST_RECIPES = 8192
+_MOST_PLANS = 8192
 # A longer container is not searched for arrays, but taken to hold anything.
 _MOST_ITEMS = 64
 _new, _reference_to = object.__new__, weakref.ref
 
 
-class _Recipes(dict[Hashable, Recipe]):
+class _Plans(dict[Hashable, BatchPlan]):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
-_RECIPES = forgotten_with_the_plans(_Recipes())
+_PLANS = forgotten_with_the_plans(_Plans())
 _UNPLANNED = costs.Accounts()
 
 
@@ -105,10 +105,10 @@ class Recorder:
             self._graph_memory = None
             graph_memory.__exit__(None, None, None)
 
-    def hold(self, form: Form, operands: Sequence[Operand]) -> Pending:
+    def hold(self, overload: Overload, operands: Sequence[Operand]) -> Pending:
         # Calling the two constructors would add a third to the cost of recording.
         deferred, pending = _new(Deferred), _new(Pending)
-        deferred.form = form
+        deferred.overload = overload
         deferred.operands = operands
         deferred.leaf = pending.array = None
         pending.recorder = self
@@ -159,7 +159,7 @@ class Recorder:
 
     def realise(self, values: list[Any]) -> None:
         """Put arrays in place of the stand-ins."""
-        slots = [slot for slot, value in enumerate(values) if SORTS[type(value)] is PENDING]
+        slots = [slot for slot, value in enumerate(values) if CATEGORIES[type(value)] is PENDING]
         if len(slots) > 1:
             self._compute_together([values[slot] for slot in slots])
         for slot in slots:
@@ -167,7 +167,7 @@ class Recorder:
 
     def before_library(self, values: list[Any], *, may_write: bool) -> None:
         """Prepare the arguments of a function that touches no other arrays, and calls no code but theirs."""
-        most = max([SORTS[type(value)] for value in values], default=NUMBER)
+        most = max([CATEGORIES[type(value)] for value in values], default=NUMBER)
         if most <= INERT:
             return
         self.interruptions += most >= ARRAY
@@ -211,8 +211,8 @@ class Recorder:
         if type(operand) is not Deferred:
             return operand[0] if type(operand) is tuple else operand
         if operand.leaf is None:
-            if operand.form.is_view:
-                return operand.form.by_the_library([self.array_of(operand.operands[0])])
+            if operand.overload.is_view:
+                return operand.overload.by_the_library([self.array_of(operand.operands[0])])
             self.compute([operand])
         return self.array_of(operand.leaf)
 
@@ -224,9 +224,11 @@ class Recorder:
             if type(operand) is not Deferred or operand.holder is not a_selection or operand.leaf:
                 return self.array_of(operand)[chosen] if type(operand) in (Deferred, tuple) else operand
             if operand not in found:
-                form = operand.form
-                found[operand] = form.by_the_library([*map(part_of, operand.operands)])
-                self.journal.unfused[form.line, form.twin.name, "the elements under a mask are used by themselves"] += 1
+                overload = operand.overload
+                found[operand] = overload.by_the_library([*map(part_of, operand.operands)])
+                self.journal.unfused[
+                    overload.line, overload.twin.name, "the elements under a mask are used by themselves"
+                ] += 1
             return found[operand]
 
         with np.errstate(all="ignore"):
@@ -235,8 +237,12 @@ class Recorder:
     def _still_pending(self) -> list[Pending | Selection]:
         found, live, self.live = [], self.live, []
         for reference in live:
-            if (own := reference()) is not None and own.array is None and not (self._has_lost and is_lost(own)):
-                found.append(own)
+            if (
+                (result := reference()) is not None
+                and result.array is None
+                and not (self._has_lost and is_lost(result))
+            ):
+                found.append(result)
                 self.live.append(reference)
         if not found:
             self.count = 0
@@ -246,58 +252,58 @@ class Recorder:
         if not (pending := self._still_pending()):
             return pending
         clear: set[Deferred] = set()
-        return [own for own in pending if reads(operands_of(own), written, clear)]
+        return [result for result in pending if reads(operands_of(result), written, clear)]
 
     def _compute_together(self, results: Sequence[Any], *others: Deferred) -> None:
-        for own in results:
-            if type(own) is Selection:
-                own.computed()
-        wanted = [own.deferred for own in results if own.array is None] + list(others)
+        for result in results:
+            if type(result) is Selection:
+                result.computed()
+        wanted = [result.deferred for result in results if result.array is None] + list(others)
         by_backend: dict[Backend, dict[Deferred, None]] = {}
         for deferred in wanted:
-            while deferred.leaf is None and deferred.form.is_view and type(deferred.operands[0]) is Deferred:
+            while deferred.leaf is None and deferred.overload.is_view and type(deferred.operands[0]) is Deferred:
                 deferred = deferred.operands[0]
-            if deferred.leaf is None and deferred.form.twin is ASSIGNED and len(wanted) > 1 and _is_fill(deferred):
+            if deferred.leaf is None and deferred.overload.twin is ASSIGNED and len(wanted) > 1 and _is_fill(deferred):
                 self.compute([deferred])
-            elif deferred.leaf is None and not deferred.form.is_view:
-                by_backend.setdefault(deferred.form.backend, {})[deferred] = None
-        for own in by_backend.values():
-            self.compute(own)
+            elif deferred.leaf is None and not deferred.overload.is_view:
+                by_backend.setdefault(deferred.overload.backend, {})[deferred] = None
+        for together in by_backend.values():
+            self.compute(together)
 
     def _ran_fused(self, batch: Batch) -> bool:
         key = (*batch.key, batch.aliases)
         self.interruptions += 1
         try:
-            recipe = _RECIPES.get(key) or _new_recipe(key, batch, batch.shifted_views())
-            if recipe.shifted_views and not batch.has_aliases(recipe.shifted_views):
-                # The shifts vary, so one more recipe serves them all, with each view as an array of its own.
-                recipe = _RECIPES.get((key, None)) or _new_recipe((key, None), batch, ())
-            arrays = recipe.executable(*batch.arguments, *batch.passed) if recipe.executable else None
+            plan = _PLANS.get(key) or _new_plan(key, batch, batch.shifted_views())
+            if plan.shifted_views and not batch.has_aliases(plan.shifted_views):
+                # The shifts vary, so one more plan serves them all, with each view as an array of its own.
+                plan = _PLANS.get((key, None)) or _new_plan((key, None), batch, ())
+            arrays = plan.executable(*batch.arguments, *batch.passed) if plan.executable else None
         except OtherOutcomeError:
-            recipe, arrays = by_the_library(batch, "a number is out of the range that its kernel takes"), None
+            plan, arrays = by_the_library(batch, "a number is out of the range that its kernel takes"), None
         except MemoryError:
             # Nothing has been launched. The library may need less, as it frees each operand after its last use.
-            recipe, arrays = by_the_library(batch, "there was no memory for its kernels"), None
+            plan, arrays = by_the_library(batch, "there was no memory for its kernels"), None
         if arrays is None:
-            self.journal.note_unfused(recipe)
+            self.journal.note_unfused(plan)
             return False
-        for number, array in zip(recipe.results, arrays):  # noqa: B905
+        for number, array in zip(plan.results, arrays):  # noqa: B905
             node = batch.nodes[number]
-            node.become((array, node.form.type, node.form.backend.address(array)))
-        self.journal.recipes[recipe] += 1
+            node.become((array, node.overload.type, node.overload.backend.address(array)))
+        self.journal.plans[plan] += 1
         return True
 
     def _evaluate(self, batch: Batch) -> None:
         """By the library. Each array is freed after its last use."""
         remaining = batch.nodes[::-1]
-        for holder in (batch.nodes, batch.places, batch.leaves, batch.arguments):
+        for holder in (batch.nodes, batch.positions, batch.leaves, batch.arguments):
             holder.clear()
         with np.errstate(all="ignore"):
             while remaining:
                 node = remaining.pop()
-                leaves = [own.leaf if type(own) is Deferred else own for own in node.operands]
+                leaves = [operand.leaf if type(operand) is Deferred else operand for operand in node.operands]
                 try:
-                    result = node.form.evaluated([own[0] if type(own) is tuple else own for own in leaves])
+                    result = node.overload.evaluated([leaf[0] if type(leaf) is tuple else leaf for leaf in leaves])
                 except MemoryError as error:
                     node.operands, self._has_lost = cast(Sequence[Operand], Lost(error)), True
                     raise
@@ -308,15 +314,15 @@ class Recorder:
 RECORDER: ContextVar[Recorder] = ContextVar("cuops_recorder")
 
 
-def _new_recipe(key: Hashable, batch: Batch, shifted_views: Sequence[Alias]) -> Recipe:
-    last = batch.nodes[-1].form
+def _new_plan(key: Hashable, batch: Batch, shifted_views: Sequence[Alias]) -> BatchPlan:
+    last = batch.nodes[-1].overload
     if last.batches >= costs.FREE_BATCHES:
-        spent = sum(costs.of_library_call(3 * node.form.type.nbytes, last.backend) for node in batch.nodes)
+        spent = sum(costs.of_library_call(3 * node.overload.type.nbytes, last.backend) for node in batch.nodes)
         if _UNPLANNED.charge(key, spent) < costs.COMPILING:
             return by_the_library(batch, "what it is part of keeps changing")
     last.batches += 1
-    remember(_RECIPES, key, recipe := recipe_for(batch, shifted_views), _MOST_RECIPES)
-    return recipe
+    remember(_PLANS, key, plan := plan_for(batch, shifted_views), _MOST_PLANS)
+    return plan
 
 
 def _is_fill(deferred: Deferred) -> bool:
@@ -326,15 +332,15 @@ def _is_fill(deferred: Deferred) -> bool:
 def _find_arrays(values: Any, found: list[Array], depth: int = 0) -> bool:
     """False if there is anything that may run code of its own."""
     for value in values:
-        sort = SORTS[type(value)]
-        if sort is ARRAY:
+        category = CATEGORIES[type(value)]
+        if category is ARRAY:
             if value.dtype.hasobject:
                 return False
             found.append(value)
-        elif sort is CONTAINER:
+        elif category is CONTAINER:
             items = value.values() if type(value) is dict else value
             if len(value) > _MOST_ITEMS or depth > 2 or not _find_arrays(items, found, depth + 1):
                 return False
-        elif sort is FOREIGN and not (type(value) is type and SORTS[value] is not FOREIGN):
+        elif category is FOREIGN and not (type(value) is type and CATEGORIES[value] is not FOREIGN):
             return False
     return True

@@ -95,16 +95,20 @@ class _Writer(Editor):
         self._consumers = {"BINARY_SUBSCR", "STORE_SUBSCR", "UNPACK_SEQUENCE", *["RETURN_VALUE"] * is_unpacked}
         steps = self._steps.items()
         self._droppable = self._variables_to_drop([step for _, step in steps])
-        # By the place of its head, where each loop ends.
-        targets = ((self._flow.places[step.arg], place) for place, step in steps if isinstance(step.arg, Label))
+        # By the position of its head, where each loop ends.
+        targets = (
+            (self._flow.positions[step.arg], position) for position, step in steps if isinstance(step.arg, Label)
+        )
         self._loops = {head: end for head, end in targets if head < end}
-        looped = {place for head, end in self._loops.items() for place in range(head, end)}
+        looped = {position for head, end in self._loops.items() for position in range(head, end)}
         self.instructions = len(self._items) - len(looped)
 
-    def _keep(self, place: int, item: Item) -> None:
+    def _keep(self, position: int, item: Item) -> None:
         self.output.append(item)
-        if place in self._loops and not any(name_of(own) == "FOR_ITER" for own in self._items[place : place + 4]):
-            self._hook(hooks.LoopHead(self._loops[place] - place), 0, 0)
+        if position in self._loops and not any(
+            name_of(following) == "FOR_ITER" for following in self._items[position : position + 4]
+        ):
+            self._hook(hooks.WhileLoop(self._loops[position] - position), 0, 0)
 
     def _variables_to_drop(self, steps: Sequence[Instr]) -> set[str]:
         """Those that may hold a pending array. One that a string names may be read from the frame, as by numexpr."""
@@ -117,24 +121,24 @@ class _Writer(Editor):
         spared.update(str(step.arg) for step in steps if step.name == "LOAD_FAST_AND_CLEAR")
         return found - spared
 
-    def _rewrite(self, place: int, step: Instr) -> None:
-        leaves = functools.partial(self._flow.leaves_a_try, place)
+    def _rewrite(self, position: int, step: Instr) -> None:
+        leaves = functools.partial(self._flow.leaves_a_try, position)
         # A loop's own hook sees to its end, as Python skips the instructions there.
         if step.has_jump() and step.name != "FOR_ITER" and (leaves(by_jumping=True) or leaves(by_jumping=False)):
             self._hook(hooks.LEAVING_TRY, 0, 0)
-        self._replace(place, step)
+        self._replace(position, step)
         if step.name == "PUSH_EXC_INFO":
             self._hook(hooks.HANDLING, 0, 0)
         elif not step.has_jump() and step.name != "END_FOR" and leaves(by_jumping=False):
             self._hook(hooks.LEAVING_TRY, 0, 0)
 
-    def _replace(self, place: int, step: Instr) -> None:
-        name, stack = name_of(step), self._flow.stacks[place]
+    def _replace(self, position: int, step: Instr) -> None:
+        name, stack = name_of(step), self._flow.stacks[position]
         argument: Any = step.arg
         line = SourceLine(self._code.co_filename, step.lineno or self._code.co_firstlineno)
         if name in ("CALL", "CALL_KW"):
-            is_unpacked = name_of(self._next(place)) == "UNPACK_SEQUENCE"
-            self._call(place, lambda names, slots: calls.Call(line, names, slots, is_unpacked), hooks.SETTLE)
+            is_unpacked = name_of(self._next(position)) == "UNPACK_SEQUENCE"
+            self._call(position, lambda names, slots: calls.BeforeCall(line, names, slots, is_unpacked), hooks.SETTLE)
         elif name == "BINARY_OP":
             _, is_in_place, operator = BinaryOp(argument).name.rpartition("INPLACE_")
             self._hook((hooks.InPlace if is_in_place else hooks.Operator)(line, _OPERATORS[operator], stack[-2:]), 2)
@@ -157,17 +161,17 @@ class _Writer(Editor):
                 self._hook(hooks.SETTLE, 0, 0)
             self._add((name, (False, *argument[1:])))
             self._add_empty_slot(step)
-        elif name == "GET_ITER" and name_of(self._next(place)) == "FOR_ITER":
-            self._loop(self._following[place])
+        elif name == "GET_ITER" and name_of(self._next(position)) == "FOR_ITER":
+            self._loop(self._following[position])
         else:
-            self._before(place, name, argument, stack)
+            self._before(position, name, argument, stack)
             self.output.append(step)
-            self._after(place, name, argument)
+            self._after(position, name, argument)
 
-    def _before(self, place: int, name: str, argument: Any, stack: Sequence[Slot]) -> None:
+    def _before(self, position: int, name: str, argument: Any, stack: Sequence[Slot]) -> None:
         if name in ("BUILD_TUPLE", "BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP"):
             count = argument * (1 + (name == "BUILD_MAP")) + (name == "BUILD_CONST_KEY_MAP")
-            user = name_of(self._next(place)) if name == "BUILD_TUPLE" else ""
+            user = name_of(self._next(position)) if name == "BUILD_TUPLE" else ""
             if user not in self._consumers and set(stack[len(stack) - count :]) - {Slot.CONSTANT}:
                 self._hook(hooks.KEPT, count, count)
         elif name in _KEEPING:
@@ -180,7 +184,7 @@ class _Writer(Editor):
             self._hook(hooks.USED)
             self._hook(hooks.KEPT, 2, 2)
         elif name in _ITERATING or TESTS_TRUTH.fullmatch(name):
-            if name in _ITERATING or name_of(self._items[place - 1]) not in _DECIDING:
+            if name in _ITERATING or name_of(self._items[position - 1]) not in _DECIDING:
                 self._hook(hooks.USED)
         elif name in _RUNNING_ANY_CODE:
             self._hook(hooks.SETTLE, 0, 0)
@@ -192,30 +196,30 @@ class _Writer(Editor):
         elif not _HARMLESS.fullmatch(name):
             raise NotRewritableError(f"jit does not follow its instruction {name}")
 
-    def _after(self, place: int, name: str, argument: Any) -> None:
+    def _after(self, position: int, name: str, argument: Any) -> None:
         if name == "RESUME":
             parameters = self._code.co_varnames[: self._code.co_argcount + self._code.co_kwonlyargcount]
-            for cell in (CellVar(own) for own in self._code.co_cellvars if own in parameters):
+            for cell in (CellVar(name) for name in self._code.co_cellvars if name in parameters):
                 self._add(("LOAD_DEREF", cell))
                 self._hook(hooks.KEPT, 1, 1)
                 self._add(("STORE_DEREF", cell))
         is_droppable = (
             name in ("LOAD_FAST", "LOAD_FAST_CHECK") and isinstance(argument, str) and argument in self._droppable
         )
-        if is_droppable and not self._flow.is_read_later(place, argument):
+        if is_droppable and not self._flow.is_read_later(position, argument):
             self._add(("COPY", 1))
             self._hook(hooks.DROPPED)
             self._add(("STORE_FAST", argument))
 
     def _loop(self, head: int) -> None:
-        """`head` is the place of FOR_ITER."""
+        """`head` is the position of FOR_ITER."""
         is_in_a_try = self._flow.catcher(head) is not None
-        label = max(own for own in self._flow.places.values() if own < head)
+        label = max(position for position in self._flow.positions.values() if position < head)
         target: Any = self._next(head)
         if name_of(target) == "NOT_TAKEN":
             target = self._next(head := self._following[head])
         is_counted = name_of(target) == "STORE_FAST" and not self._flow.is_read_later(self._following[head], target.arg)
         body = self._items[head : self._loops.get(label, head)]
-        uses_items = not is_counted and any(name_of(own) == "BINARY_SUBSCR" for own in body)
-        self._hook(hooks.Loop(len(body), indexes_with_items=uses_items, is_in_a_try=is_in_a_try))
+        uses_items = not is_counted and any(name_of(item) == "BINARY_SUBSCR" for item in body)
+        self._hook(hooks.ForLoop(len(body), indexes_with_items=uses_items, is_in_a_try=is_in_a_try))
         self.output.append(self._step)

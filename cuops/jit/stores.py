@@ -6,12 +6,12 @@ import numpy as np
 
 from cuops.dtypes import BOOL, DType
 from cuops.graph.nodes import SourceLine
-from cuops.jit.forms import obstacle_to_assigning
+from cuops.jit.inline_cache import InlineCache, type_of
+from cuops.jit.overloads import obstacle_to_assigning
 from cuops.jit.pending import Deferred, Operand, Pending, Selection, a_selection, are_equal, real
 from cuops.jit.recorder import Recorder
-from cuops.jit.sites import Site, type_of
 from cuops.jit.twins import ASSIGNED, CHOSEN
-from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, InternedType, leaf_of
+from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, leaf_of
 from cuops.schedule.terms import INSTRUCTIONS
 
 # Under a mask with fewer true elements than one in so many, NumPy computes a costly function faster than a kernel
@@ -22,14 +22,14 @@ _SPARSE = 6
 class Stores:
     """Those of one line. Each method returns whether it did the work, and empties a list so that its value can die."""
 
-    __slots__ = ("_site",)
+    __slots__ = ("_cache",)
 
     def __init__(self, line: SourceLine) -> None:
-        self._site = Site(line)
+        self._cache = InlineCache(line)
 
     def filled(self, recorder: Recorder, number: Any, like: InternedType) -> Pending | None:
         element = _element(number, like.dtype)
-        result: Pending | None = None if element is None else self._site.record(recorder, ASSIGNED, [element, like])
+        result: Pending | None = None if element is None else self._cache.record(recorder, ASSIGNED, [element, like])
         return result
 
     def assign(self, recorder: Recorder, target: Any, held: list[Any]) -> bool:
@@ -37,37 +37,37 @@ class Stores:
         value = held[0]
         if _can_be_replaced(target):
             return self._replace(recorder, target, held)
-        if SORTS[type(target)] is PENDING:
+        if CATEGORIES[type(target)] is PENDING:
             target = target.computed()
-        if SORTS[type(value)] is not PENDING or value.array is not None or type(value) is Selection:
+        if CATEGORIES[type(value)] is not PENDING or value.array is not None or type(value) is Selection:
             return False
         deferred, leaf = value.deferred, leaf_of(target)
-        obstacle = obstacle_to_assigning(deferred.form.type, leaf[1])
+        obstacle = obstacle_to_assigning(deferred.overload.type, leaf[1])
         if obstacle or not _is_writeable(target):
-            self._site.unfused(recorder, "store", obstacle or "the array is read-only")
+            self._cache.unfused(recorder, "store", obstacle or "the array is read-only")
             return False
         del value
         held.clear()
-        recorder.store(self._site.line, deferred, leaf)
+        recorder.store(self._cache.line, deferred, leaf)
         return True
 
     def can_update(self, target: Any, result: Any) -> bool:
         """With the result of an operator in place, or of a call with `out`."""
-        if SORTS[type(result)] is not PENDING or result.array is not None:
+        if CATEGORIES[type(result)] is not PENDING or result.array is not None:
             return False
         if type(result) is Selection:
             is_alike = type(target) is Selection and target.array is None and are_equal(target.mask, result.mask)
             return is_alike and type_of(result.whole).dtype == type_of(target.whole).dtype
-        own, like = result.deferred.form.type, known_type(target)
-        if like is None or own.shape != like.shape or obstacle_to_assigning(own, like) or not _is_writeable(target):
+        given, like = result.deferred.overload.type, known_type(target)
+        if like is None or given.shape != like.shape or obstacle_to_assigning(given, like) or not _is_writeable(target):
             return False
-        return own.dtype == like.dtype or bool(np.can_cast(own.dtype, like.dtype, "same_kind"))
+        return given.dtype == like.dtype or bool(np.can_cast(given.dtype, like.dtype, "same_kind"))
 
     def update(self, recorder: Recorder, target: Any, held: list[Any]) -> None:
         """`held` has the only reference to a result that `can_update` allows."""
         if type(held[0]) is Selection:
             target.whole = held[0].whole
-        elif _can_be_replaced(target) and held[0].deferred.form.type is target.deferred.form.type:
+        elif _can_be_replaced(target) and held[0].deferred.overload.type is target.deferred.overload.type:
             recorder.replace(target, held.pop().deferred)
         elif not self.assign(recorder, target, held):
             target = real(target)
@@ -90,7 +90,7 @@ class Stores:
             value = Pending(recorder, whole) if is_deferred else recorder.array_of(whole)
         elif (value := _element(value, like.dtype)) is None:
             return False
-        chosen = [self._site.record(recorder, CHOSEN, [mask, value, target])]
+        chosen = [self._cache.record(recorder, CHOSEN, [mask, value, target])]
         if not self.can_update(target, chosen[0]):
             return False
         del value
@@ -99,15 +99,15 @@ class Stores:
         return True
 
     def _replace(self, recorder: Recorder, target: Pending, held: list[Any]) -> bool:
-        value, like = held[0], target.deferred.form.type
-        own = known_type(value)
-        if own is None:
+        value, like = held[0], target.deferred.overload.type
+        given = known_type(value)
+        if given is None:
             result = self.filled(recorder, value, like)
-        elif obstacle_to_assigning(own, like):
+        elif obstacle_to_assigning(given, like):
             return False
         else:
             # A node has one holder. One that a variable may hold too is copied, which costs a kernel nothing.
-            result = self._site.record(recorder, ASSIGNED, [value, like])
+            result = self._cache.record(recorder, ASSIGNED, [value, like])
         if result is None or result.array is not None or target.array is not None:
             return False
         held.clear()
@@ -127,27 +127,29 @@ def _is_writeable(target: Any) -> bool:
 
 def known_type(value: Any) -> InternedType | None:
     """Of an array, or of a stand-in that is not a selection."""
-    sort = SORTS[type(value)]
-    if sort is PENDING and value.array is None:
-        return None if type(value) is Selection else value.deferred.form.type
-    return leaf_of(value.array if sort is PENDING else value)[1] if sort is PENDING or sort is ARRAY else None
+    category = CATEGORIES[type(value)]
+    if category is PENDING and value.array is None:
+        return None if type(value) is Selection else value.deferred.overload.type
+    return (
+        leaf_of(value.array if category is PENDING else value)[1] if category is PENDING or category is ARRAY else None
+    )
 
 
 def operand_of(value: Any) -> Operand:
     """For what has a known type."""
-    if SORTS[type(value)] is PENDING:
+    if CATEGORIES[type(value)] is PENDING:
         return value.deferred if value.array is None else leaf_of(value.array)
     return leaf_of(value)
 
 
 def is_mask_for(index: Any, like: InternedType) -> bool:
-    own = known_type(index)
-    return own is not None and (own.dtype, own.shape, own.gpu) == (BOOL, like.shape, like.gpu) and bool(like.shape)
+    mask = known_type(index)
+    return mask is not None and (mask.dtype, mask.shape, mask.gpu) == (BOOL, like.shape, like.gpu) and bool(like.shape)
 
 
 def _element(number: Any, dtype: DType) -> np.generic | None:
-    """What assigning it to an array stores, if that is an everyday cast."""
-    if SORTS[type(number)] is not NUMBER:
+    """What assigning it to an array stores, if that cast is safe."""
+    if CATEGORIES[type(number)] is not NUMBER:
         return None
     try:
         if np.result_type(number, dtype).kind != dtype.kind and number not in (0, 1):
@@ -167,4 +169,6 @@ def _is_costly(operand: Operand, seen: set[Deferred]) -> bool:
     if type(operand) is not Deferred or operand.holder is not a_selection or operand in seen:
         return False
     seen.add(operand)
-    return operand.form.instructions >= INSTRUCTIONS["heavy"] or any(_is_costly(own, seen) for own in operand.operands)
+    return operand.overload.instructions >= INSTRUCTIONS["heavy"] or any(
+        _is_costly(inner, seen) for inner in operand.operands
+    )

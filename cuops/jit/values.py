@@ -25,7 +25,7 @@ _INERT = {type(None), type(...), str, bytes, slice, range, np.str_}
 CONTAINERS = {tuple, list, dict, set, frozenset}
 
 
-class Sort(enum.IntEnum):
+class Category(enum.IntEnum):
     """Of a class. Subclasses may do anything, so they are foreign."""
 
     NUMBER = enum.auto()
@@ -36,28 +36,28 @@ class Sort(enum.IntEnum):
     FOREIGN = enum.auto()
 
 
-NUMBER, INERT, CONTAINER, ARRAY, PENDING, FOREIGN = Sort
+NUMBER, INERT, CONTAINER, ARRAY, PENDING, FOREIGN = Category
 
 
 class StandsForAnArray:
     __slots__ = ()
 
 
-class _Sorts(dict[type, Sort]):
-    def __missing__(self, kind: type) -> Sort:
+class _Categories(dict[type, Category]):
+    def __missing__(self, kind: type) -> Category:
         if kind is np.ndarray or kind is getattr(sys.modules.get("cupy"), "ndarray", None):
-            sort = ARRAY
+            category = ARRAY
         elif kind in NUMBERS or kind in CONTAINERS:
-            sort = NUMBER if kind in NUMBERS else CONTAINER
+            category = NUMBER if kind in NUMBERS else CONTAINER
         elif kind in _INERT or issubclass(kind, np.dtype):
-            sort = INERT
+            category = INERT
         else:
-            sort = PENDING if issubclass(kind, StandsForAnArray) else FOREIGN
-        remember(self, kind, sort, _MOST_CLASSES)
-        return sort
+            category = PENDING if issubclass(kind, StandsForAnArray) else FOREIGN
+        remember(self, kind, category, _MOST_CLASSES)
+        return category
 
 
-SORTS = _Sorts()
+CATEGORIES = _Categories()
 
 
 class InternedType(layout.ArrayType):

@@ -82,8 +82,8 @@ def filled_like(number: bool) -> Callable[..., Traced]:
 def full(
     like: Symbol, shape: object, fill_value: Any, dtype: object = None, order: str = "C", device: None = None
 ) -> Traced:
-    own = getattr(fill_value, "dtype", type(fill_value)) if dtype is None else dtype
-    return full_like(like, fill_value, own, order, shape=shape)
+    wanted = getattr(fill_value, "dtype", type(fill_value)) if dtype is None else dtype
+    return full_like(like, fill_value, wanted, order, shape=shape)
 
 
 def filled(number: float) -> Callable[..., Traced]:
@@ -104,18 +104,18 @@ def concatenate(
         raise ValueError("concatenate: 0-d arrays cannot be joined")
     along = normalize_axis_index(axis or 0, first.ndim)
     if len({(piece.ndim, piece.shape[:along], piece.shape[along + 1 :]) for piece in pieces}) > 1:
-        raise ValueError(f"concatenate: shapes differ in more than axis {along}: {[own.shape for own in pieces]}")
+        raise ValueError(f"concatenate: shapes differ in more than axis {along}: {[piece.shape for piece in pieces]}")
     ends = [0, *itertools.accumulate(piece.shape[along] for piece in pieces)]
     shape = (*first.shape[:along], ends[-1], *first.shape[along + 1 :])
     if out is not None and out.shape != shape:
         raise ValueError(f"concatenate: out has shape {out.shape}, but the result has shape {shape}")
     wanted = dtype if out is None else out.dtype
-    own = (
+    joined_dtype = (
         dtypes.common([piece.dtype for piece in pieces], None)[0]
         if wanted is None
         else dtypes.supported(wanted, "dtype")
     )
-    joined = _empty(first.trace, shape, own, order_of([piece.read() for piece in pieces], first.ndim))
+    joined = _empty(first.trace, shape, joined_dtype, order_of([piece.read() for piece in pieces], first.ndim))
     for piece, (start, end) in zip(pieces, itertools.pairwise(ends), strict=True):
         copies.copyto(joined[(*[slice(None)] * along, slice(start, end))], piece, casting)
     result: Traced = joined if out is None else copies.copy(joined, out)
@@ -126,7 +126,9 @@ def stack(arrays: Sequence[object], axis: int = 0, out: Any = None, **options: A
     pieces = _arrays(list(arrays))
     if len({piece.shape for piece in pieces}) > 1:
         raise ValueError(f"stack: the arrays must have one shape, not {[piece.shape for piece in pieces]}")
-    return concatenate([piece.viewed(lambda own: np.expand_dims(own, axis)) for piece in pieces], axis, out, **options)
+    return concatenate(
+        [piece.viewed(lambda array: np.expand_dims(array, axis)) for piece in pieces], axis, out, **options
+    )
 
 
 def hstack(tup: Sequence[object], **options: Any) -> Traced:
@@ -147,9 +149,9 @@ def roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
     # For each axis, the pieces as (from, to).
     moves = [
         [(slice(-by), slice(by, None)), (slice(-by, None), slice(by))]
-        if (by := own % max(extent, 1))
+        if (by := total % max(extent, 1))
         else [(slice(None),) * 2]
-        for own, extent in zip(shifts, a.shape, strict=True)
+        for total, extent in zip(shifts, a.shape, strict=True)
     ]
     rolled = empty_like(a)
     for move in itertools.product(*moves):

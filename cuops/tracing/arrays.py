@@ -1,4 +1,4 @@
-"""What a function is given while it is traced, in place of its arrays."""
+"""What a function is given while it is traced, in layout of its arrays."""
 
 import math
 import operator
@@ -21,7 +21,7 @@ from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias
 from cuops.tracing import views
 from cuops.tracing.storage import Storage
-from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Number, Symbol, checked
+from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol, TracedNumber, checked
 from cuops.tracing.trace import Trace
 from cuops.tracing.views import Phantom
 
@@ -38,7 +38,7 @@ class Traced(Symbol):
 
     # Whether NumPy would give a number here, which ``+=`` does not change.
     _is_scalar = False
-    _place: Layout
+    _layout: Layout
 
     @abstractmethod
     def read(self) -> Node: ...
@@ -48,12 +48,12 @@ class Traced(Symbol):
         """The node has this array's dtype, and broadcasts to its shape."""
 
     @abstractmethod
-    def at(self, place: Layout) -> "Traced":
+    def at(self, layout: Layout) -> "Traced":
         """Another view of the same memory."""
 
     @property
     def _shape(self) -> Shape:
-        return self._place.shape
+        return self._layout.shape
 
     @property
     def _class(self) -> type:
@@ -72,15 +72,15 @@ class Traced(Symbol):
         self.write(self.trace.twin_named("sort")(self, *args, **kwargs).read())
 
     def described(self, name: str) -> Value:
-        return Value(self.dtype, self._shape, self._place.strides, name=name)
+        return Value(self.dtype, self._shape, self._layout.strides, name=name)
 
     def viewed(self, take: Callable[[Phantom], Phantom]) -> "Traced":
         self.trace.note_line()
-        return self.at(views.viewed(self._place, take))
+        return self.at(views.viewed(self._layout, take))
 
     def copied(self, *, in_c_order: bool = False) -> "Stored":
-        place = Layout.dense(self._shape, self.dtype.itemsize) if in_c_order else None
-        return new_array(self.trace, self.trace.graph.copy(self.read(), layout=place))
+        layout = Layout.dense(self._shape, self.dtype.itemsize) if in_c_order else None
+        return new_array(self.trace, self.trace.graph.copy(self.read(), layout=layout))
 
     @property
     def nbytes(self) -> int:
@@ -154,12 +154,12 @@ class Traced(Symbol):
             return self.T.reshape(shape[::-1]).T
         if order != "C":
             self.trace.refuse(f"reshape with order={order!r} cannot be fused", 'use "C" or "F"')
-        place = views.reshaped(self._place, shape)
-        return self.copied(in_c_order=True).reshape(shape) if place is None else self.at(place)
+        layout = views.reshaped(self._layout, shape)
+        return self.copied(in_c_order=True).reshape(shape) if layout is None else self.at(layout)
 
     def ravel(self, order: str = "C") -> "Traced":
         # NumPy's result has no gaps, so it copies where CuPy makes a view.
-        has_gaps = not views.is_in_c_order((self.T if order == "F" else self)._place, self.itemsize)
+        has_gaps = not views.is_in_c_order((self.T if order == "F" else self)._layout, self.itemsize)
         return self.flatten(order) if has_gaps and self.trace.has_scalars else self.reshape(-1, order=order)
 
     def flatten(self, order: str = "C") -> "Traced":
@@ -207,7 +207,9 @@ class Traced(Symbol):
         if len(arrays) > MOST_INDEX_ARRAYS:
             self.trace.refuse(f"at most {MOST_INDEX_ARRAYS} arrays can index one", "combine them into a flat index")
         axes_of = [int(part is None or isinstance(part, slice)) for part in basic]
-        axes_of = [view.ndim - sum(axes_of) if part is ... else own for part, own in zip(basic, axes_of, strict=True)]
+        axes_of = [
+            view.ndim - sum(axes_of) if part is ... else count for part, count in zip(basic, axes_of, strict=True)
+        ]
         start = sum(axes_of[: advanced[0]]) if advanced[-1] - advanced[0] < len(advanced) else 0
         indices = [*(parts[n] for n in arrays), *[None] * (MOST_INDEX_ARRAYS - len(arrays))]
         indexed = tuple(sum(axes_of[:n]) for n in arrays)
@@ -226,7 +228,7 @@ class Traced(Symbol):
             if isinstance(part, slice):
                 # A traced number refuses this.
                 part.indices(0)
-            elif isinstance(part, Number):
+            elif isinstance(part, TracedNumber):
                 operator.index(part)
             elif not (
                 part is None or part is ... or (issubclass(type(part), int | np.integer) and type(part) is not bool)
@@ -253,10 +255,10 @@ class Stored(Traced):
     _retaken: tuple[Node, Callable[[DType], Sequence[Node]]] | None = None
 
     def __init__(
-        self, trace: Trace, storage: Storage, dtype: DType, place: Layout, argument: "Origin | None" = None
+        self, trace: Trace, storage: Storage, dtype: DType, layout: Layout, argument: "Origin | None" = None
     ) -> None:
         super().__init__(trace)
-        self._storage, self._dtype, self._place, self._argument = storage, dtype, place, argument
+        self._storage, self._dtype, self._layout, self._argument = storage, dtype, layout, argument
 
     @property
     def dtype(self) -> DType:
@@ -272,19 +274,19 @@ class Stored(Traced):
         if self._argument is None:
             return None
         value, start = self._argument
-        return value.viewed(self._shape, self._place.strides, self._place.offset - start)
+        return value.viewed(self._shape, self._layout.strides, self._layout.offset - start)
 
     def read(self) -> Node:
         if self._argument and (self._trace.program.written or not self._is_whole_argument()):
             self._trace.reads_then_writes = False
-        return self._storage.read(self._dtype, self._place)
+        return self._storage.read(self._dtype, self._layout)
 
     def write(self, node: Node) -> None:
         if self._source is not None:
             self._source.write(node)
         self.note_written()
         if math.prod(self._shape):
-            self._storage.write(self._place, node)
+            self._storage.write(self._layout, node)
 
     def note_written(self, *, in_part: bool = False) -> None:
         if self._argument:
@@ -295,17 +297,17 @@ class Stored(Traced):
         """If it is a reduction's result, that reduction as it would be with an `out` of `dtype`."""
         return self._retaken[1](dtype)[0] if self._retaken and self._retaken[0] is self.read() else None
 
-    def at(self, place: Layout) -> "Stored":
-        return Stored(self.trace, self._storage, self._dtype, place, self._argument)
+    def at(self, layout: Layout) -> "Stored":
+        return Stored(self.trace, self._storage, self._dtype, layout, self._argument)
 
     def is_same_view(self, other: object) -> bool:
         is_alike = isinstance(other, Stored) and (other._storage, other._dtype) == (self._storage, self._dtype)
-        return is_alike and other._place.over(other._shape) == self._place.over(self._shape)  # type: ignore[attr-defined]
+        return is_alike and other._layout.over(other._shape) == self._layout.over(self._shape)  # type: ignore[attr-defined]
 
     def _is_whole_argument(self) -> bool:
         assert self._argument
         value, start = self._argument
-        return self._place.over(self._shape) == Layout(value.shape, value.spread(len(value.shape)), start)
+        return self._layout.over(self._shape) == Layout(value.shape, value.spread(len(value.shape)), start)
 
 
 # An argument, and the offset of its first element in its storage.
@@ -317,7 +319,7 @@ class Part(Traced):
 
     def __init__(self, whole: Traced, take: Callable[[Traced], Traced]) -> None:
         super().__init__(whole.trace)
-        self._whole, self._take, self._place = whole, take, whole._place
+        self._whole, self._take, self._layout = whole, take, whole._layout
 
     @property
     def dtype(self) -> DType:
@@ -333,8 +335,8 @@ class Part(Traced):
         both = [node if take is self._take else take(whole).read() for take in (parts.real, parts.imag)]
         whole.write(self.trace.graph.map(Formula(_FROM_PARTS, (self.dtype,) * 2, whole.dtype), both, self._shape))
 
-    def at(self, place: Layout) -> "Part":
-        return Part(self._whole.at(place), self._take)
+    def at(self, layout: Layout) -> "Part":
+        return Part(self._whole.at(layout), self._take)
 
     def is_same_view(self, other: object) -> bool:
         return isinstance(other, Part) and other._take is self._take and self._whole.is_same_view(other._whole)
@@ -356,7 +358,7 @@ def stand_ins_for(trace: Trace, values: Sequence[Value], aliases: Iterable[Alias
 
     def stand_in(value: Value) -> Symbol:
         if value.strides is None:
-            return Number(trace, value.slot)
+            return TracedNumber(trace, value.slot)
         home, offset = homes[value.slot]
         return Stored(trace, storages[home], value.dtype, Layout(value.shape, value.strides, offset), (value, offset))
 
@@ -380,7 +382,7 @@ def as_symbol(trace: Trace, value: object) -> Symbol:
     if isinstance(value, Symbol):
         return value
     describe("an operand", value)
-    return Number(trace, trace.constant(value))
+    return TracedNumber(trace, trace.constant(value))
 
 
 def as_array(trace: Trace, value: object) -> Traced:

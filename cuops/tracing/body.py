@@ -24,7 +24,7 @@ from cuops.tracing.outside.objects import attributes_of
 from cuops.tracing.outside.watcher import Watcher
 from cuops.tracing.record import Recording, deliver
 from cuops.tracing.signature import Parameters, Signature, check_operand_count
-from cuops.tracing.symbols import Number, Symbol, checked
+from cuops.tracing.symbols import Symbol, TracedNumber, checked
 from cuops.tracing.trace import Trace
 
 TRACING: ContextVar[Trace | None] = ContextVar("cuops_tracing", default=None)
@@ -60,13 +60,14 @@ class TracedCall:
             found: list[object] = []
             self.structure = trees.flatten(returned, found, self._unless_a_symbol)
             self.results = [
-                own.copied() if isinstance(own, Traced) and not isinstance(own, Stored) else own for own in found
+                result.copied() if isinstance(result, Traced) and not isinstance(result, Stored) else result
+                for result in found
             ]
             if trace.refusal:
                 raise trace.refusal
             with errors_of(name):
                 check_operand_count(
-                    len(values) + sum(isinstance(own, Stored) and not own.argument for own in self.results)
+                    len(values) + sum(isinstance(result, Stored) and not result.argument for result in self.results)
                 )
         finally:
             EXPLAINING.reset(explaining)
@@ -75,16 +76,16 @@ class TracedCall:
 
     def program(self) -> Program:
         program, distinct = self.trace.program, {id(result): result for result in self.results}
-        made = [own for own in distinct.values() if isinstance(own, Stored) and not own.argument]
-        written = {own.storage.version: None for own in self._symbols if isinstance(own, Stored)}
+        made = [result for result in distinct.values() if isinstance(result, Stored) and not result.argument]
+        written = {symbol.storage.version: None for symbol in self._symbols if isinstance(symbol, Stored)}
         stored = dict(
             zip(map(id, made), add_graph(program, self.trace.graph, self._in_memory(made), written), strict=True)
         )
         program.results = tuple(
-            Value(np.dtype(object), name="a number", slot=own.slot)
-            if isinstance(own, Number)
-            else own.argument or stored[id(own)]  # type: ignore[attr-defined]
-            for own in self.results
+            Value(np.dtype(object), name="a number", slot=result.slot)
+            if isinstance(result, TracedNumber)
+            else result.argument or stored[id(result)]  # type: ignore[attr-defined]
+            for result in self.results
         )
         structure = self.structure
         is_flat_tuple = isinstance(structure, Branch) and structure.kind is tuple and not any(structure.children)
@@ -117,11 +118,11 @@ class TracedCall:
                 )
         finally:
             if signature.receiver:
-                changes = {name: own for name, own in attributes.items() if before.get(name, before) is not own}
+                changes = {name: value for name, value in attributes.items() if before.get(name, before) is not value}
                 # Side effects reach the real object, and no symbol does.
-                for name, own in changes.items():
-                    if not _symbols_in(own):
-                        attributes_of(receiver)[name] = own
+                for name, value in changes.items():
+                    if not _symbols_in(value):
+                        attributes_of(receiver)[name] = value
                     elif name in before:
                         attributes[name] = before[name]
                     else:
@@ -158,10 +159,10 @@ class TracedCall:
 
 def _is_reshaped_copy(array: Stored) -> bool:
     """A reshape copies what has no strides in the new shape, so storing the reshaped elements would copy twice."""
-    whole, place = array.storage.version, array._place.squeezed()
-    is_all = math.prod(place.shape) == whole.size and min(place.strides, default=0) > 0
+    whole, layout = array.storage.version, array._layout.squeezed()
+    is_all = math.prod(layout.shape) == whole.size and min(layout.strides, default=0) > 0
     is_copy = isinstance(whole, Map) and whole.formula.is_copy
-    return is_copy and is_all and sorted(place.strides) != sorted(whole.layout.squeezed().strides)
+    return is_copy and is_all and sorted(layout.strides) != sorted(whole.layout.squeezed().strides)
 
 
 def run_inline(
@@ -183,7 +184,7 @@ def run_inline(
     if len(outs) != len(results):
         raise ValueError(f"{trace.name}: out must hold {len(results)} array(s), not {len(outs)}")
     # All are read before any is written, as an `out` may be among the results.
-    nodes = {n: _read_for(trace, results[n], own) for n, own in enumerate(outs) if own is not None}
+    nodes = {n: _read_for(trace, results[n], target) for n, target in enumerate(outs) if target is not None}
     for number, (node, casting) in nodes.items():
         with errors_of(trace.name):
             name = "out" if len(outs) == 1 else f"out[{number}]"
@@ -201,20 +202,20 @@ def _read_for(trace: Trace, result: object, out: object) -> tuple[Node, Any]:
 
 
 def _symbols_in(value: object, path: tuple[object, ...] = ()) -> dict[tuple[object, ...], int]:
-    """The identity of each, by its place."""
+    """The identity of each, by its path."""
     if isinstance(value, Symbol):
         return {path: id(value)}
     if not trees.is_branch(value) or len(path) > trees.MAX_DEPTH:
         return {}
     items = value.items() if isinstance(value, dict) else enumerate(value)  # type: ignore[arg-type]
-    return {place: own for key, child in items for place, own in _symbols_in(child, (*path, key)).items()}
+    return {inner: identity for key, child in items for inner, identity in _symbols_in(child, (*path, key)).items()}
 
 
 def _with_attributes(receiver: object, replaced: Mapping[str, object]) -> object:
     """A copy, as other threads may be using the object itself."""
-    twin = object.__new__(type(receiver))
-    attributes_of(twin).update({**attributes_of(receiver), **replaced})
-    return twin
+    copy = object.__new__(type(receiver))
+    attributes_of(copy).update({**attributes_of(receiver), **replaced})
+    return copy
 
 
 def _packed(structure: Structure, *results: object) -> object:

@@ -56,7 +56,9 @@ def _is_called_by_cupy() -> bool:
 def _failed_in_cupy(error: Exception) -> tuple[str, FrameType] | None:
     """The function of CuPy's that stumbled over a stand-in, and the frame that called it."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    inside = list(itertools.takewhile(lambda own: own.f_globals.get("__name__", "").startswith("cupy."), frames[::-1]))
+    inside = list(
+        itertools.takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("cupy."), frames[::-1])
+    )
     return (inside[-1].f_code.co_name, frames[-len(inside) - 1]) if inside else None
 
 

@@ -21,7 +21,7 @@ from cuops.problems.maps import Loop, check_mask, check_out
 from cuops.runtime.arguments import Value, describe
 from cuops.tracing import twins
 from cuops.tracing.arrays import Stored, Traced, as_array, new_array
-from cuops.tracing.symbols import Number, Symbol, checked, slot_of
+from cuops.tracing.symbols import Symbol, TracedNumber, checked, slot_of
 from cuops.tracing.trace import Trace
 
 
@@ -135,7 +135,7 @@ def _described(trace: Trace, name: str, value: Any, slot: int = -1) -> Value:
     if isinstance(value, Traced):
         return dataclasses.replace(value.described(name), slot=slot) if slot >= 0 else value.described(name)
     value = checked(trace, value, name)
-    return describe(name, trace.numbers[value.slot] if isinstance(value, Number) else value, slot)
+    return describe(name, trace.numbers[value.slot] if isinstance(value, TracedNumber) else value, slot)
 
 
 def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value: Any, shape: layout.Shape) -> Node:
@@ -143,7 +143,7 @@ def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value:
         # If a write comes between, it is then the small operand that is kept.
         return value.read() if value._shape == shape else trace.graph.as_it_is_now(value.read())
     stored, encode = loop.scalars[slot]
-    if not isinstance(value, Number):
+    if not isinstance(value, TracedNumber):
         return trace.constant_operand(encode(value), stored)
     # An encoder checks and adjusts by the function and the operand, so those tell uses apart.
     use = (stored, loop.inputs[slot], primitive.name, primitive.input_names[slot])
@@ -151,9 +151,9 @@ def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value:
     return trace.graph.add(Parameter(Value(stored, name=trace.name_of(value.slot), slot=encoded)), is_counted=False)
 
 
-def number_node(trace: Trace, number: Number | np.generic) -> Node:
+def number_node(trace: Trace, number: TracedNumber | np.generic) -> Node:
     """For a NumPy scalar, in its value dtype."""
-    if not isinstance(number, Number):
+    if not isinstance(number, TracedNumber):
         return trace.graph.add(Literal(number.tobytes(), number.dtype))
     return Parameter(Value(number.dtype, name="a number", slot=trace.derived(scalars.as_stored, number.slot)))
 
@@ -161,7 +161,7 @@ def number_node(trace: Trace, number: Number | np.generic) -> Node:
 def _comparable(value: Any, other: Any) -> Any:
     if not isinstance(other, Traced) or isinstance(value, Traced | bool) or not isinstance(value, int):
         return value
-    return value.through(_fitting(other.dtype)) if isinstance(value, Number) else comparable(value, other.dtype)
+    return value.through(_fitting(other.dtype)) if isinstance(value, TracedNumber) else comparable(value, other.dtype)
 
 
 @functools.cache

@@ -122,7 +122,7 @@ def _names_reached(function: object, kind: type) -> tuple[str, ...]:
     pending = [function]
     while pending:
         value = pending.pop()
-        pending += [own for own in inner_functions(value) if callable(own)]
+        pending += [inner for inner in inner_functions(value) if callable(inner)]
         for name in _names_in(value.__code__) if type(value) is FunctionType else ():
             if name not in names:
                 names[name] = None

@@ -170,7 +170,7 @@ class Symbol(StandIn):
         return f"<traced {self.dtype} of shape {self._shape}>"
 
 
-class Number(Symbol):
+class TracedNumber(Symbol):
     """A number among the arguments. Operators between numbers run on the host, as they would unfused."""
 
     def __init__(self, trace: Trace, slot: int) -> None:
@@ -211,11 +211,13 @@ class Number(Symbol):
 
     def _derived(self, function: Callable[..., object], operands: Sequence[object]) -> Array:
         trace = self.trace
-        if not all(issubclass(type(operand), Number | int | float | complex | np.generic) for operand in operands):
+        if not all(
+            issubclass(type(operand), TracedNumber | int | float | complex | np.generic) for operand in operands
+        ):
             return NotImplemented
-        return Number(trace, trace.derived(function, *(slot_of(trace, operand) for operand in operands)))
+        return TracedNumber(trace, trace.derived(function, *(slot_of(trace, operand) for operand in operands)))
 
-    def __copy__(self, memo: object = None) -> "Number":
+    def __copy__(self, memo: object = None) -> "TracedNumber":
         return self
 
     __deepcopy__ = __copy__
@@ -242,4 +244,4 @@ def checked(trace: Trace, value: Any, name: str = "an operand") -> Any:
 
 
 def slot_of(trace: Trace, number: object) -> int:
-    return int(checked(trace, number).slot) if isinstance(number, Number) else trace.constant(number)
+    return int(checked(trace, number).slot) if isinstance(number, TracedNumber) else trace.constant(number)

@@ -31,7 +31,7 @@ from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing import array_functions as arrays
 from cuops.tracing.arrays import as_scalar
-from cuops.tracing.symbols import Number, Symbol
+from cuops.tracing.symbols import Symbol, TracedNumber
 from cuops.tracing.trace import Trace
 
 Function: TypeAlias = Callable[..., Any]
@@ -137,7 +137,7 @@ def _size(a: Symbol, axis: int | None = None) -> int:
 
 def _result_type(*values: Any) -> dtypes.DType:
     """A Python number keeps its class, by which NumPy lets an array's dtype win."""
-    values = tuple(value.trace.numbers[value.slot] if isinstance(value, Number) else value for value in values)
+    values = tuple(value.trace.numbers[value.slot] if isinstance(value, TracedNumber) else value for value in values)
     return np.result_type(*(value.dtype if isinstance(value, Symbol) else value for value in values))
 
 

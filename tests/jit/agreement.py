@@ -22,14 +22,14 @@ def host(array):
 def counts(function):
     """Of the last call: fused operations, launches, kernels and unfused operations."""
     first = function.report().partition("\n")[0].partition(":")[2]
-    return tuple(int(own.replace(",", "")) for own in re.findall(r"\d[\d,]*", first)) or (0, 0, 0, None)
+    return tuple(int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*", first)) or (0, 0, 0, None)
 
 
 def assert_agrees(function, make_arguments, *, calls=1, ulps=0, fuses=False):
     """Returns the decorated function."""
     jitted = cuops.jit(function)
     for call in range(calls):
-        expected, actual = (_outcome(own, make_arguments()) for own in (function, jitted))
+        expected, actual = (_outcome(variant, make_arguments()) for variant in (function, jitted))
         assert_alike(actual, expected, ulps)
         assert call or not fuses or counts(jitted)[0], jitted.report()
     return jitted
@@ -38,16 +38,16 @@ def assert_agrees(function, make_arguments, *, calls=1, ulps=0, fuses=False):
 def assert_alike(actual, expected, ulps=0):
     pairs = list(zip(_parts(actual), _parts(expected), strict=True))
     arrays = []
-    for own, wanted in pairs:
-        assert type(own) is type(wanted), (own, wanted)
+    for found, wanted in pairs:
+        assert type(found) is type(wanted), (found, wanted)
         if not hasattr(wanted, "dtype"):
-            assert repr(own) == repr(wanted)
+            assert repr(found) == repr(wanted)
             continue
-        _assert_same_elements(np.asanyarray(host(own)), np.asanyarray(host(wanted)), ulps)
-        assert _order(own) == _order(wanted)
-        assert getattr(own.flags, "writeable", None) == getattr(wanted.flags, "writeable", None)
+        _assert_same_elements(np.asanyarray(host(found)), np.asanyarray(host(wanted)), ulps)
+        assert _order(found) == _order(wanted)
+        assert getattr(found.flags, "writeable", None) == getattr(wanted.flags, "writeable", None)
         if not isinstance(wanted, np.generic):
-            arrays.append((own, wanted))
+            arrays.append((found, wanted))
     for (a, wanted_a), (b, wanted_b) in itertools.combinations(arrays, 2):
         assert (a is b, _distance(a, b)) == (wanted_a is wanted_b, _distance(wanted_a, wanted_b))
 
@@ -89,7 +89,7 @@ def _assert_same_elements(actual, expected, ulps):
     if expected.dtype.kind not in "fc" or not ulps:
         np.testing.assert_array_equal(actual, expected, strict=True)
         if expected.dtype.kind == "f":
-            np.testing.assert_array_equal(*(np.signbit(own) & (expected == 0) for own in (actual, expected)))
+            np.testing.assert_array_equal(*(np.signbit(array) & (expected == 0) for array in (actual, expected)))
         return
     limits = np.finfo(expected.dtype)
     tolerances = {"rtol": ulps * float(limits.eps), "atol": float(limits.smallest_normal)}

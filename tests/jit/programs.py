@@ -70,7 +70,7 @@ class Program:
                 values = function(*self.arguments(np))
             except Exception:
                 return False
-        if any(own.size > 40_000 or np.abs(own).max(initial=0) > 40 for own in values):
+        if any(array.size > 40_000 or np.abs(array).max(initial=0) > 40 for array in values):
             return False
         self._lines.append(line)
         self._names, self._count = names, self._count + 1

@@ -10,14 +10,16 @@ from tests.values import assert_same, operand_grid, random_values
 
 pytestmark = ON_REAL_LIBRARIES
 
-UFUNCS = {own.__name__: own.nin for own in vars(np).values() if isinstance(own, np.ufunc) and recorded_twin(own)}
+UFUNCS = {
+    ufunc.__name__: ufunc.nin for ufunc in vars(np).values() if isinstance(ufunc, np.ufunc) and recorded_twin(ufunc)
+}
 # These have an error bound. NumPy's own is 4 ulps.
 BOUNDED = ("sin", "cos", "tan", "exp", "log", "pow", "**", "hypot", "cbrt", "angle", "sinc", "i0")
 SIGNS = ("+", "-", "*", "/", "//", "%", "**", "&", "|", "^", "<<", ">>", "<", "<=", "==", "!=", ">", ">=")
-OPERATORS = [*(f"x {own} y" for own in SIGNS), "-x", "~x", "abs(x)"]
+OPERATORS = [*(f"x {sign} y" for sign in SIGNS), "-x", "~x", "abs(x)"]
 WITH_NUMBERS = [
-    *(f"x ** {own}" for own in (-2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 2.0, 3, 4, 5, 0.3)),
-    *(f"x {own} {number}" for own in ("+", "*", "/", "//", "%", "<", "==") for number in (3, -1, 0, 0.1, 300, 2**70)),
+    *(f"x ** {exponent}" for exponent in (-2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 2.0, 3, 4, 5, 0.3)),
+    *(f"x {sign} {number}" for sign in ("+", "*", "/", "//", "%", "<", "==") for number in (3, -1, 0, 0.1, 300, 2**70)),
     *("2 ** x", "1 / x", "7 // x", "x * 1j", "x + True", "x * np.float32(0.1)", "x - np.int8(3)", "np.float64(3) * x"),
 ]
 OTHERS = [
@@ -30,7 +32,7 @@ OTHERS = [
         "xp.minimum(0, x)",
     ),
     *("xp.round(x)", "x.round(1)", "xp.nan_to_num(x)", "xp.angle(x)", "x.real + 1", "x.imag + 1", "x.conj()"),
-    *(f"x.astype('{own}')" for own in ("?", "u1", "i4", "f2", "f4", "f8", "c8")),
+    *(f"x.astype('{name}')" for name in ("?", "u1", "i4", "f2", "f4", "f8", "c8")),
     *(
         "xp.add(x, y, dtype='f4')",
         "xp.polyval(x[:3], y)",
@@ -66,12 +68,12 @@ def compare(expression, actual, expected, operands):
         assert str(actual) == str(expected)
         return
     actual, expected = host(actual), host(expected)
-    is_complex = any(own.dtype.kind == "c" for own in (expected, *operands))
+    is_complex = any(array.dtype.kind == "c" for array in (expected, *operands))
     if expected.dtype.kind in "fc" and (is_complex or any(name in expression for name in BOUNDED)):
         limits = np.finfo(expected.dtype)
         np.testing.assert_allclose(actual, expected, 8 * float(limits.eps), 4 * float(limits.tiny), strict=True)
     else:
-        assert_same(actual, expected, *(own[: len(expected)] for own in operands))
+        assert_same(actual, expected, *(array[: len(expected)] for array in operands))
 
 
 def cases():
@@ -85,10 +87,10 @@ def cases():
 @pytest.mark.parametrize(("group", "names"), list(cases()))
 def test_maps(device, group, names):
     dtypes = [np.dtype(name) for name in (names.split() * 2)[:2]]
-    operands = [operand_grid(dtype, 2)[place] for place, dtype in enumerate(dtypes)]
-    operands = [np.resize(own, max(LARGE, len(operands[0]))) for own in operands]
+    operands = [operand_grid(dtype, 2)[position] for position, dtype in enumerate(dtypes)]
+    operands = [np.resize(operand, max(LARGE, len(operands[0]))) for operand in operands]
     function = function_of(EXPRESSIONS[group], device.backend.library)
-    jitted, arguments, wrong = cuops.jit(function), [device.array(own) for own in operands], []
+    jitted, arguments, wrong = cuops.jit(function), [device.array(operand) for operand in operands], []
     for expression, *results in zip(EXPRESSIONS[group], jitted(*arguments), function(*arguments), strict=True):
         try:
             compare(expression, *results, operands)
@@ -100,7 +102,7 @@ def test_maps(device, group, names):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "name", ["f4", *(pytest.param(own, marks=pytest.mark.slow) for own in ["f2", "u1", "i4", "?", "c16"])]
+    "name", ["f4", *(pytest.param(name, marks=pytest.mark.slow) for name in ["f2", "u1", "i4", "?", "c16"])]
 )
 def test_reductions(device, name):
     calls = (
@@ -113,7 +115,7 @@ def test_reductions(device, name):
         "std(0, ddof=1)",
         "var()",
     )
-    expressions = [f"x.{own}" for own in calls] + ["xp.add.reduce(x)", "x.sum(2)", "xp.sum(x, dtype='f8')"]
+    expressions = [f"x.{call}" for call in calls] + ["xp.add.reduce(x)", "x.sum(2)", "xp.sum(x, dtype='f8')"]
     expressions += ["x.cumsum(1)", "xp.cumsum(x.T, 0)", "xp.cumsum(x)", "(x > 1).any(0)", "xp.nansum(x, 1)"]
     expressions += [
         "xp.count_nonzero(x, 1)",

@@ -43,12 +43,12 @@ def compiled(monkeypatch):
 
 @ON_REAL_LIBRARIES
 @pytest.mark.parametrize(
-    "name", [own if own in ("heat_2d", "n_body") else pytest.param(own, marks=pytest.mark.slow) for own in PROGRAMS]
+    "name", [case if case in ("heat_2d", "n_body") else pytest.param(case, marks=pytest.mark.slow) for case in PROGRAMS]
 )
 def test_the_benchmarks_programs(device, name):
     program, xp = PROGRAMS[name], device.backend.library
     jitted = cuops.jit(program.function)
-    outcomes = (program.outcome(own, xp, program.extents[0]) for own in (jitted, program.function))
+    outcomes = (program.outcome(case, xp, program.extents[0]) for case in (jitted, program.function))
     for actual, expected in zip(*outcomes, strict=True):
         tolerance = 64 * np.finfo(expected.dtype).eps * np.abs(expected).max() if expected.dtype.kind == "f" else 0
         np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, strict=True)

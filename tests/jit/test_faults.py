@@ -29,9 +29,9 @@ def test_separate_arguments_and_then_overlapping_ones(array):
         return a * b + 0
 
     jitted = assert_agrees(update, lambda: (array([1, 2]), array([2, 3])))
-    own, wanted = array([1, 2, 3]), array([1, 2, 3])
-    assert_alike([jitted(own[:-1], own[1:]), own], [update(wanted[:-1], wanted[1:]), wanted])
-    assert_starts_with(own, [3, 5])
+    given, wanted = array([1, 2, 3]), array([1, 2, 3])
+    assert_alike([jitted(given[:-1], given[1:]), given], [update(wanted[:-1], wanted[1:]), wanted])
+    assert_starts_with(given, [3, 5])
 
 
 def test_a_result_that_equals_another_array_is_still_new(array):
@@ -54,7 +54,7 @@ def test_an_update_that_reads_its_target(array, statement):
 
 def test_later_calls_leave_earlier_results_alone(array):
     square = cuops.jit(lambda x: x * x + 0)
-    for result, wanted in zip([square(array([own])) for own in (2, 3, 4)], (4, 9, 16), strict=True):
+    for result, wanted in zip([square(array([given])) for given in (2, 3, 4)], (4, 9, 16), strict=True):
         assert_starts_with(result, [wanted])
 
 
@@ -84,8 +84,8 @@ def test_random_draws_are_not_frozen(array):
 def test_side_effects_happen_on_every_call(array):
     log = []
     note = cuops.jit(lambda x: log.append(x * 2 + 1))
-    for own in (1, 2, 3):
-        note(array([own]))
+    for given in (1, 2, 3):
+        note(array([given]))
     assert_alike(log, [array([3]), array([5]), array([7])])
 
 

@@ -32,7 +32,7 @@ def ramp():
 
 
 def variadic(*arrays, **named):
-    return [type(own) for own in (*arrays, *named.values())], arrays[0] + 1
+    return [type(argument) for argument in (*arrays, *named.values())], arrays[0] + 1
 
 
 @dataclasses.dataclass
@@ -281,7 +281,7 @@ def other_libraries(x):
     return y, np.fft.rfft(y + 1).real.round(), np.matrix(y * 2) * 2, np.linalg.norm((x > 3) * 1.0)
 
 
-@pytest.mark.parametrize("function", CASES, ids=lambda own: own.__name__)
+@pytest.mark.parametrize("function", CASES, ids=lambda argument: argument.__name__)
 def test_it_agrees_with_the_plain_function(function):
     assert_agrees(function, lambda: [ramp()], calls=2)
 

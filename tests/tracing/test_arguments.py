@@ -100,7 +100,14 @@ def test_a_method_sees_its_objects_arrays_and_numbers(device):
     results.append(Layer.forward(first, x))
     assert first.traces == [1]
     first.gain = 2.0
-    assert [device.host(own).item() for own in (*results, first.forward(x), first.negated(x))] == [1, 2, 6, 10, 22, -1]
+    assert [device.host(result).item() for result in (*results, first.forward(x), first.negated(x))] == [
+        1,
+        2,
+        6,
+        10,
+        22,
+        -1,
+    ]
     assert cuops.explain(first.forward, x).kernel
 
 

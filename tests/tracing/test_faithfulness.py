@@ -104,7 +104,7 @@ def test_code_for_either_library(device):
         return cupy.argmax(x), cupy.argmin(x), cupy.concatenate([x - cupy.sum(x, keepdims=True), cupy.zeros_like(x)])
 
     found = cuops.fuse(body)(device.array(np.array([1, 5, 2])))
-    assert [device.host(own).tolist() for own in found] == [1, 0, [-7, -3, -6, 0, 0, 0]]
+    assert [device.host(result).tolist() for result in found] == [1, 0, [-7, -3, -6, 0, 0, 0]]
 
 
 @pytest.mark.parametrize("order", [(0.0, 2.0, 0.0), (2.0, 0.0, 4.0)])

@@ -23,8 +23,8 @@ def check(device, body):
     expected_memory, memory = body.memory(), device.array(body.memory())
     expected = body.function()(*body.arguments(expected_memory), 2)
     actual = cuops.fuse(body.function())(*body.arguments(memory), 2)
-    for own, wanted in zip([*actual, memory], [*expected, expected_memory], strict=True):
-        np.testing.assert_array_equal(device.host(own), wanted, strict=True)
+    for found, wanted in zip([*actual, memory], [*expected, expected_memory], strict=True):
+        np.testing.assert_array_equal(device.host(found), wanted, strict=True)
 
 
 @settings(max_examples=4)

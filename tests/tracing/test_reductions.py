@@ -59,7 +59,7 @@ def test_cupys_other_reductions(simulator):
 
     fused = cuops.fuse(lambda x: (cupy.max(-x, axis=0), cupy.min(-x, axis=0), cupy.mean(-x, axis=0)))
     results = fused(cupy.asarray(np.arange(6, dtype="f4").reshape(3, 2)))
-    assert [cupy.asnumpy(own).tolist() for own in results] == [[0, -1], [-4, -5], [-2, -3]]
+    assert [cupy.asnumpy(result).tolist() for result in results] == [[0, -1], [-4, -5], [-2, -3]]
 
 
 @pytest.mark.parametrize("dtype", cases([np.float16], [BF16]))

@@ -1,4 +1,4 @@
-"""A form is one function at one place in the source, for arguments of given types. It is worked out once."""
+"""An overload is one function at one line of the source, for arguments of given types. It is worked out once."""
 
 import functools
 import itertools
@@ -29,7 +29,7 @@ from cuops.tracing.twins import Twin
 _REUSED_BYTES = 256 << 10
 
 
-class Form:
+class Overload:
     """`arguments` has the constants, and a type or a sample for each operand. The last of them have `keywords`."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Form:
         self._identity = twin, keywords, described
         self.line, self.twin, self.operands = line, twin, operands
         self._arguments, self._keywords, self._function = arguments, keywords, twin.function
-        self._arrays = arrays = [own for own in arguments if isinstance(own, InternedType)]
+        self._arrays = arrays = [argument for argument in arguments if isinstance(argument, InternedType)]
         _check_arrays(arrays)
         self.backend = arrays[0].backend
         _, symbols = traced_arguments([arguments[slot] for slot in operands], self.backend.library.ndarray)
@@ -62,13 +62,13 @@ class Form:
             twin, Use(arguments[:count], dict(zip(keywords, arguments[count:], strict=True)), operands, result.dtype)
         )
         self._check_against_the_library(arrays[0])
-        self.is_small = not any(own.is_worth_recording for own in (self.type, *arrays))
+        self.is_small = not any(array.is_worth_recording for array in (self.type, *arrays))
         # For each element.
-        self.instructions = sum(instructions_in(own) for own in needed_for([result.read()]) if isinstance(own, Map))
-        # For operands that NumPy may write the result over: their place among the operands, and the form then.
-        self.reusing: list[tuple[int, Form]] = []
+        self.instructions = sum(instructions_in(node) for node in needed_for([result.read()]) if isinstance(node, Map))
+        # For operands that NumPy may write the result over: their position among the operands, and the overload then.
+        self.reusing: list[tuple[int, Overload]] = []
         # Whether a call needs no check but its types: the result is a new array that is worth recording.
-        self.is_everyday = not (self.is_view or self.gives_a_scalar or self.is_small)
+        self.takes_fast_path = not (self.is_view or self.gives_a_scalar or self.is_small)
         # How many batches that end with it were planned.
         self.batches = 0
 
@@ -76,24 +76,28 @@ class Form:
         """Of the operands in these slots, which shows in the result's memory order."""
         result = self.type
         for slot in slots if result.gpu is None and result.nbytes >= _REUSED_BYTES else ():
-            own = self._arguments[slot]
+            operand = self._arguments[slot]
             alike = all(array.shape in ((), result.shape) for array in self._arrays)
-            if isinstance(own, InternedType) and alike and (own.shape, own.dtype) == (result.shape, result.dtype):
-                other = object.__new__(Form)
-                vars(other).update(vars(self), type=own, reusing=[])
+            if (
+                isinstance(operand, InternedType)
+                and alike
+                and (operand.shape, operand.dtype) == (result.shape, result.dtype)
+            ):
+                other = object.__new__(Overload)
+                vars(other).update(vars(self), type=operand, reusing=[])
                 self.reusing.append((self.operands.index(slot), other))
-        if all(_lie_alike(form.type.layout, result.layout) for _, form in self.reusing):
+        if all(_lie_alike(overload.type.layout, result.layout) for _, overload in self.reusing):
             self.reusing = []
-        self.is_everyday &= not self.reusing
+        self.takes_fast_path &= not self.reusing
 
-    def does_the_same(self, other: "Form") -> bool:
+    def does_the_same(self, other: "Overload") -> bool:
         return self._identity == other._identity
 
     def traced(self, operands: Sequence[Symbol]) -> Traced:
         operands[0].trace.graph.line = self.line
         result: Traced = self._called(self._function, operands)
         is_half = dtypes.computed(result.dtype) != result.dtype
-        if self.is_view or not (is_half or not _lie_alike(result._place, self.type.layout)):
+        if self.is_view or not (is_half or not _lie_alike(result._layout, self.type.layout)):
             return result
         return new_array(result.trace, result.trace.graph.copy(result.read(), layout=self.type.layout, rounds=True))
 
@@ -116,8 +120,8 @@ class Form:
 
     def _type_of(self, result: Traced, first: InternedType) -> InternedType:
         """The trace gives the shape and the dtype. The memory order is the library's, so it must be a known one."""
-        shape, strides, offset = result._place
-        kind, on_gpu, order = self.twin.kind, first.gpu is not None, axis_order(result._place)
+        shape, strides, offset = result._layout
+        kind, on_gpu, order = self.twin.kind, first.gpu is not None, axis_order(result._layout)
         if self.is_view:
             # Which reshapes copy is the library's decision.
             may_copy = self.twin.name in ("reshape", "ravel") and not first.is_in_c_order
@@ -153,7 +157,7 @@ class Form:
                 result = self.by_the_library(tiny)
         except Exception:
             raise UnfusableError("the library raises an error") from None
-        is_new = not any(result is own or getattr(result, "base", None) is own for own in tiny)
+        is_new = not any(result is sample or getattr(result, "base", None) is sample for sample in tiny)
         if not is_new or not isinstance(result, library.ndarray | np.generic) or result.dtype != self.type.dtype:
             raise UnfusableError("the library gives another kind of result")
 
@@ -163,10 +167,18 @@ def traced_arguments(
 ) -> tuple[Trace, list[Symbol]]:
     """For types of arrays, and samples of numbers."""
     values = [
-        Value(own.dtype, own.shape, own.strides, own.phase, own.gpu, name=f"array_{slot}", slot=slot)
-        if isinstance(own, InternedType)
-        else describe(f"number_{slot}", own, slot)
-        for slot, own in enumerate(arguments)
+        Value(
+            argument.dtype,
+            argument.shape,
+            argument.strides,
+            argument.phase,
+            argument.gpu,
+            name=f"array_{slot}",
+            slot=slot,
+        )
+        if isinstance(argument, InternedType)
+        else describe(f"number_{slot}", argument, slot)
+        for slot, argument in enumerate(arguments)
     ]
     trace = Recording("jit", values, array_class)
     trace.is_a_replay = True
@@ -188,14 +200,14 @@ def obstacle_to_assigning(value: InternedType, target: InternedType) -> str:
 
 
 def _check_arrays(arrays: Sequence[InternedType]) -> None:
-    if len({own.gpu for own in arrays}) != 1:
+    if len({array.gpu for array in arrays}) != 1:
         raise UnfusableError("its arrays are not on one device")
-    for own in arrays:
-        if not own.size:
+    for array in arrays:
+        if not array.size:
             raise UnfusableError("an array is empty")
         # The libraries promote bfloat16 in other ways than cuops, and than each other.
-        if own.dtype not in dtypes.C_NAMES or own.dtype == dtypes.BFLOAT16:
-            raise UnfusableError(f"an array has the dtype {own.dtype}")
+        if array.dtype not in dtypes.C_NAMES or array.dtype == dtypes.BFLOAT16:
+            raise UnfusableError(f"an array has the dtype {array.dtype}")
 
 
 def _storage_of(symbol: Symbol) -> object:
@@ -205,7 +217,7 @@ def _storage_of(symbol: Symbol) -> object:
 def _has_falling_strides(array: InternedType) -> bool:
     """Whether it is in C order, perhaps with gaps."""
     strides = array.layout.squeezed().strides
-    return all(own > following for own, following in itertools.pairwise((*strides, 0)))
+    return all(stride > following for stride, following in itertools.pairwise((*strides, 0)))
 
 
 def _lie_alike(first: Layout, second: Layout) -> bool:

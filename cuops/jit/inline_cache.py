@@ -1,4 +1,4 @@
-"""A site is one instruction of a rewritten function. It records operations, and keeps their forms."""
+"""Each hooked instruction has an inline cache. It records operations, and keeps their overloads by their types."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -9,16 +9,16 @@ from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
 from cuops.jit.answers import UnfusableError
-from cuops.jit.forms import Form
 from cuops.jit.journal import SMALL
+from cuops.jit.overloads import Overload
 from cuops.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
 from cuops.jit.recorder import Recorder
-from cuops.jit.values import ARRAY, NUMBER, PENDING, SORTS, InternedType, leaf_of
+from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, leaf_of
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.twins import Twin
 
-_MOST_FORMS = 4096
+_MOST_OVERLOADS = 4096
 # The libraries, or the kernels, have a cheaper way for these.
 _SPECIAL_EXPONENTS = (-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4)
 # How an argument is taken: passed to the kernel, perhaps compiled into it, or deciding which kernel there is.
@@ -27,32 +27,32 @@ _BOUNDS = {int, type(None), np.int64, np.int32, np.intp}
 _UNPLANNED = costs.Accounts()
 
 
-class Site:
-    __slots__ = ("_forms", "_keywords", "_roles", "_slots", "line")
+class InlineCache:
+    __slots__ = ("_keywords", "_overloads", "_roles", "_slots", "line")
 
     def __init__(self, line: SourceLine, slots: Sequence[Slot] = (), keywords: Sequence[str] = ()) -> None:
         """`slots` and `keywords` describe the last arguments."""
         self.line, self._slots, self._keywords = line, slots, keywords
         # Or the reason why there is none.
-        self._forms: dict[Hashable, Form | str] = {}
+        self._overloads: dict[Hashable, Overload | str] = {}
         self._roles: dict[Twin, list[int]] = {}
 
     def record(self, recorder: Recorder, twin: Twin, values: Sequence[Any]) -> Any:
         """Return a stand-in for the result, or a `Deferred` for a NumPy scalar. None leaves it to the library."""
         key: list[object] = [twin]
         operands: list[Operand] = []
-        is_pending, mask, place = False, None, -1
+        is_pending, mask, position = False, None, -1
         roles = self._roles.get(twin) or self._roles_for(twin, len(values))
         for value in values:
-            place += 1
-            kind, role = type(value), roles[place]
-            sort = SORTS[kind] if role != _OPTION else None
-            if sort is PENDING:
+            position += 1
+            kind, role = type(value), roles[position]
+            category = CATEGORIES[kind] if role != _OPTION else None
+            if category is PENDING:
                 if value.array is not None:
-                    sort, value = ARRAY, value.array
+                    category, value = ARRAY, value.array
                 elif kind is not Selection:
                     operands.append(deferred := value.deferred)
-                    key.append(deferred.form.type)
+                    key.append(deferred.overload.type)
                     is_pending = True
                     continue
                 elif mask is None or are_equal(mask, value.mask):
@@ -60,10 +60,10 @@ class Site:
                     key.append(type_of(value.whole))
                     mask = value.mask
                     continue
-            if sort is ARRAY:
+            if category is ARRAY:
                 operands.append(leaf := leaf_of(value))
                 key.append(leaf[1])
-            elif sort is NUMBER:
+            elif category is NUMBER:
                 is_literal = role == _CONSTANT or (role == _EXPONENT and value in _SPECIAL_EXPONENTS)
                 if is_literal and (kind is int or (value and kind is not complex)):
                     key.append((kind, value))
@@ -75,47 +75,47 @@ class Site:
             else:
                 return self.unfused(recorder, twin.name, f"it is given a {_class_name(value)}")
 
-        form = self._forms.get(tuple(key)) or self._new_form(key, values)
-        if type(form) is not Form:
-            return self.unfused(recorder, twin.name, str(form))
-        if form.backend is not recorder.admitted and (obstacle := recorder.obstacle(form.backend)):
+        overload = self._overloads.get(tuple(key)) or self._new_overload(key, values)
+        if type(overload) is not Overload:
+            return self.unfused(recorder, twin.name, str(overload))
+        if overload.backend is not recorder.admitted and (obstacle := recorder.obstacle(overload.backend)):
             return self.unfused(recorder, twin.name, obstacle)
         if mask is not None:
-            return self._selected(recorder, form, operands, values, mask)
-        if form.is_everyday:
-            return recorder.hold(form, operands)
-        if form.is_small and not is_pending:
+            return self._selected(recorder, overload, operands, values, mask)
+        if overload.takes_fast_path:
+            return recorder.hold(overload, operands)
+        if overload.is_small and not is_pending:
             return self.unfused(recorder, twin.name, SMALL)
-        return self._special(recorder, form, operands, values, is_pending)
+        return self._special(recorder, overload, operands, values, is_pending)
 
     def unfused(self, recorder: Recorder, name: str, reason: str) -> None:
         recorder.journal.unfused[self.line, name, reason] += 1
 
     def _special(
-        self, recorder: Recorder, form: Form, operands: list[Operand], values: Sequence[Any], is_pending: bool
+        self, recorder: Recorder, overload: Overload, operands: list[Operand], values: Sequence[Any], is_pending: bool
     ) -> Any:
-        if form.is_view:
-            recorder.interruptions += form.twin.kind is Kind.VIEW
-            return PendingView(values[0], Deferred(form, operands)) if is_pending else None
-        if form.gives_a_scalar:
-            return Deferred(form, operands) if is_pending or form.twin.library_passes > 1 else None
-        for slot, other in form.reusing:
-            own = operands[slot]
-            if not own.form.is_view if type(own) is Deferred else own[0].flags.owndata:
+        if overload.is_view:
+            recorder.interruptions += overload.twin.kind is Kind.VIEW
+            return PendingView(values[0], Deferred(overload, operands)) if is_pending else None
+        if overload.gives_a_scalar:
+            return Deferred(overload, operands) if is_pending or overload.twin.library_passes > 1 else None
+        for slot, other in overload.reusing:
+            operand = operands[slot]
+            if not operand.overload.is_view if type(operand) is Deferred else operand[0].flags.owndata:
                 return recorder.hold(other, operands)
-        return recorder.hold(form, operands)
+        return recorder.hold(overload, operands)
 
     def _selected(
-        self, recorder: Recorder, form: Form, operands: list[Operand], values: Sequence[Any], mask: Operand
+        self, recorder: Recorder, overload: Overload, operands: list[Operand], values: Sequence[Any], mask: Operand
     ) -> Selection | None:
         is_alone = all(
-            value.array is None if type(value) is Selection else SORTS[type(value)] not in (ARRAY, PENDING)
+            value.array is None if type(value) is Selection else CATEGORIES[type(value)] not in (ARRAY, PENDING)
             for value in values
         )
-        if not is_alone or form.twin.kind is not Kind.MAP:
-            self.unfused(recorder, form.twin.name, "it mixes the elements under a mask with others")
+        if not is_alone or overload.twin.kind is not Kind.MAP:
+            self.unfused(recorder, overload.twin.name, "it mixes the elements under a mask with others")
             return None
-        deferred = Deferred(form, operands)
+        deferred = Deferred(overload, operands)
         deferred.holder = a_selection
         return recorder.select(deferred, mask)
 
@@ -133,27 +133,29 @@ class Site:
         self._roles[twin] = roles
         return roles
 
-    def _new_form(self, key: Sequence[Any], values: Sequence[Any]) -> Form | str:
+    def _new_overload(self, key: Sequence[Any], values: Sequence[Any]) -> Overload | str:
         twin, *described = key
-        arrays = [own for own in described if type(own) is InternedType] or [
-            own for own in values if type(own) is InternedType
+        arrays = [part for part in described if type(part) is InternedType] or [
+            value for value in values if type(value) is InternedType
         ]
         if not arrays:
             return "it is given no array"
-        if len(self._forms) >= costs.FREE_FORMS:
-            spent = costs.of_library_call(3 * max(own.nbytes for own in arrays), arrays[0].backend)
+        if len(self._overloads) >= costs.FREE_OVERLOADS:
+            spent = costs.of_library_call(3 * max(array.nbytes for array in arrays), arrays[0].backend)
             if _UNPLANNED.charge((self, *key), spent) < costs.PLANNING:
                 return "its shapes keep changing"
-        arguments = [own if type(own) is InternedType else value for own, value in zip(described, values, strict=True)]
-        operands = [slot for slot, own in enumerate(described) if type(own) is not tuple]
-        form: Form | str
+        arguments = [
+            part if type(part) is InternedType else value for part, value in zip(described, values, strict=True)
+        ]
+        operands = [slot for slot, part in enumerate(described) if type(part) is not tuple]
+        overload: Overload | str
         try:
-            form = Form(self.line, twin, arguments, self._keywords, operands, described)
-            form.allow_reuse(self._reusable(twin))
+            overload = Overload(self.line, twin, arguments, self._keywords, operands, described)
+            overload.allow_reuse(self._reusable(twin))
         except UnfusableError as error:
-            form = str(error)
-        remember(self._forms, tuple(key), form, _MOST_FORMS)
-        return form
+            overload = str(error)
+        remember(self._overloads, tuple(key), overload, _MOST_OVERLOADS)
+        return overload
 
     def _reusable(self, twin: Twin) -> Sequence[int]:
         """The arguments that NumPy may write the result over."""
@@ -161,7 +163,7 @@ class Site:
 
 
 def type_of(operand: Operand) -> InternedType:
-    found: InternedType = operand.form.type if type(operand) is Deferred else operand[1]
+    found: InternedType = operand.overload.type if type(operand) is Deferred else operand[1]
     return found
 
 
@@ -182,16 +184,16 @@ def _frozen(option: Any) -> tuple[object, ...] | None:
     """What stands for it in a key, if it cannot change."""
     kind = type(option)
     if kind is tuple:
-        items = tuple([_frozen(own) for own in option])
+        items = tuple([_frozen(item) for item in option])
         return None if None in items else (tuple, items)
     if kind is slice:
         bounds = option.start, option.stop, option.step
         return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else None
-    if SORTS[kind] is NUMBER:
+    if CATEGORIES[kind] is NUMBER:
         return kind, repr(option) if isinstance(option, float | complex | np.inexact) else option
     is_fixed = option is None or option is ... or kind in (str, type, InternedType) or isinstance(option, np.dtype)
     return (kind, option) if is_fixed else None
 
 
 def _class_name(value: object) -> str:
-    return "array" if SORTS[type(value)] in (ARRAY, PENDING) else type(value).__name__
+    return "array" if CATEGORIES[type(value)] in (ARRAY, PENDING) else type(value).__name__
