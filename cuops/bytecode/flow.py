@@ -68,13 +68,13 @@ class Flow:
         return start if getattr(self._items[start], "name", "") == "PUSH_EXC_INFO" else None
 
     def _next_step(self, position: int) -> int:
-        """The first from there on that does anything. Python leaves the others out of a handler's range."""
+        """Return the first instruction from there on that does anything. Python leaves the others out of a `try`."""
         while getattr(self._items[position], "name", "NOP") in ("NOP", "NOT_TAKEN"):
             position += 1
         return position
 
     def _successors(self, position: int) -> Iterator[tuple[int, bool | None]]:
-        """Each with whether it is jumped to, or None if an exception leads there."""
+        """Yield each following position with whether it is jumped to, or with None if an exception leads there."""
         item, handler = self._items[position], self._handlers[position]
         is_step = isinstance(item, Instr)
         if isinstance(item, Instr) and isinstance(item.arg, Label):
@@ -119,7 +119,7 @@ class Flow:
         return (*stack[:kept], *[Slot.UNKNOWN] * (kept - len(stack)), *made)
 
     def _find_live_variables(self) -> list[frozenset[str]]:
-        """Those that may be read before they are assigned, from each item on."""
+        """Return, for each item, the variables that may be read from there on before they are assigned."""
         live = [frozenset[str]()] * len(self._items)
         successors = [list(self._successors(position)) for position in range(len(live))]
         has_changed = True

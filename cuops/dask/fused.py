@@ -57,7 +57,7 @@ def _fused(name: str, maps: _Maps) -> Fused[..., Any]:
 
 def run(call: FlatCall, leaves: Sequence[Any]) -> Any:
     function = call.fused
-    if "out" in call.signature.keywords and not function.parameters.has_own_out:
+    if "out" in call.signature.keywords and not function.parameters.has_out_parameter:
         structure = call.signature.structures[call.signature.keywords.index("out") - len(call.signature.keywords)]
         if not isinstance(structure, trees.Constant):
             raise TypeError(

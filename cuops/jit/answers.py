@@ -74,14 +74,14 @@ _SCALED_MODULUS = _declare("abs", "ScaledModulus", like(np.absolute), cost="medi
 
 @functools.cache
 def _fuses_complex_products() -> bool:
-    """NumPy does where the processor can. An iteration such as Mandelbrot's magnifies that last bit."""
+    """NumPy fuses them where the processor can. An iteration such as Mandelbrot's magnifies that last bit."""
     z = np.full(8, complex(1 + 2**-30, 1 + 2**-30))
     return bool((z * z).real[0])
 
 
 @functools.cache
 def _ties_give_the_second() -> bool:
-    """As x86's instructions do, for zeros of either sign."""
+    """Whether NumPy's `maximum` gives the second of two zeros, as x86's instructions do."""
     return bool(np.signbit(np.maximum(np.zeros(8), -np.zeros(8))[0]))
 
 
@@ -102,7 +102,7 @@ def _abs(function: Function, use: Use) -> Function:
     return function
 
 
-# Within the bound of `power` at a tenth of its cost. ``x ** 0.5`` treats zeros and infinities as C's pow does.
+# These keep to the bound of `power` at a tenth of its cost. ``x ** 0.5`` treats zeros and infinities as C's pow does.
 _BY_ROOTS: dict[float, Function] = {
     -2: lambda x: elementary.square(1 / x),
     -1.5: lambda x: abs(1 / x) / x**0.5,
@@ -212,16 +212,22 @@ def _is_not_along_cupys_rows(use: Use) -> bool:
     return not (use.on_gpu and is_plain and is_stable and axis in (-1, len(use.arrays[0].shape) - 1))
 
 
-_OWN_SORT = _left_to_the_library(_is_not_along_cupys_rows, "only CuPy's sorts along the last axis are fused")
-_OWN_TAKE = _left_to_the_library(lambda use: not use.on_gpu or len(use.arrays) != 2, "the library checks the indices")
-_OWN_ZEROS = _left_to_the_library(lambda use: use.dtype.kind == "f", "the library has its own order of zeros")
-_OWN_ROUNDING = _left_to_the_library(_has_decimals, "the library rounds in its own way")
-_OWN_DIVISION = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind == "f", "CuPy divides in its own way")
-_OWN_FMOD = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind != "f", "CuPy goes through floats")
-_OWN_QUOTIENT = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind == "c", "CuPy has its own infinities")
-_OWN_SHIFT = _left_to_the_library(lambda use: use.on_gpu, "CuPy has its own answer for a long shift")
+_LIBRARY_SORT = _left_to_the_library(_is_not_along_cupys_rows, "only CuPy's sorts along the last axis are fused")
+_LIBRARY_TAKE = _left_to_the_library(
+    lambda use: not use.on_gpu or len(use.arrays) != 2, "the library checks the indices"
+)
+_LIBRARY_ZEROS = _left_to_the_library(lambda use: use.dtype.kind == "f", "the library has its own order of zeros")
+_LIBRARY_ROUNDING = _left_to_the_library(_has_decimals, "the library rounds in its own way")
+_LIBRARY_DIVISION = _left_to_the_library(
+    lambda use: use.on_gpu and use.dtype.kind == "f", "CuPy divides in its own way"
+)
+_LIBRARY_FMOD = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind != "f", "CuPy goes through floats")
+_LIBRARY_QUOTIENT = _left_to_the_library(
+    lambda use: use.on_gpu and use.dtype.kind == "c", "CuPy has its own infinities"
+)
+_LIBRARY_SHIFT = _left_to_the_library(lambda use: use.on_gpu, "CuPy has its own answer for a long shift")
 _IN_ORDER = _left_to_the_library(lambda use: not use.on_gpu and use.dtype.kind in "fc", "NumPy multiplies in order")
-_OWN_ORDER = _left_to_the_library(
+_LIBRARY_ORDER = _left_to_the_library(
     lambda use: use.on_gpu or not all(array.is_in_c_order for array in use.arrays),
     "the library chooses the order of this result",
 )
@@ -239,21 +245,21 @@ _ADAPTERS: dict[str, Callable[[Function, Use], Function]] = {
     "minimum": _choosing(_SMALLER),
     "clip": _clip,
     "i0": _i0,
-    "fmod": _OWN_FMOD,
+    "fmod": _LIBRARY_FMOD,
     "angle": _left_to_the_library(
         lambda use: use.on_gpu and use.arrays[0].dtype.kind != "c", "CuPy has its own for NaN"
     ),
     "float_power": _left_to_the_library(lambda use: use.dtype.kind == "c", "the library has its own complex powers"),
     **dict.fromkeys(("prod", "nanprod", "cumprod"), _IN_ORDER),
-    **dict.fromkeys(("sort", "argsort"), _OWN_SORT),
-    **dict.fromkeys(("take", "take_along_axis"), _OWN_TAKE),
-    "divide": _OWN_QUOTIENT,
-    **dict.fromkeys(("fmax", "fmin", "nextafter"), _OWN_ZEROS),
-    "round": _OWN_ROUNDING,
-    **dict.fromkeys(("cumulative_sum", "vector_norm", "vecdot"), _OWN_ORDER),
-    "cumulative_prod": lambda function, use: _IN_ORDER(_OWN_ORDER(function, use), use),
-    **dict.fromkeys(("floor_divide", "remainder"), _OWN_DIVISION),
-    **dict.fromkeys(("bitwise_left_shift", "bitwise_right_shift"), _OWN_SHIFT),
+    **dict.fromkeys(("sort", "argsort"), _LIBRARY_SORT),
+    **dict.fromkeys(("take", "take_along_axis"), _LIBRARY_TAKE),
+    "divide": _LIBRARY_QUOTIENT,
+    **dict.fromkeys(("fmax", "fmin", "nextafter"), _LIBRARY_ZEROS),
+    "round": _LIBRARY_ROUNDING,
+    **dict.fromkeys(("cumulative_sum", "vector_norm", "vecdot"), _LIBRARY_ORDER),
+    "cumulative_prod": lambda function, use: _IN_ORDER(_LIBRARY_ORDER(function, use), use),
+    **dict.fromkeys(("floor_divide", "remainder"), _LIBRARY_DIVISION),
+    **dict.fromkeys(("bitwise_left_shift", "bitwise_right_shift"), _LIBRARY_SHIFT),
     **dict.fromkeys(("argmax", "argmin"), _SLOWER),
     **dict.fromkeys(("nanmean", "nanmax", "nanmin"), _WARNS_OF_NAN),
     "reciprocal": _left_to_the_library(lambda use: use.dtype.kind != "f", "the library has its own reciprocal of 0"),

@@ -25,7 +25,7 @@ from cuops.runtime.steps import KernelStep
 from cuops.tracing.arrays import Stored, new_array
 from cuops.tracing.symbols import Symbol
 
-# In a key, after a result that a variable still holds, and after one that must be computed.
+# In a key, these marks follow a result that a variable still holds, and one that must be computed.
 _HELD, _WANTED = "held", "wanted"
 # A held result is stored, and not computed again for its next use, if it takes more instructions than this.
 _CHEAP_INSTRUCTIONS = 4
@@ -48,7 +48,7 @@ class Batch:
         self.arguments: list[Any] = []
         self.passed: list[Any] = []
         self.positions: dict[Hashable, int] = {}
-        # By their numbers among the leaves, the arrays that overlap the one that is written.
+        # These leaves overlap the one that is written. They are named by their numbers among the leaves.
         self.aliases: tuple[Alias, ...] = ()
 
     def add(self, operands: Sequence[Operand]) -> None:
@@ -263,7 +263,7 @@ def _described(kernel: Kernel, device: Device) -> str:
 
 
 def _position_before(key: Sequence[object], mark: int) -> int:
-    """Of the value that a mark follows."""
+    """Return the position in the key of the value that a mark follows."""
     position = mark - 1 - (key[mark - 1] is _HELD)
     item = key[position]
     return item if isinstance(item, int) else position

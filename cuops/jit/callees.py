@@ -33,7 +33,7 @@ class ArrayMethod(NamedTuple):
 
 
 def with_hooks(function: FunctionType, recorder: Recorder, is_unpacked: bool = False) -> FunctionType | None:
-    """A copy for one call. With `is_unpacked`, a tuple that it returns may hold stand-ins."""
+    """Return a copy for one call. With `is_unpacked`, a tuple that the copy returns may hold stand-ins."""
     found = recorder.rewritten(function.__code__, is_unpacked)
     if isinstance(found, str):
         return None
@@ -65,7 +65,7 @@ class Decorated:
 
 
 def package_of(function: object) -> str:
-    """The outermost one. Within a library, whose other parts are not the user's, it is the innermost."""
+    """Return the outermost package, or in a library, whose other parts are not the user's, the innermost."""
     module = str(getattr(function, "__globals__", {}).get("__name__"))
     return module.rpartition(".")[0] or module if is_library(module) else module.partition(".")[0]
 
@@ -76,7 +76,7 @@ def is_users(function: FunctionType, package: str) -> bool:
 
 
 def receiver_if_trusted(callee: object) -> list[Any] | None:
-    """None if it may do anything. Otherwise, the array that it is a method of, if any."""
+    """Return None if the callee may do anything, and otherwise the array that it is a method of, if any."""
     kind = type(callee)
     receiver = getattr(callee, "__self__", None) if kind in (BuiltinFunctionType, MethodType) else None
     if receiver is not None and type(receiver) is not ModuleType:
@@ -85,7 +85,7 @@ def receiver_if_trusted(callee: object) -> list[Any] | None:
         is_plain = CATEGORIES[type(receiver)] is not FOREIGN and getattr(callee, "__name__", "") != "sort"
         return [] if is_plain or type(receiver) is np.ufunc or _is_random(type(receiver)) else None
     if kind is np.ufunc:
-        # One that was made of a Python function has only a loop for objects.
+        # A ufunc that was made of a Python function has only a loop for objects.
         return [] if callee.ntypes > 1 or "O" not in callee.types[0] else None  # type: ignore[attr-defined]
     if not is_function(callee) or (kind is FunctionType and not is_library(package_of(callee))):
         return None

@@ -30,7 +30,7 @@ _recorder = RECORDER.get
 # The functions and methods that bring an array's elements to the host, and so wait for its stream.
 _WAITING = {"get", "asnumpy", "item", "tolist", "tobytes", "bool", "int", "float", "complex", "print", "str", "repr"}
 
-# Takes the recorder, the callee and the arguments, and returns what to call with the arguments as it leaves them.
+# A handler takes the recorder, the callee and the arguments, which it may change, and returns what to call with them.
 _Handler = Callable[[Recorder, Any, list[Any]], Any]
 
 
@@ -157,7 +157,7 @@ class BeforeCall(InlineCache):
         return callee
 
     def _into(self, recorder: Recorder, twin: Twin, arguments: list[Any]) -> Any:
-        """A call with `out`."""
+        """Record a call with `out`, and return its result. None leaves the call to the library."""
         count = len(arguments) - len(self._keywords)
         position = count + self._keywords.index("out") if "out" in self._keywords else count - 1
         is_in_order = (
@@ -207,7 +207,7 @@ class BeforeCall(InlineCache):
 
 
 def _realise_packed(recorder: Recorder, function: Any, arguments: list[Any], keywords: Sequence[str]) -> None:
-    """Those that may go into ``*args`` or ``**kwargs``."""
+    """Compute the arguments that may go into ``*args`` or ``**kwargs``, where no hook would see them."""
     code = function.__code__
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
         named = max(min(code.co_argcount - (type(function) is MethodType), len(arguments) - len(keywords)), 0)
@@ -221,7 +221,7 @@ def _name_of(callee: object) -> str:
 
 
 class _Starred:
-    """Before a call with ``*`` or ``**``, whose arguments are in containers."""
+    """The hook before a call with ``*`` or ``**``, whose arguments are in containers."""
 
     def __getitem__(self, callee: Any) -> Any:
         recorder = _recorder()

@@ -269,7 +269,7 @@ def _is_whole(index: Any, owner: Any) -> bool:
 
 
 def _view(array: Any, index: Any) -> Any:
-    """None for an element, or if the assignment is going to raise an error."""
+    """Return the view that is assigned to, or None for an element or if the assignment will raise an error."""
     try:
         view = array[index]
     except (IndexError, TypeError, ValueError):
@@ -349,7 +349,7 @@ class BeforeSetAttribute:
 
 
 class ForLoop:
-    """Takes what a `for` loop goes over. Pending results are computed after each round, so all rounds are alike."""
+    """The hook of a `for` loop. Pending results are computed after each round, so that all rounds are alike."""
 
     __slots__ = ("_indexes_with_items", "_instructions", "_is_in_a_try")
 
@@ -405,7 +405,7 @@ def _is_short(items: Any) -> bool:
 
 
 class WhileLoop:
-    """Runs at the head of each round, and computes what is pending, so that all rounds are alike."""
+    """The hook at the head of a `while` loop. It computes what is pending, so that all rounds are alike."""
 
     __slots__ = ("_instructions",)
 
@@ -425,7 +425,7 @@ def _as_hook(function: Callable[[Any], Any]) -> object:
 
 @_as_hook
 def KEPT(values: list[Any]) -> list[Any]:
-    """For what goes into a container, a global variable or a closure."""
+    """Compute what goes into a container, a global variable or a closure."""
     for value in values:
         if CATEGORIES[type(value)] is PENDING:
             value.recorder.realise(values)
@@ -447,7 +447,7 @@ def IDENTITIES(values: list[Any]) -> list[Any]:
 
 @_as_hook
 def USED(value: Any) -> Any:
-    """For what is iterated over, searched or tested for truth."""
+    """Compute what is iterated over, searched or tested for truth."""
     category = CATEGORIES[type(value)]
     if category is FOREIGN and type(value) not in _PLAIN_ITERABLES:
         _recorder().before_foreign_code()
@@ -458,7 +458,7 @@ def USED(value: Any) -> Any:
 
 @_as_hook
 def DROPPED(value: Any) -> Any:
-    """For a variable's last use. A result that nothing else holds need never be stored."""
+    """Empty a variable at its last use, as a result that nothing else holds need never be stored."""
     return None if CATEGORIES[type(value)] is PENDING else value
 
 

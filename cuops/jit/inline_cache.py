@@ -33,7 +33,7 @@ class InlineCache:
     def __init__(self, line: SourceLine, slots: Sequence[Slot] = (), keywords: Sequence[str] = ()) -> None:
         """`slots` and `keywords` describe the last arguments."""
         self.line, self._slots, self._keywords = line, slots, keywords
-        # Or the reason why there is none.
+        # A string says why arguments of those types have no overload.
         self._overloads: dict[Hashable, Overload | str] = {}
         self._roles: dict[Twin, list[int]] = {}
 
@@ -168,7 +168,7 @@ def type_of(operand: Operand) -> InternedType:
 
 
 def _range_of(number: int) -> range:
-    """One in which all fit the same integer dtypes."""
+    """Return a key that is the same for all integers that fit the same dtypes."""
     return _RANGES[number < 0, min((~number if number < 0 else number).bit_length(), 65)]
 
 

@@ -19,7 +19,7 @@ class Journal:
     def __init__(self) -> None:
         self.instructions = 0
         self.plans: defaultdict[BatchPlan, int] = defaultdict(int)
-        # By line, operation and reason.
+        # The operations that ran unfused are counted by line, name and reason.
         self.unfused: defaultdict[tuple[SourceLine, str, str], int] = defaultdict(int)
 
     def note_unfused(self, plan: BatchPlan) -> None:

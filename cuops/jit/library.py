@@ -68,7 +68,7 @@ def _outer_of(ufunc: np.ufunc) -> Any:
     return outer
 
 
-# Takes a call's arguments. Returns the number that fills the new array and its type, unless the arguments are unusual.
+# A maker takes a call's arguments, and returns the number that fills the new array and its type, or None if unusual.
 Maker = Callable[..., tuple[Any, InternedType] | None]
 
 

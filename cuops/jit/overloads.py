@@ -63,17 +63,17 @@ class Overload:
         )
         self._check_against_the_library(arrays[0])
         self.is_small = not any(array.is_worth_recording for array in (self.type, *arrays))
-        # For each element.
+        # The instructions are counted for one element.
         self.instructions = sum(instructions_in(node) for node in needed_for([result.read()]) if isinstance(node, Map))
-        # For operands that NumPy may write the result over: their position among the operands, and the overload then.
+        # Each operand that NumPy may write the result over has its position here, with the overload for that case.
         self.reusing: list[tuple[int, Overload]] = []
-        # Whether a call needs no check but its types: the result is a new array that is worth recording.
+        # On the fast path, a call needs no check but its types: the result is a new array that is worth recording.
         self.takes_fast_path = not (self.is_view or self.gives_a_scalar or self.is_small)
         # How many batches that end with it were planned.
         self.batches = 0
 
     def allow_reuse(self, slots: Sequence[int]) -> None:
-        """Of the operands in these slots, which shows in the result's memory order."""
+        """NumPy may write the result over the operands in these slots, which shows in its memory order."""
         result = self.type
         for slot in slots if result.gpu is None and result.nbytes >= _REUSED_BYTES else ():
             operand = self._arguments[slot]
@@ -105,7 +105,7 @@ class Overload:
         return self._called(self.twin.original or self.twin.function, operands)
 
     def evaluated(self, operands: Sequence[Any]) -> Array:
-        """By the library, and laid out as was promised."""
+        """Compute the result with the library, and lay it out as its type promised."""
         result = self.by_the_library(operands)
         if self.is_view or (result.strides == self.type.strides and not self.gives_a_scalar):
             return result
@@ -165,7 +165,7 @@ class Overload:
 def traced_arguments(
     arguments: Sequence[Any], array_class: type, aliases: Iterable[Alias] = ()
 ) -> tuple[Trace, list[Symbol]]:
-    """For types of arrays, and samples of numbers."""
+    """Start a trace, and return it with a stand-in for each type of an array and each sample of a number."""
     values = [
         Value(
             argument.dtype,

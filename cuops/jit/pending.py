@@ -24,7 +24,7 @@ def a_selection() -> None:
 
 
 class Lost:
-    """Takes the place of the operands of a result that found no memory. Whatever needs them gets that error again."""
+    """It replaces the operands of a result that found no memory. Whatever needs them gets that error again."""
 
     def __init__(self, error: MemoryError) -> None:
         # A traceback's frames hold arrays. A copy has one too once Dask has taught exceptions to pickle theirs.

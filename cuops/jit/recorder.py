@@ -76,10 +76,10 @@ class Recorder:
         """`package` is the one that the decorated function is in. `rewritten` gives hooks to what it calls."""
         self.package, self.rewritten, self.journal = package, rewritten, Journal()
         self.live: list[weakref.ref[Pending] | weakref.ref[Selection]] = []
-        self.count = 0  # of operations that were deferred since nothing was pending
+        self.count = 0  # the operations that were deferred since nothing was pending
         # The back end whose state was last found fit for recording. Foreign code may change that.
         self.admitted: Backend | None = None
-        # For a capture that began inside the function. It ends before foreign code, which may change the allocator.
+        # This serves a capture begun in the function. It ends before foreign code, which may change the allocator.
         self._graph_memory: AbstractContextManager[None] | None = None
         self._has_lost = self._uses_gpu = False
         # Launches, library calls and views of pending results. A loop that has any is not unrolled.
@@ -217,7 +217,7 @@ class Recorder:
         return self.array_of(operand.leaf)
 
     def selected(self, whole: Operand, mask: Operand) -> Array:
-        """Computed by the library, from only the elements under the mask."""
+        """Compute a selection with the library, from only the elements under the mask."""
         chosen, found = self.array_of(mask), dict[Deferred, Array]()
 
         def part_of(operand: Operand) -> Any:
@@ -294,7 +294,7 @@ class Recorder:
         return True
 
     def _evaluate(self, batch: Batch) -> None:
-        """By the library. Each array is freed after its last use."""
+        """Compute a batch with the library. Each array is freed after its last use."""
         remaining = batch.nodes[::-1]
         for holder in (batch.nodes, batch.positions, batch.leaves, batch.arguments):
             holder.clear()
@@ -330,7 +330,7 @@ def _is_fill(deferred: Deferred) -> bool:
 
 
 def _find_arrays(values: Any, found: list[Array], depth: int = 0) -> bool:
-    """False if there is anything that may run code of its own."""
+    """Collect the arrays among the values. Return False if there is anything that may run code of its own."""
     for value in values:
         category = CATEGORIES[type(value)]
         if category is ARRAY:

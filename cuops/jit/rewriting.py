@@ -60,7 +60,7 @@ _OPERATORS = {
 }
 
 
-# By the identity of the code, as equal code may stem from two files.
+# Code is looked up by its identity, as equal code may stem from two files.
 _REWRITTEN: dict[tuple[int, bool], Rewritten | str] = {}
 
 
@@ -95,7 +95,7 @@ class _Writer(Editor):
         self._consumers = {"BINARY_SUBSCR", "STORE_SUBSCR", "UNPACK_SEQUENCE", *["RETURN_VALUE"] * is_unpacked}
         steps = self._steps.items()
         self._droppable = self._variables_to_drop([step for _, step in steps])
-        # By the position of its head, where each loop ends.
+        # This maps the position of each loop's head to that of its end.
         targets = (
             (self._flow.positions[step.arg], position) for position, step in steps if isinstance(step.arg, Label)
         )
@@ -111,7 +111,7 @@ class _Writer(Editor):
             self._hook(hooks.WhileLoop(self._loops[position] - position), 0, 0)
 
     def _variables_to_drop(self, steps: Sequence[Instr]) -> set[str]:
-        """Those that may hold a pending array. One that a string names may be read from the frame, as by numexpr."""
+        """Return the variables that may hold a pending array, but none that a string names, as numexpr reads those."""
         found = set(self._code.co_varnames[: self._code.co_argcount + self._code.co_kwonlyargcount])
         for earlier, step in itertools.pairwise(steps):
             if step.name == "STORE_FAST" and earlier.name not in ("FOR_ITER", "LOAD_CONST", "LOAD_SMALL_INT"):

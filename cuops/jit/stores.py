@@ -20,7 +20,7 @@ _SPARSE = 6
 
 
 class Stores:
-    """Those of one line. Each method returns whether it did the work, and empties a list so that its value can die."""
+    """The stores of one line. A method returns whether it did the work, and empties `held` to free its value."""
 
     __slots__ = ("_cache",)
 
@@ -52,7 +52,7 @@ class Stores:
         return True
 
     def can_update(self, target: Any, result: Any) -> bool:
-        """With the result of an operator in place, or of a call with `out`."""
+        """Whether the target can take the result of an operator in place, or of a call with `out`."""
         if CATEGORIES[type(result)] is not PENDING or result.array is not None:
             return False
         if type(result) is Selection:
@@ -126,7 +126,7 @@ def _is_writeable(target: Any) -> bool:
 
 
 def known_type(value: Any) -> InternedType | None:
-    """Of an array, or of a stand-in that is not a selection."""
+    """Return the type of an array, or of a stand-in that is not a selection."""
     category = CATEGORIES[type(value)]
     if category is PENDING and value.array is None:
         return None if type(value) is Selection else value.deferred.overload.type
@@ -136,7 +136,7 @@ def known_type(value: Any) -> InternedType | None:
 
 
 def operand_of(value: Any) -> Operand:
-    """For what has a known type."""
+    """The value must have a known type."""
     if CATEGORIES[type(value)] is PENDING:
         return value.deferred if value.array is None else leaf_of(value.array)
     return leaf_of(value)

@@ -26,7 +26,7 @@ CONTAINERS = {tuple, list, dict, set, frozenset}
 
 
 class Category(enum.IntEnum):
-    """Of a class. Subclasses may do anything, so they are foreign."""
+    """How the hooks treat the instances of a class. Subclasses may do anything, so they are foreign."""
 
     NUMBER = enum.auto()
     INERT = enum.auto()
@@ -118,7 +118,7 @@ def dense_type(shape: Shape, dtype: DType, gpu: int | None, order: Sequence[int]
 
 
 def axis_order(array: Layout) -> list[int]:
-    """Its axes, slowest first."""
+    """Return the axes of a layout, slowest first."""
     return layout.memory_order([array.spread(len(array.shape))], len(array.shape))
 
 

@@ -146,7 +146,7 @@ def roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
     shifts = [0] * a.ndim
     for by, along in np.broadcast(shift, normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
         shifts[along] += int(by)
-    # For each axis, the pieces as (from, to).
+    # Each axis has its pieces as pairs of a source and a target.
     moves = [
         [(slice(-by), slice(by, None)), (slice(-by, None), slice(by))]
         if (by := total % max(extent, 1))

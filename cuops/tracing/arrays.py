@@ -249,9 +249,9 @@ class Traced(Symbol):
 class Stored(Traced):
     """A view of a storage."""
 
-    # For an element that was read as a number: where it came from. That is what ``out=x[0]`` writes to.
+    # An element that was read as a number keeps where it came from, as ``out=x[0]`` writes there.
     _source: Traced | None = None
-    # For a reduction's result: its node, and how to take it again for an `out` of some dtype.
+    # A reduction's result keeps its node, and how to take it again for an `out` of some dtype.
     _retaken: tuple[Node, Callable[[DType], Sequence[Node]]] | None = None
 
     def __init__(
@@ -347,8 +347,8 @@ def _is_index_array(part: object) -> bool:
 
 
 def stand_ins_for(trace: Trace, values: Sequence[Value], aliases: Iterable[Alias]) -> list[Symbol]:
-    """For a call's arguments. Arrays that are aliases of each other become views of one buffer."""
-    # For each argument: the one whose memory it is traced in, and its offset there.
+    """Return stand-ins for a call's arguments. Arrays that are aliases of each other become views of one buffer."""
+    # An argument's home is the argument whose memory it is traced in, and its offset there.
     homes = {value.slot: (value.slot, 0) for value in values}
     for slot, other, distance in aliases:
         (moved, moved_offset), (home, offset) = homes[slot], homes[other]

@@ -175,7 +175,7 @@ def run_inline(
     """Call the body, and write its results to ``out`` if the call has that."""
     count = len(values) - len(keywords)
     kwargs = dict(zip(keywords, values[count:], strict=True))
-    out = None if parameters.has_own_out else kwargs.pop("out", None)
+    out = None if parameters.has_out_parameter else kwargs.pop("out", None)
     returned = function(*values[:count], **kwargs)
     if not (outs := trees.leaves_of(() if out is None else out)):
         return returned
@@ -202,7 +202,7 @@ def _read_for(trace: Trace, result: object, out: object) -> tuple[Node, Any]:
 
 
 def _symbols_in(value: object, path: tuple[object, ...] = ()) -> dict[tuple[object, ...], int]:
-    """The identity of each, by its path."""
+    """Return the identity of each symbol in nested containers, by its path."""
     if isinstance(value, Symbol):
         return {path: id(value)}
     if not trees.is_branch(value) or len(path) > trees.MAX_DEPTH:
@@ -212,7 +212,7 @@ def _symbols_in(value: object, path: tuple[object, ...] = ()) -> dict[tuple[obje
 
 
 def _with_attributes(receiver: object, replaced: Mapping[str, object]) -> object:
-    """A copy, as other threads may be using the object itself."""
+    """Return a copy with those attributes, as other threads may be using the object itself."""
     copy = object.__new__(type(receiver))
     attributes_of(copy).update({**attributes_of(receiver), **replaced})
     return copy

@@ -18,7 +18,7 @@ from cuops.tracing.symbols import Symbol, checked
 from cuops.tracing.trace import Trace
 from cuops.tracing.twins import CUPY_TWINS, Function, find_twin, refuse_function
 
-# For the kernels that CuPy's functions hand to a fusion, if they were imported by name.
+# These twins are for the kernels that CuPy's functions hand to a fusion, if they were imported by name.
 _INNER_TWINS: dict[str, Function] = {
     **{name: CUPY_TWINS[name].function for name in ("where", "clip", "real", "imag", "round", "angle")},
     "angle in degrees": functools.partial(CUPY_TWINS["angle"].function, deg=True),
@@ -70,7 +70,7 @@ class _Redirection(threading.local):
 
     depth = 0  # of this thread's traces
     _lock = threading.RLock()
-    # For each trace of any thread, the class that the module had before the first.
+    # Each trace of any thread has an entry: the class that the module had before the first.
     _classes: ClassVar[list[type]] = []
 
     @contextlib.contextmanager

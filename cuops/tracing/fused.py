@@ -66,7 +66,7 @@ class Fused(Generic[_Parameters, _Result]):
         self.parameters = Parameters(function, static)
         self._tune, self._static = tune, tuple(static)
         self._calls = CallCache()
-        # By the number of values. Each takes the keywords' names or a Signature, and then the values.
+        # There is an entry for each number of values. It takes the keywords' names or a Signature, and then the values.
         self._entries: dict[int, Callable[..., Any]] = {}
 
     @overload

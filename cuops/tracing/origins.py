@@ -48,7 +48,7 @@ def users_source_line() -> SourceLine | None:
 
 
 def users_line() -> str:
-    """That line as a traceback shows it, after a line break."""
+    """Return the user's running line as a traceback shows it, after a line break."""
     line = users_source_line()
     return (
         f'\n  File "{line.file}", line {line.number}\n    {linecache.getline(*line).strip()}'.rstrip() if line else ""

@@ -1,4 +1,4 @@
-"""What a call of a primitive adds to a trace. The checks and the types are the primitive's value."""
+"""What a call of a primitive adds to a trace. The checks and the types come from the primitive."""
 
 import dataclasses
 import functools
@@ -107,7 +107,7 @@ def _read(trace: Trace, value: object, described: Value) -> Node:
 
 
 def _in_memory(trace: Trace, value: object, described: Value) -> Node:
-    """An operand for kernels that are not the graph's value."""
+    """Return an operand for a primitive that has kernels of its own, which read only from memory."""
     if not isinstance(value, Traced):
         return trace.graph.add(Parameter(dataclasses.replace(described, slot=slot_of(trace, value))))
     array = value if isinstance(value, Stored) else value.copied()
@@ -152,7 +152,7 @@ def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value:
 
 
 def number_node(trace: Trace, number: TracedNumber | np.generic) -> Node:
-    """For a NumPy scalar, in its value dtype."""
+    """Return the node of a NumPy scalar, which keeps its dtype."""
     if not isinstance(number, TracedNumber):
         return trace.graph.add(Literal(number.tobytes(), number.dtype))
     return Parameter(Value(number.dtype, name="a number", slot=trace.derived(scalars.as_stored, number.slot)))

@@ -51,7 +51,7 @@ class Identity:
 
 
 class Parameters:
-    """Those of one function."""
+    """The parameters of one function, by which its calls are split."""
 
     def __init__(self, function: Callable[..., object], static: Collection[str]) -> None:
         try:
@@ -62,13 +62,13 @@ class Parameters:
         self._positional = [
             p.name for p in parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         ]
-        self.has_own_out, self.is_method = "out" in parameters, self._positional[:1] == ["self"]
+        self.has_out_parameter, self.is_method = "out" in parameters, self._positional[:1] == ["self"]
         takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
         if not takes_any and (unknown := sorted(self._static - parameters.keys())):
             raise ValueError(f"fuse: static names {', '.join(unknown)}, but the parameters are {', '.join(parameters)}")
 
     def names(self, keywords: Sequence[str], count: int) -> list[str]:
-        """Of a call's `count` values."""
+        """Return the names of a call's `count` values."""
         known = self._positional
         return [*(known[n] if n < len(known) else f"argument {n}" for n in range(count - len(keywords))), *keywords]
 
@@ -86,7 +86,7 @@ class Parameters:
         return Signature(keywords, tuple(structures), receiver), leaves
 
     def labels(self, signature: Signature) -> Iterator[str]:
-        """Of the leaves."""
+        """Yield the name of each leaf, for messages."""
         names = self.names(signature.keywords, len(signature.structures))
         for number, (name, structure) in enumerate(zip(names, signature.structures, strict=True)):
             if signature.receiver and number == 0:
@@ -117,7 +117,7 @@ def check_operand_count(count: int) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _names_reached(function: object, kind: type) -> tuple[str, ...]:
-    """Those in a method, and in the members of its class that it names."""
+    """Return the names in a method, and in the members of its class that it names."""
     names: dict[str, None] = {}
     pending = [function]
     while pending:

@@ -19,7 +19,7 @@ from cuops.tracing.trace import Trace
 
 _STATIC_ADVICE = 'name it in static=("...",) if it is an argument, so that each value is traced'
 
-# By Python's name for an operator, that of NumPy's function.
+# This maps Python's name for an operator to that of NumPy's function.
 OPERATOR_FUNCTIONS = {
     "add": "add",
     "sub": "subtract",
@@ -227,7 +227,7 @@ _REAL, _IMAG, _CONJUGATE = operator.attrgetter("real"), operator.attrgetter("ima
 
 
 def checked(trace: Trace, value: Any, name: str = "an operand") -> Any:
-    """A symbol of this trace, or a constant."""
+    """Return a symbol of this trace or a constant, and refuse anything else."""
     if isinstance(value, Symbol):
         if not value.belongs_to(trace):
             trace.refuse(f"{name} comes from inside another call of a fused function", "return it from that call")

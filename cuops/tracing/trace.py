@@ -81,15 +81,15 @@ class Trace(ABC):
         return argument.name if argument else f"number_{slot}"
 
     def constant_operand(self, stored: bytes, dtype: DType) -> Node:
-        """One that changes between traces is passed to the kernel, so that its next value compiles nothing."""
+        """A constant that changes between traces is passed to the kernel, so that its next value compiles nothing."""
         position = len(self.constants)
         has_changed = position < len(self._earlier_constants) and self._earlier_constants[position] != stored
         self.constants.append(None if has_changed else stored)
         return self.graph.add(Passed(stored, dtype) if has_changed else Literal(stored, dtype))
 
     def constant(self, number: object) -> int:
-        """A slot that holds it."""
-        # By its bits, as 0.0 equals -0.0.
+        """Return a slot that holds the number."""
+        # A number is known by its bits, as 0.0 equals -0.0.
         bits = np.asarray(number).tobytes() if isinstance(number, float | complex | np.generic) else number
         return self.derived(lambda: number, key=(type(number), bits))
 

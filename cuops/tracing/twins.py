@@ -55,7 +55,7 @@ class Twin:
 
     @classmethod
     def of(cls, function: Function) -> "Twin":
-        """One of cuops' own functions, with what its primitive says of it."""
+        """Return the twin that is one of cuops' functions, with what its primitive says of it."""
         if (primitive := PRIMITIVE_OF.get(function)) is None:
             return cls(function.__name__, function)
         if isinstance(primitive, Elementwise):
@@ -75,7 +75,7 @@ class Twin:
 
 
 def _giving_scalars(function: Function) -> Function:
-    """As NumPy has it: a result with no axes is a number, unless it is `out`."""
+    """In NumPy, a result with no axes is a number, unless it is `out`."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -216,7 +216,7 @@ _OF_CUPY: dict[str, Function] = {
     "take_along_axis": _cupys_take_along_axis,
 }
 CUPY_TWINS = ARRAY_TWINS | {name: ARRAY_TWINS[name].calling(function) for name, function in _OF_CUPY.items()}
-# NumPy's that take ``like=``. These get that first.
+# These functions of NumPy's take ``like=``, and their twins get that first.
 _MAKERS: dict[object, Function] = {
     np.arange: lambda like, *args, **kwargs: creation.arange(*args, **kwargs, like=like),
     np.empty: arrays.filled(0.0),
@@ -254,7 +254,7 @@ def _in_its_own_dtype(ufunc: Any, function: Function) -> Function:
 
 
 def _originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
-    """Each of a library's functions that has a twin, with that."""
+    """Yield each of a library's functions that has a twin, with that twin."""
     if module.__name__.endswith("special"):
         for name, function in _SPECIAL.items():
             if (original := vars(module).get(name)) is not None:
@@ -267,7 +267,7 @@ def _originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
 
 @functools.cache
 def _twins_in(module: ModuleType) -> dict[int, Twin]:
-    """By the identity of the original, which its twin keeps alive."""
+    """Return a library's twins by the identities of their originals, which they keep alive."""
     return {id(original): twin.standing_for(original) for original, twin in _originals_in(module)}
 
 

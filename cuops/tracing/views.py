@@ -24,7 +24,7 @@ def viewed(layout: Layout, take: Callable[[Phantom], Phantom]) -> Layout:
 
 
 def reshaped(layout: Layout, shape: tuple[int, ...]) -> Layout | None:
-    """In C order. None if that takes a copy."""
+    """Return the layout of a reshape in C order, or None if that takes a copy."""
     return Layout.dense(shape, 1).carried(Layout.dense(layout.shape, 1), layout)
 
 

@@ -54,7 +54,7 @@ _ROUTINES = FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDesc
 
 
 def effect_of(function: object) -> Effect:
-    """For a call that no guard repeats."""
+    """Return what a call may do, for one that no guard repeats."""
     module, _, name = (full_name := name_of(function)).rpartition(".")
     # A ufunc that was made of a Python function has one loop, for objects.
     hides_python = getattr(function, "ntypes", 0) == 1 and "O" in getattr(function, "types", [""])[0]

@@ -168,7 +168,7 @@ class _Writer(Editor):
         self._hook(hook, len(depths), 0)
 
 
-# By the identity of the plain code, as equal code may stem from two files.
+# The plain code is looked up by its identity, as equal code may stem from two files.
 _hooked_code: dict[int, CodeType] = {}
 
 
@@ -192,7 +192,7 @@ _borrowers: dict[FunctionType, tuple[CodeType, int]] = {}
 
 
 def plain_code(function: FunctionType) -> CodeType:
-    """Its own code, even while a trace in some thread follows it."""
+    """Return the function's code without hooks, even while a trace in some thread follows it."""
     with _lending:
         return _borrowers[function][0] if function in _borrowers else function.__code__
 

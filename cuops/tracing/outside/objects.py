@@ -64,7 +64,7 @@ def is_known_by_identity(value: object) -> bool:
 
 
 def is_users_function(value: object) -> bool:
-    """Those of other installed packages count too, as they may be the user's own."""
+    """The functions of other installed packages count too, as they may be the user's own."""
     return type(value) is FunctionType and not is_library_or_standard(str(value.__globals__.get("__name__")))
 
 
