@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.dask.blocks import chunked, is_chunked, on_blocks, sample_of
+from cuops.backends import Array
+from cuops.dask.blocks import DaskArray, chunked, is_chunked, on_blocks, refuse_out, require_sizes, sample_of
 from cuops.dask.reductions import reduced, scanned
 from cuops.dtypes import DType
 from cuops.functions import copies
+from cuops.functions.factory import Operand
 from cuops.graph.nodes import Formula, Input, Literal, Map, Node, Parameter, Passed, Reduce, Scan, ViewNode, order_of
 from cuops.runtime import trees
 from cuops.tracing import Fused, symbols
@@ -28,17 +30,21 @@ class _Maps(NamedTuple):
     steps: tuple[tuple[Formula, tuple[int, ...]], ...]
     results: tuple[tuple[int, DType], ...]
 
-    def __call__(self, *inputs: Any) -> tuple[Traced, ...]:
+    def __call__(self, *inputs: Traced | symbols.TracedNumber | np.generic) -> tuple[Traced, ...]:
         trace = TRACING.get()
         assert trace
         graph, values = trace.graph, list[Node]()
-        for own, dtype in zip(inputs, self.inputs, strict=True):
-            values.append(graph.relabelled(own.read() if isinstance(own, Traced) else number_node(trace, own), dtype))
+        for given, dtype in zip(inputs, self.inputs, strict=True):
+            values.append(
+                graph.relabelled(given.read() if isinstance(given, Traced) else number_node(trace, given), dtype)
+            )
         values += [graph.add(Literal(*literal)) for literal in self.literals]
         for formula, numbers in self.steps:
             operands = [values[number] for number in numbers]
-            values.append(graph.map(formula, operands, layout.broadcast_shapes([("", own.shape) for own in operands])))
-        shape = layout.broadcast_shapes([("", own.shape) for own in values])
+            values.append(
+                graph.map(formula, operands, layout.broadcast_shapes([("", operand.shape) for operand in operands]))
+            )
+        shape = layout.broadcast_shapes([("", value.shape) for value in values])
         order = order_of(values, len(shape))
         return tuple(
             new_array(trace, graph.copy(values[number], dtype, layout.Layout.dense(shape, dtype.itemsize, order)))
@@ -46,23 +52,21 @@ class _Maps(NamedTuple):
         )
 
 
-def _run_maps(name: str, maps: _Maps, *chunks: Any) -> Any:
+def _run_maps(name: str, maps: _Maps, *chunks: Array) -> object:
     return _fused(name, maps)(*chunks)
 
 
 @functools.lru_cache(maxsize=256)
-def _fused(name: str, maps: _Maps) -> Fused[..., Any]:
+def _fused(name: str, maps: _Maps) -> Fused[..., object]:
     return Fused(lambda *inputs: maps(*inputs), name)
 
 
-def run(call: FlatCall, leaves: Sequence[Any]) -> Any:
+def run(call: FlatCall, leaves: Sequence[Operand]) -> object:
     function = call.fused
     if "out" in call.signature.keywords and not function.parameters.has_out_parameter:
         structure = call.signature.structures[call.signature.keywords.index("out") - len(call.signature.keywords)]
         if not isinstance(structure, trees.Constant):
-            raise TypeError(
-                f"{function.name}: a call on Dask arrays is lazy, so it cannot write to an array; use its result"
-            )
+            refuse_out(function.name)
     samples = [*map(_untouched_sample_of, leaves)]
     traced = TracedCall(function.name, function.function, function.parameters, call.signature, samples)
     return _Layout(traced, leaves).results()
@@ -71,29 +75,30 @@ def run(call: FlatCall, leaves: Sequence[Any]) -> Any:
 class _Layout:
     """Lays a graph out as Dask's tasks: one for each chunk of the maps between reductions."""
 
-    def __init__(self, traced: TracedCall, leaves: Sequence[Any]) -> None:
+    def __init__(self, traced: TracedCall, leaves: Sequence[Operand]) -> None:
         self._traced, self._leaves, self._trace = traced, leaves, traced.trace
-        self._arrays: dict[Node, Any] = {}
-        self._has_sizes = all(extent == extent for own in leaves for extent in getattr(own, "shape", ()))
+        self._arrays: dict[Node, DaskArray] = {}
 
-    def results(self) -> Any:
+    def results(self) -> object:
         trace, results = self._trace, self._traced.results
         if not any(isinstance(result, Traced) for result in results):
             raise TypeError(f"{trace.name} must return arrays to run on Dask arrays, which it cannot update")
         if trace.program.written:
             self._refuse("writes to an argument")
-        if trace.has_shown_a_shape and not self._has_sizes:
-            raise ValueError(f"{trace.name} needs the sizes of the chunks; call compute_chunk_sizes() first")
-        nodes = {id(own): own.read() for own in results if isinstance(own, Stored)}
+        if trace.has_shown_a_shape:
+            require_sizes(trace.name, self._leaves)
+        nodes = {id(result): result.read() for result in results if isinstance(result, Stored)}
         by_shape: dict[Hashable, list[Node]] = {}
         for node in dict.fromkeys(nodes.values()):
             if isinstance(node, Map):
                 by_shape.setdefault(node.shape, []).append(node)
         final = {
-            node: own for alike in by_shape.values() for node, own in zip(alike, self._mapped(alike, True), strict=True)
+            node: array
+            for alike in by_shape.values()
+            for node, array in zip(alike, self._mapped(alike, True), strict=True)
         }
 
-        def finished(result: object) -> Any:
+        def finished(result: object) -> object:
             if isinstance(result, symbols.TracedNumber):
                 return trace.numbers[result.slot]
             node = nodes[id(result)]
@@ -101,19 +106,18 @@ class _Layout:
 
         return trees.rebuilt(self._traced.structure, map(finished, results))
 
-    def _array(self, node: Node) -> Any:
+    def _array(self, node: Node) -> DaskArray:
         """A 16-bit intermediate is in float32."""
         if node not in self._arrays:
             self._arrays[node] = self._laid_out(node)
         return self._arrays[node]
 
-    def _laid_out(self, node: Node) -> Any:
+    def _laid_out(self, node: Node) -> DaskArray:
         if isinstance(node, Input):
             return chunked(self._leaves[node.value.slot])
         if isinstance(node, Map):
             return self._mapped([node], False)[0]
-        if not self._has_sizes:
-            raise ValueError(f"{self._trace.name} needs the sizes of the chunks; call compute_chunk_sizes() first")
+        require_sizes(self._trace.name, self._leaves)
         if isinstance(node, Reduce):
             terms = self._array(node.operands[0])
             return reduced(terms, node.reducer, node.axes, node.divisor, dtypes.computed(node.dtype))
@@ -126,36 +130,34 @@ class _Layout:
         without_units = self._array(node.base)[tuple(0 if extent == 1 else slice(None) for extent in node.base.shape)]
         return without_units[tuple(None if extent == 1 else slice(None) for extent in node.shape)]
 
-    def _mapped(self, roots: Sequence[Node], is_final: bool) -> tuple[Any, ...]:
+    def _mapped(self, roots: Sequence[Node], is_final: bool) -> tuple[DaskArray, ...]:
         pending, found = list(roots), set(roots)
         while pending:
-            new = {own for own in pending.pop().operands if own not in found}
+            new = {operand for operand in pending.pop().operands if operand not in found}
             found |= new
-            pending += [own for own in new if isinstance(own, Map)]
+            pending += [node for node in new if isinstance(node, Map)]
         ordered = sorted(found, key=lambda node: node.serial)
-        literals, maps = (
-            [own for own in ordered if isinstance(own, Literal)],
-            [own for own in ordered if isinstance(own, Map)],
-        )
-        inputs = [own for own in ordered if not isinstance(own, Literal | Map)]
-        shapes = [own.shape for own in inputs if not isinstance(own, Parameter)]
+        literals = [node for node in ordered if isinstance(node, Literal)]
+        maps = [node for node in ordered if isinstance(node, Map)]
+        inputs = [node for node in ordered if not isinstance(node, Literal | Map)]
+        shapes = [node.shape for node in inputs if not isinstance(node, Parameter)]
         if not shapes or np.broadcast_shapes(*shapes) != roots[0].shape:
             # Arguments that are not read can still give the result its chunks.
             arguments = (Input(value) for value in self._trace.program.arguments if value and value.is_array)
             inputs += arguments
-            if np.broadcast_shapes(*(own.shape for own in inputs)) != roots[0].shape:
+            if np.broadcast_shapes(*(node.shape for node in inputs)) != roots[0].shape:
                 self._refuse("makes an array that has another shape than its arguments")
-        values = [self._number(own) if isinstance(own, Parameter) else self._array(own) for own in inputs]
+        values = [self._number(node) if isinstance(node, Parameter) else self._array(node) for node in inputs]
         numbers = {node: number for number, node in enumerate((*inputs, *literals, *maps))}
         kinds = [root.dtype if is_final else dtypes.computed(root.dtype) for root in roots]
         work = _Maps(
             tuple(node.dtype for node in inputs),
             tuple((node.stored, node.dtype) for node in literals),
-            tuple((node.formula, tuple(numbers[own] for own in node.operands)) for node in maps),
+            tuple((node.formula, tuple(numbers[operand] for operand in node.operands)) for node in maps),
             tuple((numbers[root], kind) for root, kind in zip(roots, kinds, strict=True)),
         )
         samples = tuple(np.empty(0, kind) for kind in kinds)
-        results: tuple[Any, ...] = on_blocks(
+        results: tuple[DaskArray, ...] = on_blocks(
             functools.partial(_run_maps, self._trace.name, work), *values, samples=samples
         )
         return results
@@ -170,8 +172,8 @@ class _Layout:
         raise TypeError(f"{self._trace.name} cannot run chunk by chunk: it {reason}")
 
 
-def _untouched_sample_of(value: Any) -> Any:
-    """With strides that let a trace write to it. A trace reads no element, so none need exist."""
+def _untouched_sample_of(value: Operand) -> Array:
+    """The sample has strides that let a trace write to it. A trace reads no element, so none need exist."""
     if not is_chunked(value):
         return value
     sample = sample_of(value)

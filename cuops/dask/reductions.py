@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.dask.blocks import meta_like, rechunked, reshaped, with_whole_rows
+from cuops.backends import Array
+from cuops.dask.blocks import BlockInfo, DaskArray, meta_like, rechunked, reshaped, with_whole_rows
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, elementary, logic, scans, selection
 from cuops.kernels import reducer as reducers
@@ -30,12 +30,12 @@ _SCANS = {
 }
 
 
-def without_empty_chunks(array: Any) -> Any:
+def without_empty_chunks(array: DaskArray) -> DaskArray:
     return rechunked(array, [tuple(filter(None, sizes)) or (0,) for sizes in array.chunks])
 
 
-def tree(reducer: Reducer, array: Any, axes: Axes, dtype: DType) -> Any:
-    """For a reducer that says what merges the results of parts. The axes are kept."""
+def tree(reducer: Reducer, array: DaskArray, axes: Axes, dtype: DType) -> DaskArray:
+    """The reducer must say what merges the results of parts. The axes are kept."""
     merging = reducer.of_parts if isinstance(reducer.of_parts, Reducer) else reducer
     of_chunk, of_parts = (
         functools.partial(_reduce_block, step.of(dtypes.computed(dtype)), 1, dtype) for step in (reducer, merging)
@@ -52,11 +52,11 @@ def _reduce_block(
     reducer: Reducer,
     divisor: float,
     result: DType,
-    block: Any,
+    block: Array,
     axis: Axes,
     keepdims: bool = True,
     computing_meta: bool = False,
-) -> Any:
+) -> Array:
     return block if computing_meta else _REDUCE_BLOCK.call(_BlockOptions(reducer, axis, divisor, result), block)
 
 
@@ -75,17 +75,17 @@ def _lower(program: Program, options: _BlockOptions, block: Value) -> None:
 _REDUCE_BLOCK = Handwritten("reduce", ("block",), _lower, kernels=REDUCE_KERNELS)
 
 
-def _in_each_chunk(reducer: Reducer, array: Any, axes: Axes, divisor: float, dtype: DType) -> Any:
+def _in_each_chunk(reducer: Reducer, array: DaskArray, axes: Axes, divisor: float, dtype: DType) -> DaskArray:
     chunks = tuple((1,) * len(sizes) if axis in axes else sizes for axis, sizes in enumerate(array.chunks))
     reduce = functools.partial(_reduce_block, reducer, divisor, dtype)
     return array.map_blocks(reduce, axes, chunks=chunks, meta=meta_like(array, array.ndim, dtype))
 
 
-def _mean(array: Any, axes: Axes, dtype: DType, divisor: float) -> Any:
+def _mean(array: DaskArray, axes: Axes, dtype: DType, divisor: float) -> DaskArray:
     return arithmetic.divide(tree(reducers.SUM_OF, array, axes, dtype), divisor)
 
 
-def _variance(array: Any, axes: Axes, dtype: DType, divisor: float) -> Any:
+def _variance(array: DaskArray, axes: Axes, dtype: DType, divisor: float) -> DaskArray:
     if array.size:
         # From one of the values, the mean neither overflows nor loses the digits in which they differ.
         origin = array[tuple(slice(1) if axis in axes else slice(None) for axis in range(array.ndim))]
@@ -96,43 +96,45 @@ def _variance(array: Any, axes: Axes, dtype: DType, divisor: float) -> Any:
     )
 
 
-def excess_over_one(terms: Any, axes: Axes) -> Any:
-    """Their sum less 1. Terms of exactly 1 are counted apart, as tiny ones would be lost beside them."""
+def excess_over_one(terms: DaskArray, axes: Axes) -> DaskArray:
+    """The sum of the terms, less 1. Terms of exactly 1 are counted apart, as tiny ones would be lost beside them."""
     are_ones = comparison.equal(terms, 1)
     rest, ones = (
-        tree(reducers.SUM_OF, own, axes, terms.dtype) for own in (arithmetic.subtract(terms, are_ones), are_ones)
+        tree(reducers.SUM_OF, part, axes, terms.dtype) for part in (arithmetic.subtract(terms, are_ones), are_ones)
     )
     return arithmetic.add(rest, arithmetic.subtract(ones, 1))
 
 
-def _place(reducer: Reducer, array: Any, axes: Axes) -> Any:
-    """The lowest place among the chunks whose best is the best of all."""
+def _best_position(reducer: Reducer, array: DaskArray, axes: Axes) -> DaskArray:
+    """The lowest position among the chunks whose best is the best of all."""
     array, extreme = without_empty_chunks(array), _EXTREMES[reducer.template].of(reducer.dtype)
     bests = _in_each_chunk(extreme, array, axes, 1, array.dtype)
     meta = meta_like(array, array.ndim, INT64)
-    places = array.map_blocks(functools.partial(_place_in_whole, reducer), axes, chunks=bests.chunks, meta=meta)
+    positions = array.map_blocks(functools.partial(_position_in_whole, reducer), axes, chunks=bests.chunks, meta=meta)
     wins = logic.logical_or(
         comparison.equal(bests, tree(extreme, bests, axes, array.dtype)), comparison.not_equal(bests, bests)
     )
-    return tree(reducers.MINIMUM_OF, selection.where(wins, places, np.iinfo(INT64).max), axes, INT64)
+    return tree(reducers.MINIMUM_OF, selection.where(wins, positions, np.iinfo(INT64).max), axes, INT64)
 
 
-def _place_in_whole(reducer: Reducer, block: Any, axes: Axes, block_info: Any = None) -> Any:
-    rest, place = _reduce_block(reducer, 1, INT64, block, axes), 0
+def _position_in_whole(reducer: Reducer, block: Array, axes: Axes, block_info: BlockInfo) -> object:
+    rest, position = _reduce_block(reducer, 1, INT64, block, axes), 0
     whole, location = block_info[0]["shape"], block_info[0]["array-location"]
-    for axis, step in reversed(
-        list(zip(axes, layout.dense_strides(tuple(whole[own] for own in axes), 1), strict=True))
-    ):
+    steps = layout.dense_strides(tuple(whole[axis] for axis in axes), 1)
+    for axis, step in zip(axes[::-1], steps[::-1], strict=True):
         along = arithmetic.add(arithmetic.remainder(rest, block.shape[axis]), int(location[axis][0]))
-        place, rest = arithmetic.add(place, along, alpha=int(step)), arithmetic.floor_divide(rest, block.shape[axis])
-    return place if axes else rest
+        position, rest = (
+            arithmetic.add(position, along, alpha=int(step)),
+            arithmetic.floor_divide(rest, block.shape[axis]),
+        )
+    return position if axes else rest
 
 
-def reduced(array: Any, reducer: Reducer, axes: Axes, divisor: float, dtype: DType) -> Any:
-    """With the axes kept. A reducer that has no rule here gets whole rows in a chunk."""
+def reduced(array: DaskArray, reducer: Reducer, axes: Axes, divisor: float, dtype: DType) -> DaskArray:
+    """The axes are kept. A reducer that has no rule here gets whole rows in a chunk."""
     template, working = reducer.template, reducer.dtype
     if template in _EXTREMES:
-        kept = _place(reducer, array, axes)
+        kept = _best_position(reducer, array, axes)
     elif template in (reducers.VARIANCE_OF, reducers.DEVIATION_OF):
         kept = _variance(array, axes, working, divisor)
         kept = elementary.sqrt(kept) if template == reducers.DEVIATION_OF else kept
@@ -154,7 +156,7 @@ def reduced(array: Any, reducer: Reducer, axes: Axes, divisor: float, dtype: DTy
     return copies.astype(kept, dtype, copy=False)
 
 
-def scanned(array: Any, reducer: Reducer, axis: int) -> Any:
+def scanned(array: DaskArray, reducer: Reducer, axis: int) -> DaskArray:
     """Each chunk's own scan, merged with the totals of the chunks before it. It is in the reducer's dtype."""
     scan, merge = _SCANS[reducer.template]
     array, dtype = without_empty_chunks(array), reducer.dtype
@@ -171,8 +173,7 @@ def scanned(array: Any, reducer: Reducer, axis: int) -> Any:
     return da.concatenate([within[(*leading, slice(first))], later], axis)
 
 
-def of_a_call(reduction: Reduction, options: ReduceOptions, inputs: tuple[Any, ...], samples: Sequence[Value]) -> Any:
-    (array,) = inputs
+def of_a_call(reduction: Reduction, options: ReduceOptions, dtype: DType, array: DaskArray) -> DaskArray:
     call = reduction.settle(array.dtype, array.shape, options)
-    kept = reduced(array, reduction.reducer.of(dtypes.computed(call.working)), call.axes, call.divisor, call.result)
+    kept = reduced(array, reduction.reducer.of(dtypes.computed(call.working)), call.axes, call.divisor, dtype)
     return reshaped(kept, reduced_shape(array.shape, call.axes, call.keepdims))

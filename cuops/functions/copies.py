@@ -11,6 +11,7 @@ from cuops.functions.factory import Operand, public, unary
 from cuops.primitives.elementwise import COPY_DECLARATION, Elementwise
 from cuops.primitives.primitive import StandIn
 from cuops.runtime.arguments import is_array
+from cuops.runtime.foreign import is_foreign
 
 __all__ = ["astype", "copy", "copyto", "fill"]
 
@@ -21,7 +22,7 @@ def copier(name: str, source: str) -> Elementwise:
 
 
 def require_array(caller: str, name: str, value: object) -> None:
-    if not (is_array(value) or isinstance(value, StandIn)):
+    if not (is_array(value) or isinstance(value, StandIn) or is_foreign((value,))):
         raise TypeError(f"{caller}: {name} must be a CuPy array or a NumPy array, not {type(value).__name__}")
 
 

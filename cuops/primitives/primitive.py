@@ -177,6 +177,16 @@ class Handwritten(Primitive[Options]):
         self.rule(program, options, *operands)
 
 
+class WithOptions(Generic[Options]):
+    """A primitive as a function of its operands and `out`. Dask looks inside it, and runs it on each chunk."""
+
+    def __init__(self, primitive: Primitive[Options], options: Options) -> None:
+        self.primitive, self.options, self.__name__ = primitive, options, primitive.name
+
+    def __call__(self, *arguments: Array) -> CallersArray:
+        return self.primitive.call(self.options, *arguments)
+
+
 class Dispatcher(Generic[Options]):
     """The executables of one primitive, by the signature of the call."""
 
@@ -195,7 +205,7 @@ class Dispatcher(Generic[Options]):
         if (stand_in := stand_in_among(arguments)) is not None:
             return stand_in.bind(primitive, options, operands, out)
         if is_foreign(arguments):
-            return run_on_foreign(name, self._labels, functools.partial(self.call, options), arguments)
+            return run_on_foreign(name, self._labels, WithOptions(primitive, options), arguments)
         with errors_of(name):
             values = primitive.described(arguments)
             backend = common_backend([value for value in values if value])

@@ -28,10 +28,6 @@ def register_dask_runner(runner: _DaskRunner) -> None:
     _DASK_RUNNERS.append(runner)
 
 
-class LazyArray:
-    """The base of cuops' own wrapper of a Dask array."""
-
-
 def takes_foreign_arrays(function: _Function, *, takes_dask: bool = False) -> _Function:
     """Let a function of NumPy and CuPy arrays take tensors and DLPack arrays, and return their kind."""
     are_native, code = _NATIVE.issuperset, function.__code__
@@ -78,7 +74,7 @@ def _kind_of(value: Any) -> str:
     torch, dask = sys.modules.get("torch"), sys.modules.get("dask.array")
     if torch and isinstance(value, torch.Tensor | torch.dtype):
         return "torch"
-    if isinstance(value, LazyArray) or (dask and isinstance(value, dask.Array)):
+    if dask and isinstance(value, dask.Array):
         return "dask"
     # A masked array speaks DLPack too, but would lose its mask.
     if hasattr(kind, "__dlpack_device__") and not (is_array(value) or isinstance(value, np.ndarray | np.generic)):

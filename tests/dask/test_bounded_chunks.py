@@ -89,7 +89,7 @@ NANS = np.array(
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     ("name", "axis"),
-    cases([("nansum", 1)], [(f"nan{own}", axis) for own in ("prod", "mean", "max", "min") for axis in (1, None)]),
+    cases([("nansum", 1)], [(f"nan{name}", axis) for name in ("prod", "mean", "max", "min") for axis in (1, None)]),
 )
 def test_only_the_arrays_own_nans_are_left_out(name, axis):
     found = getattr(cuops, name)(da.from_array(NANS, 2), axis).compute()
@@ -108,8 +108,8 @@ def test_nanmean_has_numpys_dtypes(dtype):
 def test_top_k_through_several_merges():
     x = np.round(normal("f4", 3, 50))
     for k in (1, 4, 7):
-        places = cuops.topk(da.from_array(x, (2, 3)), k)[1].compute()
-        assert places.tolist() == np.argsort(-x, kind="stable")[:, :k].tolist()
+        positions = cuops.topk(da.from_array(x, (2, 3)), k)[1].compute()
+        assert positions.tolist() == np.argsort(-x, kind="stable")[:, :k].tolist()
 
 
 @pytest.mark.slow

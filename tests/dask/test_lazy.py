@@ -35,13 +35,13 @@ def lazily(function, *arguments, chunks=CHUNKS, **options):
     with dask.config.set(scheduler=refuse):
         lazy = function(*map(chunked, arguments), **{name: chunked(value) for name, value in options.items()})
     described = flat(lazy)
-    results = [np.asarray(own) for own in dask.compute(*described, scheduler="sync")]
-    assert [(own.shape, own.dtype) for own in results] == [(own.shape, own.dtype) for own in described]
+    results = [np.asarray(array) for array in dask.compute(*described, scheduler="sync")]
+    assert [(array.shape, array.dtype) for array in results] == [(array.shape, array.dtype) for array in described]
     return tuple(results) if isinstance(lazy, tuple) else results[0]
 
 
 def flat(results):
-    return [own for result in results for own in flat(result)] if isinstance(results, tuple) else [results]
+    return [array for result in results for array in flat(result)] if isinstance(results, tuple) else [results]
 
 
 def test_maps_broadcast_and_promote():
@@ -68,7 +68,7 @@ def test_every_elementwise_function(name):
 def test_a_fused_function_is_traced_at_the_call_and_on_whole_shapes():
     whole = da.from_array(np.arange(1.0, 5), chunks=2)
     scaled = [cuops.fuse(lambda x: x * k)(whole) for k in (1.0, 10.0)]  # noqa: B023
-    assert [own.compute().tolist() for own in scaled] == [[1, 2, 3, 4], [10, 20, 30, 40]]
+    assert [array.compute().tolist() for array in scaled] == [[1, 2, 3, 4], [10, 20, 30, 40]]
     assert cuops.fuse(lambda x: x * 2 if len(x) == 2 else x / len(x))(whole).compute().tolist() == [0.25, 0.5, 0.75, 1]
     assert cuops.fuse(lambda x: np.full_like(x, 3))(whole).compute().tolist() == [3] * 4
     assert cuops.fuse(lambda x: x + 1)(whole[whole > 2]).compute().tolist() == [4, 5]
@@ -130,12 +130,12 @@ def test_softmax_and_top_k(chunks):
         assert_close(lazily(getattr(cuops, name), x, chunks=chunks), exact, "f4", scale=1)
     for k, axis, largest in [(4, -1, True), (14, 1, False), (2, 0, True), (0, 1, True)]:
         order = np.argsort(-x if largest else x, axis, kind="stable").take(range(k), axis)
-        values, places = lazily(cuops.topk, x, k, axis, largest=largest, chunks=chunks)
-        assert_same(places, order)
+        values, positions = lazily(cuops.topk, x, k, axis, largest=largest, chunks=chunks)
+        assert_same(positions, order)
         assert_same(values, np.take_along_axis(x, order, axis))
-    probabilities, places = lazily(cuops.softmax_topk, x, 4, chunks=chunks)
-    assert_same(places, np.argsort(-x, kind="stable")[:, :4])
-    assert_close(probabilities, np.take_along_axis(scipy.special.softmax(wide(x), -1), places, -1), "f4")
+    probabilities, positions = lazily(cuops.softmax_topk, x, 4, chunks=chunks)
+    assert_same(positions, np.argsort(-x, kind="stable")[:, :4])
+    assert_close(probabilities, np.take_along_axis(scipy.special.softmax(wide(x), -1), positions, -1), "f4")
 
 
 LOSSES = {
@@ -197,7 +197,7 @@ def test_variance_neither_overflows_nor_loses_digits():
 def test_results_without_elements_stay_on_the_gpu(device):
     x = da.from_array(device.array(X), 5, asarray=False)
     results = (*cuops.topk(x, 0), cuops.sum(x[:0], 1), cuops.var(x[:0], 0))
-    assert [device.host(own).shape for own in dask.compute(*results)] == [(9, 0), (9, 0), (0,), (14,)]
+    assert [device.host(array).shape for array in dask.compute(*results)] == [(9, 0), (9, 0), (0,), (14,)]
 
 
 @pytest.mark.only_on("cuda")
