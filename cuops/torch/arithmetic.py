@@ -1,42 +1,61 @@
 """The arithmetic group. Either operand may be a Python number."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import TypeAlias
 
 import torch
 
 from cuops.functions import arithmetic
 from cuops.functions.arithmetic import check_rounding_mode
-from cuops.torch.operator import Gradient, Tensor, TorchOperator, Unsaved, result_dtype
+from cuops.torch.operator import Argument, Gradient, Tensor, TorchFunction, TorchOperator, Unsaved, result_dtype
+
+Operand: TypeAlias = Tensor | complex
 
 
 def _elementwise(
-    name: str, arguments: str, function: Callable[..., Any], backward: Callable[..., Any], **more: Any
+    function: TorchFunction,
+    backward: TorchFunction,
+    name: str = "",
+    arguments: str = "Tensor x1, Tensor x2",
+    unsaved: Collection[str] = (),
+    autocast_like: str = "",
 ) -> TorchOperator:
-    def like(*operands: Any) -> Tensor:
-        tensors = [own for own in operands if isinstance(own, torch.Tensor)]
+    def like(*operands: Argument) -> Tensor:
+        tensors = [operand for operand in operands if isinstance(operand, torch.Tensor)]
         # A number that varies between compiled calls stands here as a symbol.
         typed = (
-            0 if isinstance(own, torch.SymInt) else 0.0 if isinstance(own, torch.SymFloat) else own for own in operands
+            0 if isinstance(operand, torch.SymInt) else 0.0 if isinstance(operand, torch.SymFloat) else operand
+            for operand in operands
         )
         return tensors[0].new_empty(
-            torch.broadcast_shapes(*(own.shape for own in tensors)), dtype=result_dtype(function, *typed)
+            torch.broadcast_shapes(*(tensor.shape for tensor in tensors)), dtype=result_dtype(function, *typed)
         )
 
-    def run(**named: Any) -> Tensor:
+    def run(**named: Argument) -> Tensor:
         return function(*named.values(), out=like(*named.values()))
 
-    return TorchOperator(run, arguments, like, backward, name=name, is_elementwise=True, **more)
+    return TorchOperator(
+        run,
+        arguments,
+        like,
+        backward,
+        name=name or function.__name__,
+        unsaved=unsaved,
+        autocast_like=autocast_like,
+        is_elementwise=True,
+    )
 
 
-def _with_alpha(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x1, x2, alpha, out=None: function(x1, x2, out, alpha=alpha)
+def _scaled_sum(function: TorchFunction, sign: int) -> TorchOperator:
+    def run(x1: Tensor, x2: Tensor, alpha: complex, out: Tensor | None = None) -> Tensor:
+        return function(x1, x2, out, alpha=alpha)
 
+    def slopes(grad: Tensor, x1: Unsaved, x2: Unsaved, alpha: complex) -> tuple[Gradient, Gradient]:
+        scale = sign * (alpha.conjugate() if isinstance(alpha, complex) else alpha)
+        return grad, lambda: grad if isinstance(scale, int) and scale == 1 else grad * scale
 
-def _sum_slopes(sign: int, grad: Tensor, x1: Unsaved, x2: Unsaved, alpha: Any) -> tuple[Gradient, Gradient]:
-    scale = sign * (alpha.conjugate() if isinstance(alpha, complex) else alpha)
-    return grad, lambda: grad if isinstance(scale, int) and scale == 1 else grad * scale
+    return _elementwise(run, slopes, function.__name__, "Tensor x1, Tensor x2, Scalar alpha", unsaved=("x1", "x2"))
 
 
 def _power_slopes(grad: Tensor, base: Tensor, exponent: Tensor) -> tuple[Gradient, Gradient]:
@@ -72,42 +91,29 @@ def _divide_slopes(grad: Tensor, x1: Tensor, x2: Tensor) -> tuple[Gradient, Grad
     return by_first, lambda: -_MULTIPLY(by_first, _DIVIDE(x1, x2).conj())
 
 
-def _lerp_slopes(grad: Tensor, start: Tensor, end: Tensor, weight: Any) -> tuple[Gradient, ...]:
+def _lerp_slopes(grad: Tensor, start: Tensor, end: Tensor, weight: Operand) -> tuple[Gradient, ...]:
     return lambda: grad * (1 - weight), lambda: grad * weight, lambda: grad * (end - start)
 
 
-_TWO = "Tensor x1, Tensor x2"
-_ADD = _elementwise(
-    "add", f"{_TWO}, Scalar alpha", _with_alpha(arithmetic.add), functools.partial(_sum_slopes, 1), unsaved=("x1", "x2")
-)
-_SUBTRACT = _elementwise(
-    "subtract",
-    f"{_TWO}, Scalar alpha",
-    _with_alpha(arithmetic.subtract),
-    functools.partial(_sum_slopes, -1),
-    unsaved=("x1", "x2"),
-)
+_ADD, _SUBTRACT = _scaled_sum(arithmetic.add, 1), _scaled_sum(arithmetic.subtract, -1)
 _MULTIPLY: TorchOperator = _elementwise(
-    "multiply",
-    _TWO,
-    arithmetic.multiply,
-    lambda g, x1, x2: (lambda: _MULTIPLY(g, x2.conj()), lambda: _MULTIPLY(g, x1.conj())),
+    arithmetic.multiply, lambda g, x1, x2: (lambda: _MULTIPLY(g, x2.conj()), lambda: _MULTIPLY(g, x1.conj()))
 )
-_DIVIDE = _elementwise("divide", _TWO, arithmetic.divide, _divide_slopes)
-_TRUNC_DIVIDE = _elementwise("trunc_divide", _TWO, functools.partial(arithmetic.divide, rounding_mode="trunc"), _flat)
-_FLOOR_DIVIDE = _elementwise("floor_divide", _TWO, arithmetic.floor_divide, _flat)
-_REMAINDER = _elementwise("remainder", _TWO, arithmetic.remainder, lambda g, x1, x2: (g, -g * _FLOOR_DIVIDE(x1, x2)))
-_POWER = _elementwise("power", _TWO, arithmetic.power, _power_slopes, autocast_twin="pow.Tensor_Tensor")
-_MAXIMUM = _elementwise("maximum", _TWO, arithmetic.maximum, functools.partial(_extreme_slopes, torch.lt))
-_MINIMUM = _elementwise("minimum", _TWO, arithmetic.minimum, functools.partial(_extreme_slopes, torch.gt))
-_LERP = _elementwise("lerp", "Tensor start, Tensor end, Tensor weight", arithmetic.lerp, _lerp_slopes)
+_DIVIDE = _elementwise(arithmetic.divide, _divide_slopes)
+_TRUNC_DIVIDE = _elementwise(functools.partial(arithmetic.divide, rounding_mode="trunc"), _flat, "trunc_divide")
+_FLOOR_DIVIDE = _elementwise(arithmetic.floor_divide, _flat)
+_REMAINDER = _elementwise(arithmetic.remainder, lambda g, x1, x2: (g, -g * _FLOOR_DIVIDE(x1, x2)))
+_POWER = _elementwise(arithmetic.power, _power_slopes, autocast_like="pow.Tensor_Tensor")
+_MAXIMUM = _elementwise(arithmetic.maximum, functools.partial(_extreme_slopes, torch.lt))
+_MINIMUM = _elementwise(arithmetic.minimum, functools.partial(_extreme_slopes, torch.gt))
+_LERP = _elementwise(arithmetic.lerp, _lerp_slopes, "lerp", "Tensor start, Tensor end, Tensor weight")
 # A number for a weight is not rounded to 16 bits, so it cannot travel as a tensor of the others' dtype.
 _LERP_BY_NUMBER = _elementwise(
-    "lerp_by_number", "Tensor start, Tensor end, Scalar weight", arithmetic.lerp, _lerp_slopes
+    arithmetic.lerp, _lerp_slopes, "lerp_by_number", "Tensor start, Tensor end, Scalar weight"
 )
 
 
-def _tensors(x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
+def _tensors(x1: Operand, x2: Operand) -> tuple[Tensor, Tensor]:
     if isinstance(x1, torch.Tensor):
         return x1, x2 if isinstance(x2, torch.Tensor) else _beside(x2, x1)
     if not isinstance(x2, torch.Tensor):
@@ -117,11 +123,11 @@ def _tensors(x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
     return _beside(x1, x2), x2
 
 
-def _is_integer(dtype: Any) -> bool:
+def _is_integer(dtype: torch.dtype) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
 
 
-def _beside(number: Any, tensor: Tensor) -> Tensor:
+def _beside(number: Argument, tensor: Tensor) -> Tensor:
     """A Python number as a 0-d tensor that promotes as the number would."""
     dtype = tensor.dtype
     if isinstance(number, complex) and not dtype.is_complex:
@@ -136,41 +142,41 @@ def _beside(number: Any, tensor: Tensor) -> Tensor:
     return torch.full((), number, dtype=dtype, device=tensor.device)
 
 
-def add(x1: Any, x2: Any, /, *, alpha: float = 1) -> Tensor:
+def add(x1: Operand, x2: Operand, /, *, alpha: float = 1) -> Tensor:
     """Return ``x1 + alpha * x2``."""
     return _ADD(*_tensors(x1, x2), alpha)
 
 
-def subtract(x1: Any, x2: Any, /, *, alpha: float = 1) -> Tensor:
+def subtract(x1: Operand, x2: Operand, /, *, alpha: float = 1) -> Tensor:
     """Return ``x1 - alpha * x2``."""
     return _SUBTRACT(*_tensors(x1, x2), alpha)
 
 
-def multiply(x1: Any, x2: Any, /) -> Tensor:
+def multiply(x1: Operand, x2: Operand, /) -> Tensor:
     """Return ``x1 * x2``."""
     return _MULTIPLY(*_tensors(x1, x2))
 
 
-def divide(x1: Any, x2: Any, /, *, rounding_mode: str | None = None) -> Tensor:
+def divide(x1: Operand, x2: Operand, /, *, rounding_mode: str | None = None) -> Tensor:
     """Return ``x1 / x2``, rounded toward zero or down if `rounding_mode` is "trunc" or "floor"."""
     check_rounding_mode("divide", rounding_mode)
     if rounding_mode is None:
         # The quotient is a float, so an integer need not fit the tensor's dtype.
-        return _DIVIDE(*_tensors(*(float(own) if type(own) is int else own for own in (x1, x2))))
+        return _DIVIDE(*_tensors(*(float(operand) if type(operand) is int else operand for operand in (x1, x2))))
     return (_TRUNC_DIVIDE if rounding_mode == "trunc" else _FLOOR_DIVIDE)(*_tensors(x1, x2))
 
 
-def floor_divide(x1: Any, x2: Any, /) -> Tensor:
+def floor_divide(x1: Operand, x2: Operand, /) -> Tensor:
     """Return ``x1 // x2``, whose gradients are 0."""
     return _FLOOR_DIVIDE(*_tensors(x1, x2))
 
 
-def remainder(x1: Any, x2: Any, /) -> Tensor:
+def remainder(x1: Operand, x2: Operand, /) -> Tensor:
     """Return ``x1 % x2``, which has the sign of `x2`."""
     return _REMAINDER(*_tensors(x1, x2))
 
 
-def power(x1: Any, x2: Any, /) -> Tensor:
+def power(x1: Operand, x2: Operand, /) -> Tensor:
     """Return ``x1 ** x2``."""
     base, exponent = _tensors(x1, x2)
     if isinstance(x2, int) and _is_integer(exponent.dtype) and x2 < 0:
@@ -178,17 +184,17 @@ def power(x1: Any, x2: Any, /) -> Tensor:
     return _POWER(base, exponent)
 
 
-def maximum(x1: Any, x2: Any, /) -> Tensor:
+def maximum(x1: Operand, x2: Operand, /) -> Tensor:
     """Return the larger operand. A tie gives each half of the gradient."""
     return _MAXIMUM(*_tensors(x1, x2))
 
 
-def minimum(x1: Any, x2: Any, /) -> Tensor:
+def minimum(x1: Operand, x2: Operand, /) -> Tensor:
     """Return the smaller operand. A tie gives each half of the gradient."""
     return _MINIMUM(*_tensors(x1, x2))
 
 
-def lerp(start: Any, end: Any, weight: Any) -> Tensor:
+def lerp(start: Operand, end: Operand, weight: Operand) -> Tensor:
     """Return ``start + weight * (end - start)``."""
     if not isinstance(weight, torch.Tensor):
         return _LERP_BY_NUMBER(*_tensors(start, end), weight)

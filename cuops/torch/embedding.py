@@ -1,7 +1,5 @@
 """Looking rows up and summing them, and LightGCN's embedding."""
 
-from typing import Any
-
 import torch
 
 from cuops.functions import arithmetic, embedding, indexing, reductions
@@ -103,7 +101,7 @@ def segment_sum(values: Tensor, segment_ids: Tensor, num_segments: int, *, check
     return _SEGMENT_SUM(values, segment_ids, num_segments, check)
 
 
-def lightgcn_embed(interactions: Any, user_emb: Tensor, item_emb: Tensor, layers: int = 3) -> tuple[Tensor, Tensor]:
+def lightgcn_embed(interactions: object, user_emb: Tensor, item_emb: Tensor, layers: int = 3) -> tuple[Tensor, Tensor]:
     """As `cuops.recsys.lightgcn_embed`. Under ``torch.compile`` or ``torch.func``, hold on to the `Interactions`."""
     interactions = interactions if isinstance(interactions, Interactions) else Interactions(interactions)
     users, items = _EMBED(user_emb, item_emb, interactions.handle, layers)

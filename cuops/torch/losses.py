@@ -3,39 +3,38 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 
 from cuops.functions import arithmetic, losses
-from cuops.torch.operator import Gradient, Tensor, TorchOperator, floats_like, result_dtype
+from cuops.torch.operator import Argument, Gradient, Tensor, TorchFunction, TorchOperator, floats_like, result_dtype
 from cuops.torch.rows import log_softmax
 
 
 def _loss(
-    function: Callable[..., Any],
+    function: TorchFunction,
     arguments: str,
     shape_of: Callable[..., Sequence[int]],
     of_others: Callable[..., Sequence[Gradient]],
     *,
     scores: int = 1,
-    autocast_twin: str = "",
+    autocast_like: str = "",
 ) -> TorchOperator:
     """The first arguments are the `scores`, and the last is the reduction. `of_others` has the next ones' gradients."""
 
-    def empty(given: Sequence[Any], shape: Sequence[int]) -> Tensor:
+    def empty(given: Sequence[Argument], shape: Sequence[int]) -> Tensor:
         dtype = result_dtype(arithmetic.maximum, given[0], given[scores - 1])
         return floats_like(given[0].new_empty(0, dtype=dtype), shape)
 
-    def gradients_like(dy: Tensor, *given: Any) -> Any:
+    def gradients_like(dy: Tensor, *given: Argument) -> Argument:
         found = tuple(empty(given, score.shape) for score in given[:scores])
         return found if scores > 1 else found[0]
 
     backward = getattr(losses, f"{function.__name__}_backward")
     of_scores = TorchOperator(backward, f"Tensor dy, {arguments}", gradients_like, results=scores)
 
-    def gradients(*given: Any) -> tuple[Gradient, ...]:
+    def gradients(*given: Argument) -> tuple[Gradient, ...]:
         found = of_scores(*given)
         return *(found if scores > 1 else (found,)), *of_others(*given)
 
@@ -44,7 +43,7 @@ def _loss(
         arguments,
         lambda *given: empty(given, shape_of(*given) if given[-1] == "none" else ()),
         gradients,
-        autocast_twin=autocast_twin or function.__name__,
+        autocast_like=autocast_like or function.__name__,
     )
 
 
@@ -52,8 +51,10 @@ def _pairwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """It warns as it runs, as a compiled graph cannot hold a warning."""
 
     @functools.wraps(function)
-    def warning_of_ranks(**named: Any) -> Tensor:
-        shapes = {name: tuple(own.shape) for name, own in named.items() if isinstance(own, torch.Tensor) and own.dim()}
+    def warning_of_ranks(**named: Argument) -> Tensor:
+        shapes = {
+            name: tuple(value.shape) for name, value in named.items() if isinstance(value, torch.Tensor) and value.dim()
+        }
         if len(set(map(len, shapes.values()))) > 1:
             given, whole = (
                 ", ".join(map("{} is {}".format, shapes, shapes.values())),
@@ -66,7 +67,7 @@ def _pairwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return warning_of_ranks
 
 
-def _broadcast_shape(*given: Any) -> Any:
+def _broadcast_shape(*given: Argument) -> Argument:
     return torch.broadcast_shapes(*(tensor.shape for tensor in given[:-2]))
 
 
@@ -79,7 +80,7 @@ def _of_signs(dy: Tensor, x1: Tensor, x2: Tensor, y: Tensor, margin: float, redu
 
 
 def _of_probabilities(
-    dy: Tensor, logits: Tensor, target: Tensor, weight: Tensor | None, ignored: int, smoothing: float, *rest: Any
+    dy: Tensor, logits: Tensor, target: Tensor, weight: Tensor | None, ignored: int, smoothing: float, *rest: Argument
 ) -> tuple[Gradient]:
     def gradient() -> Tensor:
         each = (smoothing - 1) * dy.unsqueeze(-1) * log_softmax(logits) * (1 if weight is None else weight)
@@ -112,7 +113,7 @@ _CROSS_ENTROPY = _loss(
     "Tensor logits, Tensor target, Tensor? weight, int ignore_index, float label_smoothing, bool check, str reduction",
     lambda logits, *_: logits.shape[:-1],
     _of_probabilities,
-    autocast_twin="nll_loss",
+    autocast_like="nll_loss",
 )
 
 

@@ -2,36 +2,51 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from cuops.functions import arithmetic, neural
 from cuops.runtime import torch_internals
-from cuops.torch.operator import Gradient, Tensor, TorchOperator, result_dtype
+from cuops.torch.operator import Argument, Gradient, Tensor, TorchFunction, TorchOperator, result_dtype
 
 _aten = torch_internals.aten()
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _activation(
-    function: Callable[..., Any], slope: Callable[..., Tensor], *, halves: bool = False, **more: Any
+    function: TorchFunction,
+    slope: Callable[..., Tensor],
+    *,
+    halves: bool = False,
+    by_result: bool = False,
+    autocast_like: str = "",
 ) -> Callable[..., Tensor]:
-    """With the options of the cuops function. `slope` takes a gradient, `x` and those."""
+    """It has the cuops function's options. `slope` takes a gradient, `x`, those, and with `by_result` the result."""
     signature, name = inspect.signature(function), function.__name__
-    kept = [own for own in signature.parameters.values() if own.name not in ("out", "where", "dtype", "casting")]
-    defaults = {own.name: own.default for own in kept[1:]}
+    kept = [
+        parameter
+        for parameter in signature.parameters.values()
+        if parameter.name not in ("out", "where", "dtype", "casting")
+    ]
+    defaults = {parameter.name: parameter.default for parameter in kept[1:]}
 
-    def like(x: Tensor, *_: Any) -> Tensor:
+    def like(x: Tensor, *_: Argument) -> Tensor:
         shape = (*x.shape[:-1], x.shape[-1] // 2) if halves else x.shape
         return x.new_empty(shape, dtype=result_dtype(function, x))
 
     arguments = ", ".join(["Tensor x", *(f"{type(default).__name__} {option}" for option, default in defaults.items())])
     operator = TorchOperator(
-        function, arguments, like, lambda *given: (slope(*given),), is_elementwise=not halves, **more
+        function,
+        arguments,
+        like,
+        lambda *given: (slope(*given),),
+        unsaved=("x",) if by_result else (),
+        saves_result=by_result,
+        autocast_like=autocast_like,
+        is_elementwise=not halves,
     )
 
-    def call(x: Tensor, /, **options: Any) -> Tensor:
+    def call(x: Tensor, /, **options: Argument) -> Tensor:
         for option in options:
             if option not in defaults:
                 raise TypeError(f"{name}() got an unexpected keyword argument {option!r}")
@@ -60,17 +75,15 @@ def _gelu_slope(grad: Tensor, x: Tensor, approximate: str) -> Tensor:
 
 
 def _gated(activation: Callable[..., Tensor], slope: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def slopes(grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    def slopes(grad: Tensor, x: Tensor, *options: Argument) -> Tensor:
         first, gate = x.split(grad.shape[-1], -1) if grad.shape[-1] else (x, x)
         return torch.cat((slope(grad * gate, first, *options), grad * activation(first, *options)), -1)
 
     return slopes
 
 
-_BY_RESULT: dict[str, Any] = {"unsaved": ("x",), "saves_result": True}
-
-relu = _activation(neural.relu, lambda grad, x, y: _aten.threshold_backward(grad, y, 0), **_BY_RESULT)
-sigmoid = _activation(neural.sigmoid, lambda grad, x, y: _aten.sigmoid_backward(grad, y), **_BY_RESULT)
+relu = _activation(neural.relu, lambda grad, x, y: _aten.threshold_backward(grad, y, 0), by_result=True)
+sigmoid = _activation(neural.sigmoid, lambda grad, x, y: _aten.sigmoid_backward(grad, y), by_result=True)
 silu = _activation(neural.silu, _silu_slope)
 mish = _activation(neural.mish, _mish_slope)
 gelu = _activation(neural.gelu, _gelu_slope)
@@ -80,7 +93,7 @@ leaky_relu = _activation(neural.leaky_relu, lambda grad, x, slope: _aten.leaky_r
 hardsigmoid = _activation(neural.hardsigmoid, lambda grad, x: _aten.hardtanh_backward(grad / 6, x, -3, 3))
 hardswish = _activation(neural.hardswish, _aten.hardswish_backward)
 hardtanh = _activation(neural.hardtanh, _aten.hardtanh_backward)
-softplus = _activation(neural.softplus, _aten.softplus_backward, autocast_twin="softplus")
+softplus = _activation(neural.softplus, _aten.softplus_backward, autocast_like="softplus")
 silu_and_mul = _activation(neural.silu_and_mul, _gated(silu, _silu_slope), halves=True)
 gelu_and_mul = _activation(
     neural.gelu_and_mul, _gated(lambda x, approximate: gelu(x, approximate=approximate), _gelu_slope), halves=True
@@ -100,7 +113,7 @@ def _prelu_slopes(grad: Tensor, x: Tensor, weight: Tensor) -> tuple[Gradient, Gr
     )
 
 
-_PRELU = TorchOperator(neural.prelu, "Tensor x, Tensor weight", _prelu_like, _prelu_slopes, autocast_twin="prelu")
+_PRELU = TorchOperator(neural.prelu, "Tensor x, Tensor weight", _prelu_like, _prelu_slopes, autocast_like="prelu")
 
 
 def prelu(x: Tensor, weight: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Modules to use in place of PyTorch's. Each is a subclass of its twin, with the same arguments and ``state_dict``.
+"""Modules to use in place of PyTorch's. Each is a subclass of its namesake, with the same arguments and ``state_dict``.
 
 With an option or an input that cuops has no kernel for, a module runs PyTorch's own forward pass.
 """

@@ -1,15 +1,12 @@
 """Softmax and the norms."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 
 from cuops.functions import norms, ranking
-from cuops.torch.operator import Tensor, TorchOperator, floats_like
+from cuops.torch.operator import Tensor, TorchFunction, TorchOperator, floats_like
 
 
-def _softmax(function: Callable[..., Any], backward: Callable[..., Any], slopes: Callable[..., Any]) -> TorchOperator:
+def _softmax(function: TorchFunction, backward: TorchFunction, slopes: TorchFunction) -> TorchOperator:
     gradient = TorchOperator(backward, "Tensor dy, Tensor y, int axis", lambda dy, y, axis: floats_like(y), slopes)
     return TorchOperator(
         function,
@@ -18,7 +15,7 @@ def _softmax(function: Callable[..., Any], backward: Callable[..., Any], slopes:
         lambda dy, x, axis, y: (gradient(dy, y, axis),),
         unsaved=("x",),
         saves_result=True,
-        autocast_twin=f"{function.__name__}.int",
+        autocast_like=f"{function.__name__}.int",
     )
 
 
@@ -32,7 +29,7 @@ def _log_softmax_second(grad: Tensor, dy: Tensor, y: Tensor, axis: int) -> tuple
     return grad - weighted.sum(axis, keepdim=True), -weighted * dy.sum(axis, keepdim=True)
 
 
-def _norm(function: Callable[..., Any], backward: Callable[..., Any], *factors: str) -> TorchOperator:
+def _norm(function: TorchFunction, backward: TorchFunction, *factors: str) -> TorchOperator:
     def gradients_like(dy: Tensor, x: Tensor, weight: Tensor | None, eps: float) -> tuple[Tensor, ...]:
         return floats_like(x), *(floats_like(x if weight is None else weight, x.shape[-1:]) for _ in factors)
 
@@ -45,7 +42,7 @@ def _norm(function: Callable[..., Any], backward: Callable[..., Any], *factors: 
         lambda x, *_: floats_like(x),
         lambda dy, x, weight, *rest: gradients(dy, x, weight, rest[-1]),
         unsaved=("bias",),
-        autocast_twin=function.__name__,
+        autocast_like=function.__name__,
     )
 
 

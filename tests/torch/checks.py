@@ -30,8 +30,8 @@ def assert_sound(function, *arguments):
 
 
 def assert_same_gradients(function, reference, *arguments):
-    def results_of(own):
-        result = own(*arguments)
+    def results_of(contender):
+        result = contender(*arguments)
         upstream = tensor(*result.shape, seed=9).detach()
         return result, torch.autograd.grad(result, [a for a in arguments if a.requires_grad], upstream)
 

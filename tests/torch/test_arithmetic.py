@@ -11,7 +11,7 @@ def test_complex_with_real(name):
 
 
 def test_ties_and_zeros_have_pytorchs_slopes():
-    x, y = (torch.tensor(own, dtype=torch.float64, requires_grad=True) for own in ([0, 0, 2, 1], [0, 2, 0, 1]))
+    x, y = (torch.tensor(values, dtype=torch.float64, requires_grad=True) for values in ([0, 0, 2, 1], [0, 2, 0, 1]))
     for name in ("maximum", "minimum", "pow"):
         assert_same_gradients(getattr(ours, name), getattr(torch, name), x, y)
 

@@ -42,7 +42,7 @@ def test_a_plain_matrix_lasts_until_the_backward_pass():
         gc.collect()
         return items
 
-    assert_same_gradients(only_items, lambda *own: dense_lightgcn(*own)[1], tensor(6, 3), tensor(8, 3))
+    assert_same_gradients(only_items, lambda *tables: dense_lightgcn(*tables)[1], tensor(6, 3), tensor(8, 3))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])

@@ -45,9 +45,9 @@ def test_a_module_takes_pytorchs_state_and_gives_its_results(case):
         torch.nn.init.normal_(parameter)
     module.load_state_dict(twin.state_dict())
 
-    def results_of(own):
-        result, leaves = own(*inputs), [*own.parameters(), *(x for x in inputs if x.requires_grad)]
-        return result, torch.autograd.grad(result, leaves, tensor(*result.shape, seed=9)), own.state_dict()
+    def results_of(layer):
+        result, leaves = layer(*inputs), [*layer.parameters(), *(x for x in inputs if x.requires_grad)]
+        return result, torch.autograd.grad(result, leaves, tensor(*result.shape, seed=9)), layer.state_dict()
 
     torch.testing.assert_close(results_of(module), results_of(twin))
 

@@ -10,9 +10,9 @@ from tests.torch.checks import ours, tensor, torch
 MATRIX = scipy.sparse.csr_matrix(ratings(6, 8))
 
 
-def loss_and_gradients(place, wrap):
-    interactions = Interactions(MATRIX).to(place)
-    ids, signs = torch.tensor([4, 0, 4, 2], device=place), torch.ones(4, device=place)
+def loss_and_gradients(location, wrap):
+    interactions = Interactions(MATRIX).to(location)
+    ids, signs = torch.tensor([4, 0, 4, 2], device=location), torch.ones(4, device=location)
 
     def model(users, items, bias):
         users, items = ours.lightgcn_embed(interactions, users, items, 2)
@@ -20,9 +20,9 @@ def loss_and_gradients(place, wrap):
         ranking = ours.margin_ranking_loss(scores[:, 0], scores[:, 1], signs, margin=1.0)
         return ranking + ours.hinge_embedding_loss(scores[:, 2], -signs) + ours.multi_margin_loss(scores, ids)
 
-    weights = [tensor(*shape).detach().to(place).requires_grad_() for shape in ((6, 5), (8, 5), (5,))]
+    weights = [tensor(*shape).detach().to(location).requires_grad_() for shape in ((6, 5), (8, 5), (5,))]
     loss = wrap(model)(*weights)
-    return [own.cpu() for own in (loss, *torch.autograd.grad(loss, weights))]
+    return [result.cpu() for result in (loss, *torch.autograd.grad(loss, weights))]
 
 
 @pytest.mark.only_on("cuda")

@@ -23,7 +23,10 @@ def twins(name, *arguments, theirs=None, **options):
 
 def with_options(function, **fixed):
     return lambda *arguments: function(
-        *arguments, **{name: own.to(arguments[0].dtype) if torch.is_tensor(own) else own for name, own in fixed.items()}
+        *arguments,
+        **{
+            name: option.to(arguments[0].dtype) if torch.is_tensor(option) else option for name, option in fixed.items()
+        },
     )
 
 
@@ -57,11 +60,14 @@ CALLS = {
     "margin_ranking_loss": twins("margin_ranking_loss", X, tensor(3, 1, seed=3), SIGNS, margin=0.5),
     "hinge_embedding_loss": twins("hinge_embedding_loss", X, SIGNS.long(), margin=0.5, reduction="none"),
     "multi_margin_loss": (
-        *(with_options(own.multi_margin_loss, p=2, weight=WEIGHT, reduction="sum") for own in (ours, F)),
+        *(with_options(module.multi_margin_loss, p=2, weight=WEIGHT, reduction="sum") for module in (ours, F)),
         (X, CLASSES),
     ),
     "cross_entropy": (
-        *(with_options(own.cross_entropy, weight=WEIGHT, ignore_index=0, label_smoothing=0.1) for own in (ours, F)),
+        *(
+            with_options(module.cross_entropy, weight=WEIGHT, ignore_index=0, label_smoothing=0.1)
+            for module in (ours, F)
+        ),
         (X, CLASSES),
     ),
     "cross_entropy of probabilities": twins("cross_entropy", X, X.flip(0).softmax(1), label_smoothing=0.1),
@@ -93,7 +99,10 @@ each_call = pytest.mark.parametrize("name", cases(QUICK, [name for name in CALLS
 
 def call_of(name, dtype=torch.float64):
     function, theirs, arguments = CALLS[name]
-    fresh = [own.detach().to(dtype).requires_grad_() if own.is_floating_point() else own for own in arguments]
+    fresh = [
+        argument.detach().to(dtype).requires_grad_() if argument.is_floating_point() else argument
+        for argument in arguments
+    ]
     return function, theirs, fresh
 
 
@@ -137,7 +146,7 @@ def test_autocast(name, dtype):
 @each_call
 def test_function_transforms(name):
     function, theirs, (first, *rest) = call_of(name)
-    ours_of, theirs_of = (lambda x, own=own: own(x, *rest) for own in (function, theirs))
+    ours_of, theirs_of = (lambda x, call=call: call(x, *rest) for call in (function, theirs))
     torch.testing.assert_close(torch.func.jacrev(ours_of)(first), torch.autograd.functional.jacobian(theirs_of, first))
     batch = torch.stack((first, first + 0.25), 1)
     torch.testing.assert_close(torch.vmap(ours_of, 1)(batch), torch.stack([*map(theirs_of, batch.unbind(1))]))
@@ -175,7 +184,7 @@ def test_forward_mode_is_refused_under_compile_too():
 
 
 def test_a_loss_that_is_past_16_bits_under_autocast():
-    x1, x2 = (torch.tensor([own], dtype=torch.float16) for own in (-30000, 40000))
+    x1, x2 = (torch.tensor([number], dtype=torch.float16) for number in (-30000, 40000))
     with torch.autocast("cpu", torch.float16):
         assert ours.margin_ranking_loss(x1, x2, torch.ones(1)).item() == 70000
 
