@@ -34,7 +34,7 @@ def table() -> str:
     lines = ["| function | other names | computes in | bound |", "|---|---|---|---|"]
     for name, declaration in sorted(DECLARATIONS.items()):
         others = (other for other in cuops.__all__ if other != name and getattr(cuops, other) is ELEMENTWISE[name])
-        families = (family for family, own in FAMILIES.items() if all(computes_in(declaration, d) for d in own))
+        families = (family for family, members in FAMILIES.items() if all(computes_in(declaration, d) for d in members))
         names = ", ".join(f"`{other}`" for other in others)
         lines.append(f"| `{name}` | {names} | {', '.join(families)} | {described(declaration.bound)} |")
     return "\n".join(lines) + "\n"

@@ -85,7 +85,9 @@ class Report:
             self._install(missing)
         self._run({"info": self._cuops("info")})
         gpus = [line for line in self._log("info").splitlines() if line.startswith("gpu 0")]
-        sources = sorted(path for kind in ("*.py", "*.cuh") for own in _SOURCES for path in (ROOT / own).rglob(kind))
+        sources = sorted(
+            path for kind in ("*.py", "*.cuh") for folder in _SOURCES for path in (ROOT / folder).rglob(kind)
+        )
         fingerprint = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + "".join(gpus).encode()).hexdigest()[:16]
         if self._progress.fingerprint != fingerprint:
             self._progress.fingerprint, self._progress.passed_jobs = fingerprint, []

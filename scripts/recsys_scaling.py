@@ -52,11 +52,13 @@ def main() -> None:
     }
     for name in names:
         model, rounds = MODELS[name]
-        timers, peaks = zip(*(started(model(), recsys.Interactions(own)) for own in matrices.values()), strict=True)
+        timers, peaks = zip(
+            *(started(model(), recsys.Interactions(matrix)) for matrix in matrices.values()), strict=True
+        )
         samples = timing.in_turns(timers, rounds)
-        times = [statistics.median(own) for own in samples]
-        for kind, own, seconds, peak in zip(matrices, samples, times, peaks, strict=True):
-            cost = f"{seconds:.2f} s ({min(own):.2f} to {max(own):.2f}) and {peak / 1e6:.0f} MB"
+        times = [statistics.median(rounds) for rounds in samples]
+        for kind, timings, seconds, peak in zip(matrices, samples, times, peaks, strict=True):
+            cost = f"{seconds:.2f} s ({min(timings):.2f} to {max(timings):.2f}) and {peak / 1e6:.0f} MB"
             growth = f"{seconds / times[0]:.1f} times the time, and {peak / peaks[0]:.1f} times the memory"
             print(f"{name}, {kind}: {cost}; {growth}", flush=True)
 

@@ -39,10 +39,10 @@ class ReportFiles:
         root = folder / prefix
         self.logs, self.tuning, self.results = root / "gpu-report/logs", root / "tuning/cache", root / "docs/results"
         self._progress_path = self.results / f"{name}-report.json"
-        for own, pattern in ((self.logs, "*.log"), (self.tuning, "*.json"), (self.results, f"{name}*")):
-            own.mkdir(parents=True)
-            for path in (checkout / own.relative_to(folder)).glob(pattern):
-                shutil.copy(path, own)
+        for subfolder, pattern in ((self.logs, "*.log"), (self.tuning, "*.json"), (self.results, f"{name}*")):
+            subfolder.mkdir(parents=True)
+            for path in (checkout / subfolder.relative_to(folder)).glob(pattern):
+                shutil.copy(path, subfolder)
         self.progress = Progress.read(checkout / self._progress_path.relative_to(folder))
         for archive in archives:
             self._take_if_later(archive)

@@ -54,7 +54,7 @@ def backend_at(gpu: int | None) -> Backend:
 
 
 def backend_that_must_keep() -> Backend | None:
-    """That of the current GPU, if it must keep the memory of new arrays for a graph."""
+    """The current GPU's back end, if it must keep the memory of new arrays for a graph."""
     try:
         if not _STARTED_CUDA or _STARTED_CUDA[0].get_current_stream().ptr <= LEGACY_STREAM:
             return None
@@ -80,7 +80,7 @@ def get_backend(kind: str | None = None) -> Backend:
 
 
 def compile_side_by_side(backend: Backend, launches: Iterable[Launch]) -> None:
-    """On all cores. A launch that does not compile is left to raise its error when it is used."""
+    """Compile on all cores. A launch that does not compile is left to raise its error when it is used."""
     missing = list({launch.source: launch for launch in launches if not backend.is_loaded(launch)}.values())
 
     def compile_one(first: int, _: int) -> None:

@@ -15,6 +15,8 @@ from cuops.layout import Shape, Strides
 HostArray: TypeAlias = np.ndarray[Any, Any]
 # CuPy is optional and has no type stubs, so a use of an `Array` is checked against NumPy's class.
 CuPyArray: TypeAlias = Any
+# Any other thing of CuPy's: one of its modules, a stream, a graph, a pointer or a loaded kernel.
+CuPyObject: TypeAlias = Any
 Array: TypeAlias = HostArray | CuPyArray
 # What a public function returns: an array of the caller's library, be that NumPy, CuPy, PyTorch or Dask.
 CallersArray: TypeAlias = Any
@@ -74,13 +76,13 @@ class Backend(Protocol):
     # Returns the number of the calling thread's GPU.
     current_gpu: Callable[[], int | None]
 
-    def activate(self) -> AbstractContextManager[Any]:
+    def activate(self) -> AbstractContextManager[object]:
         """Make this the calling thread's current device for a while."""
 
     def is_capturing(self) -> bool:
         """Whether work is being recorded into a graph instead of run."""
 
-    def compile(self, launch: Launch) -> Any:
+    def compile(self, launch: Launch) -> object:
         """Build and load the launch's kernel, once. Safe to call from any thread."""
 
     def is_loaded(self, launch: Launch) -> bool: ...

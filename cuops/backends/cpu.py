@@ -6,12 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType, SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from cuops.backends import cpu_build, cpu_threads
-from cuops.backends.base import Array, Device, HostArray, Launch, Launcher
+from cuops.backends.base import Array, Device, HostArray, Launch, Launcher, SparseMatrix
 from cuops.backends.cpu_info import host_processor
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import DType
@@ -62,13 +61,13 @@ class CpuBackend:
             cache_bytes=processor.cache_bytes,
         )
 
-    def activate(self) -> AbstractContextManager[Any]:
+    def activate(self) -> AbstractContextManager[object]:
         return nullcontext()
 
     def is_capturing(self) -> bool:
         return False
 
-    def compile(self, launch: Launch) -> Any:
+    def compile(self, launch: Launch) -> Callable[..., None]:
         return self._loaded[launch]
 
     def is_loaded(self, launch: Launch) -> bool:
@@ -139,7 +138,7 @@ class CpuBackend:
         with np.errstate(all="ignore"):
             np.matmul(a, b, out=out)
 
-    def sparse_to_device(self, host: Any) -> Any:
+    def sparse_to_device(self, host: SparseMatrix) -> SparseMatrix:
         return host.copy()
 
     def same_bytes(self, first: Array, second: Array) -> bool:

@@ -8,12 +8,19 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from cuops.backends import cuda_capture, cuda_device, cuda_launch, cuda_replay, cupy_internals
-from cuops.backends.base import CompileError, CuPyArray, HostArray, Launch, Launcher
+from cuops.backends.base import (
+    CompileError,
+    CuPyArray,
+    CuPyObject,
+    HostArray,
+    Launch,
+    Launcher,
+    SparseMatrix,
+)
 from cuops.backends.disk_cache import GPU_CACHE
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import FLOAT32, DType
@@ -31,7 +38,7 @@ _MIN_CALLS_PER_SAMPLE = 4
 
 # 14.0 cannot pass an argument record as large as ours.
 LOWEST_CUPY = (14, 1)
-# A usual cubin's. CuPy does not say what it wrote.
+# This is the size of a usual cubin, as CuPy does not say what it wrote.
 _CUBIN_BYTES = 32 << 10
 # CuPy reads this variable at each compile, and offers no other switch.
 _CACHE_SWITCH = "CUPY_CACHE_IN_MEMORY"
@@ -39,7 +46,7 @@ _CACHE_SWITCH = "CUPY_CACHE_IN_MEMORY"
 _loading_nvrtc, _switching_cache = threading.Lock(), threading.Lock()
 
 
-def import_cupy() -> Any:
+def import_cupy() -> CuPyObject:
     try:
         import cupy
     except ImportError as error:
@@ -93,7 +100,7 @@ class CudaBackend:
         self.gpu: int | None = gpu
         self.current_gpu: Callable[[], int | None] = self._runtime.getDevice
         self._loaded = LoadedKernels(self._load)
-        # By source. A graph may launch a kernel that all caches have dropped, and CuPy would then unload its module.
+        # A graph may launch a kernel that all caches have dropped, and CuPy would then unload its module.
         self._never_unloaded: dict[str, object] = {}
         self._per_thread = threading.local()
         try:
@@ -102,17 +109,17 @@ class CudaBackend:
             raise _no_gpu(error) from error
         self.device = cuda_device.describe(properties)
 
-    def activate(self) -> AbstractContextManager[Any]:
-        context: AbstractContextManager[Any] = self._cupy.cuda.Device(self.gpu)
+    def activate(self) -> AbstractContextManager[object]:
+        context: AbstractContextManager[object] = self._cupy.cuda.Device(self.gpu)
         return context
 
     def is_capturing(self) -> bool:
         return cuda_capture.is_capturing(self._cupy.cuda.get_current_stream(self.gpu))
 
-    def compile(self, launch: Launch) -> Any:
+    def compile(self, launch: Launch) -> CuPyObject:
         return self._loaded[launch]
 
-    def _load(self, launch: Launch) -> Any:
+    def _load(self, launch: Launch) -> CuPyObject:
         try:
             version = load_nvrtc()
         except (RuntimeError, OSError) as error:
@@ -140,7 +147,7 @@ class CudaBackend:
             GPU_CACHE.grew_by(_CUBIN_BYTES)
         return self._never_unloaded.setdefault(launch.source, function)
 
-    def _build(self, launch: Launch) -> Any:
+    def _build(self, launch: Launch) -> CuPyObject:
         with self.activate():
             module = self._cupy.RawModule(code=launch.source, options=OPTIONS)
             return cupy_internals.bare_function(module.get_function(launch.entry))
@@ -217,7 +224,7 @@ class CudaBackend:
                 f"the matrix product needs cuBLAS, which did not load ({error}); {INSTALL_HINT}"
             ) from error
 
-    def sparse_to_device(self, host: Any) -> Any:
+    def sparse_to_device(self, host: SparseMatrix) -> SparseMatrix:
         try:
             with self.activate():
                 return importlib.import_module("cupyx.scipy.sparse").csr_matrix(host)
@@ -260,13 +267,15 @@ class CudaBackend:
             graph = cuda_capture.captured(stream, lambda: held.append(run_calls()))
         return functools.partial(self._time, functools.partial(graph.launch, stream), stream, calls, held)
 
-    def _timing_stream(self) -> Any:
+    def _timing_stream(self) -> CuPyObject:
         """The default stream cannot be captured. Each thread has just one, as CuPy pools memory by stream."""
         if not hasattr(self._per_thread, "timing_stream"):
             self._per_thread.timing_stream = self._cupy.cuda.Stream(non_blocking=True)
         return self._per_thread.timing_stream
 
-    def _time(self, run: Callable[[], object], stream: Any, calls: Sequence[object], held: object = None) -> float:
+    def _time(
+        self, run: Callable[[], object], stream: CuPyObject, calls: Sequence[object], held: object = None
+    ) -> float:
         """Takes `calls` and `held` to keep their arrays alive."""
         cuda = self._cupy.cuda
         start, end = cuda.Event(), cuda.Event()

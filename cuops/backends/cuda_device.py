@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from cuops.backends import cupy_internals
-from cuops.backends.base import CompileError, Device, Launch
+from cuops.backends.base import CompileError, CuPyObject, Device, Launch
 
 # Kernels take their record as __grid_constant__.
 _LOWEST_CAPABILITY = 70
@@ -13,8 +12,8 @@ _LOWEST_CAPABILITY = 70
 _RECORD_BYTES, _LARGE_RECORD_BYTES, _LARGE_RECORD_DRIVER = 4096, 32764, 12010
 
 
-def describe(properties: Mapping[str, Any]) -> Device:
-    """From CuPy's `getDeviceProperties`."""
+def describe(properties: Mapping[str, CuPyObject]) -> Device:
+    """The properties come from CuPy's `getDeviceProperties`."""
     device = Device(
         kind="cuda",
         name=properties["name"].decode(errors="replace"),
@@ -33,7 +32,7 @@ def describe(properties: Mapping[str, Any]) -> Device:
     return device
 
 
-def check_can_build(launch: Launch, device: Device, cupy: Any, nvrtc_version: str) -> None:
+def check_can_build(launch: Launch, device: Device, cupy: CuPyObject, nvrtc_version: str) -> None:
     """NVRTC must be loaded."""
     _check_record(launch, cupy.cuda.runtime.driverGetVersion())
     known, nvrtc = cupy_internals.nvrtc_capabilities(cupy), f"NVRTC {nvrtc_version}"

@@ -3,18 +3,17 @@
 import ctypes
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from cuops.backends import cupy_internals
-from cuops.backends.base import Launch, Launcher
+from cuops.backends.base import CuPyObject, Launch, Launcher
 
 # The driver takes a list of the arguments' addresses. The only argument, the record, follows that list.
 _RECORD_OFFSET = 16
 
 
-def launcher(cupy: Any, gpu: int | None, function: Any, launch: Launch) -> Launcher:
+def launcher(cupy: CuPyObject, gpu: int | None, function: CuPyObject, launch: Launch) -> Launcher:
     """CuPy's call of a kernel spends 2 microseconds on its arguments, so this goes to its binding of the driver."""
     grid, block, constants, record = launch.grid_size, launch.block_size, launch.constants, launch.record
     driver, handle = cupy_internals.driver(cupy), cupy_internals.handle_of(function)

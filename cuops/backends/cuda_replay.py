@@ -1,17 +1,17 @@
 """Repeating a series of launches as a CUDA graph, which the host starts with one call."""
 
 from collections.abc import Callable
-from typing import Any
 
+from cuops.backends.base import CuPyObject
 from cuops.backends.cuda_capture import GraphSafeAllocator, captured
 
 
 class ReplayedStep:
     """Its GPU must be the current one."""
 
-    def __init__(self, cupy: Any, step: Callable[[], object]) -> None:
+    def __init__(self, cupy: CuPyObject, step: Callable[[], object]) -> None:
         self._cuda, self._step = cupy.cuda, step
-        self._graph: Any = None
+        self._graph: CuPyObject = None
         # A graph holds only addresses. No other work gets memory from this pool, and it goes when the graph does.
         self._pool = cupy.cuda.MemoryPool()
 

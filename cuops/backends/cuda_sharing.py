@@ -5,14 +5,13 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
-from typing import Any
 
-from cuops.backends.base import CuPyArray
+from cuops.backends.base import CallersArray, CuPyArray, CuPyObject
 from cuops.backends.cuda import import_cupy
 from cuops.backends.cuda_capture import LEGACY_STREAM, GraphSafeAllocator
 
 
-def from_dlpack(array: Any) -> CuPyArray:
+def from_dlpack(array: object) -> CuPyArray:
     """A view. The producer orders its work before that of CuPy's current stream on the array's GPU."""
     return import_cupy().from_dlpack(array)
 
@@ -30,7 +29,7 @@ def with_foreign_memory(gpu: int, allocate: Callable[[int], tuple[int, object]])
     """Take this thread's new arrays from `allocate`, which turns a size into an address and the object that owns it."""
     cuda = import_cupy().cuda
 
-    def lend(size: int) -> Any:
+    def lend(size: int) -> CuPyObject:
         address, lender = allocate(size)
         memory = _lent_memory()(address, size, lender, gpu)
         memory.lender = lender
@@ -41,7 +40,7 @@ def with_foreign_memory(gpu: int, allocate: Callable[[int], tuple[int, object]])
     return context
 
 
-def lender_of(array: CuPyArray) -> Any:
+def lender_of(array: CuPyArray) -> CallersArray:
     """The owner of an array's memory, if it was made under `with_foreign_memory`; else None."""
     return getattr(array.data.mem, "lender", None)
 

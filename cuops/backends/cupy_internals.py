@@ -7,11 +7,11 @@ One part is used elsewhere, as a class must spell it out: an operand with the me
 import contextlib
 import importlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cuops.backends.base import CuPyArray
+from cuops.backends.base import CuPyArray, CuPyObject
 
 # What RawModule adds to the options that it is given, besides the headers' folders and the architecture.
 ADDED_NVRTC_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
@@ -38,46 +38,46 @@ class Driver(NamedTuple):
     # Takes a function's handle, three extents each of the grid and the block, the dynamic shared bytes, a stream's
     # handle, the address of the list of the arguments' addresses, and 0.
     launch_kernel: Callable[..., None]
-    # The calling thread's, or 0.
+    # Returns the calling thread's context, or 0.
     current_context: Callable[[], int]
     error: type[Exception]
 
 
-def driver(cupy: Any) -> Driver:
+def driver(cupy: CuPyObject) -> Driver:
     module = cupy.cuda.driver
     return Driver(module.launchKernel, module.ctxGetCurrent, module.CUDADriverError)
 
 
-def is_driver_out_of_memory(cupy: Any, error: Any) -> bool:
+def is_driver_out_of_memory(cupy: CuPyObject, error: Exception) -> bool:
     return isinstance(error, driver(cupy).error) and vars(error)["status"] == _OUT_OF_MEMORY
 
 
-def bare_function(raw_kernel: Any) -> Any:
+def bare_function(raw_kernel: CuPyObject) -> CuPyObject:
     """It is called with a grid, a block and arguments, and is valid only on the GPU that was current."""
     return raw_kernel.kernel
 
 
-def handle_of(function: Any) -> int:
+def handle_of(function: CuPyObject) -> int:
     return int(function.ptr)
 
 
-def compile_error(cupy: Any) -> type[Exception]:
+def compile_error(cupy: CuPyObject) -> type[Exception]:
     error: type[Exception] = cupy.cuda.compiler.CompileException
     return error
 
 
-def nvrtc_version(cupy: Any) -> tuple[int, int]:
+def nvrtc_version(cupy: CuPyObject) -> tuple[int, int]:
     major, minor = cupy.cuda.nvrtc.getVersion()
     return major, minor
 
 
-def nvrtc_capabilities(cupy: Any) -> tuple[int, ...]:
-    """Those that it can compile for, such as 75."""
+def nvrtc_capabilities(cupy: CuPyObject) -> tuple[int, ...]:
+    """The capabilities that NVRTC can compile for, such as 75."""
     return tuple(cupy.cuda.nvrtc.getSupportedArchs())
 
 
-def multiply_without_tf32(cupy: Any, a: CuPyArray, b: CuPyArray, out: CuPyArray) -> None:
-    """Of float32 matrices with elements. With CUPY_TF32, `cupy.matmul` rounds to 10 bits, and cannot be told not to."""
+def multiply_without_tf32(cupy: CuPyObject, a: CuPyArray, b: CuPyArray, out: CuPyArray) -> None:
+    """With CUPY_TF32, `cupy.matmul` always rounds to 10 bits. The matrices must be float32, and not empty."""
     cublas, real = importlib.import_module("cupy.cublas").cublas, cupy.cuda.runtime.CUDA_R_32F
     # cuBLAS reads by columns, so it is given b.T @ a.T.
     (turn_b, step_b), (turn_a, step_a) = (

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cuops import paths
 from cuops.backends import cupy_internals
 
-# Some 15,000 kernels for the CPU.
+# That holds some 15,000 kernels for the CPU.
 DEFAULT_MEGABYTES = 256
 # Listing a full folder takes as long as a compile, so it waits until this share of the limit has been written.
 _TRIM_EVERY = 1 / 32
@@ -41,7 +41,7 @@ class DiskCache:
         self._written_since_trim: int | None = None
 
     def kernels(self) -> list[CachedFile]:
-        return self._own(listed(self.folder(), self._pattern))
+        return self._marked(listed(self.folder(), self._pattern))
 
     def changed_at(self) -> int | None:
         """When a file was last added or removed."""
@@ -65,18 +65,18 @@ class DiskCache:
         if sum(file.size for file in files) <= limit:
             return
         room = (1 - _TRIM_EVERY) * limit
-        for file in sorted(self._own(files), reverse=True):
+        for file in sorted(self._marked(files), reverse=True):
             room -= file.size
             if room < 0:
                 remove(file.path)
 
-    def _own(self, files: Iterable[CachedFile]) -> list[CachedFile]:
-        own = []
+    def _marked(self, files: Iterable[CachedFile]) -> list[CachedFile]:
+        marked = []
         for file in files:
             with contextlib.suppress(OSError):
                 if not self._marker or self._marker in file.path.read_bytes():
-                    own.append(file)
-        return own
+                    marked.append(file)
+        return marked
 
 
 def listed(folder: Path, pattern: str) -> list[CachedFile]:

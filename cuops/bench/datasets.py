@@ -23,7 +23,9 @@ def read_split(folder: Path) -> tuple[Interactions, Interactions]:
     """From ``train.tsv.gz`` and ``test.tsv.gz``, whose lines are a user and an item, numbered from 0."""
     pairs = [np.loadtxt(folder / f"{part}.tsv.gz", np.int64, ndmin=2) for part in ("train", "test")]
     shape = tuple(np.concatenate(pairs).max(axis=0) + 1)
-    train, test = (Interactions(scipy.sparse.coo_matrix((np.ones(len(own)), own.T), shape)) for own in pairs)
+    train, test = (
+        Interactions(scipy.sparse.coo_matrix((np.ones(len(entries)), entries.T), shape)) for entries in pairs
+    )
     return train, test
 
 
@@ -33,7 +35,7 @@ def like_gowalla(users: int) -> Interactions:
     scale, rng = users / GOWALLA_SHAPE[0], np.random.default_rng(0)
     shape = (users, max(round(scale * GOWALLA_SHAPE[1]), 64))
     weights = [rng.lognormal(0, 1, extent) for extent in shape]
-    pairs = [rng.choice(own.size, round(scale * GOWALLA_ENTRIES), p=own / own.sum()) for own in weights]
+    pairs = [rng.choice(weight.size, round(scale * GOWALLA_ENTRIES), p=weight / weight.sum()) for weight in weights]
     matrix = scipy.sparse.coo_matrix((np.ones(pairs[0].size), pairs), shape).tocsr()
     return Interactions(matrix.sign())
 

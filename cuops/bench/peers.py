@@ -23,7 +23,7 @@ class Contender:
         self.backend = backend
 
     def version(self) -> str | None:
-        """None if the library is not installed, or cannot use this device."""
+        """Return None if the library is not installed, or cannot use this device."""
         return __version__
 
     def function(self, workload: Workload) -> ArrayFunction | None:

@@ -63,7 +63,9 @@ class Report:
         table.add_column("workload", no_wrap=True)
         for heading in ("time", "GB/s", "of copy", *(f"vs {peer}" for peer in self.peers)):
             table.add_column(heading, justify="right", no_wrap=True)
-        worst_first = sorted(self.measurements, key=lambda own: own.speed_over_best_peer or own.speed_over("copy") or 0)
+        worst_first = sorted(
+            self.measurements, key=lambda found: found.speed_over_best_peer or found.speed_over("copy") or 0
+        )
         for found in worst_first if self.is_sweep else self.measurements:
             seconds = found.seconds.get("cuops")
             speed = f"{found.bytes_moved / seconds / 1e9:.1f}" if seconds and "copy" in found.seconds else ""
@@ -82,12 +84,15 @@ class Report:
         table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False)
         compilers = list(dict.fromkeys(found.compiler for found in self.programs))
         table.add_column("program", no_wrap=True)
-        for heading in ("plain", *(f"{own}: {what}" for own in compilers for what in ("speed", "first call"))):
+        for heading in (
+            "plain",
+            *(f"{compiler}: {what}" for compiler in compilers for what in ("speed", "first call")),
+        ):
             table.add_column(heading, justify="right", no_wrap=True)
         for name in dict.fromkeys(found.program for found in self.programs):
             timings = {found.compiler: found for found in self.programs if found.program == name}
             plain = next((duration(found.plain_seconds) for found in timings.values() if not found.error), "")
-            table.add_row(name, plain, *(cell for own in compilers for cell in _cells(timings.get(own))))
+            table.add_row(name, plain, *(cell for compiler in compilers for cell in _cells(timings.get(compiler))))
         return table
 
     def program_means(self) -> dict[str, float]:
@@ -96,26 +101,26 @@ class Report:
         for found in self.programs:
             if found.speed and PROGRAMS[found.program].is_memory_bound:
                 speeds.setdefault(found.compiler, []).append(found.speed)
-        return {compiler: statistics.geometric_mean(own) for compiler, own in speeds.items()}
+        return {compiler: statistics.geometric_mean(ratios) for compiler, ratios in speeds.items()}
 
     def means(self) -> dict[str, float]:
         """For each peer, the geometric mean of cuops' speed over it, on the large layouts of `add`."""
         ratios = {
             peer: [r for found in self._large_additions() if (r := found.speed_over(peer))] for peer in self.peers
         }
-        return {peer: statistics.geometric_mean(own) for peer, own in ratios.items() if own}
+        return {peer: statistics.geometric_mean(speeds) for peer, speeds in ratios.items() if speeds}
 
     def sweep(self) -> dict[str, dict[str, float]]:
         """How cuops' speed is spread over a sweep's calls, beside each thing that it is compared with."""
         measurements = self.measurements if self.is_sweep else []
         speeds = {
-            "the best peer": sorted(filter(None, (own.speed_over_best_peer for own in measurements))),
-            "copy": sorted(filter(None, (own.speed_over("copy") for own in measurements))),
+            "the best peer": sorted(filter(None, (found.speed_over_best_peer for found in measurements))),
+            "copy": sorted(filter(None, (found.speed_over("copy") for found in measurements))),
         }
         return {
-            other: {"geometric mean": statistics.geometric_mean(own), **sweep.summary(own)}
-            for other, own in speeds.items()
-            if own
+            other: {"geometric mean": statistics.geometric_mean(ratios), **sweep.summary(ratios)}
+            for other, ratios in speeds.items()
+            if ratios
         }
 
     def missed_targets(self) -> list[str]:
@@ -148,9 +153,12 @@ class Report:
     def notes(self) -> list[str]:
         return [
             *(f"Geometric mean over {peer}, large layouts of add: {mean:.2f}x" for peer, mean in self.means().items()),
-            *(f"Geometric mean of {own}, memory-bound programs: {x:.2f}x" for own, x in self.program_means().items()),
-            *(f"Speed over {other}: {sweep.in_words(own)}" for other, own in self.sweep().items()),
-            *(f"Failed: {own.compiler} on {own.program}: {own.error}" for own in self.programs if own.error),
+            *(
+                f"Geometric mean of {compiler}, memory-bound programs: {x:.2f}x"
+                for compiler, x in self.program_means().items()
+            ),
+            *(f"Speed over {other}: {sweep.in_words(spread)}" for other, spread in self.sweep().items()),
+            *(f"Failed: {found.compiler} on {found.program}: {found.error}" for found in self.programs if found.error),
             *(f"Missed (H100 target): {miss}" for miss in self.missed_targets()),
             *(
                 f"Failed: {name} on {found.workload}: {why}"

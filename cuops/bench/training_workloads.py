@@ -31,7 +31,7 @@ class _TwoTowers(TaskWorkload):
 
     @property
     def bytes_moved(self) -> int:
-        """Of the scores, which are written, read twice, and have a gradient."""
+        """Only the scores count, which are written, read twice, and have a gradient."""
         return 4 * self.elements * self.dtype.itemsize
 
     def sample_call(self) -> Callable[[], object]:

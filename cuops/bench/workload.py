@@ -137,7 +137,7 @@ class Workload:
 
     @property
     def elements(self) -> int:
-        """Of the largest array."""
+        """The size of the largest array."""
         return math.prod(self._largest_shape)
 
     @property
@@ -151,7 +151,7 @@ class Workload:
         return self.bytes_moved >= LARGE_BYTES
 
     def at_most(self, size: int | None) -> "Workload":
-        """With as many fewer rows as it takes to move about `size` bytes."""
+        """A copy with as many fewer rows as it takes to move about `size` bytes."""
         if size is None or self.bytes_moved <= size:
             return self
         rows = self.rows * size // self.bytes_moved

@@ -31,18 +31,20 @@ def _by_priority(workloads: Sequence[Workload]) -> list[Workload]:
     """In case the budget runs out: the large ones first, and of those one of each op in turn."""
     turns: dict[tuple[bool, str], Iterator[int]] = collections.defaultdict(itertools.count)
 
-    def place(workload: Workload) -> tuple[bool, int]:
+    def priority(workload: Workload) -> tuple[bool, int]:
         is_small = not (workload.is_large or workload.times_call_overhead)
         return is_small, next(turns[is_small, workload.op])
 
-    return sorted(workloads, key=place)
+    return sorted(workloads, key=priority)
 
 
 def _compile_ahead(workloads: Sequence[Workload], backend: Backend) -> None:
-    """On a GPU's host, whose many cores would otherwise compile one kernel at a time."""
+    """A GPU's host has many cores, which would otherwise compile one kernel at a time."""
     device = backend.device
     kernels = (kernel for workload in workloads if device.kind == "cuda" for kernel in workload.kernels())
-    compile_side_by_side(backend, (one for own in kernels for one in own.launches(choose(own, device).config, device)))
+    compile_side_by_side(
+        backend, (launch for kernel in kernels for launch in kernel.launches(choose(kernel, device).config, device))
+    )
 
 
 def run(
@@ -71,7 +73,9 @@ def run(
     if resume and json_path and json_path.exists():
         report.resume(json_path)
     done = {found.workload for found in report.measurements} | {_label(o.program, o.compiler) for o in report.programs}
-    workloads = [own for own in workloads if not isinstance(own, TaskWorkload) or own.runs_on(backend)]
+    workloads = [
+        workload for workload in workloads if not isinstance(workload, TaskWorkload) or workload.runs_on(backend)
+    ]
     ordered = [workload for workload in _by_priority(workloads) if workload.name not in done]
 
     def time_workload(workload: Workload) -> None:
@@ -81,7 +85,7 @@ def run(
         report.programs.append(time_program(program, compiler, backend, rounds))
 
     def jobs_of(compiler: str) -> _Jobs:
-        return {_label(own.name, compiler): functools.partial(time_with, compiler, own) for own in programs}
+        return {_label(program.name, compiler): functools.partial(time_with, compiler, program) for program in programs}
 
     jobs = jobs_of(JIT) | {workload.name: functools.partial(time_workload, workload) for workload in ordered}
     if programs and (TORCH_COMPILE in peer_names if peer_names is not None else Torch.name in report.peers):

@@ -43,7 +43,9 @@ def run(
     check_writable(json_path)
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
-    rows = _inspect_all([own for own in workloads if not own.times_call_overhead], TARGETS[architecture], dump)
+    rows = _inspect_all(
+        [workload for workload in workloads if not workload.times_call_overhead], TARGETS[architecture], dump
+    )
     rows = sorted(rows, key=lambda row: -row.share_of_limit) if is_sweep else rows
     title = f"{architecture}, the rule's config, whole calls"
     table = Table("workload", title=title, box=box.SIMPLE_HEAD, pad_edge=False)
@@ -56,7 +58,7 @@ def run(
         print("+ marks a lower bound: how often some loop runs depends on values that are not followed.")
     shares, spread = [row.share_of_limit for row in rows], {}
     if is_sweep:
-        within, far = sum(own <= 1 for own in shares), sum(own > 2 for own in shares)
+        within, far = sum(share <= 1 for share in shares), sum(share > 2 for share in shares)
         spread = sweep.summary(shares)
         print(f"{within} of {len(rows)} calls are within the limits, and {far} more than twice outside.")
         print(f"Share of the limit: {sweep.in_words(spread)}")

@@ -55,8 +55,8 @@ def run_script(command: Sequence[str]) -> int:
     for kernel, backend in launched:
         launches = kernel.launches(autotune.choose(kernel, backend.device).config, backend.device)
         sources.setdefault(backend.device.name, set()).update(launch.source for launch in launches)
-    for name, own in sources.items():
-        print(f"{len(own)} kernels are ready for {name}")
+    for name, compiled in sources.items():
+        print(f"{len(compiled)} kernels are ready for {name}")
     if not sources:
         print("the script launched no kernel in this process")
     return status

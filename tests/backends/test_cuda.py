@@ -202,7 +202,7 @@ def test_products_keep_their_precision_under_tf32(device, monkeypatch):
     monkeypatch.setenv("CUPY_TF32", "1")
     monkeypatch.delattr(cupy, "matmul")
     a, b = normal("f4", 70, 64), normal("f4", 64, 50, seed=1)
-    for left, right in itertools.product(*((device.array(own), device.array(own.T).T) for own in (a, b))):
+    for left, right in itertools.product(*((device.array(host), device.array(host.T).T) for host in (a, b))):
         out = device.empty((70, 50), "f4")
         device.backend.matmul(left, right, out)
         assert_close(device.host(out), wide(a) @ wide(b), "f4", scale=np.abs(a) @ np.abs(b))

@@ -7,7 +7,7 @@ from tests.closeness import cases
 
 SMALL = {
     task.name: task
-    for task in (own.at_most(1_000_000) for own in (*recsys_workloads.workloads(), *serving_workloads.workloads()))
+    for task in (full.at_most(1_000_000) for full in (*recsys_workloads.workloads(), *serving_workloads.workloads()))
 }
 
 

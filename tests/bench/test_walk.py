@@ -32,7 +32,7 @@ def test_the_blocks_of_a_map_store_each_byte_once_and_load_every_input(layout):
     for block in range(launch.grid_size):
         for access in walk_block(code, record, block, launch.block_size, buffers.read).accesses:
             touched[access.is_store] += (access.addresses[:, None] + np.arange(access.size)).ravel().tolist()
-    *inputs, result = (start + byte_offsets(own) for start, own in zip(buffers.arguments, arrays, strict=True))
+    *inputs, result = (start + byte_offsets(array) for start, array in zip(buffers.arguments, arrays, strict=True))
     assert sorted(touched[True]) == result.tolist()
     assert sorted(set(touched[False])) == np.concatenate(inputs).tolist()
 

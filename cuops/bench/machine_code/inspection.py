@@ -29,7 +29,7 @@ _SAMPLES, _ENOUGH_STEPS = (0.5, 0.21, 0.83), 4000
 
 @dataclass(frozen=True)
 class Inspection:
-    """For the rule's config. What concerns one launch is of the main kernel's that moves the most."""
+    """The figures are for the rule's config. Those of one launch are of the main kernel's that moves the most."""
 
     workload: str
     config: Config
@@ -64,56 +64,61 @@ def inspect(workload: Workload, target: Target) -> tuple[Inspection, bytes]:
     """Return the figures and the main launch's cubin."""
     kernels, architecture = workload.kernels(), target.device.architecture
     by_kernel = [list(_count(kernel, workload, target)) for kernel in kernels]
-    counted, main = [own for some in by_kernel for own in some], max(by_kernel[0], key=lambda own: own.moved_bytes)
+    counted, main = (
+        [count for some in by_kernel for count in some],
+        max(by_kernel[0], key=lambda count: count.moved_bytes),
+    )
     cubin, code = _compiled(main.launch.source, architecture)
-    instructions, block_size = sum(own.instructions for own in counted), main.launch.block_size
+    instructions, block_size = sum(count.instructions for count in counted), main.launch.block_size
     return Inspection(
         workload=workload.name,
         config=kernels[0].default_config(target.device),
         blocks=main.launch.grid_size,
         registers=code.registers,
-        local_bytes=max(_compiled(own.launch.source, architecture)[1].local_bytes for own in counted),
+        local_bytes=max(_compiled(count.launch.source, architecture)[1].local_bytes for count in counted),
         load_bits=main.traffic.load_bits,
         store_bits=main.traffic.store_bits,
         instructions_per_element=round(instructions / workload.elements, 2),
         instructions_per_byte=round(instructions / workload.bytes_moved, 2),
         bytes_in_flight=main.traffic.burst_bytes * resident_threads(code, block_size, target) // block_size,
         launches=len(counted),
-        traffic=round(sum(own.moved_bytes for own in counted) / workload.bytes_moved, 2),
-        is_lower_bound=any(own.skips_loops for own in counted),
+        traffic=round(sum(count.moved_bytes for count in counted) / workload.bytes_moved, 2),
+        is_lower_bound=any(count.skips_loops for count in counted),
     ), cubin
 
 
 def _count(kernel: Kernel, workload: Workload, target: Target) -> Iterator[_Counted]:
     config = kernel.default_config(target.device)
-    values = [_with_own_data(own, workload) for own in kernel.sample_values(np.random.default_rng(0))]
+    values = [_with_workloads_data(value, workload) for value in kernel.sample_values(np.random.default_rng(0))]
     workspace = kernel.workspace_bytes(config, target.device)
     buffers = Buffers(values if workspace is None else [*values, Scratch(workspace, 0, None)])
     for launch in kernel.launches(config, target.device):
         code = _compiled(launch.source, target.device.architecture)[1]
         record, walks = launch.record.pack(*buffers.arguments, launch.constants), []
-        for place in _SAMPLES:
-            walks.append(walk_block(code, record, int(place * launch.grid_size), launch.block_size, buffers.read))
-            if sum(own.steps for own in walks) > _ENOUGH_STEPS:
+        for fraction in _SAMPLES:
+            walks.append(walk_block(code, record, int(fraction * launch.grid_size), launch.block_size, buffers.read))
+            if sum(walk.steps for walk in walks) > _ENOUGH_STEPS:
                 break
-        seen = [traffic_of(own.accesses, buffers, launch.grid_size) for own in walks]
+        seen = [traffic_of(walk.accesses, buffers, launch.grid_size) for walk in walks]
         # Blocks and views that read the same bytes find them in the cache.
         distinct = kernel.bytes_moved + 2 * (workspace or 0)
         yield _Counted(
             launch,
-            launch.grid_size * statistics.fmean(own.instructions for own in walks),
-            statistics.fmean(own.sector_bytes * distinct / max(own.used_bytes, distinct) for own in seen),
-            max(seen, key=lambda own: own.used_bytes),
-            any(own.skips_loops for own in walks),
+            launch.grid_size * statistics.fmean(walk.instructions for walk in walks),
+            statistics.fmean(traffic.sector_bytes * distinct / max(traffic.used_bytes, distinct) for traffic in seen),
+            max(seen, key=lambda traffic: traffic.used_bytes),
+            any(walk.skips_loops for walk in walks),
         )
 
 
-def _with_own_data(value: Scratch | bytes, workload: Workload) -> Scratch | bytes:
+def _with_workloads_data(value: Scratch | bytes, workload: Workload) -> Scratch | bytes:
     """The workload's values in place of the kernel's usual ones, as sorted data or a small exponent change the way."""
     if isinstance(workload, TaskWorkload):
         return value
     if isinstance(value, bytes):
-        numbers = [np.array(own, workload.dtype).tobytes() for own in workload.arguments if isinstance(own, float)]
+        numbers = [
+            np.array(number, workload.dtype).tobytes() for number in workload.arguments if isinstance(number, float)
+        ]
         return numbers[0] if [*map(len, numbers)] == [len(value)] else value
     if value.pattern is None:
         return value
@@ -147,8 +152,8 @@ def shares_of_limits(workload: Workload, found: Inspection, target: Target) -> d
     )
     widths = ((limits.load_bits, found.load_bits), (limits.store_bits, found.store_bits))
     return shares | {
-        "instructions": max((own / most for own, most in instructions if most), default=0),
-        "access width": max((least / max(own, 8) for least, own in widths if least), default=0),
+        "instructions": max((figure / most for figure, most in instructions if most), default=0),
+        "access width": max((least / max(bits, 8) for least, bits in widths if least), default=0),
         # A call that reads only small arrays, as a lookup in a small table does, finds them in the cache.
         "bytes in flight": MIN_BYTES_IN_FLIGHT / found.bytes_in_flight if found.bytes_in_flight else 0,
         "blocks": target.device.multiprocessors / found.blocks,

@@ -1,7 +1,7 @@
 """What the instructions compute that addresses and branches depend on. The others give unknown results.
 
 NVIDIA does not document them, so tests compare the accesses that follow from these with the arrays' true layouts.
-A value is an array with an entry for each thread. An instruction on uniform registers means the same as its twin.
+A value is an array with an entry for each thread. An instruction on uniform registers means the same as on others.
 """
 
 from collections.abc import Callable, Sequence
@@ -87,7 +87,7 @@ def _logic(modifiers: Sequence[str], sources: Sequence[Lanes]) -> Sequence[Lanes
 
 
 def _compare(modifiers: Sequence[str], sources: Sequence[Lanes]) -> Sequence[Lanes]:
-    a, b = (_typed(modifiers, own) for own in sources[:2])
+    a, b = (_typed(modifiers, word) for word in sources[:2])
     holds = _COMPARISONS[modifiers[0]](a, b)
     holds = np.where(a == b, sources[3], holds) if "EX" in modifiers else holds
     return _combined(modifiers, holds.astype(np.int64), sources[2])
@@ -101,7 +101,7 @@ def _compare_floats(modifiers: Sequence[str], sources: Sequence[Lanes]) -> Seque
 
 
 def _combined(modifiers: Sequence[str], holds: Lanes, other: Lanes) -> Sequence[Lanes]:
-    combine = next(_LOGIC[own] for own in modifiers if own in _LOGIC)
+    combine = next(_LOGIC[modifier] for modifier in modifiers if modifier in _LOGIC)
     return combine(holds, other), combine(1 - holds, other)
 
 
@@ -120,15 +120,15 @@ def _extreme_float(modifiers: Sequence[str], sources: Sequence[Lanes]) -> Sequen
 def _permute(modifiers: Sequence[str], sources: Sequence[Lanes]) -> Sequence[Lanes]:
     low, selectors, high = sources
     word = low & 0
-    for place in range(4):
-        byte = (high << 32 | low) >> 8 * (selectors >> 4 * place & 7) & 255
-        word |= np.where(selectors >> 4 * place & 8, 255 * (byte >> 7), byte) << 8 * place
+    for position in range(4):
+        byte = (high << 32 | low) >> 8 * (selectors >> 4 * position & 7) & 255
+        word |= np.where(selectors >> 4 * position & 8, 255 * (byte >> 7), byte) << 8 * position
     return (word,)
 
 
 def _highest_bit(modifiers: Sequence[str], sources: Sequence[Lanes]) -> Sequence[Lanes]:
-    place = np.frexp(sources[0])[1].astype(np.int64) - 1
-    return (np.where(place < 0, WORD, 31 - place if "SH" in modifiers else place),)
+    position = np.frexp(sources[0])[1].astype(np.int64) - 1
+    return (np.where(position < 0, WORD, 31 - position if "SH" in modifiers else position),)
 
 
 def _from_half(modifiers: Sequence[str], sources: Sequence[Lanes]) -> Sequence[Lanes]:
@@ -139,7 +139,7 @@ def _pair_of_halves(modifiers: Sequence[str], sources: Sequence[Lanes]) -> Seque
     """The compiler sets a register to a constant with 0 * 0 + (high, low)."""
     if len(sources) != 4 or (sources[1] != 0).any():
         return ()
-    high, low = (_as_float(own).astype(np.float16).view(np.uint16).astype(np.int64) for own in sources[2:])
+    high, low = (_as_float(word).astype(np.float16).view(np.uint16).astype(np.int64) for word in sources[2:])
     return (high << 16 | low,)
 
 

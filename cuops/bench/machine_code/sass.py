@@ -28,7 +28,7 @@ class Instruction:
 
     @property
     def plain_opcode(self) -> str:
-        """Without the mark of an instruction on uniform registers."""
+        """The opcode without the mark of an instruction on uniform registers."""
         return self.opcode.removeprefix("U")
 
     @property
@@ -38,7 +38,7 @@ class Instruction:
 
     @property
     def target(self) -> int:
-        """The place that a branch goes to."""
+        """The index of the instruction that a branch goes to."""
         return int(self.operands[-1], 16) // INSTRUCTION_BYTES
 
 
@@ -50,37 +50,37 @@ class MachineCode:
     record_end: int  # in the bank of constants
     instructions: tuple[Instruction, ...]
 
-    def is_better_taken(self, place: int) -> bool:
+    def is_better_taken(self, index: int) -> bool:
         """Whether a branch leads to the cheapest of the ways out that store the most."""
-        return self._way_if_taken(place, self._ways_out) < self._ways_out[place + 1]
+        return self._way_if_taken(index, self._ways_out) < self._ways_out[index + 1]
 
-    def decides_a_loop(self, place: int) -> bool:
+    def decides_a_loop(self, index: int) -> bool:
         """Whether a branch closes a loop, or goes past the end of one."""
-        branch = self.instructions[place]
-        end = max(branch.target, place + 1) if branch.opcode == "BRA" else place
+        branch = self.instructions[index]
+        end = max(branch.target, index + 1) if branch.opcode == "BRA" else index
         return any(
-            own.opcode == "BRA" and own.target < at for at, own in enumerate(self.instructions[place:end], place)
+            later.opcode == "BRA" and later.target < at for at, later in enumerate(self.instructions[index:end], index)
         )
 
     @functools.cached_property
     def _ways_out(self) -> list[tuple[float, float]]:
-        """From each place, without going back: minus the bytes stored, and the instructions."""
+        """For the best way on from each instruction, going only forward: minus the bytes stored, and the steps."""
         ways = [(math.inf, math.inf)] * (len(self.instructions) + 1)
-        for place, own in reversed(list(enumerate(self.instructions))):
-            way = ways[place + 1]
-            if own.opcode in ("BRA", "EXIT", "RET", "CALL"):
-                taken = self._way_if_taken(place, ways)
-                way = min(way, taken) if own.guard or len(own.operands) > 1 else taken
-            ways[place] = way[0] - own.access_bytes * (own.opcode == "STG"), way[1] + 1
+        for index, instruction in reversed(list(enumerate(self.instructions))):
+            way = ways[index + 1]
+            if instruction.opcode in ("BRA", "EXIT", "RET", "CALL"):
+                taken = self._way_if_taken(index, ways)
+                way = min(way, taken) if instruction.guard or len(instruction.operands) > 1 else taken
+            ways[index] = way[0] - instruction.access_bytes * (instruction.opcode == "STG"), way[1] + 1
         return ways
 
-    def _way_if_taken(self, place: int, ways: list[tuple[float, float]]) -> tuple[float, float]:
-        branch = self.instructions[place]
+    def _way_if_taken(self, index: int, ways: list[tuple[float, float]]) -> tuple[float, float]:
+        branch = self.instructions[index]
         if branch.opcode == "CALL":
-            return ways[place + 1][0], ways[place + 1][1] + _CALL_PENALTY
+            return ways[index + 1][0], ways[index + 1][1] + _CALL_PENALTY
         if branch.opcode != "BRA":
             return 0, 0
-        return ways[branch.target] if branch.target > place else (math.inf, math.inf)
+        return ways[branch.target] if branch.target > index else (math.inf, math.inf)
 
 
 def find_tool(name: str) -> str | None:

@@ -23,11 +23,12 @@ class Buffers:
     """A kernel's arrays, which are never allocated: inputs repeat their patterns, and the rest is unknown."""
 
     def __init__(self, values: Sequence[Scratch | bytes]) -> None:
-        self._scratches = {slot: own for slot, own in enumerate(values, 1) if isinstance(own, Scratch)}
+        self._scratches = {slot: value for slot, value in enumerate(values, 1) if isinstance(value, Scratch)}
         self.arguments = [
-            slot * _RANGE + own.offset if isinstance(own, Scratch) else own for slot, own in enumerate(values, 1)
+            slot * _RANGE + value.offset if isinstance(value, Scratch) else value
+            for slot, value in enumerate(values, 1)
         ]
-        self._largest = max(own.size for own in self._scratches.values())
+        self._largest = max(scratch.size for scratch in self._scratches.values())
 
     def read(self, addresses: Lanes, size: int) -> Lanes | None:
         scratch = self._scratches.get(_slot_of(addresses))
@@ -45,7 +46,7 @@ class Buffers:
 
 @dataclass(frozen=True)
 class Traffic:
-    """Of a launch, from the accesses of one of its blocks."""
+    """What a launch moves, judged from the accesses of one of its blocks."""
 
     used_bytes: float  # with what neighbouring blocks share counted for each, up to the size of its array
     sector_bytes: float
@@ -68,34 +69,34 @@ def traffic_of(accesses: Sequence[GlobalAccess], buffers: Buffers, blocks: int) 
             by_size[access.size] += access.size * len(access.threads)
             bursts[access.burst] += access.size * len(access.threads) * (buffers.is_large(slot) and not is_store)
         distinct = _distinct(stream, min(by_size)) if slot else by_size.total()
-        own = min(distinct * blocks, buffers.size(slot))
-        widths[is_store].append((own, 8 * by_size.most_common(1)[0][0]))
+        needed = min(distinct * blocks, buffers.size(slot))
+        widths[is_store].append((needed, 8 * by_size.most_common(1)[0][0]))
         waste = (_stored_sectors(stream) if is_store else _loaded_sectors(stream)) / distinct if slot else 1
-        used, sectors = used + own, sectors + own * waste
+        used, sectors = used + needed, sectors + needed * waste
     return Traffic(used, sectors, _narrowest(widths[False]), _narrowest(widths[True]), max(bursts.values(), default=0))
 
 
 def _narrowest(widths: Sequence[tuple[float, int]]) -> int:
-    """Of the streams, as bytes and bits, that are not small beside the largest."""
+    """The least width among the streams, given as bytes and bits, that are not small beside the largest."""
     largest = max((size for size, _ in widths), default=0)
     return min((bits for size, bits in widths if size * _SMALL > largest), default=0)
 
 
 def _slot_of(addresses: Lanes) -> int:
-    """0 if an address is unknown."""
+    """The slot is 0 if an address is unknown."""
     return (int(addresses.min()) + _RANGE // 2) // _RANGE
 
 
 def _distinct(stream: Sequence[GlobalAccess], unit: int) -> int:
     """The bytes of all the units that are touched."""
-    touched = [(own.addresses[:, None] + np.arange(0, own.size, unit)).ravel() // unit for own in stream]
+    touched = [(access.addresses[:, None] + np.arange(0, access.size, unit)).ravel() // unit for access in stream]
     return unit * len(np.unique(np.concatenate(touched)))
 
 
 def _stored_sectors(stream: Sequence[GlobalAccess]) -> int:
     """Each warp's store goes through to the second-level cache by itself."""
-    requests = (own.addresses // SECTOR_BYTES * WARP + own.threads // WARP for own in stream)
-    return SECTOR_BYTES * sum(len(np.unique(own)) for own in requests)
+    requests = (access.addresses // SECTOR_BYTES * WARP + access.threads // WARP for access in stream)
+    return SECTOR_BYTES * sum(len(np.unique(request)) for request in requests)
 
 
 def _loaded_sectors(stream: Sequence[GlobalAccess]) -> int:

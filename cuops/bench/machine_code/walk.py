@@ -23,7 +23,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 Memory: TypeAlias = Callable[[Lanes, int], Lanes | None]
 
 _UNKNOWN = -1
-# Some seconds of walking.
+# A walk of so many steps takes some seconds.
 _MOST_STEPS = 300_000
 _SHARED_WORDS = 1 << 14
 _ADDRESS = re.compile(r"\[([^\]]*)\]$")
@@ -106,25 +106,25 @@ class _Block:
         self._constants = np.concatenate([start, np.frombuffer(record, np.uint32), [_UNKNOWN]])
         self._shared = np.full(_SHARED_WORDS, _UNKNOWN)
         self._running: dict[int, Mask] = {0: self._threads >= 0}
-        # Those at a barrier, or where the ways of a warp meet again.
+        # These threads are at a barrier, or where the ways of a warp meet again.
         self._waiting: dict[int, Mask] = {}
 
     def run(self) -> Walk:
         instructions, walk = self._code.instructions, self._walk
         while (self._running or self._release()) and walk.steps < _MOST_STEPS:
-            place = min(self._running)
-            mask = self._running.pop(place)
+            index = min(self._running)
+            mask = self._running.pop(index)
             lanes, is_whole = WARP * int(mask.reshape(-1, WARP).any(1).sum()), bool(mask.all())
             while True:
-                instruction = instructions[place]
+                instruction = instructions[index]
                 walk.steps, walk.instructions = walk.steps + 1, walk.instructions + lanes
                 if instruction.opcode in ("BRA", "EXIT", "CALL", "RET", "BAR", "BSYNC"):
-                    self._go_on(instruction, place, mask)
+                    self._go_on(instruction, index, mask)
                     break
                 self._execute(instruction, mask, is_whole)
-                place += 1
-                if place in self._running:
-                    _join(self._running, place, mask)
+                index += 1
+                if index in self._running:
+                    _join(self._running, index, mask)
                     break
         walk.skips_loops |= bool(self._running)
         return walk
@@ -133,32 +133,34 @@ class _Block:
         if not self._waiting:
             return False
         instructions = self._code.instructions
-        place = min(self._waiting, key=lambda own: (instructions[own].opcode == "BAR", own))
-        mask = self._running[place + 1] = self._waiting.pop(place)
-        if instructions[place].opcode == "BAR":
+        index = min(self._waiting, key=lambda at: (instructions[at].opcode == "BAR", at))
+        mask = self._running[index + 1] = self._waiting.pop(index)
+        if instructions[index].opcode == "BAR":
             self._burst += 1
-            if "RED" in instructions[place].modifiers:
-                votes = self._value(instructions[place].operands[-1])[mask]
+            if "RED" in instructions[index].modifiers:
+                votes = self._value(instructions[index].operands[-1])[mask]
                 self._registers["barrier"] = self._same(1 if votes.max() > 0 else int(votes.min()))
         return True
 
-    def _go_on(self, instruction: Instruction, place: int, mask: Mask) -> None:
+    def _go_on(self, instruction: Instruction, index: int, mask: Mask) -> None:
         if instruction.opcode in ("BAR", "BSYNC"):
-            _join(self._waiting, place, mask)
+            _join(self._waiting, index, mask)
             return
-        conditions = [self._value(own) for own in (instruction.guard, *instruction.operands) if _is_predicate(own)]
+        conditions = [
+            self._value(operand) for operand in (instruction.guard, *instruction.operands) if _is_predicate(operand)
+        ]
         taken = np.where(np.all(conditions, 0), np.min(conditions, 0), 0) if conditions else self._same(1)
         if (taken[mask] < 0).any():
-            self._walk.skips_loops |= self._code.decides_a_loop(place)
-            taken = np.where(taken < 0, self._code.is_better_taken(place), taken)
-        _join(self._running, place + 1, mask & (taken == 0))
+            self._walk.skips_loops |= self._code.decides_a_loop(index)
+            taken = np.where(taken < 0, self._code.is_better_taken(index), taken)
+        _join(self._running, index + 1, mask & (taken == 0))
         mask = mask & (taken != 0)
         if instruction.opcode == "RET":
             homes = self._value(instruction.operands[0].split()[0])
             for home in np.unique(homes[mask & (homes >= 0)]):
                 _join(self._running, int(home) // INSTRUCTION_BYTES, mask & (homes == home))
         elif instruction.opcode != "EXIT":
-            self._burst += instruction.target <= place
+            self._burst += instruction.target <= index
             _join(self._running, instruction.target, mask)
 
     def _execute(self, instruction: Instruction, mask: Mask, is_whole: bool) -> None:
@@ -186,7 +188,7 @@ class _Block:
     def _computed(self, instruction: Instruction, operands: Sequence[str], mask: Mask) -> Sequence[Lanes]:
         name, modifiers = instruction.plain_opcode, instruction.modifiers
         if name in ("SEL", "FSEL"):
-            a, b, choice = (self._value(own, name == "FSEL") for own in operands)
+            a, b, choice = (self._value(operand, name == "FSEL") for operand in operands)
             return [np.where(choice < 0, _UNKNOWN, np.where(choice, a, b))]
         if name == "B2R":
             return [self._unknown, self._registers["barrier"]]
@@ -198,17 +200,17 @@ class _Block:
             return [value[origins[modifiers[0]]]] if modifiers[0] in origins else []
         if name not in MEANINGS:
             return []
-        sources = [self._value(own, name[0] in "FH" and name != "FLO") for own in operands]
+        sources = [self._value(operand, name[0] in "FH" and name != "FLO") for operand in operands]
         least = functools.reduce(np.minimum, sources)
         if least.max() < 0:
             return []
-        return [np.where(least < 0, _UNKNOWN, own & WORD) for own in MEANINGS[name](modifiers, sources)]
+        return [np.where(least < 0, _UNKNOWN, result & WORD) for result in MEANINGS[name](modifiers, sources)]
 
     def _vote(self, votes: Lanes, mask: Mask, wants_all: bool) -> Sequence[Lanes]:
         by_warp = np.where(mask, votes, 0).reshape(-1, WARP)
-        ballot, present = ((own << np.arange(WARP)).sum(1) for own in (by_warp, mask.reshape(-1, WARP)))
+        ballot, present = ((bits << np.arange(WARP)).sum(1) for bits in (by_warp, mask.reshape(-1, WARP)))
         verdict = ballot == present if wants_all else ballot != 0
-        return [np.where(by_warp.min(1) < 0, _UNKNOWN, own).repeat(WARP) for own in (ballot, verdict)]
+        return [np.where(by_warp.min(1) < 0, _UNKNOWN, value).repeat(WARP) for value in (ballot, verdict)]
 
     def _move_predicates(self, instruction: Instruction) -> tuple[Sequence[str], Sequence[Lanes]]:
         *_, word, chosen = instruction.operands
@@ -216,13 +218,13 @@ class _Block:
         if instruction.opcode == "R2P":
             return [f"P{bit}" for bit in bits], [np.where(value < 0, _UNKNOWN, value >> bit & 1) for bit in bits]
         for bit in bits:
-            own = self._value(f"P{bit}")
-            value = np.where((value | own) < 0, _UNKNOWN, value & ~(1 << bit) | own << bit)
+            predicate = self._value(f"P{bit}")
+            value = np.where((value | predicate) < 0, _UNKNOWN, value & ~(1 << bit) | predicate << bit)
         return instruction.operands[:1], [value]
 
     def _access(self, instruction: Instruction, mask: Mask) -> Sequence[Lanes]:
         name, size, threads = instruction.opcode, instruction.access_bytes, self._threads[mask]
-        addresses = self._address(next(own for own in instruction.operands if own.endswith("]")))[mask]
+        addresses = self._address(next(operand for operand in instruction.operands if operand.endswith("]")))[mask]
         if name.endswith("S"):
             words = self._access_shared(instruction, addresses, mask)
         else:
@@ -238,17 +240,17 @@ class _Block:
         if addresses.min() < 0:
             return None
         size, shared = instruction.access_bytes, self._shared
-        places = (addresses[:, None] // 4 + np.arange(max(size // 4, 1))) % _SHARED_WORDS
-        before = shared[places] if size >= 4 else None
+        indices = (addresses[:, None] // 4 + np.arange(max(size // 4, 1))) % _SHARED_WORDS
+        before = shared[indices] if size >= 4 else None
         if instruction.opcode == "STS":
-            words = [self._value(own)[mask] for own in _following(instruction.operands[1], places.shape[1])]
-            shared[places] = np.transpose(words) if size >= 4 else _UNKNOWN
+            words = [self._value(register)[mask] for register in _following(instruction.operands[1], indices.shape[1])]
+            shared[indices] = np.transpose(words) if size >= 4 else _UNKNOWN
         elif instruction.opcode == "ATOMS":
             assert before is not None
             terms = (self._same(1) if "INC" in instruction.modifiers else self._value(instruction.operands[2]))[mask]
-            for turn, (place, term) in enumerate(zip(places[:, 0].tolist(), terms.tolist(), strict=True)):
-                before[turn] = old = shared[place]
-                shared[place] = _UNKNOWN if min(old, term) < 0 else old + term & WORD
+            for turn, (index, term) in enumerate(zip(indices[:, 0].tolist(), terms.tolist(), strict=True)):
+                before[turn] = old = shared[index]
+                shared[index] = _UNKNOWN if min(old, term) < 0 else old + term & WORD
         return before
 
     def _address(self, operand: str) -> Lanes:
@@ -260,7 +262,7 @@ class _Block:
             if name.lstrip("-")[0].isdigit():
                 total = total + int(name, 0)
                 continue
-            words = [self._value(own) for own in _following(name, 2 if form == "64" else 1)]
+            words = [self._value(register) for register in _following(name, 2 if form == "64" else 1)]
             least = functools.reduce(np.minimum, words, least)
             total = total + sum(word << 32 * k for k, word in enumerate(words)) * int(form[1:] if "X" in form else 1)
         return np.where(least < 0, _UNKNOWN, total if ".64" in operand else total & WORD)
@@ -296,6 +298,6 @@ def _immediate(text: str) -> int:
     return _UNKNOWN if 2**128 <= abs(number) < float("inf") else int(struct.unpack("I", struct.pack("f", number))[0])
 
 
-def _join(groups: dict[int, Mask], place: int, mask: Mask) -> None:
+def _join(groups: dict[int, Mask], index: int, mask: Mask) -> None:
     if mask.any():
-        groups[place] = groups[place] | mask if place in groups else mask
+        groups[index] = groups[index] | mask if index in groups else mask

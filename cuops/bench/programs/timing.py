@@ -23,7 +23,7 @@ from cuops.bench.spellings import Library
 from cuops.jit import jit
 
 JIT, TORCH_COMPILE = "jit", "torch.compile"
-# For a process, of which nearly all is the first call.
+# A process may take this long, nearly all of it in the first call.
 MOST_SECONDS = 120
 _CACHES = ("CUOPS_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _THREADS = ("CUOPS_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -45,7 +45,7 @@ class ProgramTiming:
 
 
 def time_program(program: WholeProgram, compiler: str, backend: Backend, rounds: int) -> ProgramTiming:
-    """On a CPU, with one thread."""
+    """On a CPU, the program gets one thread."""
     kind = backend.device.kind
     with tempfile.TemporaryDirectory() as folder:
         settings = {**dict.fromkeys(_CACHES, folder), **dict.fromkeys(_THREADS if kind == "cpu" else (), "1")}
@@ -62,7 +62,7 @@ def time_program(program: WholeProgram, compiler: str, backend: Backend, rounds:
 
 
 def _compiled_by_torch(program: WholeProgram, backend: Backend) -> tuple[Callable[..., object], Library]:
-    """With the library that makes its arguments. It takes NumPy's code, and for a GPU tensors in place of arrays."""
+    """Return it with the library that makes its arguments. PyTorch takes NumPy's code, and on a GPU tensors."""
     torch, function = importlib.import_module("torch"), functools.partial(program.function, np)
     if backend.gpu is None:
         return torch.compile(function), np
@@ -86,8 +86,8 @@ def _measure(program: WholeProgram, compiler: str, backend: Backend, rounds: int
 
     (first, actual), (_, expected) = run(*compiled), run(*plain)
     if compiler == JIT:
-        for own, wanted in zip(host_arrays(actual), host_arrays(expected), strict=True):
-            if not np.allclose(own, wanted, rtol=1e-3, atol=1e-4):
+        for array, wanted in zip(host_arrays(actual), host_arrays(expected), strict=True):
+            if not np.allclose(array, wanted, rtol=1e-3, atol=1e-4):
                 return ProgramTiming(program.name, compiler, error="its results are not the plain function's")
     del actual, expected
     times = [(run(*compiled)[0], run(*plain)[0]) for _ in range(rounds)]
