@@ -10,11 +10,11 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from bytecode import BinaryOp, Bytecode, Instr
 
-from cuops.bytecode.flow import EMPTY_FOLLOWS_CALLEE, Flow, Item, Slot, Stack, loads_for_a_call
+from cuops.bytecode.flow import EMPTY_FOLLOWS_CALLEE, Flow, Item, Oparg, Slot, Stack, loads_for_a_call
 
 NEWEST_PYTHON = (3, 15)
 # The instructions that ask for a value's truth.
@@ -73,7 +73,7 @@ class Editor(ABC):
         `hook_for` makes it, from the keywords' names and the arguments' slots. If the callee cannot be found on the
         stack, as for the methods that `with` calls, `blind_hook` runs instead, and takes nothing.
         """
-        count: Any = self._step.arg
+        count: Oparg = self._step.arg
         stack = self._flow.stacks[position][: -1 if self._step.name == "CALL_KW" else None]
         first, keywords, self._keywords = stack[-count - 2 : len(stack) - count], self._keywords, None
         if Slot.PERHAPS_EMPTY in first:
@@ -83,7 +83,7 @@ class Editor(ABC):
             size = count + 2 - (Slot.EMPTY in first)
             depths = [2] if not count else [count + 2, count + 1, count + 2]
             swaps = [("SWAP", depth) for depth in depths if first[1] is Slot.EMPTY]
-            names: Any = keywords.arg if keywords else ()
+            names: Oparg = keywords.arg if keywords else ()
             self._add(*swaps)
             self._hook(hook_for(names, stack[len(stack) - size + 1 :]), size, size)
             self._add(*swaps)
@@ -93,7 +93,7 @@ class Editor(ABC):
 
     def _starred_depths(self) -> tuple[int, int]:
         """How deep the callee and the positional arguments lie, at a call with ``*`` or ``**``."""
-        flags: Any = self._step.arg
+        flags: Oparg = self._step.arg
         arguments = 2 if sys.version_info >= (3, 14) else 1 + (flags & 1)
         return arguments + 1 + EMPTY_FOLLOWS_CALLEE, arguments
 
@@ -114,12 +114,14 @@ class Editor(ABC):
         if gives is not None:
             self._add(("UNPACK_SEQUENCE", gives) if gives else ("POP_TOP",))
 
-    def _add(self, *steps: tuple[Any, ...]) -> None:
+    def _add(self, *steps: tuple[Oparg, ...]) -> None:
         self.output += [Instr(*step, location=self._step.location) for step in steps]
 
 
 def call_with_keywords(function: Callable[..., _Result], keywords: Sequence[str], /, *values: object) -> _Result:
     """Make a call whose values lie as they do on the stack, where the last ones have the names in `keywords`."""
+    if not keywords:
+        return function(*values)
     count = len(values) - len(keywords)
     return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
 

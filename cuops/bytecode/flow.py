@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 from bytecode.instr import Instr, Label, SetLineno, TryBegin, TryEnd
 
 Item: TypeAlias = Instr | Label | TryBegin | TryEnd | SetLineno
+# The class of an instruction's argument follows from its name, which the bytecode package's types do not say.
+Oparg: TypeAlias = Any
 
 # A call takes two slots before its arguments. Unless it is a method's, one of them is empty.
 EMPTY_FOLLOWS_CALLEE = sys.version_info >= (3, 13)
@@ -30,7 +32,7 @@ Stack: TypeAlias = tuple[Slot, ...]
 
 def loads_for_a_call(step: Instr) -> bool:
     """Whether a load fills both of a call's first slots."""
-    argument: Any = step.arg
+    argument: Oparg = step.arg
     has_flag = step.name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(argument, tuple)
     return step.name == "LOAD_METHOD" or (has_flag and bool(argument[0]))
 

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from cuops import dtypes
+from cuops.backends import CallersArray
 from cuops.dtypes import DType, like
 from cuops.functions import comparison, copies, elementary, selection
 from cuops.functions.factory import X1_X2, declarer
@@ -15,6 +15,7 @@ from cuops.jit.values import InternedType
 from cuops.primitives.elementwise import ALL_KINDS, Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import Traced
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.twins import Function, Twin
 
 
@@ -26,7 +27,7 @@ class Use:
     """A function's arguments, with types in place of arrays, and the dtype of its result."""
 
     def __init__(
-        self, arguments: Sequence[Any], keywords: dict[str, Any], varying: Sequence[int], dtype: DType
+        self, arguments: Sequence[UsersObject], keywords: dict[str, object], varying: Sequence[int], dtype: DType
     ) -> None:
         """`varying` has the positions of the arguments that are only samples."""
         self.arguments, self.keywords, self.varying, self.dtype = arguments, keywords, varying, dtype
@@ -157,7 +158,9 @@ def _clip_as_cupy(function: Function, use: Use) -> Function:
             raise UnfusableError("a bound is out of range")
         return function
 
-    def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    def clip(
+        x: object, a_min: object = None, a_max: object = None, *, min: object = None, max: object = None
+    ) -> CallersArray:
         low, high = min if a_min is None else a_min, max if a_max is None else a_max
         return _CLIP_AS_CUPY.apply(
             (x, -np.inf if low is None else low, np.inf if high is None else high), dtype=use.dtype
@@ -172,7 +175,9 @@ def _clip(function: Function, use: Use) -> Function:
     if not _has_x86_ties(use):
         return function
 
-    def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    def clip(
+        x: object, a_min: object = None, a_max: object = None, *, min: object = None, max: object = None
+    ) -> CallersArray:
         low, high = min if a_min is None else a_min, max if a_max is None else a_max
         smaller, larger = (functools.partial(choice.apply, dtype=use.dtype) for choice in (_SMALLER, _LARGER))
         if low is None or high is None:

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from cuops import autotune
 from cuops.backends import CompileError, Device
@@ -23,6 +22,7 @@ from cuops.runtime.overlap import Alias
 from cuops.runtime.planning import executable_for
 from cuops.runtime.steps import KernelStep
 from cuops.tracing.arrays import Stored, new_array
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol
 
 # In a key, these marks follow a result that a variable still holds, and one that must be computed.
@@ -45,8 +45,8 @@ class Batch:
         self.key: list[object] = []
         self.nodes: list[Deferred] = []
         self.leaves: list[Leaf] = []
-        self.arguments: list[Any] = []
-        self.passed: list[Any] = []
+        self.arguments: list[UsersObject] = []
+        self.passed: list[UsersObject] = []
         self.positions: dict[Hashable, int] = {}
         # These leaves overlap the one that is written. They are named by their numbers among the leaves.
         self.aliases: tuple[Alias, ...] = ()
@@ -54,7 +54,7 @@ class Batch:
     def add(self, operands: Sequence[Operand]) -> None:
         key, positions = self.key, self.positions
         for operand in operands:
-            kind: Any = type(operand)
+            kind: UsersObject = type(operand)
             if kind is Deferred:
                 if operand.leaf is not None:
                     operand = operand.leaf
@@ -144,7 +144,7 @@ class OtherOutcomeError(Exception):
     """A number does not suit a plan, which has then done nothing."""
 
 
-def _refuse(arguments: Sequence[Any]) -> None:
+def _refuse(arguments: Sequence[object]) -> None:
     raise OtherOutcomeError
 
 

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from cuops.backends import cupy_internals
 from cuops.jit.pending import real
 from cuops.jit.recorder import Recorder
 from cuops.jit.values import ARRAY, CATEGORIES, FOREIGN
-from cuops.tracing.origins import is_installed, is_library
+from cuops.tracing.origins import UsersObject, is_installed, is_library
 from cuops.tracing.twins import Twin
 
 _PURE_MODULES = {"math", "cmath", "builtins", "_operator", "itertools"}
@@ -26,9 +26,9 @@ class ArrayMethod(NamedTuple):
     """A method that is about to be called."""
 
     twin: Twin
-    owner: Any
+    owner: UsersObject
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         return getattr(real(self.owner), self.twin.name)(*args, **kwargs)
 
 
@@ -43,7 +43,7 @@ def with_hooks(function: FunctionType, recorder: Recorder, is_unpacked: bool = F
     return copy
 
 
-def hooked(callee: object, recorder: Recorder, is_unpacked: bool = False) -> Callable[..., Any] | None:
+def hooked(callee: object, recorder: Recorder, is_unpacked: bool = False) -> Callable[..., object] | None:
     """A stand-in for a function, a method or a callable object of the user's."""
     if type(callee) is FunctionType:
         return with_hooks(callee, recorder, is_unpacked) if is_users(callee, recorder.package) else None
@@ -61,7 +61,7 @@ def hooked(callee: object, recorder: Recorder, is_unpacked: bool = False) -> Cal
 
 
 class Decorated:
-    __wrapped__: Callable[..., Any]
+    __wrapped__: Callable[..., object]
 
 
 def package_of(function: object) -> str:
@@ -75,7 +75,7 @@ def is_users(function: FunctionType, package: str) -> bool:
     return its_package == package or not (is_library(its_package) or is_installed(function.__code__.co_filename))
 
 
-def receiver_if_trusted(callee: object) -> list[Any] | None:
+def receiver_if_trusted(callee: object) -> list[object] | None:
     """Return None if the callee may do anything, and otherwise the array that it is a method of, if any."""
     kind = type(callee)
     receiver = getattr(callee, "__self__", None) if kind in (BuiltinFunctionType, MethodType) else None

@@ -4,7 +4,6 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from cuops.jit.stores import Stores, known_type
 from cuops.jit.twins import recorded_twin
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, INERT, NUMBER, PENDING
 from cuops.primitives.primitive import Kind
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.twins import Twin
 
 _recorder = RECORDER.get
@@ -31,24 +31,24 @@ _recorder = RECORDER.get
 _WAITING = {"get", "asnumpy", "item", "tolist", "tobytes", "bool", "int", "float", "complex", "print", "str", "repr"}
 
 # A handler takes the recorder, the callee and the arguments, which it may change, and returns what to call with them.
-_Handler = Callable[[Recorder, Any, list[Any]], Any]
+_Handler = Callable[[Recorder, UsersObject, list[UsersObject]], UsersObject]
 
 
-def _first(result: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _first(result: object, /, *args: object, **kwargs: object) -> object:
     return result
 
 
-def _scalar(deferred: Deferred, /, *args: Any, **kwargs: Any) -> Any:
+def _scalar(deferred: Deferred, /, *args: object, **kwargs: object) -> object:
     """By now nothing holds the call's temporary arguments, so they are not stored."""
     return _recorder().array_of(deferred)[()]
 
 
-def _giving(result: Any, arguments: list[Any]) -> Callable[..., Any]:
+def _giving(result: UsersObject, arguments: list[object]) -> Callable[..., object]:
     arguments[:] = [None] * len(arguments)
     return functools.partial(_scalar if type(result) is Deferred else _first, result)
 
 
-def _has_much(values: Sequence[Any], combined: bool = False) -> bool:
+def _has_much(values: Sequence[UsersObject], combined: bool = False) -> bool:
     """Whether any array is pending, on a GPU or large; or, if they are `combined`, may broadcast to a large one."""
     size, shape = 1, None
     for value in values:
@@ -75,7 +75,7 @@ class BeforeCall(InlineCache):
             line, [*slots[:out], *slots[out + 1 :]], [name for name in keywords if name != "out"]
         )
 
-    def __getitem__(self, arguments: list[Any]) -> list[Any]:
+    def __getitem__(self, arguments: list[object]) -> list[object]:
         callee = arguments.pop(0)
         known, handler = self._known
         if callee is not known:
@@ -85,7 +85,7 @@ class BeforeCall(InlineCache):
         arguments.append(callee)
         return arguments
 
-    def _handler_for(self, callee: Any) -> _Handler:
+    def _handler_for(self, callee: UsersObject) -> _Handler:
         if type(callee) is ArrayMethod:
             return self._method
         if type(callee) is FunctionType and callees.is_users(callee, _recorder().package):
@@ -109,21 +109,21 @@ class BeforeCall(InlineCache):
             self._known = callee, handler
         return handler
 
-    def _users(self, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+    def _users(self, recorder: Recorder, callee: object, arguments: list[object]) -> object:
         function = callees.hooked(callee, recorder, self._is_unpacked)
         if function is None:
             return self._foreign(recorder, callee, arguments)
         _realise_packed(recorder, function, arguments, self._keywords)
         return function
 
-    def _foreign(self, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+    def _foreign(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
         if _has_much(arguments):
             self.unfused(recorder, _name_of(callee), "jit does not look into it")
         recorder.before_foreign_code()
         recorder.realise(arguments)
         return callee.computed() if CATEGORIES[type(callee)] is PENDING else callee
 
-    def _library(self, receiver: list[Any], recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+    def _library(self, receiver: list[object], recorder: Recorder, callee: object, arguments: list[object]) -> object:
         values = [*receiver, *arguments]
         if _has_much(values):
             self.unfused(recorder, name := _name_of(callee), NO_KERNEL)
@@ -133,13 +133,13 @@ class BeforeCall(InlineCache):
         arguments[:] = values[len(receiver) :]
         return callee
 
-    def _method(self, recorder: Recorder, method: ArrayMethod, arguments: list[Any]) -> Any:
+    def _method(self, recorder: Recorder, method: ArrayMethod, arguments: list[object]) -> object:
         values = [method.owner, *arguments]
         callee = self._recorded(method.twin, recorder, None, values)
         arguments[:] = values[1:]
         return callee or getattr(values[0], method.twin.name)
 
-    def _recorded(self, twin: Twin, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+    def _recorded(self, twin: Twin, recorder: Recorder, callee: object, arguments: list[UsersObject]) -> object:
         has_out = twin.takes_out and ("out" in self._keywords or len(arguments) - len(self._keywords) > twin.operands)
         if twin.kind is Kind.VIEW:
             is_wanted = bool(arguments) and CATEGORIES[type(arguments[0])] is PENDING and arguments[0].array is None
@@ -156,7 +156,7 @@ class BeforeCall(InlineCache):
         recorder.before_library(arguments, may_write=not is_pure)
         return callee
 
-    def _into(self, recorder: Recorder, twin: Twin, arguments: list[Any]) -> Any:
+    def _into(self, recorder: Recorder, twin: Twin, arguments: list[object]) -> object:
         """Record a call with `out`, and return its result. None leaves the call to the library."""
         count = len(arguments) - len(self._keywords)
         position = count + self._keywords.index("out") if "out" in self._keywords else count - 1
@@ -166,7 +166,8 @@ class BeforeCall(InlineCache):
             else position == twin.operands and position == len(arguments) - 1
         )
         if not is_in_order:
-            return self.unfused(recorder, twin.name, "it is given options after out")
+            self.unfused(recorder, twin.name, "it is given options after out")
+            return None
         out = arguments[position]
         held = [self._without_out.record(recorder, twin, [*arguments[:position], *arguments[position + 1 :]])]
         if out is None or not self._stores.can_update(out, held[0]):
@@ -176,8 +177,8 @@ class BeforeCall(InlineCache):
         return out
 
     def _inlined(
-        self, function: FunctionType, library: ModuleType, recorder: Recorder, callee: Any, arguments: list[Any]
-    ) -> Any:
+        self, function: FunctionType, library: ModuleType, recorder: Recorder, callee: object, arguments: list[object]
+    ) -> object:
         """A library's function that is written in Python, if no argument would take it over."""
         types = [known_type(argument) for argument in arguments]
         is_plain = all(
@@ -189,13 +190,13 @@ class BeforeCall(InlineCache):
             return copy
         return self._library([], recorder, callee, arguments)
 
-    def _describing(self, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+    def _describing(self, recorder: Recorder, callee: object, arguments: list[object]) -> object:
         arguments[:] = [
             sample_of(argument) if CATEGORIES[type(argument)] is PENDING else argument for argument in arguments
         ]
         return callee
 
-    def _making(self, maker: Maker, recorder: Recorder, callee: Any, arguments: list[Any]) -> Any:
+    def _making(self, maker: Maker, recorder: Recorder, callee: object, arguments: list[object]) -> object:
         try:
             made = call_with_keywords(maker, self._keywords, *arguments)
         except (TypeError, ValueError):
@@ -206,7 +207,9 @@ class BeforeCall(InlineCache):
         return callee
 
 
-def _realise_packed(recorder: Recorder, function: Any, arguments: list[Any], keywords: Sequence[str]) -> None:
+def _realise_packed(
+    recorder: Recorder, function: UsersObject, arguments: list[object], keywords: Sequence[str]
+) -> None:
     """Compute the arguments that may go into ``*args`` or ``**kwargs``, where no hook would see them."""
     code = function.__code__
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
@@ -223,7 +226,7 @@ def _name_of(callee: object) -> str:
 class _Starred:
     """The hook before a call with ``*`` or ``**``, whose arguments are in containers."""
 
-    def __getitem__(self, callee: Any) -> Any:
+    def __getitem__(self, callee: UsersObject) -> object:
         recorder = _recorder()
         recorder.before_foreign_code()
         return callee.computed() if CATEGORIES[type(callee)] is PENDING else callees.hooked(callee, recorder) or callee

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Hashable, Iterable
 from types import FunctionType, MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from cuops.backends import backend_that_must_keep
 from cuops.jit import callees
@@ -16,7 +16,7 @@ from cuops.jit.rewriting import rewritten
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN
 from cuops.recent import remember
 from cuops.tracing.body import TRACING
-from cuops.tracing.origins import importable_name
+from cuops.tracing.origins import UsersObject, importable_name
 
 _Parameters = ParamSpec("_Parameters")
 _Others = ParamSpec("_Others")
@@ -103,7 +103,7 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
     def __reduce__(self) -> str | tuple[object, ...]:
         return importable_name(self) or (Jitted, (self.__wrapped__,))
 
-    def _with_hooks(self, recorder: Recorder) -> Callable[..., Any] | str:
+    def _with_hooks(self, recorder: Recorder) -> Callable[..., object] | str:
         function = self.__wrapped__
         if os.environ.get("CUOPS_JIT") == "0":
             return "CUOPS_JIT is 0"
@@ -114,12 +114,12 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
         return callees.with_hooks(function, recorder) or str(rewritten(function.__code__, False))
 
 
-def _sizes(values: Iterable[Any]) -> tuple[int, ...]:
+def _sizes(values: Iterable[object]) -> tuple[int, ...]:
     """The orders of magnitude of the arrays, and of the integers, which may be extents or counts of steps."""
     return tuple([_magnitude(value, True) for value in values])
 
 
-def _magnitude(value: Any, is_argument: bool) -> int:
+def _magnitude(value: UsersObject, is_argument: bool) -> int:
     kind = type(value)
     category = CATEGORIES[kind]
     if category is ARRAY:
@@ -138,7 +138,7 @@ def _magnitude(value: Any, is_argument: bool) -> int:
 def jit(function: Callable[_Parameters, _Result], /) -> Jitted[_Parameters, _Result]: ...
 @overload
 def jit() -> Callable[[Callable[_Parameters, _Result]], Jitted[_Parameters, _Result]]: ...
-def jit(function: Callable[..., Any] | None = None, /) -> object:
+def jit(function: Callable[..., object] | None = None, /) -> object:
     """Speed up a NumPy or CuPy function or method, as it was written.
 
     Its Python runs on every call. Array operations are recorded as they come and fused where that pays, and the rest

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, MemberDescriptorType, ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.stores import Stores, is_mask_for, known_type, operand_of
 from cuops.jit.twins import ATTRIBUTES, INDEX, METHODS, OPERATORS, ROWS
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING, InternedType, leaf_of
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.twins import Twin
 
 _recorder, _ndarray = RECORDER.get, np.ndarray
@@ -35,7 +35,7 @@ _PLAIN_ITERATORS = {type(iter(sample)) for sample in ((0,), [0], range(0), "", {
 _PLAIN_ITERABLES = {tuple, list, range, str, dict, type({}.items()), type({}.values()), *_PLAIN_ITERATORS}
 
 
-def _is_small(first: Any, second: Any) -> bool:
+def _is_small(first: object, second: object) -> bool:
     """Whether NumPy's arrays or numbers surely give few elements. They cannot write, whatever their dtypes."""
     if type(first) is not _ndarray:
         return type(second) is _ndarray and second.size < LEAST_ELEMENTS and type(first) in NUMBERS
@@ -56,7 +56,7 @@ class Operator(InlineCache):
         self._is_first_literal = slots[0] is Slot.CONSTANT
         self._is_second_literal = slots[1] is Slot.CONSTANT or name == "pow"
 
-    def __getitem__(self, operands: list[Any]) -> Any:
+    def __getitem__(self, operands: list[UsersObject]) -> object:
         first, second = operands
         kind, other_kind = type(first), type(second)
         if kind in NUMBERS and other_kind in NUMBERS:
@@ -114,7 +114,7 @@ class InPlace(InlineCache):
         self._function, self._twin = getattr(operator, f"__i{name}__"), OPERATORS.get(name)
         self._name, self._stores = f"{self._twin.name if self._twin else name} in place", Stores(line)
 
-    def __getitem__(self, operands: list[Any]) -> Any:
+    def __getitem__(self, operands: list[object]) -> object:
         target = operands[0]
         category, other = CATEGORIES[type(target)], CATEGORIES[type(operands[1])]
         if category <= CONTAINER >= other:
@@ -137,7 +137,7 @@ class InPlace(InlineCache):
         return self._function(*operands)
 
 
-def _is_any_pending(operands: Iterable[Any], or_array: bool = False) -> bool:
+def _is_any_pending(operands: Iterable[UsersObject], or_array: bool = False) -> bool:
     for operand in operands:
         category = CATEGORIES[type(operand)]
         if operand.array is None if category is PENDING else or_array and category is ARRAY:
@@ -152,7 +152,7 @@ class Unary(InlineCache):
         super().__init__(line)
         self._function, self._twin = getattr(operator, f"__{name}__"), OPERATORS[name]
 
-    def __getitem__(self, value: Any) -> Any:
+    def __getitem__(self, value: object) -> object:
         category = CATEGORIES[type(value)]
         if category is NUMBER or _is_small(value, 0):
             return self._function(value)
@@ -163,7 +163,7 @@ class Unary(InlineCache):
         return self._function(operands[0])
 
 
-def _prepare_index(recorder: Recorder, operands: list[Any]) -> None:
+def _prepare_index(recorder: Recorder, operands: list[object]) -> None:
     """The index is the last. A tuple may hold stand-ins, as it was built for this instruction."""
     if type(operands[-1]) is tuple and _is_any_stand_in(operands[-1]):
         recorder.realise(parts := list(operands[-1]))
@@ -171,14 +171,14 @@ def _prepare_index(recorder: Recorder, operands: list[Any]) -> None:
     recorder.realise(operands)
 
 
-def _is_any_stand_in(values: Iterable[Any]) -> bool:
+def _is_any_stand_in(values: Iterable[object]) -> bool:
     return any(CATEGORIES[type(value)] is PENDING for value in values)
 
 
 class GetItem(InlineCache):
     __slots__ = ()
 
-    def __getitem__(self, operands: list[Any]) -> Any:
+    def __getitem__(self, operands: list[UsersObject]) -> object:
         owner, index = operands
         category = ARRAY if type(owner) is _ndarray else CATEGORIES[type(owner)]
         if category is PENDING and owner.array is not None:
@@ -204,7 +204,7 @@ class GetItem(InlineCache):
         return operands[0][operands[1]]
 
 
-def _chooses_rows(index: Any, like: InternedType) -> bool:
+def _chooses_rows(index: object, like: InternedType) -> bool:
     """An index that is out of range is left to NumPy, to raise its error. CuPy wraps it around."""
     indices = known_type(index)
     if (
@@ -226,7 +226,7 @@ class SetItem(InlineCache):
         super().__init__(line, slots)
         self._stores = Stores(line)
 
-    def __getitem__(self, operands: list[Any]) -> None:
+    def __getitem__(self, operands: list[UsersObject]) -> None:
         recorder = _recorder()
         index, owner = operands.pop(), operands.pop()
         category, given = CATEGORIES[type(owner)], CATEGORIES[type(operands[0])]
@@ -261,14 +261,14 @@ class SetItem(InlineCache):
         owner[index] = value
 
 
-def _is_whole(index: Any, owner: Any) -> bool:
+def _is_whole(index: object, owner: object) -> bool:
     parts, like = index if type(index) is tuple else (index,), known_type(owner)
     slices = sum(type(part) is slice and part == _WHOLE for part in parts)
     is_complete = slices + any(part is ... for part in parts) == len(parts)
     return is_complete and like is not None and slices <= len(like.shape)
 
 
-def _view(array: Any, index: Any) -> Any:
+def _view(array: UsersObject, index: object) -> UsersObject:
     """Return the view that is assigned to, or None for an element or if the assignment will raise an error."""
     try:
         view = array[index]
@@ -286,7 +286,7 @@ class Attribute(InlineCache):
         # The last class in which looking it up ran no code.
         self._plain: type = ModuleType
 
-    def __getitem__(self, owner: Any) -> Any:
+    def __getitem__(self, owner: UsersObject) -> object:
         name, kind = self._name, type(owner)
         if kind is self._plain:
             return getattr(owner, name)
@@ -335,7 +335,7 @@ class BeforeSetAttribute:
         self._name = name
         self._plain: type | None = None
 
-    def __getitem__(self, operands: list[Any]) -> list[Any]:
+    def __getitem__(self, operands: list[object]) -> list[object]:
         recorder = _recorder()
         recorder.realise(operands)
         if (kind := type(operands[1])) is not self._plain:
@@ -357,7 +357,7 @@ class ForLoop:
         self._is_in_a_try = is_in_a_try
         self._instructions, self._indexes_with_items = instructions, indexes_with_items
 
-    def __getitem__(self, items: Any) -> Iterator[Any]:
+    def __getitem__(self, items: object) -> Iterator[object]:
         items = real(items)
         recorder, kind = _recorder(), type(items)
         is_plain = kind in _PLAIN_ITERABLES or CATEGORIES[kind] is ARRAY or _goes_over_plain_items(items)
@@ -368,7 +368,7 @@ class ForLoop:
             recorder.compute_all()
         return self._rounds(recorder, iter(items), is_plain, is_short)
 
-    def _rounds(self, recorder: Recorder, items: Iterator[Any], is_plain: bool, is_short: bool) -> Iterator[Any]:
+    def _rounds(self, recorder: Recorder, items: Iterator[object], is_plain: bool, is_short: bool) -> Iterator[object]:
         journal, instructions, interruptions = recorder.journal, self._instructions, recorder.interruptions
         for item in items:
             journal.instructions += instructions
@@ -382,17 +382,17 @@ class ForLoop:
             recorder.compute_all()
 
 
-def _inner_iterators(items: Any) -> Sequence[Any]:
+def _inner_iterators(items: UsersObject) -> Sequence[UsersObject]:
     return items.__reduce__()[1][: 1 if type(items) is enumerate else None]  # type: ignore[no-any-return]
 
 
-def _goes_over_plain_items(items: Any) -> bool:
+def _goes_over_plain_items(items: object) -> bool:
     return type(items) in (zip, enumerate) and all(
         type(iterator) in _PLAIN_ITERATORS for iterator in _inner_iterators(items)
     )
 
 
-def _is_short(items: Any) -> bool:
+def _is_short(items: object) -> bool:
     if type(items) in (zip, enumerate):
         return any(map(_is_short, _inner_iterators(items)))
     if type(items) is range:
@@ -419,12 +419,12 @@ class WhileLoop:
             recorder.compute_all()
 
 
-def _as_hook(function: Callable[[Any], Any]) -> object:
+def _as_hook(function: Callable[[UsersObject], UsersObject]) -> object:
     return type("Hook", (), {"__getitem__": staticmethod(function), "__slots__": ()})()
 
 
 @_as_hook
-def KEPT(values: list[Any]) -> list[Any]:
+def KEPT(values: list[UsersObject]) -> list[object]:
     """Compute what goes into a container, a global variable or a closure."""
     for value in values:
         if CATEGORIES[type(value)] is PENDING:
@@ -434,7 +434,7 @@ def KEPT(values: list[Any]) -> list[Any]:
 
 
 @_as_hook
-def IDENTITIES(values: list[Any]) -> list[Any]:
+def IDENTITIES(values: list[UsersObject]) -> list[object]:
     first, second = values
     # A view may turn out to be the very array that it was taken of.
     if PendingView in (type(first), type(second)) and CATEGORIES[type(first)] is PENDING is CATEGORIES[type(second)]:
@@ -446,7 +446,7 @@ def IDENTITIES(values: list[Any]) -> list[Any]:
 
 
 @_as_hook
-def USED(value: Any) -> Any:
+def USED(value: UsersObject) -> object:
     """Compute what is iterated over, searched or tested for truth."""
     category = CATEGORIES[type(value)]
     if category is FOREIGN and type(value) not in _PLAIN_ITERABLES:
@@ -457,7 +457,7 @@ def USED(value: Any) -> Any:
 
 
 @_as_hook
-def DROPPED(value: Any) -> Any:
+def DROPPED(value: object) -> object:
     """Empty a variable at its last use, as a result that nothing else holds need never be stored."""
     return None if CATEGORIES[type(value)] is PENDING else value
 

@@ -1,7 +1,6 @@
 """Each hooked instruction has an inline cache. It records operations, and keeps their overloads by their types."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from cuops.jit.recorder import Recorder
 from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, leaf_of
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.twins import Twin
 
 _MOST_OVERLOADS = 4096
@@ -37,7 +37,7 @@ class InlineCache:
         self._overloads: dict[Hashable, Overload | str] = {}
         self._roles: dict[Twin, list[int]] = {}
 
-    def record(self, recorder: Recorder, twin: Twin, values: Sequence[Any]) -> Any:
+    def record(self, recorder: Recorder, twin: Twin, values: Sequence[UsersObject]) -> UsersObject:
         """Return a stand-in for the result, or a `Deferred` for a NumPy scalar. None leaves it to the library."""
         key: list[object] = [twin]
         operands: list[Operand] = []
@@ -92,8 +92,13 @@ class InlineCache:
         recorder.journal.unfused[self.line, name, reason] += 1
 
     def _special(
-        self, recorder: Recorder, overload: Overload, operands: list[Operand], values: Sequence[Any], is_pending: bool
-    ) -> Any:
+        self,
+        recorder: Recorder,
+        overload: Overload,
+        operands: list[Operand],
+        values: Sequence[UsersObject],
+        is_pending: bool,
+    ) -> UsersObject:
         if overload.is_view:
             recorder.interruptions += overload.twin.kind is Kind.VIEW
             return PendingView(values[0], Deferred(overload, operands)) if is_pending else None
@@ -106,7 +111,7 @@ class InlineCache:
         return recorder.hold(overload, operands)
 
     def _selected(
-        self, recorder: Recorder, overload: Overload, operands: list[Operand], values: Sequence[Any], mask: Operand
+        self, recorder: Recorder, overload: Overload, operands: list[Operand], values: Sequence[object], mask: Operand
     ) -> Selection | None:
         is_alone = all(
             value.array is None if type(value) is Selection else CATEGORIES[type(value)] not in (ARRAY, PENDING)
@@ -133,7 +138,7 @@ class InlineCache:
         self._roles[twin] = roles
         return roles
 
-    def _new_overload(self, key: Sequence[Any], values: Sequence[Any]) -> Overload | str:
+    def _new_overload(self, key: Sequence[UsersObject], values: Sequence[object]) -> Overload | str:
         twin, *described = key
         arrays = [part for part in described if type(part) is InternedType] or [
             value for value in values if type(value) is InternedType
@@ -180,7 +185,7 @@ _RANGES = {
 }
 
 
-def _frozen(option: Any) -> tuple[object, ...] | None:
+def _frozen(option: UsersObject) -> tuple[object, ...] | None:
     """What stands for it in a key, if it cannot change."""
     kind = type(option)
     if kind is tuple:

@@ -4,7 +4,6 @@ import functools
 import sys
 from collections.abc import Callable
 from types import FunctionType, ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from cuops import dtypes
 from cuops.jit.pending import Selection
 from cuops.jit.stores import known_type
 from cuops.jit.values import CATEGORIES, NUMBER, InternedType, axis_order, dense_type
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.twins import DESCRIPTIONS
 
 # They look only at an array's class, shape and dtype.
@@ -40,7 +40,7 @@ def only_describes(function: object) -> bool:
     return function is len or function is isinstance or function is type or _identified(function)[1] in _DESCRIBING
 
 
-def sample_of(value: Any) -> Any:
+def sample_of(value: UsersObject) -> UsersObject:
     """An array of the same class, shape and dtype, in the memory of one element."""
     if value.array is not None or type(value) is Selection:
         return value.computed()
@@ -49,7 +49,7 @@ def sample_of(value: Any) -> Any:
     return library.broadcast_to(library.empty((), like.dtype), like.shape)
 
 
-def source_of(function: Any) -> tuple[FunctionType, ModuleType] | None:
+def source_of(function: UsersObject) -> tuple[FunctionType, ModuleType] | None:
     """The Python function to give hooks to, and the library whose arrays it takes."""
     if getattr(function, "__name__", "") == "outer" and type(getattr(function, "__self__", None)) is np.ufunc:
         return _outer_of(function.__self__), np
@@ -59,8 +59,8 @@ def source_of(function: Any) -> tuple[FunctionType, ModuleType] | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _outer_of(ufunc: np.ufunc) -> Any:
-    def outer(a: Any, b: Any, /, **options: Any) -> Any:
+def _outer_of(ufunc: np.ufunc) -> UsersObject:
+    def outer(a: UsersObject, b: UsersObject, /, **options: object) -> UsersObject:
         if options or ufunc.nin != 2 or not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
             return ufunc.outer(a, b, **options)
         return ufunc(a[(...,) + (None,) * b.ndim], b)
@@ -68,8 +68,10 @@ def _outer_of(ufunc: np.ufunc) -> Any:
     return outer
 
 
-# A maker takes a call's arguments, and returns the number that fills the new array and its type, or None if unusual.
-Maker = Callable[..., tuple[Any, InternedType] | None]
+# A new array is the number that fills it, and its type.
+Fill = tuple[object, InternedType]
+# A maker takes a call's arguments. It returns None if they are unusual ones.
+Maker = Callable[..., Fill | None]
 
 
 def maker_for(function: object) -> Maker | None:
@@ -83,7 +85,9 @@ def maker_for(function: object) -> Maker | None:
     return functools.partial(make, _FILLS[fill])
 
 
-def _of_shape(module: ModuleType, number: Any, shape: Any, dtype: Any = None, *, is_typed: bool = False) -> Any:
+def _of_shape(
+    module: ModuleType, number: object, shape: UsersObject, dtype: UsersObject = None, *, is_typed: bool = False
+) -> Fill | None:
     extents = shape if type(shape) in (tuple, list) else (shape,)
     if (
         not all(type(extent) in (int, np.int64) and extent > 0 for extent in extents)
@@ -96,7 +100,9 @@ def _of_shape(module: ModuleType, number: Any, shape: Any, dtype: Any = None, *,
     return number, dense_type(tuple(map(int, extents)), dtypes.supported(np.dtype(dtype), "dtype"), gpu)
 
 
-def _like(module: ModuleType, number: Any, a: Any, dtype: Any = None, *, is_typed: bool = False) -> Any:
+def _like(
+    module: ModuleType, number: object, a: object, dtype: UsersObject = None, *, is_typed: bool = False
+) -> Fill | None:
     like = known_type(a)
     if like is None or not like.shape or (like.gpu is None) != (module is np):
         return None

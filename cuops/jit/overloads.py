@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias
 from cuops.schedule.terms import instructions_in
 from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.record import Recording
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
@@ -36,7 +36,7 @@ class Overload:
         self,
         line: SourceLine,
         twin: Twin,
-        arguments: Sequence[Any],
+        arguments: Sequence[object],
         keywords: Sequence[str],
         operands: Sequence[int],
         described: Sequence[Hashable],
@@ -101,10 +101,10 @@ class Overload:
             return result
         return new_array(result.trace, result.trace.graph.copy(result.read(), layout=self.type.layout, rounds=True))
 
-    def by_the_library(self, operands: Sequence[Any]) -> Array:
+    def by_the_library(self, operands: Sequence[object]) -> Array:
         return self._called(self.twin.original or self.twin.function, operands)
 
-    def evaluated(self, operands: Sequence[Any]) -> Array:
+    def evaluated(self, operands: Sequence[object]) -> Array:
         """Compute the result with the library, and lay it out as its type promised."""
         result = self.by_the_library(operands)
         if self.is_view or (result.strides == self.type.strides and not self.gives_a_scalar):
@@ -112,7 +112,7 @@ class Overload:
         is_alike = not self.gives_a_scalar and _lie_alike(Layout(result.shape, result.strides), self.type.layout)
         return result if is_alike else assigned(result, self.type)
 
-    def _called(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    def _called(self, function: Callable[..., UsersObject], operands: Sequence[object]) -> UsersObject:
         arguments = list(self._arguments)
         for slot, operand in zip(self.operands, operands, strict=True):
             arguments[slot] = operand
@@ -125,7 +125,8 @@ class Overload:
         if self.is_view:
             # Which reshapes copy is the library's decision.
             may_copy = self.twin.name in ("reshape", "ravel") and not first.is_in_c_order
-            has_no_parts = self.twin.name in ("real", "imag") and first.dtype.kind != "c"
+            # The imaginary part of a real array is a new one.
+            has_no_parts = isinstance(result, Part) and first.dtype.kind != "c"
             if may_copy or has_no_parts or kind not in (Kind.VIEW, Kind.CONVERSION) or not (shape or on_gpu):
                 raise UnfusableError("it may give a view or a copy")
             return array_type(shape, strides, result.dtype, (first.phase + offset) % PHASES, first.gpu)
@@ -163,7 +164,7 @@ class Overload:
 
 
 def traced_arguments(
-    arguments: Sequence[Any], array_class: type, aliases: Iterable[Alias] = ()
+    arguments: Sequence[object], array_class: type, aliases: Iterable[Alias] = ()
 ) -> tuple[Trace, list[Symbol]]:
     """Start a trace, and return it with a stand-in for each type of an array and each sample of a number."""
     values = [
@@ -224,7 +225,7 @@ def _lie_alike(first: Layout, second: Layout) -> bool:
     return first.squeezed().strides == second.squeezed().strides
 
 
-def _tiny(operand: Any) -> Any:
+def _tiny(operand: object) -> UsersObject:
     if not isinstance(operand, InternedType):
         return operand
     if operand.gpu is not None:

@@ -5,14 +5,15 @@ import operator
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn, Protocol, TypeAlias
+from typing import NoReturn, Protocol, TypeAlias
 
 from cuops.backends import Array
 from cuops.jit.overloads import Overload
 from cuops.jit.values import CATEGORIES, PENDING, Leaf, StandsForAnArray, overlap
+from cuops.tracing.origins import UsersObject
 
 # A `Deferred`, a `Leaf` or a number. They are told apart by their exact classes, which is quickest.
-Operand: TypeAlias = Any
+Operand: TypeAlias = UsersObject
 
 
 def nobody() -> None:
@@ -90,7 +91,7 @@ class Lazy(StandsForAnArray):
     def __format__(self, specification: str) -> str:
         return format(self.for_the_host(), specification)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> Array:
+    def __array__(self, *args: object, **kwargs: UsersObject) -> Array:
         return self.computed().__array__(*args, **kwargs)
 
 
@@ -153,7 +154,7 @@ class Selection(Lazy):
         return self.array
 
 
-def real(value: Any) -> Any:
+def real(value: UsersObject) -> UsersObject:
     return value.computed() if CATEGORIES[type(value)] is PENDING else value
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import CodeType
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, INERT, NUMBE
 from cuops.recent import remember
 from cuops.runtime.calls import forgotten_with_the_plans
 from cuops.runtime.overlap import Alias
+from cuops.tracing.origins import UsersObject
 
 # Longer expressions gain nothing, as the scheduler cuts them anyway.
 _MOST_DEFERRED = 192
@@ -157,7 +158,7 @@ class Recorder:
         if self.live:
             self._compute_together(self._readers_of([leaf_of(array)]))
 
-    def realise(self, values: list[Any]) -> None:
+    def realise(self, values: list[UsersObject]) -> None:
         """Put arrays in place of the stand-ins."""
         slots = [slot for slot, value in enumerate(values) if CATEGORIES[type(value)] is PENDING]
         if len(slots) > 1:
@@ -165,7 +166,7 @@ class Recorder:
         for slot in slots:
             values[slot] = values[slot].computed()
 
-    def before_library(self, values: list[Any], *, may_write: bool) -> None:
+    def before_library(self, values: list[object], *, may_write: bool) -> None:
         """Prepare the arguments of a function that touches no other arrays, and calls no code but theirs."""
         most = max([CATEGORIES[type(value)] for value in values], default=NUMBER)
         if most <= INERT:
@@ -207,7 +208,7 @@ class Recorder:
             self._evaluate(batch)
         target[0][...] = self.array_of(value)
 
-    def array_of(self, operand: Operand) -> Any:
+    def array_of(self, operand: Operand) -> UsersObject:
         if type(operand) is not Deferred:
             return operand[0] if type(operand) is tuple else operand
         if operand.leaf is None:
@@ -220,7 +221,7 @@ class Recorder:
         """Compute a selection with the library, from only the elements under the mask."""
         chosen, found = self.array_of(mask), dict[Deferred, Array]()
 
-        def part_of(operand: Operand) -> Any:
+        def part_of(operand: Operand) -> UsersObject:
             if type(operand) is not Deferred or operand.holder is not a_selection or operand.leaf:
                 return self.array_of(operand)[chosen] if type(operand) in (Deferred, tuple) else operand
             if operand not in found:
@@ -254,7 +255,7 @@ class Recorder:
         clear: set[Deferred] = set()
         return [result for result in pending if reads(operands_of(result), written, clear)]
 
-    def _compute_together(self, results: Sequence[Any], *others: Deferred) -> None:
+    def _compute_together(self, results: Sequence[UsersObject], *others: Deferred) -> None:
         for result in results:
             if type(result) is Selection:
                 result.computed()
@@ -329,7 +330,7 @@ def _is_fill(deferred: Deferred) -> bool:
     return type(deferred.operands[0]) not in (Deferred, tuple)
 
 
-def _find_arrays(values: Any, found: list[Array], depth: int = 0) -> bool:
+def _find_arrays(values: UsersObject, found: list[Array], depth: int = 0) -> bool:
     """Collect the arrays among the values. Return False if there is anything that may run code of its own."""
     for value in values:
         category = CATEGORIES[type(value)]

@@ -7,13 +7,12 @@ import re
 import weakref
 from collections.abc import Sequence
 from types import CodeType
-from typing import Any
 
 from bytecode import BinaryOp, Instr, Label
 from bytecode.instr import CellVar
 
 from cuops.bytecode.editing import TESTS_TRUTH, Editor, NotRewritableError, name_of
-from cuops.bytecode.flow import Item, Slot, loads_for_a_call
+from cuops.bytecode.flow import Item, Oparg, Slot, loads_for_a_call
 from cuops.graph.nodes import SourceLine
 from cuops.jit import calls, hooks
 from cuops.jit.recorder import Rewritten
@@ -134,7 +133,7 @@ class _Writer(Editor):
 
     def _replace(self, position: int, step: Instr) -> None:
         name, stack = name_of(step), self._flow.stacks[position]
-        argument: Any = step.arg
+        argument: Oparg = step.arg
         line = SourceLine(self._code.co_filename, step.lineno or self._code.co_firstlineno)
         if name in ("CALL", "CALL_KW"):
             is_unpacked = name_of(self._next(position)) == "UNPACK_SEQUENCE"
@@ -168,7 +167,7 @@ class _Writer(Editor):
             self.output.append(step)
             self._after(position, name, argument)
 
-    def _before(self, position: int, name: str, argument: Any, stack: Sequence[Slot]) -> None:
+    def _before(self, position: int, name: str, argument: Oparg, stack: Sequence[Slot]) -> None:
         if name in ("BUILD_TUPLE", "BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP"):
             count = argument * (1 + (name == "BUILD_MAP")) + (name == "BUILD_CONST_KEY_MAP")
             user = name_of(self._next(position)) if name == "BUILD_TUPLE" else ""
@@ -196,7 +195,7 @@ class _Writer(Editor):
         elif not _HARMLESS.fullmatch(name):
             raise NotRewritableError(f"jit does not follow its instruction {name}")
 
-    def _after(self, position: int, name: str, argument: Any) -> None:
+    def _after(self, position: int, name: str, argument: Oparg) -> None:
         if name == "RESUME":
             parameters = self._code.co_varnames[: self._code.co_argcount + self._code.co_kwonlyargcount]
             for cell in (CellVar(name) for name in self._code.co_cellvars if name in parameters):
@@ -215,10 +214,11 @@ class _Writer(Editor):
         """`head` is the position of FOR_ITER."""
         is_in_a_try = self._flow.catcher(head) is not None
         label = max(position for position in self._flow.positions.values() if position < head)
-        target: Any = self._next(head)
+        target = self._next(head)
         if name_of(target) == "NOT_TAKEN":
             target = self._next(head := self._following[head])
-        is_counted = name_of(target) == "STORE_FAST" and not self._flow.is_read_later(self._following[head], target.arg)
+        variable = target.arg if isinstance(target, Instr) and target.name == "STORE_FAST" else None
+        is_counted = isinstance(variable, str) and not self._flow.is_read_later(self._following[head], variable)
         body = self._items[head : self._loops.get(label, head)]
         uses_items = not is_counted and any(name_of(item) == "BINARY_SUBSCR" for item in body)
         self._hook(hooks.ForLoop(len(body), indexes_with_items=uses_items, is_in_a_try=is_in_a_try))

@@ -1,7 +1,5 @@
 """Assignments to arrays, and updates in place."""
 
-from typing import Any
-
 import numpy as np
 
 from cuops.dtypes import BOOL, DType
@@ -13,6 +11,7 @@ from cuops.jit.recorder import Recorder
 from cuops.jit.twins import ASSIGNED, CHOSEN
 from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, leaf_of
 from cuops.schedule.terms import INSTRUCTIONS
+from cuops.tracing.origins import UsersObject
 
 # Under a mask with fewer true elements than one in so many, NumPy computes a costly function faster than a kernel
 # that goes over all of them.
@@ -27,12 +26,12 @@ class Stores:
     def __init__(self, line: SourceLine) -> None:
         self._cache = InlineCache(line)
 
-    def filled(self, recorder: Recorder, number: Any, like: InternedType) -> Pending | None:
+    def filled(self, recorder: Recorder, number: object, like: InternedType) -> Pending | None:
         element = _element(number, like.dtype)
         result: Pending | None = None if element is None else self._cache.record(recorder, ASSIGNED, [element, like])
         return result
 
-    def assign(self, recorder: Recorder, target: Any, held: list[Any]) -> bool:
+    def assign(self, recorder: Recorder, target: UsersObject, held: list[UsersObject]) -> bool:
         """``target[...] = held[0]``, if either is pending."""
         value = held[0]
         if _can_be_replaced(target):
@@ -51,7 +50,7 @@ class Stores:
         recorder.store(self._cache.line, deferred, leaf)
         return True
 
-    def can_update(self, target: Any, result: Any) -> bool:
+    def can_update(self, target: UsersObject, result: UsersObject) -> bool:
         """Whether the target can take the result of an operator in place, or of a call with `out`."""
         if CATEGORIES[type(result)] is not PENDING or result.array is not None:
             return False
@@ -63,7 +62,7 @@ class Stores:
             return False
         return given.dtype == like.dtype or bool(np.can_cast(given.dtype, like.dtype, "same_kind"))
 
-    def update(self, recorder: Recorder, target: Any, held: list[Any]) -> None:
+    def update(self, recorder: Recorder, target: UsersObject, held: list[UsersObject]) -> None:
         """`held` has the only reference to a result that `can_update` allows."""
         if type(held[0]) is Selection:
             target.whole = held[0].whole
@@ -75,7 +74,7 @@ class Stores:
             recorder.before_write(target)
             target[...] = value
 
-    def assign_under(self, recorder: Recorder, mask: Any, target: Any, held: list[Any]) -> bool:
+    def assign_under(self, recorder: Recorder, mask: object, target: object, held: list[object]) -> bool:
         """``target[mask] = held[0]``."""
         value, like = held[0], known_type(target)
         if like is None or not is_mask_for(mask, like):
@@ -98,7 +97,7 @@ class Stores:
         self.update(recorder, target, chosen)
         return True
 
-    def _replace(self, recorder: Recorder, target: Pending, held: list[Any]) -> bool:
+    def _replace(self, recorder: Recorder, target: Pending, held: list[object]) -> bool:
         value, like = held[0], target.deferred.overload.type
         given = known_type(value)
         if given is None:
@@ -115,17 +114,17 @@ class Stores:
         return True
 
 
-def _can_be_replaced(target: Any) -> bool:
+def _can_be_replaced(target: object) -> bool:
     return type(target) is Pending and target.array is None and not target.is_viewed()
 
 
-def _is_writeable(target: Any) -> bool:
+def _is_writeable(target: object) -> bool:
     """A view of a pending result may turn out not to be, so it is computed."""
     array = target if type(target) is np.ndarray else target.array if type(target) is Pending else real(target)
     return type(array) is not np.ndarray or bool(array.flags.writeable)
 
 
-def known_type(value: Any) -> InternedType | None:
+def known_type(value: UsersObject) -> InternedType | None:
     """Return the type of an array, or of a stand-in that is not a selection."""
     category = CATEGORIES[type(value)]
     if category is PENDING and value.array is None:
@@ -135,19 +134,19 @@ def known_type(value: Any) -> InternedType | None:
     )
 
 
-def operand_of(value: Any) -> Operand:
+def operand_of(value: UsersObject) -> Operand:
     """The value must have a known type."""
     if CATEGORIES[type(value)] is PENDING:
         return value.deferred if value.array is None else leaf_of(value.array)
     return leaf_of(value)
 
 
-def is_mask_for(index: Any, like: InternedType) -> bool:
+def is_mask_for(index: object, like: InternedType) -> bool:
     mask = known_type(index)
     return mask is not None and (mask.dtype, mask.shape, mask.gpu) == (BOOL, like.shape, like.gpu) and bool(like.shape)
 
 
-def _element(number: Any, dtype: DType) -> np.generic | None:
+def _element(number: UsersObject, dtype: DType) -> np.generic | None:
     """What assigning it to an array stores, if that cast is safe."""
     if CATEGORIES[type(number)] is not NUMBER:
         return None
@@ -161,7 +160,7 @@ def _element(number: Any, dtype: DType) -> np.generic | None:
     return element
 
 
-def _is_sparse(recorder: Recorder, mask: Any, like: InternedType) -> bool:
+def _is_sparse(recorder: Recorder, mask: object, like: InternedType) -> bool:
     return bool(np.count_nonzero(recorder.array_of(operand_of(mask))) * _SPARSE < like.size)
 
 

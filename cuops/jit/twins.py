@@ -3,22 +3,22 @@
 import dataclasses
 import operator
 import sys
-from typing import Any
 
 import numpy as np
 
 from cuops import layout
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.functions import copies, indexing, selection
 from cuops.functions.factory import PRIMITIVE_OF
 from cuops.jit.values import InternedType, axis_order
 from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import Traced, as_array, new_array
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol
 from cuops.tracing.twins import ARRAY_TWINS, Function, Twin, find_twin
 
 
-def assigned(value: Any, like: InternedType) -> Array:
+def assigned(value: object, like: InternedType) -> Array:
     """A new array, to which `value` was assigned."""
     is_zero = isinstance(value, np.generic) and not any(value.tobytes())
     # The system hands out pages of zeros only once they are used.
@@ -34,12 +34,12 @@ def _traced_assigned(value: Symbol, like: InternedType) -> Traced:
     return new_array(trace, trace.graph.copy(as_array(trace, value).read(), like.dtype, like.layout))
 
 
-def _chosen(mask: Array, value: Any, other: Array) -> Array:
+def _chosen(mask: Array, value: UsersObject, other: Array) -> Array:
     library = np if isinstance(other, np.ndarray) else sys.modules["cupy"]
     return library.where(mask, value.astype(other.dtype), other)
 
 
-def _traced_chosen(mask: Traced, value: Symbol, other: Traced) -> Any:
+def _traced_chosen(mask: Traced, value: Symbol, other: Traced) -> CallersArray:
     return selection.where(mask, copies.astype(value, other.dtype), other)
 
 
@@ -48,7 +48,7 @@ CHOSEN = Twin("assignment under a mask", _traced_chosen, Kind.MAP, 3, library_pa
 INDEX = Twin("indexing", operator.getitem, Kind.VIEW, original=operator.getitem)
 
 
-def _traced_rows(x: Traced, indices: Traced) -> Any:
+def _traced_rows(x: Traced, indices: Traced) -> CallersArray:
     return indexing.take(x, indices, 0, mode="raise" if x.trace.has_scalars else "wrap", check=False)
 
 

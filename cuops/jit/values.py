@@ -4,12 +4,13 @@ import enum
 import functools
 import sys
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from cuops import dtypes, layout
 from cuops.backends import Array, Backend, backend_at
+from cuops.backends.base import CuPyArray
 from cuops.backends.cpu import address
 from cuops.dtypes import DType
 from cuops.jit.costs import LEAST_ELEMENTS
@@ -126,7 +127,7 @@ def leaf_of(array: Array) -> Leaf:
     if type(array) is np.ndarray:
         key = array.shape, array.strides, array.dtype
         return array, _ARRAY_TYPES.get(key) or array_type(*key), address(array)
-    data: Any = array.data  # CuPy's pointer
+    data: CuPyArray = array.data  # CuPy's pointer
     pointer = data.ptr
     on_gpu = array.shape, array.strides, array.dtype, pointer % PHASES, data.device_id
     return array, _ARRAY_TYPES.get(on_gpu) or array_type(*on_gpu), pointer

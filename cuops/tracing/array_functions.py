@@ -2,21 +2,23 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from cuops import dtypes, layout
+from cuops.backends import CallersArray
 from cuops.dtypes import Casting, DType
 from cuops.functions import arithmetic, copies
 from cuops.graph.nodes import Fresh, order_of
 from cuops.layout import Layout, Shape
 from cuops.primitives.products import DOT, MATMUL
 from cuops.tracing.arrays import Traced, as_array, new_array
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
+from cuops.tracing.views import Phantom
 
 
 def _arrays(values: Sequence[object]) -> list[Traced]:
@@ -24,12 +26,12 @@ def _arrays(values: Sequence[object]) -> list[Traced]:
     return [as_array(trace, value) for value in values]
 
 
-def as_a_view(function: Callable[..., Any]) -> Callable[..., Traced]:
+def as_a_view(function: Callable[..., Phantom]) -> Callable[..., Traced]:
     """The twin of a function of NumPy's that never copies."""
     return lambda a, *args, **kwargs: _arrays([a])[0].viewed(lambda array: function(array, *args, **kwargs))
 
 
-def as_the_method(name: str) -> Callable[..., Any]:
+def as_the_method(name: str) -> Callable[..., CallersArray]:
     return lambda a, *args, **kwargs: getattr(_arrays([a])[0], name)(*args, **kwargs)
 
 
@@ -41,11 +43,11 @@ def reshape(a: Traced, shape: object = None, order: str = "C", *, newshape: obje
     return _arrays([a])[0].reshape(newshape if shape is None else shape, order=order)
 
 
-def flip(m: Traced, axis: Any = None) -> Traced:
+def flip(m: Traced, axis: int | Sequence[int] | None = None) -> Traced:
     return m.viewed(lambda array: np.flip(array[..., None], _axes(axis, m.ndim))[..., 0])
 
 
-def _axes(axis: Any, rank: int) -> tuple[int, ...]:
+def _axes(axis: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
 
 
@@ -69,7 +71,7 @@ def empty_like(a: Symbol, dtype: object = None, order: str = "K", subok: bool = 
     return _empty(a.trace, extents, array.dtype if dtype is None else dtypes.supported(dtype, "dtype"), axes)
 
 
-def full_like(a: Symbol, fill_value: object, *args: Any, **kwargs: Any) -> Traced:
+def full_like(a: Symbol, fill_value: object, *args: UsersObject, **kwargs: UsersObject) -> Traced:
     array = empty_like(a, *args, **kwargs)
     array[...] = fill_value
     return array
@@ -80,7 +82,7 @@ def filled_like(number: bool) -> Callable[..., Traced]:
 
 
 def full(
-    like: Symbol, shape: object, fill_value: Any, dtype: object = None, order: str = "C", device: None = None
+    like: Symbol, shape: object, fill_value: object, dtype: object = None, order: str = "C", device: None = None
 ) -> Traced:
     wanted = getattr(fill_value, "dtype", type(fill_value)) if dtype is None else dtype
     return full_like(like, fill_value, wanted, order, shape=shape)
@@ -93,7 +95,7 @@ def filled(number: float) -> Callable[..., Traced]:
 def concatenate(
     arrays: Sequence[object],
     axis: int | None = 0,
-    out: Any = None,
+    out: Traced | None = None,
     *,
     dtype: object = None,
     casting: Casting = "same_kind",
@@ -122,7 +124,7 @@ def concatenate(
     return result
 
 
-def stack(arrays: Sequence[object], axis: int = 0, out: Any = None, **options: Any) -> Traced:
+def stack(arrays: Sequence[object], axis: int = 0, out: Traced | None = None, **options: UsersObject) -> Traced:
     pieces = _arrays(list(arrays))
     if len({piece.shape for piece in pieces}) > 1:
         raise ValueError(f"stack: the arrays must have one shape, not {[piece.shape for piece in pieces]}")
@@ -131,16 +133,16 @@ def stack(arrays: Sequence[object], axis: int = 0, out: Any = None, **options: A
     )
 
 
-def hstack(tup: Sequence[object], **options: Any) -> Traced:
+def hstack(tup: Sequence[object], **options: UsersObject) -> Traced:
     pieces = [piece.viewed(np.atleast_1d) for piece in _arrays(list(tup))]
     return concatenate(pieces, min(pieces[0].ndim - 1, 1), **options)
 
 
-def vstack(tup: Sequence[object], **options: Any) -> Traced:
+def vstack(tup: Sequence[object], **options: UsersObject) -> Traced:
     return concatenate([piece.viewed(np.atleast_2d) for piece in _arrays(list(tup))], **options)
 
 
-def roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
+def roll(a: Traced, shift: int | Sequence[int], axis: int | Sequence[int] | None = None) -> Traced:
     if axis is None:
         return roll(a.reshape(-1), shift, 0).reshape(a.shape)
     shifts = [0] * a.ndim
@@ -159,16 +161,16 @@ def roll(a: Traced, shift: Any, axis: Any = None) -> Traced:
     return rolled
 
 
-def outer(a: object, b: object, out: Any = None) -> Any:
+def outer(a: object, b: object, out: object = None) -> CallersArray:
     first, second = _arrays([a, b])
     return arithmetic.multiply(first.reshape(-1, 1), second.reshape(1, -1), out)
 
 
-def matmul(a: object, b: object, out: Any = None) -> Any:
+def matmul(a: object, b: object, out: object = None) -> CallersArray:
     return MATMUL.call((), a, b, out)
 
 
-def dot(a: object, b: object, out: Any = None) -> Any:
+def dot(a: object, b: object, out: object = None) -> CallersArray:
     first, second = _arrays([a, b])
     if not (first.ndim and second.ndim):
         return arithmetic.multiply(first, second, out)

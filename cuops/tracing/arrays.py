@@ -4,13 +4,12 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import DType
 from cuops.functions import copies, parts, selection
 from cuops.graph.nodes import Formula, Input, Node
@@ -20,6 +19,7 @@ from cuops.primitives.by_index import MOST_INDEX_ARRAYS, SUBSCRIPT, SubscriptOpt
 from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias
 from cuops.tracing import views
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.storage import Storage
 from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol, TracedNumber, checked
 from cuops.tracing.trace import Trace
@@ -105,12 +105,12 @@ class Traced(Symbol):
     def _part(self, take: Callable[["Traced"], "Traced"]) -> "Traced":
         return as_scalar(take(self)) if self._is_scalar else Part(self, take)
 
-    def conjugate(self) -> Any:
+    def conjugate(self) -> CallersArray:
         return parts.conj(self) if self.dtype.kind == "c" else self
 
     conj = conjugate
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> CallersArray:
         result = super().astype(dtype, copy=copy)
         return as_scalar(result) if self._is_scalar else result
 
@@ -135,20 +135,20 @@ class Traced(Symbol):
     def mT(self) -> "Traced":
         return self.viewed(lambda array: array.mT)
 
-    def transpose(self, *axes: Any) -> "Traced":
+    def transpose(self, *axes: UsersObject) -> "Traced":
         return self.viewed(lambda array: array.transpose(*axes))
 
     def swapaxes(self, axis1: int, axis2: int) -> "Traced":
         return self.viewed(lambda array: array.swapaxes(axis1, axis2))
 
-    def squeeze(self, axis: Any = None) -> "Traced":
+    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> "Traced":
         self.trace.has_shown_a_shape = True
         return self.viewed(lambda array: array.squeeze(axis))
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "Traced":
         return self.viewed(lambda array: array.diagonal(offset, axis1, axis2))
 
-    def reshape(self, *extents: Any, order: str = "C") -> "Traced":
+    def reshape(self, *extents: UsersObject, order: str = "C") -> "Traced":
         shape = np.broadcast_to(False, self.shape).reshape(*extents).shape
         if order == "F":
             return self.T.reshape(shape[::-1]).T
@@ -184,7 +184,7 @@ class Traced(Symbol):
         element._is_scalar, element._source = True, view
         return element
 
-    def __setitem__(self, index: object, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         if isinstance(index, Traced) and index.dtype == dtypes.BOOL and not getattr(value, "ndim", 0):
             if index._shape != self._shape[: index.ndim]:
                 raise IndexError(f"a mask of shape {index._shape} does not match an array of shape {self._shape}")
@@ -199,7 +199,7 @@ class Traced(Symbol):
     def is_same_view(self, other: object) -> bool:
         return other is self
 
-    def _gathered(self, parts: tuple[Any, ...]) -> "Traced":
+    def _gathered(self, parts: tuple[object, ...]) -> "Traced":
         """Beside an array, an integer counts as one too when NumPy decides where their axes go."""
         advanced = [n for n, part in enumerate(parts) if not (part is None or part is ... or isinstance(part, slice))]
         basic = self._basic(tuple(slice(None) if _is_index_array(part) else part for part in parts))
@@ -218,11 +218,11 @@ class Traced(Symbol):
         result: Traced = SUBSCRIPT.call(SubscriptOptions(indexed, start, *mode), view, *indices)
         return as_scalar(result)  # type: ignore[no-any-return]
 
-    def _sliced(self, parts: tuple[Any, ...]) -> "Traced":
+    def _sliced(self, parts: tuple[object, ...]) -> "Traced":
         # With an ellipsis, NumPy gives a view and never a scalar.
         return self.viewed(operator.itemgetter(parts if any(part is ... for part in parts) else (*parts, ...)))
 
-    def _basic(self, index: object) -> tuple[Any, ...]:
+    def _basic(self, index: object) -> tuple[object, ...]:
         parts = index if isinstance(index, tuple) else (index,)
         for part in parts:
             if isinstance(part, slice):
@@ -370,7 +370,7 @@ def new_array(trace: Trace, node: Node) -> Stored:
     return Stored(trace, Storage(trace.graph, node.base), node.dtype, node.layout)
 
 
-def as_scalar(result: Any) -> Any:
+def as_scalar(result: object) -> CallersArray:
     """A new result as NumPy's own functions give it, which is a number if it has no axes."""
     if isinstance(result, Stored) and not result._shape and result.trace.has_scalars:
         result._is_scalar = True

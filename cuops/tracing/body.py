@@ -5,10 +5,10 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
 
 import numpy as np
 
+from cuops.dtypes import Casting
 from cuops.graph.nodes import Map, Node
 from cuops.kernels import MapKernel
 from cuops.lowering.groups import add_graph
@@ -20,6 +20,7 @@ from cuops.runtime.plan import EXPLAINING
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.arrays import Stored, Traced, as_array, stand_ins_for
 from cuops.tracing.cupy_calls import cupy_calls_sent_to
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.outside.objects import attributes_of
 from cuops.tracing.outside.watcher import Watcher
 from cuops.tracing.record import Recording, deliver
@@ -99,7 +100,7 @@ class TracedCall:
 
     def _run(self, function: Callable[..., object], parameters: Parameters, signature: Signature) -> object:
         remaining = iter(self._symbols)
-        values: list[Any] = [trees.rebuilt(structure, remaining) for structure in signature.structures]
+        values: list[UsersObject] = [trees.rebuilt(structure, remaining) for structure in signature.structures]
         containers, constants, receivers = values.copy(), trees.leaves_of(values), tuple[object, ...]()
         if signature.receiver:
             receiver, arrays = signature.receiver.get(), {k: v for k, v in values[0].items() if _symbols_in(v)}
@@ -170,7 +171,7 @@ def run_inline(
     function: Callable[..., object],
     parameters: Parameters,
     keywords: Sequence[str],
-    values: Sequence[Any],
+    values: Sequence[object],
 ) -> object:
     """Call the body, and write its results to ``out`` if the call has that."""
     count = len(values) - len(keywords)
@@ -192,7 +193,7 @@ def run_inline(
     return trees.rebuilt(structure, iter(results))
 
 
-def _read_for(trace: Trace, result: object, out: object) -> tuple[Node, Any]:
+def _read_for(trace: Trace, result: object, out: object) -> tuple[Node, Casting]:
     array = as_array(trace, result)
     if isinstance(array, Stored) and isinstance(out, Traced) and (retaken := array.retaken(out.dtype)):
         if out._shape != array._shape:

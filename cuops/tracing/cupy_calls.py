@@ -8,12 +8,13 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from cuops.backends import cupy_internals
 from cuops.functions import copies, reductions
 from cuops.runtime.trees import leaves_of
 from cuops.tracing.arrays import as_symbol
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol, checked
 from cuops.tracing.trace import Trace
 from cuops.tracing.twins import CUPY_TWINS, Function, find_twin, refuse_function
@@ -35,7 +36,7 @@ class _Recorder:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
 
-    def call_ufunc(self, kernel: object, first: Any, *rest: Any, **kwargs: Any) -> Any:
+    def call_ufunc(self, kernel: object, first: object, *rest: object, **kwargs: object) -> object:
         twin = found.function if (found := find_twin(kernel)) else None
         if twin is None and _is_called_by_cupy():
             twin = _INNER_TWINS.get(cupy_internals.INNER_KERNELS.get(getattr(kernel, "name", ""), ""))
@@ -90,8 +91,8 @@ class _Redirection(threading.local):
 
 
 @functools.cache
-def _redirecting(usual: Any) -> type:
-    def look_up(module: ModuleType, name: str) -> Any:
+def _redirecting(usual: UsersObject) -> type:
+    def look_up(module: ModuleType, name: str) -> object:
         found = usual.__getattribute__(module, name)
         is_redirected = _redirected.depth and name in CUPY_TWINS and not hasattr(found, "nin") and find_twin(found)
         return _looking_first(found, CUPY_TWINS[name].function) if is_redirected else found
@@ -100,9 +101,9 @@ def _redirecting(usual: Any) -> type:
 
 
 @functools.cache
-def _looking_first(original: Callable[..., Any], twin: Function) -> Callable[..., Any]:
+def _looking_first(original: Callable[..., object], twin: Function) -> Callable[..., object]:
     @functools.wraps(original)
-    def function(*args: Any, **kwargs: Any) -> Any:
+    def function(*args: object, **kwargs: object) -> object:
         is_traced = any(isinstance(leaf, Symbol) for leaf in leaves_of((args, kwargs)))
         return (twin if is_traced else original)(*args, **kwargs)
 

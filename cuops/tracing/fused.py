@@ -5,9 +5,9 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
+from typing import Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.runtime.arguments import CHOICES
 from cuops.runtime.calls import CallCache
 from cuops.runtime.executable import Detours, Executable
@@ -67,13 +67,13 @@ class Fused(Generic[_Parameters, _Result]):
         self._tune, self._static = tune, tuple(static)
         self._calls = CallCache()
         # There is an entry for each number of values. It takes the keywords' names or a Signature, and then the values.
-        self._entries: dict[int, Callable[..., Any]] = {}
+        self._entries: dict[int, Callable[..., object]] = {}
 
     @overload
     def __call__(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result: ...
     @overload
     def __call__(self, /, *args: object, out: Array, **kwargs: object) -> _Result: ...
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         keywords: tuple[str, ...] = ()
         if kwargs:
             keywords, args = tuple(kwargs), (*args, *kwargs.values())
@@ -102,17 +102,17 @@ class Fused(Generic[_Parameters, _Result]):
     def __reduce__(self) -> str | tuple[object, ...]:
         return importable_name(self) or (Fused, (self.function, self.name, self._tune, self._static))
 
-    def _entry(self, count: int) -> Callable[..., Any]:
+    def _entry(self, count: int) -> Callable[..., object]:
         if count > MAX_OPERANDS:
             return self._on_miss
         if count not in self._entries:
             self._entries[count] = self._calls.entry(count, self._on_miss)
         return self._entries[count]
 
-    def call_with(self, signature: Signature, *leaves: object) -> Any:
+    def call_with(self, signature: Signature, *leaves: object) -> object:
         return self._entry(len(leaves))(signature, *leaves)
 
-    def _on_miss(self, key: Signature | tuple[str, ...], *values: object, history: _History = _NO_HISTORY) -> Any:
+    def _on_miss(self, key: Signature | tuple[str, ...], *values: object, history: _History = _NO_HISTORY) -> object:
         """A call of only arrays, numbers and choices is kept under its keywords, and so never split again."""
         if isinstance(key, Signature):
             signature, leaves = key, list(values)
@@ -153,7 +153,7 @@ class Fused(Generic[_Parameters, _Result]):
     def _guarded(self, key: Signature | tuple[str, ...], count: int, history: _History) -> Executable:
         """Return what replays the newest trace whose guards hold, or else traces again."""
 
-        def trace_again(*taken: object) -> Any:
+        def trace_again(*taken: object) -> object:
             return self._on_miss(key, *taken[:count], history=history)
 
         executable: Executable = trace_again
@@ -161,7 +161,9 @@ class Fused(Generic[_Parameters, _Result]):
             executable = guards.choosing(2 * count, replay, executable)
         return executable
 
-    def _on_overlap(self, signature: Signature, leaves: Sequence[object], found: Sequence[tuple[Hazard, int]]) -> Any:
+    def _on_overlap(
+        self, signature: Signature, leaves: Sequence[object], found: Sequence[tuple[Hazard, int]]
+    ) -> object:
         overlaps = tuple([(hazard.slot, hazard.out_slot, distance) for hazard, distance in found])
         return self.call_with(Signature(*signature[:3], overlaps, signature.attempt), *leaves)
 
@@ -174,11 +176,11 @@ def _taking(executable: Executable, slots: Sequence[int]) -> Executable:
 class FlatCall:
     """A fused function that waits for the leaves of one call."""
 
-    fused: Fused[..., Any]
+    fused: Fused[..., CallersArray]
     signature: Signature
     key: Signature | tuple[str, ...]
 
-    def __call__(self, *leaves: object) -> Any:
+    def __call__(self, *leaves: object) -> object:
         return self.fused._entry(len(leaves))(self.key, *leaves)
 
 
@@ -198,7 +200,7 @@ def fuse(
 @overload
 def fuse(*, kernel_name: str | None = None, tune: bool = False, static: Collection[str] = ()) -> _Decorator: ...
 def fuse(
-    function: Callable[..., Any] | None = None,
+    function: Callable[..., object] | None = None,
     /,
     *,
     kernel_name: str | None = None,

@@ -5,8 +5,13 @@ import linecache
 import sys
 import sysconfig
 from types import FrameType
+from typing import Any, TypeAlias
 
 from cuops.graph.nodes import SourceLine
+
+# What the user's program hands over may be of any class. The hooks tell it by its exact class, often through a table,
+# and a type checker cannot follow that.
+UsersObject: TypeAlias = Any
 
 LIBRARIES = ("cuops", "cupy", "cupyx", "numpy", "scipy")
 

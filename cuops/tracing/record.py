@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from cuops import layout, scalars
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, DType
 from cuops.functions import selection
 from cuops.graph.builder import TooLargeError
@@ -21,6 +21,7 @@ from cuops.problems.maps import Loop, check_mask, check_out
 from cuops.runtime.arguments import Value, describe
 from cuops.tracing import twins
 from cuops.tracing.arrays import Stored, Traced, as_array, new_array
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol, TracedNumber, checked, slot_of
 from cuops.tracing.trace import Trace
 
@@ -41,7 +42,7 @@ class Recording(Trace):
     def twin_of(self, original: object, asker: object) -> Callable[..., Array]:
         return twins.function_for(original, asker) or twins.refuse_function(self, original)
 
-    def twin_named(self, name: str) -> Callable[..., Any]:
+    def twin_named(self, name: str) -> Callable[..., CallersArray]:
         # Of CuPy's methods, only `take` differs from NumPy's in what it does.
         return (twins.CUPY_TWINS if name == "take" and not self.has_scalars else twins.ARRAY_TWINS)[name].function
 
@@ -115,7 +116,7 @@ def _in_memory(trace: Trace, value: object, described: Value) -> Node:
     return array.read()
 
 
-def deliver(trace: Trace, node: Node, out: Any, name: str, casting: Casting, where: Any = True) -> Traced:
+def deliver(trace: Trace, node: Node, out: UsersObject, name: str, casting: Casting, where: object = True) -> Traced:
     """Write a result into `out`."""
     target = _described(trace, name, checked(trace, out, name))
     if not isinstance(out, Symbol) and isinstance(out, np.ndarray):
@@ -131,14 +132,14 @@ def deliver(trace: Trace, node: Node, out: Any, name: str, casting: Casting, whe
     return out
 
 
-def _described(trace: Trace, name: str, value: Any, slot: int = -1) -> Value:
+def _described(trace: Trace, name: str, value: object, slot: int = -1) -> Value:
     if isinstance(value, Traced):
         return dataclasses.replace(value.described(name), slot=slot) if slot >= 0 else value.described(name)
     value = checked(trace, value, name)
     return describe(name, trace.numbers[value.slot] if isinstance(value, TracedNumber) else value, slot)
 
 
-def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value: Any, shape: layout.Shape) -> Node:
+def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value: object, shape: layout.Shape) -> Node:
     if isinstance(value, Traced):
         # If a write comes between, it is then the small operand that is kept.
         return value.read() if value._shape == shape else trace.graph.as_it_is_now(value.read())
@@ -158,7 +159,7 @@ def number_node(trace: Trace, number: TracedNumber | np.generic) -> Node:
     return Parameter(Value(number.dtype, name="a number", slot=trace.derived(scalars.as_stored, number.slot)))
 
 
-def _comparable(value: Any, other: Any) -> Any:
+def _comparable(value: object, other: object) -> CallersArray:
     if not isinstance(other, Traced) or isinstance(value, Traced | bool) or not isinstance(value, int):
         return value
     return value.through(_fitting(other.dtype)) if isinstance(value, TracedNumber) else comparable(value, other.dtype)

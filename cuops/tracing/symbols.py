@@ -4,17 +4,18 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import DType
 from cuops.functions import copies
 from cuops.layout import Shape
 from cuops.primitives.primitive import Options, Primitive, StandIn
 from cuops.runtime.arguments import describe
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.trace import Trace
 
 _STATIC_ADVICE = 'name it in static=("...",) if it is an argument, so that each value is traced'
@@ -45,7 +46,7 @@ OPERATOR_FUNCTIONS = {
     "abs": "abs",
     "invert": "invert",
 }
-_Method: TypeAlias = Callable[..., Any]
+_Method: TypeAlias = Callable[..., CallersArray]
 
 
 def _operator(name: str) -> _Method:
@@ -100,7 +101,7 @@ class Symbol(StandIn):
     def itemsize(self) -> int:
         return self.dtype.itemsize
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> CallersArray:
         return copies.astype(self, dtype, copy=copy)
 
     def belongs_to(self, trace: Trace) -> bool:
@@ -139,7 +140,9 @@ class Symbol(StandIn):
         original = ufunc if method == "__call__" else getattr(ufunc, method)
         return self.trace.twin_of(original, self)(*inputs, **options)
 
-    def __array_function__(self, function: object, types: object, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def __array_function__(
+        self, function: object, types: object, args: Sequence[object], kwargs: dict[str, object]
+    ) -> CallersArray:
         return self.trace.twin_of(function, self)(*args, **kwargs)
 
     def __cupy_override_elementwise_kernel__(self, kernel: object, *args: object, **kwargs: object) -> Array:
@@ -190,14 +193,14 @@ class TracedNumber(Symbol):
         return type(self._sample)
 
     @property
-    def real(self) -> Any:
+    def real(self) -> CallersArray:
         return self.through(_REAL)
 
     @property
-    def imag(self) -> Any:
+    def imag(self) -> CallersArray:
         return self.through(_IMAG)
 
-    def conjugate(self) -> Any:
+    def conjugate(self) -> CallersArray:
         return self.through(_CONJUGATE)
 
     conj = conjugate
@@ -226,7 +229,7 @@ class TracedNumber(Symbol):
 _REAL, _IMAG, _CONJUGATE = operator.attrgetter("real"), operator.attrgetter("imag"), operator.methodcaller("conjugate")
 
 
-def checked(trace: Trace, value: Any, name: str = "an operand") -> Any:
+def checked(trace: Trace, value: object, name: str = "an operand") -> UsersObject:
     """Return a symbol of this trace or a constant, and refuse anything else."""
     if isinstance(value, Symbol):
         if not value.belongs_to(trace):

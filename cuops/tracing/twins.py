@@ -7,11 +7,13 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import BuiltinFunctionType, ModuleType
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cuops import dtypes
+from cuops.backends import CallersArray
 from cuops.functions import (
     FUNCTIONS,
     arithmetic,
@@ -30,11 +32,12 @@ from cuops.primitives.by_index import INDEX_ADD, IndexOptions
 from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing import array_functions as arrays
-from cuops.tracing.arrays import as_scalar
+from cuops.tracing.arrays import Traced, as_scalar
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol, TracedNumber
 from cuops.tracing.trace import Trace
 
-Function: TypeAlias = Callable[..., Any]
+Function: TypeAlias = Callable[..., CallersArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +81,7 @@ def _giving_scalars(function: Function) -> Function:
     """In NumPy, a result with no axes is a number, unless it is `out`."""
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> CallersArray:
         result = function(*args, **kwargs)
         if getattr(result, "ndim", 1) or any(result is given for given in (*args, *kwargs.values())):
             return result
@@ -87,22 +90,32 @@ def _giving_scalars(function: Function) -> Function:
     return call
 
 
-def _angle(z: Any, deg: bool = False) -> Any:
+def _angle(z: object, deg: bool = False) -> CallersArray:
     return arithmetic.multiply(parts.angle(z), 180 / np.pi) if deg else parts.angle(z)
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **options: Any) -> Any:
+def _clip(
+    a: object, a_min: object = None, a_max: object = None, out: Traced | None = None, **options: UsersObject
+) -> CallersArray:
     return selection.clip(a, options.pop("min", a_min), options.pop("max", a_max), out, **options)
 
 
-def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: object, copy: bool = True, nan: object = 0.0, posinf: object = None, neginf: object = None
+) -> CallersArray:
     return selection.nan_to_num(x, None if copy else x, nan=nan, posinf=posinf, neginf=neginf)
 
 
 def _with_cupys_dtype(function: Function) -> Function:
     """CuPy's argmax and argmin take the result's dtype."""
 
-    def call(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    def call(
+        a: object,
+        axis: object = None,
+        dtype: DTypeLike | None = None,
+        out: Traced | None = None,
+        keepdims: bool = False,
+    ) -> CallersArray:
         result = function(a, axis, out, keepdims=keepdims)
         return result if dtype is None else copies.astype(result, dtype, copy=False)
 
@@ -112,17 +125,17 @@ def _with_cupys_dtype(function: Function) -> Function:
 def _sorting(function: Function) -> Function:
     """Every kind of sort may be stable."""
 
-    def call(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    def call(a: object, axis: object = -1, kind: object = None, *, stable: object = None) -> CallersArray:
         return function(a, axis)
 
     return call
 
 
-def _cupys_take(a: Any, indices: Any, axis: Any = None, out: Any = None) -> Any:
+def _cupys_take(a: object, indices: object, axis: int | None = None, out: Traced | None = None) -> CallersArray:
     return indexing.take(a, indices, axis, out, "wrap", check=False)
 
 
-def _cupys_take_along_axis(a: Any, indices: Any, axis: Any) -> Any:
+def _cupys_take_along_axis(a: object, indices: object, axis: int) -> CallersArray:
     return indexing.take_along_axis(a, indices, axis, mode="wrap", check=False)
 
 
@@ -135,13 +148,13 @@ def _size(a: Symbol, axis: int | None = None) -> int:
     return a.size if axis is None else a.shape[axis]
 
 
-def _result_type(*values: Any) -> dtypes.DType:
+def _result_type(*values: UsersObject) -> dtypes.DType:
     """A Python number keeps its class, by which NumPy lets an array's dtype win."""
     values = tuple(value.trace.numbers[value.slot] if isinstance(value, TracedNumber) else value for value in values)
     return np.result_type(*(value.dtype if isinstance(value, Symbol) else value for value in values))
 
 
-def _add_at(a: Any, indices: Any, b: Any) -> None:
+def _add_at(a: Traced, indices: object, b: object) -> None:
     INDEX_ADD.call(
         IndexOptions(0, "raise", True) if a.trace.has_scalars else IndexOptions(0, "wrap", False), a, indices, b
     )
@@ -238,10 +251,10 @@ _SPECIAL: dict[str, Function] = {
 }
 
 
-def _in_its_own_dtype(ufunc: Any, function: Function) -> Function:
+def _in_its_own_dtype(ufunc: UsersObject, function: Function) -> Function:
     """A special function has few loops, and so gives wider results than cuops' own."""
 
-    def call(x: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(x: UsersObject, *args: object, **kwargs: object) -> CallersArray:
         given = x.dtype if isinstance(x, Symbol) else np.result_type(x)
         given = dtypes.FLOAT32 if given == dtypes.BFLOAT16 else given
         if isinstance(ufunc, np.ufunc):

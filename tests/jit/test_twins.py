@@ -9,7 +9,7 @@ import cuops
 from cuops.jit import answers, library
 from cuops.jit.twins import recorded_twin
 from cuops.tracing.twins import ARRAY_TWINS, find_twin, function_for
-from tests.jit.agreement import ON_REAL_LIBRARIES, assert_alike
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike
 from tests.jit.test_answers import function_of
 
 ONLY_FUSE = {
@@ -104,6 +104,17 @@ def test_values_dtypes_and_memory_order(device, expressions, name, axes):
         assert all(name in fused for name in ("trunc", "i0", "cumulative_sum", "vector_norm", "vecdot")), (
             jitted.report()
         )
+
+
+@ON_REAL_LIBRARIES
+def test_the_real_part_of_a_real_result_is_that_result(device):
+    def program(x):
+        doubled = x * 2
+        part = doubled.real
+        part += 1
+        return part is doubled, part, doubled, (x * 2).imag
+
+    assert_agrees(program, lambda: [device.array(np.arange(LARGE, dtype="f4"))], fuses=True)
 
 
 def test_fuse_takes_the_reductions_of_ufuncs_and_result_type():

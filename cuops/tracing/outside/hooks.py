@@ -13,13 +13,14 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType
-from typing import Any, Protocol
+from typing import Protocol
 
 from bytecode import Instr
 from bytecode.instr import FreeVar
 
 from cuops.bytecode.editing import TESTS_TRUTH, Editor, name_of
-from cuops.bytecode.flow import Slot
+from cuops.bytecode.flow import Oparg, Slot
+from cuops.tracing.origins import UsersObject
 
 
 class Observer(Protocol):
@@ -73,13 +74,13 @@ class _Attribute(_Hook):
 
 
 class _Item(_Hook):
-    def __getitem__(self, operands: Any) -> object:
+    def __getitem__(self, operands: UsersObject) -> object:
         observer = OBSERVER.get()
         return (observer.item if observer else operator.getitem)(*operands)
 
 
 class _Call(_Hook):
-    def __getitem__(self, operands: Any) -> object:
+    def __getitem__(self, operands: UsersObject) -> object:
         if observer := OBSERVER.get():
             operands[0] = observer.call(bool(self._constants[0]), *operands)
         return operands[::-1]
@@ -120,7 +121,7 @@ _HAS_FORMAT = 4
 class _Writer(Editor):
     def _rewrite(self, position: int, step: Instr) -> None:
         name = name_of(step)
-        argument: Any = step.arg
+        argument: Oparg = step.arg
         identifier = argument[-1] if isinstance(argument, tuple) and argument else argument
         is_discarded = name_of(self._next(position)) == "POP_TOP"
         if name in ("CALL", "CALL_KW"):
@@ -140,7 +141,7 @@ class _Writer(Editor):
             self._observe(position, name, argument, identifier, is_discarded)
             self.output.append(step)
 
-    def _observe(self, position: int, name: str, argument: Any, identifier: str, is_discarded: bool) -> None:
+    def _observe(self, position: int, name: str, argument: Oparg, identifier: str, is_discarded: bool) -> None:
         if name in _OBSERVED:
             method, count = _OBSERVED[name]
             self._show(_Hook(method), *range(count, 0, -1))

@@ -13,11 +13,10 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any
 
 import numpy as np
 
-from cuops.tracing.origins import is_library_or_standard
+from cuops.tracing.origins import UsersObject, is_library_or_standard
 from cuops.tracing.symbols import Symbol
 
 MAPPINGS = dict, MappingProxyType
@@ -109,8 +108,8 @@ def members_of(kind: type, name: str) -> Iterator[object]:
 
 
 def unbound(
-    callee: Any, args: tuple[object, ...], kwargs: dict[str, object]
-) -> tuple[Any, tuple[object, ...], dict[str, object]]:
+    callee: UsersObject, args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[UsersObject, tuple[object, ...], dict[str, object]]:
     """The function behind a method or a partial, and all that it is passed."""
     if type(callee) is functools.partial:
         return unbound(callee.func, (*callee.args, *args), {**callee.keywords, **kwargs})

@@ -10,13 +10,12 @@ import functools
 import logging
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
 
 import numpy as np
 
 from cuops.runtime import trees
 from cuops.runtime.steps import outcome_of
-from cuops.tracing.origins import users_line
+from cuops.tracing.origins import UsersObject, users_line
 from cuops.tracing.outside import objects
 from cuops.tracing.outside.guards import Guards, has_values
 from cuops.tracing.outside.hooks import plain_code
@@ -101,7 +100,7 @@ class Reads:
             return self.read(function, *operands)
         return None
 
-    def peek_variable(self, namespace: Any, name: str) -> None:
+    def peek_variable(self, namespace: UsersObject, name: str) -> None:
         held, key = self.guards.constant(namespace), self.guards.constant(name)
         if name in namespace:
             self._found(f"{held}[{key}]", namespace[name])
@@ -116,7 +115,7 @@ class Reads:
         if id(value) in self._outside and self._outside[id(value)][1].startswith("v"):
             self.guards.require(f"{self._expression(value)} is {self.guards.weak_constant(value)}")
 
-    def guard_contents(self, value: Any) -> None:
+    def guard_contents(self, value: UsersObject) -> None:
         """Guard the elements of an outside array, or the items of an outside container."""
         self._check_not_appended_to(value)
         if id(value) in self._with_guarded_contents:
@@ -173,7 +172,7 @@ class Reads:
         for key, item in items.items():
             self._found(f"{expression}[{self.guards.constant(key)}]", item)
 
-    def _found_parts(self, variable: str, function: Any) -> None:
+    def _found_parts(self, variable: str, function: UsersObject) -> None:
         guards = self.guards
         if type(function) is MethodType:
             self._found(f"{variable}.__func__", function.__func__)
@@ -206,7 +205,7 @@ def _has_stand_ins(value: object) -> bool:
     return any(is_instance(item, Symbol) for item in _nested_items(value, trees.MAX_DEPTH, set()))
 
 
-def _nested_items(branch: Any, depth: int, seen: set[int]) -> list[object]:
+def _nested_items(branch: UsersObject, depth: int, seen: set[int]) -> list[object]:
     if not trees.is_branch(branch):
         return [branch]
     if not depth or id(branch) in seen or len(branch) > MOST_GUARDS:

@@ -11,12 +11,11 @@ import operator
 import sys
 from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
-from typing import Any
 
 import numpy as np
 
 from cuops.bytecode.editing import call_with_keywords
-from cuops.tracing.origins import is_installed, is_library_or_standard
+from cuops.tracing.origins import UsersObject, is_installed, is_library_or_standard
 from cuops.tracing.outside import effects, objects
 from cuops.tracing.outside.effects import CACHED_FUNCTION, Effect
 from cuops.tracing.outside.following import Follower
@@ -68,7 +67,7 @@ class Watcher:
         if self.reads.is_outside(cell):
             self.reads.peek(getattr, cell, "cell_contents")
 
-    def attribute(self, name: str, owner: Any) -> object:
+    def attribute(self, name: str, owner: object) -> object:
         if _is_fixed(owner):
             # Its attributes stay as they are, but one such as `os.environ` can change within.
             self.reads.add_root(found := getattr(owner, name))
@@ -98,7 +97,7 @@ class Watcher:
             with contextlib.suppress(Exception):
                 self.attribute(name, owner)
 
-    def item(self, container: Any, key: object) -> object:
+    def item(self, container: UsersObject, key: object) -> object:
         if self.reads.can_repeat(container, key) and not is_instance(container, type):
             self._follow_unless_installed(container)
             return self.reads.read(operator.getitem, container, key)
@@ -157,7 +156,7 @@ class Watcher:
         if self._has_callbacks:
             self.use(value)
 
-    def call(self, is_discarded: bool, callee: Any, *arguments: object) -> object:
+    def call(self, is_discarded: bool, callee: object, *arguments: object) -> object:
         """Return what to call. For a look-up in an outside object, that also guards the result."""
         function, operands, _ = objects.unbound(callee, arguments, {})
         # Without an argument, `vars` reads the frame that calls it.
@@ -166,12 +165,12 @@ class Watcher:
         self._vet_call(callee, arguments, is_discarded)
         return callee
 
-    def starred_call(self, is_discarded: bool, callee: object, args: Any, kwargs: Any = None) -> None:
+    def starred_call(self, is_discarded: bool, callee: object, args: object, kwargs: UsersObject = None) -> None:
         self.iterate(args)
         positional = objects.items_of(args) if is_instance(args, CONTAINERS) else (args,)
         self._vet_call(callee, (*positional, *(kwargs or {}).values()), is_discarded)
 
-    def _look_up(self, callee: Any, /, *args: object, **kwargs: object) -> object:
+    def _look_up(self, callee: UsersObject, /, *args: object, **kwargs: object) -> object:
         function, operands, keywords = objects.unbound(callee, args, kwargs)
         if function is getattr and len(operands) == 2 and isinstance(operands[1], str):
             return self.attribute(operands[1], operands[0])
@@ -201,7 +200,7 @@ class Watcher:
         else:
             self._follower.follow_class(type(container))
 
-    def _vet_call(self, callee: Any, arguments: tuple[object, ...], is_discarded: bool = False) -> None:
+    def _vet_call(self, callee: object, arguments: tuple[object, ...], is_discarded: bool = False) -> None:
         """Follow a callee, or else guard what it is given, or else give up."""
         function, operands, keywords = objects.unbound(callee, arguments, {})
         operands += tuple(keywords.values())
@@ -227,7 +226,7 @@ class Watcher:
             self._hand_over((*operands, *[function] * has_state), with_attributes=effect is Effect.READS_ATTRIBUTES)
         return None
 
-    def _follow_callee(self, function: Any) -> bool:
+    def _follow_callee(self, function: UsersObject) -> bool:
         """Give hooks to the user's code that a call runs. Return whether that code alone gets the arguments."""
         if is_users_function(function):
             self._follower.follow(function)
