@@ -11,7 +11,6 @@ from cuops.backends import get_backend
 from cuops.bench import catalog, programs, sweep
 from cuops.bench.workload import Workload
 from cuops.commands import bench, cache, info, inspect, tune, warmup
-from cuops.functions import ELEMENTWISE
 from cuops.version import __version__
 
 _INTERRUPTED = 130
@@ -116,7 +115,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         return cache.run(clear=args.clear)
     if args.command == "warmup":
         ops, dtypes = args.ops or warmup.DEFAULT_OPS, args.dtypes or warmup.DEFAULT_DTYPES
-        return warmup.run(get_backend(args.device), ELEMENTWISE, ops, dtypes)
+        return warmup.run(get_backend(args.device), ops, dtypes)
     if args.command == "inspect":
         workloads = _workloads(args, "cuda")
         return inspect.run(

@@ -12,15 +12,7 @@ from types import ModuleType
 import numpy as np
 
 from cuops.backends import cuda_capture, cuda_device, cuda_launch, cuda_replay, cupy_internals
-from cuops.backends.base import (
-    CompileError,
-    CuPyArray,
-    CuPyObject,
-    HostArray,
-    Launch,
-    Launcher,
-    SparseMatrix,
-)
+from cuops.backends.base import CompileError, CuPyArray, CuPyObject, HostArray, Launch, Launcher, SparseMatrix
 from cuops.backends.disk_cache import GPU_CACHE
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import FLOAT32, DType

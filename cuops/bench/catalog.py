@@ -13,7 +13,7 @@ from cuops.bench import (
     serving_workloads,
     training_workloads,
 )
-from cuops.bench.workload import Workload
+from cuops.bench.workload import Workload, check_names
 
 _FAMILIES = (
     map_workloads.workloads,
@@ -37,9 +37,6 @@ def select(
     chosen = [workload for family in _FAMILIES for workload in family()]
     for kind, names, attribute in (("op", ops, "op"), ("dtype", dtypes, "dtype.name"), ("layout", layouts, "layout")):
         name_of = operator.attrgetter(attribute)
-        known = dict.fromkeys(map(name_of, chosen))
-        for name in names or ():
-            if name not in known:
-                raise ValueError(f"no workload has the {kind} {name!r}; choose from {', '.join(known)}")
+        check_names(names, dict.fromkeys(map(name_of, chosen)), f"no workload has the {kind}")
         chosen = [workload for workload in chosen if not names or name_of(workload) in names]
     return list({cut.name: cut for cut in (workload.at_most(max_bytes) for workload in chosen)}.values())

@@ -7,20 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from cuops.backends import CallersArray, HostArray
-from cuops.bench.checks import (
-    check_elementwise,
-)
+from cuops.bench.checks import check_elementwise
+from cuops.bench.inputs import PATTERN_LENGTH, ArraySpec, Specs
 from cuops.bench.map_workloads import DTYPES
-from cuops.bench.spellings import ArrayFunction, Library, by_name, is_torch
-from cuops.bench.workload import (
-    ALL_BUT_FUSE,
-    MAPPING,
-    ONLY_TORCH,
-    PATTERN_LENGTH,
-    ArraySpec,
-    Specs,
-    Workload,
-)
+from cuops.bench.spellings import ALL_BUT_FUSE, ONLY_TORCH, ArrayFunction, Library, by_name, is_torch
+from cuops.bench.workload import MAPPING, Workload
 from cuops.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, DType
 from cuops.functions import ELEMENTWISE, neural
 from cuops.tracing import fuse

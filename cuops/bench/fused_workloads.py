@@ -7,15 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from cuops.backends import Array
-from cuops.bench.spellings import Library
-from cuops.bench.workload import (
-    ALL_BUT_FUSE,
-    MAPPING,
-    ArraySpec,
-    Specs,
-    Workload,
-    normal,
-)
+from cuops.bench.inputs import ArraySpec, Specs, normal
+from cuops.bench.spellings import ALL_BUT_FUSE, Library
+from cuops.bench.workload import MAPPING, Workload
 from cuops.dtypes import FLOAT16, FLOAT32, DType
 from cuops.tracing import fuse
 

@@ -6,17 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cuops import dtypes
-from cuops.bench.checks import (
-    check_elementwise,
-)
+from cuops.bench.checks import check_elementwise
+from cuops.bench.inputs import ArraySpec, Specs
 from cuops.bench.spellings import by_name
-from cuops.bench.workload import (
-    MAPPING,
-    ArraySpec,
-    Limits,
-    Specs,
-    Workload,
-)
+from cuops.bench.workload import MAPPING, Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from cuops.functions import arithmetic
 

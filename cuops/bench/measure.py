@@ -11,8 +11,9 @@ import numpy as np
 from cuops.autotune import choose, timing
 from cuops.autotune.scratch import repeated
 from cuops.backends import Array, Backend, CallersArray, get_backend
+from cuops.bench.inputs import ArraySpec
 from cuops.bench.peers import Contender
-from cuops.bench.workload import ArraySpec, TaskWorkload, Workload
+from cuops.bench.workload import TaskWorkload, Workload
 from cuops.kernels import Config
 
 # Rounds stop after this long, once there are three.

@@ -9,8 +9,9 @@ import numpy as np
 
 from cuops.backends import Array, Backend, CallersArray, HostArray
 from cuops.backends.cuda import import_cupy
+from cuops.bench.inputs import ArraySpec
 from cuops.bench.spellings import ArrayFunction, Library
-from cuops.bench.workload import ArraySpec, Workload
+from cuops.bench.workload import Workload, check_names
 from cuops.version import __version__
 
 
@@ -155,9 +156,8 @@ def installed_peers(backend: Backend, names: Sequence[str] | None = None) -> lis
     if names is None:
         usual = [name for name in PEERS if name != TorchCompile.name or backend.device.kind == "cuda"]
         return [peer for peer in (PEERS[name](backend) for name in usual) if peer.version()]
+    check_names(names, PEERS, "there is no peer")
     for name in names:
-        if name not in PEERS:
-            raise ValueError(f"there is no peer {name!r}; choose from {', '.join(PEERS)}")
         if not PEERS[name](backend).version():
             raise ValueError(f"the peer {name} is not installed, or cannot run on {backend.device.name}")
     return [PEERS[name](backend) for name in names]

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 
 from cuops.autotune.timing import duration
 from cuops.backends import Device
@@ -59,10 +59,7 @@ class Report:
             raise ValueError(f"cannot resume from {path}: {error}") from None
 
     def table(self) -> Table:
-        table = Table(title=self.title, box=box.SIMPLE_HEAD, pad_edge=False)
-        table.add_column("workload", no_wrap=True)
-        for heading in ("time", "GB/s", "of copy", *(f"vs {peer}" for peer in self.peers)):
-            table.add_column(heading, justify="right", no_wrap=True)
+        table = new_table(self.title, "workload", "time", "GB/s", "of copy", *(f"vs {peer}" for peer in self.peers))
         worst_first = sorted(
             self.measurements, key=lambda found: found.speed_over_best_peer or found.speed_over("copy") or 0
         )
@@ -70,25 +67,15 @@ class Report:
             seconds = found.seconds.get("cuops")
             speed = f"{found.bytes_moved / seconds / 1e9:.1f}" if seconds and "copy" in found.seconds else ""
             ratios = (_shown(found.speed_over(peer), "{:.2f}x") for peer in self.peers)
-            table.add_row(
-                found.workload,
-                duration(seconds) if seconds else "failed",
-                speed,
-                _shown(found.speed_over("copy"), "{:.0%}"),
-                *ratios,
-            )
+            time = duration(seconds) if seconds else "failed"
+            table.add_row(found.workload, time, speed, _shown(found.speed_over("copy"), "{:.0%}"), *ratios)
         return table
 
     def program_table(self) -> Table:
         title = f"Whole programs on {self.device.name}{', with one thread' * (self.device.kind == 'cpu')}"
-        table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False)
         compilers = list(dict.fromkeys(found.compiler for found in self.programs))
-        table.add_column("program", no_wrap=True)
-        for heading in (
-            "plain",
-            *(f"{compiler}: {what}" for compiler in compilers for what in ("speed", "first call")),
-        ):
-            table.add_column(heading, justify="right", no_wrap=True)
+        headings = (f"{compiler}: {what}" for compiler in compilers for what in ("speed", "first call"))
+        table = new_table(title, "program", "plain", *headings)
         for name in dict.fromkeys(found.program for found in self.programs):
             timings = {found.compiler: found for found in self.programs if found.program == name}
             plain = next((duration(found.plain_seconds) for found in timings.values() if not found.error), "")
@@ -193,6 +180,12 @@ class Report:
     def _large_additions(self) -> Sequence[Measurement]:
         targeted = (found for found in self.measurements if found.is_large and found.share_of_copy_target)
         return [found for found in targeted if found.workload.startswith("add ")]
+
+
+def new_table(title: str, first: str, *headings: str) -> Table:
+    """The first column holds names, and the others figures."""
+    figures = (Column(heading, justify="right", no_wrap=True) for heading in headings)
+    return Table(Column(first, no_wrap=True), *figures, title=title, box=box.SIMPLE_HEAD, pad_edge=False)
 
 
 def import_matplotlib() -> ModuleType:

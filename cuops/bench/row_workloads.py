@@ -9,24 +9,10 @@ import numpy as np
 
 from cuops.backends import CallersArray, HostArray
 from cuops.bench import spellings
-from cuops.bench.checks import (
-    assert_near,
-    checked_rows,
-    row_sums,
-)
-from cuops.bench.spellings import ArrayFunction, Library, is_torch
-from cuops.bench.workload import (
-    MAPPING,
-    ONLY_TORCH,
-    PATTERN_LENGTH,
-    ArraySpec,
-    Limits,
-    Specs,
-    Workload,
-    ids_below,
-    normal,
-    skewed_ids_below,
-)
+from cuops.bench.checks import assert_near, checked_rows, row_sums
+from cuops.bench.inputs import PATTERN_LENGTH, ArraySpec, Specs, ids_below, normal, skewed_ids_below
+from cuops.bench.spellings import ONLY_TORCH, ArrayFunction, Library, is_torch
+from cuops.bench.workload import MAPPING, Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, DType
 from cuops.functions import embedding, losses, ranking, reductions
 from cuops.layout import Shape

@@ -9,6 +9,9 @@ from cuops.backends import CallersArray
 Library: TypeAlias = Any
 ArrayFunction: TypeAlias = Callable[..., CallersArray]
 
+EAGER_PEERS, ONLY_TORCH = ("numpy", "cupy", "torch"), ("torch", "torch.compile")
+ALL_BUT_FUSE = (*EAGER_PEERS, "torch.compile")
+
 
 def is_torch(xp: Library) -> bool:
     return bool(xp.__name__ == "torch")

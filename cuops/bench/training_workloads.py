@@ -10,7 +10,8 @@ import numpy as np
 
 from cuops.backends import Backend, CallersArray
 from cuops.bench.peers import Torch, TorchCompile
-from cuops.bench.workload import ONLY_TORCH, TaskWorkload, Workload
+from cuops.bench.spellings import ONLY_TORCH
+from cuops.bench.workload import TaskWorkload, Workload
 from cuops.dtypes import FLOAT32
 from cuops.functions import losses
 

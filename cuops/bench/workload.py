@@ -4,72 +4,26 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 import numpy as np
 
-from cuops import layout
-from cuops.backends import Array, Backend, HostArray, get_backend
+from cuops.backends import Backend, get_backend
 from cuops.bench.checks import Check, check_rows
+from cuops.bench.inputs import ArraySpec, Specs
 from cuops.bench.spellings import ArrayFunction
 from cuops.dtypes import DType
 from cuops.kernels import Kernel
-from cuops.kernels.base import realistic_values
 from cuops.runtime.plan import first_plan
 
 # The targets of docs/performance.md hold from this many bytes moved.
 LARGE_BYTES = 256 * 10**6
-# Inputs repeat a pattern of so many values. It is a prime, so that rows differ.
-PATTERN_LENGTH = 65_537
-
-EAGER_PEERS, ONLY_TORCH = ("numpy", "cupy", "torch"), ("torch", "torch.compile")
-ALL_BUT_FUSE = (*EAGER_PEERS, "torch.compile")
-
-# From an array's spec and a generator to the values that are repeated to fill it.
-Pattern: TypeAlias = Callable[["ArraySpec", np.random.Generator], HostArray]
-# A call's arguments, and last its result.
-Specs: TypeAlias = Sequence["ArraySpec | float"]
 
 
-@dataclass(frozen=True)
-class ArraySpec:
-    """A view of a buffer of its own."""
-
-    shape: layout.Shape
-    dtype: DType
-    steps: layout.Strides | None = None  # in elements, unless it is in C order with no gaps
-    offset: int = 0  # in elements
-    values: Pattern | None = None  # if not any values will do
-
-    @property
-    def strides(self) -> layout.Strides:
-        return tuple(self.dtype.itemsize * step for step in self.steps or layout.dense_strides(self.shape, 1))
-
-    @property
-    def buffer_bytes(self) -> int:
-        return self.offset * self.dtype.itemsize + layout.ArrayType(self.dtype, self.shape, self.strides).reach.stop
-
-    def random_buffer(self, rng: np.random.Generator) -> HostArray:
-        values = self.values(self, rng).astype(self.dtype) if self.values else realistic_values(self.dtype, rng)
-        return np.resize(values.view(np.uint8), self.buffer_bytes)
-
-    def view(self, backend: Backend, buffer: Array) -> Array:
-        return backend.view(buffer, self.offset * self.dtype.itemsize, self.shape, self.strides, self.dtype)
-
-
-def normal(spec: ArraySpec, rng: np.random.Generator) -> HostArray:
-    """The values sum to 0, so that a long sum of them stays within float16."""
-    half = rng.standard_normal(500_001)
-    return np.concatenate([half, [0], -half])
-
-
-def ids_below(limit: int) -> Pattern:
-    return lambda spec, rng: rng.integers(0, limit, spec.shape)
-
-
-def skewed_ids_below(limit: int) -> Pattern:
-    """They follow Zipf's law, so that a tenth of them are 0."""
-    return lambda spec, rng: (rng.zipf(1.1, spec.shape) - 1) % limit
+def check_names(names: Sequence[str] | None, known: Collection[str], complaint: str) -> None:
+    for name in names or ():
+        if name not in known:
+            raise ValueError(f"{complaint} {name!r}; choose from {', '.join(known)}")
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rich import box
-from rich.table import Table
-
 from cuops.autotune.files import check_writable
 from cuops.bench import sweep
 from cuops.bench.machine_code.inspection import Inspection, inspect, misses, shares_of_limits
 from cuops.bench.machine_code.nvrtc import TARGETS, Target
+from cuops.bench.report import new_table
 from cuops.bench.workload import Workload
 from cuops.commands import output
 
@@ -48,9 +46,7 @@ def run(
     )
     rows = sorted(rows, key=lambda row: -row.share_of_limit) if is_sweep else rows
     title = f"{architecture}, the rule's config, whole calls"
-    table = Table("workload", title=title, box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in (*_HEADINGS, "launches", "bytes/needed", "of limit", "limits missed"):
-        table.add_column(heading, justify="right")
+    table = new_table(title, "workload", *_HEADINGS, "launches", "bytes/needed", "of limit", "limits missed")
     for row in rows:
         table.add_row(*row.cells())
     output.show(table)

@@ -1,14 +1,16 @@
 """``cuops warmup``: compile ahead, so that a service's first calls do not."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from cuops import autotune, dtypes
 from cuops.backends import Backend, Launch, compile_side_by_side
+from cuops.bench.workload import check_names
 from cuops.commands import script
 from cuops.dtypes import DType
+from cuops.functions import ELEMENTWISE
 from cuops.ops import explain
 from cuops.runtime.tuning_block import recorded
 
@@ -20,18 +22,14 @@ _COLUMNS = 512
 _MASKS = ("condition", "mask")
 
 
-def run(
-    backend: Backend, functions: Mapping[str, Callable[..., object]], ops: Sequence[str], dtype_names: Sequence[str]
-) -> int:
-    for name in ops:
-        if name not in functions:
-            raise ValueError(f"there is no op {name!r}; choose from {', '.join(sorted(functions))}")
+def run(backend: Backend, ops: Sequence[str], dtype_names: Sequence[str]) -> int:
+    check_names(ops, sorted(ELEMENTWISE), "there is no op")
     chosen = [dtypes.supported(name, "--dtypes") for name in dtype_names]
     launches: dict[str, Launch] = {}
     for name in ops:
         for dtype in chosen:
             try:
-                launches |= {launch.source: launch for launch in _launches(functions[name], dtype, backend)}
+                launches |= {launch.source: launch for launch in _launches(ELEMENTWISE[name], dtype, backend)}
             except TypeError as error:
                 print(f"skipped {dtype.name}: {error}")
     compile_side_by_side(backend, launches.values())

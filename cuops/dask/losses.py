@@ -14,13 +14,7 @@ from cuops.dask.blocks import DaskArray, Rule, beside, chunked, is_chunked, meta
 from cuops.dtypes import DType
 from cuops.functions import arithmetic, comparison, copies, neural, reductions, selection
 from cuops.functions.factory import Operand
-from cuops.primitives.losses import (
-    HINGE_EMBEDDING,
-    MARGIN_RANKING,
-    MULTI_MARGIN,
-    MultiMarginOptions,
-    PairwiseOptions,
-)
+from cuops.primitives.losses import HINGE_EMBEDDING, MARGIN_RANKING, MULTI_MARGIN, MultiMarginOptions, PairwiseOptions
 from cuops.primitives.primitive import AnyPrimitive, WithOptions
 from cuops.problems.indices import complain_of_indices
 from cuops.runtime.arguments import host_array

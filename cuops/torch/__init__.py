@@ -4,89 +4,18 @@ They are ``torch.library`` operators under ``torch.ops.cuops``, so ``torch.compi
 Values and dtypes are those of the cuops functions of the same names. Results are contiguous.
 """
 
-from cuops.torch import nn
-from cuops.torch.arithmetic import (
-    add,
-    div,
-    divide,
-    floor_divide,
-    lerp,
-    maximum,
-    minimum,
-    mod,
-    mul,
-    multiply,
-    pow,
-    power,
-    remainder,
-    sub,
-    subtract,
-    true_divide,
-)
-from cuops.torch.embedding import embedding_bag, embedding_lookup, lightgcn_embed, segment_sum
-from cuops.torch.losses import cross_entropy, hinge_embedding_loss, margin_ranking_loss, multi_margin_loss
-from cuops.torch.neural import (
-    elu,
-    gelu,
-    gelu_and_mul,
-    hardsigmoid,
-    hardswish,
-    hardtanh,
-    leaky_relu,
-    mish,
-    prelu,
-    relu,
-    selu,
-    sigmoid,
-    silu,
-    silu_and_mul,
-    softplus,
-)
-from cuops.torch.rows import layer_norm, log_softmax, rms_norm, softmax
+# Each module lists its own names.
+# ruff: noqa: F403
+from cuops.torch import arithmetic, embedding, losses, neural, nn, rows
+from cuops.torch.arithmetic import *
+from cuops.torch.embedding import *
+from cuops.torch.losses import *
+from cuops.torch.neural import *
+from cuops.torch.rows import *
 
-__all__ = [
-    "add",
-    "cross_entropy",
-    "div",
-    "divide",
-    "elu",
-    "embedding_bag",
-    "embedding_lookup",
-    "floor_divide",
-    "gelu",
-    "gelu_and_mul",
-    "hardsigmoid",
-    "hardswish",
-    "hardtanh",
-    "hinge_embedding_loss",
-    "layer_norm",
-    "leaky_relu",
-    "lerp",
-    "lightgcn_embed",
-    "log_softmax",
-    "margin_ranking_loss",
-    "maximum",
-    "minimum",
-    "mish",
-    "mod",
-    "mul",
-    "multi_margin_loss",
-    "multiply",
-    "nn",
-    "pow",
-    "power",
-    "prelu",
-    "relu",
-    "remainder",
-    "rms_norm",
-    "segment_sum",
-    "selu",
-    "sigmoid",
-    "silu",
-    "silu_and_mul",
-    "softmax",
-    "softplus",
-    "sub",
-    "subtract",
-    "true_divide",
-]
+__all__ = ["nn"]
+__all__ += arithmetic.__all__
+__all__ += embedding.__all__
+__all__ += losses.__all__
+__all__ += neural.__all__
+__all__ += rows.__all__

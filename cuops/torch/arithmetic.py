@@ -10,6 +10,25 @@ from cuops.functions import arithmetic
 from cuops.functions.arithmetic import check_rounding_mode
 from cuops.torch.operator import Argument, Gradient, Tensor, TorchFunction, TorchOperator, Unsaved, result_dtype
 
+__all__ = [
+    "add",
+    "div",
+    "divide",
+    "floor_divide",
+    "lerp",
+    "maximum",
+    "minimum",
+    "mod",
+    "mul",
+    "multiply",
+    "pow",
+    "power",
+    "remainder",
+    "sub",
+    "subtract",
+    "true_divide",
+]
+
 Operand: TypeAlias = Tensor | complex
 
 

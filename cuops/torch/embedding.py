@@ -7,6 +7,8 @@ from cuops.recsys import propagation
 from cuops.recsys.interactions import Interactions, by_handle
 from cuops.torch.operator import Gradient, Tensor, TorchOperator, result_dtype
 
+__all__ = ["embedding_bag", "embedding_lookup", "lightgcn_embed", "segment_sum"]
+
 _BACKWARD = TorchOperator(
     lambda dy, indices, num_rows: embedding.embedding_backward(dy, indices, num_rows, check=False),
     "Tensor dy, Tensor indices, SymInt num_rows",

@@ -11,6 +11,8 @@ from cuops.functions import arithmetic, losses
 from cuops.torch.operator import Argument, Gradient, Tensor, TorchFunction, TorchOperator, floats_like, result_dtype
 from cuops.torch.rows import log_softmax
 
+__all__ = ["cross_entropy", "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss"]
+
 
 def _loss(
     function: TorchFunction,

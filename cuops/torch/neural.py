@@ -9,6 +9,24 @@ from cuops.functions import arithmetic, neural
 from cuops.runtime import torch_internals
 from cuops.torch.operator import Argument, Gradient, Tensor, TorchFunction, TorchOperator, result_dtype
 
+__all__ = [
+    "elu",
+    "gelu",
+    "gelu_and_mul",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "mish",
+    "prelu",
+    "relu",
+    "selu",
+    "sigmoid",
+    "silu",
+    "silu_and_mul",
+    "softplus",
+]
+
 _aten = torch_internals.aten()
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 

@@ -5,6 +5,8 @@ import torch
 from cuops.functions import norms, ranking
 from cuops.torch.operator import Tensor, TorchFunction, TorchOperator, floats_like
 
+__all__ = ["layer_norm", "log_softmax", "rms_norm", "softmax"]
+
 
 def _softmax(function: TorchFunction, backward: TorchFunction, slopes: TorchFunction) -> TorchOperator:
     gradient = TorchOperator(backward, "Tensor dy, Tensor y, int axis", lambda dy, y, axis: floats_like(y), slopes)

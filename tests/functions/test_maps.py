@@ -11,7 +11,7 @@ from numpy import inf, nan
 import cuops
 from cuops.backends import get_backend
 from cuops.commands import warmup
-from cuops.functions import DECLARATIONS, ELEMENTWISE, arithmetic
+from cuops.functions import DECLARATIONS, arithmetic
 from cuops.ops.maps import UnaryFwdOp
 from tests.test_dtypes import NUMPY_DTYPES, numpy_dtype, planned_dtype
 from tests.values import BF16, COMPLEXES, assert_same, random_values
@@ -227,7 +227,7 @@ def test_warmup_makes_up_masks_and_bounds(capsys):
         device=get_backend("cpu").device,
         compile=lambda launch: compiled.append(launch.entry),
     )
-    warmup.run(backend, ELEMENTWISE, ["where", "masked_fill", "clip", "prelu", "silu_and_mul", "round"], ["float16"])
+    warmup.run(backend, ["where", "masked_fill", "clip", "prelu", "silu_and_mul", "round"], ["float16"])
     assert "skipped" not in capsys.readouterr().out
     functors = {entry.split("_")[1] for entry in compiled}
     assert functors == {"Where", "MaskedFill", "Clip", "LeakyRelu", "SiluAndMul", "Round"}

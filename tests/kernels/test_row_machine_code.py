@@ -5,9 +5,9 @@ import pytest
 
 import cuops
 from cuops.bench import array_workloads, fused_workloads, row_workloads
+from cuops.bench.inputs import ArraySpec
 from cuops.bench.machine_code.inspection import inspect, shares_of_limits
 from cuops.bench.machine_code.nvrtc import compile_cubin
-from cuops.bench.workload import ArraySpec
 from cuops.paths import CUDA_SOURCES
 from tests import known_misses
 from tests.closeness import slow

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuops.backends import Launch
+from cuops.bench.inputs import ArraySpec
 from cuops.bench.machine_code import sass
 from cuops.bench.machine_code.nvrtc import Target, compile_cubin
 from cuops.bench.machine_code.traffic import Buffers, Traffic, traffic_of
 from cuops.bench.machine_code.walk import walk_block
-from cuops.bench.workload import ArraySpec, TaskWorkload, Workload
+from cuops.bench.workload import TaskWorkload, Workload
 from cuops.kernels import Config, Kernel, Scratch
 from cuops.layout import PHASES
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from cuops.bench.programs import fluids, images, learning, particles, stencils, unsuited
 from cuops.bench.programs.program import WholeProgram
+from cuops.bench.workload import check_names
 
 PROGRAMS = {
     program.name: program
     for group in (stencils, fluids, particles, learning, images, unsuited)
-    for program in group.PROGRAMS
+    for program in vars(group).values()
+    if isinstance(program, WholeProgram)
 }
 
 
 def select(names: Sequence[str]) -> list[WholeProgram]:
     """All of them, if no name is given."""
-    for name in names:
-        if name not in PROGRAMS:
-            raise ValueError(f"there is no program {name!r}; choose from {', '.join(PROGRAMS)}")
+    check_names(names, PROGRAMS, "there is no program")
     return [PROGRAMS[name] for name in names or PROGRAMS]

@@ -2,10 +2,11 @@
 
 from cuops.backends import Array
 from cuops.bench.programs.calculus import minmod
-from cuops.bench.programs.program import WholeProgram
+from cuops.bench.programs.program import program
 from cuops.bench.spellings import Library
 
 
+@program(lambda make, n: (make.uniform(n, n), make.uniform(n, n, low=-1), 5, 0.3), (70, 500, 4096))
 def limited_advection(xp: Library, density: Array, wind: Array, steps: int, courant: float) -> None:
     for _ in range(steps):
         slope = minmod(xp, density[1:-1] - density[:-2], density[2:] - density[1:-1])
@@ -18,6 +19,10 @@ def limited_advection(xp: Library, density: Array, wind: Array, steps: int, cour
         density[-2:] = density[-3]
 
 
+@program(
+    lambda make, n: (make.uniform(n, n, low=1, high=2), make.uniform(n, n), make.uniform(n, n), 10, 0.01),
+    (70, 200, 4096),
+)
 def shallow_water(xp: Library, h: Array, u: Array, v: Array, steps: int, dt: float) -> Array:
     gravity, drag, dx = 9.81, 0.01, 1.0
     for _ in range(steps):
@@ -31,6 +36,7 @@ def shallow_water(xp: Library, h: Array, u: Array, v: Array, steps: int, dt: flo
     return (0.5 * h * (u**2 + v**2) + 0.5 * gravity * h**2).sum()
 
 
+@program(lambda make, n: (make.uniform(n, n, low=0.1, high=2), make.uniform(n, n, low=1, high=3)), (70, 1000, 4096))
 def gas_state(xp: Library, density: Array, temperature: Array) -> tuple[Array, Array]:
     """A cubic equation of state, in reduced units."""
     softening = (1 + 0.48 * (1 - xp.sqrt(temperature))) ** 2
@@ -41,34 +47,16 @@ def gas_state(xp: Library, density: Array, temperature: Array) -> tuple[Array, A
     return pressure, volume * xp.sqrt(xp.maximum(1.4 * stiffness, 0))
 
 
+@program(
+    lambda make, n: (
+        make.uniform(n, n, low=250, high=310),
+        make.uniform(n, n, low=5e4, high=1e5),
+        make.uniform(n, n, high=0.02),
+    ),
+    (70, 1000, 4096),
+)
 def moist_air(xp: Library, temperature: Array, pressure: Array, vapour: Array) -> Array:
     saturation = 611.2 * xp.exp(17.67 * (temperature - 273.15) / (temperature - 29.65))
     most = 0.622 * saturation / (pressure - 0.378 * saturation)
     condensed = xp.maximum(vapour - most, 0) / (1 + 1.35e7 * most / temperature**2)
     return (temperature + 2490 * condensed) * (1e5 / pressure) ** 0.286
-
-
-PROGRAMS = (
-    WholeProgram(
-        limited_advection, lambda make, n: (make.uniform(n, n), make.uniform(n, n, low=-1), 5, 0.3), (70, 500, 4096)
-    ),
-    WholeProgram(
-        shallow_water,
-        lambda make, n: (make.uniform(n, n, low=1, high=2), make.uniform(n, n), make.uniform(n, n), 10, 0.01),
-        (70, 200, 4096),
-    ),
-    WholeProgram(
-        gas_state,
-        lambda make, n: (make.uniform(n, n, low=0.1, high=2), make.uniform(n, n, low=1, high=3)),
-        (70, 1000, 4096),
-    ),
-    WholeProgram(
-        moist_air,
-        lambda make, n: (
-            make.uniform(n, n, low=250, high=310),
-            make.uniform(n, n, low=5e4, high=1e5),
-            make.uniform(n, n, high=0.02),
-        ),
-        (70, 1000, 4096),
-    ),
-)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from cuops.backends import Array
-from cuops.bench.programs.program import WholeProgram
+from cuops.bench.programs.program import program
 from cuops.bench.spellings import Library
 
 
+@program(lambda make, n: (make.uniform(n, n, 3, dtype=np.float32),), (70, 1200, 6000))
 def edges(xp: Library, photo: Array) -> Array:
     grey = 0.299 * photo[..., 0] + 0.587 * photo[..., 1] + 0.114 * photo[..., 2]
     smooth_rows = grey[:-2] + 2 * grey[1:-1] + grey[2:]
@@ -16,6 +17,7 @@ def edges(xp: Library, photo: Array) -> Array:
     return xp.clip(strength / strength.max() * 2, 0, 1)
 
 
+@program(lambda make, n: (make.uniform(n, n, dtype=np.float32), 0.7), (70, 1000, 6000))
 def sharpen(xp: Library, image: Array, amount: float) -> Array:
     taps = [1, 4, 6, 4, 1]
     padded = xp.pad(image, 2, mode="edge")
@@ -25,9 +27,3 @@ def sharpen(xp: Library, image: Array, amount: float) -> Array:
         for j in range(5):
             blurred += taps[i] * taps[j] / 256 * padded[i : i + rows, j : j + columns]
     return xp.clip(image + amount * (image - blurred), 0, 1)
-
-
-PROGRAMS = (
-    WholeProgram(edges, lambda make, n: (make.uniform(n, n, 3, dtype=np.float32),), (70, 1200, 6000)),
-    WholeProgram(sharpen, lambda make, n: (make.uniform(n, n, dtype=np.float32), 0.7), (70, 1000, 6000)),
-)

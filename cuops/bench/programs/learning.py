@@ -3,10 +3,15 @@
 import numpy as np
 
 from cuops.backends import Array
-from cuops.bench.programs.program import Inputs, WholeProgram
+from cuops.bench.programs.program import Inputs, program
 from cuops.bench.spellings import Library
 
 
+def _floats(make: Inputs, *shape: int) -> Array:
+    return make.uniform(*shape, low=-1, dtype=np.float32)
+
+
+@program(lambda make, n: (make.uniform(n, 16), make.uniform(12, 16), 3), (300, 20_000, 500_000))
 def k_means(xp: Library, points: Array, centres: Array, steps: int) -> Array:
     for _ in range(steps):
         distances = ((points[:, None, :] - centres[None, :, :]) ** 2).sum(axis=2)
@@ -16,6 +21,7 @@ def k_means(xp: Library, points: Array, centres: Array, steps: int) -> Array:
     return centres
 
 
+@program(lambda make, n: (_floats(make, n, 512), _floats(make, 512), _floats(make, 512)), (9, 2000, 65536))
 def neural_layer(xp: Library, x: Array, gain: Array, bias: Array) -> Array:
     normed = (x - x.mean(axis=-1, keepdims=True)) / xp.sqrt(x.var(axis=-1, keepdims=True) + 1e-5) * gain + bias
     hidden = x + 0.5 * normed * (1 + xp.tanh(0.7978845608 * (normed + 0.044715 * normed**3)))
@@ -36,21 +42,7 @@ class Adam:
         weights -= 1e-3 * mean / (xp.sqrt(square) + 1e-8)
 
 
+@program(lambda make, n: (Adam(make, n), _floats(make, n, n), _floats(make, n, n)), (70, 1000, 6000))
 def adam_steps(xp: Library, optimiser: Adam, weights: Array, gradient: Array) -> None:
     for _ in range(4):
         optimiser.update(xp, weights, gradient)
-
-
-def _floats(make: Inputs, *shape: int) -> Array:
-    return make.uniform(*shape, low=-1, dtype=np.float32)
-
-
-PROGRAMS = (
-    WholeProgram(k_means, lambda make, n: (make.uniform(n, 16), make.uniform(12, 16), 3), (300, 20_000, 500_000)),
-    WholeProgram(
-        neural_layer, lambda make, n: (_floats(make, n, 512), _floats(make, 512), _floats(make, 512)), (9, 2000, 65536)
-    ),
-    WholeProgram(
-        adam_steps, lambda make, n: (Adam(make, n), _floats(make, n, n), _floats(make, n, n)), (70, 1000, 6000)
-    ),
-)

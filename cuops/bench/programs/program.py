@@ -26,7 +26,7 @@ class WholeProgram:
     arguments: Callable[[Inputs, int], Sequence[object]]
     # The extents for a test, for the CPU and for a GPU.
     extents: tuple[int, int, int]
-    is_memory_bound: bool = True
+    is_memory_bound: bool
 
     @property
     def name(self) -> str:
@@ -36,6 +36,12 @@ class WholeProgram:
         """Run `function` in this one's place. Return all that it returned or may have written to, on the host."""
         arguments = self.arguments(Inputs(xp), extent)
         return host_arrays([function(xp, *arguments), arguments])
+
+
+def program(
+    arguments: Callable[[Inputs, int], Sequence[object]], extents: tuple[int, int, int], *, is_memory_bound: bool = True
+) -> Callable[[Callable[..., object]], WholeProgram]:
+    return lambda function: WholeProgram(function, arguments, extents, is_memory_bound)
 
 
 def host_arrays(value: object) -> list[HostArray]:

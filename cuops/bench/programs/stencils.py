@@ -2,15 +2,17 @@
 
 from cuops.backends import Array
 from cuops.bench.programs.calculus import laplacian
-from cuops.bench.programs.program import Inputs, WholeProgram
+from cuops.bench.programs.program import Inputs, program
 from cuops.bench.spellings import Library
 
 
+@program(lambda make, n: (make.uniform(n, n), 20, 0.2), (70, 500, 4096))
 def heat_2d(xp: Library, u: Array, steps: int, rate: float) -> None:
     for _ in range(steps):
         u[1:-1, 1:-1] += rate * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1])
 
 
+@program(lambda make, n: (make.uniform(n, n, n), make.uniform(n, n, n, high=0.4), 10), (18, 80, 256))
 def wave_3d(xp: Library, now: Array, speed: Array, steps: int) -> Array:
     before, after = now.copy(), xp.zeros_like(now)
     for _ in range(steps):
@@ -29,6 +31,7 @@ def wave_3d(xp: Library, now: Array, speed: Array, steps: int) -> Array:
     return now
 
 
+@program(lambda make, n: (n, 1e-12, 20), (70, 400, 4096))
 def poisson(xp: Library, n: int, tolerance: float, most_steps: int) -> tuple[Array, int]:
     """It takes no array, and stops on a test of the data."""
     x = xp.linspace(0, 1, n)
@@ -63,14 +66,7 @@ class GrayScott:
         self.time += dt
 
 
+@program(lambda make, n: (GrayScott(make, n), 10), (70, 256, 4096))
 def reaction_diffusion(xp: Library, model: GrayScott, steps: int) -> None:
     for _ in range(steps):
         model.step(1.0)
-
-
-PROGRAMS = (
-    WholeProgram(heat_2d, lambda make, n: (make.uniform(n, n), 20, 0.2), (70, 500, 4096)),
-    WholeProgram(wave_3d, lambda make, n: (make.uniform(n, n, n), make.uniform(n, n, n, high=0.4), 10), (18, 80, 256)),
-    WholeProgram(poisson, lambda make, n: (n, 1e-12, 20), (70, 400, 4096)),
-    WholeProgram(reaction_diffusion, lambda make, n: (GrayScott(make, n), 10), (70, 256, 4096)),
-)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cuops.bench.sweep import maps, rows
 from cuops.bench.sweep.draw import FLOATS, Draw
-from cuops.bench.workload import Workload
+from cuops.bench.workload import Workload, check_names
 
 _CALLS = {**maps.CALLS, **rows.CALLS}
 _LEAST_BYTES = 1 << 12
@@ -22,10 +22,8 @@ def sweep(
     """`count` calls whose largest arrays have about `size` bytes. A longer sweep begins with a shorter one."""
     if size < _LEAST_BYTES:
         raise ValueError(f"a sweep needs arrays of {_LEAST_BYTES} bytes or more, not {size}")
-    for kind, names, known in (("op", ops, _CALLS), ("dtype", dtypes, FLOATS)):
-        for name in names or ():
-            if name not in known:
-                raise ValueError(f"the sweep has no {kind} {name!r}; choose from {', '.join(known)}")
+    check_names(ops, _CALLS, "the sweep has no op")
+    check_names(dtypes, FLOATS, "the sweep has no dtype")
     floats = [FLOATS[name] for name in dtypes or FLOATS]
     turns = zip(range(count), itertools.cycle(ops or _CALLS))
     return [_CALLS[op](Draw(op, number, np.random.default_rng([seed, number]), size, floats)) for number, op in turns]

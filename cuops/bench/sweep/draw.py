@@ -9,20 +9,10 @@ import numpy as np
 
 from cuops import layout
 from cuops.backends import HostArray
-from cuops.bench.checks import (
-    Check,
-    assert_near,
-    widened,
-)
-from cuops.bench.spellings import ArrayFunction
-from cuops.bench.workload import (
-    EAGER_PEERS,
-    ArraySpec,
-    Limits,
-    Specs,
-    Workload,
-    normal,
-)
+from cuops.bench.checks import Check, assert_near, widened
+from cuops.bench.inputs import ArraySpec, Specs, normal
+from cuops.bench.spellings import EAGER_PEERS, ArrayFunction
+from cuops.bench.workload import Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from cuops.layout import Shape
 

@@ -9,12 +9,11 @@ import numpy as np
 
 from cuops import layout
 from cuops.backends import Array, CallersArray, HostArray
-from cuops.bench.checks import (
-    DIFFERS,
-)
-from cuops.bench.spellings import ArrayFunction, Library, by_name, is_torch
+from cuops.bench.checks import DIFFERS
+from cuops.bench.inputs import ArraySpec
+from cuops.bench.spellings import EAGER_PEERS, ArrayFunction, Library, by_name, is_torch
 from cuops.bench.sweep.draw import Draw
-from cuops.bench.workload import EAGER_PEERS, ArraySpec, Limits, Workload
+from cuops.bench.workload import Limits, Workload
 from cuops.dtypes import FLOAT64
 from cuops.functions import ELEMENTWISE, arithmetic, copies
 from cuops.tracing import fuse

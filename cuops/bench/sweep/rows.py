@@ -7,16 +7,10 @@ from collections.abc import Callable
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.bench import spellings
+from cuops.bench.inputs import ArraySpec, ids_below, normal, skewed_ids_below
 from cuops.bench.spellings import Library, is_torch
 from cuops.bench.sweep.draw import Draw
-from cuops.bench.workload import (
-    ArraySpec,
-    Limits,
-    Workload,
-    ids_below,
-    normal,
-    skewed_ids_below,
-)
+from cuops.bench.workload import Limits, Workload
 from cuops.dtypes import FLOAT64, INT64
 from cuops.functions import embedding, losses, norms, ranking, reductions, scans
 from cuops.kernels.base import ceil_divide
