@@ -48,8 +48,8 @@ def broadcast_shapes(shapes: Sequence[tuple[str, Shape]]) -> Shape:
 
 def broadcast_strides(shape: Shape, strides: Strides, rank: int) -> Strides:
     """Strides over `rank` right-aligned axes, with 0 wherever the array does not vary."""
-    own = (0 if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True))
-    return (0,) * (rank - len(shape)) + tuple(own)
+    varying = (0 if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True))
+    return (0,) * (rank - len(shape)) + tuple(varying)
 
 
 def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Strides:
@@ -65,14 +65,14 @@ def memory_order(operands: Sequence[Strides], rank: int) -> list[int]:
     """The axes, slowest first, of a result in NumPy's "K" order: C order wins where operands disagree."""
     order: list[int] = []
     for axis in reversed(range(rank)):
-        place = 0
-        for position, placed in enumerate(order):
-            faster = [abs(s[axis]) < abs(s[placed]) for s in operands if s[axis] and s[placed]]
+        index = 0
+        for position, other in enumerate(order):
+            faster = [abs(s[axis]) < abs(s[other]) for s in operands if s[axis] and s[other]]
             if faster and not all(faster):
                 break
             if faster:
-                place = position + 1
-        order.insert(place, axis)
+                index = position + 1
+        order.insert(index, axis)
     return order
 
 
@@ -173,7 +173,7 @@ class Layout(NamedTuple):
             return onto.over(self.shape)
         order = sorted(range(len(source.shape)), key=lambda axis: -source.strides[axis])
         extents, (units, steps) = coalesce(
-            source.along(order).shape, [own.along(order).strides for own in (source, onto)]
+            source.along(order).shape, [side.along(order).strides for side in (source, onto)]
         )
         start, moves = self.offset, [abs(stride) for stride in self.spread(len(self.shape))]
         offset, strides = onto.offset, [0] * len(moves)

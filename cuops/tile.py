@@ -149,12 +149,12 @@ mul_row, mul_col = _vector_map("mul_row", arithmetic.MULTIPLY, "*"), _vector_map
 div_row, div_col = _vector_map("div_row", arithmetic.DIVIDE, "/"), _vector_map("div_col", arithmetic.DIVIDE, "/")
 
 
-def _own_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
+def _unchanged_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[DType, ...]:
     return (*map(np.dtype, operands), np.dtype(operands[-1]))
 
 
 _SECOND = Functor("Second", ("functors/selection.cuh",))
-_SPREAD = Elementwise("tile", _SECOND, _own_types, ("the tile", "the result of fn"), kinds=ALL_KINDS)
+_SPREAD = Elementwise("tile", _SECOND, _unchanged_types, ("the tile", "the result of fn"), kinds=ALL_KINDS)
 
 
 def _on_each_element(fn: Callable[..., Any], src: Array, *other: Operand) -> CallersArray:

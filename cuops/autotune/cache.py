@@ -80,8 +80,8 @@ def _was_refused(kernel: Kernel, config: Config, device: Device) -> bool:
 
 def saved_entry(device: Device, key: TuningKey) -> Entry | None:
     """The user's entry for just this key."""
-    own = (file for source, file in _known_files(device) if source == "user" and file.device_name == device.name)
-    return next((file.entries[key] for file in own if key in file.entries), None)
+    of_device = (file for source, file in _known_files(device) if source == "user" and file.device_name == device.name)
+    return next((file.entries[key] for file in of_device if key in file.entries), None)
 
 
 def save(device: Device, key: TuningKey, entry: Entry) -> None:
@@ -111,28 +111,28 @@ def _known_files(device: Device) -> list[tuple[str, TuningFile]]:
 
 def _candidates(kernel: Kernel, device: Device) -> Iterator[tuple[str, TuningFile, TuningKey]]:
     known = _known_files(device)
-    own = [(source, file) for source, file in known if file.device_name == device.name]
+    of_device = [(source, file) for source, file in known if file.device_name == device.name]
     related = [
         (s, file) for s, file in known if file.device_name != device.name and file.architecture == device.architecture
     ]
-    if not (own or related):
+    if not (of_device or related):
         return
     shared = kernel.tuning_key(device)
-    keys = dict.fromkeys((kernel.own_key(device, shared), shared))
+    keys = dict.fromkeys((kernel.search_key(device, shared), shared))
     wanted = next(iter(keys)).size_bucket
-    for group in (own, related):
+    for group in (of_device, related):
         for bucket in _buckets_near(wanted):
             for key in (key._replace(size_bucket=bucket) for key in keys):
                 for source, file in group:
                     if key in file.entries:
-                        yield (source if group is own and bucket == wanted else "nearest"), file, key
+                        yield (source if group is of_device and bucket == wanted else "nearest"), file, key
 
 
 @functools.cache
 def _buckets_near(wanted: int) -> list[int]:
     """Nearest first."""
-    own = min(wanted, _ALL_ALIKE_FROM)
-    near = (bucket for bucket in range(_BUCKETS) if abs(min(bucket, _ALL_ALIKE_FROM) - own) <= _MAX_DISTANCE)
+    capped = min(wanted, _ALL_ALIKE_FROM)
+    near = (bucket for bucket in range(_BUCKETS) if abs(min(bucket, _ALL_ALIKE_FROM) - capped) <= _MAX_DISTANCE)
     return sorted(near, key=lambda bucket: abs(bucket - wanted))
 
 

@@ -17,7 +17,7 @@ class Candidates:
         self._left = sorted(kernel.legal_configs(device), key=lambda config: self._distance(config, self.rule))
         self._launched = {self._launches_of(self.rule)}
 
-    def places(self, config: Config) -> dict[str, int]:
+    def positions(self, config: Config) -> dict[str, int]:
         """Each knob's position among its values: neighbouring powers of two behave alike."""
         return {knob: sum(value < config[knob] for value in values) for knob, values in self.space.items()}
 
@@ -34,7 +34,9 @@ class Candidates:
         return None
 
     def _distance(self, first: Config, second: Config) -> int:
-        return sum(abs(a - b) for a, b in zip(self.places(first).values(), self.places(second).values(), strict=True))
+        return sum(
+            abs(a - b) for a, b in zip(self.positions(first).values(), self.positions(second).values(), strict=True)
+        )
 
     def _launches_of(self, config: Config) -> Hashable:
         launches = self._kernel.launches(config, self._device)

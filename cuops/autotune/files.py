@@ -124,7 +124,7 @@ def _format(device: Device, entries: Mapping[TuningKey, Entry]) -> str:
         "name": device.name,
     }
     by_text = sorted(
-        (str(key), {name: own for name, own in asdict(entry).items() if own is not None})
+        (str(key), {name: value for name, value in asdict(entry).items() if value is not None})
         for key, entry in entries.items()
     )
     lines = ",\n".join(f'    "{key}": {json.dumps(entry, sort_keys=True)}' for key, entry in by_text)

@@ -20,7 +20,7 @@ def ensure_tuned(kernel: Kernel, backend: Backend) -> None:
     device = backend.device
     with _searching:
         cache.forget_files()
-        key = kernel.own_key(device)
+        key = kernel.search_key(device)
         if (entry := cache.saved_entry(device, key)) and cache.config_from(entry, kernel, device):
             return
         if backend.is_capturing():

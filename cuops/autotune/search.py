@@ -77,7 +77,9 @@ class _Search:
                 break
             # All compiles end before any timing starts, which they would disturb.
             device = self._backend.device
-            compile_side_by_side(self._backend, (own for _, c in batch for own in self._kernel.launches(c, device)))
+            compile_side_by_side(
+                self._backend, (launch for _, c in batch for launch in self._kernel.launches(c, device))
+            )
             compiling = time.monotonic() - start
             for trial, config in batch:
                 if len(self._times) == 1 or self._has_time(deadline):
@@ -100,7 +102,7 @@ class _Search:
         return batch
 
     def _trial_of(self, config: Config) -> optuna.Trial:
-        self._study.enqueue_trial(self._candidates.places(config))
+        self._study.enqueue_trial(self._candidates.positions(config))
         trial = self._study.ask()
         self._suggested(trial)
         return trial
@@ -147,11 +149,13 @@ class _Search:
             racing = [(default, baseline), *samples.items()]
             # The order shifts, so that nobody always goes first.
             first = len(baseline) % len(racing)
-            for key, own in racing[first:] + racing[:first]:
-                own.append(self._timers[key]())
-            samples = {key: own for key, own in samples.items() if timing.can_still_win(own, baseline)}
+            for key, times in racing[first:] + racing[:first]:
+                times.append(self._timers[key]())
+            samples = {key: times for key, times in samples.items() if timing.can_still_win(times, baseline)}
         default_seconds = statistics.median(baseline)
-        winners = [(statistics.median(own), key) for key, own in samples.items() if timing.beats_noise(own, baseline)]
+        winners = [
+            (statistics.median(times), key) for key, times in samples.items() if timing.beats_noise(times, baseline)
+        ]
         seconds, best = min([(default_seconds, default), *winners])
         software = {"cuops": __version__, "optuna": optuna.__version__, **self._backend.versions()}
         config = dict(zip(self._space, best, strict=True))

@@ -15,7 +15,7 @@ from cuops.functions import arithmetic, comparison, copies, elementary, logic, s
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
 from cuops.primitives.primitive import Handwritten
-from cuops.primitives.reduction import ReduceOptions, Reduction, Settled, add_own_reduction
+from cuops.primitives.reduction import ReduceOptions, Reduction, Settled, add_array_reduction
 from cuops.problems.program import Program
 from cuops.problems.reduce import reduced_shape
 from cuops.problems.roles import REDUCE_KERNELS
@@ -23,7 +23,7 @@ from cuops.runtime.arguments import Value
 
 Axes = tuple[int, ...]
 
-_EXTREMES = {reducers.PLACE_OF_MAXIMUM: reducers.MAXIMUM_OF, reducers.PLACE_OF_MINIMUM: reducers.MINIMUM_OF}
+_EXTREMES = {reducers.POSITION_OF_MAXIMUM: reducers.MAXIMUM_OF, reducers.POSITION_OF_MINIMUM: reducers.MINIMUM_OF}
 _SCANS = {
     reducers.RUNNING_SUM_OF: (scans.cumulative_sum, arithmetic.add),
     reducers.PRODUCT_OF: (scans.cumulative_prod, arithmetic.multiply),
@@ -69,7 +69,7 @@ class _BlockOptions(NamedTuple):
 
 def _lower(program: Program, options: _BlockOptions, block: Value) -> None:
     reducer, axes, divisor, dtype = options
-    add_own_reduction(program, block, reducer, Settled(axes, True, reducer.dtype, dtype, divisor))
+    add_array_reduction(program, block, reducer, Settled(axes, True, reducer.dtype, dtype, divisor))
 
 
 _REDUCE_BLOCK = Handwritten("reduce", ("block",), _lower, kernels=REDUCE_KERNELS)

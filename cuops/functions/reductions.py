@@ -81,8 +81,8 @@ nanmin = choice(
 
 _VAR = Reduction("var", reducers.VARIANCE_OF, "f", "float", library_passes=4)
 _STD = Reduction("std", reducers.DEVIATION_OF, "f", "float", library_passes=4)
-_ARGMAX = Reduction("argmax", reducers.PLACE_OF_MAXIMUM, "biuf", needs_elements=True)
-_ARGMIN = Reduction("argmin", reducers.PLACE_OF_MINIMUM, "biuf", needs_elements=True)
+_ARGMAX = Reduction("argmax", reducers.POSITION_OF_MAXIMUM, "biuf", needs_elements=True)
+_ARGMIN = Reduction("argmin", reducers.POSITION_OF_MINIMUM, "biuf", needs_elements=True)
 _LOGSUMEXP = Reduction("logsumexp", reducers.LOG_SUM_EXP_OF, "f", "float")
 
 

@@ -52,7 +52,9 @@ def plan_tasks(starts: HostArray, longest: int) -> tuple[HostArray, TaskCounts]:
         (split, ends - counts, ends),
         (owners, firsts, np.minimum(firsts + longest, starts[split + 1][owners])),
     )
-    return np.concatenate([np.stack(own, axis=1) for own in lists]), TaskCounts(whole.size, split.size, owners.size)
+    return np.concatenate([np.stack(columns, axis=1) for columns in lists]), TaskCounts(
+        whole.size, split.size, owners.size
+    )
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,8 @@ class _AlsKernel(FactorKernel):
         first_pieces = np.linspace(0, pieces, split + 1).astype(int)
         owners = [np.arange(self.count), np.repeat(np.arange(split), np.diff(first_pieces))]
         firsts, ends = (
-            [edges[:whole], own, edges[whole:]]
-            for edges, own in ((bounds[:-1], first_pieces[:-1]), (bounds[1:], first_pieces[1:]))
+            [edges[:whole], piece_edges, edges[whole:]]
+            for edges, piece_edges in ((bounds[:-1], first_pieces[:-1]), (bounds[1:], first_pieces[1:]))
         )
         tasks = np.stack([np.concatenate(column) for column in (owners, firsts, ends)], axis=1)
         rows = View.dense(dtype, self.count, self.factors)

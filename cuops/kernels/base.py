@@ -138,7 +138,7 @@ class Kernel(ABC):
         """The text of a functor that no header has, such as a fused function's."""
         return ""
 
-    def own_key(self, device: Device, shared: TuningKey | None = None) -> TuningKey:
+    def search_key(self, device: Device, shared: TuningKey | None = None) -> TuningKey:
         """The key that a search of this kernel is saved under: one for each fused function, and else the shared one."""
         key = shared or self.tuning_key(device)
         if not self.generated_source:

@@ -22,4 +22,4 @@ def add_indexer(
 ) -> None:
     """Add an Indexer with indices of `size` bytes, for operands with these strides."""
     record.constants(f"{member}.extents", size, (n for extent in extents for n in divisor(extent, 8 * size)))
-    record.constants(f"{member}.steps", size, (n for own in strides for n in steps(extents, own)))
+    record.constants(f"{member}.steps", size, (n for operand in strides for n in steps(extents, operand)))

@@ -20,16 +20,16 @@ def are_worth_turning(rows: int, length: int, itemsize: int) -> bool:
     return rows >= _FEWEST_ROWS and 1 < length <= (_LONGEST_UNALIGNED if length * itemsize % 16 else _LONGEST)
 
 
-def is_packed(elements: MapProblem, kept_rank: int, own: MapOperand) -> bool:
+def is_packed(elements: MapProblem, kept_rank: int, operand: MapOperand) -> bool:
     """Whether its rows, along the one axis after the kept ones, lie one after another."""
-    if own.strides is None or own.dtype in (ADDRESS, COUNTER) or len(elements.shape) != kept_rank + 1:
+    if operand.strides is None or operand.dtype in (ADDRESS, COUNTER) or len(elements.shape) != kept_rank + 1:
         return False
-    return own.strides[-2:] == (elements.shape[-1] * own.itemsize, own.itemsize)
+    return operand.strides[-2:] == (elements.shape[-1] * operand.itemsize, operand.itemsize)
 
 
-def access(elements: MapProblem, own: MapOperand, device: Device, width: int) -> Access:
+def access(elements: MapProblem, operand: MapOperand, device: Device, width: int) -> Access:
     """For lines across `width` such rows."""
     rows, length = elements.shape[-2:]
-    word = math.gcd((1 if rows % width else width) * length * own.itemsize, 16)
-    found = Access.aligned("Interleaved", device, word, own.phase, elements.strides_of(own)[:-2])
+    word = math.gcd((1 if rows % width else width) * length * operand.itemsize, 16)
+    found = Access.aligned("Interleaved", device, word, operand.phase, elements.strides_of(operand)[:-2])
     return dataclasses.replace(found, period=length)

@@ -118,15 +118,17 @@ class MapProblem:
 
     @functools.cached_property
     def bytes_moved(self) -> int:
-        apart = sum(self._own_bytes(own) for own in self.operands if own.is_pointer and own.array is None)
-        views = {own.array: own for own in self.inputs if own.array is not None}.values()
-        return apart + sum(min(len(self._span(own)), sum(map(self._own_bytes, self._views(own)))) for own in views)
+        apart = sum(
+            self._own_bytes(operand) for operand in self.operands if operand.is_pointer and operand.array is None
+        )
+        views = {view.array: view for view in self.inputs if view.array is not None}.values()
+        return apart + sum(min(len(self._span(view)), sum(map(self._own_bytes, self._views(view)))) for view in views)
 
     def _own_bytes(self, operand: MapOperand) -> int:
         return self.own_elements(operand) * operand.itemsize
 
     def _views(self, operand: MapOperand) -> Sequence[MapOperand]:
-        return [operand] if operand.array is None else [own for own in self.inputs if own.array == operand.array]
+        return [operand] if operand.array is None else [view for view in self.inputs if view.array == operand.array]
 
     def _span(self, operand: MapOperand) -> range:
         """The bytes that the views of its array reach, counted from its own start."""
@@ -291,7 +293,7 @@ class MapKernel(Kernel):
         problem, size = self.problem, self._index_bytes()
         strides = [self._x_y_rest(problem.strides_of(operand), axes) for operand in problem.operands]
         record.fields(size, extent_x=problem.shape[axes[0]], extent_y=problem.shape[axes[1]])
-        record.constants("strides", size, (stride for own in strides for stride in own[:2]))
+        record.constants("strides", size, (stride for steps in strides for stride in steps[:2]))
         steps = [(x * tile[0], y * tile[1], *rest) for x, y, *rest in strides]
         add_indexer(record, member, size, self._tile_counts(axes, tile), steps)
 
@@ -308,8 +310,8 @@ class MapKernel(Kernel):
         """Instantiate ``template<Operation, Index, Rank, shaping, block size, line width, unroll>``."""
         problem, functor = self.problem, self.problem.functor
         types = [
-            f"\n    {access.operand(slot, own.dtype, own.loop_dtype)}"
-            for slot, (own, access) in enumerate(zip(problem.operands, accesses, strict=True))
+            f"\n    {access.operand(slot, operand.dtype, operand.loop_dtype)}"
+            for slot, (operand, access) in enumerate(zip(problem.operands, accesses, strict=True))
         ]
         inputs, sources = len(problem.inputs), len(problem.sources)
         lists = [f"List<{','.join(types[:inputs])}>", f"List<{','.join(types[sources:])}>", *types[inputs:sources]]

@@ -44,7 +44,9 @@ def bands_of(problem: MapProblem) -> Bands | None:
         return Bands(last, turned) if shape[turned] <= _MOST_CHANNELS else None
     if shape[last] <= _MOST_CHANNELS:
         return Bands(last - 1, last) if shape[last - 1] >= _LEAST_COLUMNS else None
-    views = Counter(own.strides for own in problem.inputs if problem.is_streamed(own) and _is_forward(own))
+    views = Counter(
+        operand.strides for operand in problem.inputs if problem.is_streamed(operand) and _is_forward(operand)
+    )
     is_large = shape[last] >= _LEAST_COLUMNS and shape[last - 1] >= _LEAST_ROWS
     return Bands(last, last - 1, True) if is_large and max(views.values(), default=0) >= _LEAST_VIEWS else None
 
@@ -53,8 +55,8 @@ def _is_forward(operand: MapOperand) -> bool:
     return operand.is_pointer and operand.dtype != ADDRESS and (operand.strides or (0,))[-1] == operand.itemsize
 
 
-class _Place(NamedTuple):
-    """The arguments of `Placed`."""
+class _Position(NamedTuple):
+    """Where a view starts, in rows and elements from the operand whose pointer it shares: the arguments of `Placed`."""
 
     guide: int
     anchor: int
@@ -64,10 +66,10 @@ class _Place(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class _PlacedAccess(Access):
-    place: _Place
+    position: _Position
 
     def operand(self, slot: int, stored: DType, loop: DType) -> str:
-        return f"Placed<{super().operand(slot, stored, loop)}, {', '.join(map(str, self.place))}>"
+        return f"Placed<{super().operand(slot, stored, loop)}, {', '.join(map(str, self.position))}>"
 
 
 class BandedMapKernel(StridedMapKernel):
@@ -80,9 +82,9 @@ class BandedMapKernel(StridedMapKernel):
             raise ValueError("the banded kernel needs a stencil or a short axis")
         self._axes, self._is_stencil = bands[:2], bands.is_stencil
         self._extent_x, self._extent_y = (problem.shape[axis] for axis in self._axes)
-        self._places: list[_Place] = []
+        self._positions: list[_Position] = []
         for slot in range(len(problem.operands)):
-            self._places.append(self._place(slot))
+            self._positions.append(self._position_of(slot))
 
     def layout_class(self, device: Device) -> str:
         if not self._is_banded(device):
@@ -126,8 +128,8 @@ class BandedMapKernel(StridedMapKernel):
         self._add_tiles(record, "bands", self._axes, (width, rows))
         is_ragged = str(bool(self._extent_x % width or self._extent_y % rows)).lower()
         accesses = [
-            _PlacedAccess(**vars(self._access_of_band(own, device, width)), place=place)
-            for own, place in zip(self.problem.operands, self._places, strict=True)
+            _PlacedAccess(**vars(self._access_of_band(operand, device, width)), position=position)
+            for operand, position in zip(self.problem.operands, self._positions, strict=True)
         ]
         grid_size, knobs = ceil_divide(math.prod(counts), config["block_size"]), {**config, "unroll": rows}
         return [self._launch(record, "BandedMap", is_ragged, accesses, knobs, grid_size, "kernels/map_banded.cuh")]
@@ -143,29 +145,31 @@ class BandedMapKernel(StridedMapKernel):
         return self._tile_counts(self._axes, (config["line_width"], self._rows(config)))
 
     def _registers(self, config: Config) -> int:
-        sources = zip(self.problem.sources, self._places, strict=False)
+        sources = zip(self.problem.sources, self._positions, strict=False)
         loaded = {
-            (place.anchor, place.down + row, place.right): ceil_divide(config["line_width"] * own.itemsize, 4)
-            for own, place in sources
-            if own.strides
+            (position.anchor, position.down + row, position.right): ceil_divide(
+                config["line_width"] * operand.itemsize, 4
+            )
+            for operand, position in sources
+            if operand.strides
             for row in range(self._rows(config))
         }
         return sum(loaded.values())
 
-    def _place(self, slot: int) -> _Place:
+    def _position_of(self, slot: int) -> _Position:
         operands = self.problem.operands
-        own, guide = operands[slot], [other.strides for other in operands].index(operands[slot].strides)
-        pitch = self.problem.strides_of(own)[self._axes[1]]
-        if not (self._is_stencil and own.array is not None and _is_forward(own) and pitch):
-            return _Place(guide, slot)
-        for anchor in sorted({place.anchor for place in self._places}):
+        operand, guide = operands[slot], [other.strides for other in operands].index(operands[slot].strides)
+        pitch = self.problem.strides_of(operand)[self._axes[1]]
+        if not (self._is_stencil and operand.array is not None and _is_forward(operand) and pitch):
+            return _Position(guide, slot)
+        for anchor in sorted({position.anchor for position in self._positions}):
             other = operands[anchor]
-            if (other.array, other.dtype, other.strides) == (own.array, own.dtype, own.strides):
-                down = round((own.offset - other.offset) / pitch)
-                right, rest = divmod(own.offset - other.offset - down * pitch, own.itemsize)
+            if (other.array, other.dtype, other.strides) == (operand.array, operand.dtype, operand.strides):
+                down = round((operand.offset - other.offset) / pitch)
+                right, rest = divmod(operand.offset - other.offset - down * pitch, operand.itemsize)
                 if abs(down) <= _MOST_DOWN and abs(right) <= _MOST_RIGHT and not rest:
-                    return _Place(guide, anchor, down, right)
-        return _Place(guide, slot)
+                    return _Position(guide, anchor, down, right)
+        return _Position(guide, slot)
 
     def _access_of_band(self, operand: MapOperand, device: Device, width: int) -> Access:
         strides, size = self._x_y_rest(self.problem.strides_of(operand), self._axes), operand.itemsize

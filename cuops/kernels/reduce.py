@@ -77,7 +77,7 @@ class ReduceProblem:
     @property
     def lead(self) -> MapOperand:
         """The largest array, whose layout decides the walk."""
-        return max(self.elements.operands, key=lambda own: self.elements.own_elements(own) * own.itemsize)
+        return max(self.elements.operands, key=lambda operand: self.elements.own_elements(operand) * operand.itemsize)
 
     @property
     def is_by_columns(self) -> bool:
@@ -93,8 +93,8 @@ class ReduceProblem:
         is_packed = interleaved.is_packed(self.elements, self.kept_rank, self.lead)
         return is_packed and interleaved.are_very_short(*self.elements.shape[-2:]) and not self.elements.outputs
 
-    def view(self, own: MapOperand) -> View:
-        return View(own.dtype, self.elements.shape, own.strides, own.phase)
+    def view(self, operand: MapOperand) -> View:
+        return View(operand.dtype, self.elements.shape, operand.strides, operand.phase)
 
 
 class ReduceKernel(Kernel):
@@ -132,7 +132,7 @@ class ReduceKernel(Kernel):
         elements, reducer = self.problem.elements, self.problem.reducer
         cost = "medium" if reducer.fields > 1 and elements.functor.cost == "light" else elements.functor.cost
         inputs, outputs = (
-            ",".join(sorted(str(own.itemsize) for own in operands if elements.is_streamed(own)))
+            ",".join(sorted(str(operand.itemsize) for operand in operands if elements.is_streamed(operand)))
             for operands in (elements.inputs, elements.outputs)
         )
         # Tuning files count at most three of a state's numbers.
@@ -144,7 +144,7 @@ class ReduceKernel(Kernel):
         return [
             *problem.elements.sample_values(rng)[: len(problem.elements.inputs)],
             View.dense(problem.result_dtype, self.results).output(),
-            *(problem.view(own).output() for own in problem.elements.outputs),
+            *(problem.view(operand).output() for operand in problem.elements.outputs),
         ]
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
@@ -156,7 +156,7 @@ class ReduceKernel(Kernel):
 
     def loaded_bytes(self) -> int:
         elements = self.problem.elements
-        return sum(own.itemsize for own in elements.inputs if elements.is_streamed(own))
+        return sum(operand.itemsize for operand in elements.inputs if elements.is_streamed(operand))
 
     def unroll(self, config: Config) -> int:
         return config["unroll"]
@@ -166,7 +166,9 @@ class ReduceKernel(Kernel):
 
     def _start_record(self) -> Record:
         elements = self.problem.elements
-        record = start_record(*(own.is_pointer for own in elements.inputs), *[True] * (2 + len(elements.outputs)))
+        record = start_record(
+            *(operand.is_pointer for operand in elements.inputs), *[True] * (2 + len(elements.outputs))
+        )
         record.real("divisor", self.problem.divisor)
         return record
 
@@ -183,16 +185,18 @@ class ReduceKernel(Kernel):
     ) -> list[Launch]:
         problem, elements, size = self.problem, self.problem.elements, self._index_bytes
         functor, reducer, rank, result = elements.functor, problem.reducer, problem.kept_rank, len(elements.inputs)
-        strides = [elements.strides_of(own) for own in elements.operands]
+        strides = [elements.strides_of(operand) for operand in elements.operands]
         strides.insert(result, (0,) * len(elements.shape))
         positions = problem.positions or (0,) * len(problem.reduced)
         reduced = [max(extent, 1) for extent in reversed(problem.reduced)]
-        add_indexer(record, "axes.kept", size, problem.kept[::-1], [own[:rank][::-1] for own in strides])
-        add_indexer(record, "axes.reduced", size, reduced, [*(own[rank:][::-1] for own in strides), positions[::-1]])
+        add_indexer(record, "axes.kept", size, problem.kept[::-1], [steps[:rank][::-1] for steps in strides])
+        add_indexer(
+            record, "axes.reduced", size, reduced, [*(steps[rank:][::-1] for steps in strides), positions[::-1]]
+        )
 
         types = [
-            access_of(own).operand(slot + (slot >= result), own.dtype, own.loop_dtype)
-            for slot, own in enumerate(elements.operands)
+            access_of(operand).operand(slot + (slot >= result), operand.dtype, operand.loop_dtype)
+            for slot, operand in enumerate(elements.operands)
         ]
         lead = types[elements.operands.index(problem.lead)]
         types.insert(result, Access("Absent").operand(result, reducer.dtype, problem.value_dtype))
@@ -259,11 +263,11 @@ class RowReduceKernel(ReduceKernel, RowKernel):
         has_heads = cut.has_heads and len(problem.reduced) == 1 and self.lead.stride(-1) == self.lead.itemsize
         edges = cut.edges if has_heads else "Edges::Tail" if self.length % width else "Edges::None"
 
-        def access_of(own: MapOperand) -> Access:
-            strides = problem.elements.strides_of(own)
-            if has_heads and strides[-1] == own.itemsize:
-                return cut.access(problem.view(own))
-            return Access.along_row(own, device, width, 0, strides if has_heads else strides[:-1])
+        def access_of(operand: MapOperand) -> Access:
+            strides = problem.elements.strides_of(operand)
+            if has_heads and strides[-1] == operand.itemsize:
+                return cut.access(problem.view(operand))
+            return Access.along_row(operand, device, width, 0, strides if has_heads else strides[:-1])
 
         record = self._start_record()
         tasks.add_to(record, self._index_bytes)
@@ -329,14 +333,14 @@ class ColumnReduceKernel(ReduceKernel):
         problem, width, size = self.problem, config["line_width"], self._index_bytes
         across, is_ragged = self._blocks_across(config, device), problem.kept[-1] % width > 0
 
-        def access_of(own: MapOperand) -> Access:
-            if own.strides is None:
+        def access_of(operand: MapOperand) -> Access:
+            if operand.strides is None:
                 return Access("Value")
-            if problem.is_interleaved and interleaved.is_packed(problem.elements, problem.kept_rank, own):
-                return interleaved.access(problem.elements, own, device, width)
-            others = (*own.strides[: problem.kept_rank - 1], *own.strides[problem.kept_rank :])
-            turned = dataclasses.replace(own, strides=(*others, own.strides[problem.kept_rank - 1]))
-            return Access.along_row(turned, device, width, 0, (*others, own.itemsize * is_ragged))
+            if problem.is_interleaved and interleaved.is_packed(problem.elements, problem.kept_rank, operand):
+                return interleaved.access(problem.elements, operand, device, width)
+            others = (*operand.strides[: problem.kept_rank - 1], *operand.strides[problem.kept_rank :])
+            turned = dataclasses.replace(operand, strides=(*others, operand.strides[problem.kept_rank - 1]))
+            return Access.along_row(turned, device, width, 0, (*others, operand.itemsize * is_ragged))
 
         record = self._start_record()
         record.constants("blocks_across", size, divisor(across, 8 * size))

@@ -19,7 +19,7 @@ class Reducer:
 
     name: str
     fields: int = 1  # the numbers in its state
-    finds_place: bool = False  # whether its result is a position, as an int64
+    finds_position: bool = False  # whether its result is a position, as an int64
     definition: str = ""  # source, if that header does not have it
     # What merges the results of a row's parts into that of the row, so that Dask can take it as a tree.
     of_parts: "Reducer | Literal['itself'] | None" = None
@@ -28,7 +28,7 @@ class Reducer:
     dtype: DType = FLOAT32
 
     def of(self, dtype: DType) -> "Reducer":
-        return Reducer(self.name, self.fields, self.finds_place, self.definition, self.of_parts, self.summary, dtype)
+        return Reducer(self.name, self.fields, self.finds_position, self.definition, self.of_parts, self.summary, dtype)
 
     @property
     def template(self) -> "Reducer":
@@ -36,7 +36,7 @@ class Reducer:
         return self.of(FLOAT32)
 
     def state_bytes(self, index_size: int) -> int:
-        return self.fields * max(self.dtype.itemsize, index_size * self.finds_place)
+        return self.fields * max(self.dtype.itemsize, index_size * self.finds_position)
 
     def instance(self, index_size: int) -> str:
         return self.instance_with(f"u{8 * index_size}")
@@ -61,7 +61,7 @@ MEAN_OF_NUMBERS = Reducer("MeanOfNumbers", 2)
 VARIANCE_OF, DEVIATION_OF = Reducer("VarianceOf", 4), Reducer("DeviationOf", 4)
 CENTRED_VARIANCE_OF, CENTRED_DEVIATION_OF = Reducer("CentredVarianceOf", 3), Reducer("CentredDeviationOf", 3)
 MAXIMUM_OF, MINIMUM_OF = Reducer("MaximumOf", of_parts="itself"), Reducer("MinimumOf", of_parts="itself")
-PLACE_OF_MAXIMUM, PLACE_OF_MINIMUM = Reducer("PlaceOfMaximum", 2, True), Reducer("PlaceOfMinimum", 2, True)
+POSITION_OF_MAXIMUM, POSITION_OF_MINIMUM = Reducer("PlaceOfMaximum", 2, True), Reducer("PlaceOfMinimum", 2, True)
 LOG_SUM_EXP_OF, SUM_OF_EXP_OF = Reducer("LogSumExpOf", 2, of_parts="itself"), Reducer("SumOfExpOf", 2)
 SHIFT_OF, EXCESS_OF_EXP_OF = Reducer("ShiftOf", of_parts="itself"), Reducer("ExcessOfExpOf", 2)
 EXCESS_OVER_ONE_OF = Reducer("ExcessOverOneOf", 2)

@@ -114,7 +114,7 @@ class RowProgramKernel(Kernel):
         self.problem = problem
         elements, rank = problem.elements, problem.kept_rank
         self._kept, self._reduced = elements.shape[:rank], elements.shape[rank:]
-        self._lead = max(elements.operands, key=lambda own: elements.own_elements(own) * own.itemsize)
+        self._lead = max(elements.operands, key=lambda operand: elements.own_elements(operand) * operand.itemsize)
         along_kept, along_reduced = (abs(elements.strides_of(self._lead)[axis]) or math.inf for axis in (rank - 1, -1))
         self._row_bytes = self.shape[1] * max(problem.resident.held_bytes, self._lead.itemsize)
         self._is_interleaved = self._interleaves()
@@ -200,20 +200,20 @@ class RowProgramKernel(Kernel):
             "unroll": unroll,
             "blocks": _RULE_BLOCKS,
         }
-        longer = ({**config, "unroll": own} for own in powers_of_two(unroll, most))
-        resident = [(own, found) for own in longer if (found := self._geometry(own, device)).is_resident]
-        small = (own for own, geometry in resident if geometry.block_size <= DEFAULT_BLOCK_SIZE)
+        longer = ({**config, "unroll": lines} for lines in powers_of_two(unroll, most))
+        resident = [(choice, found) for choice in longer if (found := self._geometry(choice, device)).is_resident]
+        small = (choice for choice, geometry in resident if geometry.block_size <= DEFAULT_BLOCK_SIZE)
         return next(small, resident[-1][0] if resident else config)
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         values = self.problem.elements.sample_values(rng)
         for slot, size in self._further_parts().items():
-            if isinstance(own := values[slot], Scratch):
-                values[slot] = dataclasses.replace(own, size=own.size + size)
+            if isinstance(buffer := values[slot], Scratch):
+                values[slot] = dataclasses.replace(buffer, size=buffer.size + size)
         return values
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
-        floats = {own.dtype for own in self.problem.elements.outputs if kind_of(own.dtype) in "fc"}
+        floats = {operand.dtype for operand in self.problem.elements.outputs if kind_of(operand.dtype) in "fc"}
         # The buffer does not say which output it is.
         return backend.same_bytes(expected, actual) or any(
             agree_but_for_rounding(expected, actual, backend, dtype) for dtype in floats
@@ -227,8 +227,8 @@ class RowProgramKernel(Kernel):
         elements, size, is_split = problem.elements, self._index_bytes, geometry.splits > 1
         functor = problem.resident.functor if geometry.is_resident else elements.functor
         types = [
-            self._access(own, device, width).operand(slot, own.dtype, own.loop_dtype)
-            for slot, own in enumerate(elements.operands)
+            self._access(operand, device, width).operand(slot, operand.dtype, operand.loop_dtype)
+            for slot, operand in enumerate(elements.operands)
         ]
         arguments = (
             *(functor.name, f"List<{', '.join(types)}>", f"u{8 * size}", len(self._kept), len(self._reduced)),
@@ -259,20 +259,20 @@ class RowProgramKernel(Kernel):
     def _record(self, geometry: _Geometry, width: int, number: int) -> Record:
         problem, size, rank = self.problem, self._index_bytes, self.problem.kept_rank
         elements = problem.elements
-        record = start_record(*(own.is_pointer for own in elements.operands), True)
-        for place, own in enumerate([*(own for _, own in problem.reducers), 0]):
-            record.real(f"divisors[{place}]", own)
+        record = start_record(*(operand.is_pointer for operand in elements.operands), True)
+        for index, count in enumerate([*(count for _, count in problem.reducers), 0]):
+            record.real(f"divisors[{index}]", count)
         record.constants("partials", 8, self._partial_offsets(geometry))
         record.constants("splits", size, divisor(geometry.splits, 8 * size))
         record.constants("lines_in_row", size, divisor(max(ceil_divide(self._inner, width), 1), 8 * size))
         part = self._length_per_split(geometry, geometry.splits, width)
         record.fields(size, lines=self._lines(width), length=self.shape[1], length_per_split=part, **{"pass": number})
         record.fields(size, rows=self.shape[0])
-        strides = [elements.strides_of(own) for own in elements.operands]
+        strides = [elements.strides_of(operand) for operand in elements.operands]
         reduced = [max(extent, 1) for extent in reversed(self._reduced)]
-        add_indexer(record, "axes.kept", size, self._kept[::-1], [own[:rank][::-1] for own in strides])
+        add_indexer(record, "axes.kept", size, self._kept[::-1], [steps[:rank][::-1] for steps in strides])
         add_indexer(
-            record, "axes.reduced", size, reduced, [*(own[rank:][::-1] for own in strides), problem.positions[::-1]]
+            record, "axes.reduced", size, reduced, [*(steps[rank:][::-1] for steps in strides), problem.positions[::-1]]
         )
         return record
 
@@ -283,7 +283,7 @@ class RowProgramKernel(Kernel):
             return _Geometry(True, 1, 1, config["block_size"], length)
         if device.kind == "cpu":
             if self._is_along and length * held <= ON_CHIP_BYTES:
-                # The stack has room for the longest row, so one kernel serves every length.
+                # The stack has room for the choice row, so one kernel serves every length.
                 return _Geometry(True, 1, 1, 1, ON_CHIP_BYTES // (held * width))
             return self._split(
                 _Geometry(False, 1, 1, 1, 1), min(_CPU_TASKS // lines, steps * width // _CPU_LEAST_PART), width
@@ -329,35 +329,37 @@ class RowProgramKernel(Kernel):
             offsets.append(offsets[-1] + ceil_divide(size, 16) * 16)
         return offsets
 
-    def _is_stored_along(self, own: MapOperand) -> bool:
-        return self.problem.elements.strides_of(own)[-1] != 0
+    def _is_stored_along(self, operand: MapOperand) -> bool:
+        return self.problem.elements.strides_of(operand)[-1] != 0
 
     def _interleaves(self) -> bool:
         elements, rank = self.problem.elements, self.problem.kept_rank
-        packed = [own for own in elements.operands if interleaved.is_packed(elements, rank, own)]
+        packed = [operand for operand in elements.operands if interleaved.is_packed(elements, rank, operand)]
         if self._lead not in packed or len(packed) > _MOST_INTERLEAVED or self.problem.summed:
             return False
         rows, length = elements.shape[-2:]
         return interleaved.are_worth_turning(rows, length, self._lead.itemsize) and self._row_bytes <= _BYTES_PER_THREAD
 
-    def _has_interleaved(self, own: MapOperand) -> bool:
-        return self._is_interleaved and interleaved.is_packed(self.problem.elements, self.problem.kept_rank, own)
+    def _has_interleaved(self, operand: MapOperand) -> bool:
+        return self._is_interleaved and interleaved.is_packed(self.problem.elements, self.problem.kept_rank, operand)
 
     def _shared_bytes(self, geometry: _Geometry, width: int) -> int:
         elements = self.problem.elements
         turned = filter(self._has_interleaved, elements.outputs if width > 1 else elements.operands)
-        sizes = (width * geometry.unroll * own.itemsize + max(own.itemsize, 4) + 9 for own in turned)
+        sizes = (width * geometry.unroll * operand.itemsize + max(operand.itemsize, 4) + 9 for operand in turned)
         return geometry.block_size * sum(sizes)
 
-    def _access(self, own: MapOperand, device: Device, width: int) -> Access:
-        if self._has_interleaved(own):
-            return interleaved.access(self.problem.elements, own, device, width)
+    def _access(self, operand: MapOperand, device: Device, width: int) -> Access:
+        if self._has_interleaved(operand):
+            return interleaved.access(self.problem.elements, operand, device, width)
         axis = len(self.problem.elements.shape) if self._is_along else self.problem.kept_rank
-        return Access.along_axis(own, axis - 1, device, width)
+        return Access.along_axis(operand, axis - 1, device, width)
 
     def _loaded_bytes(self) -> int:
         elements = self.problem.elements
-        return sum(own.itemsize for own in elements.inputs if elements.is_streamed(own)) or self._lead.itemsize
+        return (
+            sum(operand.itemsize for operand in elements.inputs if elements.is_streamed(operand)) or self._lead.itemsize
+        )
 
     def _word_width(self, device: Device) -> int:
         return max(device.word_bytes // self._lead.itemsize, 1)

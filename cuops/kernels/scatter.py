@@ -102,8 +102,8 @@ class ScatterKernel(Kernel):
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, elements, size, rank = self.problem, self.problem.elements, self._index_bytes, self.problem.kept_rank
         *inputs, out = (
-            self._access(own, device, config["line_width"]).operand(slot, own.dtype, own.loop_dtype)
-            for slot, own in enumerate(elements.operands)
+            self._access(operand, device, config["line_width"]).operand(slot, operand.dtype, operand.loop_dtype)
+            for slot, operand in enumerate(elements.operands)
         )
         count, word = len(inputs), View.dense(problem.word, 2)
         summed = absent(count, self._dtype)
@@ -117,12 +117,12 @@ class ScatterKernel(Kernel):
         def add_constants(record: Record) -> None:
             strides = [*map(elements.strides_of, elements.operands), *[(0,) * len(elements.shape)] * 4]
             record.fields(8, row_stride=problem.row_stride, rows=problem.rows)
-            add_indexer(record, "axes.kept", size, self._kept[::-1], [own[:rank][::-1] for own in strides[:-1]])
-            add_indexer(record, "axes.reduced", size, self._reduced[::-1], [own[rank:][::-1] for own in strides])
+            add_indexer(record, "axes.kept", size, self._kept[::-1], [steps[:rank][::-1] for steps in strides[:-1]])
+            add_indexer(record, "axes.reduced", size, self._reduced[::-1], [steps[rank:][::-1] for steps in strides])
 
         return self._segments.launches(
             f"ScatterSum<{', '.join(map(str, arguments))}>",
-            [*(own.is_pointer for own in elements.operands), True, True, not problem.is_by_row, True],
+            [*(operand.is_pointer for operand in elements.operands), True, True, not problem.is_by_row, True],
             add_constants,
             config,
             headers=("kernels/scatter.cuh", *elements.functor.headers),
@@ -133,8 +133,10 @@ class ScatterKernel(Kernel):
     def _widest(self, device: Device) -> int:
         return max((_CPU_LINE_BYTES if device.kind == "cpu" else device.word_bytes) // self._out.itemsize, 1)
 
-    def _access(self, own: MapOperand, device: Device, width: int) -> Access:
-        if own is self._out and own.strides:
+    def _access(self, operand: MapOperand, device: Device, width: int) -> Access:
+        if operand is self._out and operand.strides:
             # Each row has its own elements, even if it has just one.
-            own = dataclasses.replace(own, strides=(*own.strides, self.problem.row_stride or own.itemsize))
-        return Access.along_axis(own, self.problem.kept_rank - 1, device, width)
+            operand = dataclasses.replace(
+                operand, strides=(*operand.strides, self.problem.row_stride or operand.itemsize)
+            )
+        return Access.along_axis(operand, self.problem.kept_rank - 1, device, width)

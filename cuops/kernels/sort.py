@@ -63,9 +63,9 @@ class SortKernel(Kernel):
         blocks = ceil_divide(problem.length, block_keys)
         runs = [1, *(block_keys << merge for merge in range((blocks - 1).bit_length()))]
         # Counted from the end, so that the last launch writes the output.
-        places = [_INPUT, *(_WORKSPACE if later % 2 else _OUTPUT for later in reversed(range(len(runs))))]
+        buffers = [_INPUT, *(_WORKSPACE if later % 2 else _OUTPUT for later in reversed(range(len(runs))))]
         launches = []
-        for run, source, destination in zip(runs, places, places[1:], strict=False):
+        for run, source, destination in zip(runs, buffers, buffers[1:], strict=False):
             record = start_record(True, True, True)
             record.fields(8, **{"from": source, "to": destination, "length": problem.length, "sorted_run": run})
             record.constants("blocks_in_row", 8, divisor(blocks, 64))

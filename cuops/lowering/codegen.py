@@ -73,7 +73,10 @@ class Source:
         loop_of, loop = dict[Term, int](), 0
         for term in applied:
             loop_of[term], loop = loop, loop + (term in self._on_lines or isinstance(term, Running))
-        uses = [*((own, loop_of[term]) for term in applied for own in term.operands), *((t, loop) for _, t in results)]
+        uses = [
+            *((operand, loop_of[term]) for term in applied for operand in term.operands),
+            *((t, loop) for _, t in results),
+        ]
         outlasting = {term for term, used_in in uses if loop_of.get(term, used_in) != used_in}
 
         code: list[str] = []
@@ -143,8 +146,8 @@ def _takes_whole_lines(term: Apply) -> bool:
     functor, dtype = term.formula.functor, dtypes.computed(term.dtype)
     deciding = [term.operands[slot] for slot in functor.shortcut_operands]
     if dtype.char not in functor.library_dtypes:
-        return dtype == FLOAT32 and not all(isinstance(own, Literal) for own in deciding)
-    return not deciding or not all(isinstance(own, Literal) and _is_cheap_exponent(own) for own in deciding)
+        return dtype == FLOAT32 and not all(isinstance(operand, Literal) for operand in deciding)
+    return not deciding or not all(isinstance(operand, Literal) and _is_cheap_exponent(operand) for operand in deciding)
 
 
 def _is_cheap_exponent(node: Literal) -> bool:

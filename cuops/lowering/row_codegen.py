@@ -18,7 +18,7 @@ _MOST_KEPT = 2
 class Store(enum.Enum):
     OF_ELEMENT = enum.auto()
     OF_ROW = enum.auto()
-    # For each place in the row, over the rows that a group of threads takes in turn.
+    # For each position in the row, over the rows that a group of threads takes in turn.
     SUMMED = enum.auto()
 
 
@@ -41,7 +41,7 @@ class RowWriter:
         self._pass_of: dict[Term, int] = {}
         for term in self._terms:
             is_result = isinstance(term, RowResult)
-            self._pass_of[term] = max((self._pass_of[own] for own in term.operands), default=0)
+            self._pass_of[term] = max((self._pass_of[operand] for operand in term.operands), default=0)
             self._pass_of[term] += isinstance(term, RowResult | Running)
             if isinstance(term, Running) or (not is_result and self._varying.intersection(term.operands)):
                 self._varying.add(term)
@@ -52,17 +52,19 @@ class RowWriter:
     @property
     def reducers(self) -> list[tuple[Reducer, float]]:
         """With their divisors."""
-        return [*((own.reducer, own.divisor) for own in self._results), *((own.reducer, 1) for own in self._scans)]
+        return [*((term.reducer, term.divisor) for term in self._results), *((term.reducer, 1) for term in self._scans)]
 
     def body(self, *, keeps: bool) -> RowBody:
         source, kept = Source(self._name, self._terms, self._divisions()), self._worth_keeping() if keeps else {}
         source.carries = {scan: source.variable("c") for scan in self._scans}
         held = {term: source.variable("h") for term in self._inputs if term in self._streamed}
         names = {term: source.variable("k") for term in kept}
-        sums = {place: source.variable("a") for place in self._stores_of(Store.SUMMED)}
+        sums = {index: source.variable("a") for index in self._stores_of(Store.SUMMED)}
         code = [f"auto {name} = rows.template hold<{self._operand(term)}>();" for term, name in held.items()]
         code += [f"typename Rows::template Kept<{held_in(term.dtype)}> {name};" for term, name in names.items()]
-        code += [f"typename Rows::template Carry<{self._reducer(own)}> {name};" for own, name in source.carries.items()]
+        code += [
+            f"typename Rows::template Carry<{self._reducer(scan)}> {name};" for scan, name in source.carries.items()
+        ]
         of_row: dict[Term, str] = {}
         for term in self._inputs:
             if term not in self._varying:
@@ -72,7 +74,7 @@ class RowWriter:
             code += self._between_passes(source, number, of_row)
             code += [] if keeps else self._totals_of_parts(source, number, held, of_row)
             fed = {result: source.variable("s") for result in self._fed_in(number)}
-            code += [f"typename Rows::template States<{self._reducer(own)}> {name};" for own, name in fed.items()]
+            code += [f"typename Rows::template States<{self._reducer(result)}> {name};" for result, name in fed.items()]
             earlier = {term: name for term, name in names.items() if kept[term] < number}
             writes = [(f"at.feed({name}, {{}});", result.operands[0]) for result, name in fed.items()]
             writes += [(f"at.kept({name}) = {{}};", term) for term, name in names.items() if kept[term] == number]
@@ -81,8 +83,8 @@ class RowWriter:
                 writes += [(f"at.add({name}, {{}});", term) for (_, term), name in sums.items()]
             code += self._pass(source, number, writes, held, earlier, of_row)
             for result, name in fed.items():
-                of_row[result], place = source.variable(), self._results.index(result)
-                finish = f"rows.template finish<{held_in(result.dtype)}>({name}, {number}, {place})"
+                of_row[result], index = source.variable(), self._results.index(result)
+                finish = f"rows.template finish<{held_in(result.dtype)}>({name}, {number}, {index})"
                 code.append(f"const auto {of_row[result]} = {finish};")
         if writes := [(f"rows.template store<O{slot}>({{}});", term) for slot, term in self._stores_of(Store.OF_ROW)]:
             given = {term: f"{line}.at[k]" for term, line in of_row.items()}
@@ -106,7 +108,7 @@ class RowWriter:
         sizes = {
             term: (term.dtype if term in held else dtypes.computed(term.dtype)).itemsize for term in (*held, *kept)
         }
-        held_bytes = max(sum(map(sizes.__getitem__, own)) for own in live)
+        held_bytes = max(sum(map(sizes.__getitem__, terms)) for terms in live)
         held_bytes += sum(term.dtype.itemsize for _, term in sums)
         return RowBody(source.functor(members, *["scans"] * bool(self._scans)), max(held_bytes, 4))
 
@@ -119,8 +121,8 @@ class RowWriter:
         writes = [(f"at.feed({name}, {{}});", scan.operands[0]) for scan, name in fed.items()]
         code += self._pass(source, number, writes, held, {}, of_row)
         for scan, name in fed.items():
-            place = len(self._results) + self._scans.index(scan)
-            code.append(f"rows.pass_on({name}, {source.carries[scan]}, {number}, {place});")
+            index = len(self._results) + self._scans.index(scan)
+            code.append(f"rows.pass_on({name}, {source.carries[scan]}, {number}, {index});")
         return ["if constexpr (Rows::is_split) {", *indented(code), "}"] if fed else []
 
     def _divisions(self) -> dict[Term, str]:
@@ -157,7 +159,7 @@ class RowWriter:
             costly = {
                 term
                 for term in computed_in
-                if instructions_of(own for own in self._reached([term], kept) if own in self._varying)
+                if instructions_of(part for part in self._reached([term], kept) if part in self._varying)
                 >= INSTRUCTIONS["medium"]
             }
             for term in self._reached(self._wanted_in(number), {*costly, *kept}):
@@ -169,7 +171,7 @@ class RowWriter:
 
     def _stores_of(self, kind: Store) -> list[tuple[int, Term]]:
         """With their operands' numbers."""
-        return [(slot, term) for slot, (term, own) in enumerate(self._stores, len(self._inputs)) if own is kind]
+        return [(slot, term) for slot, (term, store) in enumerate(self._stores, len(self._inputs)) if store is kind]
 
     def _between_passes(self, source: Source, number: int, of_row: dict[Term, str]) -> list[str]:
         """Compute once for each row what a later step uses."""
@@ -212,7 +214,7 @@ class RowWriter:
 
 
 def _written(source: Source, writes: Sequence[tuple[str, Term]], given: dict[Term, str]) -> list[str]:
-    """Each write is a statement with a place for its line, and the term that fills that."""
+    """Each write is a statement with a gap for its line, and the term that fills that."""
     lines = [(source.variable(), term) for _, term in writes]
     return [
         *(f"Line<{held_in(term.dtype)}, N> {line};" for line, term in lines),

@@ -69,13 +69,13 @@ class Reduction(Primitive[ReduceOptions]):
             raise ValueError(f"there are no elements to choose from along axis {axes} of shape {shape}")
         if not isinstance(ddof, numbers.Real):
             raise TypeError(f"ddof must be a number, not {ddof!r}")
-        result = INT64 if self.reducer.finds_place else working
+        result = INT64 if self.reducer.finds_position else working
         return Settled(axes, flag(keepdims, "keepdims"), working, result, max(count - float(ddof), 0))
 
     def lower(self, program: Program, options: ReduceOptions, operands: Sequence[Value | None]) -> None:
         (a,) = filter(None, operands)
         call = self.settle(a.dtype, a.shape, options, program.out.dtype if program.out else None)
-        add_own_reduction(program, a, self.reducer.of(dtypes.computed(call.working)), call)
+        add_array_reduction(program, a, self.reducer.of(dtypes.computed(call.working)), call)
 
     def expand(
         self, graph: Graph, options: ReduceOptions, operands: Sequence[Node | None], out: DType | None
@@ -102,7 +102,7 @@ def working_dtype(given: DType, dtype: object, out: DType | None, kinds: str, de
     return working
 
 
-def add_own_reduction(program: Program, a: Value, reducer: Reducer, call: Settled) -> None:
+def add_array_reduction(program: Program, a: Value, reducer: Reducer, call: Settled) -> None:
     """Of an array's own elements, as the program's result."""
     if not a.is_array:
         a = program.encoded(a, a.dtype, scalars.encoder(a.dtype, f"{program.name}: a"))

@@ -51,14 +51,14 @@ def check_indices(
 
 
 def complain_of_indices(name: str, indices: HostArray, is_bad: HostArray, count: int, counted: str) -> None:
-    for place in np.argwhere(is_bad)[:1]:
-        at = f"[{', '.join(map(str, place))}]" if place.size else ""
-        raise IndexError(f"{name}{at} is {indices[tuple(place)]}, which is out of range for {count} {counted}")
+    for index in np.argwhere(is_bad)[:1]:
+        at = f"[{', '.join(map(str, index))}]" if index.size else ""
+        raise IndexError(f"{name}{at} is {indices[tuple(index)]}, which is out of range for {count} {counted}")
 
 
 def _complain_of_starts(name: str, starts: HostArray, count: int) -> None:
     if starts[0] != 0:
         raise OffsetError(f"{name}[0] is {starts[0]}, but must be 0")
-    place = int(np.argmax((starts[1:] < starts[:-1]) | (starts[1:] > count))) + 1
-    fault = f"past the {count} indices" if starts[place] > count else f"less than the {starts[place - 1]} before it"
-    raise OffsetError(f"{name}[{place}] is {starts[place]}, which is {fault}")
+    index = int(np.argmax((starts[1:] < starts[:-1]) | (starts[1:] > count))) + 1
+    fault = f"past the {count} indices" if starts[index] > count else f"less than the {starts[index - 1]} before it"
+    raise OffsetError(f"{name}[{index}] is {starts[index]}, which is {fault}")

@@ -55,12 +55,14 @@ def map_call(problem: MapProblem, inputs: Sequence[Value], outs: Sequence[Value]
 def _with_shared_arrays(problem: MapProblem, inputs: Sequence[Value]) -> MapProblem:
     """Mark the inputs that are views of one array."""
     pairs = list(zip(problem.inputs, inputs, strict=True))
-    views = Counter(value.slot for own, value in pairs if own.is_pointer and own.dtype != ADDRESS)
+    views = Counter(value.slot for operand, value in pairs if operand.is_pointer and operand.dtype != ADDRESS)
     if max(views.values(), default=0) < 2:
         return problem
     marked = (
-        replace(own, array=value.slot, offset=value.offset) if views[value.slot] > 1 and own.dtype != ADDRESS else own
-        for own, value in pairs
+        replace(operand, array=value.slot, offset=value.offset)
+        if views[value.slot] > 1 and operand.dtype != ADDRESS
+        else operand
+        for operand, value in pairs
     )
     return replace(problem, inputs=tuple(marked))
 
@@ -130,14 +132,14 @@ def _in_output_order(
     """Sort, flip and merge the axes so that the output is walked forward through memory."""
     axes = sorted(range(len(shape)), key=lambda axis: -abs(operands[output][axis]))
     extents = tuple(shape[axis] for axis in axes)
-    strides = [[own[axis] for axis in axes] for own in operands]
+    strides = [[steps[axis] for axis in axes] for steps in operands]
     shifts = [0] * len(operands)
     inner = max((axis for axis, extent in enumerate(extents) if extent > 1), default=0)
     for axis, extent in enumerate(extents):
         # A transposed input is tiled only if read forward, so along its fastest axis it decides.
-        turned = (own for own in strides[:output] if axis != inner and 0 < abs(own[axis]) < abs(own[inner]))
+        turned = (steps for steps in strides[:output] if axis != inner and 0 < abs(steps[axis]) < abs(steps[inner]))
         if next(turned, strides[output])[axis] < 0:
-            for slot, own in enumerate(strides):
-                shifts[slot] += (extent - 1) * own[axis]
-                own[axis] = -own[axis]
-    return *layout.coalesce(extents, [tuple(own) for own in strides]), tuple(shifts)
+            for slot, steps in enumerate(strides):
+                shifts[slot] += (extent - 1) * steps[axis]
+                steps[axis] = -steps[axis]
+    return *layout.coalesce(extents, [tuple(steps) for steps in strides]), tuple(shifts)

@@ -51,9 +51,11 @@ class Program(Steps):
     def constant(self, number: complex, dtype: DType) -> Value:
         return Value(dtype, name="constant", slot=self.add_extra(scalars.encoder(dtype, "a constant")(number)))
 
-    def counter(self, place: Layout) -> Value:
+    def counter(self, layout: Layout) -> Value:
         """A view of 0, 1, 2 and so on."""
-        return Value(COUNTER, place.shape, place.strides, name="index", slot=self.add_extra(counter_at(place.offset)))
+        return Value(
+            COUNTER, layout.shape, layout.strides, name="index", slot=self.add_extra(counter_at(layout.offset))
+        )
 
     def number(self, value: Value, dtype: DType) -> Value:
         """A scalar argument as a real number of `dtype`."""

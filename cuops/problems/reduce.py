@@ -75,7 +75,7 @@ def add_reduction(
         return
     arrays, count = (*elements.inputs, *sides), len(elements.inputs)
     loop_dtypes = (*elements.loop_dtypes, *[elements.dtype] * len(sides))
-    kept_rank, extents, operands, positions = walk(shape, order, axes, arrays, loop_dtypes, reducer.finds_place)
+    kept_rank, extents, operands, positions = walk(shape, order, axes, arrays, loop_dtypes, reducer.finds_position)
     mapped = MapProblem(elements.functor, extents, operands[:count], operands[count:])
     problem = ReduceProblem(mapped, kept_rank, elements.dtype, reducer, result.dtype, divisor, positions)
     role = roles.reduce_columns if problem.is_by_columns else roles.reduce_rows
@@ -97,8 +97,10 @@ def add_row_program(
     """Arrays have the shape `domain`. `bodies` has that for rows that are read again, and that for the others."""
     arrays = (*inputs, *outs)
     order = layout.memory_order([value.spread(len(domain)) for value in arrays], len(domain))
-    finds_place = any(reducer.finds_place for reducer, _ in reducers)
-    kept_rank, extents, operands, positions = walk(domain, order, axes, arrays, [*map(loop_dtype, arrays)], finds_place)
+    finds_position = any(reducer.finds_position for reducer, _ in reducers)
+    kept_rank, extents, operands, positions = walk(
+        domain, order, axes, arrays, [*map(loop_dtype, arrays)], finds_position
+    )
     mapped = MapProblem(bodies[0].functor, extents, operands[: len(inputs)], operands[len(inputs) :])
     problem = RowProblem(mapped, kept_rank, bodies[1], tuple(reducers), passes, positions, summed)
     program.add(roles.row_program(problem, inputs=inputs, outs=outs), main=True)
@@ -114,13 +116,13 @@ def walk(
     axes: Sequence[int],
     arrays: Sequence[Value],
     loop_dtypes: Sequence[DType],
-    finds_place: bool,
+    finds_position: bool,
 ) -> tuple[int, Shape, tuple[MapOperand, ...], layout.Strides]:
     """Coalesce the kept axes, and then the reduced ones.
 
     Return how many are kept, all the extents, the operands, and what a step along each reduced axis adds to a position.
     """
-    positions = dict(zip(axes, layout.dense_strides(tuple(shape[axis] for axis in axes), finds_place), strict=True))
+    positions = dict(zip(axes, layout.dense_strides(tuple(shape[axis] for axis in axes), finds_position), strict=True))
     walked = [
         *(value.spread(len(shape)) for value in arrays),
         tuple(positions.get(axis, 0) for axis in range(len(shape))),
@@ -128,7 +130,7 @@ def walk(
 
     def coalesced(chosen: Sequence[int]) -> tuple[Shape, list[layout.Strides]]:
         return layout.coalesce(
-            tuple(shape[axis] for axis in chosen), [tuple(own[axis] for axis in chosen) for own in walked]
+            tuple(shape[axis] for axis in chosen), [tuple(steps[axis] for axis in chosen) for steps in walked]
         )
 
     kept, kept_strides = coalesced([axis for axis in order if axis not in axes])

@@ -21,7 +21,7 @@ def add_scatter(
     arrays, indexed = (*elements.inputs, first_row), range(axis, axis + count)
     # Positions count the indices in C order.
     order = [
-        *(own for own in layout.memory_order([first_row.spread(len(shape))], len(shape)) if own not in indexed),
+        *(other for other in layout.memory_order([first_row.spread(len(shape))], len(shape)) if other not in indexed),
         *indexed,
     ]
     rank, extents, operands, _ = walk(shape, order, indexed, arrays, (*elements.loop_dtypes, target.dtype), False)

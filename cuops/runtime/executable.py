@@ -88,14 +88,14 @@ class _Writer:
         is_alike = (value.shape, value.dtype, value.offset) == (whole.shape, whole.dtype, 0)
         if is_alike and value.spread(len(value.shape)) == whole.spread(len(value.shape)):
             return f"a{value.slot}"
-        place = self._text.name((value.offset, value.shape, value.strides, value.dtype))
-        return f"{self._text.name(self._backend.view)}(a{value.slot}, *{place})"
+        view = self._text.name((value.offset, value.shape, value.strides, value.dtype))
+        return f"{self._text.name(self._backend.view)}(a{value.slot}, *{view})"
 
     def _derive_numbers(self) -> None:
         text, tests = self._text, []
         for slot, extra in self._extras:
             if isinstance(extra, Derived):
-                function, operands = text.name(extra.function), "".join(f"p{own}, " for own in extra.slots)
+                function, operands = text.name(extra.function), "".join(f"p{source}, " for source in extra.slots)
                 raises = issubclass(extra.outcome, Exception)
                 call = f"{text.name(outcome_of)}({function}, {operands})" if raises else f"{function}({operands})"
                 tests.append(f"type(p{slot} := {call}) is {text.name(extra.outcome)}")
@@ -125,9 +125,9 @@ class _Writer:
         if not hazards or not self._detours.on_overlap:
             return
         near = " or ".join(
-            f"{text.name(own.low)} < p{own.slot} - p{own.out_slot} < {text.name(own.high)}"
-            + f" and p{own.slot} != p{own.out_slot}" * own.is_safe_in_place
-            for own in hazards
+            f"{text.name(hazard.low)} < p{hazard.slot} - p{hazard.out_slot} < {text.name(hazard.high)}"
+            + f" and p{hazard.slot} != p{hazard.out_slot}" * hazard.is_safe_in_place
+            for hazard in hazards
         )
         striking = text.name(functools.partial(_striking, hazards))
         text.lines.append(f"if ({near}) and (found := {striking}([{', '.join(self._passed)}])):")
@@ -156,4 +156,10 @@ class _Writer:
 
 
 def _striking(hazards: Sequence[Hazard], addresses: Sequence[int]) -> tuple[tuple[Hazard, int], ...]:
-    return tuple([(own, gap) for own in hazards if own.strikes(gap := addresses[own.slot] - addresses[own.out_slot])])
+    return tuple(
+        [
+            (hazard, gap)
+            for hazard in hazards
+            if hazard.strikes(gap := addresses[hazard.slot] - addresses[hazard.out_slot])
+        ]
+    )

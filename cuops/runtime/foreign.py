@@ -127,10 +127,11 @@ def run_on_foreign(
         return trees.mapped(
             returned,
             function(
-                *mapped_in_tuples(viewed, args), **{key: mapped_in_tuples(viewed, own) for key, own in kwargs.items()}
+                *mapped_in_tuples(viewed, args),
+                **{key: mapped_in_tuples(viewed, value) for key, value in kwargs.items()},
             ),
         )
 
 
 def _label(named: Sequence[tuple[str, Any]], wanted: Any) -> str:
-    return next((name for name, value in named if any(own is wanted for own in leaves(value))), "an argument")
+    return next((name for name, value in named if any(leaf is wanted for leaf in leaves(value))), "an argument")

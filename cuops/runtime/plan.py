@@ -52,7 +52,7 @@ class Plan:
         for number, step in enumerate(self.sequence or (self,), 1):
             lines += [f"step {number} of {len(self.sequence)}"] * (len(self.sequence) > 1)
             lines += [f"  host    {step}"] if isinstance(step, str) else step._kernel_lines()
-        lines += [f"temporary {own.dtype} {own.shape}, {own.nbytes:,} bytes" for own in self.temporaries]
+        lines += [f"temporary {array.dtype} {array.shape}, {array.nbytes:,} bytes" for array in self.temporaries]
         lines += [f"traced again on the next call, as {self.why_traced_again}"] * bool(self.why_traced_again)
         return "\n".join(lines)
 
@@ -62,7 +62,7 @@ class Plan:
         return [
             f"  kernel  {type(self.kernel).__name__}",
             f"  shape   {self.shape}",
-            f"  key     {self.kernel.own_key(self.device)}",
+            f"  key     {self.kernel.search_key(self.device)}",
             f"  config  {', '.join(f'{knob}={value}' for knob, value in self.config.items())}",
             f"  source  {self.source}" + (f" ({self.origin})" if self.origin else ""),
             f"  blocks  {', '.join(str(launch.grid_size) for launch in self.launches)}",

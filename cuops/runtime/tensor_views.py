@@ -19,7 +19,9 @@ def dtype_of(dtype: Any) -> dtypes.DType:
     for known in dtypes.C_NAMES:
         if known.name == name:
             return known
-    raise TypeError(f"has the unsupported dtype {dtype}; cuops takes {', '.join(own.name for own in dtypes.C_NAMES)}")
+    raise TypeError(
+        f"has the unsupported dtype {dtype}; cuops takes {', '.join(known.name for known in dtypes.C_NAMES)}"
+    )
 
 
 def check_together(tensors: Sequence[Any], arrays: Sequence[Array], label: Callable[[Any], str]) -> None:
@@ -29,8 +31,8 @@ def check_together(tensors: Sequence[Any], arrays: Sequence[Array], label: Calla
         )
     for other in tensors[1:]:
         if other.device != tensors[0].device:
-            places = (f"{label(tensor)} is on {tensor.device}" for tensor in (tensors[0], other))
-            raise TypeError(f"{' but '.join(places)}; move one, as cuops never does")
+            devices = (f"{label(tensor)} is on {tensor.device}" for tensor in (tensors[0], other))
+            raise TypeError(f"{' but '.join(devices)}; move one, as cuops never does")
 
 
 def view_of(tensor: Any) -> Any:
@@ -106,7 +108,7 @@ def reporting_writes(originals: Iterable[tuple[Array, Any]]) -> Iterator[None]:
         WRITTEN.reset(token)
     torch = sys.modules.get("torch")
     for view, original in originals if written else ():
-        if torch and isinstance(original, torch.Tensor) and any(_starts_in(own, view) for own in written):
+        if torch and isinstance(original, torch.Tensor) and any(_starts_in(part, view) for part in written):
             torch.autograd.graph.increment_version(original)
 
 

@@ -114,7 +114,7 @@ def _costliest_first(launches: Launches) -> list[Job]:
     jobs: dict[tuple[TuningKey, Backend], Job] = {}
     totals: Counter[tuple[TuningKey, Backend]] = Counter()
     for (kernel, backend), cost in costs.most_common():
-        key = kernel.own_key(backend.device)
+        key = kernel.search_key(backend.device)
         if (key, backend) in jobs:
             jobs[key, backend].others.append(kernel)
         else:
