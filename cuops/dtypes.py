@@ -63,7 +63,7 @@ def supported(dtype: Any, argument: str) -> DType:
     return found
 
 
-def check_casting(casting: Any) -> None:
+def check_casting(casting: object) -> None:
     if not isinstance(casting, str) or casting not in get_args(Casting):
         raise ValueError(f"casting must be one of {', '.join(map(repr, get_args(Casting)))}, not {casting!r}")
 

@@ -235,9 +235,14 @@ class ArrayType:
         return self.size * self.dtype.itemsize
 
     @property
+    def steps(self) -> Strides:
+        """Its strides, which for a number are all 0."""
+        return self.strides or (0,) * len(self.shape)
+
+    @property
     def layout(self) -> Layout:
-        """Its layout from its own first element. A number's strides are all 0."""
-        return Layout(self.shape, self.strides or (0,) * len(self.shape))
+        """Counted from its first element."""
+        return Layout(self.shape, self.steps)
 
     @property
     def reach(self) -> range:
@@ -245,7 +250,7 @@ class ArrayType:
         return self.layout.reach(self.dtype.itemsize)
 
     def spread(self, rank: int) -> Strides:
-        return broadcast_strides(self.shape, self.strides or (0,) * len(self.shape), rank)
+        return broadcast_strides(self.shape, self.steps, rank)
 
     def overlaps(self, other: "ArrayType", distance: int) -> bool:
         """Whether a byte may be shared with `other`, whose first element lies `distance` bytes on."""
@@ -253,7 +258,7 @@ class ArrayType:
 
     def overlaps_itself(self) -> bool:
         size, faster = self.itemsize, Layout((), ())
-        axes = zip(map(abs, self.layout.strides), self.shape, strict=True) if self.size else ()
+        axes = zip(map(abs, self.steps), self.shape, strict=True) if self.size else ()
         for stride, extent in sorted(axis for axis in axes if axis[1] > 1):
             # Only as_strided and broadcasting make an axis that steps inside the faster ones.
             later = Layout((extent - 1, *faster.shape), (stride, *faster.strides), stride)

@@ -9,7 +9,9 @@ import numpy as np
 
 from cuops.dtypes import BFLOAT16, BOOL, DType, real_part
 
-Encoder: TypeAlias = Callable[[Any], bytes]
+# One of Python's or NumPy's numbers. Which kinds a function gets follows from the dtype that it was made for.
+Scalar: TypeAlias = Any
+Encoder: TypeAlias = Callable[[Scalar], bytes]
 
 
 def encoder(dtype: DType, label: str) -> Encoder:
@@ -30,7 +32,7 @@ def as_stored(scalar: np.generic) -> bytes:
     return scalar.tobytes()
 
 
-def _describe(number: Any) -> str:
+def _describe(number: object) -> str:
     # Python refuses to print integers of thousands of digits.
     if isinstance(number, int) and number.bit_length() > 256:
         return f"an integer of {number.bit_length()} bits"
@@ -40,7 +42,7 @@ def _describe(number: Any) -> str:
 def _integer_encoder(dtype: DType, lowest: int, highest: int, label: str) -> Encoder:
     pack = struct.Struct(dtype.char).pack
 
-    def encode(number: Any) -> bytes:
+    def encode(number: float) -> bytes:
         if not lowest <= number <= highest:
             raise OverflowError(f"{label} is {_describe(number)}, which is out of range for {dtype.name}")
         return pack(int(number))
@@ -51,7 +53,7 @@ def _integer_encoder(dtype: DType, lowest: int, highest: int, label: str) -> Enc
 def _float_encoder(dtype: DType, label: str) -> Encoder:
     pack = _pack_bfloat16 if dtype == BFLOAT16 else struct.Struct("<" + dtype.char).pack
 
-    def encode(number: Any) -> bytes:
+    def encode(number: float) -> bytes:
         try:
             value = float(number)
         except OverflowError:

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -157,7 +157,7 @@ _SECOND = Functor("Second", ("functors/selection.cuh",))
 _SPREAD = Elementwise("tile", _SECOND, _unchanged_types, ("the tile", "the result of fn"), kinds=ALL_KINDS)
 
 
-def _on_each_element(fn: Callable[..., Any], src: Array, *other: Operand) -> CallersArray:
+def _on_each_element(fn: Callable[..., CallersArray], src: Array, *other: Operand) -> CallersArray:
     # Whatever `fn` uses and returns, the result is a new array of the operands' whole shape.
     result = fn(src, *other)
     for operand in (src, *(operand for operand in other if getattr(operand, "ndim", 0))):
@@ -165,14 +165,16 @@ def _on_each_element(fn: Callable[..., Any], src: Array, *other: Operand) -> Cal
     return result
 
 
-def _fuse(caller: str, fn: Callable[..., Any]) -> "Fused[..., CallersArray]":
+def _fuse(caller: str, fn: Callable[..., CallersArray]) -> "Fused[..., CallersArray]":
     return Fused(functools.partial(_on_each_element, fn), caller)
 
 
 _fuse_once = functools.lru_cache(maxsize=256)(_fuse)
 
 
-def _map(caller: str, fn: Callable[..., Any], operands: tuple[Any, ...], out: Array | None) -> CallersArray:
+def _map(
+    caller: str, fn: Callable[..., CallersArray], operands: tuple[Array, *tuple[Operand, ...]], out: Array | None
+) -> CallersArray:
     if not callable(fn):
         raise TypeError(f"{caller}: fn must be a function, not {fn!r}")
     require_array(caller, "the tile", operands[0])
@@ -181,24 +183,30 @@ def _map(caller: str, fn: Callable[..., Any], operands: tuple[Any, ...], out: Ar
 
 
 @public
-def unary_map(fn: Callable[[Any], Any], src: Array, out: Array | None = None) -> CallersArray:
+def unary_map(fn: Callable[[CallersArray], Operand], src: Array, out: Array | None = None) -> CallersArray:
     """Return ``fn(src)``, in one kernel. `fn` is traced as by `cuops.fuse`."""
     return _map("unary_map", fn, (src,), out)
 
 
 @public
-def bin_map(fn: Callable[[Any, Any], Any], lhs: Array, rhs: Operand, out: Array | None = None) -> CallersArray:
+def bin_map(
+    fn: Callable[[CallersArray, CallersArray], Operand], lhs: Array, rhs: Operand, out: Array | None = None
+) -> CallersArray:
     """Return ``fn(lhs, rhs)``, in one kernel, for a tile or a scalar `rhs`. `fn` is traced as by `cuops.fuse`."""
     return _map("bin_map", fn, (lhs, rhs), out)
 
 
 @public
-def row_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> CallersArray:
+def row_map(
+    fn: Callable[[CallersArray, CallersArray], Operand], src: Array, values: Array, out: Array | None = None
+) -> CallersArray:
     """Return ``fn(src, value)``, with one of `values` for each row. `fn` is traced as by `cuops.fuse`."""
     return _map("row_map", fn, (src, _along("row_map", "row", "src", src, values)), out)
 
 
 @public
-def col_map(fn: Callable[[Any, Any], Any], src: Array, values: Array, out: Array | None = None) -> CallersArray:
+def col_map(
+    fn: Callable[[CallersArray, CallersArray], Operand], src: Array, values: Array, out: Array | None = None
+) -> CallersArray:
     """Return ``fn(src, value)``, with one of `values` for each column. `fn` is traced as by `cuops.fuse`."""
     return _map("col_map", fn, (src, _along("col_map", "column", "src", src, values)), out)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from cuops import atomic_files
 from cuops.backends import Device
@@ -21,6 +21,7 @@ MAX_FILE_BYTES = 8 << 20
 # Far longer than any save holds the lock.
 _LOCK_SECONDS = 60
 
+_Value = TypeVar("_Value")
 _KEY = re.compile(r"([a-z0-9_]+)/([a-z0-9_]+)/([a-z0-9_,>]*)/([a-z0-9_]+)/([0-9]{1,2})")
 
 
@@ -134,7 +135,7 @@ def _format(device: Device, entries: Mapping[TuningKey, Entry]) -> str:
     )
 
 
-def _parse(path: Path, document: Any) -> TuningFile:
+def _parse(path: Path, document: object) -> TuningFile:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f'it lacks "format": "{FORMAT}"')
     version = _field(document, "version", int)
@@ -158,7 +159,7 @@ def _parse_key(text: str) -> TuningKey:
     return TuningKey(match[1], match[2], match[3], match[4], int(match[5]))
 
 
-def _parse_entry(entry: Any) -> Entry:
+def _parse_entry(entry: object) -> Entry:
     if not isinstance(entry, dict):
         raise ValueError("the value must be an object")
     config, software = _field(entry, "config", dict), _field(entry, "software", dict)
@@ -177,16 +178,16 @@ def _shape(shape: object) -> Shape:
     return tuple(shape)
 
 
-def _seconds(entry: dict[str, Any], name: str) -> float:
+def _seconds(entry: Mapping[str, object], name: str) -> float:
     value = entry.get(name)
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 < value < math.inf:
         raise ValueError(f'"{name}" must be a positive number')
     return value
 
 
-def _field(holder: dict[str, Any], name: str, kind: type) -> Any:
+def _field(holder: Mapping[str, object], name: str, kind: type[_Value]) -> _Value:
     value = holder.get(name)
     if type(value) is not kind:
-        wanted = {int: "an integer", str: "a string", dict: "an object"}[kind]
-        raise ValueError(f"{json.dumps(name[:80])} must be {wanted}")
+        names: dict[type, str] = {int: "an integer", str: "a string", dict: "an object"}
+        raise ValueError(f"{json.dumps(name[:80])} must be {names[kind]}")
     return value

@@ -65,7 +65,7 @@ class BprKernel(FactorKernel):
             source = f"DrawnTriples<{str(by_user).lower()}, {str(triples.seen.by_popularity).lower()}>"
             slots, choices = [*triples.seen.slots, True, True, by_user, False, True], triples.runs or triples.pairs
         elif triples:
-            source = f"GivenTriples<{', '.join(ids.operand(0, ids.elements(device), INT64) for ids in triples)}>"
+            source = f"GivenTriples<{', '.join(ids.by_element(0, device, INT64) for ids in triples)}>"
             slots, strides = [True] * 3, [ids.stride(0) for ids in triples]
         is_written = problem.gradients == "Written"
         record = start_record(True, True, True, False, False, True, *[is_written] * 3, problem.lists_rows, *slots)

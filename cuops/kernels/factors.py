@@ -115,7 +115,7 @@ class PairDotKernel(FactorKernel):
         record = start_record(*[True] * 5)
         record.fields(8, count=self.count, user_count=self.table.shape[0], item_count=problem.item_factors.shape[0])
         add_indexer(record, "ids", 8, problem.users.shape[::-1], [(view.stride(1), view.stride(0)) for view in ids])
-        operands = (view.operand(slot, view.elements(device), INT64) for slot, view in enumerate(ids, 2))
+        operands = (view.by_element(slot, device, INT64) for slot, view in enumerate(ids, 2))
         return [
             record.instantiate(
                 "PairDot",

@@ -11,9 +11,10 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
+from cuops.kernels.access import Access
 from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
-from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, Access
+from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE
 from cuops.kernels.rows import index_bytes, length_class
 from cuops.kernels.segments import Segments
 from cuops.kernels.source import Record
@@ -119,7 +120,7 @@ class GatherKernel(_TableKernel):
             record.instantiate(
                 "GatherRows",
                 (
-                    *(ids.operand(1, ids.elements(device), INT64), f"Aligned<{access.modulus}, {access.skew}>"),
+                    *(ids.by_element(1, device, INT64), f"Aligned<{access.modulus}, {access.skew}>"),
                     *(f"u{8 * size}", table.shape[1] % width > 0),
                     *(config["block_size"], width * table.itemsize, config["unroll"]),
                 ),
@@ -209,9 +210,9 @@ class GatherSumKernel(_TableKernel):
 
         operands = (
             table.operand(0, lines(table)),
-            ids.operand(1, ids.elements(device), INT64),
-            starts.operand(2, starts.elements(device), INT64),
-            weights.operand(3, weights.elements(device), self._dtype) if weights else absent(3, self._dtype),
+            ids.by_element(1, device, INT64),
+            starts.by_element(2, device, INT64),
+            weights.by_element(3, device, self._dtype) if weights else absent(3, self._dtype),
             other.operand(4, lines(other)) if other else absent(4, self._dtype),
             self._out.operand(6, lines(self._out)),
         )

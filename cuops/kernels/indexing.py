@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cuops.kernels.source import Record
+from cuops.layout import Shape, Strides
 
 
 def divisor(value: int, bits: int) -> tuple[int, int, int]:
@@ -23,3 +24,13 @@ def add_indexer(
     """Add an Indexer with indices of `size` bytes, for operands with these strides."""
     record.constants(f"{member}.extents", size, (n for extent in extents for n in divisor(extent, 8 * size)))
     record.constants(f"{member}.steps", size, (n for operand in strides for n in steps(extents, operand)))
+
+
+def add_axes(
+    record: Record, size: int, shape: Shape, kept_rank: int, operands: Sequence[Strides], last: Strides
+) -> None:
+    """Add the indexers of a reduction's kept and reduced axes. The second has one more operand, with strides `last`."""
+    reduced = [max(extent, 1) for extent in shape[kept_rank:]]
+    along_rows = [*(strides[kept_rank:] for strides in operands), last]
+    add_indexer(record, "axes.kept", size, shape[:kept_rank][::-1], [strides[:kept_rank][::-1] for strides in operands])
+    add_indexer(record, "axes.reduced", size, reduced[::-1], [strides[::-1] for strides in along_rows])

@@ -4,7 +4,8 @@ import dataclasses
 import math
 
 from cuops.backends import Device
-from cuops.kernels.map import ADDRESS, COUNTER, Access, MapOperand, MapProblem
+from cuops.kernels.access import ADDRESS, COUNTER, Access
+from cuops.kernels.map import MapOperand, MapProblem
 
 # A longer row gives a thread enough to load by itself, if its start is aligned to 16 bytes.
 _LONGEST, _LONGEST_UNALIGNED = 8, 31
@@ -31,5 +32,5 @@ def access(elements: MapProblem, operand: MapOperand, device: Device, width: int
     """For lines across `width` such rows."""
     rows, length = elements.shape[-2:]
     word = math.gcd((1 if rows % width else width) * length * operand.itemsize, 16)
-    found = Access.aligned("Interleaved", device, word, operand.phase, elements.strides_of(operand)[:-2])
+    found = Access.aligned("Interleaved", device, word, operand.phase, operand.steps[:-2])
     return dataclasses.replace(found, period=length)

@@ -21,7 +21,7 @@ Emitted: TypeAlias = Literal["Values", "Probabilities", "Numbers"]
 
 @dataclass(frozen=True)
 class EmitProblem:
-    """The kernel takes the rows, their keys, their softmax scales, and the places for values and positions."""
+    """It turns the keys that were selected into dense values and positions."""
 
     selected: SelectProblem
     what: Emitted
@@ -40,7 +40,7 @@ class EmitKernel(ForEachKernel):
         problem, selected = self.problem, self.problem.selected
         record.constants("job.k", 8, divisor(selected.k, 64))
         record.fields(8, "job.", stride=selected.x.stride(0))
-        x = selected.x.operand(0, selected.x.elements(device))
+        x = selected.x.by_element(0, device)
         return f"EmitSelected<{x}, {C_NAMES[problem.dtype]}, u{8 * selected.word}, Emitted::{problem.what}>"
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
@@ -72,7 +72,7 @@ class IdsProblem:
 
 
 class KeysOfIdsKernel(ForEachKernel):
-    """Takes the ids and the place for their keys."""
+    """It writes a key for each id."""
 
     family, header, slots = "keys_of_ids", "kernels/key_jobs.cuh", (True, True)
 
@@ -82,7 +82,7 @@ class KeysOfIdsKernel(ForEachKernel):
     def job(self, record: Record, device: Device) -> str:
         ids = self.problem.ids
         record.fields(8, "job.", stride=ids.stride(0), limit=self.problem.limit)
-        return f"KeysOfIds<{ids.operand(0, ids.elements(device), INT64)}, u{8 * self.problem.word}>"
+        return f"KeysOfIds<{ids.by_element(0, device, INT64)}, u{8 * self.problem.word}>"
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem = self.problem
@@ -90,7 +90,7 @@ class KeysOfIdsKernel(ForEachKernel):
 
 
 class RunsOfIdsKernel(ForEachKernel):
-    """Takes the sorted keys, and the place for the starts of ids 0 to the limit."""
+    """It writes where each id from 0 to the limit starts among the sorted keys."""
 
     family, header, slowdown = "runs_of_ids", "kernels/key_jobs.cuh", 16
     slots: Sequence[bool] = (True,) * 2
@@ -109,7 +109,7 @@ class RunsOfIdsKernel(ForEachKernel):
 
 
 class SegmentsOfIdsKernel(RunsOfIdsKernel):
-    """Takes the sorted keys, and the places for their starts and rows."""
+    """It writes the start and the row of each sorted key's segment."""
 
     family, slots, slowdown = "segments_of_ids", (True,) * 3, 4
 

@@ -4,25 +4,19 @@ import functools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
 from cuops.backends import Device, Launch
-from cuops.dtypes import C_NAMES, INT64, DType
+from cuops.dtypes import INT64, DType
+from cuops.kernels.access import ADDRESS, COUNTER, SLOT_BYTES, Access, counter_at
 from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, realistic_values
 from cuops.kernels.indexing import add_indexer
 from cuops.kernels.source import Record
-from cuops.layout import ArrayType, Shape, Strides
-
-SLOT_BYTES = 16
-
-# The dtype of 0, 1, 2 and so on as int64, an array that is in no memory: an element is worked out from its address.
-COUNTER: DType = np.dtype([("index", np.int64)])
-# The dtype of an array that gives each element's address as an int64, from which a functor reads where it likes.
-ADDRESS: DType = np.dtype([("address", np.int64)])
-STORED_NAMES = {**C_NAMES, COUNTER: "Counter", ADDRESS: "Address"}
+from cuops.kernels.view import View, start_record
+from cuops.layout import Shape
 
 # An H100 needs 32 KiB in flight on each multiprocessor to reach its bandwidth, and an H200 48 KiB
 # (CUB's transform policy). This much gives 64 KiB even if registers halve the occupancy.
@@ -36,11 +30,6 @@ BLOCKS_PER_MULTIPROCESSOR = 4
 Cost: TypeAlias = Literal["light", "medium", "heavy"]
 # How many times slower than a copy a CPU core is, roughly, on each cost class.
 _CPU_SLOWDOWN: dict[Cost, int] = {"light": 1, "medium": 4, "heavy": 16}
-
-
-def counter_at(offset: int) -> bytes:
-    """What a kernel is passed for a counter that starts `offset` bytes in."""
-    return offset.to_bytes(8, "little", signed=True)
 
 
 @dataclass(frozen=True)
@@ -59,7 +48,7 @@ class Functor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MapOperand(ArrayType):
+class MapOperand(View):
     """An operand over the shape of its problem."""
 
     loop_dtype: DType  # what an input is cast to, or an output is cast from
@@ -70,6 +59,21 @@ class MapOperand(ArrayType):
     @property
     def is_pointer(self) -> bool:
         return self.strides is not None and self.dtype != COUNTER
+
+    @property
+    def distinct_bytes(self) -> int:
+        """Broadcast elements count once."""
+        if self.strides is None:
+            return 0
+        return self.itemsize * math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether it is an array that is not broadcast."""
+        return self.distinct_bytes == self.nbytes
+
+    def spelled(self, slot: int, access: Access) -> str:
+        return access.operand(slot, self.dtype, self.loop_dtype)
 
 
 @dataclass(frozen=True)
@@ -104,28 +108,27 @@ class MapProblem:
         """The greatest distance from an operand's first element that an offset must express."""
         return max(max(reach.stop, -reach.start) for reach in (operand.reach for operand in self.operands))
 
-    def strides_of(self, operand: MapOperand) -> Strides:
-        return operand.strides or (0,) * len(self.shape)
+    @functools.cached_property
+    def largest(self) -> MapOperand:
+        """The operand whose layout decides how a reduction walks the elements."""
+        return max(self.operands, key=lambda operand: operand.distinct_bytes)
 
-    def own_elements(self, operand: MapOperand) -> int:
-        if operand.strides is None:
-            return 0
-        return math.prod(extent for extent, stride in zip(self.shape, operand.strides, strict=True) if stride)
+    @property
+    def streamed_input_bytes(self) -> int:
+        """For each element."""
+        return sum(operand.itemsize for operand in self.sources if operand.is_streamed)
 
-    def is_streamed(self, operand: MapOperand) -> bool:
-        """Whether the operand is an array that is not broadcast."""
-        return self.own_elements(operand) == self.count
+    def is_across(self, kept_rank: int) -> bool:
+        """Whether the largest operand lies closer along the last of the first `kept_rank` axes than along the last."""
+        along_kept, along_reduced = (abs(self.largest.steps[axis]) or math.inf for axis in (kept_rank - 1, -1))
+        return along_kept < along_reduced
 
     @functools.cached_property
     def bytes_moved(self) -> int:
-        apart = sum(
-            self._own_bytes(operand) for operand in self.operands if operand.is_pointer and operand.array is None
-        )
-        views = {view.array: view for view in self.inputs if view.array is not None}.values()
-        return apart + sum(min(len(self._span(view)), sum(map(self._own_bytes, self._views(view)))) for view in views)
-
-    def _own_bytes(self, operand: MapOperand) -> int:
-        return self.own_elements(operand) * operand.itemsize
+        apart = [operand for operand in self.operands if operand.is_pointer and operand.array is None]
+        arrays = {view.array: self._views(view) for view in self.inputs if view.array is not None}.values()
+        shared = (min(len(self._span(views[-1])), sum(view.distinct_bytes for view in views)) for views in arrays)
+        return sum(operand.distinct_bytes for operand in apart) + sum(shared)
 
     def _views(self, operand: MapOperand) -> Sequence[MapOperand]:
         return [operand] if operand.array is None else [view for view in self.inputs if view.array == operand.array]
@@ -141,7 +144,7 @@ class MapProblem:
 
         def sizes(operands: Sequence[MapOperand]) -> str:
             arrays = (operand for operand in operands if operand.strides is not None)
-            return ",".join(sorted(f"{o.itemsize}{'' if self.is_streamed(o) else 'b'}" for o in arrays))
+            return ",".join(sorted(f"{o.itemsize}{'' if o.is_streamed else 'b'}" for o in arrays))
 
         return f"{sizes(self.sources)}>{sizes(self.outputs)}"
 
@@ -161,51 +164,6 @@ class MapProblem:
             span = range(span.start, span.stop + SLOT_BYTES * (operand.dtype == ADDRESS))
             values.append(Scratch.spanning(span, operand.phase, pattern if slot < len(self.sources) else None))
         return values
-
-
-@dataclass(frozen=True)
-class Access:
-    """The template arguments that say how an operand is read or written (core/operand.cuh)."""
-
-    how: str
-    modulus: int = 1
-    skew: int = 0
-    period: int = 1
-
-    @classmethod
-    def aligned(cls, how: str, device: Device, word: int, phase: int, strides: Sequence[int]) -> "Access":
-        """An access of `word` bytes at `phase` plus any multiples of `strides`."""
-        if not device.needs_alignment:
-            return cls(how, word)
-        modulus = math.gcd(word, device.word_bytes, *strides)
-        # Only the lowest set bit of the phase is kept: it gives most of the gain from few kernels.
-        skew = math.gcd(phase, modulus) % modulus
-        return cls(how, 2 * skew, skew) if skew else cls(how, modulus)
-
-    @classmethod
-    def along_row(cls, operand: MapOperand, device: Device, width: int, first: int, strides: Sequence[int]) -> "Access":
-        """For lines along the last axis, which start at element `first` plus multiples of `strides` in bytes."""
-        if operand.strides is None:
-            return cls("Value")
-        size, step = operand.itemsize, operand.strides[-1]
-        if step == size:
-            return cls.aligned("Forward", device, width * size, operand.phase + first * size, strides)
-        if step == -size:
-            return cls.aligned("Backward", device, width * size, operand.phase - (first + width - 1) * size, strides)
-        how = "Strided" if step else "Repeated" if any(operand.strides) else "Constant"
-        return cls.aligned(how, device, size, operand.phase, operand.strides)
-
-    @classmethod
-    def along_axis(cls, operand: MapOperand, axis: int, device: Device, width: int) -> "Access":
-        """For lines that start at multiples of `width` along any axis."""
-        if operand.strides is None:
-            return cls("Value")
-        others = (*operand.strides[:axis], *operand.strides[axis + 1 :])
-        return cls.along_row(replace(operand, strides=(*others, operand.strides[axis])), device, width, 0, others)
-
-    def operand(self, slot: int, stored: DType, loop: DType) -> str:
-        types = f"{STORED_NAMES[stored]}, {C_NAMES[loop]}"
-        return f"Operand<{slot}, {types}, Access::{self.how}, {self.modulus}, {self.skew}, {self.period}>"
 
 
 class MapKernel(Kernel):
@@ -242,7 +200,7 @@ class MapKernel(Kernel):
         return self.problem.sample_values(rng)
 
     def _streamed_sizes(self) -> list[int]:
-        return [operand.itemsize for operand in self.problem.operands if self.problem.is_streamed(operand)]
+        return [operand.itemsize for operand in self.problem.operands if operand.is_streamed]
 
     def _word_width(self, device: Device) -> int:
         """The line width at which the widest streamed operand fills a word."""
@@ -254,9 +212,8 @@ class MapKernel(Kernel):
 
     def _unroll_for_bandwidth(self, line_width: int) -> int:
         """The lines that a GPU thread needs in flight."""
-        problem = self.problem
-        streamed = sum(operand.itemsize for operand in problem.sources if problem.is_streamed(operand))
-        return -(-BYTES_IN_FLIGHT_PER_THREAD // (line_width * (streamed or problem.outputs[0].itemsize)))
+        streamed = self.problem.streamed_input_bytes or self.problem.outputs[0].itemsize
+        return ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, line_width * streamed)
 
     def _index_bytes(self) -> int:
         """Offsets are in bytes, so the width follows the span of memory as well as the count."""
@@ -270,13 +227,7 @@ class MapKernel(Kernel):
         return 4 if reach < 2**31 - 2**20 else 8
 
     def _start_record(self) -> Record:
-        record = Record()
-        for slot, operand in enumerate(self.problem.operands):
-            if operand.is_pointer:
-                record.pointer(f"slots[{slot}].pointer", SLOT_BYTES)
-            else:
-                record.value(f"slots[{slot}].value", SLOT_BYTES)
-        return record
+        return start_record(*(operand.is_pointer for operand in self.problem.operands))
 
     @staticmethod
     def _x_y_rest(values: Sequence[int], axes: tuple[int, int]) -> list[int]:
@@ -291,9 +242,9 @@ class MapKernel(Kernel):
     def _add_tiles(self, record: Record, member: str, axes: tuple[int, int], tile: tuple[int, int]) -> None:
         """The extents and strides of two axes, and the indexer of the tiles that they are cut into."""
         problem, size = self.problem, self._index_bytes()
-        strides = [self._x_y_rest(problem.strides_of(operand), axes) for operand in problem.operands]
+        strides = [self._x_y_rest(operand.steps, axes) for operand in problem.operands]
         record.fields(size, extent_x=problem.shape[axes[0]], extent_y=problem.shape[axes[1]])
-        record.constants("strides", size, (stride for steps in strides for stride in steps[:2]))
+        record.constants("strides", size, (stride for x_y_rest in strides for stride in x_y_rest[:2]))
         steps = [(x * tile[0], y * tile[1], *rest) for x, y, *rest in strides]
         add_indexer(record, member, size, self._tile_counts(axes, tile), steps)
 
@@ -310,7 +261,7 @@ class MapKernel(Kernel):
         """Instantiate ``template<Operation, Index, Rank, shaping, block size, line width, unroll>``."""
         problem, functor = self.problem, self.problem.functor
         types = [
-            f"\n    {access.operand(slot, operand.dtype, operand.loop_dtype)}"
+            f"\n    {operand.spelled(slot, access)}"
             for slot, (operand, access) in enumerate(zip(problem.operands, accesses, strict=True))
         ]
         inputs, sources = len(problem.inputs), len(problem.sources)

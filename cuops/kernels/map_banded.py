@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import DType
+from cuops.kernels.access import ADDRESS, Access
 from cuops.kernels.base import Config, ConfigSpace, ceil_divide, powers_of_two
-from cuops.kernels.map import ADDRESS, DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
+from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
 from cuops.kernels.map_flat import StridedMapKernel
 from cuops.kernels.map_tiled import transposed_axis
 
@@ -44,9 +45,7 @@ def bands_of(problem: MapProblem) -> Bands | None:
         return Bands(last, turned) if shape[turned] <= _MOST_CHANNELS else None
     if shape[last] <= _MOST_CHANNELS:
         return Bands(last - 1, last) if shape[last - 1] >= _LEAST_COLUMNS else None
-    views = Counter(
-        operand.strides for operand in problem.inputs if problem.is_streamed(operand) and _is_forward(operand)
-    )
+    views = Counter(operand.strides for operand in problem.inputs if operand.is_streamed and _is_forward(operand))
     is_large = shape[last] >= _LEAST_COLUMNS and shape[last - 1] >= _LEAST_ROWS
     return Bands(last, last - 1, True) if is_large and max(views.values(), default=0) >= _LEAST_VIEWS else None
 
@@ -159,7 +158,7 @@ class BandedMapKernel(StridedMapKernel):
     def _position_of(self, slot: int) -> _Position:
         operands = self.problem.operands
         operand, guide = operands[slot], [other.strides for other in operands].index(operands[slot].strides)
-        pitch = self.problem.strides_of(operand)[self._axes[1]]
+        pitch = operand.steps[self._axes[1]]
         if not (self._is_stencil and operand.array is not None and _is_forward(operand) and pitch):
             return _Position(guide, slot)
         for anchor in sorted({position.anchor for position in self._positions}):
@@ -172,7 +171,7 @@ class BandedMapKernel(StridedMapKernel):
         return _Position(guide, slot)
 
     def _access_of_band(self, operand: MapOperand, device: Device, width: int) -> Access:
-        strides, size = self._x_y_rest(self.problem.strides_of(operand), self._axes), operand.itemsize
+        strides, size = self._x_y_rest(operand.steps, self._axes), operand.itemsize
         is_read = operand.is_pointer and operand.dtype != ADDRESS
         if is_read and not self._is_stencil and strides[:2] == [size * self._extent_y, size]:
             return Access.aligned("Interleaved", device, width * size, operand.phase, strides[2:])

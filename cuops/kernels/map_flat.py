@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
+from cuops.kernels.access import Access
 from cuops.kernels.base import Config, ConfigSpace, ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.indexing import add_indexer, divisor
-from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand
+from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, MapKernel, MapOperand
 from cuops.layout import dense_strides
 
 # Of a thread's 255 registers, loaded lines may take half before anything is likely to spill.
@@ -83,7 +84,7 @@ class FlatMapKernel(MapKernel):
         record.constants("count", size, [problem.count])
         record.constants("head", size, [self._head(device, width)])
         record.constants("body_blocks", size, [body_blocks])
-        strides = [problem.strides_of(operand)[::-1] for operand in problem.operands]
+        strides = [operand.steps[::-1] for operand in problem.operands]
         add_indexer(record, "indexer", size, problem.shape[::-1], strides)
         crossing = f"Crossing::{self._crossing(device, width)}"
         return [self._launch(record, "FlatMap", crossing, self._accesses(device, width), config, grid_size)]
@@ -136,7 +137,7 @@ class FlatMapKernel(MapKernel):
         head, size = self._head(device, width), operand.itemsize
         if self._is_dense(operand):
             return Access.aligned("Dense", device, width * size, operand.phase + head * size, ())
-        strides = self.problem.strides_of(operand)
+        strides = operand.steps
         # Lines that cross rows may start at any element of one.
         starts = strides[:-1] if self._crossing(device, width) == "Never" else strides
         return Access.along_row(operand, device, width, head, starts)
@@ -160,7 +161,7 @@ class StridedMapKernel(FlatMapKernel):
         pieces, record = ceil_divide(row, _CPU_PIECE_LENGTH), self._start_record()
         record.constants("piece_length", size, [_CPU_PIECE_LENGTH])
         record.constants("pieces", size, divisor(pieces, 8 * size))
-        strides = [problem.strides_of(operand)[::-1] for operand in problem.operands]
+        strides = [operand.steps[::-1] for operand in problem.operands]
         add_indexer(record, "indexer", size, problem.shape[::-1], strides)
         width = (
             config["line_width"] if config["line_width"] <= row else _CPU_LINE_WIDTH if row >= _CPU_LINE_WIDTH else 1

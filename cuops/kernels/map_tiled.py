@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
+from cuops.kernels.access import ADDRESS, Access
 from cuops.kernels.base import Config, ConfigSpace, next_power_of_two, powers_of_two
-from cuops.kernels.map import ADDRESS, DEFAULT_BLOCK_SIZE, Access, MapKernel, MapOperand, MapProblem
+from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapKernel, MapOperand, MapProblem
 
 # Below these, neighbouring threads of the strided path already share cache lines.
 _MIN_ROW = 16
@@ -46,7 +47,7 @@ class TiledMapKernel(MapKernel):
         self._extent_x, self._extent_y = problem.shape[-1], problem.shape[y_axis]
         self._staged: dict[int, int] = {}  # item size by slot
         for slot, operand in enumerate(problem.sources):
-            strides, size = problem.strides_of(operand), operand.itemsize
+            strides, size = operand.steps, operand.itemsize
             is_turned = operand.dtype != ADDRESS and strides[y_axis] == size < abs(strides[-1])
             if is_turned and sum(self._staged.values()) + size <= _MAX_STAGED_BYTES:
                 self._staged[slot] = size
@@ -118,7 +119,7 @@ class TiledMapKernel(MapKernel):
         return math.prod(self._tile_counts(self._axes, self._tile(config)))
 
     def _access(self, slot: int, operand: MapOperand, device: Device, width: int) -> Access:
-        strides = self.problem.strides_of(operand)
+        strides = operand.steps
         if slot in self._staged:
             others = [stride for axis, stride in enumerate(strides) if axis != self._axes[1]]
             return Access.aligned("Staged", device, width * operand.itemsize, operand.phase, others)

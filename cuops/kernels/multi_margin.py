@@ -13,7 +13,7 @@ from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_pow
 from cuops.kernels.reducer import MEAN_OF, merge_launch
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.source import Record
-from cuops.kernels.view import UNUSED, View, absent, agree_but_for_rounding, has_strides, start_record
+from cuops.kernels.view import UNUSED, View, absent, agree_but_for_rounding, start_record
 
 _LOSS_SLOT, _GRADIENT_SLOT, _SLOTS = 5, 6, 8
 
@@ -104,7 +104,7 @@ class MultiMarginKernel(RowKernel):
 
     def _start_record(self) -> Record:
         problem = self.problem
-        given = (has_strides(problem.weight), has_strides(problem.upstream))
+        given = (problem.weight.is_array, problem.upstream.is_array)
         return start_record(True, True, *given, False, problem.has_loss, problem.has_gradient, True)
 
     def _launch(self, tasks: RowTasks, first: RowTasks, config: Config, device: Device) -> Launch:
@@ -121,9 +121,9 @@ class MultiMarginKernel(RowKernel):
             "MultiMargin",
             (
                 problem.x.operand(0, cut.access(problem.x)),
-                problem.target.operand(1, problem.target.elements(device), INT64),
-                problem.weight.operand(2, problem.weight.elements(device), self._dtype),
-                problem.upstream.operand(3, problem.upstream.elements(device), self._dtype),
+                problem.target.by_element(1, device, INT64),
+                problem.weight.by_element(2, device, self._dtype),
+                problem.upstream.by_element(3, device, self._dtype),
                 gradient if problem.has_gradient else absent(_GRADIENT_SLOT, self.lead.dtype),
                 *(f"LossOutput::{output}", problem.power, f"u{8 * self._index_bytes}", tasks is not first, cut.edges),
                 *(tasks.group, config["block_size"], config["line_width"], config["unroll"]),

@@ -27,7 +27,7 @@ _Located = tuple[int, int]
 
 @dataclass(frozen=True)
 class RadixSortProblem:
-    """The kernel takes the rows, and the dense places for their keys and for their positions."""
+    """Its keys and positions are written densely."""
 
     rows: View  # two axes, of which the last is contiguous
     passes: int  # the low bytes in which keys may differ
@@ -117,7 +117,7 @@ class RadixSortKernel(Kernel):
         return record
 
     def _ordering(self, rows: View, device: Device) -> tuple[str, str]:
-        return rows.operand(0, rows.elements(device)), f"Order::{'Smallest' if self.problem.descending else 'Largest'}"
+        return rows.by_element(0, device), f"Order::{'Smallest' if self.problem.descending else 'Largest'}"
 
     def _position(self) -> str:
         return "void" if self.problem.positions is None else C_NAMES[self.problem.positions]

@@ -11,6 +11,7 @@ import numpy as np
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import C_NAMES, DType
 from cuops.kernels import interleaved
+from cuops.kernels.access import Access
 from cuops.kernels.base import (
     Config,
     ConfigSpace,
@@ -21,8 +22,8 @@ from cuops.kernels.base import (
     next_power_of_two,
     powers_of_two,
 )
-from cuops.kernels.indexing import add_indexer, divisor
-from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
+from cuops.kernels.indexing import add_axes, divisor
+from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
 from cuops.kernels.reducer import Reducer, merge_launch
 from cuops.kernels.rows import (
     BLOCKS_PER_MULTIPROCESSOR_CHOICES,
@@ -75,26 +76,15 @@ class ReduceProblem:
         return self.elements.shape[self.kept_rank :]
 
     @property
-    def lead(self) -> MapOperand:
-        """The largest array, whose layout decides the walk."""
-        return max(self.elements.operands, key=lambda operand: self.elements.own_elements(operand) * operand.itemsize)
-
-    @property
     def is_by_columns(self) -> bool:
-        """The key in a `kernel_map` of the regime to take."""
-        strides = self.elements.strides_of(self.lead)
-        along_kept, along_reduced = (abs(strides[axis]) or math.inf for axis in (self.kept_rank - 1, -1))
-        is_across = along_kept < along_reduced and not self.elements.outputs
-        return is_across or self.is_interleaved
+        """Whether it takes the regime for columns, and not that for rows."""
+        return (self.elements.is_across(self.kept_rank) and not self.elements.outputs) or self.is_interleaved
 
     @property
     def is_interleaved(self) -> bool:
         """Whether the rows are so short that the regime for columns is better."""
-        is_packed = interleaved.is_packed(self.elements, self.kept_rank, self.lead)
+        is_packed = interleaved.is_packed(self.elements, self.kept_rank, self.elements.largest)
         return is_packed and interleaved.are_very_short(*self.elements.shape[-2:]) and not self.elements.outputs
-
-    def view(self, operand: MapOperand) -> View:
-        return View(operand.dtype, self.elements.shape, operand.strides, operand.phase)
 
 
 class ReduceKernel(Kernel):
@@ -132,7 +122,7 @@ class ReduceKernel(Kernel):
         elements, reducer = self.problem.elements, self.problem.reducer
         cost = "medium" if reducer.fields > 1 and elements.functor.cost == "light" else elements.functor.cost
         inputs, outputs = (
-            ",".join(sorted(str(operand.itemsize) for operand in operands if elements.is_streamed(operand)))
+            ",".join(sorted(str(operand.itemsize) for operand in operands if operand.is_streamed))
             for operands in (elements.inputs, elements.outputs)
         )
         # Tuning files count at most three of a state's numbers.
@@ -144,7 +134,7 @@ class ReduceKernel(Kernel):
         return [
             *problem.elements.sample_values(rng)[: len(problem.elements.inputs)],
             View.dense(problem.result_dtype, self.results).output(),
-            *(problem.view(operand).output() for operand in problem.elements.outputs),
+            *(operand.output() for operand in problem.elements.outputs),
         ]
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
@@ -155,8 +145,7 @@ class ReduceKernel(Kernel):
         return self.results * splits * self._state_bytes * (splits > 1)
 
     def loaded_bytes(self) -> int:
-        elements = self.problem.elements
-        return sum(operand.itemsize for operand in elements.inputs if elements.is_streamed(operand))
+        return self.problem.elements.streamed_input_bytes
 
     def unroll(self, config: Config) -> int:
         return config["unroll"]
@@ -185,20 +174,16 @@ class ReduceKernel(Kernel):
     ) -> list[Launch]:
         problem, elements, size = self.problem, self.problem.elements, self._index_bytes
         functor, reducer, rank, result = elements.functor, problem.reducer, problem.kept_rank, len(elements.inputs)
-        strides = [elements.strides_of(operand) for operand in elements.operands]
+        strides = [operand.steps for operand in elements.operands]
         strides.insert(result, (0,) * len(elements.shape))
         positions = problem.positions or (0,) * len(problem.reduced)
-        reduced = [max(extent, 1) for extent in reversed(problem.reduced)]
-        add_indexer(record, "axes.kept", size, problem.kept[::-1], [steps[:rank][::-1] for steps in strides])
-        add_indexer(
-            record, "axes.reduced", size, reduced, [*(steps[rank:][::-1] for steps in strides), positions[::-1]]
-        )
+        add_axes(record, size, elements.shape, rank, strides, positions)
 
         types = [
-            access_of(operand).operand(slot + (slot >= result), operand.dtype, operand.loop_dtype)
+            operand.spelled(slot + (slot >= result), access_of(operand))
             for slot, operand in enumerate(elements.operands)
         ]
-        lead = types[elements.operands.index(problem.lead)]
+        lead = types[elements.operands.index(elements.largest)]
         types.insert(result, Access("Absent").operand(result, reducer.dtype, problem.value_dtype))
         operation = f"Map<{functor.name}, List<{', '.join(types[:result])}>, List<{', '.join(types[result:])}>>"
         defined = reducer.definition and reducer.definition + reducer.assertion(size)
@@ -218,17 +203,9 @@ class ReduceKernel(Kernel):
         splits = self.splits(config, device)
         if splits == 1:
             return [first]
-        slots, counts = (len(types) + 1, result), (self.results, splits)
-        merge = merge_launch(
-            self._start_record(),
-            reducer.instance(size),
-            problem.result_dtype,
-            slots,
-            counts,
-            partial_steps,
-            device,
-            defined,
-        )
+        slots, counts, merging = (len(types) + 1, result), (self.results, splits), reducer.instance(size)
+        record = self._start_record()
+        merge = merge_launch(record, merging, problem.result_dtype, slots, counts, partial_steps, device, defined)
         return [first, merge]
 
 
@@ -237,7 +214,7 @@ class RowReduceKernel(ReduceKernel, RowKernel):
 
     def __init__(self, problem: ReduceProblem) -> None:
         super().__init__(problem)
-        self.lead = problem.view(problem.lead)
+        self.lead = problem.elements.largest
         self.stores_rows = bool(problem.elements.outputs)
 
     def layout_class(self, device: Device) -> str:
@@ -264,9 +241,9 @@ class RowReduceKernel(ReduceKernel, RowKernel):
         edges = cut.edges if has_heads else "Edges::Tail" if self.length % width else "Edges::None"
 
         def access_of(operand: MapOperand) -> Access:
-            strides = problem.elements.strides_of(operand)
+            strides = operand.steps
             if has_heads and strides[-1] == operand.itemsize:
-                return cut.access(problem.view(operand))
+                return cut.access(operand)
             return Access.along_row(operand, device, width, 0, strides if has_heads else strides[:-1])
 
         record = self._start_record()
@@ -288,7 +265,7 @@ class ColumnReduceKernel(ReduceKernel):
             return {"block_size": (1,), "line_width": powers_of_two(1, 512), "unroll": (1, 2, 4)}
         return {
             "block_size": powers_of_two(64, 512),
-            "line_width": powers_of_two(1, max(device.word_bytes // self.problem.lead.itemsize, 1)),
+            "line_width": powers_of_two(1, max(device.word_bytes // self.problem.elements.largest.itemsize, 1)),
             "unroll": powers_of_two(1, 16),
             "blocks": BLOCKS_PER_MULTIPROCESSOR_CHOICES,
         }
@@ -303,8 +280,8 @@ class ColumnReduceKernel(ReduceKernel):
             width <= row
             and (is_least or width * self.unroll(config) * self.loaded_bytes() <= MAX_LOADED_BYTES)
             and self._holds_states(config, device)
-            and config["block_size"] <= device.max_block_size
             and config["block_size"] * width * self._state_bytes <= device.shared_bytes
+            and config["block_size"] <= device.max_block_size
             and self._blocks_across(config, device) * self.splits(config, device) <= device.max_grid_size
         )
 
@@ -315,7 +292,7 @@ class ColumnReduceKernel(ReduceKernel):
             return {"block_size": 1, "line_width": min(most, 1 << row.bit_length() - 1), "unroll": 1}
         widest = self.config_space(device)["line_width"][-1]
         width = widest if self.problem.is_interleaved else math.gcd(widest, row)
-        if width * self.problem.lead.itemsize < _LEAST_LINE_BYTES and row >= _LEAST_RAGGED:
+        if width * self.problem.elements.largest.itemsize < _LEAST_LINE_BYTES and row >= _LEAST_RAGGED:
             width = _RAGGED_WIDTH
         wanted = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * max(self.loaded_bytes(), 1))
         config: Config = {

@@ -11,6 +11,7 @@ import numpy as np
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import DType, kind_of
 from cuops.kernels import interleaved
+from cuops.kernels.access import Access
 from cuops.kernels.base import (
     Config,
     ConfigSpace,
@@ -22,8 +23,8 @@ from cuops.kernels.base import (
     power_of_two_within,
     powers_of_two,
 )
-from cuops.kernels.indexing import add_indexer, divisor
-from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access, Functor, MapOperand, MapProblem
+from cuops.kernels.indexing import add_axes, divisor
+from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Functor, MapOperand, MapProblem
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.rows import (
     BLOCKS_PER_MULTIPROCESSOR_CHOICES,
@@ -114,11 +115,10 @@ class RowProgramKernel(Kernel):
         self.problem = problem
         elements, rank = problem.elements, problem.kept_rank
         self._kept, self._reduced = elements.shape[:rank], elements.shape[rank:]
-        self._lead = max(elements.operands, key=lambda operand: elements.own_elements(operand) * operand.itemsize)
-        along_kept, along_reduced = (abs(elements.strides_of(self._lead)[axis]) or math.inf for axis in (rank - 1, -1))
+        self._lead = elements.largest
         self._row_bytes = self.shape[1] * max(problem.resident.held_bytes, self._lead.itemsize)
         self._is_interleaved = self._interleaves()
-        self._is_along = (along_reduced <= along_kept and not self._is_interleaved) or problem.summed is not None
+        self._is_along = not (elements.is_across(rank) or self._is_interleaved) or problem.summed is not None
         self._inner = (self._reduced if self._is_along else self._kept)[-1]
         # Sums need the row on chip, so a row that is too long for that spills.
         most_held = ON_CHIP_BYTES // next_power_of_two(self.shape[1]) if problem.summed else math.inf
@@ -182,7 +182,8 @@ class RowProgramKernel(Kernel):
             return config if self.fits(config, device) else {**config, "block_size": 64}
         most = power_of_two_within(_BYTES_PER_THREAD // (width * self._held_bytes))
         # Enough lines to keep memory busy, and more only if the row would not fit on chip otherwise.
-        unroll = min(next_power_of_two(ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * self._loaded_bytes())), most)
+        loaded = self.problem.elements.streamed_input_bytes or self._lead.itemsize
+        unroll = min(next_power_of_two(ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * loaded)), most)
         # The threads of a row pay for each reduction together, which longer shares make up for.
         unroll = min(
             max(unroll, next_power_of_two(_ELEMENTS_PER_REDUCTION * len(self.problem.reducers) // width)), most
@@ -190,16 +191,10 @@ class RowProgramKernel(Kernel):
         if self._is_along:
             # The threads of a row fill a sector together.
             least = ceil_divide(SECTOR_BYTES, width * self._lead.itemsize)
-            least = (
-                least if any(map(self._is_stored_along, self.problem.elements.outputs)) else min(least, _LEAST_READERS)
-            )
+            if not any(out.steps[-1] for out in self.problem.elements.outputs):
+                least = min(least, _LEAST_READERS)
             unroll = min(unroll, next_power_of_two(ceil_divide(length // width, least)))
-        config = {
-            "block_size": DEFAULT_BLOCK_SIZE,
-            "line_width": width,
-            "unroll": unroll,
-            "blocks": _RULE_BLOCKS,
-        }
+        config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll, "blocks": _RULE_BLOCKS}
         longer = ({**config, "unroll": lines} for lines in powers_of_two(unroll, most))
         resident = [(choice, found) for choice in longer if (found := self._geometry(choice, device)).is_resident]
         small = (choice for choice, geometry in resident if geometry.block_size <= DEFAULT_BLOCK_SIZE)
@@ -227,7 +222,7 @@ class RowProgramKernel(Kernel):
         elements, size, is_split = problem.elements, self._index_bytes, geometry.splits > 1
         functor = problem.resident.functor if geometry.is_resident else elements.functor
         types = [
-            self._access(operand, device, width).operand(slot, operand.dtype, operand.loop_dtype)
+            operand.spelled(slot, self._access(operand, device, width))
             for slot, operand in enumerate(elements.operands)
         ]
         arguments = (
@@ -268,12 +263,8 @@ class RowProgramKernel(Kernel):
         part = self._length_per_split(geometry, geometry.splits, width)
         record.fields(size, lines=self._lines(width), length=self.shape[1], length_per_split=part, **{"pass": number})
         record.fields(size, rows=self.shape[0])
-        strides = [elements.strides_of(operand) for operand in elements.operands]
-        reduced = [max(extent, 1) for extent in reversed(self._reduced)]
-        add_indexer(record, "axes.kept", size, self._kept[::-1], [steps[:rank][::-1] for steps in strides])
-        add_indexer(
-            record, "axes.reduced", size, reduced, [*(steps[rank:][::-1] for steps in strides), problem.positions[::-1]]
-        )
+        strides = [operand.steps for operand in elements.operands]
+        add_axes(record, size, elements.shape, rank, strides, problem.positions)
         return record
 
     def _geometry(self, config: Config, device: Device) -> _Geometry:
@@ -329,9 +320,6 @@ class RowProgramKernel(Kernel):
             offsets.append(offsets[-1] + ceil_divide(size, 16) * 16)
         return offsets
 
-    def _is_stored_along(self, operand: MapOperand) -> bool:
-        return self.problem.elements.strides_of(operand)[-1] != 0
-
     def _interleaves(self) -> bool:
         elements, rank = self.problem.elements, self.problem.kept_rank
         packed = [operand for operand in elements.operands if interleaved.is_packed(elements, rank, operand)]
@@ -354,12 +342,6 @@ class RowProgramKernel(Kernel):
             return interleaved.access(self.problem.elements, operand, device, width)
         axis = len(self.problem.elements.shape) if self._is_along else self.problem.kept_rank
         return Access.along_axis(operand, axis - 1, device, width)
-
-    def _loaded_bytes(self) -> int:
-        elements = self.problem.elements
-        return (
-            sum(operand.itemsize for operand in elements.inputs if elements.is_streamed(operand)) or self._lead.itemsize
-        )
 
     def _word_width(self, device: Device) -> int:
         return max(device.word_bytes // self._lead.itemsize, 1)

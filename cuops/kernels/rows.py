@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuops.backends import Device
+from cuops.kernels.access import Access
 from cuops.kernels.base import Config, ConfigSpace, Kernel, ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.indexing import divisor
-from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Access
+from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE
 from cuops.kernels.source import Record
 from cuops.kernels.view import View
 

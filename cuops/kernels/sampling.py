@@ -59,7 +59,7 @@ class SampleNegativesKernel(ForEachKernel):
         seen, users = self.problem.seen, self.problem.users
         record.constants("job.per_user", 8, divisor(self.problem.per_user, 64))
         record.fields(8, "job.", stride=users.stride(0), user_count=seen.users, item_count=seen.items)
-        return f"SampleNegatives<{users.operand(4, users.elements(device), INT64)}, {str(seen.by_popularity).lower()}>"
+        return f"SampleNegatives<{users.by_element(4, device, INT64)}, {str(seen.by_popularity).lower()}>"
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         seen, users = self.problem.seen, self.problem.users

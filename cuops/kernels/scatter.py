@@ -10,9 +10,10 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
+from cuops.kernels.access import Access
 from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, powers_of_two
-from cuops.kernels.indexing import add_indexer
-from cuops.kernels.map import DEFAULT_BLOCK_SIZE, Access, MapOperand, MapProblem
+from cuops.kernels.indexing import add_axes
+from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
 from cuops.kernels.rows import index_bytes, length_class
 from cuops.kernels.segments import Segments
 from cuops.kernels.source import Record
@@ -85,7 +86,7 @@ class ScatterKernel(Kernel):
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem, segments, out = self.problem, self._segments, self._out
-        strides = (problem.row_stride, *problem.elements.strides_of(out)[: problem.kept_rank])
+        strides = (problem.row_stride, *out.steps[: problem.kept_rank])
         each = View.dense(problem.word, segments.entries)
         ids = np.sort(rng.integers(0, problem.rows, segments.entries))
         starts = np.searchsorted(ids, np.arange(problem.rows + 1) if problem.is_by_row else ids, "left")
@@ -102,12 +103,12 @@ class ScatterKernel(Kernel):
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, elements, size, rank = self.problem, self.problem.elements, self._index_bytes, self.problem.kept_rank
         *inputs, out = (
-            self._access(operand, device, config["line_width"]).operand(slot, operand.dtype, operand.loop_dtype)
+            operand.spelled(slot, self._access(operand, device, config["line_width"]))
             for slot, operand in enumerate(elements.operands)
         )
         count, word = len(inputs), View.dense(problem.word, 2)
         summed = absent(count, self._dtype)
-        lists = [word.operand(count + n, word.elements(device), INT64) for n in (1, 2, 3)]
+        lists = [word.by_element(count + n, device, INT64) for n in (1, 2, 3)]
         arguments = (
             f"Map<{elements.functor.name}, List<{', '.join(inputs)}>, List<{summed}>>",
             *(out, *lists[:2], absent(count + 3, problem.word) if problem.is_by_row else lists[2]),
@@ -115,10 +116,9 @@ class ScatterKernel(Kernel):
         )
 
         def add_constants(record: Record) -> None:
-            strides = [*map(elements.strides_of, elements.operands), *[(0,) * len(elements.shape)] * 4]
+            strides = [*(operand.steps for operand in elements.operands), *[(0,) * len(elements.shape)] * 3]
             record.fields(8, row_stride=problem.row_stride, rows=problem.rows)
-            add_indexer(record, "axes.kept", size, self._kept[::-1], [steps[:rank][::-1] for steps in strides[:-1]])
-            add_indexer(record, "axes.reduced", size, self._reduced[::-1], [steps[rank:][::-1] for steps in strides])
+            add_axes(record, size, elements.shape, rank, strides, (0,) * len(self._reduced))
 
         return self._segments.launches(
             f"ScatterSum<{', '.join(map(str, arguments))}>",

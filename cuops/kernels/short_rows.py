@@ -52,7 +52,7 @@ def are_short(rows: View, k: int) -> bool:
 
 @dataclass(frozen=True)
 class ShortRowsProblem:
-    """The kernel takes `x`, and the dense places for values and for their positions."""
+    """Its values and positions are written densely."""
 
     x: View  # rows by length, with contiguous rows
     k: int
@@ -122,7 +122,7 @@ class ShortRowsKernel(Kernel):
         record.fields(4, length=self._length)
         record.constants("k", 4, divisor(problem.k, 32))
         arguments = (
-            *(x.operand(0, x.elements(device)), f"Order::{problem.order}"),
+            *(x.by_element(0, device), f"Order::{problem.order}"),
             *("void" if problem.values is None else C_NAMES[problem.values], problem.gives_positions),
             *(problem.is_softmax, self._length <= group * loads, self._run, items, group),
             *(config["block_size"], config["line_width"], loads),

@@ -17,7 +17,7 @@ _INPUT, _OUTPUT, _WORKSPACE = range(3)
 
 @dataclass(frozen=True)
 class SortProblem:
-    """The kernel takes dense keys, all different within a row, and the place for them sorted."""
+    """The keys are dense, and all different within a row."""
 
     rows: int
     length: int

@@ -4,8 +4,8 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, HostArray
 from cuops.dtypes import DType
+from cuops.kernels.access import SLOT_BYTES, Access
 from cuops.kernels.base import Scratch, realistic_values
-from cuops.kernels.map import SLOT_BYTES, Access
 from cuops.kernels.source import Record
 from cuops.layout import ArrayType
 
@@ -19,15 +19,14 @@ class View(ArrayType):
     def stride(self, axis: int) -> int:
         return self.strides[axis] if self.strides and self.shape[axis] > 1 else 0
 
-    def elements(self, device: Device) -> Access:
-        """How single elements are read."""
-        if self.strides is None:
-            return Access("Value")
-        return Access.aligned("Strided", device, self.itemsize, self.phase, self._steps())
+    def by_element(self, slot: int, device: Device, loop: DType | None = None) -> str:
+        """The template argument for reading single elements."""
+        access = Access.aligned("Strided", device, self.itemsize, self.phase, self._moves())
+        return self.operand(slot, access if self.is_array else Access("Value"), loop)
 
     def lines(self, device: Device, width: int) -> Access:
         """How lines are read that start at multiples of `width` along the last axis, which is contiguous."""
-        steps = self._steps() if width == 1 else self._steps()[:-1]
+        steps = self._moves() if width == 1 else self._moves()[:-1]
         return Access.aligned("Forward", device, width * self.itemsize, self.phase, steps)
 
     def operand(self, slot: int, access: Access, loop: DType | None = None) -> str:
@@ -36,19 +35,16 @@ class View(ArrayType):
     def input(self, rng: np.random.Generator, pattern: HostArray | None = None) -> Scratch | bytes:
         """A stand-in to tune on, filled with `pattern` or with ordinary values."""
         values = realistic_values(self.dtype, rng) if pattern is None else pattern.astype(self.dtype)
-        return values[:1].tobytes() if self.strides is None else self._scratch(values)
+        return values[:1].tobytes() if self.strides is None else Scratch.spanning(self.reach, self.phase, values)
 
     def ids(self, rng: np.random.Generator, limit: int) -> Scratch | bytes:
         """A stand-in that holds random ids below `limit`."""
         return self.input(rng, rng.integers(0, max(min(limit, np.iinfo(self.dtype).max), 1), 1_000_003))
 
     def output(self) -> Scratch:
-        return self._scratch(None)
+        return Scratch.spanning(self.reach, self.phase, None)
 
-    def _scratch(self, pattern: HostArray | None) -> Scratch:
-        return Scratch.spanning(self.reach, self.phase, pattern)
-
-    def _steps(self) -> list[int]:
+    def _moves(self) -> list[int]:
         return [self.stride(axis) for axis in range(len(self.shape))]
 
 
@@ -58,10 +54,6 @@ UNUSED = bytes(SLOT_BYTES)
 
 def absent(slot: int, dtype: DType) -> str:
     return Access("Absent").operand(slot, dtype, dtype)
-
-
-def has_strides(view: View | None) -> bool:
-    return view is not None and view.strides is not None
 
 
 def start_record(*holds_pointer: bool, member: str = "slots") -> Record:

@@ -26,7 +26,7 @@ from cuops.graph.nodes import (
 from cuops.graph.passes import optimised
 from cuops.graph.printing import graph_text
 from cuops.kernels import Functor
-from cuops.kernels.map import ADDRESS, COUNTER
+from cuops.kernels.access import ADDRESS, COUNTER
 from cuops.kernels.row_program import SummedOutputs
 from cuops.layout import Layout, Shape, dense_strides
 from cuops.lowering.codegen import map_functor

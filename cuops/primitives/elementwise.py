@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Concatenate, TypeAlias
+from typing import Concatenate, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -60,9 +60,9 @@ class Elementwise(Primitive[MapOptions]):
     # Operands that promote as usual, but as Python numbers are not rounded to 16 bits either.
     unrounded: tuple[str, ...] = ()
     # By operand: given the loop's dtype and a scalar's value, returns what is wrong with it, if anything.
-    guards: Mapping[str, Callable[[DType, Any], str | None]] = field(default_factory=dict)
+    guards: Mapping[str, Callable[[DType, scalars.Scalar], str | None]] = field(default_factory=dict)
     # By operand or number: given the loop's dtype and a scalar's value, returns the value to pass instead.
-    adjusters: Mapping[str, Callable[[DType, Any], Any]] = field(default_factory=dict)
+    adjusters: Mapping[str, Callable[[DType, scalars.Scalar], object]] = field(default_factory=dict)
     # NumPy's kind letters of the dtypes that the functor takes.
     kinds: str = "biuf"
     bound: Bound = Bound()
@@ -161,7 +161,7 @@ class Elementwise(Primitive[MapOptions]):
         if guard is None:
             return encode
 
-        def encode_if_allowed(number: Any) -> bytes:
+        def encode_if_allowed(number: object) -> bytes:
             encoded = encode(number)
             if fault := guard(dtype, number):
                 raise ValueError(f"{self.name}: {operand} is {number}, but {fault}")

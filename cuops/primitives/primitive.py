@@ -127,7 +127,7 @@ class Primitive(ABC, Generic[Options]):
         return program
 
     def described(
-        self, arguments: Sequence[object], describe: Callable[[str, Any, int], Value] = describe
+        self, arguments: Sequence[object], describe: Callable[[str, object, int], Value] = describe
     ) -> list[Value | None]:
         """`arguments` ends with `out`."""
         values = [

@@ -1,11 +1,10 @@
 """Checking indices on the device, and naming the first bad one."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from cuops.backends import Backend, HostArray
+from cuops.backends import Array, Backend, HostArray
 from cuops.problems.program import Program
 from cuops.problems.reduce import add_bounds_check
 from cuops.runtime.arguments import Value
@@ -18,7 +17,7 @@ class OffsetError(IndexError, ValueError):
 
 def check_indices(
     program: Program,
-    check: Any,
+    check: bool,
     *limits: tuple[Value, int, str],
     offsets: tuple[Value, int] | None = None,
     counts_from_end: bool = False,
@@ -40,7 +39,7 @@ def check_indices(
     by_name = {value.name: value for value in program.given if value}
     shown = [by_name[indices.name] for indices, _, _ in limits] + ([by_name[offsets[0].name]] if offsets else [])
 
-    def complain(backend: Backend, arguments: Sequence[Any]) -> None:
+    def complain(backend: Backend, arguments: Sequence[Array]) -> None:
         for (indices, count, what), given in zip(limits, arguments, strict=False):
             host = backend.to_host(given) if indices.is_array else np.asarray(given)
             complain_of_indices(indices.name, host, (host < -count * counts_from_end) | (host >= count), count, what)

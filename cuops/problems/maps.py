@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from cuops import dtypes, layout
 from cuops.dtypes import Casting, DType
 from cuops.kernels import Functor, MapOperand, MapProblem
-from cuops.kernels.map import ADDRESS
+from cuops.kernels.access import ADDRESS
 from cuops.kernels.map_banded import bands_of
 from cuops.kernels.map_tiled import transposed_axis
 from cuops.layout import PHASES, Shape, Strides

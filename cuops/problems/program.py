@@ -9,7 +9,7 @@ from typing import TypeAlias
 from cuops import dtypes, layout, scalars
 from cuops.dtypes import Casting, DType
 from cuops.kernels import Functor, Kernel
-from cuops.kernels.map import COUNTER, counter_at
+from cuops.kernels.access import COUNTER, counter_at
 from cuops.kernels.view import UNUSED
 from cuops.layout import Layout, Shape
 from cuops.problems.maps import Loop, MapLayout, check_out, lay_out, map_call

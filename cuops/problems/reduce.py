@@ -4,13 +4,13 @@ import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 from cuops import dtypes, layout
 from cuops.backends import Array, Backend
 from cuops.dtypes import INT64, DType
 from cuops.kernels import Functor, MapOperand, MapProblem, functors
-from cuops.kernels.map import ADDRESS, COUNTER
+from cuops.kernels.access import ADDRESS, COUNTER
 from cuops.kernels.reduce import ReduceProblem
 from cuops.kernels.reducer import SUM_OF, Reducer
 from cuops.kernels.row_program import RowBody, RowProblem, SummedOutputs
@@ -21,6 +21,8 @@ from cuops.runtime.arguments import Value
 from cuops.runtime.options import errors_of
 from cuops.runtime.steps import HostStep
 
+# Raises the error that names the first bad index, given the contents of the arrays that were checked.
+Complaint: TypeAlias = Callable[[Backend, Sequence[Array]], None]
 _READ = Functor("Read", ("functors/copy.cuh",))
 
 
@@ -151,7 +153,7 @@ def walk(
 def add_bounds_check(
     program: Program,
     bounded: Sequence[tuple[Value, Value | int, int]],
-    complain: Callable[[Backend, Sequence[Any]], None],
+    complain: Complaint,
     shown: Sequence[Value],
 ) -> None:
     """Stop the program if any of the (integers, lowest, highest) are out of bounds. It waits just once.
@@ -170,16 +172,12 @@ def add_bounds_check(
     add_check(program, flags, complain, shown)
 
 
-def add_check(
-    program: Program, flags: Value, complain: Callable[[Backend, Sequence[Any]], None], shown: Sequence[Value]
-) -> None:
+def add_check(program: Program, flags: Value, complain: Complaint, shown: Sequence[Value]) -> None:
     check = functools.partial(_wait_and_check, program.name, complain)
     program.steps.append(HostStep("a check of the indices, which waits for the device", check, (flags, *shown)))
 
 
-def _wait_and_check(
-    name: str, complain: Callable[[Backend, Sequence[Any]], None], backend: Backend, flags: Array, *arguments: Any
-) -> None:
+def _wait_and_check(name: str, complain: Complaint, backend: Backend, flags: Array, *arguments: Array) -> None:
     if backend.is_capturing():
         raise RuntimeError(f"{name}: checking waits for the GPU, which a graph cannot; pass check=False")
     if backend.to_host(flags).any():

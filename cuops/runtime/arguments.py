@@ -6,44 +6,45 @@ import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 from cuops import dtypes, layout
-from cuops.backends import Backend, HostArray, backend_at
+from cuops.backends import Array, Backend, HostArray, backend_at
+from cuops.backends.base import CuPyArray
 from cuops.backends.cpu import address
 from cuops.dtypes import DType, OperandType
 from cuops.kernels.view import View
 from cuops.layout import PHASES, ArrayType, Shape, Strides
 
 # Returns all that a plan depends on, and what the kernel is passed: an address, or the scalar.
-Reader: TypeAlias = Callable[[Any], tuple[Any, Any]]
+Reader: TypeAlias = Callable[[Any], tuple[object, Any]]
 
 
 # Collects the arrays that a call writes to, for a framework that must be told of them.
-WRITTEN: ContextVar[list[Any] | None] = ContextVar("cuops_written", default=None)
+WRITTEN: ContextVar[list[Array] | None] = ContextVar("cuops_written", default=None)
 
 
 # Holds CuPy's array class, once such an array has been seen.
 CUPY_ARRAY: list[type | None] = [None]
 
 
-def _read_numpy(array: Any) -> tuple[Any, Any]:
+def _read_numpy(array: HostArray) -> tuple[object, int]:
     return (array.shape, array.strides, array.dtype), address(array)
 
 
-def _read_cupy(array: Any) -> tuple[Any, Any]:
+def _read_cupy(array: CuPyArray) -> tuple[object, int]:
     data = array.data
     pointer = data.ptr
     return (array.shape, array.strides, array.dtype, pointer % PHASES, data.device_id), pointer
 
 
-def _read_other(value: Any) -> tuple[Any, Any]:
+def _read_other(value: object) -> tuple[object, object]:
     return type(value), value
 
 
-def _read_choice(value: Any) -> tuple[Any, Any]:
+def _read_choice(value: object) -> tuple[object, object]:
     return (type(value), value), value
 
 
@@ -68,7 +69,11 @@ class _Readers(dict[type, Reader]):
 READERS = _Readers()
 
 
-def is_array(value: Any) -> bool:
+def _is_on_gpu(value: object) -> TypeGuard[CuPyArray]:
+    return READERS[type(value)] is _read_cupy
+
+
+def is_array(value: object) -> bool:
     return READERS[type(value)] in (_read_numpy, _read_cupy)
 
 
@@ -132,13 +137,13 @@ class Value(ArrayType):
         return self.viewed(tuple(shape), tuple(strides))
 
 
-def describe(name: str, value: Any, slot: int = -1) -> Value:
+def describe(name: str, value: object, slot: int = -1) -> Value:
     """Raises TypeError for what is neither a supported array nor a scalar."""
-    reader = READERS[type(value)]
-    if reader is _read_numpy or reader is _read_cupy:
-        dtype, gpu = dtypes.supported(value.dtype, name), value.data.device_id if reader is _read_cupy else None
+    if _is_on_gpu(value) or (isinstance(value, np.ndarray) and is_array(value)):
+        dtype, gpu = dtypes.supported(value.dtype, name), value.data.device_id if _is_on_gpu(value) else None
         # CPU kernels ignore the phase, so their key omits it. It serves to judge the kernel for a GPU.
-        return Value(dtype, value.shape, value.strides, reader(value)[1] % PHASES, gpu, name=name, slot=slot)
+        phase = READERS[type(value)](value)[1] % PHASES
+        return Value(dtype, value.shape, value.strides, phase, gpu, name=name, slot=slot)
     if isinstance(value, np.generic):
         return Value(dtypes.supported(value.dtype, name), name=name, slot=slot)
     for python_type in (bool, int, float, complex):
@@ -156,15 +161,14 @@ def common_backend(arguments: Sequence[Value]) -> Backend:
     return backend_at(arrays[0].gpu if arrays else None)
 
 
-def host_array(value: Any) -> HostArray:
+def host_array(value: object) -> HostArray:
     """An array from either device, or anything that NumPy takes for one."""
-    return backend_at(value.data.device_id).to_host(value) if READERS[type(value)] is _read_cupy else np.asarray(value)
+    return backend_at(value.data.device_id).to_host(value) if _is_on_gpu(value) else np.asarray(value)
 
 
-def kept_for_graph(temporary: Any) -> Any:
+def kept_for_graph(temporary: Array) -> Array:
     """Return a result that cuops itself drops. If a graph is being recorded, its memory is never reused."""
-    is_on_gpu = READERS[type(temporary)] is _read_cupy
-    return backend_at(temporary.data.device_id).keep_for_graph(temporary) if is_on_gpu else temporary
+    return backend_at(temporary.data.device_id).keep_for_graph(temporary) if _is_on_gpu(temporary) else temporary
 
 
 def _whereabouts(array: Value) -> str:

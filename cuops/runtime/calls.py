@@ -5,7 +5,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from cuops import autotune
 from cuops.layout import PHASES
@@ -58,7 +58,7 @@ class CallCache:
     def clear(self) -> None:
         self._executables.clear()
 
-    def entry(self, count: int, on_miss: Callable[..., Any]) -> Callable[..., Any]:
+    def entry(self, count: int, on_miss: Callable[..., object]) -> Executable:
         """Return ``call(options, *arguments)`` for `count` arguments, of which the last defaults to None."""
         arguments = [f"a{slot}" for slot in range(count)]
         text = FunctionText(["options", *arguments[:-1], *(f"{last}=None" for last in arguments[-1:])])
@@ -67,7 +67,7 @@ class CallCache:
         text.lines.insert(0, f"if {text.name(EXPLAINING.get)}(): return c1({', '.join(['options', *arguments])})")
         return text.function()
 
-    def add(self, options: tuple[object, ...], arguments: Sequence[Any], executable: Executable) -> list[Any]:
+    def add(self, options: tuple[object, ...], arguments: Sequence[object], executable: Executable) -> list[object]:
         """Return what an executable takes for these arguments."""
         read = [
             (given, given) if given is None or given is True else READERS[type(given)](given) for given in arguments

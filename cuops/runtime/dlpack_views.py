@@ -1,13 +1,16 @@
 """Arrays that speak DLPack as NumPy's or CuPy's, and back."""
 
 import ctypes
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from cuops.backends import Array, backend_at
 from cuops.backends.cuda_sharing import from_dlpack
 from cuops.dtypes import BFLOAT16
+
+# An array of whatever library, which has `__dlpack__` and `__dlpack_device__`.
+DLPackArray: TypeAlias = Any
 
 # DLPack's numbers for kinds of memory, and of dtype.
 _ON_HOST = _CPU, _PINNED = 1, 3
@@ -25,7 +28,7 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 class _Relabelled:
     """Offers an array's 16-bit elements as another kind. NumPy passes bfloat16 over DLPack only as its bits."""
 
-    def __init__(self, array: Any, kind: int, new_kind: int) -> None:
+    def __init__(self, array: DLPackArray, kind: int, new_kind: int) -> None:
         self._array, self._kind, self._new_kind = array, kind, new_kind
         self.__dlpack_device__ = array.__dlpack_device__
         self.is_changed = False
@@ -39,21 +42,21 @@ class _Relabelled:
         return capsule
 
 
-def view_of(array: Any) -> Array:
+def view_of(array: DLPackArray) -> Array:
     device, _ = array.__dlpack_device__()
     if device not in (*_ON_HOST, *_ON_GPU):
         raise TypeError(f"is on the DLPack device type {int(device)}, which is neither a CPU nor a CUDA GPU")
     try:
         if device in _ON_GPU:
             return from_dlpack(array)
-        offered: Any = _Relabelled(array, _BRAIN_FLOAT, _UNSIGNED)
+        offered: DLPackArray = _Relabelled(array, _BRAIN_FLOAT, _UNSIGNED)
         view = np.from_dlpack(offered)
         return view.view(BFLOAT16) if offered.is_changed else view
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"could not be viewed through DLPack: {error}") from None
 
 
-def as_kind_of(speaker: Any, array: Array) -> Any:
+def as_kind_of(speaker: DLPackArray, array: Array) -> object:
     """`speaker` has ``__array_namespace__``."""
     take = speaker.__array_namespace__().from_dlpack
     if isinstance(array, np.ndarray):

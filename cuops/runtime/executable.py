@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from cuops.backends import Backend, compile_side_by_side
+from cuops.backends import Array, Backend, compile_side_by_side
+from cuops.backends.base import CallersArray
 from cuops.dtypes import UINT8
 from cuops.layout import ArrayType
 from cuops.runtime import recording
@@ -15,15 +16,15 @@ from cuops.runtime.plan import Plan
 from cuops.runtime.steps import Derived, Encoded, KernelStep, NewArray, Steps, outcome_of
 
 # Takes the arguments, and then for each what a kernel is passed: an array's address, or the number.
-Executable: TypeAlias = Callable[..., Any]
+Executable: TypeAlias = Callable[..., CallersArray]
 
 
 class Detours(NamedTuple):
     """How to make a call that the steps are not right for. Each takes the arguments first."""
 
     # Then the hazards that strike, each with its distance.
-    on_overlap: Callable[[Sequence[Any], tuple[tuple[Hazard, int], ...]], Any] | None
-    on_other_outcome: Callable[[Sequence[Any]], Any] | None = None
+    on_overlap: Callable[[Sequence[Array], tuple[tuple[Hazard, int], ...]], object] | None
+    on_other_outcome: Callable[[Sequence[Array]], object] | None = None
 
 
 def build(name: str, steps: Steps, plans: Sequence[Plan], backend: Backend, detours: Detours) -> Executable:

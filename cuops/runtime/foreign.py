@@ -11,15 +11,16 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from cuops.backends import Array
+from cuops.backends.base import CallersArray
 from cuops.runtime import dlpack_views, tensor_views, trees
 from cuops.runtime.arguments import is_array
 from cuops.runtime.options import errors_of
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 # Types that need no conversion. A tuple is never among them, as it may hold an array that does.
 _NATIVE: set[type] = set()
-_DaskRunner: TypeAlias = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+_DaskRunner: TypeAlias = Callable[[Callable[..., object], tuple[object, ...], dict[str, object]], object]
 _DASK_RUNNERS: list[_DaskRunner] = []
 
 
@@ -33,7 +34,7 @@ def takes_foreign_arrays(function: _Function, *, takes_dask: bool = False) -> _F
     are_native, code = _NATIVE.issuperset, function.__code__
 
     @functools.wraps(function)
-    def dispatching(*args: Any, **kwargs: Any) -> Any:
+    def dispatching(*args: Any, **kwargs: object) -> object:
         if are_native(map(type, args)) and (not kwargs or are_native(map(type, kwargs.values()))):
             return function(*args, **kwargs)
         if not is_foreign((*args, *kwargs.values())):
@@ -47,15 +48,15 @@ def takes_foreign_arrays(function: _Function, *, takes_dask: bool = False) -> _F
     return dispatching  # type: ignore[return-value]
 
 
-def is_foreign(values: tuple[Any, ...]) -> bool:
+def is_foreign(values: tuple[object, ...]) -> bool:
     return any(_kind_of(value) != "native" for value in leaves(values))
 
 
-def _has_dask(values: tuple[Any, ...]) -> bool:
+def _has_dask(values: tuple[object, ...]) -> bool:
     return any(_kind_of(value) == "dask" for value in leaves(values))
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(value: object) -> Iterator[object]:
     if type(value) is tuple:
         for part in value:
             yield from leaves(part)
@@ -63,11 +64,11 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def mapped_in_tuples(change: Callable[[Any], Any], value: Any) -> Any:
+def mapped_in_tuples(change: Callable[[CallersArray], object], value: object) -> CallersArray:
     return tuple(mapped_in_tuples(change, part) for part in value) if type(value) is tuple else change(value)
 
 
-def _kind_of(value: Any) -> str:
+def _kind_of(value: object) -> str:
     kind = type(value)
     if kind in _NATIVE:
         return "native"
@@ -86,10 +87,10 @@ def _kind_of(value: Any) -> str:
 def run_on_foreign(
     name: str,
     labels: Sequence[str],
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any] | None = None,
-) -> Any:
+    function: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object] | None = None,
+) -> CallersArray:
     """Call a function of NumPy and CuPy arrays. `labels` names the positional arguments."""
     kwargs = kwargs or {}
     if _has_dask((*args, *kwargs.values())):
@@ -98,9 +99,9 @@ def run_on_foreign(
     values = list(leaves((*args, *kwargs.values())))
     tensors = [value for value in values if _kind_of(value) == "torch" and hasattr(value, "device")]
     # By the identity of each view: it, and the array that it stands for.
-    originals: dict[int, tuple[Array, Any]] = {}
+    originals: dict[int, tuple[Array, object]] = {}
 
-    def viewed(value: Any) -> Any:
+    def viewed(value: object) -> object:
         kind = _kind_of(value)
         if kind == "native":
             return value
@@ -111,7 +112,7 @@ def run_on_foreign(
         originals[id(view)] = view, value
         return view
 
-    def returned(result: Any) -> Any:
+    def returned(result: object) -> object:
         if id(result) in originals:
             return originals[id(result)][1]
         if not is_array(result):
@@ -133,5 +134,5 @@ def run_on_foreign(
         )
 
 
-def _label(named: Sequence[tuple[str, Any]], wanted: Any) -> str:
+def _label(named: Sequence[tuple[str, object]], wanted: object) -> str:
     return next((name for name, value in named if any(leaf is wanted for leaf in leaves(value))), "an argument")

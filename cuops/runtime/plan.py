@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import Any
 
 from cuops.backends import Device, Launch
 from cuops.kernels import Config, Kernel
@@ -80,7 +79,7 @@ class Planned(BaseException):
 EXPLAINING: ContextVar[bool] = ContextVar("cuops_explaining", default=False)
 
 
-def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+def explain(fn: Callable[..., object], /, *args: object, **kwargs: object) -> Plan:
     """Return the plan of ``fn(*args, **kwargs)`` without compiling or running anything.
 
     `fn` is a cuops function, an op or a fused function, or a `functools.partial` of one. The plan prints well, and
@@ -95,7 +94,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     return first_plan(fn, *args, **kwargs)
 
 
-def first_plan(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+def first_plan(fn: Callable[..., object], /, *args: object, **kwargs: object) -> Plan:
     """Run any code as far as its first op."""
     token = EXPLAINING.set(True)
     try:

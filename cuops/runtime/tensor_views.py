@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from cuops.backends import Array
 from cuops.backends.cuda_sharing import from_dlpack, lender_of, on_foreign_stream, with_foreign_memory
 from cuops.runtime import torch_internals
 from cuops.runtime.arguments import READERS, WRITTEN, describe
+from cuops.runtime.torch_internals import Tensor
 
 
-def dtype_of(dtype: Any) -> dtypes.DType:
+def dtype_of(dtype: object) -> dtypes.DType:
     name = str(dtype).removeprefix("torch.")
     for known in dtypes.C_NAMES:
         if known.name == name:
@@ -24,7 +24,7 @@ def dtype_of(dtype: Any) -> dtypes.DType:
     )
 
 
-def check_together(tensors: Sequence[Any], arrays: Sequence[Array], label: Callable[[Any], str]) -> None:
+def check_together(tensors: Sequence[Tensor], arrays: Sequence[Array], label: Callable[[Tensor], str]) -> None:
     if tensors and arrays:
         raise TypeError(
             f"{label(tensors[0])} is a tensor but {label(arrays[0])} is not; convert one, as cuops never does"
@@ -35,7 +35,7 @@ def check_together(tensors: Sequence[Any], arrays: Sequence[Array], label: Calla
             raise TypeError(f"{' but '.join(devices)}; move one, as cuops never does")
 
 
-def view_of(tensor: Any) -> Any:
+def view_of(tensor: Tensor) -> Array | dtypes.DType:
     """A dtype gives NumPy's."""
     torch = sys.modules["torch"]
     if isinstance(tensor, torch.dtype):
@@ -55,10 +55,11 @@ def view_of(tensor: Any) -> Any:
     if tensor.is_cuda:
         return from_dlpack(tensor)
     # NumPy takes bfloat16 only as its bits.
-    return tensor.view(torch.int16).numpy().view(dtype) if dtype == dtypes.BFLOAT16 else tensor.numpy()
+    array: Array = tensor.view(torch.int16).numpy().view(dtype) if dtype == dtypes.BFLOAT16 else tensor.numpy()
+    return array
 
 
-def as_tensor(array: Array) -> Any:
+def as_tensor(array: Array) -> Tensor:
     torch = sys.modules["torch"]
     # A fused function may return a reversed view, which no tensor can be.
     array = array.copy() if min(array.strides, default=0) < 0 else array
@@ -76,7 +77,7 @@ def as_tensor(array: Array) -> Any:
 
 
 @contextlib.contextmanager
-def working_like(tensors: Sequence[Any]) -> Iterator[None]:
+def working_like(tensors: Sequence[Tensor]) -> Iterator[None]:
     """For CUDA tensors: on their GPU, PyTorch's stream, and its memory, which alone its graphs and streams track."""
     if not (tensors and tensors[0].is_cuda):
         yield
@@ -95,7 +96,7 @@ def working_like(tensors: Sequence[Any]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def reporting_writes(originals: Iterable[tuple[Array, Any]]) -> Iterator[None]:
+def reporting_writes(originals: Iterable[tuple[object, object]]) -> Iterator[None]:
     """Tell autograd of each tensor that the block writes to, or a gradient that saved it would be wrong.
 
     `originals` pairs each view with what it stands for, by the end of the block.
@@ -112,6 +113,6 @@ def reporting_writes(originals: Iterable[tuple[Array, Any]]) -> Iterator[None]:
             torch.autograd.graph.increment_version(original)
 
 
-def _starts_in(part: Array, whole: Array) -> bool:
+def _starts_in(part: Array, whole: object) -> bool:
     (_, start), (_, origin) = (READERS[type(array)](array) for array in (part, whole))
     return start - origin in describe("a tensor", whole).reach

@@ -5,10 +5,13 @@ Whoever calls these has imported PyTorch.
 
 import sys
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeAlias
+
+# PyTorch is optional, so type checkers do not see its classes.
+Tensor: TypeAlias = Any
 
 
-def is_inside_a_transform(tensor: Any) -> bool:
+def is_inside_a_transform(tensor: Tensor) -> bool:
     """Whether a transform of `torch.func` has wrapped it."""
     return bool(sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor))
 
