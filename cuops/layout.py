@@ -241,7 +241,7 @@ class ArrayType:
 
     @property
     def layout(self) -> Layout:
-        """Counted from its first element."""
+        """Its layout, counted from its first element."""
         return Layout(self.shape, self.steps)
 
     @property

@@ -130,7 +130,7 @@ def _candidates(kernel: Kernel, device: Device) -> Iterator[tuple[str, TuningFil
 
 @functools.cache
 def _buckets_near(wanted: int) -> list[int]:
-    """Nearest first."""
+    """Return the size buckets whose entries may serve, nearest first."""
     capped = min(wanted, _ALL_ALIKE_FROM)
     near = (bucket for bucket in range(_BUCKETS) if abs(min(bucket, _ALL_ALIKE_FROM) - capped) <= _MAX_DISTANCE)
     return sorted(near, key=lambda bucket: abs(bucket - wanted))

@@ -50,7 +50,7 @@ def run_jobs(
     candidates: int = MAX_CANDIDATES,
     tracked: Callable[[Sequence[Job]], Iterable[Job]] = iter,
 ) -> None:
-    """In order. Each gets an equal share of the time that is left until `deadline`, on the monotonic clock."""
+    """Run the jobs in order. Each gets an equal share of the time left until `deadline`, on the monotonic clock."""
     if not jobs:
         return
     # It imports Optuna, which keeps the errors of its optional imports, and with them the frames and arrays of callers.

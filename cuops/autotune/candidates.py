@@ -7,7 +7,7 @@ from cuops.kernels import Config, Kernel
 
 
 class Candidates:
-    """Those not yet taken. They fit `kernel` and all the `others`, which the winner is to serve as well."""
+    """The configs not yet taken. They fit `kernel` and all the `others`, which the winner is to serve as well."""
 
     def __init__(self, kernel: Kernel, device: Device, others: Sequence[Kernel] = ()) -> None:
         self._kernel, self._device, self._others = kernel, device, others

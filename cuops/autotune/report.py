@@ -10,7 +10,7 @@ from cuops.autotune.timing import duration
 
 @dataclass
 class TuningReport:
-    """Has a job for each kernel, in the order of tuning. A job's `entry` is None if it was not tuned."""
+    """It has a job for each kernel, in the order of tuning. A job's `entry` is None if it was not tuned."""
 
     jobs: list[Job] = field(default_factory=list)
 

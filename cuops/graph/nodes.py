@@ -141,7 +141,7 @@ class ViewNode(Node):
 
 
 class Addresses(ViewNode):
-    """Not the elements at `layout`, but their addresses. From those, a map may read anywhere within `reach`."""
+    """The addresses of the elements at `layout`. From those, a map may read anywhere within `reach`."""
 
     FIELDS = ("reach",)
 

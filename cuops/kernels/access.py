@@ -45,7 +45,7 @@ class Access:
 
     @classmethod
     def along_row(cls, operand: ArrayType, device: Device, width: int, first: int, strides: Sequence[int]) -> "Access":
-        """For lines along the last axis, which start at element `first` plus multiples of `strides` in bytes."""
+        """The access for lines along the last axis that start at element `first`, plus multiples of `strides`."""
         if operand.strides is None:
             return cls("Value")
         size, step = operand.itemsize, operand.strides[-1]
@@ -58,7 +58,7 @@ class Access:
 
     @classmethod
     def along_axis(cls, operand: ArrayType, axis: int, device: Device, width: int) -> "Access":
-        """For lines that start at multiples of `width` along any axis."""
+        """The access for lines that start at multiples of `width` along any axis."""
         if operand.strides is None:
             return cls("Value")
         others = (*operand.strides[:axis], *operand.strides[axis + 1 :])

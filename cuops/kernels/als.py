@@ -237,7 +237,7 @@ class AlsCholeskyKernel(_AlsKernel):
         return self.factors * self._pitch(config) * self.table.itemsize
 
     def _staged_bytes(self, config: Config) -> int:
-        """With the least pivots, and room for each array's alignment."""
+        """The shared memory for staged entries and the least pivots, with room for each array's alignment."""
         return (config["unroll"] * (self.factors + self._pitch(config)) + self.factors) * self.table.itemsize + 128
 
     def _is_on_chip(self, config: Config, device: Device) -> bool:

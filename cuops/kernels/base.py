@@ -47,7 +47,7 @@ class Scratch:
 
     @classmethod
     def spanning(cls, reach: range, phase: int, pattern: HostArray | None) -> "Scratch":
-        """For an array at `phase` that touches the bytes `reach`, counted from its first element."""
+        """A buffer for an array at `phase` that touches the bytes `reach`, counted from its first element."""
         offset = -reach.start + (phase + reach.start) % PHASES
         return cls(offset + reach.stop, offset, pattern)
 
@@ -85,7 +85,7 @@ class Kernel(ABC):
 
     @classmethod
     def takes_problems_of(cls, other: type["Kernel"]) -> bool:
-        """Judged by the annotation of `problem` in their constructors. A class that has none is trusted."""
+        """Compare the annotations of `problem` in their constructors. A class that has none is trusted."""
         ours, theirs = (inspect.get_annotations(kernel.__init__).get("problem") for kernel in (cls, other))
         return not (dataclasses.is_dataclass(ours) and dataclasses.is_dataclass(theirs)) or ours is theirs
 

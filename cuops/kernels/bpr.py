@@ -8,7 +8,7 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.backends import Device, Launch
-from cuops.dtypes import C_NAMES, INT32, INT64
+from cuops.dtypes import INT32, INT64
 from cuops.kernels.base import Config, Scratch
 from cuops.kernels.factors import FactorKernel, small_factors
 from cuops.kernels.sampling import Seen
@@ -74,22 +74,8 @@ class BprKernel(FactorKernel):
             8, "from.", user_count=self.table.shape[0], item_count=problem.item_factors.shape[0], choices=choices
         )
         record.constants("from.strides", 8, strides)
-        return [
-            record.instantiate(
-                "Bpr",
-                (
-                    C_NAMES[self.table.dtype],
-                    source,
-                    f"Gradients::{problem.gradients}",
-                    problem.lists_rows,
-                    *self.knobs(config, device),
-                ),
-                headers=("kernels/bpr.cuh",),
-                grid_size=self.grid_size(self.count, config, device),
-                block_size=self.block_size(config, device),
-                effort=4 * self.bytes_moved,
-            )
-        ]
+        arguments = source, f"Gradients::{problem.gradients}", problem.lists_rows
+        return [self.launch(record, "Bpr", arguments, config, device, 4 * self.bytes_moved)]
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem, dtype = self.problem, self.table.dtype

@@ -22,6 +22,7 @@ from cuops.kernels.base import (
 from cuops.kernels.indexing import add_indexer
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE
 from cuops.kernels.rows import length_class
+from cuops.kernels.source import Record
 from cuops.kernels.view import View, agree_but_for_rounding, start_record
 
 MAX_FACTORS = 1024
@@ -89,6 +90,19 @@ class FactorKernel(Kernel):
         """The template arguments D, W, BlockSize and LineWidth."""
         return self.factors, self.group(config, device), self.block_size(config, device), config["line_width"]
 
+    def launch(
+        self, record: Record, template: str, arguments: Sequence[object], config: Config, device: Device, effort: int
+    ) -> Launch:
+        """The launch of ``template<dtype, arguments, knobs>``, with a group for each of `count`."""
+        return record.instantiate(
+            template,
+            (C_NAMES[self.table.dtype], *arguments, *self.knobs(config, device)),
+            headers=(f"kernels/{self.family}.cuh",),
+            grid_size=self.grid_size(self.count, config, device),
+            block_size=self.block_size(config, device),
+            effort=effort,
+        )
+
 
 @dataclass(frozen=True)
 class PairDotProblem:
@@ -116,16 +130,7 @@ class PairDotKernel(FactorKernel):
         record.fields(8, count=self.count, user_count=self.table.shape[0], item_count=problem.item_factors.shape[0])
         add_indexer(record, "ids", 8, problem.users.shape[::-1], [(view.stride(1), view.stride(0)) for view in ids])
         operands = (view.by_element(slot, device, INT64) for slot, view in enumerate(ids, 2))
-        return [
-            record.instantiate(
-                "PairDot",
-                (C_NAMES[self.table.dtype], *operands, *self.knobs(config, device)),
-                headers=("kernels/pair_dot.cuh",),
-                grid_size=self.grid_size(self.count, config, device),
-                block_size=self.block_size(config, device),
-                effort=self.bytes_moved,
-            )
-        ]
+        return [self.launch(record, "PairDot", [*operands], config, device, self.bytes_moved)]
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem = self.problem

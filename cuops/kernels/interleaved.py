@@ -29,7 +29,7 @@ def is_packed(elements: MapProblem, kept_rank: int, operand: MapOperand) -> bool
 
 
 def access(elements: MapProblem, operand: MapOperand, device: Device, width: int) -> Access:
-    """For lines across `width` such rows."""
+    """The access for lines across `width` packed rows."""
     rows, length = elements.shape[-2:]
     word = math.gcd((1 if rows % width else width) * length * operand.itemsize, 16)
     found = Access.aligned("Interleaved", device, word, operand.phase, operand.steps[:-2])

@@ -92,7 +92,7 @@ class MapProblem:
 
     @functools.cached_property
     def operands(self) -> tuple[MapOperand, ...]:
-        """In the order of the record's slots."""
+        """All operands, in the order of the record's slots."""
         return (*self.sources, *self.outputs)
 
     @functools.cached_property
@@ -115,7 +115,7 @@ class MapProblem:
 
     @property
     def streamed_input_bytes(self) -> int:
-        """For each element."""
+        """The bytes that an element reads from arrays that are not broadcast."""
         return sum(operand.itemsize for operand in self.sources if operand.is_streamed)
 
     def is_across(self, kept_rank: int) -> bool:
@@ -140,7 +140,7 @@ class MapProblem:
 
     @property
     def item_sizes(self) -> str:
-        """For a tuning key."""
+        """The arrays' item sizes, as a tuning key spells them."""
 
         def sizes(operands: Sequence[MapOperand]) -> str:
             arrays = (operand for operand in operands if operand.strides is not None)

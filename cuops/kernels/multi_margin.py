@@ -92,7 +92,7 @@ class MultiMarginKernel(RowKernel):
         return agree_but_for_rounding(expected, actual, backend, self.lead.dtype)
 
     def _last_tasks(self, tasks: RowTasks, config: Config) -> RowTasks:
-        """Those of the launch that finishes the rows."""
+        """The tasks of the launch that finishes the rows."""
         if tasks.splits == 1:
             return tasks
         return RowTasks(*self.shape, group=min(next_power_of_two(tasks.splits), config["block_size"]))

@@ -32,7 +32,7 @@ class Reducer:
 
     @property
     def template(self) -> "Reducer":
-        """As it was declared, whatever the dtype."""
+        """The reducer as it was declared, whatever the dtype."""
         return self.of(FLOAT32)
 
     def state_bytes(self, index_size: int) -> int:

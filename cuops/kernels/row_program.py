@@ -303,7 +303,7 @@ class RowProgramKernel(Kernel):
         return max(ceil_divide(self.shape[1], splits * step), 1) * step
 
     def _lines(self, width: int) -> int:
-        """Of results: one for each row, or for each `width` neighbouring ones, or for each partial sum."""
+        """Count the lines of results: one for each row, each `width` neighbouring rows, or each partial sum."""
         if self.problem.summed:
             return self.problem.summed.parts
         return self.shape[0] if self._is_along else math.prod(self._kept[:-1]) * ceil_divide(self._inner, width)

@@ -40,7 +40,7 @@ def length_class(length: int) -> str:
 
 
 def default_blocks(device: Device) -> int:
-    """For each multiprocessor: twice what is resident, so that the last wave is a small part of the whole."""
+    """A multiprocessor gets twice the blocks that are resident, so that the last wave is a small part of the whole."""
     return next_power_of_two(2 * device.threads_per_multiprocessor // DEFAULT_BLOCK_SIZE)
 
 
@@ -66,7 +66,7 @@ class RowTasks:
 
     @classmethod
     def cut(cls, rows: int, length: int, group: int, splits: int, config: Config) -> "RowTasks":
-        """Into about `splits` parts, each of whole steps of the group."""
+        """Cut each row into about `splits` parts, each of whole steps of the group."""
         lines, step = max(length // config["line_width"], 1), group * config["unroll"]
         lines_per_split = ceil_divide(lines, step * splits) * step
         return cls(rows, length, group, ceil_divide(lines, lines_per_split), lines_per_split)
@@ -102,7 +102,7 @@ class RowCut:
         return self.edges == "Edges::HeadAndTail"
 
     def access(self, view: View) -> Access:
-        """For a view of the same shape, whose last axis is contiguous."""
+        """The access for a view of the same shape, whose last axis is contiguous."""
         if not self.has_heads:
             return view.lines(self.device, self.width)
         pairs = zip(self._starts(view), self._starts(self.lead), strict=True)
@@ -172,7 +172,7 @@ class RowKernel(Kernel):
         return self.shrunk_to_fit(config, device)
 
     def loaded_bytes(self) -> int:
-        """For each element of a row."""
+        """The bytes that a thread loads for each element of a row."""
         return self.lead.itemsize
 
     def rule_width(self, device: Device) -> int:

@@ -142,7 +142,7 @@ def _loop(body: Sequence[str]) -> list[str]:
 
 
 def _takes_whole_lines(term: Apply) -> bool:
-    """To choose a shortcut, or to call the vector library. With literals, the compiler makes the choice."""
+    """A functor takes lines to choose a shortcut or call the vector library. With literals, the compiler chooses."""
     functor, dtype = term.formula.functor, dtypes.computed(term.dtype)
     deciding = [term.operands[slot] for slot in functor.shortcut_operands]
     if dtype.char not in functor.library_dtypes:
@@ -151,7 +151,7 @@ def _takes_whole_lines(term: Apply) -> bool:
 
 
 def _is_cheap_exponent(node: Literal) -> bool:
-    """As `Power::takes_shortcut` has it."""
+    """This must agree with `Power::takes_shortcut`."""
     return bool(np.frombuffer(node.stored, node.dtype)[0] in (-1, 0, 0.5, 1, 2, 3, 4, 5))
 
 

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
-from cuops import dtypes, scalars
+from cuops import dtypes
 from cuops.dtypes import DType
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import (
@@ -171,7 +171,7 @@ class _GroupLowering:
         return results
 
     def _functor(self, results: Sequence[Term]) -> tuple[Functor, list[DType]]:
-        """With the dtype that each input is cast to."""
+        """Return the functor, and the dtype that each input is cast to."""
         return map_functor(self._program.name, self._inputs, results), [*map(loop_dtype, self._values)]
 
     def _add_map(self) -> None:
@@ -185,8 +185,7 @@ class _GroupLowering:
         if self._stores[0].domain != self._group.domain:
             kept = [axis for axis in kept if axis not in (self._group.axes or ())]
         values, outs = ([v.transposed(kept) if v.is_array else v for v in side] for side in (self._values, self._outs))
-        by_value = {slot: (value.dtype, scalars.as_stored) for slot, value in enumerate(values) if not value.is_array}
-        laid_out = lay_out(Loop(functor, tuple(loop), outputs, by_value), values, None, outs, "unsafe")
+        laid_out = lay_out(Loop(functor, tuple(loop), outputs), values, None, outs, "unsafe")
         self._program.add_map(laid_out, [*values, *outs], main=True)
 
     def _added_reduction(self, result: RowResult | Running) -> bool:
@@ -243,6 +242,6 @@ def _kind_of(task: Task, domain: Shape) -> Store:
 
 
 def _unrounded(term: Term, stored: DType) -> Term:
-    """Without a last rounding that the store does anyway."""
+    """Drop a last rounding that the store does anyway."""
     is_rounding = isinstance(term, Apply) and term.formula.is_copy and term.dtype == stored
     return term.operands[0] if is_rounding and term.operands[0].dtype == stored else term

@@ -51,7 +51,7 @@ class RowWriter:
 
     @property
     def reducers(self) -> list[tuple[Reducer, float]]:
-        """With their divisors."""
+        """The reducers, each with its divisor."""
         return [*((term.reducer, term.divisor) for term in self._results), *((term.reducer, 1) for term in self._scans)]
 
     def body(self, *, keeps: bool) -> RowBody:
@@ -152,7 +152,7 @@ class RowWriter:
         return in_order(results, lambda term: term.operands if term in self._varying and term not in at_hand else ())
 
     def _worth_keeping(self) -> dict[Term, int]:
-        """With the pass that first computes each."""
+        """The terms to keep in registers, each with the pass that first computes it."""
         computed_in: dict[Term, int] = {}
         kept: dict[Term, int] = {}
         for number in range(self.passes + 1):
@@ -170,7 +170,7 @@ class RowWriter:
         return kept
 
     def _stores_of(self, kind: Store) -> list[tuple[int, Term]]:
-        """With their operands' numbers."""
+        """The terms that are stored in this way, each after its operand's number."""
         return [(slot, term) for slot, (term, store) in enumerate(self._stores, len(self._inputs)) if store is kind]
 
     def _between_passes(self, source: Source, number: int, of_row: dict[Term, str]) -> list[str]:

@@ -44,7 +44,7 @@ class SegmentOptions(NamedTuple):
 
 
 def within(indices: Expression, count: int, mode: object, check: object) -> Expression:
-    """From 0 to below `count`, by one of NumPy's modes."""
+    """Bring the indices into range(count), by one of NumPy's modes."""
     mode, is_checked = options.choice(mode, MODES, "mode"), options.flag(check, "check")
     if is_checked and (mode == "raise" or not count):
         indexing.record_index_check(

@@ -60,7 +60,7 @@ class Expression:
         return self if dtype == self.dtype else self.of(self.graph.copy(self.node, dtype))
 
     def labelled(self, dtype: DType) -> "Expression":
-        """As a result of `dtype`, which is rounded when it is stored."""
+        """Mark it as a result of `dtype`, which is rounded when it is stored."""
         return self.of(self.graph.relabelled(self.to(dtypes.computed(dtype)).node, dtype))
 
     def passed(self, number: float) -> "Expression":
@@ -77,7 +77,7 @@ class Expression:
         return self.of(self.graph.copy(self.node, layout=Layout.dense(shape, self.dtype.itemsize)))
 
     def flattened(self) -> "Expression":
-        """In C order."""
+        """Return its elements along one axis, in C order."""
         (extent, *others), (strides,) = layout.coalesce(self.shape, [self.node.layout.spread(self.rank)])
         if others or not self.node.size:
             base, dense = self.broadcast_to(self.shape).node, Layout.dense((self.node.size,), self.dtype.itemsize)
@@ -95,7 +95,7 @@ class Expression:
         return self.apply(functors.GREATER, other, result=BOOL)
 
     def choose(self, chosen: Operand, other: Operand) -> "Expression":
-        """By this mask. At least one of the two is an expression."""
+        """Choose by this mask. At least one of the two is an expression."""
         like = chosen if isinstance(chosen, Expression) else other
         assert isinstance(like, Expression)
         nodes = [self.node, like._node_of(chosen), like._node_of(other)]
@@ -109,7 +109,7 @@ class Expression:
         return self.reduced(reducers.SUM_OF, axes)
 
     def sum_of_rows(self) -> "Expression":
-        """Over all axes but the last, which are dropped."""
+        """Sum over all axes but the last, which are dropped."""
         return self.sum(range(self.rank - 1)).without(range(self.rank - 1))
 
     def shift(self, axes: Sequence[int]) -> "Expression":

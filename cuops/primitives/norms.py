@@ -12,7 +12,7 @@ from cuops.problems.program import float_for
 
 
 def _rows(x: Expression) -> tuple[Expression, tuple[int], DType]:
-    """In the dtype to compute in, with their axis and the result's dtype."""
+    """Return the rows in the dtype to compute in, with their axis and the result's dtype."""
     if not x.require().shape:
         raise ValueError(f"{x.name} must have an axis to normalise along, but is 0-d")
     return x.to(dtypes.computed(float_for(x.dtype))), (x.rank - 1,), float_for(x.dtype)

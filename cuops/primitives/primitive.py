@@ -116,7 +116,7 @@ class Primitive(ABC, Generic[Options]):
 
     @functools.cached_property
     def call(self) -> Callable[Concatenate[Options, ...], CallersArray]:
-        """Takes the options, each operand, and perhaps `out`. Returns the result, or a tuple of them."""
+        """It takes the options, each operand and perhaps `out`, and returns the result or a tuple of them."""
         return Dispatcher(self).call
 
     def program_for(self, options: Options, values: Sequence[Value | None]) -> Program:

@@ -103,7 +103,7 @@ def working_dtype(given: DType, dtype: object, out: DType | None, kinds: str, de
 
 
 def add_array_reduction(program: Program, a: Value, reducer: Reducer, call: Settled) -> None:
-    """Of an array's own elements, as the program's result."""
+    """Reduce an array's own elements, as the program's result."""
     if not a.is_array:
         a = program.encoded(a, a.dtype, scalars.encoder(a.dtype, f"{program.name}: a"))
     elements = Elements.of(a, reducer.dtype)

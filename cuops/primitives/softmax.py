@@ -9,7 +9,7 @@ from cuops import dtypes
 from cuops.dtypes import DType
 from cuops.kernels import functors, interleaved, row_program
 from cuops.kernels.softmax import SoftmaxProblem
-from cuops.primitives.composition import Composed, Expression
+from cuops.primitives.composition import Composed, Expression, composed
 from cuops.primitives.primitive import Kind
 from cuops.problems import roles
 from cuops.problems.program import Program, float_for, require_array
@@ -93,7 +93,7 @@ def _declare(name: str, *, logarithm: bool) -> tuple[Composed[SoftmaxOptions], C
     kernels = kernels_of(roles.softmax) | GRAPH_KERNELS
     return (
         Composed(name, ("x",), forward, kind=Kind.ROWS, kernels=kernels, shortcut=shortcut),
-        Composed(f"{name}_backward", ("dy", "y"), functools.partial(_softmax_backward, logarithm), kind=Kind.ROWS),
+        composed(f"{name}_backward", ("dy", "y"), functools.partial(_softmax_backward, logarithm), kind=Kind.ROWS),
     )
 
 

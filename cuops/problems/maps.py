@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from cuops import dtypes, layout
 from cuops.dtypes import Casting, DType
@@ -24,15 +24,12 @@ class Loop:
     functor: Functor
     inputs: tuple[DType, ...]
     outputs: tuple[DType, ...]
-    # For each input that is a scalar: the dtype it travels in, and its encoder.
-    scalars: Mapping[int, tuple[DType, Encoder]]
+    # For each input that is a scalar: the dtype it travels in, and its encoder. Any other travels in its own dtype.
+    scalars: Mapping[int, tuple[DType, Encoder]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class MapLayout:
-    loop: Loop
-    sources: tuple[Value, ...]  # the inputs, then the mask
-    outs: tuple[Value | None, ...]  # None where the result is a new array
     shape: Shape
     order: list[int]  # of a new array's axes, slowest first
     problem: MapProblem | None  # None if there are no elements
@@ -81,7 +78,7 @@ def lay_out(
 
     order = layout.memory_order([argument.spread(len(shape)) for argument in (*sources, *given)], len(shape))
     if 0 in shape:
-        return MapLayout(loop, sources, tuple(outs), shape, order, None)
+        return MapLayout(shape, order, None)
 
     results = [
         out or Value(dtype, shape, layout.dense_strides(shape, dtype.itemsize, order), name="out")
@@ -95,7 +92,7 @@ def lay_out(
     operands = [
         MapOperand(argument.dtype, extents, strides[slot], (argument.phase + shifts[slot]) % PHASES, loop_dtype=dtype)
         if argument.is_array
-        else MapOperand(loop.scalars[slot][0], extents, loop_dtype=dtype)
+        else MapOperand(loop.scalars.get(slot, (argument.dtype,))[0], extents, loop_dtype=dtype)
         for slot, (argument, dtype) in enumerate(zip(arguments, loop_dtypes, strict=True))
     ]
     problem = MapProblem(
@@ -105,7 +102,7 @@ def lay_out(
         outputs=tuple(operands[len(sources) :]),
         mask=operands[len(inputs)] if mask else None,
     )
-    return MapLayout(loop, sources, tuple(outs), shape, order, problem, shifts)
+    return MapLayout(shape, order, problem, shifts)
 
 
 def check_mask(mask: Value) -> None:

@@ -34,7 +34,7 @@ class Program(Steps):
         self._bound_for_out: Value | None = None
 
     def part(self, name: str, kernel_map: KernelMap, given: Sequence[Value | None]) -> "Program":
-        """For a primitive among others. It has results of its own, but adds to these steps, with their classes."""
+        """The program of one primitive among others. It has its own results, but shares these steps and classes."""
         part, ours = copy.copy(self), self._kernel_map
         replaced = {
             role: ours[role] for role, kernel in kernel_map.items() if issubclass(ours.get(role, Kernel), kernel)
@@ -51,11 +51,9 @@ class Program(Steps):
     def constant(self, number: complex, dtype: DType) -> Value:
         return Value(dtype, name="constant", slot=self.add_extra(scalars.encoder(dtype, "a constant")(number)))
 
-    def counter(self, layout: Layout) -> Value:
+    def counter(self, view: Layout) -> Value:
         """A view of 0, 1, 2 and so on."""
-        return Value(
-            COUNTER, layout.shape, layout.strides, name="index", slot=self.add_extra(counter_at(layout.offset))
-        )
+        return Value(COUNTER, view.shape, view.strides, name="index", slot=self.add_extra(counter_at(view.offset)))
 
     def number(self, value: Value, dtype: DType) -> Value:
         """A scalar argument as a real number of `dtype`."""
@@ -103,10 +101,7 @@ class Program(Steps):
         self, functor: Functor, inputs: Sequence[Value], outs: Sequence[Value], dtype: DType, *, main: bool = False
     ) -> None:
         """A map whose inputs and results all pass through `dtype`. The outs give the shape."""
-        by_value = {slot: (value.dtype, scalars.as_stored) for slot, value in enumerate(inputs) if not value.is_array}
-        laid_out = lay_out(
-            Loop(functor, (dtype,) * len(inputs), (dtype,) * len(outs), by_value), inputs, None, outs, "unsafe"
-        )
+        laid_out = lay_out(Loop(functor, (dtype,) * len(inputs), (dtype,) * len(outs)), inputs, None, outs, "unsafe")
         self.add_map(laid_out, [*inputs, *outs], main=main)
 
     def add_map(self, laid_out: MapLayout, operands: Sequence[Value], *, main: bool = False) -> None:
@@ -137,7 +132,7 @@ class Program(Steps):
         return found
 
     def dense(self, value: Value, dtype: DType | None = None, *, aligned: bool = True) -> Value:
-        """In C order with no gaps, and of `dtype`: the value itself, or else a copy.
+        """Return the value if it lies in C order with no gaps and is of `dtype`, and else a copy that does.
 
         Unless `aligned`, only its elements need be aligned, and not its lines.
         """

@@ -124,7 +124,7 @@ class Value(ArrayType):
         return self.viewed(tuple(self.shape[axis] for axis in axes), tuple(strides[axis] for axis in axes))
 
     def merged(self, *ranks: int) -> "Value | None":
-        """With each run of `ranks` axes made one, in C order; None if no view does that."""
+        """View it with each run of `ranks` axes made one, in C order. Return None if no view does that."""
         shape, strides, first = [], [], 0
         for rank in ranks:
             run = slice(first, first + rank)

@@ -56,7 +56,7 @@ def _has_dask(values: tuple[object, ...]) -> bool:
     return any(_kind_of(value) == "dask" for value in leaves(values))
 
 
-def leaves(value: object) -> Iterator[object]:
+def leaves(value: object) -> Iterator[CallersArray]:
     if type(value) is tuple:
         for part in value:
             yield from leaves(part)

@@ -56,14 +56,14 @@ def choice(value: object, choices: Sequence[_Choice], name: str) -> _Choice:
 
 
 def one_axis(axis: object, rank: int) -> int:
-    """Counted from the first. As in NumPy, a 0-d array has an axis 0."""
+    """Return the axis, counted from the first. As in NumPy, a 0-d array has an axis 0."""
     if not -max(rank, 1) <= (number := whole_number(axis, "axis")) < max(rank, 1):
         raise np.exceptions.AxisError(f"axis {axis} is out of bounds for an array with {rank} axes")
     return number % max(rank, 1)
 
 
 def some_axes(axis: object, rank: int) -> tuple[int, ...]:
-    """In rising order; all of them for None."""
+    """Return the axes in rising order. None means all of them."""
     if axis is None:
         return tuple(range(rank))
     axes = sorted(one_axis(one, rank) for one in (axis if isinstance(axis, tuple) else (axis,)))

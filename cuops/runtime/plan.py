@@ -107,7 +107,7 @@ def first_plan(fn: Callable[..., object], /, *args: object, **kwargs: object) ->
 
 
 def _is_our_code(fn: object) -> bool:
-    """Judged by where the code was written, since `functools.wraps` copies names."""
+    """It is judged by where the code was written, since `functools.wraps` copies names."""
     if isinstance(fn, functools.partial):
         return _is_our_code(fn.func)
     if isinstance(fn, FunctionType):

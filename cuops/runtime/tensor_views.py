@@ -78,7 +78,7 @@ def as_tensor(array: Array) -> Tensor:
 
 @contextlib.contextmanager
 def working_like(tensors: Sequence[Tensor]) -> Iterator[None]:
-    """For CUDA tensors: on their GPU, PyTorch's stream, and its memory, which alone its graphs and streams track."""
+    """Work on CUDA tensors' GPU, on PyTorch's stream, and in its memory, which alone its graphs and streams track."""
     if not (tensors and tensors[0].is_cuda):
         yield
         return

@@ -45,7 +45,7 @@ class Group:
     position: int = 0
 
     def lifted(self, layout: Layout) -> Layout:
-        """Over the whole domain, for a layout over the axes that are not reduced."""
+        """Spread a layout over the axes that are not reduced to the whole domain."""
         if layout.shape == self.domain:
             return layout
         strides = iter(layout.strides)
@@ -58,7 +58,7 @@ class Group:
 
 
 class Grouping:
-    """Has `groups`, unless `to_store` has maps that were inlined past a write."""
+    """It finds `groups`, unless `to_store` has maps that were inlined past a write."""
 
     def __init__(self, inlining: Inlining, policy: Policy) -> None:
         self._policy = policy

@@ -39,7 +39,7 @@ _Term = TypeVar("_Term", bound="Load | Apply")
 
 
 class Inlining:
-    """Has `tasks`, in the order in which they were written, and `sources`, the map nodes that each term came from."""
+    """It finds `tasks`, in the order of the program, and `sources`, the map nodes that each term came from."""
 
     def __init__(self, nodes: Sequence[Node], stored: Collection[Node], policy: Policy) -> None:
         """`nodes` has each after its operands. The maps among `stored` are stored, and any others that are worth it."""
@@ -110,7 +110,7 @@ class Inlining:
                 self._uses[operand.base][layout] = []
 
     def _root_of(self, node: Node) -> tuple[Layout, list[tuple[Node, Layout]]] | None:
-        """For a node that is a task: where it writes, and what it reads where."""
+        """If the node is a task, return where it writes, and what it reads where."""
         if isinstance(node, Call):
             return node.layout, [(operand, operand.layout) for operand in node.operands]
         if isinstance(node, Scatter):
@@ -177,7 +177,7 @@ def _is_worth_storing(node: Map, cost: int, uses: Collection[Layout], policy: Po
 
 
 def _operand_layouts(node: Map, layout: Layout) -> list[Layout] | None:
-    """None if some operand's elements lie at no fixed strides, as when a reshape merges a broadcast axis."""
+    """Carry a view of the map onto each operand. That fails, with None, when a reshape merges a broadcast axis."""
     layouts = [layout.carried(node.layout, operand.layout.over(node.shape)) for operand in node.operands]
     found = [one for one in layouts if one is not None]
     return found if len(found) == len(layouts) else None

@@ -67,7 +67,7 @@ class _TripleLaunches:
         self._losses = program.new((count,), self._dtype)
 
     def mean_loss(self) -> Value:
-        """As the last launch left it."""
+        """The mean of the losses that the last launch left."""
         mean, elements = self._program.new((), self._dtype), Elements.of(self._losses, self._dtype)
         add_reduction(self._program, elements, (0,), MEAN_OF.of(self._dtype), mean, divisor=self._count)
         return mean
@@ -185,7 +185,7 @@ def _drawn(
     regularization: Value,
     *rest: Value,
 ) -> None:
-    """For the models, whose tables are dense."""
+    """A step on drawn triples. Only the models call it, and their tables are dense."""
     (*arrays, seed, first), (drawn, count, action) = rest, chosen
     operands = [*arrays, program.number(seed, UINT64), first]
     tables = program.dense(user_factors), program.dense(item_factors)
