@@ -22,7 +22,7 @@ Array: TypeAlias = HostArray | CuPyArray
 CallersArray: TypeAlias = Any
 # A matrix of `scipy.sparse` or `cupyx.scipy.sparse`, which have no type stubs.
 SparseMatrix: TypeAlias = Any
-# Takes what varies between calls, in the record's order: addresses, and the bytes of scalars.
+# A launcher takes what varies between calls, in the record's order: addresses, and the bytes of scalars.
 Launcher: TypeAlias = Callable[[Sequence[int | bytes]], None]
 
 
@@ -124,7 +124,7 @@ class Backend(Protocol):
         """The platform's own product of C- or F-ordered matrices, into a C-ordered one. A graph cannot capture it."""
 
     def sparse_to_device(self, host: SparseMatrix) -> SparseMatrix:
-        """From a SciPy CSR matrix to a new one of this device's own library."""
+        """Copy a SciPy CSR matrix into one of this device's own library."""
 
     def same_bytes(self, first: Array, second: Array) -> bool: ...
 

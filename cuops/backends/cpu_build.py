@@ -122,7 +122,7 @@ def _load_cached(path: Path) -> ctypes.CDLL:
     sealed = path.read_bytes()
     if hashlib.sha256(sealed[:-_SEAL_BYTES]).digest() != sealed[-_SEAL_BYTES:]:
         raise OSError(f"{path} is damaged")
-    # Marks it as lately used.
+    # The time marks the library as lately used.
     with contextlib.suppress(OSError):
         os.utime(path)
     return _load(path)

@@ -25,7 +25,7 @@ INSTALL_HINT = 'in a checkout of cuops, run pip install ".[cuda13]" (".[cuda12]"
 # Without contraction, devices agree and fusing changes no bits.
 OPTIONS = ("--std=c++17", "--fmad=false", "-I" + get_include())
 
-# Spreads the few microseconds that a graph takes to start.
+# So many calls share the few microseconds that a graph takes to start.
 _MIN_CALLS_PER_SAMPLE = 4
 
 # 14.0 cannot pass an argument record as large as ours.
@@ -153,7 +153,7 @@ class CudaBackend:
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], CuPyArray]:
         cupy = self._cupy
         if list(order) == sorted(order):
-            # Skips the call of an empty __init__.
+            # This skips the call of an empty __init__.
             return functools.partial(cupy.ndarray.__new__, cupy.ndarray, shape, dtype)
         stored, axes = tuple(shape[axis] for axis in order), np.argsort(order).tolist()
         return lambda: cupy.empty(stored, dtype).transpose(axes)
@@ -268,7 +268,7 @@ class CudaBackend:
     def _time(
         self, run: Callable[[], object], stream: CuPyObject, calls: Sequence[object], held: object = None
     ) -> float:
-        """Takes `calls` and `held` to keep their arrays alive."""
+        """It takes `calls` and `held` to keep their arrays alive."""
         cuda = self._cupy.cuda
         start, end = cuda.Event(), cuda.Event()
         # An untimed run keeps the GPU busy while the host queues the timed one.

@@ -19,7 +19,7 @@ _HELD_FOR_USERS_GRAPHS: list[object] = []
 
 
 class GraphSafeAllocator(NamedTuple):
-    """Marks an allocator that itself keeps what a graph uses from other arrays."""
+    """This class marks an allocator that itself keeps what a graph uses from other arrays."""
 
     malloc: Callable[[int], CuPyObject]
 

@@ -18,7 +18,7 @@ class LoadedKernels(Generic[_Function]):
     def __init__(self, load: Callable[[Launch], _Function]) -> None:
         self._load = load
         self._functions: dict[str, _Function] = {}
-        # By process as well as source, so that a forked child waits for no thread of its parent's.
+        # The key holds the process too, so that a forked child waits for no thread of its parent's.
         self._loading: dict[tuple[int, str], threading.RLock] = {}
 
     def __contains__(self, launch: Launch) -> bool:

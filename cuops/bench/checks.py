@@ -37,14 +37,14 @@ def widened(argument: HostArray) -> HostArray:
 
 
 def check_rows(spelled: ArrayFunction, arguments: Sequence[HostArray], result: HostArray) -> None:
-    """For a call that takes each row of its matrices by itself."""
+    """Check a call that takes each row of its matrices by itself."""
     rows = checked_rows(len(result))
     wide = (widened(argument[rows] if argument.ndim == 2 else argument) for argument in arguments)
     assert_near(result[rows], spelled(np, *wide, out=None))
 
 
 def row_sums(terms_of: Callable[..., HostArray]) -> Check:
-    """For a call that sums rows. `terms_of` takes the number of a row of the result, and the arguments."""
+    """The check of a call that sums rows. `terms_of` takes the number of a row of the result, and the arguments."""
 
     def check(spelled: ArrayFunction, arguments: Sequence[HostArray], result: HostArray) -> None:
         for row in checked_rows(len(result)):

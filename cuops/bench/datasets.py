@@ -20,7 +20,7 @@ def find(name: str) -> Path | None:
 
 
 def read_split(folder: Path) -> tuple[Interactions, Interactions]:
-    """From ``train.tsv.gz`` and ``test.tsv.gz``, whose lines are a user and an item, numbered from 0."""
+    """Read ``train.tsv.gz`` and ``test.tsv.gz``, whose lines are a user and an item, numbered from 0."""
     pairs = [np.loadtxt(folder / f"{part}.tsv.gz", np.int64, ndmin=2) for part in ("train", "test")]
     shape = tuple(np.concatenate(pairs).max(axis=0) + 1)
     train, test = (
@@ -31,7 +31,7 @@ def read_split(folder: Path) -> tuple[Interactions, Interactions]:
 
 @functools.lru_cache(maxsize=4)
 def like_gowalla(users: int) -> Interactions:
-    """With about as many items and entries for each user as Gowalla, and rows about as uneven."""
+    """The matrix has about as many items and entries for each user as Gowalla, and rows about as uneven."""
     scale, rng = users / GOWALLA_SHAPE[0], np.random.default_rng(0)
     shape = (users, max(round(scale * GOWALLA_SHAPE[1]), 64))
     weights = [rng.lognormal(0, 1, extent) for extent in shape]

@@ -64,7 +64,7 @@ def _fused_specs(rows: int, dtype: DType) -> Specs:
     return [x, ArraySpec((rows, 1), dtype), ArraySpec((_COLUMNS,), dtype), plain, plain]
 
 
-# Each with its spelling, its target share of a copy in 16 bits, and its peers if not all have it as one function.
+# Each has its spelling, its target share of a copy in 16 bits, and its peers if not all have it as one function.
 _UNARY: dict[str, tuple[ArrayFunction, float, tuple[str, ...] | None]] = {
     "relu": (_relu, 0.95, None),
     "abs": (by_name("abs"), 0.95, None),
@@ -86,7 +86,7 @@ def workloads() -> Iterator[Workload]:
     for op, (spelled, share, peers) in _UNARY.items():
         for dtype in (FLOAT16, BFLOAT16):
             yield replace(_workload(op, dtype, _unary_specs, spelled), share_of_copy=share, peers=peers)
-        # One for each cost class, so that tuning covers them.
+        # There is one for each cost class, so that tuning covers them.
         if op in ("relu", "exp"):
             yield _workload(op, FLOAT32, _unary_specs, spelled)
     yield _workload("multiply", COMPLEX64, _complex_specs, by_name("multiply"))

@@ -25,7 +25,7 @@ def softmax(xp: Library, x: Array) -> Array:
 
 
 def distance(xp: Library, x: Array, y: Array) -> Array:
-    """Between rows that are scaled to a length of 1."""
+    """The rows are first scaled to a length of 1."""
     gaps = x / xp.sqrt((x * x).sum(-1, keepdims=True)) - y / xp.sqrt((y * y).sum(-1, keepdims=True))
     return xp.sqrt((gaps * gaps).sum(-1))
 

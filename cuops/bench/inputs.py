@@ -14,7 +14,7 @@ from cuops.kernels.base import realistic_values
 # Inputs repeat a pattern of so many values. It is a prime, so that rows differ.
 PATTERN_LENGTH = 65_537
 
-# From an array's spec and a generator to the values that are repeated to fill it.
+# A pattern draws the values that are repeated to fill an array.
 Pattern: TypeAlias = Callable[["ArraySpec", np.random.Generator], HostArray]
 # A call's arguments, and last its result.
 Specs: TypeAlias = Sequence["ArraySpec | float"]

@@ -13,7 +13,7 @@ from cuops.bench.workload import MAPPING, Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 from cuops.functions import arithmetic
 
-DTYPES = (FLOAT32, FLOAT16, BFLOAT16)
+DTYPES: tuple[DType, ...] = (FLOAT32, FLOAT16, BFLOAT16)
 
 
 def _two(first: tuple[int, ...], second: tuple[int, ...], dtype: DType) -> Specs:
@@ -86,7 +86,7 @@ def workloads() -> Iterator[Workload]:
             yield replace(_binary("add", dtype, layout, rows), share_of_copy=layout.share_of_copy)
     for dtype in DTYPES:
         yield replace(_binary("add", dtype, _Layout("tiny", _same_shape()), 1000), times_call_overhead=True)
-    # One for each other item size and cost class, so that tuning covers them.
+    # There is one for each other item size and cost class, so that tuning covers them.
     plain = _Layout("same-shape", _same_shape(4096), limits=MAPPING)
     for dtype in (FLOAT64, dtypes.INT8):
         yield _binary("add", dtype, plain, 65_536 // dtype.itemsize)

@@ -16,7 +16,7 @@ from cuops.version import __version__
 
 
 class Contender:
-    """Runs a workload on views of shared byte buffers. This base is cuops itself."""
+    """A contender runs a workload on views of shared byte buffers. This base is cuops itself."""
 
     name = "cuops"
 
@@ -28,7 +28,7 @@ class Contender:
         return __version__
 
     def function(self, workload: Workload) -> ArrayFunction | None:
-        """Takes the arguments and ``out=``, and returns the result. None if it has no way to run it."""
+        """The function takes the arguments and ``out=``. It is None if this library cannot run the workload."""
         return workload.function
 
     def view(self, spec: ArraySpec, buffer: Array) -> CallersArray:

@@ -156,7 +156,7 @@ class Report:
         ]
 
     def plot(self, path: Path) -> None:
-        """Only the large workloads, if there are any, as the targets concern those."""
+        """The plot has only the large workloads, if there are any, as the targets concern those."""
         rows = [found for found in self.measurements if "copy" in found.seconds]
         rows = sorted([found for found in rows if found.is_large] or rows, key=lambda found: found.workload)
         # A bare Figure needs no display.

@@ -112,7 +112,7 @@ def _embeddings(dtype: DType, columns: int) -> Iterator[Workload]:
 
 
 def _loss(op: str, dtype: DType, classes: int = 0) -> Workload:
-    """Forward and backward. The result is the first gradient, of a sum, as a mean's would underflow in 16 bits."""
+    """Both passes run. The result is the first gradient, of a sum, as a mean's would underflow in 16 bits."""
     scores = 2 if op == "margin_ranking_loss" else 1
 
     def specs(rows: int, dtype: DType) -> list[ArraySpec]:

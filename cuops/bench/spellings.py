@@ -18,7 +18,7 @@ def is_torch(xp: Library) -> bool:
 
 
 def by_name(name: str) -> ArrayFunction:
-    """For an elementwise function. PyTorch has no `power`, and NumPy and CuPy have both names."""
+    """Spell an elementwise function. PyTorch has no `power`, and NumPy and CuPy have both names."""
     name = "pow" if name == "power" else name
     return lambda xp, *operands, out: getattr(xp, name)(*operands, out=out)
 

@@ -28,7 +28,7 @@ def check_names(names: Sequence[str] | None, known: Collection[str], complaint: 
 
 @dataclass(frozen=True)
 class Limits:
-    """What the machine code of a large workload is held to on sm_90. None: no limit applies."""
+    """What the machine code of a large workload is held to on sm_90. None means that no limit applies."""
 
     instructions_per_element: float | None = None
     instructions_per_byte: float | None = None
@@ -63,10 +63,10 @@ class Workload:
     seconds: float | None = None  # the most that it is to take on an H100
     times_call_overhead: bool = False
     is_capturable: bool = True  # whether every contender can be timed as a graph
-    # By peer: how many times as fast cuops is to be on an H100.
+    # On an H100, cuops is to be so many times as fast as each of these peers.
     speedups: Mapping[str, float] = dataclasses.field(default_factory=dict)
     peers: Collection[str] | None = None  # those that can run it; None for all
-    # From `rows` to the bytes moved, where that is not every array once.
+    # It takes `rows` and returns the bytes moved, where that is not every array once.
     traffic: Callable[[int], int] | None = None
 
     @property

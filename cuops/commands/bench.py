@@ -28,7 +28,7 @@ def _label(program: str, compiler: str) -> str:
 
 
 def _by_priority(workloads: Sequence[Workload]) -> list[Workload]:
-    """In case the budget runs out: the large ones first, and of those one of each op in turn."""
+    """In case the budget runs out, the large ones come first, and of those one of each op in turn."""
     turns: dict[tuple[bool, str], Iterator[int]] = collections.defaultdict(itertools.count)
 
     def priority(workload: Workload) -> tuple[bool, int]:

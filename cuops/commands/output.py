@@ -15,7 +15,7 @@ _Item = TypeVar("_Item")
 
 
 def show(table: Table) -> None:
-    # As wide as it needs: a narrow terminal wraps lines, where Rich would cut the figures short.
+    # The table is as wide as it needs: a narrow terminal wraps lines, where Rich would cut the figures short.
     Console(width=400, markup=False, highlight=False).print(table)
 
 
@@ -23,7 +23,7 @@ def tracked(items: Sequence[tuple[str, _Item]], verb: str) -> Iterator[_Item]:
     """Yield the items of (name, item) pairs, with a bar on a terminal and a line each in a log."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    # Redrawn between items only, so that no thread runs while something is timed.
+    # The bar is redrawn between items only, so that no thread runs while something is timed.
     with Progress(
         *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
     ) as bar:
@@ -36,6 +36,6 @@ def tracked(items: Sequence[tuple[str, _Item]], verb: str) -> Iterator[_Item]:
 
 
 def write_json(path: Path, document: object) -> None:
-    """Atomically, so that a kill leaves the figures that were saved before."""
+    """The write is atomic, so that a kill leaves the figures that were saved before."""
     with atomic_files.replacing(path) as file:
         file.write(json.dumps(document, indent=1).encode() + b"\n")

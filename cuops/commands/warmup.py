@@ -41,7 +41,7 @@ def run(backend: Backend, ops: Sequence[str], dtype_names: Sequence[str]) -> int
 
 def run_script(command: Sequence[str]) -> int:
     """Running it compiles all that it uses. A model that it asks for anything is made ready for other requests too."""
-    # Imported here, as SciPy takes a while.
+    # It is imported here, as SciPy takes a while.
     from cuops.recsys import warming
 
     with recorded() as launched:
@@ -61,12 +61,12 @@ def run_script(command: Sequence[str]) -> int:
 
 
 def _launches(function: Callable[..., object], dtype: DType, backend: Backend) -> Iterator[Launch]:
-    """For contiguous operands, the last of which may be a scalar, a row or a column instead."""
+    """The operands are contiguous, and the last may be a scalar, a row or a column instead."""
     parameters = inspect.signature(function).parameters
     names = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
     bounds = {"min": 0, "max": 1} if "min" in parameters else {}
     for rows in _ROWS:
-        # Never touched, so they take no memory.
+        # These are never touched, so they take no memory.
         *first, full = (np.empty((rows, _COLUMNS), bool if name in _MASKS else dtype) for name in names)
         for last in (full, *((1, full[0], np.empty((rows, 1), dtype)) if first else ())):
             if kernel := explain(function, *first, last, **bounds).kernel:

@@ -113,7 +113,7 @@ def on_blocks(function: Callable[..., CallersArray], *arguments: DaskArray, samp
 
 
 def parts_of(tuples: DaskArray, dtypes: Sequence[DType]) -> tuple[DaskArray, ...]:
-    """From an array whose chunks are really tuples of arrays to those arrays. Each tuple is computed once."""
+    """Split an array whose chunks are really tuples of arrays. Each tuple is computed once."""
     return tuple(
         tuples.map_blocks(operator.itemgetter(index), meta=meta_like(tuples, tuples.ndim, dtype))
         for index, dtype in enumerate(dtypes)
@@ -121,7 +121,7 @@ def parts_of(tuples: DaskArray, dtypes: Sequence[DType]) -> tuple[DaskArray, ...
 
 
 class _Constant:
-    """Keeps Dask from reading a string as a key, or a dtype as an array."""
+    """The wrapper keeps Dask from reading a string as a key, or a dtype as an array."""
 
     def __init__(self, value: object) -> None:
         self.value = value

@@ -73,7 +73,7 @@ def run(call: FlatCall, leaves: Sequence[Operand]) -> object:
 
 
 class _Layout:
-    """Lays a graph out as Dask's tasks: one for each chunk of the maps between reductions."""
+    """It lays a graph out as Dask's tasks: one for each chunk of the maps between reductions."""
 
     def __init__(self, traced: TracedCall, leaves: Sequence[Operand]) -> None:
         self._traced, self._leaves, self._trace = traced, leaves, traced.trace

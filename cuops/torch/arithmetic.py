@@ -78,7 +78,7 @@ def _scaled_sum(function: TorchFunction, sign: int) -> TorchOperator:
 
 
 def _power_slopes(grad: Tensor, base: Tensor, exponent: Tensor) -> tuple[Gradient, Gradient]:
-    """Both are 0 where the power does not depend on them, as in PyTorch.
+    """Both slopes are 0 where the power does not depend on them, as in PyTorch.
 
     There the base is taken as 1, or the next derivative would be 0 times infinity.
     """

@@ -66,6 +66,19 @@ def test_drawn_calls_meet_the_limits_of_an_h100(workload, allowed):
     known_misses.assert_within_limits(shares_of_limits(workload, inspect(workload, target)[0], target), allowed)
 
 
+@pytest.mark.parametrize(
+    ("shares", "error"),
+    [
+        ({"traffic": 1.1, "launches": 1}, AssertionError),
+        ({"traffic": 1.3, "launches": 1}, pytest.fail.Exception),
+        ({"traffic": 1.1, "launches": 1.1}, pytest.fail.Exception),
+    ],
+)
+def test_only_a_known_miss_is_an_expected_failure(shares, error):
+    with pytest.raises(error):
+        known_misses.assert_within_limits(shares, {"traffic": 1.2})
+
+
 def test_the_worst_tenth():
     assert sweep.summary(range(100, 0, -1)) == {"median": 50.5, "worst tenth": 91, "worst": 100}
 

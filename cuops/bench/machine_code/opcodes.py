@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Lanes: TypeAlias = NDArray[np.int64]
-# From an instruction's modifiers and sources to its results: a register or a pair of them, and then predicates.
+# A meaning takes modifiers and sources, and returns the results: a register or a pair of them, and then predicates.
 Meaning: TypeAlias = Callable[[Sequence[str], Sequence[Lanes]], Sequence[Lanes]]
 
 WORD = 0xFFFFFFFF

@@ -19,7 +19,7 @@ from cuops.bench.machine_code.opcodes import MEANINGS, WARP, WORD, Lanes
 from cuops.bench.machine_code.sass import INSTRUCTION_BYTES, Instruction, MachineCode
 
 Mask: TypeAlias = NDArray[np.bool_]
-# From the addresses of so many bytes each to the words there, or to None.
+# A memory takes addresses and the size of an access, and returns the words there, or None.
 Memory: TypeAlias = Callable[[Lanes, int], Lanes | None]
 
 _UNKNOWN = -1

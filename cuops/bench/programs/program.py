@@ -10,7 +10,7 @@ from cuops.bench.spellings import Library
 
 
 class Inputs:
-    """Makes the same arrays each time."""
+    """It makes the same arrays each time."""
 
     def __init__(self, xp: Library) -> None:
         self._xp, self._rng = xp, np.random.default_rng(0)
@@ -22,7 +22,7 @@ class Inputs:
 @dataclass(frozen=True)
 class WholeProgram:
     function: Callable[..., object]
-    # From a maker of arrays and an extent to the arguments after `xp`.
+    # It takes a maker of arrays and an extent, and returns the arguments after `xp`.
     arguments: Callable[[Inputs, int], Sequence[object]]
     # The extents for a test, for the CPU and for a GPU.
     extents: tuple[int, int, int]

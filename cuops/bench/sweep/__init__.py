@@ -12,7 +12,7 @@ from cuops.bench.workload import Workload, check_names
 
 _CALLS = {**maps.CALLS, **rows.CALLS}
 _LEAST_BYTES = 1 << 12
-# Of a call's largest array: past an H100's cache, and a million doubles or more on a CPU.
+# A call's largest array is past an H100's cache, and holds a million doubles or more on a CPU.
 USUAL_BYTES = {"cuda": 1 << 26, "cpu": 10**7}
 
 

@@ -41,7 +41,7 @@ def _in_double(spelled: ArrayFunction, arguments: Sequence[HostArray], result: H
 
 
 class Draw:
-    """Makes the choices of one call, and notes in `words` those that its shape does not show."""
+    """A draw makes the choices of one call, and notes in `words` those that its shape does not show."""
 
     def __init__(self, op: str, number: int, rng: np.random.Generator, size: int, floats: Sequence[DType]) -> None:
         self.op, self._rng, self.words = op, rng, [f"#{number}"]
@@ -57,7 +57,7 @@ class Draw:
         return word
 
     def extent(self, least: int, most: int) -> int:
-        """Even in its logarithm. It is a power of two, a multiple of 8, a prime or any number, equally often."""
+        """The extent is log-uniform, and is a power of two, a multiple of 8, a prime or any number, equally often."""
         most = max(min(most, self.elements // 4), 1)
         drawn = round(math.exp(self._rng.uniform(math.log(min(least, most)), math.log(most))))
         primes = (n for n in range(drawn, 1, -1) if all(n % d for d in range(2, math.isqrt(n) + 1)))
@@ -74,7 +74,7 @@ class Draw:
         return max(self.elements // length, 1), length
 
     def images(self) -> Shape:
-        """With 1 to 5 channels last."""
+        """The images have 1 to 5 channels, on the last axis."""
         image = (self.extent(28, 1024), self.extent(28, 1024), self.one_of([1, 2, 3, 3, 4, 5]))
         while math.prod(image) > self.elements:
             image = (image[0] // 2 + 1, image[1] // 2 + 1, image[2])
@@ -97,7 +97,7 @@ class Draw:
         return ArraySpec(shape, self.dtype, values={"": normal, "rising": _rising, "constant": _constant}[kind])
 
     def view(self, spec: ArraySpec) -> ArraySpec:
-        """Now and then, a part of a larger array."""
+        """Now and then, the array becomes a part of a larger array."""
         if self.named("", "", "", "", "sliced") == "":
             return spec
         wider = (*spec.shape[:-2], *(extent + 1 for extent in spec.shape[-2:]))

@@ -21,7 +21,7 @@ _LIMITS = Limits(instructions_per_byte=7, load_bits=None, store_bits=None, launc
 
 
 def _limits(draw: Draw, shape: Shape, axis: int, *, is_costly: bool = False, launches: int = 2) -> Limits:
-    """For a call that writes as much as it reads, and so must read a long row twice."""
+    """The limits of a call that writes as much as it reads, and so must read a long row twice."""
     is_along = all(extent == 1 for extent in shape[axis + 1 :])
     fits = fits_on_chip(shape[axis], dtypes.computed(draw.dtype), is_along=is_along)
     most = None if is_costly and draw.dtype == FLOAT64 else _LIMITS.instructions_per_byte
