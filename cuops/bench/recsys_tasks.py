@@ -48,10 +48,10 @@ def limited_blas(threads: int) -> Library:
 
 
 def model_of_implicit(inputs: MatrixInputs) -> Library:
+    # The import loads SciPy's BLAS, and a limit holds only for libraries that are already loaded.
+    als = importlib.import_module("implicit.cpu.als")
     with limited_blas(1):
-        model = importlib.import_module("implicit.cpu.als").AlternatingLeastSquares(
-            FACTORS, num_threads=inputs.backend.device.multiprocessors
-        )
+        model = als.AlternatingLeastSquares(FACTORS, num_threads=inputs.backend.device.multiprocessors)
     model.user_factors, model.item_factors = inputs.hosts
     return model
 
