@@ -205,6 +205,11 @@ def _i0(function: Function, use: Use) -> Function:
     return i0
 
 
+def _sinc(function: Function, use: Use) -> Function:
+    """CuPy gives 1 for NaN. NumPy's never comes here, as it is fused through its source."""
+    return lambda x: selection.where(comparison.isnan(x), 1, function(x))
+
+
 def _has_decimals(use: Use) -> object:
     return use.dtype.kind != "f" or any((*use.arguments[1:], *use.keywords.values()))
 
@@ -250,6 +255,7 @@ _ADAPTERS: dict[str, Callable[[Function, Use], Function]] = {
     "minimum": _choosing(_SMALLER),
     "clip": _clip,
     "i0": _i0,
+    "sinc": _sinc,
     "fmod": _LIBRARY_FMOD,
     "angle": _left_to_the_library(
         lambda use: use.on_gpu and use.arrays[0].dtype.kind != "c", "CuPy has its own for NaN"

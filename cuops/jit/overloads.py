@@ -159,7 +159,8 @@ class Overload:
         except Exception:
             raise UnfusableError("the library raises an error") from None
         is_new = not any(result is sample or getattr(result, "base", None) is sample for sample in tiny)
-        if not is_new or not isinstance(result, library.ndarray | np.generic) or result.dtype != self.type.dtype:
+        result_class = np.generic if self.gives_a_scalar else library.ndarray
+        if not is_new or not isinstance(result, result_class) or result.dtype != self.type.dtype:
             raise UnfusableError("the library gives another kind of result")
 
 

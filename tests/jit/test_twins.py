@@ -117,6 +117,13 @@ def test_the_real_part_of_a_real_result_is_that_result(device):
     assert_agrees(program, lambda: [device.array(np.arange(LARGE, dtype="f4"))], fuses=True)
 
 
+def test_a_result_without_axes_is_a_number_only_where_numpys_is():
+    def program(x):
+        return [function(cuops.mean(x * 2)) for function in (np.i0, np.fix, np.linalg.vector_norm, np.nan_to_num)]
+
+    assert_agrees(program, lambda: [np.ones(LARGE)], ulps=8, fuses=True)
+
+
 def test_fuse_takes_the_reductions_of_ufuncs_and_result_type():
     def body(x, number):
         return np.add.reduce(x.astype(np.result_type(x, number, "i1"))) + np.maximum.reduce(x, keepdims=True)
