@@ -91,10 +91,12 @@ class Batch:
     def store(self, line: SourceLine, target: Leaf) -> None:
         """End with a store of the last value. What overlaps the target becomes a view of the same buffer."""
         _, kind, address = target
-        overlapping = []
+        low, high, overlapping = address + kind.reach.start, address + kind.reach.stop, []
         for number, leaf in enumerate(self.leaves):
             _, other, at = leaf
-            if (other is not kind or at != address) and overlap(leaf, target):
+            # Most leaves lie far from the target, which is found here without a call.
+            may_overlap = at + other.reach.start < high and low < at + other.reach.stop
+            if may_overlap and (other is not kind or at != address) and overlap(leaf, target):
                 if other.size * _SMALL_PART > kind.size:
                     overlapping.append((number, at - address))
                 else:
