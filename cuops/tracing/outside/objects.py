@@ -44,10 +44,10 @@ def class_of(value: object) -> type:
 def is_immutable(value: object) -> bool:
     """Whether it and all that it holds can never change, as for a number, a string, a dtype or a tuple of those."""
     kind = type(value)
-    if is_instance(value, (tuple, frozenset, slice)):
-        return not attributes_of(value) and all(map(is_immutable, items_of(value)))
     if value is None or value is ... or kind in (int, float, bool, str, complex, bytes):
         return True
+    if is_instance(value, (tuple, frozenset, slice)):
+        return not attributes_of(value) and all(map(is_immutable, items_of(value)))
     if (kind.__module__, kind.__name__) == ("torch", "dtype"):
         return True
     if is_users_class(kind) or callable(value) or is_instance(value, (*_HASHED_BUT_MUTABLE, *CONTAINERS)):
