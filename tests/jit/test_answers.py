@@ -11,7 +11,10 @@ from tests.values import assert_same, operand_grid, random_values
 pytestmark = ON_REAL_LIBRARIES
 
 UFUNCS = {
-    ufunc.__name__: ufunc.nin for ufunc in vars(np).values() if isinstance(ufunc, np.ufunc) and recorded_twin(ufunc)
+    ufunc.__name__: ufunc.nin
+    for ufunc in vars(np).values()
+    # One with a signature, such as vecdot, is a reduction, and is tested among those.
+    if isinstance(ufunc, np.ufunc) and not ufunc.signature and recorded_twin(ufunc)
 }
 # These have an error bound. NumPy's own is 4 ulps.
 BOUNDED = ("sin", "cos", "tan", "exp", "log", "pow", "**", "hypot", "cbrt", "angle", "sinc", "i0")
