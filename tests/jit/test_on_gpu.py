@@ -208,7 +208,8 @@ def test_kernels_of_another_gpu_are_tuned_and_captured_there(second_gpu, tuning_
     with second_gpu:
         u, wanted, stream = ramp(), ramp(), cupy.cuda.Stream(non_blocking=True)
     with cuops.tuning(1) as report, second_gpu:
-        cuops.jit(diffuse)(ramp())
+        # The first search always runs, so with one kernel the outcome does not depend on the clock.
+        cuops.jit(lambda x: 0.5 * x[1:-1] + 0.25 * (x[2:] + x[:-2]))(ramp())
     assert {(job.backend.gpu, job.note) for job in report} == {(1, "")}
     with own_pool() as pool:
         with second_gpu:

@@ -138,7 +138,7 @@ def test_tuning_passes_over_a_kernel_whose_scratch_does_not_fit(device, tuning_f
     pytest.importorskip("optuna")
     large, small = device.array(np.ones(1 << 21, "f4")), device.array(np.ones(100, "f4"))
     with own_pool(large.nbytes // 2) as pool:
-        with pytest.warns(TuningWarning, match="no memory for its scratch"), cuops.tuning(2) as report:
+        with pytest.warns(TuningWarning, match="no memory for its scratch"), cuops.tuning(6) as report:
             for x in (large, small):
                 cuops.add(x, 1, out=x)
         gc.collect()
