@@ -45,7 +45,7 @@ def why_not(name):
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", choices=DEVICES, help="run only this device's share of the tests")
     parser.addoption(
-        "--third", type=int, help="of each long sweep, run only this third of the cases; any number will do"
+        "--third", type=int, help="of each long sweep, run only this third, or sixth of the longest; any number will do"
     )
     parser.addoption("--no-pool", action="store_true", help="allocate each GPU array alone, for compute-sanitizer")
 
@@ -69,6 +69,10 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", [name for name in names if not only or name in only.args], indirect=True)
 
 
+# Of a sweep with this many cases, only a sixth runs, which keeps CI well within 45 minutes.
+LONGEST_SWEEPS = 60
+
+
 def _left_out_of_sweeps(items, third):
     sweeps = collections.defaultdict(list)
     for item in items:
@@ -79,7 +83,7 @@ def _left_out_of_sweeps(items, third):
         item
         for (_, device), cases in sweeps.items()
         for number, item in enumerate(cases, device == "simulator")
-        if len(cases) >= 3 and number % 3 != third % 3
+        if len(cases) >= 3 and (number - third) % (6 if len(cases) >= LONGEST_SWEEPS else 3)
     }
 
 
