@@ -16,11 +16,8 @@ from cuops.primitives.elementwise import ALL_KINDS, Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import Traced
 from cuops.tracing.origins import UsersObject
+from cuops.tracing.trace import UnfusableError
 from cuops.tracing.twins import Function, Twin
-
-
-class UnfusableError(Exception):
-    """Its message says why the library does the work."""
 
 
 class Use:

@@ -7,7 +7,6 @@ import numpy as np
 from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
-from cuops.jit.answers import UnfusableError
 from cuops.jit.journal import SMALL
 from cuops.jit.overloads import Overload
 from cuops.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
@@ -16,6 +15,7 @@ from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, l
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
+from cuops.tracing.trace import UnfusableError
 from cuops.tracing.twins import Twin
 
 _MOST_OVERLOADS = 4096

@@ -10,7 +10,7 @@ from cuops import dtypes
 from cuops.backends import Array
 from cuops.bytecode.editing import call_with_keywords
 from cuops.graph.nodes import Map, SourceLine, needed_for
-from cuops.jit.answers import UnfusableError, Use, check_cast, function_for
+from cuops.jit.answers import Use, check_cast, function_for
 from cuops.jit.twins import CHOSEN, assigned, is_cuops
 from cuops.jit.values import InternedType, array_type, axis_order, dense_type
 from cuops.layout import PHASES, Layout
@@ -22,7 +22,7 @@ from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.record import Recording
 from cuops.tracing.symbols import Symbol
-from cuops.tracing.trace import Trace
+from cuops.tracing.trace import Trace, UnfusableError
 from cuops.tracing.twins import Twin
 
 # From this size, NumPy writes an operator's result over an operand that nothing else refers to.

@@ -56,7 +56,7 @@ ROWS = Twin("indexing by an array", _traced_rows, Kind.GATHER, 2, original=opera
 OPERATORS = {
     name: dataclasses.replace(ARRAY_TWINS[function], operands=2, original=getattr(operator, f"__{name}__"))
     for name, function in OPERATOR_FUNCTIONS.items()
-    if ARRAY_TWINS[function].kind is not Kind.OTHER
+    if ARRAY_TWINS[function].kind not in (Kind.OTHER, Kind.COMPOUND)
 }
 
 
@@ -74,7 +74,7 @@ METHODS = {
     name: _member(name, twin, _method(name))
     for name, twin in {**ARRAY_TWINS, "flatten": ARRAY_TWINS["copy"]}.items()
     # Unlike its function, the method sorts in place.
-    if callable(getattr(np.ndarray, name, None)) and twin.kind is not Kind.OTHER and name != "sort"
+    if callable(getattr(np.ndarray, name, None)) and twin.kind not in (Kind.OTHER, Kind.COMPOUND) and name != "sort"
 }
 # `fuse` needs no twins for these, as they call a stand-in's methods or never see one.
 _OTHERS = {
@@ -92,7 +92,7 @@ _OTHERS = {
 def recorded_twin(function: object) -> Twin | None:
     """A recorded operation has one result, and its kind says how the library would lay that out."""
     twin = _OTHERS.get(id(function)) or find_twin(function)
-    return twin if twin and twin.kind is not Kind.OTHER else None
+    return twin if twin and twin.kind not in (Kind.OTHER, Kind.COMPOUND, Kind.MAKER) else None
 
 
 def is_cuops(twin: Twin) -> bool:

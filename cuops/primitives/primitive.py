@@ -48,6 +48,10 @@ class Kind(enum.Enum):
     VIEW = enum.auto()
     # A view or a copy, as the arguments have it.
     CONVERSION = enum.auto()
+    # Any other function whose twin answers just as its library does: in values, dtypes, memory order and aliasing.
+    COMPOUND = enum.auto()
+    # The same, for a function that is given no array. Its twin takes the trace first.
+    MAKER = enum.auto()
     OTHER = enum.auto()
 
 

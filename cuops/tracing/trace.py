@@ -22,6 +22,10 @@ class RefusalError(TypeError):
     """A fused function does something that a replay would not."""
 
 
+class UnfusableError(Exception):
+    """Its message says why `jit` leaves a call to the array library."""
+
+
 class Trace(ABC):
     """The methods that stand-ins call are abstract, as the code behind them makes stand-ins itself."""
 
@@ -74,6 +78,11 @@ class Trace(ABC):
         error = RefusalError(f"{problem}; {advice}{users_line()}")
         self.refusal = self.refusal or error
         raise error
+
+    def leave_to_library(self, reason: str) -> None:
+        """Under `jit`, the array library makes this call. `fuse` has no such way out, so there the twin goes on."""
+        if self.is_a_replay:
+            raise UnfusableError(reason)
 
     def name_of(self, slot: int) -> str:
         """What a printed graph calls the number in a slot."""
