@@ -33,6 +33,7 @@ from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing import array_functions as arrays
 from cuops.tracing.arrays import Traced, as_scalar
+from cuops.tracing.joining import JOINING
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol, TracedNumber
 from cuops.tracing.trace import Trace
@@ -197,7 +198,8 @@ DESCRIPTIONS: dict[str, Function] = {
 }
 _OTHERS: dict[str, Function] = {
     **DESCRIPTIONS,
-    **{name: getattr(arrays, name) for name in ("concatenate", "stack", "hstack", "vstack", "roll", "outer")},
+    **JOINING,
+    "outer": arrays.outer,
     "empty_like": arrays.empty_like,
     "full_like": arrays.full_like,
     "zeros_like": arrays.filled_like(False),
