@@ -1,7 +1,6 @@
 """What a function is given while it is traced, in layout of its arrays."""
 
 import math
-import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -11,11 +10,10 @@ from numpy.typing import DTypeLike
 from cuops import dtypes
 from cuops.backends import Array, CallersArray
 from cuops.dtypes import DType
-from cuops.functions import copies, parts, selection
+from cuops.functions import copies, parts
 from cuops.graph.nodes import Formula, Input, Node
 from cuops.kernels import Functor
 from cuops.layout import Layout, Shape
-from cuops.primitives.by_index import MOST_INDEX_ARRAYS, SUBSCRIPT, SubscriptOptions
 from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias
 from cuops.tracing import views
@@ -174,71 +172,13 @@ class Traced(Symbol):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: object) -> "Traced":
-        parts = index if isinstance(index, tuple) else (index,)
-        if any(map(_is_index_array, parts)):
-            return self._gathered(parts)
-        view = self._sliced(self._basic(parts))
-        if view._shape or any(part is ... for part in parts) or not self.trace.has_scalars:
-            return view
-        element = view.copied()
-        element._is_scalar, element._source = True, view
-        return element
+        return self.trace.twin_named("getitem")(self, index)  # type: ignore[no-any-return]
 
     def __setitem__(self, index: object, value: object) -> None:
-        if isinstance(index, Traced) and index.dtype == dtypes.BOOL and not getattr(value, "ndim", 0):
-            if index._shape != self._shape[: index.ndim]:
-                raise IndexError(f"a mask of shape {index._shape} does not match an array of shape {self._shape}")
-            mask = index[(..., *[None] * (self.ndim - index.ndim))]
-            self.write(selection.where(mask, copies.astype(as_symbol(self.trace, value), self.dtype), self).read())
-            return
-        target = self._sliced(self._basic(index))
-        # ``x[i] += y`` ends by assigning the view to itself.
-        if not target.is_same_view(value):
-            copies.copyto(target, value, "unsafe")
+        self.trace.twin_named("setitem")(self, index, value)
 
     def is_same_view(self, other: object) -> bool:
         return other is self
-
-    def _gathered(self, parts: tuple[object, ...]) -> "Traced":
-        """Beside an array, an integer counts as one too when NumPy decides where their axes go."""
-        advanced = [n for n, part in enumerate(parts) if not (part is None or part is ... or isinstance(part, slice))]
-        basic = self._basic(tuple(slice(None) if _is_index_array(part) else part for part in parts))
-        view, arrays = self._sliced(basic), [n for n in advanced if _is_index_array(parts[n])]
-        if len(arrays) > MOST_INDEX_ARRAYS:
-            self.trace.refuse(f"at most {MOST_INDEX_ARRAYS} arrays can index one", "combine them into a flat index")
-        axes_of = [int(part is None or isinstance(part, slice)) for part in basic]
-        axes_of = [
-            view.ndim - sum(axes_of) if part is ... else count for part, count in zip(basic, axes_of, strict=True)
-        ]
-        start = sum(axes_of[: advanced[0]]) if advanced[-1] - advanced[0] < len(advanced) else 0
-        indices = [*(parts[n] for n in arrays), *[None] * (MOST_INDEX_ARRAYS - len(arrays))]
-        indexed = tuple(sum(axes_of[:n]) for n in arrays)
-        # CuPy wraps an index that is out of range around, and never waits.
-        mode = ("raise", True) if self.trace.has_scalars else ("wrap", False)
-        result: Traced = SUBSCRIPT.call(SubscriptOptions(indexed, start, *mode), view, *indices)
-        return as_scalar(result)  # type: ignore[no-any-return]
-
-    def _sliced(self, parts: tuple[object, ...]) -> "Traced":
-        # With an ellipsis, NumPy gives a view and never a scalar.
-        return self.viewed(operator.itemgetter(parts if any(part is ... for part in parts) else (*parts, ...)))
-
-    def _basic(self, index: object) -> tuple[object, ...]:
-        parts = index if isinstance(index, tuple) else (index,)
-        for part in parts:
-            if isinstance(part, slice):
-                # A traced number refuses this.
-                part.indices(0)
-            elif isinstance(part, TracedNumber):
-                operator.index(part)
-            elif not (
-                part is None or part is ... or (issubclass(type(part), int | np.integer) and type(part) is not bool)
-            ):
-                self.trace.refuse(
-                    "a fused function can index only with constant integers, slices, None and ..., read by arrays of "
-                    "integers, and assign a number to x[mask]",
-                    "choose elements with cuops.where, and add to them with cuops.index_add",
-                )
-        return parts
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_") and name not in ("real", "imag"):
@@ -340,10 +280,6 @@ class Part(Traced):
 
     def is_same_view(self, other: object) -> bool:
         return isinstance(other, Part) and other._take is self._take and self._whole.is_same_view(other._whole)
-
-
-def _is_index_array(part: object) -> bool:
-    return isinstance(part, Traced) and part.dtype.kind in "iu"
 
 
 def stand_ins_for(trace: Trace, values: Sequence[Value], aliases: Iterable[Alias]) -> list[Symbol]:

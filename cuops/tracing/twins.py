@@ -32,6 +32,7 @@ from cuops.primitives.by_index import INDEX_ADD, IndexOptions
 from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing import array_functions as arrays
+from cuops.tracing import subscripts
 from cuops.tracing.arrays import Traced, as_scalar
 from cuops.tracing.joining import JOINING
 from cuops.tracing.origins import UsersObject
@@ -200,6 +201,9 @@ _OTHERS: dict[str, Function] = {
     **DESCRIPTIONS,
     **JOINING,
     "outer": arrays.outer,
+    "getitem": subscripts.get_item,
+    "setitem": subscripts.set_item,
+    **{name: getattr(arrays, name) for name in ("concatenate", "stack", "hstack", "vstack", "roll", "outer")},
     "empty_like": arrays.empty_like,
     "full_like": arrays.full_like,
     "zeros_like": arrays.filled_like(False),
