@@ -203,7 +203,6 @@ _OTHERS: dict[str, Function] = {
     "outer": arrays.outer,
     "getitem": subscripts.get_item,
     "setitem": subscripts.set_item,
-    **{name: getattr(arrays, name) for name in ("concatenate", "stack", "hstack", "vstack", "roll", "outer")},
     "empty_like": arrays.empty_like,
     "full_like": arrays.full_like,
     "zeros_like": arrays.filled_like(False),
