@@ -17,12 +17,13 @@ from cuops.backends import Device
 from cuops.bench import sweep
 from cuops.bench.measure import Measurement
 from cuops.bench.programs import PROGRAMS
+from cuops.bench.programs.program import PUBLISHED, SHORT_STEPS, TIME_STEPS
 from cuops.bench.programs.timing import JIT, ProgramTiming
 
 # The H100 targets that span workloads (docs/performance.md).
 _MEAN_TARGETS = {"cupy": 2.0, "torch": 1.3}
 _LEAST_OF_BEST_PEER = 0.98
-_PROGRAMS_TARGET = 4.0
+_PROGRAM_TARGETS = {PUBLISHED: 4.0, SHORT_STEPS: 5.0, TIME_STEPS: 5.0}
 _SWEEP_TARGET = 0.85
 
 PLOT_HINT = 'in a checkout of cuops, run pip install ".[plot]"'
@@ -82,13 +83,15 @@ class Report:
             table.add_row(name, plain, *(cell for compiler in compilers for cell in _cells(timings.get(compiler))))
         return table
 
-    def program_means(self) -> dict[str, float]:
-        """For each compiler, the geometric mean of its speed over the plain memory-bound programs that it ran."""
-        speeds: dict[str, list[float]] = {}
+    def program_speeds(self) -> dict[tuple[str, str], list[float]]:
+        """For each compiler and each group of programs, its speeds on those that it ran."""
+        speeds: dict[tuple[str, str], list[float]] = {}
         for found in self.programs:
-            if found.speed and PROGRAMS[found.program].is_memory_bound:
-                speeds.setdefault(found.compiler, []).append(found.speed)
-        return {compiler: statistics.geometric_mean(ratios) for compiler, ratios in speeds.items()}
+            # A resumed file may name programs that the benchmark no longer has.
+            if found.speed and found.program in PROGRAMS:
+                for group in PROGRAMS[found.program].groups:
+                    speeds.setdefault((found.compiler, group), []).append(found.speed)
+        return speeds
 
     def means(self) -> dict[str, float]:
         """For each peer, the geometric mean of cuops' speed over it, on the large layouts of `add`."""
@@ -119,8 +122,10 @@ class Report:
             for peer, mean in self.means().items()
             if mean < _MEAN_TARGETS.get(peer, 0)
         ]
-        if (mean := self.program_means().get(JIT, _PROGRAMS_TARGET)) < _PROGRAMS_TARGET:
-            missed.append(f"jit's geometric mean over CuPy is {mean:.2f}, under {_PROGRAMS_TARGET}")
+        for (compiler, group), speeds in self.program_speeds().items():
+            mean, target = statistics.geometric_mean(speeds), _PROGRAM_TARGETS.get(group, 0)
+            if compiler == JIT and mean < target:
+                missed.append(f"jit's geometric mean over CuPy is {mean:.2f} on {group}, under {target}")
         if (median := self.sweep().get("copy", {}).get("median", 1)) < _SWEEP_TARGET:
             missed.append(f"the sweep's median is {median:.2f} of copy, under {_SWEEP_TARGET}")
         for found in self.measurements:
@@ -141,8 +146,8 @@ class Report:
         return [
             *(f"Geometric mean over {peer}, large layouts of add: {mean:.2f}x" for peer, mean in self.means().items()),
             *(
-                f"Geometric mean of {compiler}, memory-bound programs: {x:.2f}x"
-                for compiler, x in self.program_means().items()
+                f"Geometric mean of {compiler}, {group}: {statistics.geometric_mean(speeds):.2f}x over {len(speeds)}"
+                for (compiler, group), speeds in self.program_speeds().items()
             ),
             *(f"Speed over {other}: {sweep.in_words(spread)}" for other, spread in self.sweep().items()),
             *(f"Failed: {found.compiler} on {found.program}: {found.error}" for found in self.programs if found.error),

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import importlib.metadata
 import itertools
 import math
 import time
@@ -25,6 +26,22 @@ _Jobs = dict[str, Callable[[], None]]
 
 def _label(program: str, compiler: str) -> str:
     return f"{program} with {compiler}"
+
+
+def _runnable(programs: Sequence[WholeProgram], device_kind: str) -> tuple[list[WholeProgram], dict[str, str]]:
+    """Return those that can run here, with their packages' versions, and say why the others cannot."""
+    if only_numpy := [program.name for program in programs if device_kind not in program.extents]:
+        print(f"These take only NumPy's arrays, and are left out: {', '.join(only_numpy)}.")
+    programs = [program for program in programs if device_kind in program.extents]
+    versions, missing = {}, []
+    for package in dict.fromkeys(program.package for program in programs if program.package):
+        try:
+            versions[package] = importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            missing.append(package)
+    if missing:
+        print(f'The tasks of {", ".join(missing)} are left out. For them, run pip install ".[programs]" in a checkout.')
+    return [program for program in programs if program.package not in missing], versions
 
 
 def _by_priority(workloads: Sequence[Workload]) -> list[Workload]:
@@ -69,7 +86,8 @@ def run(
             raise ValueError(f"the plot's name must end in one of {', '.join(formats)}, not {plot_path.name!r}")
     peers = installed_peers(backend, peer_names)
     versions = {"cuops": __version__, **backend.versions(), **{peer.name: peer.version() or "" for peer in peers}}
-    report = Report(backend.device, versions, [peer.name for peer in peers], is_sweep=is_sweep)
+    programs, package_versions = _runnable(programs, backend.device.kind)
+    report = Report(backend.device, versions | package_versions, [peer.name for peer in peers], is_sweep=is_sweep)
     if resume and json_path and json_path.exists():
         report.resume(json_path)
     done = {found.workload for found in report.measurements} | {_label(o.program, o.compiler) for o in report.programs}

@@ -46,11 +46,11 @@ def test_bench_prints_a_table_and_writes_json_and_a_plot(tmp_path, capsys):
 @pytest.mark.slow
 def test_bench_times_a_whole_program(tmp_path, capsys):
     options = ["--peers", "--rounds", "1", "--json", str(tmp_path / "figures.json")]
-    assert main(["bench", "--device", "cpu", "--programs", "gas_state", *options]) == 0
+    assert main(["bench", "--device", "cpu", "--programs", "heat_2d/250k", *options]) == 0
     report = json.loads((tmp_path / "figures.json").read_text())
     (timing,) = report["programs"]
     assert (timing["program"], timing["compiler"], timing["error"], report["measurements"]) == (
-        "gas_state",
+        "heat_2d/250k",
         "jit",
         "",
         [],
@@ -86,7 +86,7 @@ def test_inspect_needs_no_gpu(tmp_path, capsys):
     ("command", "message"),
     [
         ("bench --ops nonsense", "no workload has the op 'nonsense'; choose from add"),
-        ("bench --programs nonsense", "there is no program 'nonsense'; choose from heat_2d"),
+        ("bench --programs nonsense", "there is no program 'nonsense'; choose from scikit-image"),
         ("bench --peers jax", "there is no peer 'jax'"),
         ("bench --json .", ". is a folder"),
         ("inspect --arch sm_1", "the architecture must be one of"),

@@ -8,7 +8,6 @@ import pytest
 
 import cuops
 from cuops.backends import cpu_build
-from cuops.bench.programs import PROGRAMS
 from cuops.runtime import executable
 from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
 
@@ -39,20 +38,6 @@ def compiled(monkeypatch):
     sources, load = [], cpu_build.load_library
     monkeypatch.setattr(cpu_build, "load_library", lambda source: sources.append(source) or load(source))
     return sources
-
-
-@ON_REAL_LIBRARIES
-@pytest.mark.parametrize(
-    "name", [case if case in ("heat_2d", "n_body") else pytest.param(case, marks=pytest.mark.slow) for case in PROGRAMS]
-)
-def test_the_benchmarks_programs(device, name):
-    program, xp = PROGRAMS[name], device.backend.library
-    jitted = cuops.jit(program.function)
-    outcomes = (program.outcome(case, xp, program.extents[0]) for case in (jitted, program.function))
-    for actual, expected in zip(*outcomes, strict=True):
-        tolerance = 64 * np.finfo(expected.dtype).eps * np.abs(expected).max() if expected.dtype.kind == "f" else 0
-        np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, strict=True)
-    assert counts(jitted)[0] or not program.is_memory_bound
 
 
 # A step that reads its target's neighbours goes through a temporary, which a second launch copies.

@@ -1,20 +1,18 @@
-"""Whole programs for `jit`, written as scientists write them. Each takes NumPy or CuPy as `xp`."""
+"""Whole programs for `jit`: calls of published packages, and a few loops of our own."""
 
 from collections.abc import Sequence
 
-from cuops.bench.programs import fluids, images, learning, particles, stencils, unsuited
+from cuops.bench.programs import images, inverse_problems, learning, loops, solar
 from cuops.bench.programs.program import WholeProgram
 from cuops.bench.workload import check_names
 
 PROGRAMS = {
-    program.name: program
-    for group in (stencils, fluids, particles, learning, images, unsuited)
-    for program in vars(group).values()
-    if isinstance(program, WholeProgram)
+    program.name: program for group in (images, solar, inverse_problems, learning, loops) for program in group.PROGRAMS
 }
 
 
 def select(names: Sequence[str]) -> list[WholeProgram]:
-    """All of them, if no name is given."""
-    check_names(names, PROGRAMS, "there is no program")
-    return [PROGRAMS[name] for name in names or PROGRAMS]
+    """A name is a program's, or its part before the slash. No name selects them all."""
+    families = {name: name.partition("/")[0] for name in PROGRAMS}
+    check_names(names, dict.fromkeys([*families.values(), *PROGRAMS]), "there is no program")
+    return [PROGRAMS[name] for name, family in families.items() if not names or name in names or family in names]

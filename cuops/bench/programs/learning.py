@@ -1,48 +1,58 @@
-"""Steps of machine learning."""
+"""Tasks of SciPy and scikit-learn, which take CuPy's arrays through the array API."""
 
 import numpy as np
 
-from cuops.backends import Array
-from cuops.bench.programs.program import Inputs, program
-from cuops.bench.spellings import Library
+from cuops.bench.programs.program import Call, Inputs, WholeProgram, call, tasks_of
+
+PROGRAMS: list[WholeProgram] = []
+scipy, sklearn = tasks_of("scipy", PROGRAMS), tasks_of("scikit-learn", PROGRAMS)
 
 
-def _floats(make: Inputs, *shape: int) -> Array:
-    return make.uniform(*shape, low=-1, dtype=np.float32)
+@scipy(test=10, cpu=2000, cuda=50_000)
+def logsumexp(make: Inputs, n: int) -> Call:
+    return call("scipy.special:logsumexp", make.uniform(n, 1000, low=-20), axis=1)
 
 
-@program(lambda make, n: (make.uniform(n, 16), make.uniform(12, 16), 3), (300, 20_000, 500_000))
-def k_means(xp: Library, points: Array, centres: Array, steps: int) -> Array:
-    for _ in range(steps):
-        distances = ((points[:, None, :] - centres[None, :, :]) ** 2).sum(axis=2)
-        members = distances.argmin(axis=1)[:, None] == xp.arange(len(centres))
-        weights = members.astype(points.dtype)
-        centres = (weights.T @ points) / xp.maximum(weights.sum(axis=0), 1)[:, None]
-    return centres
+@scipy(test=10, cpu=2000, cuda=50_000)
+def describe(make: Inputs, n: int) -> Call:
+    return call("scipy.stats:describe", make.uniform(n, 1000), axis=1)
 
 
-@program(lambda make, n: (_floats(make, n, 512), _floats(make, 512), _floats(make, 512)), (9, 2000, 65536))
-def neural_layer(xp: Library, x: Array, gain: Array, bias: Array) -> Array:
-    normed = (x - x.mean(axis=-1, keepdims=True)) / xp.sqrt(x.var(axis=-1, keepdims=True) + 1e-5) * gain + bias
-    hidden = x + 0.5 * normed * (1 + xp.tanh(0.7978845608 * (normed + 0.044715 * normed**3)))
-    scores = xp.exp(hidden - hidden.max(axis=-1, keepdims=True))
-    return scores / scores.sum(axis=-1, keepdims=True)
+@scipy(test=10, cpu=2000, cuda=50_000)
+def correlation(make: Inputs, n: int) -> Call:
+    return call("scipy.stats:pearsonr", make.uniform(n, 1000), make.uniform(n, 1000), axis=1)
 
 
-class Adam:
-    def __init__(self, inputs: Inputs, n: int) -> None:
-        self.mean, self.square = inputs.uniform(n, n, dtype=np.float32), inputs.uniform(n, n, dtype=np.float32)
-        self.steps = 0
-
-    def update(self, xp: Library, weights: Array, gradient: Array) -> None:
-        self.steps += 1
-        self.mean = 0.9 * self.mean + 0.1 * gradient
-        self.square = 0.999 * self.square + 0.001 * gradient**2
-        mean, square = self.mean / (1 - 0.9**self.steps), self.square / (1 - 0.999**self.steps)
-        weights -= 1e-3 * mean / (xp.sqrt(square) + 1e-8)
+@scipy(test=10, cpu=1000, cuda=50_000)
+def cumulative_simpson(make: Inputs, n: int) -> Call:
+    return call("scipy.integrate:cumulative_simpson", make.uniform(n, 1001), x=make.uniform(1001, low=0.5).cumsum())
 
 
-@program(lambda make, n: (Adam(make, n), _floats(make, n, n), _floats(make, n, n)), (70, 1000, 6000))
-def adam_steps(xp: Library, optimiser: Adam, weights: Array, gradient: Array) -> None:
-    for _ in range(4):
-        optimiser.update(xp, weights, gradient)
+def _learner(make: Inputs, name: str, /, *arguments: object, **keywords: object) -> Call:
+    call("sklearn:set_config", array_api_dispatch=make.xp is not np)()
+    return call(f"sklearn.{name}", *arguments, **keywords)
+
+
+@sklearn(test=300, cpu=10_000, cuda=1_000_000)
+def gaussian_mixture(make: Inputs, n: int) -> Call:
+    options = {"covariance_type": "diag", "init_params": "random_from_data", "tol": 1e-2, "random_state": 0}
+    model = call("sklearn.mixture:GaussianMixture", 8, **options)()
+    return _learner(make, "mixture:GaussianMixture.fit", model, make.uniform(n, 16))
+
+
+@sklearn(test=300, cpu=50_000, cuda=1_000_000)
+def naive_bayes(make: Inputs, n: int) -> Call:
+    model, samples = call("sklearn.naive_bayes:GaussianNB")(), make.uniform(n, 32)
+    _learner(make, "naive_bayes:GaussianNB.fit", model, samples, make.array(np.arange(n) % 10))()
+    return _learner(make, "naive_bayes:GaussianNB.predict_proba", model, samples)
+
+
+@sklearn(test=300, cpu=100_000, cuda=2_000_000)
+def standard_scaler(make: Inputs, n: int) -> Call:
+    model = call("sklearn.preprocessing:StandardScaler")()
+    return _learner(make, "preprocessing:StandardScaler.fit_transform", model, make.uniform(n, 32))
+
+
+@sklearn(test=3000, cpu=2_000_000, cuda=50_000_000, is_formula=True)
+def tweedie_deviance(make: Inputs, n: int) -> Call:
+    return _learner(make, "metrics:mean_tweedie_deviance", make.uniform(n), make.uniform(n, low=0.1), power=1.5)

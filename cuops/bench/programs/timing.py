@@ -1,7 +1,6 @@
 """Timing a program beside its plain self. Each compiler gets a new process and empty caches, for a true first call."""
 
 import dataclasses
-import functools
 import importlib
 import json
 import os
@@ -12,14 +11,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import numpy as np
 
-from cuops.backends import Backend, get_backend
+from cuops.backends import Array, Backend, HostArray, get_backend
 from cuops.bench.programs import PROGRAMS
-from cuops.bench.programs.program import Inputs, WholeProgram, host_arrays
-from cuops.bench.spellings import Library
+from cuops.bench.programs.program import Inputs, WholeProgram, assert_same_outcome
 from cuops.jit import jit
 
 JIT, TORCH_COMPILE = "jit", "torch.compile"
@@ -27,6 +24,9 @@ JIT, TORCH_COMPILE = "jit", "torch.compile"
 MOST_SECONDS = 120
 _CACHES = ("CUOPS_CACHE_DIR", "CUPY_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _THREADS = ("CUOPS_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Without it, SciPy and scikit-learn refuse CuPy's arrays.
+_ARRAY_API = ("SCIPY_ARRAY_API",)
+_ToDevice = Callable[[HostArray], Array]
 
 
 @dataclass
@@ -48,7 +48,7 @@ def time_program(program: WholeProgram, compiler: str, backend: Backend, rounds:
     """On a CPU, the program gets one thread."""
     kind = backend.device.kind
     with tempfile.TemporaryDirectory() as folder:
-        settings = {**dict.fromkeys(_CACHES, folder), **dict.fromkeys(_THREADS if kind == "cpu" else (), "1")}
+        settings = {**dict.fromkeys(_CACHES, folder), **dict.fromkeys(_THREADS if kind == "cpu" else _ARRAY_API, "1")}
         command = [sys.executable, "-m", __name__, program.name, compiler, kind, str(rounds)]
         try:
             done = subprocess.run(
@@ -61,36 +61,38 @@ def time_program(program: WholeProgram, compiler: str, backend: Backend, rounds:
     return ProgramTiming(**json.loads(done.stdout.splitlines()[-1]))
 
 
-def _compiled_by_torch(program: WholeProgram, backend: Backend) -> tuple[Callable[..., object], Library]:
-    """Return it with the library that makes its arguments. PyTorch takes NumPy's code, and on a GPU tensors."""
-    torch, function = importlib.import_module("torch"), functools.partial(program.function, np)
+def _compiled_by_torch(function: Callable[..., object], backend: Backend) -> tuple[Callable[..., object], _ToDevice]:
+    """Return it with what makes its arrays. PyTorch takes NumPy's code, and on a GPU tensors."""
+    torch = importlib.import_module("torch")
     if backend.gpu is None:
-        return torch.compile(function), np
+        return torch.compile(function), np.asarray
     torch.set_default_device("cuda")
-    return torch.compile(torch.compiler.wrap_numpy(function)), SimpleNamespace(asarray=torch.as_tensor)
+    return torch.compile(torch.compiler.wrap_numpy(function)), torch.as_tensor
 
 
 def _measure(program: WholeProgram, compiler: str, backend: Backend, rounds: int) -> ProgramTiming:
-    xp, extent = backend.library, program.extents[1 if backend.gpu is None else 2]
-    plain = functools.partial(program.function, xp), xp
-    jitted = functools.partial(jit(program.function), xp), xp
-    compiled = jitted if compiler == JIT else _compiled_by_torch(program, backend)
+    xp, extent = backend.library, program.extents[backend.device.kind]
 
-    def run(function: Callable[..., object], library: Library) -> tuple[float, object]:
-        arguments = program.arguments(Inputs(library), extent)
+    def run(function: Callable[..., object], make: Inputs) -> tuple[float, object]:
+        call = program.prepare(make, extent)
         backend.synchronize()
         start = time.perf_counter()
-        result = function(*arguments)
+        result = function(*call.args, **call.keywords)
         backend.synchronize()
-        return time.perf_counter() - start, [result, arguments]
+        return time.perf_counter() - start, [result, call.args]
 
-    (first, actual), (_, expected) = run(*compiled), run(*plain)
+    plain = program.prepare(Inputs(xp), program.extents["test"]).func
+    compiled, to_device = (jit(plain), xp.asarray) if compiler == JIT else _compiled_by_torch(plain, backend)
+    library = xp if compiler == JIT else np
+    # The plain call comes first, so that no compiler pays for the package's lazy imports or for CuPy's own kernels.
+    (_, expected), (first, actual) = run(plain, Inputs(xp)), run(compiled, Inputs(library, to_device))
     if compiler == JIT:
-        for array, wanted in zip(host_arrays(actual), host_arrays(expected), strict=True):
-            if not np.allclose(array, wanted, rtol=1e-3, atol=1e-4):
-                return ProgramTiming(program.name, compiler, error="its results are not the plain function's")
+        try:
+            assert_same_outcome(actual, expected)
+        except AssertionError:
+            return ProgramTiming(program.name, compiler, error="its results are not the plain function's")
     del actual, expected
-    times = [(run(*compiled)[0], run(*plain)[0]) for _ in range(rounds)]
+    times = [(run(compiled, Inputs(library, to_device))[0], run(plain, Inputs(xp))[0]) for _ in range(rounds)]
     seconds, plain_seconds = map(statistics.median, zip(*times, strict=True))
     return ProgramTiming(program.name, compiler, first, seconds, plain_seconds)
 
