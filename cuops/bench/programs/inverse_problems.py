@@ -14,7 +14,7 @@ def _gradient(n: int) -> object:
 
 @pylops(test=60, cpu=400, cuda=4096)
 def smooth_interpolation(make: Inputs, n: int) -> Call:
-    known = make.array(np.sort(make.rng.choice(n * n, n * n // 3, replace=False)))
+    known = np.sort(make.rng.choice(n * n, n * n // 3, replace=False))
     sampling, laplacian = call("pylops:Restriction", n * n, known)(), call("pylops:Laplacian", (n, n))()
     solver, samples = "pylops.optimization.leastsquares:regularized_inversion", make.image(n).ravel()[known]
     return call(solver, sampling, samples, [laplacian], epsRs=[0.5], engine="pylops", niter=10)

@@ -42,9 +42,9 @@ def gaussian_mixture(make: Inputs, n: int) -> Call:
 
 @sklearn(test=300, cpu=50_000, cuda=1_000_000)
 def naive_bayes(make: Inputs, n: int) -> Call:
-    model, samples = call("sklearn.naive_bayes:GaussianNB")(), make.uniform(n, 32)
-    _learner(make, "naive_bayes:GaussianNB.fit", model, samples, make.array(np.arange(n) % 10))()
-    return _learner(make, "naive_bayes:GaussianNB.predict_proba", model, samples)
+    model = call("sklearn.naive_bayes:GaussianNB")().fit(make.rng.random((1000, 32)), np.arange(1000) % 10)
+    vars(model).update({name: make.array(part) for name, part in vars(model).items() if np.ndim(part)})
+    return _learner(make, "naive_bayes:GaussianNB.predict_proba", model, make.uniform(n, 32))
 
 
 @sklearn(test=300, cpu=100_000, cuda=2_000_000)

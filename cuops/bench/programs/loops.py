@@ -9,10 +9,10 @@ from cuops.bench.spellings import Library
 
 PROGRAMS: list[WholeProgram] = []
 # Each grid's name, side, steps and group. Smaller grids take more steps, so that a call is long enough to time.
-_GRIDS = (("2k", 45, 200, SHORT_STEPS), ("15k", 123, 100, TIME_STEPS), ("250k", 500, 10, TIME_STEPS))
+_GRIDS = (("2k", 45, 200, SHORT_STEPS), ("15k", 123, 100, TIME_STEPS), ("250k", 500, 12, TIME_STEPS))
 
 
-def _on_grids(*fields: tuple[int, ...]) -> Callable[[Callable[..., object]], None]:
+def _on_grids(*fields: tuple[int, ...], share_of_steps: float = 1) -> Callable[[Callable[..., object]], None]:
     """The function takes the library, a number of steps, and a square array for each field, with these axes before."""
 
     def prepare(function: Callable[..., object], steps: int, make: Inputs, n: int) -> Call:
@@ -21,7 +21,8 @@ def _on_grids(*fields: tuple[int, ...]) -> Callable[[Callable[..., object]], Non
     def register(function: Callable[..., object]) -> None:
         for grid, n, steps, group in _GRIDS:
             name, extents = f"{function.__name__}/{grid}", {"test": 50, "cpu": n, "cuda": n}
-            PROGRAMS.append(WholeProgram(name, functools.partial(prepare, function, steps), extents, (group,)))
+            make_call = functools.partial(prepare, function, round(steps * share_of_steps))
+            PROGRAMS.append(WholeProgram(name, make_call, extents, (group,)))
 
     return register
 
@@ -61,7 +62,7 @@ def reaction_diffusion(xp: Library, steps: int, u: Array, v: Array) -> None:
         v += 0.2 * (0.08 * _periodic_laplacian(xp, v) + reaction - 0.095 * v)
 
 
-@_on_grids((9,))
+@_on_grids((9,), share_of_steps=0.25)
 def lattice_boltzmann(xp: Library, steps: int, f: Array) -> None:
     moves = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1)]
     for _ in range(steps):
