@@ -58,6 +58,10 @@ CUOPS_INLINE To cast(From x) {
   } else if constexpr (lines_are_simd && is_bool<From> && is_float<To>) {
     // GCC makes no SIMD of the plain cast, and branches of a choice.
     return bit_cast<To>(BitsOf<To>(-BitsOf<To>(x) & bit_cast<BitsOf<To>>(To(1))));
+  } else if constexpr (lines_are_simd && is_same<From, i64> && is_same<To, double>) {
+    // Before AVX-512, x86 has no SIMD for it. Each half is put in the fraction of a large double, and one sum rounds.
+    const double high = bit_cast<double>(u64(x) >> 32 ^ bit_cast<u64>(0x1p84 + 0x1p63)) - (0x1p84 + 0x1p63 + 0x1p52);
+    return high + bit_cast<double>((u64(x) & 0xffffffff) | bit_cast<u64>(0x1p52));
   } else {
     return To(x);
   }

@@ -135,18 +135,10 @@ struct FloorDivide {
 };
 
 struct Power;
-template <> inline constexpr bool calls_simd_library<Power, double> = math::simd::exists;
-template <> inline constexpr bool calls_simd_library<Power, float> = lines_are_simd;
+template <class T> constexpr bool calls_simd_library<Power, T> = lines_are_simd && is_float<T>;
 
 struct Power {
-  CUOPS_IN_SIMD(pow)
-
-  // A float's is inline, and is no slower than the library's. GCC makes SIMD of it only in a loop of its own.
-  template <int N>
-  static CUOPS_INLINE void in_simd(float (&out)[N], const float (&bases)[N], const float (&exponents)[N]) {
-    CUOPS_KEEP_LOOP
-    for (int k = 0; k < N; ++k) out[k] = math::pow(bases[k], exponents[k]);
-  }
+  CUOPS_IN_LOOP(pow)
 
   // The commonest exponents. Up to four rounded operations stay within pow's bound, at far less cost.
   template <class T>
@@ -168,7 +160,10 @@ struct Power {
     CUOPS_EACH_ELEMENT
     for (int k = 0; k < N; ++k) differences |= bit_cast<BitsOf<T>>(exponents[k]) ^ bit_cast<BitsOf<T>>(exponent);
     if (skips_line(differences || !takes_shortcut(exponent, exponent))) return false;
-    if (skips_line(exponent < 0)) {
+    if (lines_are_simd && skips_line(exponent == 2)) {
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) out[k] = bases[k] * bases[k];
+    } else if (skips_line(exponent < 0)) {
       CUOPS_EACH_ELEMENT
       for (int k = 0; k < N; ++k) out[k] = 1 / bases[k];
     } else if (skips_line(exponent == T(0.5))) {

@@ -54,15 +54,20 @@ CUOPS_INLINE Complex<T> sqrt(Complex<T> z) {
   return z.re < 0 ? Complex<T>{minor, copysign(major, z.im)} : Complex<T>{major, copysign(minor, z.im)};
 }
 
+// Past this real part, the modulus of an exponential overflows while a part may not. It is then applied as two factors.
+template <class T> CUOPS_INLINE bool splits_modulus(Complex<T> z) { return z.re > (sizeof(T) == 4 ? 88 : 709); }
+template <class T> CUOPS_INLINE T exponent_of_factor(Complex<T> z) { return splits_modulus(z) ? z.re * T(0.5) : z.re; }
+
 template <class T>
-CUOPS_INLINE Complex<T> exp(Complex<T> z) {
-  // Past this the modulus overflows while a part may not, so it is applied as two factors.
-  constexpr T limit = sizeof(T) == 4 ? 88 : 709;
-  const bool splits = z.re > limit;
-  const T first = exp(splits ? z.re * T(0.5) : z.re), second = splits ? first : T(1);
-  if (is_infinite(z.re) & !is_finite(z.im)) return {first, z.re < 0 ? T(0) : z.im - z.im};
-  return {rounded(first * cos(z.im) * second), z.im == 0 ? z.im : rounded(first * sin(z.im) * second)};
+CUOPS_INLINE Complex<T> exp_from(Complex<T> z, T factor, T cosine, T sine) {
+  const T second = splits_modulus(z) ? factor : T(1);
+  const T re = rounded(factor * cosine * second), im = z.im == 0 ? z.im : rounded(factor * sine * second);
+  const bool has_no_angle = is_infinite(z.re) & !is_finite(z.im);
+  return {has_no_angle ? factor : re, !has_no_angle ? im : z.re < 0 ? T(0) : z.im - z.im};
 }
+
+template <class T>
+CUOPS_INLINE Complex<T> exp(Complex<T> z) { return exp_from(z, exp(exponent_of_factor(z)), cos(z.im), sin(z.im)); }
 
 template <class T>
 CUOPS_INLINE Complex<T> log(Complex<T> z) {

@@ -31,11 +31,12 @@ CUOPS_OF_LIBRARY(Asinh, asinh, float, double)
 CUOPS_OF_LIBRARY(Atan, atan, float, double)
 CUOPS_OF_LIBRARY(Atan2, atan2, float, double)
 CUOPS_OF_LIBRARY(Atanh, atanh, float, double)
+CUOPS_OF_LIBRARY(Cbrt, cbrt, float, double)
 CUOPS_OF_LIBRARY(Cos, cos, float, double)
 CUOPS_OF_LIBRARY(Cosh, cosh, float, double)
 CUOPS_OF_LIBRARY(Erf, erf, float, double)
 CUOPS_OF_LIBRARY(Erfc, erfc, float, double)
-CUOPS_OF_LIBRARY(Hypot, hypot, float, double)
+CUOPS_OF_LIBRARY(Log10, log10, float, double)
 CUOPS_OF_LIBRARY(Log1p, log1p, float, double)
 CUOPS_OF_LIBRARY(Log2, log2, float, double)
 CUOPS_OF_LIBRARY(Sin, sin, float, double)
@@ -43,21 +44,45 @@ CUOPS_OF_LIBRARY(Sinh, sinh, float, double)
 CUOPS_OF_LIBRARY(Tan, tan, float, double)
 
 // A CPU has these inline for floats.
-CUOPS_OF_LIBRARY(Exp, exp, double)
+CUOPS_OF_LIBRARY(RealExp, exp, double)
 CUOPS_OF_LIBRARY(Exp2, exp2, double)
 CUOPS_OF_LIBRARY(Expm1, expm1, double)
 CUOPS_OF_LIBRARY(Log, log, double)
 CUOPS_OF_LIBRARY(Tanh, tanh, double)
 
-// The library would miss whole results: log10(1000.0) and cbrt(27).
-CUOPS_OF_LIBRARY(Log10, log10, float)
-CUOPS_OF_MATH(Cbrt, cbrt)
-
+CUOPS_OF_MATH(Hypot, hypot)
 CUOPS_OF_MATH(Rsqrt, rsqrt)
 CUOPS_OF_MATH(Sqrt, sqrt)
 
 #undef CUOPS_OF_MATH
 #undef CUOPS_OF_LIBRARY
+
+struct Exp;
+template <class T> constexpr bool calls_simd_library<Exp, T> = math::simd::exists && !is_same<T, float>;
+
+struct Exp {
+  template <class T, int N>
+  static CUOPS_INLINE void in_simd(T (&out)[N], const T (&x)[N]) {
+    if constexpr (is_complex<T>) {
+      decltype(T::re) exponents[N], angles[N], factors[N], cosines[N], sines[N];
+      for (int k = 0; k < N; ++k) exponents[k] = math::exponent_of_factor(x[k]), angles[k] = x[k].im;
+      in_simd(factors, exponents), Cos::in_simd(cosines, angles), Sin::in_simd(sines, angles);
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) out[k] = math::exp_from(x[k], factors[k], cosines[k], sines[k]);
+    } else if constexpr (calls_simd_library<RealExp, T>) {
+      RealExp::in_simd(out, x);
+    } else {
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) out[k] = math::exp(x[k]);
+    }
+  }
+
+  template <class T>
+  CUOPS_INLINE T operator()(T x) const {
+    if constexpr (calls_simd_library<Exp, T>) return one_in_simd<Exp, T, T>({x});
+    else return math::exp(x);
+  }
+};
 
 struct Square {
   template <class T>

@@ -1,7 +1,7 @@
 // The sign, the size and the real and imaginary parts of a number.
 #pragma once
 
-#include "functors/arithmetic.cuh"
+#include "functors/elementary.cuh"
 
 namespace cuops {
 
@@ -69,9 +69,19 @@ struct Conj {
   }
 };
 
+struct Angle;
+template <class T> constexpr bool calls_simd_library<Angle, T> = calls_simd_library<Atan2, T>;
+
 struct Angle {
+  template <class Part, class T, int N>
+  static CUOPS_INLINE void in_simd(Part (&out)[N], const T (&x)[N]) {
+    Part re[N], im[N];
+    for (int k = 0; k < N; ++k) re[k] = Real{}(x[k]), im[k] = Imag{}(x[k]);
+    Atan2::in_simd(out, im, re);
+  }
+
   template <class T>
-  CUOPS_INLINE auto operator()(T x) const { return math::atan2(Imag{}(x), Real{}(x)); }
+  CUOPS_INLINE auto operator()(T x) const { return Atan2{}(Imag{}(x), Real{}(x)); }
 };
 
 struct FromParts {

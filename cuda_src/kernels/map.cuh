@@ -35,25 +35,31 @@ CUOPS_INLINE bool took_line_shortcut(Line<T, N>& out, const Line<In, N>&... in) 
 
 // SIMD computes both sides of a branch, so there a shortcut is chosen for the whole line.
 template <class Functor, class T, int N, class... In>
+CUOPS_OUTLINED void apply_with_shortcut(Line<T, N>& __restrict out, const Line<In, N>&... in) {
+  if (skips_line(took_line_shortcut<Functor>(out, in...))) return;
+  BitsOf<T> cheap = 0;
+  CUOPS_EACH_ELEMENT
+  for (int k = 0; k < N; ++k) cheap += Functor::takes_shortcut(in.at[k]...);
+  if (!skips_line(cheap == N)) {
+    if constexpr (calls_simd_library<Functor, T>) Functor::in_simd(out.at, in.at...);
+    else for (int k = 0; k < N; ++k) out.at[k] = Functor{}(in.at[k]...);
+  }
+  if (skips_line(cheap == 0)) return;
+  CUOPS_EACH_ELEMENT
+  for (int k = 0; k < N; ++k) {
+    const T shortcut = Functor::shortcut(in.at[k]...), costly = out.at[k];
+    out.at[k] = Functor::takes_shortcut(in.at[k]...) ? shortcut : costly;
+  }
+}
+
+template <class Functor, class T, int N, class... In>
 CUOPS_INLINE void apply_to_line(Line<T, N>& out, const Line<In, N>&... in) {
   if constexpr (works_on_lines<Functor>) {
     Functor{}(in..., out);
+  } else if constexpr (lines_are_simd && has_shortcut<Functor, In...>) {
+    apply_with_shortcut<Functor>(out, in...);
   } else if (skips_line(took_line_shortcut<Functor>(out, in...))) {
     return;
-  } else if constexpr (lines_are_simd && has_shortcut<Functor, In...>) {
-    int cheap = 0;
-    for (int k = 0; k < N; ++k) cheap += Functor::takes_shortcut(in.at[k]...);
-    if (!skips_line(cheap == 0)) {
-      for (int k = 0; k < N; ++k) out.at[k] = Functor::shortcut(in.at[k]...);
-    }
-    if (skips_line(cheap == N)) return;
-    if constexpr (calls_simd_library<Functor, T>) {
-      Line<T, N> costly;
-      Functor::in_simd(costly.at, in.at...);
-      for (int k = 0; k < N; ++k) out.at[k] = Functor::takes_shortcut(in.at[k]...) ? out.at[k] : costly.at[k];
-    } else {
-      for (int k = 0; k < N; ++k) out.at[k] = Functor::takes_shortcut(in.at[k]...) ? out.at[k] : Functor{}(in.at[k]...);
-    }
   } else if constexpr (calls_simd_library<Functor, T>) {
     Functor::in_simd(out.at, in.at...);
   } else {

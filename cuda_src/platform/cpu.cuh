@@ -5,6 +5,8 @@
 #include "platform/types.cuh"
 
 #define CUOPS_INLINE inline __attribute__((always_inline))
+// For long code that a kernel may use many times, and should compile once.
+#define CUOPS_OUTLINED inline __attribute__((noinline, noclone, flatten))
 // Shared memory is the stack, so declare it in the function that outlives its uses.
 #define CUOPS_SHARED
 // Loops stay whole for the vectoriser.
@@ -80,6 +82,9 @@ CUOPS_INLINE bool skips_line(bool test) {
 
 // A bool in a line. GCC 12 makes no SIMD of a choice by one, unless it is read as a byte.
 CUOPS_INLINE bool truth(const bool& held) { return reinterpret_cast<const u8&>(held) != 0; }
+// A bool that one loop over a line leaves for another. Eight bytes beside eight doubles would keep both from SIMD.
+using Flag = u32;
+CUOPS_INLINE bool truth(Flag held) { return held != 0; }
 
 // A core has no other threads to hide a scattered read behind, so kernels name those that are soon to come.
 constexpr bool looks_ahead = true;

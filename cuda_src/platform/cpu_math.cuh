@@ -16,9 +16,9 @@ namespace cuops::math {
 #define CUOPS_COMMON_1(name) double name(double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name);
 #define CUOPS_INEXACT_1(name) \
   CUOPS_COMMON_1(name) float name(float) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name##f);
-#define CUOPS_COMMON_2(name) double name(double, double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name);
-#define CUOPS_INEXACT_2(name) \
-  CUOPS_COMMON_2(name) float name(float, float) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name##f);
+#define CUOPS_INEXACT_2(name)                                                     \
+  double name(double, double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name); \
+  float name(float, float) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, name##f);
 #include "platform/libm.cuh"
 
 CUOPS_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -49,6 +49,22 @@ CUOPS_INLINE T rounded(T x) {
 #else
   return x;
 #endif
+}
+
+// Inline, so that it becomes SIMD with what surrounds it. A power of 2 first brings the longer side near 1.
+CUOPS_INLINE double hypot(double x, double y) {
+  x = fabs(x), y = fabs(y);
+  const double longer = x > y ? x : y, shorter = x > y ? y : x, infinity = __builtin_inf();
+  const double within = longer < 0x1p1000 ? longer : 0x1p1000;
+  const u64 exponent = bit_cast<u64>(within > 0x1p-1000 ? within : 0x1p-1000) & bit_cast<u64>(infinity);
+  const double scale = bit_cast<double>(2 * bit_cast<u64>(1.) - exponent), a = longer * scale, b = shorter * scale;
+  const double length = sqrt(fma(a, a, b * b)) * bit_cast<double>(exponent);
+  return (x == infinity) | (y == infinity) ? infinity : length;
+}
+
+CUOPS_INLINE float hypot(float x, float y) {
+  const float length = float(sqrt(double(x) * x + double(y) * y)), infinity = __builtin_inff();
+  return (fabs(x) == infinity) | (fabs(y) == infinity) ? infinity : length;
 }
 
 template <class T>

@@ -1,8 +1,8 @@
-// The float power on a CPU, inline and without branches, so that a line of them becomes SIMD.
+// Powers on a CPU, without branches, so that a line of them becomes SIMD.
 //
-// It is 2**(y * log2(x)) in doubles, which keeps the error before the last rounding far under half an
-// ulp: a power that a float can hold, such as 3**3, comes out exact. Latency bounds its speed, so the
-// series are summed in pairs of terms, and the special cases stay off the path of the doubles.
+// Each is exp(y * log(x)), with a logarithm that has more bits than the result: a double for a float, and a pair for a
+// double. That keeps the error before the last rounding far under half an ulp, so a power that the type can hold, such
+// as 3**3, comes out exact. Latency bounds the speed, so the special cases stay off the path of the series.
 #pragma once
 
 namespace cuops::math {
@@ -11,48 +11,127 @@ namespace detail {
 
 constexpr double ln2 = 0.6931471805599453;
 
-// For a positive, finite x.
-CUOPS_INLINE double wide_log2(float x) {
-  const Octave parts = octave_of(x);
-  // log(1 + f) is 2 atanh(s).
-  const double f = parts.fraction, s = f / (2 + f), z = s * s, z2 = z * z;
-  const double series = fma(fma(fma(1. / 11, z, 1. / 9), z2, fma(1. / 7, z, 1. / 5)), z2, fma(1. / 3, z, 1.));
-  return fma(s * (2 / ln2), series, double(parts.exponent));
-}
-
-// Taylor's series of 2**r, for r up to 1/2 in size.
-CUOPS_INLINE double wide_exp2_near_zero(double r) {
-  constexpr double c1 = ln2, c2 = c1 * ln2 / 2, c3 = c2 * ln2 / 3, c4 = c3 * ln2 / 4;
-  constexpr double c5 = c4 * ln2 / 5, c6 = c5 * ln2 / 6, c7 = c6 * ln2 / 7;
-  const double r2 = r * r;
-  return fma(fma(fma(c7, r, c6), r2, fma(c5, r, c4)), r2 * r2, fma(fma(c3, r, c2), r2, fma(c1, r, 1.)));
+// Takes the coefficients from the constant one up. Terms are summed in pairs, which halves the latency.
+template <class... Higher>
+CUOPS_INLINE double polynomial(double x, double constant, double linear, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) return fma(linear, x, constant);
+  else return fma(polynomial(x, higher...), x * x, fma(linear, x, constant));
 }
 
 // Tests are masks of bits, because GCC would copy the series into each arm of a selection.
-CUOPS_INLINE u32 mask(bool test) { return -u32(test); }
-CUOPS_INLINE u32 pick(u32 where, u32 yes, u32 no) { return (where & yes) | (~where & no); }
+template <class T> struct Mask { using Bits = u32; };
+template <> struct Mask<double> { using Bits = u64; };
+template <class T> CUOPS_INLINE auto mask(bool test) { return -typename Mask<T>::Bits(test); }
+template <class Bits> CUOPS_INLINE Bits pick(Bits where, Bits yes, Bits no) { return (where & yes) | (~where & no); }
 
-// For a base that is not negative. Where the power is NaN, these may be any bits.
-CUOPS_INLINE u32 bits_of_power(float size, float y) {
-  constexpr float infinity = __builtin_inff();
-  const double logarithm = wide_log2(size) * double(y), whole = rint(logarithm);
-  const u32 is_one = mask(size == 1) | mask(y == 0);
-  const u32 is_extreme = mask(size == 0) | mask(size == infinity) | ~mask(fabs(float(whole)) < 160);
-  const i32 exponent = i32(u32(nearest_whole(float(whole)).integer) & ~is_extreme);
-  const float ordinary = scaled(float(wide_exp2_near_zero(logarithm - whole)), exponent);
-  const u32 extreme = (mask(size < 1) ^ mask(y > 0)) & bit_cast<u32>(infinity);
-  return pick(is_one, bit_cast<u32>(1.f), pick(is_extreme, extreme, bit_cast<u32>(ordinary)));
+// The power of a positive, finite base. It is meant only if it is not far beyond the type's range.
+template <class T>
+struct OrdinaryPower {
+  T value;
+  typename Mask<T>::Bits is_in_range;
+};
+
+CUOPS_INLINE OrdinaryPower<float> ordinary_power(float x, float y) {
+  const Octave parts = octave_of(x);
+  // log(1 + f) is 2 atanh(s).
+  const double f = parts.fraction, s = f / (2 + f);
+  const double series = polynomial(s * s, 1., 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11);
+  const double logarithm = fma(s * (2 / ln2), series, double(parts.exponent)) * double(y), whole = rint(logarithm);
+  const u32 is_in_range = mask<float>(fabs(float(whole)) < 160);
+  constexpr double c1 = ln2, c2 = c1 * ln2 / 2, c3 = c2 * ln2 / 3, c4 = c3 * ln2 / 4;
+  constexpr double c5 = c4 * ln2 / 5, c6 = c5 * ln2 / 6, c7 = c6 * ln2 / 7;
+  const float near_one = float(polynomial(logarithm - whole, 1., c1, c2, c3, c4, c5, c6, c7));
+  return {scaled(near_one, i32(u32(nearest_whole(float(whole)).integer) & is_in_range)), is_in_range};
+}
+
+// A number as a double and what rounding left of it.
+struct Pair { double high, low; };
+
+CUOPS_INLINE Pair exact_sum(double larger, double smaller) {
+  const double sum = larger + smaller;
+  return {sum, (larger - sum) + smaller};
+}
+
+CUOPS_INLINE Pair product(Pair a, double b) {
+  const double high = a.high * b;
+  return {high, fma(a.low, b, fma(a.high, b, -high))};
+}
+
+// Within about 2**-64 of the natural logarithm of a positive, finite x, relatively.
+CUOPS_INLINE Pair wide_log(double x) {
+  // x is 2**n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
+  const u64 is_subnormal = mask<double>(x < 0x1p-1022), one = bit_cast<u64>(1.);
+  const u64 bits = pick(is_subnormal, bit_cast<u64>(x * 0x1p52), bit_cast<u64>(x));
+  const u64 biased = (bits + (one - bit_cast<u64>(0.7071067811865476))) >> 52;
+  const double n = bit_cast<double>(bit_cast<u64>(0x1p52) + 52 - (is_subnormal & 52) + biased) - (0x1p52 + 1075);
+  const double f = bit_cast<double>(bits + one - (biased << 52)) - 1;
+  // log(1 + f) is 2 atanh(t / 2), whose series starts t + t**3 / 12.
+  const double t = f / fma(f, 0.5, 1.), z = t * t;
+  const double of_rounding_t = fma(-0.5 * t, f, f - t) * (fma(t, -0.5, 1.) * fma(z, 0.25, 1.));
+  const Pair cube = product({z, fma(t, t, -z)}, t), cubic = product(cube, 1. / 12);
+  const double series = polynomial(z, 0x1p-4 / 5, 0x1p-6 / 7, 0x1p-8 / 9, 0x1p-10 / 11, 0x1p-12 / 13, 0x1p-14 / 15,
+                                   0x1p-16 / 17, 0x1p-18 / 19, 0x1p-20 / 21, 0x1p-22 / 23);
+  // The constants are what a double lacks of 1 / 12, and ln(2) as a part with spare low bits and the rest.
+  const Pair first = exact_sum(n * 0x1.62e42fefa38p-1, t), second = exact_sum(first.high, cubic.high);
+  const double small = fma(n, 0x1.ef35793c7673p-45, of_rounding_t + cubic.low) + (first.low + second.low);
+  return exact_sum(second.high, fma(cube.high, fma(series, z, 0x1p-56 / 3), small));
+}
+
+CUOPS_INLINE OrdinaryPower<double> ordinary_power(double x, double y) {
+  const Pair logarithm = product(wide_log(x), y);
+  const u64 is_in_range = mask<double>(fabs(logarithm.high) < 750);
+  // Doubles of this size are spaced by 1, so the addition does the rounding.
+  constexpr double shift = 0x1.8p52;
+  const double shifted = fma(logarithm.high, 1 / ln2, shift), n = shifted - shift;
+  // The constant is what a double lacks of ln(2).
+  const double r = fma(n, -ln2, logarithm.high), low = fma(n, -0x1.abc9e3b39803fp-56, logarithm.low);
+  const double tail = r * r * polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
+                                         1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+  const Pair head = exact_sum(1, r);
+  const double near_one = head.high + fma(low, head.high + tail, head.low + tail);
+  // It is scaled in two steps, so that it may be subnormal or infinite. The 32-bit integer also makes a compiler work
+  // on two registers of doubles at a time, which hides some latency.
+  const i32 exponent = i32(bit_cast<u64>(shifted) & is_in_range);
+  const auto two_to = [](i32 whole) { return bit_cast<double>(u64(u32(whole + 1023)) << 52); };
+  return {near_one * two_to(exponent >> 1) * two_to(exponent - (exponent >> 1)), is_in_range};
+}
+
+template <class T>
+CUOPS_INLINE T power(T x, T y) {
+  using Bits = typename Mask<T>::Bits;
+  constexpr auto where = mask<T>;
+  constexpr T infinity = T(__builtin_inf());
+  const T size = fabs(x);
+  const OrdinaryPower<T> ordinary = ordinary_power(size, y);
+  const Bits is_ordinary = ordinary.is_in_range & where(size > 0) & where(size < infinity);
+  const Bits extreme = (where(size < 1) ^ where(y > 0)) & bit_cast<Bits>(infinity);
+  const Bits is_one = where(size == 1) | where(y == 0);
+  const Bits unsigned_power = pick(is_one, bit_cast<Bits>(T(1)), pick(is_ordinary, bit_cast<Bits>(ordinary.value), extreme));
+  const Bits is_whole = where(rint(y) == y), is_odd = is_whole & where(rint(y * T(0.5)) != y * T(0.5));
+  const Bits is_nan = (where(x < 0) & where(x > -infinity) & ~is_whole) | (where(x != x) & where(y != 0)) |
+                      (where(y != y) & where(x != 1));
+  const Bits sign = is_odd & bit_cast<Bits>(x) & bit_cast<Bits>(T(-0.));
+  return bit_cast<T>(pick(is_nan, bit_cast<Bits>(T(__builtin_nan(""))), sign | unsigned_power));
 }
 
 }  // namespace detail
 
-CUOPS_INLINE float pow(float x, float y) {
-  using detail::mask;
-  const u32 is_whole = mask(rint(y) == y), is_odd = is_whole & mask(rint(y * 0.5f) != y * 0.5f);
-  const u32 is_nan = (mask(x < 0) & mask(x > -__builtin_inff()) & ~is_whole) | (mask(x != x) & mask(y != 0)) |
-                     (mask(y != y) & mask(x != 1));
-  const u32 sign = is_odd & bit_cast<u32>(x) & bit_cast<u32>(-0.f);
-  return bit_cast<float>(detail::pick(is_nan, bit_cast<u32>(__builtin_nanf("")), sign | detail::bits_of_power(fabs(x), y)));
-}
+CUOPS_INLINE float pow(float x, float y) { return detail::power(x, y); }
+
+#if defined(__x86_64__) && !defined(__FMA__)
+// Each fma would be a long call.
+double pow(double, double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, pow);
+#else
+CUOPS_INLINE double pow(double x, double y) { return detail::power(x, y); }
+#endif
 
 }  // namespace cuops::math
+
+// Gives a functor an inline function of two arrays of elements, as `in_simd(out, x, y)`. GCC makes SIMD of a long one
+// only in a loop of its own.
+#define CUOPS_IN_LOOP(function)                                                                     \
+  template <class T, int N>                                                                         \
+  static CUOPS_OUTLINED void in_simd(T (&__restrict out)[N], const T (&x)[N], const T (&y)[N]) {    \
+    CUOPS_KEEP_LOOP                                                                                 \
+    for (int k = 0; k < N; ++k) out[k] = math::function(x[k], y[k]);                                \
+  }

@@ -23,20 +23,78 @@ using Doubles = Register<double>::type;
   Floats name(Floats, Floats) noexcept __asm__("_ZGVdN8vv_" #name "f");  \
   Doubles name(Doubles, Doubles) noexcept __asm__("_ZGVdN4vv_" #name);
 
-CUOPS_SIMD_1(acos) CUOPS_SIMD_1(acosh) CUOPS_SIMD_1(asin) CUOPS_SIMD_1(asinh) CUOPS_SIMD_1(atan) CUOPS_SIMD_1(atanh)
-CUOPS_SIMD_1(cosh) CUOPS_SIMD_1(erf) CUOPS_SIMD_1(erfc) CUOPS_SIMD_1(exp) CUOPS_SIMD_1(exp2) CUOPS_SIMD_1(expm1)
-CUOPS_SIMD_1(log) CUOPS_SIMD_1(log10) CUOPS_SIMD_1(log1p) CUOPS_SIMD_1(log2) CUOPS_SIMD_1(sinh) CUOPS_SIMD_1(tan)
-CUOPS_SIMD_1(tanh) CUOPS_SIMD_2(atan2) CUOPS_SIMD_2(hypot) CUOPS_SIMD_2(pow)
+CUOPS_SIMD_1(acosh) CUOPS_SIMD_1(asinh) CUOPS_SIMD_1(atan) CUOPS_SIMD_1(atanh) CUOPS_SIMD_1(cosh) CUOPS_SIMD_1(erf)
+CUOPS_SIMD_1(erfc) CUOPS_SIMD_1(exp2) CUOPS_SIMD_1(expm1) CUOPS_SIMD_1(log1p) CUOPS_SIMD_1(sinh) CUOPS_SIMD_1(tanh)
+CUOPS_SIMD_2(atan2)
 
-namespace unbounded { CUOPS_SIMD_1(cos) CUOPS_SIMD_1(sin) }
+namespace library {
+CUOPS_SIMD_1(acos) CUOPS_SIMD_1(asin) CUOPS_SIMD_1(cbrt) CUOPS_SIMD_1(cos) CUOPS_SIMD_1(exp) CUOPS_SIMD_1(log)
+CUOPS_SIMD_1(log10) CUOPS_SIMD_1(log2) CUOPS_SIMD_1(sin) CUOPS_SIMD_1(tan)
+}
 
 #undef CUOPS_SIMD_1
 #undef CUOPS_SIMD_2
 
+// The library takes NaN, and operands beyond its range, one by one, at ten times the cost. Real data has many, as in
+// the arm of a `where` that is not chosen. So it gets a harmless number wherever the `answer` is known.
+template <class V, class Test>
+CUOPS_INLINE V unless(Test is_known, V answer, V (*function)(V), V x) {
+  const V computed = function(is_known ? V{} + 0.5f : x);
+  return is_known ? answer : computed;
+}
+
+// Applies a function of single elements, in a loop that becomes SIMD.
+template <class Function, class V, class... More>
+CUOPS_INLINE V by_lane(Function function, V x, More... more) {
+  CUOPS_KEEP_LOOP
+  for (int k = 0; k < sizeof(V) / sizeof(x[0]); ++k) x[k] = function(x[k], more[k]...);
+  return x;
+}
+
+template <class V> CUOPS_INLINE V nans(V) { return V{} + __builtin_nanf(""); }
+template <class V> CUOPS_INLINE V acos(V x) { return unless(!(x * x <= 1), nans(x), library::acos, x); }
+template <class V> CUOPS_INLINE V asin(V x) { return unless(!(x * x <= 1), nans(x), library::asin, x); }
+template <class V> CUOPS_INLINE V tan(V x) { return unless(x != x, x, library::tan, x); }
+template <class V> CUOPS_INLINE V exp(V x) { return unless(!(x > -746), x != x ? x : V{}, library::exp, x); }
+
 // The library's may exceed 1 by an ulp, which would make acos(cos(x)) NaN.
 template <class V> CUOPS_INLINE V within_one(V x) { return x > 1 ? V{} + 1 : x < -1 ? V{} - 1 : x; }
-template <class V> CUOPS_INLINE V cos(V x) { return within_one(unbounded::cos(x)); }
-template <class V> CUOPS_INLINE V sin(V x) { return within_one(unbounded::sin(x)); }
+template <class V> CUOPS_INLINE V cos(V x) { return within_one(unless(x != x, x, library::cos, x)); }
+template <class V> CUOPS_INLINE V sin(V x) { return within_one(unless(x != x, x, library::sin, x)); }
+
+template <class V>
+CUOPS_INLINE V logarithm(V (*function)(V), V x) {
+  return unless(!(x > 0), x == 0 ? V{} - __builtin_inff() : nans(x), function, x);
+}
+template <class V> CUOPS_INLINE V log(V x) { return logarithm(library::log, x); }
+template <class V> CUOPS_INLINE V log2(V x) { return logarithm(library::log2, x); }
+
+// The library would miss whole results, such as log10(1000.0) and cbrt(27).
+template <class V>
+CUOPS_INLINE V log10(V x) {
+  if constexpr (sizeof(x[0]) == 4) {
+    return logarithm(library::log10, x);
+  } else {
+    const auto of_finite = [](double positive) __attribute__((always_inline)) {
+      const detail::Pair natural = detail::wide_log(positive);
+      // The constants are 1 / ln(10), and what a double lacks of it.
+      return fma(natural.high, 0x1.bcb7b1526e50ep-2, fma(natural.low, 0x1.bcb7b1526e50ep-2, natural.high * 0x1.95355baaafad3p-57));
+    };
+    const V computed = by_lane(of_finite, x);
+    return (x > 0) & (x < __builtin_inf()) ? computed : x == 0 ? V{} - __builtin_inf() : x > 0 ? x : nans(x);
+  }
+}
+
+template <class V>
+CUOPS_INLINE V cbrt(V x) {
+  const auto by_newton = [](auto root, auto cube) __attribute__((always_inline)) {
+    const auto square = root * root;
+    return root - fma(fma(root, root, -square), root, fma(square, root, -cube)) / (3 * square);
+  };
+  const auto is_its_own_root = (x + x == x) | (x != x);
+  const V computed = by_lane(by_newton, unless(is_its_own_root, x, library::cbrt, x), x);
+  return is_its_own_root ? x : computed;
+}
 
 template <class T, int N>
 CUOPS_INLINE typename Register<T>::type part_of(const T (&line)[N], int first) {

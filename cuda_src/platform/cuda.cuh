@@ -7,6 +7,7 @@
 #include "platform/types.cuh"
 
 #define CUOPS_INLINE __device__ __forceinline__
+#define CUOPS_OUTLINED CUOPS_INLINE
 #define CUOPS_SHARED __shared__
 // Arrays indexed in a loop stay in registers only if the loop is unrolled.
 #define CUOPS_UNROLL _Pragma("unroll")
@@ -75,6 +76,7 @@ constexpr bool lines_are_simd = false;
 CUOPS_INLINE bool skips_line(bool test) { return test; }
 
 // A bool in a line.
+using Flag = bool;
 CUOPS_INLINE bool truth(bool held) { return held; }
 
 // Other warps hide the latency of a scattered read.

@@ -12,7 +12,9 @@ namespace cuops::math {
 #define CUOPS_INEXACT_1 CUOPS_EXACT_1
 #define CUOPS_INEXACT_2 CUOPS_EXACT_2
 #define CUOPS_COMMON_1 CUOPS_EXACT_1
-#define CUOPS_COMMON_2 CUOPS_EXACT_2
+// The CPU has its own versions of these two.
+CUOPS_INEXACT_2(hypot)
+CUOPS_INEXACT_2(pow)
 #include "platform/libm.cuh"
 
 // Says that x has been rounded, which --fmad=false already sees to.
@@ -49,4 +51,5 @@ CUOPS_INLINE double smaller(double a, double b) { return ::fmin(a, b); }
 
 // Only a CPU has a library of vector functions.
 namespace cuops::math::simd { constexpr bool exists = false; }
-#define CUOPS_IN_SIMD(function)
+#define CUOPS_IN_SIMD(function) template <class... Lines> static CUOPS_INLINE void in_simd(Lines&...) = delete;
+#define CUOPS_IN_LOOP CUOPS_IN_SIMD

@@ -28,7 +28,6 @@ CUOPS_INEXACT_1(sin)
 CUOPS_INEXACT_1(sinh)
 CUOPS_INEXACT_1(tan)
 CUOPS_INEXACT_2(atan2)
-CUOPS_INEXACT_2(hypot)
 
 // For float, the CPU has its own versions of these, which vectorise.
 CUOPS_COMMON_1(exp)
@@ -36,11 +35,9 @@ CUOPS_COMMON_1(exp2)
 CUOPS_COMMON_1(expm1)
 CUOPS_COMMON_1(log)
 CUOPS_COMMON_1(tanh)
-CUOPS_COMMON_2(pow)
 
 #undef CUOPS_EXACT_1
 #undef CUOPS_EXACT_2
 #undef CUOPS_INEXACT_1
 #undef CUOPS_INEXACT_2
 #undef CUOPS_COMMON_1
-#undef CUOPS_COMMON_2

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -22,6 +23,8 @@ _BYTES_PER_THREAD = 1 << 20
 _BYTES_PER_PART = 16 << 20
 _MAX_PARTS_PER_THREAD = 32
 
+_FUSED_NAME = re.compile(r"\b(?:cuops_)?Fused_\w*")
+
 # NumPy's C interface fixes that the pointer to an array's data follows the header of the object.
 _DATA_FIELD = object.__basicsize__
 _pointer_at = ctypes.c_size_t.from_address
@@ -33,7 +36,13 @@ def address(array: Array) -> int:
 
 
 def _load(launch: Launch) -> Callable[..., None]:
-    function = cpu_build.load_library(launch.source)[launch.entry]
+    # Fused functions' names are replaced by numbers, so that kernels which differ only in those share a build.
+    numbers: dict[str, int] = {}
+    source, entry = (
+        _FUSED_NAME.sub(lambda name: f"cuops_fused{numbers.setdefault(name[0], len(numbers))}", text)
+        for text in (launch.source, launch.entry)
+    )
+    function = cpu_build.load_library(source)[entry]
     function.argtypes = (ctypes.c_char_p, ctypes.c_uint64, ctypes.c_uint64)
     function.restype = None
     return function

@@ -51,6 +51,14 @@ conj = conjugate = unary(
     _declare("conj", functors.CONJ, like(np.conjugate), kinds=ALL_KINDS), "Return the complex conjugate."
 )
 angle = unary(
-    _declare("angle", "Angle", to_real(like(np.exp)), cost="heavy", kinds="fc", bound=Bound(4, complex_ulps=4)),
+    _declare(
+        "angle",
+        "Angle",
+        to_real(like(np.exp)),
+        cost="heavy",
+        kinds="fc",
+        library_dtypes="fd",
+        bound=Bound(4, complex_ulps=4),
+    ),
     "Return the argument of a complex number, in radians from -pi to pi.",
 )

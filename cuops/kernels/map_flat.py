@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
 from cuops.kernels.access import Access
-from cuops.kernels.base import Config, ConfigSpace, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, ceil_divide, next_power_of_two, power_of_two_within, powers_of_two
 from cuops.kernels.indexing import add_indexer, divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, MapKernel, MapOperand
 from cuops.layout import dense_strides
@@ -61,7 +61,7 @@ class FlatMapKernel(MapKernel):
     def default_config(self, device: Device) -> Config:
         width = self._rule_width(device)
         if device.kind == "cpu":
-            narrowest = min(self._streamed_sizes(), default=8)
+            narrowest = min(operand.itemsize for operand in self.problem.operands)
             width = _CPU_LINE_WIDTH * (1 + (narrowest == 4 and len(self.problem.shape) == 1))
             return {"block_size": 1, "line_width": _CPU_NARROW_LINE_WIDTH if narrowest < 4 else width, "unroll": 1}
         functor = self.problem.functor
@@ -79,6 +79,9 @@ class FlatMapKernel(MapKernel):
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, width, size = self.problem, config["line_width"], self._index_bytes()
+        # A single function is short enough to compile twice, for lines and for a tail. One build then serves any size.
+        if device.kind == "cpu" and (len(problem.shape) > 1 or problem.functor.definition):
+            return [self._along_rows(width, device)]
         body_blocks, grid_size = self._grid(config, device)
         record = self._start_record()
         record.constants("count", size, [problem.count])
@@ -88,6 +91,21 @@ class FlatMapKernel(MapKernel):
         add_indexer(record, "indexer", size, problem.shape[::-1], strides)
         crossing = f"Crossing::{self._crossing(device, width)}"
         return [self._launch(record, "FlatMap", crossing, self._accesses(device, width), config, grid_size)]
+
+    def _along_rows(self, width: int, device: Device) -> Launch:
+        problem, size = self.problem, self._index_bytes()
+        *outer, length = problem.shape
+        pieces, record = ceil_divide(length, _CPU_PIECE_LENGTH), self._start_record()
+        record.fields(size, length=length)
+        record.constants("pieces", size, divisor(pieces, 8 * size))
+        record.constants("strides", size, (operand.steps[-1] for operand in problem.operands))
+        strides = [operand.steps[-2::-1] or (0,) for operand in problem.operands]
+        add_indexer(record, "rows", size, outer[::-1] or [1], strides)
+        width = min(width, power_of_two_within(length)) if length >= _CPU_LINE_WIDTH else 1
+        accesses = [Access.along_row(operand, device, width, 0, ()) for operand in problem.operands]
+        knobs: Config = {"block_size": 1, "line_width": width, "unroll": 1}
+        blocks = problem.count // length * pieces
+        return self._launch(record, "RowMap", str(_CPU_PIECE_LENGTH), accesses, knobs, blocks, "kernels/map_rows.cuh")
 
     def _rule_width(self, device: Device) -> int:
         if device.kind == "cpu":
@@ -153,20 +171,3 @@ class StridedMapKernel(FlatMapKernel):
     """Several axes: strided and broadcast operands are indexed once for each line."""
 
     path = "strided"
-
-    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        if device.kind != "cpu":
-            return super().launches(config, device)
-        problem, size, row = self.problem, self._index_bytes(), self.problem.shape[-1]
-        pieces, record = ceil_divide(row, _CPU_PIECE_LENGTH), self._start_record()
-        record.constants("piece_length", size, [_CPU_PIECE_LENGTH])
-        record.constants("pieces", size, divisor(pieces, 8 * size))
-        strides = [operand.steps[::-1] for operand in problem.operands]
-        add_indexer(record, "indexer", size, problem.shape[::-1], strides)
-        width = (
-            config["line_width"] if config["line_width"] <= row else _CPU_LINE_WIDTH if row >= _CPU_LINE_WIDTH else 1
-        )
-        accesses = [Access.along_row(operand, device, width, 0, ()) for operand in problem.operands]
-        knobs: Config = {"block_size": 1, "line_width": width, "unroll": 1}
-        blocks = problem.count // row * pieces
-        return [self._launch(record, "RowMap", str(_CPU_LINE_WIDTH), accesses, knobs, blocks, "kernels/map_rows.cuh")]

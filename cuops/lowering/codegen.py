@@ -92,12 +92,13 @@ class Source:
             if term in self._on_lines:
                 lines = [self.variable() for _ in arguments]
                 body += [f"{line}.at[k] = {argument};" for line, argument in zip(lines, arguments, strict=True)]
-                code += [f"Line<{kind}, N> {', '.join([name, *lines])};", *_loop(body)]
+                kinds = zip((kind, *map(held_in, term.formula.loop)), (name, *lines), strict=True)
+                code += [" ".join(f"Line<{held}, N> {line};" for held, line in kinds), *_loop(body)]
                 code.append(f"apply_to_line<{self._on_lines[term]}>({', '.join([name, *lines])});")
                 spelled[term], body = f"{name}.at[k]", []
                 continue
             value = f"{self._cast}<{kind}>({term.formula.functor.name}{{}}({', '.join(arguments)}))"
-            code += [f"Line<{kind}, N> {name};"] if term in outlasting else []
+            code += [f"Line<{'Flag' if kind == 'bool' else kind}, N> {name};"] if term in outlasting else []
             spelled[term] = f"{name}.at[k]" if term in outlasting else name
             body.append(f"{spelled[term] if term in outlasting else f'const {kind} {name}'} = {value};")
         return code + _loop([*body, *(f"{line}.at[k] = {spelled[term]};" for line, term in results)])

@@ -37,6 +37,17 @@ def test_float32_results_of_every_size(device, bases):
         assert_within_ulps(actual, exact, 1 if device.name == "cpu" else 4, a, b, flushes=device.flushes)
 
 
+def test_float64_results_of_every_size(device):
+    # Bases near the square root of 2 are the hardest for the logarithm's series.
+    near_one = [_rng.uniform(0.5, 2, 3000), _rng.uniform(1.39, 1.43, 3000), 1 + _rng.uniform(-1e-9, 1e-9, 500)]
+    a = np.concatenate([*near_one, *(_rng.integers(1, end << 52, 2000).view("f8") for end in (1, 0x7FF))])
+    b = np.random.default_rng(1).uniform(-1080, 1030, len(a)) / np.log2(a)
+    with np.errstate(all="ignore"):
+        exact = np.power(a.astype(np.longdouble), b)
+    for actual in device.in_body_and_tail(cuops.power, a, b):
+        assert_within_ulps(actual, exact, 2 if device.name == "cpu" else 4, a, b)
+
+
 def test_a_negative_base_takes_its_sign_from_a_whole_exponent(device):
     whole = [1, 3, 4, 127, 2**23 - 1, 2**23, 2**23 + 1, 2**24 - 1, 2**24, 2**31, 2**32, 2**64]
     exponents = np.array([*whole, 0.5, 1.5, 2**22 + 0.5, 2**23 - 0.5, np.inf], "f4")
@@ -79,3 +90,13 @@ def test_on_the_cpu_a_power_that_float32_holds_is_exact():
     a, b, expected = np.array(rows, "f4").T.copy()
     assert_same(cuops.power(a, b), expected)
     assert_same(cuops.power(BASES["any"], 1), BASES["any"])
+
+
+def test_on_the_cpu_powers_roots_and_logarithms_that_float64_holds_are_exact():
+    rows = [(base, n, base**n) for base in range(-300, 4097) for n in range(54) if abs(base**n) <= 2**53]
+    rows += [(10, n, 10**n) for n in range(23)] + [(2, n, 2.0**n) for n in range(-1074, 1024)]
+    a, b, expected = np.array([*rows, *((base * base, 1.5, base**3) for base in range(9999))], "f8").T.copy()
+    assert_same(cuops.power(a, b), expected)
+    whole = np.arange(-200_000.0, 200_000, 7)
+    assert_same(cuops.cbrt(whole * whole * whole), whole)
+    assert_same(cuops.log10(np.array([float(f"1e{n}") for n in range(-300, 301)])), np.arange(-300.0, 301))
