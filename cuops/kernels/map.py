@@ -43,7 +43,7 @@ class Functor:
     reads_signs: bool = False  # whether it tells a NaN from its negative
     # The operands whose values decide whether its float32 form takes a shortcut (core/traits.cuh).
     shortcut_operands: tuple[int, ...] = ()
-    # The codes of the dtypes for which a CPU hands whole lines to its vector library (platform/cpu_simd_math.cuh).
+    # The codes of the dtypes for which a CPU gives it whole lines, as for its vector library (cpu_simd_math.cuh).
     library_dtypes: str = ""
 
 

@@ -1,6 +1,6 @@
 """Taking elements by index, and summing them by index."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cuops import dtypes, layout
@@ -28,13 +28,6 @@ class IndexOptions(NamedTuple):
     axis: int | None
     # One of NumPy's modes. To `index_add`, None means that a negative index is out of range.
     mode: str | None
-    check: bool
-
-
-class SubscriptOptions(NamedTuple):
-    axes: tuple[int, ...]  # those that the arrays index
-    start: int  # where the arrays' own axes go in the result
-    mode: str
     check: bool
 
 
@@ -84,22 +77,32 @@ def _take_along_axis(chosen: IndexOptions, x: Expression, indices: Expression) -
     return _gathered(x, {along: within(indices, x.shape[along], mode, check)}, kept, shape)
 
 
-def _subscript(chosen: SubscriptOptions, x: Expression, *given: Expression | None) -> Expression:
-    """NumPy's indexing by arrays."""
-    axes, start, mode, check = chosen
-    indices = dict(zip(axes, filter(None, given), strict=True))
-    try:
-        common = layout.broadcast_shapes([("an index", index.shape) for index in indices.values()])
-    except ValueError as error:
-        raise IndexError(error) from None
-    others, end = [other for other in range(x.rank) if other not in indices], start + len(common)
-    extents = [x.shape[other] for other in others]
-    shape = (*extents[:start], *common, *extents[start:])
-    positions = {
-        axis: within(index, x.shape[axis], mode, check).among_axes(range(end - index.rank, end), len(shape))
-        for axis, index in indices.items()
-    }
-    return _gathered(x, positions, {other: n + len(common) * (n >= start) for n, other in enumerate(others)}, shape)
+def subscript(x: Expression, indices: Sequence[Expression], start: int) -> Expression:
+    """Index the first axes by arrays that are within them. Their axes go before the `start`th of the others."""
+    common, others = layout.broadcast_shapes([("", index.shape) for index in indices]), x.shape[len(indices) :]
+    shape, end = (*others[:start], *common, *others[start:]), start + len(common)
+    positions = {axis: index.among_axes(range(end - index.rank, end), len(shape)) for axis, index in enumerate(indices)}
+    return _gathered(
+        x, positions, {len(indices) + n: n + len(common) * (n >= start) for n in range(len(others))}, shape
+    )
+
+
+def flat_index(indices: Sequence[Expression], counts: Shape) -> Expression:
+    """Return the C-order positions among `counts` of indices that are within those, along one axis."""
+    flat = indices[0]
+    for index, count in zip(indices[1:], counts[1:], strict=True):
+        flat = flat * flat.passed(count) + index
+    return flat.flattened()
+
+
+def last_entries(ids: Expression, count: int) -> Expression:
+    """Return for each number below `count` the last position at which `ids` has it, or -1."""
+    graph = ids.graph
+    positions, starts = indexing.sorted_ids(graph, ids.node, count, is_by_row=True)
+    step = starts.dtype.itemsize
+    begins, ends = (ids.of(graph.view(starts, starts.dtype, Layout((count,), (step,), at))) for at in (0, step))
+    last = _gathered(ids.of(positions), {0: ends.to(INT64) - 1}, {}, (count,))
+    return ends.exceeds(begins).choose(last.to(INT64), -1)
 
 
 def _added_row_lookup(program: Program, chosen: IndexOptions, x: Value, indices: Value) -> bool:
@@ -167,9 +170,6 @@ TAKE = Composed(
     shortcut=_added_row_lookup,
 )
 TAKE_ALONG_AXIS = composed("take_along_axis", ("x", "indices"), _take_along_axis, kind=Kind.GATHER)
-MOST_INDEX_ARRAYS = 4
-_INDICES = tuple(f"index {number}" for number in range(MOST_INDEX_ARRAYS))
-SUBSCRIPT = Composed("indexing", ("x", *_INDICES), _subscript, optional=_INDICES)
 INDEX_ADD = composed("index_add", ("x", "indices", "values"), _index_add, updates_first=True)
 SEGMENT_SUM = composed("segment_sum", ("values", "segment_ids"), _segment_sum)
 BINCOUNT = composed("bincount", ("x", "weights"), _bincount, optional=("weights",))

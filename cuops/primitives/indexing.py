@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cuops import dtypes
-from cuops.backends import Array, Backend
+from cuops.backends import Array, Backend, HostArray
 from cuops.dtypes import BOOL, INT64
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import (
@@ -16,7 +16,7 @@ from cuops.graph.nodes import (
     Scatter,
 )
 from cuops.kernels import functors
-from cuops.kernels.reducer import MAXIMUM_OF
+from cuops.kernels.reducer import MAXIMUM_OF, MINIMUM_OF
 from cuops.layout import Layout, Shape
 from cuops.primitives.primitive import Handwritten
 from cuops.problems.indices import complain_of_indices
@@ -39,6 +39,19 @@ class _CheckOptions(NamedTuple):
     lowest: int
     spared: int | None
 
+    def holds(self, indices: HostArray) -> bool:
+        """`jit` makes this test on the host, in place of the check. It spares no index."""
+        return bool(indices.min() >= self.lowest and indices.max() < self.limit)
+
+
+class _Failure(NamedTuple):
+    message: str
+
+
+class _Disorder(_Failure):
+    def holds(self, table: HostArray) -> bool:
+        return bool((table[:-1] <= table[1:]).all())
+
 
 def _sort_ids(program: Program, chosen: _SortedIdsOptions, ids: Value) -> None:
     flat = program.merged(ids, len(ids.shape))
@@ -55,6 +68,14 @@ def _check(program: Program, chosen: _CheckOptions, is_any_bad: Value, indices: 
     add_check(program, is_any_bad, complain, [indices])
 
 
+def _fail(program: Program, chosen: _Failure, table: Value | None, is_bad: Value) -> None:
+    def complain(backend: Backend, arguments: Sequence[Array]) -> None:
+        raise ValueError(chosen.message)
+
+    add_check(program, is_bad, complain, [])
+
+
+_FAIL = Handwritten("check", ("table", "is_bad"), _fail, optional=("table",))
 _SORT_IDS = Handwritten("sort_ids", ("ids",), _sort_ids, kernels=ID_KERNELS)
 _CHECK = Handwritten("check_indices", ("is_any_bad", "indices"), _check)
 
@@ -62,6 +83,11 @@ _CHECK = Handwritten("check_indices", ("is_any_bad", "indices"), _check)
 def gather(graph: Graph, source: Node, indices: Mapping[int, Node], kept: Mapping[int, int], shape: Shape) -> Node:
     """By the source's axes: `indices` has nodes that broadcast to `shape`, and `kept` the others' axes in that."""
     return graph.copy(graph.add(Gather(source, indices, kept, shape)))
+
+
+def sorted_ids(graph: Graph, ids: Node, rows: int, *, is_by_row: bool) -> list[Node]:
+    """The nodes of the lists that `add_sorted_ids` describes."""
+    return _SORT_IDS.expand(graph, _SortedIdsOptions(rows, is_by_row), [graph.in_memory(ids)], None)
 
 
 def scatter_add(graph: Graph, target: Node, axis: int, indices: Node, values: Node) -> Node:
@@ -72,7 +98,7 @@ def scatter_add(graph: Graph, target: Node, axis: int, indices: Node, values: No
     rows, shape = target.shape[axis], (*target.shape[:axis], *indices.shape, *target.shape[axis + 1 :])
     if not (target.size and indices.size):
         return target.base
-    lists = _SORT_IDS.expand(graph, _SortedIdsOptions(rows, rows <= indices.size), [graph.in_memory(indices)], None)
+    lists = sorted_ids(graph, indices, rows, is_by_row=rows <= indices.size)
     terms = graph.copy(
         values, dtypes.computed(target.dtype), Layout.dense(shape, dtypes.computed(target.dtype).itemsize)
     )
@@ -100,3 +126,23 @@ def record_index_check(
     is_any_bad = graph.add(Reduce(is_bad, MAXIMUM_OF.of(BOOL), tuple(range(len(indices.shape))), BOOL))
     operands, chosen = [is_any_bad, indices], _CheckOptions(name, count, counted, lowest, spared)
     graph.checks.append(graph.add(Check(_CHECK, chosen, _CHECK.described_nodes(operands), (), operands)))
+
+
+def record_check(graph: Graph, is_bad: Node, message: str) -> None:
+    """Stop the call with a ValueError before any later write, if this bool is true."""
+    flag = graph.in_memory(is_bad)
+    graph.checks.append(graph.add(Check(_FAIL, _Failure(message), _FAIL.described_nodes([None, flag]), (), [flag])))
+
+
+def record_order_check(graph: Graph, table: Node) -> None:
+    """Stop the call before any later write, unless no element of this vector is above the next one, or NaN."""
+    if table.size < 2:
+        return
+    table = graph.in_memory(table)
+    (count,), (stride,), offset = table.layout
+    pairs = [graph.view(table.base, table.dtype, Layout((count - 1,), (stride,), offset + at)) for at in (0, stride)]
+    rises = graph.map(Formula(functors.LESS_EQUAL, (table.dtype,) * 2, BOOL), pairs, (count - 1,))
+    is_sorted = graph.add(Reduce(rises, MINIMUM_OF.of(BOOL), (0,), BOOL))
+    operands = [table, graph.in_memory(graph.apply(functors.NOT_EQUAL, BOOL, is_sorted, graph.literal(True, BOOL)))]
+    chosen = _Disorder("the table is not sorted")
+    graph.checks.append(graph.add(Check(_FAIL, chosen, _FAIL.described_nodes(operands), (), operands)))

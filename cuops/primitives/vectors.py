@@ -92,17 +92,17 @@ def _vecdot(chosen: VecdotOptions, x1: Expression, x2: Expression) -> Expression
     return ((x1.apply(functors.CONJ) if dtype.kind == "c" else x1) * x2).sum(row).without(row).labelled(dtype)
 
 
-def _scan(reducer: Reducer, initial: int, chosen: ScanOptions, a: Expression) -> Expression:
+def _scan(reducer: Reducer, initial: int | None, chosen: ScanOptions, a: Expression) -> Expression:
     axis, dtype, include_initial, needs_axis = chosen
     if axis is None and needs_axis and a.rank > 1:
         raise ValueError(f"axis must be given for an array with {a.rank} axes")
-    graph, result = a.graph, working_dtype(a.dtype, dtype, None, "biufc", "widened")
+    graph, result = a.graph, working_dtype(a.dtype, dtype, None, "biuf" if initial is None else "biufc", "widened")
     a = a.flattened() if axis is None or not a.shape else a
     along = options.one_axis(0 if axis is None else axis, a.rank)
     sums = a.to(result).node
     if a.shape[along] > 1 and sums.size:
         sums = graph.add(Scan(sums, reducer.of(dtypes.computed(result)), along, result))
-    if not options.flag(include_initial, "include_initial"):
+    if initial is None or not options.flag(include_initial, "include_initial"):
         return a.of(sums)
     whole = Layout.dense(tuple(extent + (other == along) for other, extent in enumerate(a.shape)), result.itemsize)
     first = whole._replace(shape=tuple(1 if other == along else extent for other, extent in enumerate(a.shape)))
@@ -114,9 +114,14 @@ def _scan(reducer: Reducer, initial: int, chosen: ScanOptions, a: Expression) ->
 COUNT_NONZERO = composed("count_nonzero", ("a",), _count_nonzero, kind=Kind.REDUCTION)
 VECTOR_NORM = composed("vector_norm", ("x",), _vector_norm, kind=Kind.REDUCTION)
 VECDOT = composed("vecdot", ("x1", "x2"), _vecdot, kind=Kind.REDUCTION)
-CUMSUM, CUMPROD = (
+CUMSUM, CUMPROD, RUNNING_MAX, RUNNING_MIN = (
     Composed[ScanOptions](
         name, ("a",), functools.partial(_scan, reducer, initial), kind=Kind.ROWS, out_casting="unsafe"
     )
-    for name, reducer, initial in (("cumsum", reducers.RUNNING_SUM_OF, 0), ("cumprod", reducers.PRODUCT_OF, 1))
+    for name, reducer, initial in (
+        ("cumsum", reducers.RUNNING_SUM_OF, 0),
+        ("cumprod", reducers.PRODUCT_OF, 1),
+        ("maximum.accumulate", reducers.MAXIMUM_OF, None),
+        ("minimum.accumulate", reducers.MINIMUM_OF, None),
+    )
 )

@@ -66,6 +66,8 @@ class Traced(Symbol):
     cumsum, cumprod, clip, round, dot, take = map(_method, ("cumsum", "cumprod", "clip", "round", "dot", "take"))
     __divmod__ = _method("divmod")
 
+    choose, searchsorted = _method("choose"), _method("searchsorted")
+
     def sort(self, *args: object, **kwargs: object) -> None:
         self.write(self.trace.twin_named("sort")(self, *args, **kwargs).read())
 

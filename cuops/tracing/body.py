@@ -20,6 +20,7 @@ from cuops.runtime.plan import EXPLAINING
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.arrays import Stored, Traced, as_array, stand_ins_for
 from cuops.tracing.cupy_calls import cupy_calls_sent_to
+from cuops.tracing.masks import Masked
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.outside.objects import attributes_of
 from cuops.tracing.outside.watcher import Watcher
@@ -132,6 +133,8 @@ class TracedCall:
 
     def _unless_a_symbol(self, value: object) -> Constant | None:
         value = checked(self.trace, value, "the result")
+        if isinstance(value, Masked):
+            value.refuse_use()
         if isinstance(value, Symbol):
             return None
         if value is not None and not isinstance(value, int | float | complex | np.generic | str):

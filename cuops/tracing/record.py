@@ -21,6 +21,7 @@ from cuops.problems.maps import Loop, check_mask, check_out
 from cuops.runtime.arguments import Value, describe
 from cuops.tracing import twins
 from cuops.tracing.arrays import Stored, Traced, as_array, new_array
+from cuops.tracing.masks import Masked, record_masked
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol, TracedNumber, checked, slot_of
 from cuops.tracing.trace import Trace
@@ -29,6 +30,8 @@ from cuops.tracing.trace import Trace
 class Recording(Trace):
     def record(self, primitive: Primitive[Options], options: Options, operands: Sequence[Array], out: Array) -> Array:
         self.note_line()
+        if any(isinstance(value, Masked) for value in (*operands, out)):
+            return record_masked(self, primitive, options, operands, out)
         try:
             given = [checked(self, value, name) for name, value in zip(primitive.operand_names, operands, strict=True)]
             if isinstance(primitive, Elementwise):
@@ -43,8 +46,7 @@ class Recording(Trace):
         return twins.function_for(original, asker) or twins.refuse_function(self, original)
 
     def twin_named(self, name: str) -> Callable[..., CallersArray]:
-        # Of CuPy's methods, only `take` differs from NumPy's in what it does.
-        return (twins.CUPY_TWINS if name == "take" and not self.has_scalars else twins.ARRAY_TWINS)[name].function
+        return twins.ARRAY_TWINS[name].function
 
 
 def _record_map(

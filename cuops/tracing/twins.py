@@ -19,23 +19,21 @@ from cuops.functions import (
     arithmetic,
     copies,
     creation,
-    elementary,
-    indexing,
-    neural,
     parts,
     ranking,
     reductions,
     selection,
 )
 from cuops.functions.factory import PRIMITIVE_OF
-from cuops.primitives.by_index import INDEX_ADD, IndexOptions
 from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing import array_functions as arrays
-from cuops.tracing import subscripts
+from cuops.tracing import formulas, reducing, subscripts
 from cuops.tracing.arrays import Traced, as_scalar
+from cuops.tracing.choices import CHOICES
 from cuops.tracing.joining import JOINING
 from cuops.tracing.origins import UsersObject
+from cuops.tracing.searches import SEARCHES
 from cuops.tracing.symbols import Symbol, TracedNumber
 from cuops.tracing.trace import Trace
 
@@ -133,16 +131,8 @@ def _sorting(function: Function) -> Function:
     return call
 
 
-def _cupys_take(a: object, indices: object, axis: int | None = None, out: Traced | None = None) -> CallersArray:
-    return indexing.take(a, indices, axis, out, "wrap", check=False)
-
-
-def _cupys_take_along_axis(a: object, indices: object, axis: int) -> CallersArray:
-    return indexing.take_along_axis(a, indices, axis, mode="wrap", check=False)
-
-
-def _reducing(twin: Twin) -> Twin:
-    """A ufunc's `reduce` goes along the first axis by default."""
+def _along_the_first_axis(twin: Twin) -> Twin:
+    """A ufunc's `reduce` and `accumulate` go along the first axis by default."""
     return twin.calling(lambda x, axis=0, *args, **kwargs: twin.function(x, axis, *args, **kwargs))
 
 
@@ -156,12 +146,6 @@ def _result_type(*values: UsersObject) -> dtypes.DType:
     return np.result_type(*(value.dtype if isinstance(value, Symbol) else value for value in values))
 
 
-def _add_at(a: Traced, indices: object, b: object) -> None:
-    INDEX_ADD.call(
-        IndexOptions(0, "raise", True) if a.trace.has_scalars else IndexOptions(0, "wrap", False), a, indices, b
-    )
-
-
 # Where cuops' function takes other arguments than NumPy's of its name, or NumPy gives a 0-d array and not a number.
 _ADAPTED: dict[str, Function] = {
     "sort": _sorting(ranking.sort),
@@ -169,7 +153,9 @@ _ADAPTED: dict[str, Function] = {
     "angle": _giving_scalars(_angle),
     "clip": _giving_scalars(_clip),
     "nan_to_num": _giving_scalars(_nan_to_num),
-    **{name: FUNCTIONS[name] for name in ("where", "copyto", "take_along_axis", "bincount")},
+    **{name: FUNCTIONS[name] for name in ("where", "bincount")},
+    **{name: _giving_scalars(reducing.taking_where(name)) for name in reducing.MASKED_REDUCTIONS},
+    **{f"a{name}": _giving_scalars(reducing.taking_where(name)) for name in ("max", "min")},
 }
 _VIEWS: dict[str, Function] = {
     "real": lambda val: val.real,
@@ -224,14 +210,16 @@ ARRAY_TWINS: dict[str, Twin] = {
         for name, function in table.items()
     },
 }
+ARRAY_TWINS |= {
+    name: Twin(name, function, Kind.COMPOUND, operands, library_passes=passes)
+    for name, (function, operands, passes) in (CHOICES | SEARCHES | formulas.FORMULAS).items()
+}
 ARRAY_TWINS["clip"] = dataclasses.replace(
     ARRAY_TWINS["clip"], operand_keywords=("a_min", "a_max", "min", "max"), takes_out=True
 )
 _OF_CUPY: dict[str, Function] = {
     "argmax": _with_cupys_dtype(reductions.argmax),
     "argmin": _with_cupys_dtype(reductions.argmin),
-    "take": _cupys_take,
-    "take_along_axis": _cupys_take_along_axis,
 }
 CUPY_TWINS = ARRAY_TWINS | {name: ARRAY_TWINS[name].calling(function) for name, function in _OF_CUPY.items()}
 # These functions of NumPy's take ``like=``, and their twins get that first.
@@ -244,39 +232,24 @@ _MAKERS: dict[object, Function] = {
 }
 # NumPy makes a new object for each use of a ufunc's method, so these are found by equality.
 _UFUNC_METHODS: dict[object, Twin] = {
-    np.add.at: Twin("add.at", _add_at),
+    np.add.at: Twin("add.at", subscripts.add_at),
     **{
-        ufunc.reduce: _reducing(ARRAY_TWINS[name]).standing_for(ufunc.reduce)
-        for ufunc, name in ((np.add, "sum"), (np.maximum, "max"), (np.minimum, "min"))
+        method: _along_the_first_axis(twin).standing_for(method)
+        for method, twin in {
+            **{getattr(np, name).reduce: ARRAY_TWINS[reduction] for name, reduction in reducing.OF_UFUNCS.items()},
+            **{ufunc.accumulate: Twin(name, scan, Kind.ROWS) for ufunc, (name, scan) in reducing.SCANS.items()},
+        }.items()
     },
 }
-_SPECIAL: dict[str, Function] = {
-    **{name: getattr(elementary, name) for name in ("cbrt", "erf", "erfc", "exp2", "expm1", "log1p")},
-    "expit": neural.sigmoid,
-}
-
-
-def _in_its_own_dtype(ufunc: UsersObject, function: Function) -> Function:
-    """A special function has few loops, and so gives wider results than cuops' own."""
-
-    def call(x: UsersObject, *args: object, **kwargs: object) -> CallersArray:
-        given = x.dtype if isinstance(x, Symbol) else np.result_type(x)
-        given = dtypes.FLOAT32 if given == dtypes.BFLOAT16 else given
-        if isinstance(ufunc, np.ufunc):
-            loop = ufunc.resolve_dtypes((given, None))[-1]
-        else:
-            loop = next((np.dtype(kinds[-1]) for kinds in ufunc.types if np.can_cast(given, kinds[0])), given)
-        return function(x, *args, **{"dtype": loop, **kwargs})
-
-    return _giving_scalars(call)
 
 
 def _originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
     """Yield each of a library's functions that has a twin, with that twin."""
     if module.__name__.endswith("special"):
-        for name, function in _SPECIAL.items():
-            if (original := vars(module).get(name)) is not None:
-                yield original, Twin.of(function).calling(_in_its_own_dtype(original, function))
+        for name, function in formulas.SPECIAL.items():
+            if (ufunc := vars(module).get(name)) is not None:
+                typed = _giving_scalars(formulas.in_its_own_dtype(ufunc, function))
+                yield ufunc, Twin(name, typed, Kind.MAP, ufunc.nin)
         return
     for name, twin in (CUPY_TWINS if module.__name__ == "cupy" else ARRAY_TWINS).items():
         namespaces = (module, module.linalg) if name in ("vector_norm", "vecdot") else (module,)
