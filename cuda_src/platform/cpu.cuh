@@ -17,14 +17,6 @@
 #define CUOPS_KEEP_LOOP _Pragma("GCC unroll 1")
 #define CUOPS_OFFSET_OF(Record, member) __builtin_offsetof(Record, member)
 
-// Runs blocks [first, last). The private copy of the record cannot alias an output.
-#define CUOPS_KERNEL(name, Kernel)                                                              \
-  extern "C" void name(const char* record, cuops::u64 first, cuops::u64 last) {                 \
-    Kernel::Args args;                                                                          \
-    __builtin_memcpy(&args, record, sizeof(args));                                              \
-    for (cuops::u64 index = first; index < last; ++index) Kernel::run(args, cuops::Block<1>{index}); \
-  }
-
 namespace cuops {
 
 template <int Size>
@@ -103,4 +95,5 @@ CUOPS_INLINE u64 multiply_high(u64 a, u64 b) { return u64(static_cast<unsigned _
 }  // namespace cuops
 
 #include "platform/cpu_half.cuh"
+#include "platform/cpu_launch.cuh"
 #include "platform/cpu_math.cuh"

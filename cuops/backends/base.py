@@ -1,5 +1,6 @@
 """What the layers above need from a device."""
 
+import itertools
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -24,6 +25,30 @@ CallersArray: TypeAlias = Any
 SparseMatrix: TypeAlias = Any
 # A launcher takes what varies between calls, in the record's order: addresses, and the bytes of scalars.
 Launcher: TypeAlias = Callable[[Sequence[int | bytes]], None]
+
+
+class Progress:
+    """How far one call has come. Whoever must know that after an exception passes a new one."""
+
+    # Each counts a list of launches as one part. Parts that come before any write to an argument are left out.
+    parts = 0
+    parts_done = 0
+    # The arrays that the call fills and returns. They are set before it starts.
+    results: tuple[Array, ...] = ()
+
+    @property
+    def has_started(self) -> bool:
+        return self.parts_done > 0
+
+    @property
+    def has_finished(self) -> bool:
+        return 0 < self.parts == self.parts_done
+
+
+# It takes a `Progress` or None, and then the fields of each launch's record in turn, with its `constants`. Ctrl-C
+# leaves all the launches done and counted as one part, or none: Python delivers it only at a call or a loop's end, so
+# it cannot come between the count and the native code that follows.
+ListLauncher: TypeAlias = Callable[..., None]
 
 
 class CompileError(RuntimeError):
@@ -63,6 +88,12 @@ class Launch:
     constants: bytes
 
 
+def joined_records(launches: Sequence[Launch]) -> tuple[struct.Struct, list[int]]:
+    """Return the layout of the records one after another, and where each starts."""
+    starts = itertools.accumulate((launch.record.size for launch in launches[:-1]), initial=0)
+    return struct.Struct("<" + "".join(launch.record.format.lstrip("<") for launch in launches)), list(starts)
+
+
 class Backend(Protocol):
     """One device. Allocation, launches and timing need it to be the current one."""
 
@@ -87,7 +118,8 @@ class Backend(Protocol):
 
     def is_loaded(self, launch: Launch) -> bool: ...
 
-    def launcher(self, launch: Launch) -> Launcher: ...
+    def launcher(self, launches: Sequence[Launch]) -> ListLauncher:
+        """Compile, and return a function that runs the launches in order."""
 
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
         """Return a maker of new arrays whose axes lie in `order`, slowest first."""

@@ -3,15 +3,17 @@
 import ctypes
 import functools
 import re
+import struct
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
 from cuops.backends import cpu_build, cpu_threads
-from cuops.backends.base import Array, Device, HostArray, Launch, Launcher, SparseMatrix
+from cuops.backends.base import Array, Device, HostArray, Launch, ListLauncher, Progress, SparseMatrix, joined_records
 from cuops.backends.cpu_info import host_processor
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import DType
@@ -25,27 +27,34 @@ _MAX_PARTS_PER_THREAD = 32
 
 _FUSED_NAME = re.compile(r"\b(?:cuops_)?Fused_\w*")
 
-# NumPy's C interface fixes that the pointer to an array's data follows the header of the object.
-_DATA_FIELD = object.__basicsize__
-_pointer_at = ctypes.c_size_t.from_address
+# NumPy's C interface fixes that the pointer to an array's data follows the header of the object. Objects are aligned
+# to 8 bytes, so that pointer is an item of this.
+_DATA_FIELDS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
 
 
 def address(array: Array) -> int:
-    """The address of a NumPy array's first element, ten times faster than by `array.ctypes`."""
-    return _pointer_at(id(array) + _DATA_FIELD).value
+    """The address of a NumPy array's first element, twenty times faster than by `array.ctypes`."""
+    pointer: int = _DATA_FIELDS[id(array) >> 3]
+    return pointer
 
 
-def _load(launch: Launch) -> Callable[..., None]:
+class _Loaded(NamedTuple):
+    entry: int  # the kernel's address
+    # Every library has `cuops_run_list` (platform/cpu_launch.cuh). The function keeps its library loaded.
+    run_list: Callable[[bytes, bytes, object], None]
+
+
+def _load(launch: Launch) -> _Loaded:
     # Fused functions' names are replaced by numbers, so that kernels which differ only in those share a build.
     numbers: dict[str, int] = {}
     source, entry = (
         _FUSED_NAME.sub(lambda name: f"cuops_fused{numbers.setdefault(name[0], len(numbers))}", text)
         for text in (launch.source, launch.entry)
     )
-    function = cpu_build.load_library(source)[entry]
-    function.argtypes = (ctypes.c_char_p, ctypes.c_uint64, ctypes.c_uint64)
-    function.restype = None
-    return function
+    library = cpu_build.load_library(source)
+    run_list = library["cuops_run_list"]
+    run_list.restype = None
+    return _Loaded(ctypes.cast(library[entry], ctypes.c_void_p).value or 0, run_list)
 
 
 class CpuBackend:
@@ -76,23 +85,40 @@ class CpuBackend:
     def is_capturing(self) -> bool:
         return False
 
-    def compile(self, launch: Launch) -> Callable[..., None]:
+    def compile(self, launch: Launch) -> _Loaded:
         return self._loaded[launch]
 
     def is_loaded(self, launch: Launch) -> bool:
         return launch in self._loaded
 
-    def launcher(self, launch: Launch) -> Launcher:
-        function = self.compile(launch)
-        pack, constants, blocks = launch.record.pack, launch.constants, launch.grid_size
-        threads = min(self.device.multiprocessors, launch.effort // _BYTES_PER_THREAD, blocks)
-        if threads > 1:
-            parts = min(launch.effort // _BYTES_PER_PART, _MAX_PARTS_PER_THREAD * threads, blocks)
-            return lambda values: cpu_threads.spread(
-                functools.partial(function, pack(*values, constants)), blocks, threads, parts
-            )
-        first, last = ctypes.c_uint64(0), ctypes.c_uint64(blocks)
-        return lambda values: function(pack(*values, constants), first, last)
+    def launcher(self, launches: Sequence[Launch]) -> ListLauncher:
+        loaded, (records, starts) = [self.compile(launch) for launch in launches], joined_records(launches)
+        table, most_threads, pack = struct.pack("Q", len(launches)), 1, records.pack
+        for launch, kernel, start in zip(launches, loaded, starts, strict=True):
+            threads = max(min(self.device.multiprocessors, launch.effort // _BYTES_PER_THREAD, launch.grid_size), 1)
+            parts = min(launch.effort // _BYTES_PER_PART, _MAX_PARTS_PER_THREAD * threads, launch.grid_size)
+            table += struct.pack("4Q", kernel.entry, start, launch.grid_size, max(parts, threads) if threads > 1 else 1)
+            most_threads = max(most_threads, threads)
+
+        # Both name `loaded`, which keeps all the kernels in memory.
+        def on_this_thread(progress: Progress | None, *fields: int | bytes) -> None:
+            packed = pack(*fields)
+            if progress is not None:
+                progress.parts_done += 1
+            loaded[0].run_list(table, packed, None)
+
+        def on_several_threads(progress: Progress | None, *fields: int | bytes) -> None:
+            take_part = functools.partial(loaded[0].run_list, table, pack(*fields), (ctypes.c_uint64 * 2)())
+            try:
+                if progress is not None:
+                    progress.parts_done += 1
+                cpu_threads.spread(lambda *_: take_part(), most_threads, most_threads)
+            except BaseException:
+                # This runs the list if no thread had begun it. One that has begun always ends it.
+                take_part()
+                raise
+
+        return on_several_threads if most_threads > 1 else on_this_thread
 
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
         if list(order) == sorted(order):

@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 
 from cuops.backends import cuda_capture, cuda_device, cuda_launch, cuda_replay, cupy_internals
-from cuops.backends.base import CompileError, CuPyArray, CuPyObject, HostArray, Launch, Launcher, SparseMatrix
+from cuops.backends.base import CompileError, CuPyArray, CuPyObject, HostArray, Launch, ListLauncher, SparseMatrix
 from cuops.backends.disk_cache import GPU_CACHE
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import FLOAT32, DType
@@ -147,8 +147,8 @@ class CudaBackend:
     def is_loaded(self, launch: Launch) -> bool:
         return launch in self._loaded
 
-    def launcher(self, launch: Launch) -> Launcher:
-        return cuda_launch.launcher(self._cupy, self.gpu, self.compile(launch), launch)
+    def launcher(self, launches: Sequence[Launch]) -> ListLauncher:
+        return cuda_launch.launcher(self._cupy, self.gpu, [self.compile(launch) for launch in launches], launches)
 
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], CuPyArray]:
         cupy = self._cupy

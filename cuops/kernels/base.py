@@ -172,22 +172,23 @@ class Kernel(ABC):
         configs = (dict(zip(space, values, strict=True)) for values in itertools.product(*space.values()))
         return (config for config in configs if self.fits(config, device))
 
-    def launcher(self, config: Config, backend: Backend) -> Launcher:
-        """Compile, and return a function that runs the kernel. Its last value is the workspace's address, if any."""
-        launches, device = self.launches(config, backend.device), backend.device
+    def checked_launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        launches = self.launches(config, device)
         # CuPy would cut the number to 32 bits, and so leave blocks out.
         if (blocks := max((launch.grid_size for launch in launches), default=0)) > device.max_grid_size:
             raise CompileError(
                 f"{self!r} needs {blocks} blocks, and {device.name} takes at most {device.max_grid_size}; "
                 "split the arrays"
             )
-        launchers = [backend.launcher(launch) for launch in launches]
+        return launches
 
-        def run_all(values: Sequence[int | bytes]) -> None:
-            for launcher in launchers:
-                launcher(values)
-
-        return launchers[0] if len(launchers) == 1 else run_all
+    def launcher(self, config: Config, backend: Backend) -> Launcher:
+        """Compile, and return a function that runs the kernel. Its last value is the workspace's address, if any."""
+        launches = self.checked_launches(config, backend.device)
+        if not launches:
+            return lambda values: None
+        run = backend.launcher(launches)
+        return lambda values: run(None, *[field for launch in launches for field in (*values, launch.constants)])
 
     def bind(self, config: Config, backend: Backend) -> Launcher:
         """As `launcher`, but each run allocates its own workspace."""

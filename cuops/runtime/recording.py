@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from cuops.backends import Backend, Launcher
+from cuops.backends.base import Backend, ListLauncher
 from cuops.kernels import Kernel
 
 Launches: TypeAlias = Counter[tuple[Kernel, Backend]]
@@ -13,13 +13,13 @@ Launches: TypeAlias = Counter[tuple[Kernel, Backend]]
 RECORDINGS: dict[int, Launches] = {}
 
 
-def counted(kernel: Kernel, backend: Backend, launcher: Launcher) -> Launcher:
+def counted(kernels: Sequence[Kernel], backend: Backend, launcher: ListLauncher) -> ListLauncher:
     if not RECORDINGS:
         return launcher
 
-    def count_and_launch(values: Sequence[int | bytes]) -> None:
+    def count_and_launch(*arguments: object) -> None:
         for launches in list(RECORDINGS.values()):
-            launches[kernel, backend] += 1
-        launcher(values)
+            launches.update((kernel, backend) for kernel in kernels)
+        launcher(*arguments)
 
     return count_and_launch

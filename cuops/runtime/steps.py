@@ -52,7 +52,7 @@ class KernelStep:
 
 @dataclass(frozen=True)
 class HostStep:
-    """Calls ``run(backend, *operands)`` between kernels, with arrays and numbers."""
+    """Calls ``run(backend, *operands)`` between kernels, with arrays and numbers. Running it twice must do no harm."""
 
     description: str
     run: Callable[..., None]
