@@ -20,6 +20,20 @@ struct ClipAsCuPy {
   CUOPS_INLINE T operator()(T x, T low, T high) const { return low > high ? high : x < low ? low : x > high ? high : x; }
 };
 
+template <class Integer>
+struct TruncatedOrLowest {
+  template <class T>
+  CUOPS_INLINE Integer operator()(T x) const {
+    constexpr T least = T(lowest<Integer>);
+    return Integer(math::fabs(x) < -least ? x : least);
+  }
+};
+
+struct MultiplyAdd {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b, T c) const { return math::fma(a, b, c); }
+};
+
 struct FusedProduct {
   template <class T>
   CUOPS_INLINE Complex<T> operator()(Complex<T> a, Complex<T> b) const {

@@ -5,9 +5,11 @@ from cuops.kernels.map import Functor
 _ARITHMETIC, _ELEMENTARY = ("functors/arithmetic.cuh",), ("functors/elementary.cuh",)
 _COMPARISON, _GATHER = ("functors/comparison.cuh",), ("functors/gather.cuh",)
 _PARTS, _SELECTION = ("functors/parts.cuh",), ("functors/selection.cuh",)
+_AS_NUMPY = ("functors/as_numpy.cuh",)
 
 ADD, SUBTRACT = Functor("Add", _ARITHMETIC), Functor("Subtract", _ARITHMETIC)
 MULTIPLY, DIVIDE = Functor("Multiply", _ARITHMETIC), Functor("Divide", _ARITHMETIC, "medium")
+MULTIPLY_ADD = Functor("MultiplyAdd", _AS_NUMPY)
 POWER = Functor("Power", _ARITHMETIC, "heavy", shortcut_operands=(1,), library_dtypes="d")
 REMAINDER, MAXIMUM = (
     Functor("Remainder", _ARITHMETIC, "heavy", shortcut_operands=(0, 1)),
@@ -31,3 +33,8 @@ FROM_END, OFFSET_OF = Functor("FromEnd", _GATHER), Functor("OffsetOf", _GATHER)
 def fetch(c_type: str, alignment: int) -> Functor:
     """It reads the element that lies at an offset from an address."""
     return Functor(f"Fetch<{c_type}, {alignment}>", _GATHER, "medium")
+
+
+def truncated_or_lowest(c_type: str) -> Functor:
+    """It casts a float to an integer of 32 or 64 bits as x86 does."""
+    return Functor(f"TruncatedOrLowest<{c_type}>", _AS_NUMPY)

@@ -1,28 +1,14 @@
-"""Matrix products in a fused function. They are the array library's own, between kernels."""
-
-import functools
-from collections.abc import Callable
+"""Large matrix products in a fused function. They are the array library's own, between kernels."""
 
 from cuops import dtypes, layout
 from cuops.backends import Array, Backend
-from cuops.layout import Shape
 from cuops.primitives.primitive import Handwritten, NoOptions
 from cuops.problems.program import Program, require_array
 from cuops.runtime.arguments import Value
 from cuops.runtime.steps import HostStep
 
 
-def _matmul_shape(a: Shape, b: Shape) -> Shape:
-    return (*layout.broadcast_shapes([("a", a[:-2]), ("b", b[:-2])]), *a[-2:-1], *b[1:][-1:])
-
-
-def _dot_shape(a: Shape, b: Shape) -> Shape:
-    return (*a[:-1], *b[:-2], *b[1:][-1:])
-
-
-def _lower(
-    name: str, shape_of: Callable[[Shape, Shape], Shape], program: Program, _: NoOptions, a: Value, b: Value
-) -> None:
+def _lower(program: Program, _: NoOptions, a: Value, b: Value) -> None:
     for operand in (a, b):
         require_array(operand, "biufc")
         if not operand.shape:
@@ -33,19 +19,17 @@ def _lower(
     # Neither library multiplies in bfloat16.
     working = dtypes.FLOAT32 if dtype == dtypes.BFLOAT16 else dtype
     a, b = (x if x.dtype == working else program.dense(x, working) for x in (a, b))
-    product = program.new(shape_of(a.shape, b.shape), working)
+    stack = layout.broadcast_shapes([("a", a.shape[:-2]), ("b", b.shape[:-2])])
+    product = program.new((*stack, *a.shape[-2:-1], *b.shape[1:][-1:]), working)
     if a.size and b.size:
-        program.steps.append(
-            HostStep(f"the array library's {name}", functools.partial(_multiply, name), (a, b, product))
-        )
+        program.steps.append(HostStep("the array library's matmul", _multiply, (a, b, product)))
     else:
         program.fill(product, 0)
     program.results = (program.dense(product, dtype),)
 
 
-def _multiply(name: str, backend: Backend, a: Array, b: Array, out: Array) -> None:
-    getattr(backend.library, name)(a, b, out=out)
+def _multiply(backend: Backend, a: Array, b: Array, out: Array) -> None:
+    backend.library.matmul(a, b, out=out)
 
 
-MATMUL = Handwritten[NoOptions]("matmul", ("a", "b"), functools.partial(_lower, "matmul", _matmul_shape))
-DOT = Handwritten[NoOptions]("dot", ("a", "b"), functools.partial(_lower, "dot", _dot_shape))
+MATMUL = Handwritten[NoOptions]("matmul", ("a", "b"), _lower)

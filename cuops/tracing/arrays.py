@@ -1,22 +1,24 @@
 """What a function is given while it is traced, in layout of its arrays."""
 
 import math
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops import dtypes
 from cuops.backends import Array, CallersArray
-from cuops.dtypes import DType
+from cuops.dtypes import Casting, DType
 from cuops.functions import copies, parts
 from cuops.graph.nodes import Formula, Input, Node
 from cuops.kernels import Functor
 from cuops.layout import Layout, Shape
 from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias
-from cuops.tracing import views
+from cuops.tracing import library_casts, views
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.storage import Storage
 from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol, TracedNumber, checked
@@ -29,6 +31,16 @@ _FROM_PARTS = Functor("FromParts", ("functors/parts.cuh",))
 def _method(name: str) -> Callable[..., Array]:
     """A method that is one of NumPy's functions too."""
     return lambda self, *args, **kwargs: self.trace.twin_named(name)(self, *args, **kwargs)
+
+
+def _view_method(name: str) -> Callable[..., CallersArray]:
+    """A method that never copies is the library's own, on a phantom."""
+
+    def method(self: "Traced", *args: object, **kwargs: object) -> CallersArray:
+        self.trace.has_shown_a_shape |= name == "squeeze"
+        return self.viewed(operator.methodcaller(name, *args, **kwargs), self.trace.library)
+
+    return method
 
 
 class Traced(Symbol):
@@ -64,7 +76,7 @@ class Traced(Symbol):
     sum, prod, mean, var, std, any, all = map(_method, ("sum", "prod", "mean", "var", "std", "any", "all"))
     max, min, argmax, argmin, argsort = map(_method, ("max", "min", "argmax", "argmin", "argsort"))
     cumsum, cumprod, clip, round, dot, take = map(_method, ("cumsum", "cumprod", "clip", "round", "dot", "take"))
-    __divmod__ = _method("divmod")
+    repeat, __divmod__ = _method("repeat"), _method("divmod")
 
     choose, searchsorted = _method("choose"), _method("searchsorted")
 
@@ -74,13 +86,41 @@ class Traced(Symbol):
     def described(self, name: str) -> Value:
         return Value(self.dtype, self._shape, self._layout.strides, name=name)
 
-    def viewed(self, take: Callable[[Phantom], Phantom]) -> "Traced":
+    def viewed(self, take: Callable[[Phantom], Phantom], library: ModuleType = np) -> "Traced":
+        """`take` gives a view of an array of that library. It must never copy."""
+        phantom = views.phantom_of(self._layout, library)
+        return self.standing_for(take(phantom), phantom)
+
+    def standing_for(self, view: Phantom, phantom: Phantom) -> "Traced":
+        """Return the stand-in for a view of this array's phantom."""
         self.trace.note_line()
-        return self.at(views.viewed(self._layout, take))
+        if view is phantom and not self._is_scalar:
+            return self
+        return self._as_array(view.shape).at(views.layout_of(view, self._layout))
+
+    def _as_array(self, shape: Shape) -> "Traced":
+        """NumPy makes a new array of a number before it takes a view of that shape."""
+        if self._is_scalar and not shape:
+            self.trace.leave_to_library("NumPy may give a number or an array")
+        return self.copied() if self._is_scalar else self
 
     def copied(self, *, in_c_order: bool = False) -> "Stored":
         layout = Layout.dense(self._shape, self.dtype.itemsize) if in_c_order else None
         return new_array(self.trace, self.trace.graph.copy(self.read(), layout=layout))
+
+    def arranged(self, axes: Sequence[int], dtype: DType | None = None) -> "Stored":
+        """Return a copy whose axes lie in that order, slowest first."""
+        self.trace.note_line()
+        wanted = self.dtype if dtype is None else dtype
+        layout = Layout.dense(self._shape, wanted.itemsize, axes)
+        return new_array(self.trace, library_casts.cast(self.trace, self.read(), wanted, layout))
+
+    def converted(self, dtype: object, order: str, *, copy: bool = True) -> "Traced":
+        """Return an array of that dtype and order. Unless `copy`, it is this one if that will do."""
+        wanted = dtypes.supported(dtype, "dtype")
+        if not copy and wanted == self.dtype and views.is_in_order(self._layout, self.itemsize, order):
+            return self
+        return self.arranged(views.axes_of_copy(self._layout, self.itemsize, order), wanted)
 
     @property
     def nbytes(self) -> int:
@@ -96,6 +136,8 @@ class Traced(Symbol):
 
     @property
     def imag(self) -> "Traced":
+        if self.dtype.kind != "c":
+            self.trace.leave_to_library("the imaginary part of a real array is a new array")
         return self._part(parts.imag)
 
     @imag.setter
@@ -106,18 +148,28 @@ class Traced(Symbol):
         return as_scalar(take(self)) if self._is_scalar else Part(self, take)
 
     def conjugate(self) -> CallersArray:
-        return parts.conj(self) if self.dtype.kind == "c" else self
+        if self.dtype.kind != "c":
+            return self
+        conjugate = parts.conj(self)
+        return as_scalar(conjugate) if self.trace.has_scalars else conjugate.copy()
 
     conj = conjugate
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> CallersArray:
-        result = super().astype(dtype, copy=copy)
+    def astype(
+        self, dtype: object, order: str = "K", casting: Casting | None = None, subok: object = None, copy: bool = True
+    ) -> CallersArray:
+        wanted = dtypes.supported(dtype, "astype: dtype")
+        if casting is not None:
+            dtypes.check_casting(casting)
+            if not dtypes.can_cast(self.dtype, wanted, casting):
+                raise TypeError(f"astype: cannot cast from {self.dtype} to {wanted} with casting={casting!r}")
+        if not self.trace.has_scalars and (casting, subok) != (None, None):
+            self.trace.leave_to_library("CuPy takes neither casting nor subok")
+        result = self.converted(wanted, views.order_letter(order, "CFAK", "K"), copy=copy)
         return as_scalar(result) if self._is_scalar else result
 
     def copy(self, order: str = "C") -> "Traced":
-        if order not in ("C", "K"):
-            self.trace.refuse(f"copy with order={order!r} cannot be fused", "leave the order out")
-        return self if self._is_scalar else self.copied(in_c_order=order == "C")
+        return self if self._is_scalar else self.converted(self.dtype, views.order_letter(order, "CFAK", "C"))
 
     def __copy__(self, memo: object = None) -> "Traced":
         return self.copy("K")
@@ -127,43 +179,43 @@ class Traced(Symbol):
     def fill(self, value: object) -> None:
         copies.fill(self, value)
 
-    @property
-    def T(self) -> "Traced":
-        return self.transpose()
+    transpose, swapaxes, squeeze, diagonal = map(_view_method, ("transpose", "swapaxes", "squeeze", "diagonal"))
+    T, mT = property(transpose), property(_method("matrix_transpose"))
 
-    @property
-    def mT(self) -> "Traced":
-        return self.viewed(lambda array: array.mT)
+    def view(self, dtype: DTypeLike | None = None) -> "Traced":
+        if not (dtype is None or dtype is self.trace.array_class or np.dtype(dtype) == self.dtype):
+            self.trace.refuse("a view of another dtype or class cannot be fused", "take it outside")
+        return self._as_array(self._shape).at(self._layout)
 
-    def transpose(self, *axes: UsersObject) -> "Traced":
-        return self.viewed(lambda array: array.transpose(*axes))
-
-    def swapaxes(self, axis1: int, axis2: int) -> "Traced":
-        return self.viewed(lambda array: array.swapaxes(axis1, axis2))
-
-    def squeeze(self, axis: int | tuple[int, ...] | None = None) -> "Traced":
-        self.trace.has_shown_a_shape = True
-        return self.viewed(lambda array: array.squeeze(axis))
-
-    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "Traced":
-        return self.viewed(lambda array: array.diagonal(offset, axis1, axis2))
-
-    def reshape(self, *extents: UsersObject, order: str = "C") -> "Traced":
+    def reshape(self, *extents: UsersObject, order: str = "C", copy: bool | None = None) -> "Traced":
         shape = np.broadcast_to(False, self.shape).reshape(*extents).shape
-        if order == "F":
-            return self.T.reshape(shape[::-1]).T
-        if order != "C":
-            self.trace.refuse(f"reshape with order={order!r} cannot be fused", 'use "C" or "F"')
-        layout = views.reshaped(self._layout, shape)
-        return self.copied(in_c_order=True).reshape(shape) if layout is None else self.at(layout)
+        axes = views.axes_of_copy(self._layout, self.itemsize, views.order_letter(order, "CFA", "C"))
+        if order in ("F", "f") or axes != sorted(axes):
+            reshaped: Traced = self.T.reshape(shape[::-1], copy=copy).T
+            return reshaped
+        layout = None if copy else views.reshaped(self._layout, shape)
+        if layout is None and copy is False:
+            raise ValueError(f"copy is False, but this array has no view of shape {shape}")
+        return self.copied(in_c_order=True).reshape(shape) if layout is None else self._as_array(shape).at(layout)
 
     def ravel(self, order: str = "C") -> "Traced":
-        # NumPy's result has no gaps, so it copies where CuPy makes a view.
-        has_gaps = not views.is_in_c_order((self.T if order == "F" else self)._layout, self.itemsize)
-        return self.flatten(order) if has_gaps and self.trace.has_scalars else self.reshape(-1, order=order)
+        walked = self._walked(order)
+        has_gaps = not views.is_in_c_order(walked._layout, self.itemsize)
+        if has_gaps and not self.trace.has_scalars and views.reshaped(walked._layout, (self.size,)):
+            self.trace.leave_to_library("CuPy's releases differ in whether they copy here")
+        return walked.reshape(-1, copy=has_gaps or None)
 
     def flatten(self, order: str = "C") -> "Traced":
-        return self.reshape(-1, order=order).copied()
+        return self._walked(order).reshape(-1, copy=True)
+
+    def _walked(self, order: str) -> "Traced":
+        """Return a transpose whose elements are in C order as this array's are in `order`."""
+        letter = views.order_letter(order, "CFAK", "C")
+        if letter == "K" and 0 in self._layout.squeezed().strides:
+            self.trace.leave_to_library("the library chooses the order of a broadcast array's elements")
+        return (
+            self.at(self._layout.along(views.axes_of_copy(self._layout, self.itemsize, letter))) if self.ndim else self
+        )
 
     def __len__(self) -> int:
         if not self._shape:
@@ -327,3 +379,19 @@ def as_array(trace: Trace, value: object) -> Traced:
     symbol = as_symbol(trace, value)
     array: Traced = symbol if isinstance(symbol, Traced) else copies.copy(symbol)
     return array
+
+
+def trace_among(values: Iterable[object]) -> Trace:
+    """Return the trace of the first stand-in."""
+    for value in values:
+        if isinstance(value, Symbol):
+            return value.trace
+    raise TypeError("the function's operands must be arrays, and not only its options")
+
+
+def as_arrays(*values: object) -> list[Traced]:
+    """One of the values is a stand-in. The libraries have rules of their own for numbers in the place of arrays."""
+    trace = trace_among(values)
+    if not all(isinstance(value, Traced) for value in values):
+        trace.leave_to_library("an operand is no array")
+    return [as_array(trace, value) for value in values]

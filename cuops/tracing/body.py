@@ -19,12 +19,12 @@ from cuops.runtime.options import errors_of
 from cuops.runtime.plan import EXPLAINING
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.arrays import Stored, Traced, as_array, stand_ins_for
-from cuops.tracing.cupy_calls import cupy_calls_sent_to
 from cuops.tracing.masks import Masked
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.outside.objects import attributes_of
 from cuops.tracing.outside.watcher import Watcher
 from cuops.tracing.record import Recording, deliver
+from cuops.tracing.redirection import library_calls_sent_to
 from cuops.tracing.signature import Parameters, Signature, check_operand_count
 from cuops.tracing.symbols import Symbol, TracedNumber, checked
 from cuops.tracing.trace import Trace
@@ -57,7 +57,7 @@ class TracedCall:
         # A function of constants in the body runs at once, and must not end an `explain`.
         tracing, explaining = TRACING.set(trace), EXPLAINING.set(False)
         try:
-            with cupy_calls_sent_to(trace):
+            with library_calls_sent_to(trace):
                 returned = self._run(function, parameters, signature)
             found: list[object] = []
             self.structure = trees.flatten(returned, found, self._unless_a_symbol)

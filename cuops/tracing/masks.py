@@ -57,6 +57,9 @@ class Masked(Symbol):
     def imag(self) -> "Masked":
         return self._with(self._whole.imag)
 
+    def astype(self, dtype: object, *, copy: bool = True) -> "Masked":
+        return self if not copy and dtype == self.dtype else self._with(self._whole.astype(dtype))
+
     def copy(self) -> "Masked":
         return self._with(self._whole.copied())
 

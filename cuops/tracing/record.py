@@ -42,8 +42,8 @@ class Recording(Trace):
                 raise
             raise type(error)(f"{primitive.name}: {error}") from None
 
-    def twin_of(self, original: object, asker: object) -> Callable[..., Array]:
-        return twins.function_for(original, asker) or twins.refuse_function(self, original)
+    def twin_of(self, original: object) -> Callable[..., Array]:
+        return twins.function_for(original, self) or twins.refuse_function(self, original)
 
     def twin_named(self, name: str) -> Callable[..., CallersArray]:
         return twins.ARRAY_TWINS[name].function
@@ -143,8 +143,10 @@ def _described(trace: Trace, name: str, value: object, slot: int = -1) -> Value:
 
 def _operand(trace: Trace, primitive: Elementwise, loop: Loop, slot: int, value: object, shape: layout.Shape) -> Node:
     if isinstance(value, Traced):
-        # If a write comes between, it is then the small operand that is kept.
-        return value.read() if value._shape == shape else trace.graph.as_it_is_now(value.read())
+        # If a write comes between, it is then the small operand that is kept. But a copy of a broadcast view would
+        # have other strides, and so change the order of the result.
+        is_as_it_is = value._shape == shape or 0 in value._layout.squeezed().strides
+        return value.read() if is_as_it_is else trace.graph.as_it_is_now(value.read())
     stored, encode = loop.scalars[slot]
     if not isinstance(value, TracedNumber):
         return trace.constant_operand(encode(value), stored)

@@ -15,6 +15,7 @@ from cuops.functions import copies
 from cuops.layout import Shape
 from cuops.primitives.primitive import Options, Primitive, StandIn
 from cuops.runtime.arguments import describe
+from cuops.runtime.trees import leaves_of
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.trace import Trace
 
@@ -138,15 +139,15 @@ class Symbol(StandIn):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Array:
         original = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self.trace.twin_of(original, self)(*inputs, **options)
+        return self.trace.twin_of(original)(*inputs, **options)
 
     def __array_function__(
         self, function: object, types: object, args: Sequence[object], kwargs: dict[str, object]
     ) -> CallersArray:
-        return self.trace.twin_of(function, self)(*args, **kwargs)
+        return self.trace.twin_of(function)(*args, **kwargs)
 
     def __cupy_override_elementwise_kernel__(self, kernel: object, *args: object, **kwargs: object) -> Array:
-        return self.trace.twin_of(kernel, self)(*args, **kwargs)
+        return self.trace.twin_of(kernel)(*args, **kwargs)
 
     def __bool__(self) -> NoReturn:
         self.trace.refuse(
@@ -244,6 +245,11 @@ def checked(trace: Trace, value: object, name: str = "an operand") -> UsersObjec
             "pass it as an argument, or make it with zeros_like, full_like or cuops.arange(n, like=x)",
         )
     return value
+
+
+def has_symbols(arguments: object) -> bool:
+    """Whether there is one in these nested tuples, lists and dicts."""
+    return any(isinstance(leaf, Symbol) for leaf in leaves_of(arguments))
 
 
 def slot_of(trace: Trace, number: object) -> int:

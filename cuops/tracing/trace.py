@@ -1,7 +1,9 @@
 """The state of one run of a function on symbols: its graph, its numbers, and what it was refused."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from types import ModuleType
 from typing import NoReturn
 
 import numpy as np
@@ -57,8 +59,8 @@ class Trace(ABC):
         """Add a call to the graph, and return stand-ins for its results."""
 
     @abstractmethod
-    def twin_of(self, original: object, asker: object) -> Callable[..., Array]:
-        """What to call in place of a function of NumPy, SciPy or CuPy that was given the stand-in `asker`."""
+    def twin_of(self, original: object) -> Callable[..., Array]:
+        """What to call in place of a function of NumPy, SciPy or CuPy."""
 
     @abstractmethod
     def twin_named(self, name: str) -> Callable[..., CallersArray]:
@@ -68,6 +70,10 @@ class Trace(ABC):
     def has_scalars(self) -> bool:
         """Whether an element is a number, as in NumPy, and not a view, as in CuPy."""
         return self.array_class is np.ndarray
+
+    @property
+    def library(self) -> ModuleType:
+        return np if self.has_scalars else sys.modules["cupy"]
 
     def note_line(self) -> None:
         """Give the next nodes the user's line that is running, unless this trace replays lines that ran earlier."""

@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import NoReturn, TypeAlias
 
 import numpy as np
@@ -18,7 +19,6 @@ from cuops.functions import (
     FUNCTIONS,
     arithmetic,
     copies,
-    creation,
     parts,
     ranking,
     reductions,
@@ -27,12 +27,12 @@ from cuops.functions import (
 from cuops.functions.factory import PRIMITIVE_OF
 from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import Kind
-from cuops.tracing import array_functions as arrays
-from cuops.tracing import formulas, reducing, subscripts
+from cuops.tracing import compounds, conversions, formulas, makers, reducing, subscripts
 from cuops.tracing.arrays import Traced, as_scalar
 from cuops.tracing.choices import CHOICES
 from cuops.tracing.joining import JOINING
 from cuops.tracing.origins import UsersObject
+from cuops.tracing.products import PRODUCTS
 from cuops.tracing.searches import SEARCHES
 from cuops.tracing.symbols import Symbol, TracedNumber
 from cuops.tracing.trace import Trace
@@ -157,23 +157,6 @@ _ADAPTED: dict[str, Function] = {
     **{name: _giving_scalars(reducing.taking_where(name)) for name in reducing.MASKED_REDUCTIONS},
     **{f"a{name}": _giving_scalars(reducing.taking_where(name)) for name in ("max", "min")},
 }
-_VIEWS: dict[str, Function] = {
-    "real": lambda val: val.real,
-    "imag": lambda val: val.imag,
-    "transpose": arrays.transpose,
-    "reshape": arrays.reshape,
-    "flip": arrays.flip,
-    **{name: arrays.as_the_method(name) for name in ("diagonal", "ravel", "squeeze", "swapaxes")},
-    **{
-        name: arrays.as_a_view(getattr(np, name))
-        for name in ("broadcast_to", "expand_dims", "fliplr", "flipud", "matrix_transpose", "moveaxis", "rollaxis")
-    },
-}
-_CONVERSIONS: dict[str, Function] = {
-    "asarray": arrays.asarray,
-    "astype": copies.astype,
-    "copy": lambda a, order="K": arrays.asarray(a).copy(order),
-}
 # These look only at an array's shape and dtype.
 DESCRIPTIONS: dict[str, Function] = {
     "ndim": lambda a: a.ndim,
@@ -186,15 +169,8 @@ DESCRIPTIONS: dict[str, Function] = {
 _OTHERS: dict[str, Function] = {
     **DESCRIPTIONS,
     **JOINING,
-    "outer": arrays.outer,
     "getitem": subscripts.get_item,
     "setitem": subscripts.set_item,
-    "empty_like": arrays.empty_like,
-    "full_like": arrays.full_like,
-    "zeros_like": arrays.filled_like(False),
-    "ones_like": arrays.filled_like(True),
-    "matmul": _giving_scalars(arrays.matmul),
-    "dot": _giving_scalars(arrays.dot),
 }
 
 # By the name that the original has in `numpy`, `cupy` or their `linalg`. A function of cuops' is the twin of its name.
@@ -206,14 +182,26 @@ ARRAY_TWINS: dict[str, Twin] = {
     },
     **{
         name: Twin(name, function, kind)
-        for kind, table in ((Kind.VIEW, _VIEWS), (Kind.CONVERSION, _CONVERSIONS), (Kind.OTHER, _OTHERS))
+        for kind, table in (
+            (Kind.VIEW, conversions.VIEWS),
+            (Kind.COMPOUND, conversions.CONVERSIONS | makers.MAKERS_FROM_ARRAYS),
+            (Kind.OTHER, _OTHERS),
+        )
         for name, function in table.items()
     },
+    **{name: Twin(name, function, Kind.MAKER, operands=0) for name, function in makers.MAKERS.items()},
 }
 ARRAY_TWINS |= {
     name: Twin(name, function, Kind.COMPOUND, operands, library_passes=passes)
-    for name, (function, operands, passes) in (CHOICES | SEARCHES | formulas.FORMULAS).items()
+    for table in (CHOICES, SEARCHES, formulas.FORMULAS, compounds.COMPOUNDS, PRODUCTS)
+    for name, (function, operands, passes) in table.items()
 }
+ARRAY_TWINS["full_like"] = dataclasses.replace(ARRAY_TWINS["full_like"], operands=2, operand_keywords=("fill_value",))
+# The old jit knows these by their kind.
+ARRAY_TWINS |= {
+    name: dataclasses.replace(ARRAY_TWINS[name], kind=Kind.CONVERSION) for name in ("asarray", "astype", "copy")
+}
+ARRAY_TWINS |= {name: dataclasses.replace(ARRAY_TWINS[name], kind=Kind.VIEW) for name in ("reshape", "ravel")}
 ARRAY_TWINS["clip"] = dataclasses.replace(
     ARRAY_TWINS["clip"], operand_keywords=("a_min", "a_max", "min", "max"), takes_out=True
 )
@@ -222,13 +210,10 @@ _OF_CUPY: dict[str, Function] = {
     "argmin": _with_cupys_dtype(reductions.argmin),
 }
 CUPY_TWINS = ARRAY_TWINS | {name: ARRAY_TWINS[name].calling(function) for name, function in _OF_CUPY.items()}
-# These functions of NumPy's take ``like=``, and their twins get that first.
-_MAKERS: dict[object, Function] = {
-    np.arange: lambda like, *args, **kwargs: creation.arange(*args, **kwargs, like=like),
-    np.empty: arrays.filled(0.0),
-    np.zeros: arrays.filled(0.0),
-    np.ones: arrays.filled(1.0),
-    np.full: arrays.full,
+# These twins' originals are in a library's submodules, or there too.
+SUBMODULES = {
+    **dict.fromkeys(("norm", "vector_norm", "vecdot"), "linalg"),
+    "sliding_window_view": "lib.stride_tricks",
 }
 # NumPy makes a new object for each use of a ufunc's method, so these are found by equality.
 _UFUNC_METHODS: dict[object, Twin] = {
@@ -252,7 +237,7 @@ def _originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
                 yield ufunc, Twin(name, typed, Kind.MAP, ufunc.nin)
         return
     for name, twin in (CUPY_TWINS if module.__name__ == "cupy" else ARRAY_TWINS).items():
-        namespaces = (module, module.linalg) if name in ("vector_norm", "vecdot") else (module,)
+        namespaces = (module, operator.attrgetter(SUBMODULES[name])(module)) if name in SUBMODULES else (module,)
         yield from ((vars(namespace)[name], twin) for namespace in namespaces if name in vars(namespace))
 
 
@@ -262,19 +247,29 @@ def _twins_in(module: ModuleType) -> dict[int, Twin]:
     return {id(original): twin.standing_for(original) for original, twin in _originals_in(module)}
 
 
+@functools.cache
+def _outer_of(twin: Twin) -> Twin:
+    ufunc: UsersObject = twin.original
+    function = functools.partial(compounds.ufunc_outer, twin.name, ufunc)
+    return Twin(f"{twin.name}.outer", function, Kind.COMPOUND, original=ufunc.outer)
+
+
 def find_twin(original: object) -> Twin | None:
     # Whoever holds such a function has imported its module.
     for name in ("numpy", "cupy", "scipy.special", "cupyx.scipy.special"):
         if (module := sys.modules.get(name)) and (found := _twins_in(module).get(id(original))):
             return found
+    if type(original) in (BuiltinFunctionType, MethodType) and getattr(original, "__name__", "") == "outer":
+        twin = find_twin(ufunc := getattr(original, "__self__", None))
+        return _outer_of(twin) if twin and getattr(ufunc, "nin", 0) == 2 else None
     return _UFUNC_METHODS.get(original) if type(original) is BuiltinFunctionType else None
 
 
-def function_for(original: object, asker: object) -> Function | None:
-    """`asker` is the stand-in that the original was given, perhaps as ``like=``."""
-    if twin := find_twin(original):
-        return twin.function
-    return next((functools.partial(maker, asker) for function, maker in _MAKERS.items() if function is original), None)
+def function_for(original: object, trace: Trace) -> Function | None:
+    """Return what takes the original's own arguments."""
+    if not (twin := find_twin(original)):
+        return None
+    return functools.partial(twin.function, trace) if twin.kind is Kind.MAKER else twin.function
 
 
 def refuse_function(trace: Trace, original: object) -> NoReturn:

@@ -206,10 +206,15 @@ def sort_between_maps(x, y, v):
 
 def matrix_product(x, y, v):
     """
-    call matmul: x, v -> new
-    map [64]: new -> new
+    call matmul: x, y -> new
+    map [48, 48]: new -> new
     """
-    return np.tanh(x @ v)
+    return np.tanh(x.T @ y)
+
+
+def scaled_matrices_times_a_vector(x, y, v):
+    """rows [64, 48] along [1]: x, v, y -> new"""
+    return 1.5 * x @ v + 1.2 * y @ v
 
 
 def joined_halves(x, y, v):

@@ -130,3 +130,18 @@ def test_cupy_is_redirected_only_in_this_thread_and_only_for_the_trace():
     with pytest.raises(KeyError):
         fails(X)
     assert [*seen, is_fusing()] == [False, True, False]
+
+
+def test_a_fused_function_may_convert_its_arrays_and_its_constants(device):
+    xp = device.backend.library
+
+    def body(x):
+        same = xp.asarray(x)
+        rows = xp.array([xp.ascontiguousarray(x[::-1], "f8"), same * np.asarray([2, 3]).sum()])
+        return same, rows + (np.arange(4, like=x) if xp is np else xp.arange(4))
+
+    x = device.array([1, 2, 3, 4], "f4")
+    same, rows = cuops.fuse(body)(x)
+    assert same is x
+    assert_same(device.host(rows), np.array([[4.0, 4, 4, 4], [5, 11, 17, 23]]))
+    assert type(np) is type(sys)

@@ -1,8 +1,12 @@
-"""Sending CuPy's functions to their twins. A traced operand can take over CuPy's ufuncs by itself, but no others."""
+"""Sending the libraries' functions to their twins, where a traced operand cannot take them over by itself.
+
+Of CuPy's functions, it can take over only the ufuncs. Of NumPy's, it can take over all but the conversions.
+"""
 
 import contextlib
 import functools
 import itertools
+import operator
 import sys
 import threading
 import traceback
@@ -10,14 +14,17 @@ from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import ClassVar
 
+import numpy as np
+
 from cuops.backends import cupy_internals
 from cuops.functions import copies, reductions
-from cuops.runtime.trees import leaves_of
+from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import as_symbol
-from cuops.tracing.origins import UsersObject
-from cuops.tracing.symbols import Symbol, checked
+from cuops.tracing.origins import UsersObject, is_library
+from cuops.tracing.outside.watcher import Watcher
+from cuops.tracing.symbols import Symbol, checked, has_symbols
 from cuops.tracing.trace import Trace
-from cuops.tracing.twins import CUPY_TWINS, Function, find_twin, refuse_function
+from cuops.tracing.twins import CUPY_TWINS, SUBMODULES, Function, Twin, find_twin, refuse_function
 
 # These twins are for the kernels that CuPy's functions hand to a fusion, if they were imported by name.
 _INNER_TWINS: dict[str, Function] = {
@@ -28,6 +35,8 @@ _INNER_TWINS: dict[str, Function] = {
     "max": lambda a, dtype=None, **options: reductions.max(a, **options),
     "min": lambda a, dtype=None, **options: reductions.min(a, **options),
 }
+_CONVERSIONS = {"array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"}
+_NAMES_IN_CUPY = {*CUPY_TWINS, "permute_dims", "concat"}
 
 
 class _Recorder:
@@ -64,48 +73,66 @@ def _failed_in_cupy(error: Exception) -> tuple[str, FrameType] | None:
 
 
 class _Redirection(threading.local):
-    """While a thread traces, the functions that it takes from the module `cupy` look for a traced argument first.
+    """While a thread traces, the functions that it takes from a library's module look for a traced argument first.
 
     The module gets another class for that time. Its contents stay as they are, so other threads see no change.
     """
 
-    depth = 0  # of this thread's traces
+    trace: Trace | None = None  # this thread's latest
     _lock = threading.RLock()
-    # Each trace of any thread has an entry: the class that the module had before the first.
-    _classes: ClassVar[list[type]] = []
+    # Each trace of any thread has an entry for each module: the class that the module had before the first.
+    _classes: ClassVar[dict[ModuleType, list[type]]] = {}
 
     @contextlib.contextmanager
-    def __call__(self, cupy: ModuleType) -> Iterator[None]:
+    def __call__(self, trace: Trace, *modules: ModuleType) -> Iterator[None]:
         with self._lock:
-            self._classes.append(self._classes[0] if self._classes else type(cupy))
-            cupy.__class__ = _redirecting(self._classes[0])
-        self.depth += 1
+            for module in modules:
+                classes = self._classes.setdefault(module, [])
+                classes.append(classes[0] if classes else type(module))
+                module.__class__ = _redirecting(classes[0])
+        outer, self.trace = self.trace, trace
         try:
             yield
         finally:
-            self.depth -= 1
+            self.trace = outer
             with self._lock:
-                usual = self._classes.pop()
-                if not self._classes:
-                    cupy.__class__ = usual
+                for module in modules:
+                    usual = self._classes[module].pop()
+                    if not self._classes[module]:
+                        module.__class__ = usual
 
 
 @functools.cache
 def _redirecting(usual: UsersObject) -> type:
     def look_up(module: ModuleType, name: str) -> object:
         found = usual.__getattribute__(module, name)
-        is_redirected = _redirected.depth and name in CUPY_TWINS and not hasattr(found, "nin") and find_twin(found)
-        return _looking_first(found, CUPY_TWINS[name].function) if is_redirected else found
+        if name not in (_CONVERSIONS if module is np else _NAMES_IN_CUPY) or not _redirected.trace:
+            return found
+        twin = None if hasattr(found, "nin") else find_twin(found)
+        # The libraries convert and make arrays for their own use too.
+        is_for_users = twin and (module is np or twin.kind is Kind.MAKER)
+        if not twin or (is_for_users and not _is_users(sys._getframe(1))):
+            return found
+        return _looking_first(found, twin)
 
     return type(usual.__name__, (usual,), {"__getattribute__": look_up})
 
 
+def _is_users(frame: FrameType) -> bool:
+    """The watcher reads attributes for the user's code."""
+    module = frame.f_globals.get("__name__")
+    return module == Watcher.__module__ or not is_library(module)
+
+
 @functools.cache
-def _looking_first(original: Callable[..., object], twin: Function) -> Callable[..., object]:
+def _looking_first(original: Callable[..., object], twin: Twin) -> Callable[..., object]:
     @functools.wraps(original)
     def function(*args: object, **kwargs: object) -> object:
-        is_traced = any(isinstance(leaf, Symbol) for leaf in leaves_of((args, kwargs)))
-        return (twin if is_traced else original)(*args, **kwargs)
+        if twin.kind is Kind.MAKER:
+            trace = _redirected.trace
+            is_traced = trace and not trace.has_scalars
+            return twin.function(trace, *args, **kwargs) if is_traced else original(*args, **kwargs)
+        return (twin.function if has_symbols((args, kwargs)) else original)(*args, **kwargs)
 
     return function
 
@@ -114,13 +141,15 @@ _redirected = _Redirection()
 
 
 @contextlib.contextmanager
-def cupy_calls_sent_to(trace: Trace) -> Iterator[None]:
+def library_calls_sent_to(trace: Trace) -> Iterator[None]:
     """It also goes where `cupy.fuse` puts its recorder, for this thread: calls on constants look only there."""
     if not (cupy := sys.modules.get("cupy")):
-        yield
+        with _redirected(trace, np):
+            yield
         return
+    modules = {operator.attrgetter(path)(cupy) for path in SUBMODULES.values()}
     try:
-        with cupy_internals.as_if_fusing(_Recorder(trace)), _redirected(cupy):
+        with cupy_internals.as_if_fusing(_Recorder(trace)), _redirected(trace, np, cupy, *modules):
             yield
     except (TypeError, AttributeError) as error:
         if not trace.refusal and (found := _failed_in_cupy(error)):
