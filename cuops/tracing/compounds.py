@@ -27,7 +27,8 @@ class _Library:
         self._trace, self._module = trace, module
 
     def __getattr__(self, name: str) -> object:
-        return _translated(self._trace, getattr(self._module, name))
+        # Under `fuse`, the module itself would hand out wrappers.
+        return _translated(self._trace, ModuleType.__getattribute__(self._module, name))
 
 
 def _translated(trace: Trace, value: UsersObject) -> UsersObject:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import cuops
+from cuops import dtypes
 from cuops.runtime.arguments import describe
 from cuops.runtime.trees import leaves_of
 from cuops.tracing.arrays import Stored, Traced, stand_ins_for
@@ -94,7 +95,7 @@ class Twins:
         self._trace, self._namespace = trace, namespace
 
     def __getattr__(self, name):
-        return Twins(self._trace, getattr(self._namespace, name))
+        return Twins(self._trace, object.__getattribute__(self._namespace, name))
 
     def __call__(self, *args, **kwargs):
         return self._trace.twin_of(self._namespace)(*args, **kwargs)
@@ -210,3 +211,12 @@ def test_dtypes_orders_aliases_and_errors(device, family, kinds, layouts):
 @pytest.mark.parametrize("family", [*FAMILIES, "makers"])
 def test_values(device, family):
     assert_same_values(device, FAMILIES.get(family, MAKERS), operands(device, DOUBLES, ("turned", "C")))
+
+
+@pytest.mark.parametrize("kind", ["f8", pytest.param("f4", marks=pytest.mark.slow)])
+def test_floats_that_no_integer_reaches(device, kind):
+    sizes = np.array([np.nan, np.inf, 1e30, 2.0**64, 2.0**63, 5e9, 2.0**31, 70000.5, 40000, 300.5, 200, 1.5, 0.5])
+    floats = device.array(np.tile([*sizes, *-sizes], 5), kind)
+    texts = [f"x.astype('{target}')" for target in dtypes.INTEGERS]
+    assert {"x.astype('int32')", "x.astype('int64')"} <= set(answered(device, texts, [floats] * 6))
+    assert_same_values(device, texts, [floats] * 6)
