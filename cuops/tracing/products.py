@@ -220,10 +220,9 @@ def _cupys_order(factors: Sequence[Factor], kept: Labels) -> list[int]:
     while others:
         other = others.pop()
         needed = set(kept).union(*others)
+        if labels & other <= needed and sum(extents_of(factors)[label] > 1 for label in kept) > 1:
+            factors[0].array.trace.leave_to_library("CuPy has its own order for a product that sums nothing")
         order = sorted((labels | other) & needed, key=lambda x: (x not in labels, x not in other, x))
-        is_elementwise = labels & other <= needed and labels & needed and other & needed
-        if is_elementwise and len(order) == len(kept):
-            order = list(kept)
         labels = set(order)
     return sorted(range(len(kept)), key=lambda axis: order.index(kept[axis]) if kept[axis] in order else -1)
 
