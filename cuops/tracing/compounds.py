@@ -126,6 +126,16 @@ def _triangle(m: Traced, k: int, *, is_lower: bool) -> CallersArray:
     return _in_librarys_order(selection.where(is_below, *((m, zero) if is_lower else (zero, m))))
 
 
+def _diag(v: Traced, k: int = 0) -> CallersArray:
+    if v.ndim == 2:
+        return v.diagonal(k) if v.trace.has_scalars else v.diagonal(k).copy()
+    if v.ndim != 1:
+        raise ValueError(f"diag: v must have 1 or 2 axes, not {v.ndim}")
+    if k:
+        v.trace.refuse("diag of a vector can be fused only with k=0", "call it outside")
+    return _in_librarys_order(selection.where(MAKERS["eye"](v.trace, len(v), dtype=bool), v, v.dtype.type(0)))
+
+
 def _ediff1d(ary: Traced, to_end: object = None, to_begin: object = None) -> CallersArray:
     trace, flat = ary.trace, ary.reshape(-1)
     _check_exact([ary])
@@ -197,6 +207,7 @@ COMPOUNDS: dict[str, tuple[Callable[..., CallersArray], int, int]] = {
     "isclose": (_from_source("isclose", "biuf", is_in_cupy=False), 1, 9),
     "tile": (_tile, 1, 1),
     "repeat": (_repeat, 1, 1),
+    "diag": (_diag, 1, 1),
     "tril": (lambda m, k=0: _triangle(m, k, is_lower=True), 1, 2),
     "triu": (lambda m, k=0: _triangle(m, k, is_lower=False), 1, 2),
     "ediff1d": (_ediff1d, 1, 1),

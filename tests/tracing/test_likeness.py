@@ -54,6 +54,7 @@ COMPOUNDS = expressions("""
     xp.trapezoid(x, v); xp.trapezoid(r); xp.average(x); xp.average(x, 1); xp.isclose(x, y, 0.5); xp.isclose(x, 1)
     xp.isclose(s, s, equal_nan=True); xp.polyval([1, 0.5, 2], x); xp.polyval(v, x); xp.ptp(x); xp.ptp(x, 1)
     xp.linalg.norm(x); xp.linalg.norm(x, axis=1); xp.linalg.norm(x, 1, -1, True); xp.linalg.norm(x, "fro", (0, 2))
+    xp.diag(v); xp.diag(x[0], 1); xp.diag(x)
     xp.outer(x, v); xp.kron(m, x); xp.kron(r, v); xp.add.outer(x, v); xp.minimum.outer(r, m); xp.less.outer(v, r)
 """)
 PRODUCTS = expressions("""
@@ -196,10 +197,11 @@ FAMILIES = {"conversions": CONVERSIONS, "compounds": COMPOUNDS, "products": PROD
 @pytest.mark.parametrize(
     ("kinds", "layouts"),
     [
-        *((DOUBLES, (name, name)) for name in LAYOUTS),
-        (DOUBLES, ("broadcast", "F")),
+        (DOUBLES, IN_C_ORDER),
         (("i2", "f4"), ("F", "turned")),
-        (("?", "?"), IN_C_ORDER),
+        *(pytest.param(DOUBLES, (name, name), marks=pytest.mark.slow) for name in ("F", "turned", "gaps", "broadcast")),
+        pytest.param(DOUBLES, ("broadcast", "F"), marks=pytest.mark.slow),
+        pytest.param(("?", "?"), IN_C_ORDER, marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -220,3 +222,23 @@ def test_floats_that_no_integer_reaches(device, kind):
     texts = [f"x.astype('{target}')" for target in dtypes.INTEGERS]
     assert {"x.astype('int32')", "x.astype('int64')"} <= set(answered(device, texts, [floats] * 6))
     assert_same_values(device, texts, [floats] * 6)
+
+
+@pytest.mark.slow
+def test_fuse_hands_large_products_to_the_library(device):
+    def products(a, b, stack, large):
+        return (
+            np.einsum("ij,jk,lk->li", a, b, b),
+            np.einsum("bij,jk->kb", stack, b),
+            np.einsum("bij,bkj->bik", stack, stack),
+            np.tensordot(stack, a, (1, 0)),
+            np.dot(a, stack.mT),
+            large[:, 0] @ large,
+            np.vdot(large, large),
+            a[:, :0] @ b[:0],
+        )
+
+    generator = np.random.default_rng(0)
+    arrays = [generator.integers(-9, 10, shape) * 1.0 for shape in ((12, 20), (20, 13), (3, 12, 20), (100, 60))]
+    for actual, expected in zip(device.call(cuops.fuse(products), *arrays), products(*arrays), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
