@@ -20,6 +20,9 @@ NEWEST_PYTHON = (3, 15)
 # The instructions that ask for a value's truth.
 TESTS_TRUTH = re.compile("TO_BOOL|UNARY_NOT|.*JUMP.*_IF_(TRUE|FALSE).*")
 
+# A hook needs up to this many slots more on the stack: for copies of a call's operands, their list and itself.
+_HOOKS_STACK = 8
+
 _Result = TypeVar("_Result")
 
 
@@ -49,16 +52,27 @@ class Editor(ABC):
         for position, item in enumerate(self._items):
             if not isinstance(item, Instr) or position not in self._flow.stacks:
                 self._keep(position, item)
-            elif item.name == "KW_NAMES" or (item.name == "LOAD_CONST" and name_of(self._next(position)) == "CALL_KW"):
+                continue
+            self._step = item
+            self._begin(position)
+            if item.name == "KW_NAMES" or (item.name == "LOAD_CONST" and name_of(self._next(position)) == "CALL_KW"):
                 self._keywords = item
             else:
-                self._step = item
                 self._rewrite(position, item)
+        self._end()
         self._bytecode[:] = self.output
-        return self._bytecode.to_code()
+        # Hooks leave the depths of the handlers as they are, and working those out again would double the time.
+        stack_size = self._code.co_stacksize + _HOOKS_STACK
+        return self._bytecode.to_code(stacksize=stack_size, compute_exception_stack_depths=False)
 
     @abstractmethod
     def _rewrite(self, position: int, step: Instr) -> None: ...
+
+    def _begin(self, position: int) -> None:  # noqa: B027
+        """Add what comes before an instruction."""
+
+    def _end(self) -> None:  # noqa: B027
+        """Add what comes after the function's last instruction."""
 
     def _keep(self, position: int, item: Item) -> None:
         """Take a label, the edge of a `try`, or an instruction that is never reached."""
@@ -71,13 +85,14 @@ class Editor(ABC):
         """Write a call, after a hook that takes and gives the callee and the arguments.
 
         `hook_for` makes it, from the keywords' names and the arguments' slots. If the callee cannot be found on the
-        stack, as for the methods that `with` calls, `blind_hook` runs instead, and takes nothing.
+        stack, as for the methods that `with` calls, any `blind_hook` runs instead, and takes nothing.
         """
         count: Oparg = self._step.arg
         stack = self._flow.stacks[position][: -1 if self._step.name == "CALL_KW" else None]
         first, keywords, self._keywords = stack[-count - 2 : len(stack) - count], self._keywords, None
         if Slot.PERHAPS_EMPTY in first:
-            self._hook(blind_hook, 0, 0)
+            if blind_hook:
+                self._hook(blind_hook, 0, 0)
         else:
             # The callee and the arguments must lie side by side.
             size = count + 2 - (Slot.EMPTY in first)

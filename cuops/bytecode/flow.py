@@ -1,6 +1,7 @@
 """What can be known of a function's bytecode without running it: what is on the stack, and which locals are dead."""
 
 import enum
+import functools
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -19,8 +20,9 @@ _MAKE_RESULTS = {"BINARY_OP", "UNARY_NEGATIVE", "UNARY_INVERT", "COMPARE_OP", "C
 
 class Slot(enum.Enum):
     UNKNOWN = enum.auto()
-    # The next two are hints: a wrong one costs time, or another memory order.
+    # It is the same on every run: a literal, or a slice or a tuple of such.
     CONSTANT = enum.auto()
+    # This is a hint: a wrong one costs another memory order.
     TEMPORARY = enum.auto()
     # These hold no object, or perhaps none, and must never be handed to a hook.
     EMPTY = enum.auto()
@@ -52,30 +54,76 @@ class Flow:
         self._live = self._find_live_variables()
 
     def is_read_later(self, position: int, variable: str) -> bool:
-        return any(variable in self._live[following] for following, _ in self._successors(position))
+        return any(variable in self._live[following] for following, _ in self.successors(position))
 
-    def leaves_a_try(self, position: int, *, by_jumping: bool) -> bool:
-        """Whether the instruction is in the body of a `try` or a `with`, and leads to one with another handler."""
-        catcher = self.catcher(position)
-        successors = (following for following, jumps in self._successors(position) if jumps is by_jumping)
-        return catcher is not None and any(self.catcher(following) != catcher for following in successors)
+    def live_variables(self, position: int) -> frozenset[str]:
+        return self._live[position]
 
-    def catcher(self, position: int) -> int | None:
-        """Where the code starts that catches an exception of the next instruction, unless that only cleans up."""
-        handler = self._handlers[self._next_step(position)]
+    @functools.cached_property
+    def bound_variables(self) -> dict[int, frozenset[str]]:
+        """For each item, the variables that have surely been assigned since the function began."""
+        bound = {0: frozenset[str]()}
+        pending = [0]
+        while pending:
+            step, before = self._items[position := pending.pop()], bound[position]
+            after = before
+            if isinstance(step, Instr) and isinstance(step.arg, str) and "_FAST" in step.name:
+                is_unbinding = step.name in ("DELETE_FAST", "LOAD_FAST_AND_CLEAR")
+                after = before - {step.arg} if is_unbinding else before | {step.arg}
+            for following, jumps in self.successors(position):
+                found = before & after if jumps is None else after
+                if following not in bound or not bound[following] <= found:
+                    bound[following] = bound.get(following, found) & found
+                    pending.append(following)
+        return bound
+
+    def handler(self, position: int) -> TryBegin | None:
+        return self._handlers[position]
+
+    def catchers_left(self, position: int, *, by_jumping: bool) -> set[int]:
+        """Return the catchers of the instruction that the next one does not have."""
+        if self._handlers[position] is None:
+            return set()
+        successors = [following for following, jumps in self.successors(position) if jumps is by_jumping]
+        return {
+            catcher
+            for after in successors
+            for catcher in self.catchers(position)
+            if catcher not in self.catchers(after)
+        }
+
+    def catchers(self, position: int) -> list[int]:
+        """Return where the code starts that may catch the next instruction's exception, for each `try` and `with`."""
+        handler = self._handlers[self.next_step(position)]
         if handler is None:
-            return None
+            return []
         assert isinstance(handler.target, Label)
-        start = self._next_step(self.positions[handler.target])
-        return start if getattr(self._items[start], "name", "") == "PUSH_EXC_INFO" else None
+        start = self.next_step(self.positions[handler.target])
+        # Any other handler only cleans up.
+        return [start] * (getattr(self._items[start], "name", "") == "PUSH_EXC_INFO") + self.catchers(start)
 
-    def _next_step(self, position: int) -> int:
+    def caught_names(self, catcher: int) -> set[str] | None:
+        """Return the names after a `try`'s `except`s. None stands for any exception, or for more than names."""
+        names, position = set[str](), catcher + 1
+        while True:
+            step: Oparg = self._items[position := self.next_step(position)]
+            if step.name == "RERAISE":
+                return names
+            if step.name == "LOAD_GLOBAL":
+                names.add(step.arg[1])
+            elif step.name.endswith("IF_FALSE") and names:
+                position = self.positions[step.arg]
+            elif step.name not in ("BUILD_TUPLE", "CHECK_EXC_MATCH"):
+                return None
+            position += 1
+
+    def next_step(self, position: int) -> int:
         """Return the first instruction from there on that does anything. Python leaves the others out of a `try`."""
         while getattr(self._items[position], "name", "NOP") in ("NOP", "NOT_TAKEN"):
             position += 1
         return position
 
-    def _successors(self, position: int) -> Iterator[tuple[int, bool | None]]:
+    def successors(self, position: int) -> Iterator[tuple[int, bool | None]]:
         """Yield each following position with whether it is jumped to, or with None if an exception leads there."""
         item, handler = self._items[position], self._handlers[position]
         is_step = isinstance(item, Instr)
@@ -92,7 +140,7 @@ class Flow:
         pending = [0]
         while pending:
             position = pending.pop()
-            for following, jumps in self._successors(position):
+            for following, jumps in self.successors(position):
                 if following not in stacks:
                     stacks[following] = self._stack_after(position, stacks[position], jumps)
                     pending.append(following)
@@ -112,6 +160,10 @@ class Flow:
             swapped = list(stack)
             swapped[-1], swapped[-argument] = swapped[-argument], swapped[-1]
             return tuple(swapped)
+        if isinstance(argument, int) and name in ("COPY", "BUILD_SLICE", "BUILD_TUPLE") and argument:
+            taken = stack[-argument:][: 1 if name == "COPY" else None]
+            if set(taken) == {Slot.CONSTANT}:
+                return (*(stack if name == "COPY" else stack[:-argument]), Slot.CONSTANT)
         # Python 3.11 counts a call's arguments off at PRECALL.
         depth = len(stack) + (
             -1 - argument if name == "CALL" and isinstance(argument, int) else step.stack_effect(jumps)
@@ -123,7 +175,7 @@ class Flow:
     def _find_live_variables(self) -> list[frozenset[str]]:
         """Return, for each item, the variables that may be read from there on before they are assigned."""
         live = [frozenset[str]()] * len(self._items)
-        successors = [list(self._successors(position)) for position in range(len(live))]
+        successors = [list(self.successors(position)) for position in range(len(live))]
         has_changed = True
         while has_changed:
             has_changed = False
@@ -151,6 +203,6 @@ def _made_by(step: Instr) -> Stack:
     if step.name in _MAKE_RESULTS:
         return (Slot.TEMPORARY,)
     replaces_the_top = step.name.startswith(
-        ("BINARY", "BUILD", "CALL", "LOAD", "UNPACK", "UNARY", "GET", "IS_", "CONT")
+        ("BINARY", "BUILD", "CALL", "LOAD", "UNPACK", "UNARY", "GET", "IS_", "CONT", "FORMAT", "MAKE_F", "IMPORT")
     )
     return (Slot.UNKNOWN,) if replaces_the_top else ()

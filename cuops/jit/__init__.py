@@ -1,7 +1,8 @@
 """`jit`: running a function's own Python on every call, with its array operations recorded and fused.
 
-The function runs as a copy of its bytecode that has hooks. Arrays stay real. Only a result that has not been
-computed yet is a stand-in, and the hooks keep those inside the local variables of such copies.
+The function runs as a copy of its bytecode that has hooks. They put operations and stores on a tape, which is flushed
+when a value is needed. A result on the tape is a stand-in, and the hooks keep those inside the local variables of such
+copies.
 """
 
 from cuops.jit.decorator import Jitted, jit

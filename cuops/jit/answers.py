@@ -47,8 +47,6 @@ def function_for(twin: Twin, use: Use) -> Function:
             raise UnfusableError("the library rounds a float16 reduction in its own way")
         if "arg" not in twin.name and twin.name not in ("any", "all", "count_nonzero"):
             check_cast(first.dtype, use.dtype)
-    elif twin.kind is Kind.CONVERSION:
-        check_cast(first.dtype, use.dtype)
     elif twin.kind is Kind.MAP and "dtype" in use.keywords and twin.name in _ADAPTERS:
         raise UnfusableError("it is given a dtype")
     if "casting" in use.keywords or "where" in use.keywords:

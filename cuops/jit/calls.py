@@ -7,21 +7,23 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 
 import numpy as np
 
-from cuops.bytecode.editing import call_with_keywords
 from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
-from cuops.jit import callees
-from cuops.jit.callees import ArrayMethod
-from cuops.jit.costs import LEAST_ELEMENTS
+from cuops.jit import callees, library
+from cuops.jit.callees import ArrayMethod, has_much
+from cuops.jit.costs import Thresholds
+from cuops.jit.hooks import Attribute
 from cuops.jit.inline_cache import InlineCache
 from cuops.jit.journal import NO_KERNEL, SMALL
-from cuops.jit.library import Maker, maker_for, only_describes, sample_of, source_of
-from cuops.jit.pending import Deferred
+from cuops.jit.managers import is_error_state, watching_errors
+from cuops.jit.operations import Declined
+from cuops.jit.overloads import sample_of
+from cuops.jit.pending import is_selection, known_type, real
 from cuops.jit.recorder import RECORDER, Recorder
-from cuops.jit.stores import Stores, known_type
 from cuops.jit.twins import recorded_twin
-from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, INERT, NUMBER, PENDING
+from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, PENDING, PLAIN_ITERABLES
 from cuops.primitives.primitive import Kind
+from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.twins import Twin
 
@@ -29,6 +31,8 @@ _recorder = RECORDER.get
 
 # The functions and methods that bring an array's elements to the host, and so wait for its stream.
 _WAITING = {"get", "asnumpy", "item", "tolist", "tobytes", "bool", "int", "float", "complex", "print", "str", "repr"}
+# A helper that takes a function as its argument calls a few from one instruction.
+_MOST_CALLEES = 64
 
 # A handler takes the recorder, the callee and the arguments, which it may change, and returns what to call with them.
 _Handler = Callable[[Recorder, UsersObject, list[UsersObject]], UsersObject]
@@ -38,198 +42,226 @@ def _first(result: object, /, *args: object, **kwargs: object) -> object:
     return result
 
 
-def _scalar(deferred: Deferred, /, *args: object, **kwargs: object) -> object:
-    """By now nothing holds the call's temporary arguments, so they are not stored."""
-    return _recorder().array_of(deferred)[()]
-
-
-def _giving(result: UsersObject, arguments: list[object]) -> Callable[..., object]:
-    arguments[:] = [None] * len(arguments)
-    return functools.partial(_scalar if type(result) is Deferred else _first, result)
-
-
-def _has_much(values: Sequence[UsersObject], combined: bool = False) -> bool:
-    """Whether any array is pending, on a GPU or large; or, if they are `combined`, may broadcast to a large one."""
+def _may_be_large(values: Sequence[UsersObject], *, combined: bool) -> bool:
+    """Whether there is a large array, or small ones that may broadcast or be `combined` to a large one."""
     size, shape = 1, None
     for value in values:
-        category = CATEGORIES[type(value)]
-        if category is PENDING or category is ARRAY:
-            array = value.array if category is PENDING else value
-            if type(array) is not np.ndarray:
-                return True
-            if combined or array.shape != shape:
-                size, shape = size * array.size, array.shape
-    return size >= LEAST_ELEMENTS
+        if type(value) is np.ndarray and (combined or value.shape != shape):
+            size, shape = size * value.size, value.shape
+    return (shape is not None and size >= Thresholds.least_elements) or has_much(values, 2 * combined)
 
 
-class BeforeCall(InlineCache):
-    __slots__ = ("_is_unpacked", "_known", "_stores", "_without_out")
+class BeforeCall:
+    __slots__ = ("_caches", "_handlers", "_keywords", "_line", "_slots", "_spread")
 
-    def __init__(self, line: SourceLine, keywords: Sequence[str], slots: Sequence[Slot], is_unpacked: bool) -> None:
-        super().__init__(line, slots, keywords)
-        self._is_unpacked, self._stores = is_unpacked, Stores(line)
-        # The last callee, if it is a library's function, and its handler.
-        self._known: tuple[object, _Handler] = self, self._foreign
-        out = len(slots) - len(keywords) + keywords.index("out") if "out" in keywords else len(slots) - 1
-        self._without_out = InlineCache(
-            line, [*slots[:out], *slots[out + 1 :]], [name for name in keywords if name != "out"]
-        )
+    def __init__(self, line: SourceLine, keywords: Sequence[str], slots: Sequence[Slot]) -> None:
+        self._line, self._keywords, self._slots = line, keywords, slots
+        # The libraries' functions that were called here are kept with their handlers, by their identities.
+        self._handlers: dict[int, tuple[_Handler, object]] = {}
+        self._caches: dict[Twin, InlineCache] = {}
+        self._spread: Spread | None = None
 
     def __getitem__(self, arguments: list[object]) -> list[object]:
-        callee = arguments.pop(0)
-        known, handler = self._known
-        if callee is not known:
-            handler = self._handler_for(callee)
-        callee = handler(_recorder(), callee, arguments)
+        callee = self.prepared(arguments.pop(0), arguments)
         arguments.reverse()
         arguments.append(callee)
         return arguments
 
+    def prepared(self, callee: UsersObject, arguments: list[object]) -> UsersObject:
+        known = self._handlers.get(id(callee))
+        return (known[0] if known else self._handler_for(callee))(_recorder(), callee, arguments)
+
     def _handler_for(self, callee: UsersObject) -> _Handler:
-        if type(callee) is ArrayMethod:
+        kind = type(callee)
+        if kind is ArrayMethod:
             return self._method
-        if type(callee) is FunctionType and callees.is_users(callee, _recorder().package):
-            return self._users
-        receiver = callee.__self__ if type(callee) in (BuiltinFunctionType, MethodType) else None
+        if kind is functools.partial:
+            return self._partial
+        if is_error_state(callee):
+            return lambda recorder, callee, arguments: watching_errors(callee)
         handler: _Handler
-        # A library's own source gives that library's answer, so it goes before a twin.
-        if (twin := recorded_twin(callee)) and not source_of(callee):
-            handler = functools.partial(self._recorded, twin)
-        elif (arrays := callees.receiver_if_trusted(callee)) is None:
-            return self._users
-        elif source := source_of(callee):
-            handler = functools.partial(self._inlined, *source)
-        elif only_describes(callee):
+        twin, source = recorded_twin(callee), library.source_of(callee)
+        if library.only_describes(callee):
             handler = self._describing
-        elif maker := maker_for(callee):
-            handler = functools.partial(self._making, maker)
+        # A library's own source gives that library's answer, so it goes before a twin that may not.
+        elif twin and (twin.kind is Kind.COMPOUND or not source):
+            handler = functools.partial(self._recorded, twin)
+        elif source:
+            handler = functools.partial(self._inlined, *source)
+        elif callee is getattr or callee is hasattr:
+            handler = self._attribute
+        elif library.only_repacks(callee):
+            handler = self._repacking
         else:
-            handler = functools.partial(self._library, arrays)
-        if receiver is None or type(receiver) is ModuleType:
-            self._known = callee, handler
+            return self._other
+        if kind not in (BuiltinFunctionType, MethodType) or type(callee.__self__) in (ModuleType, type(None)):
+            remember(self._handlers, id(callee), (handler, callee), _MOST_CALLEES)
         return handler
 
-    def _users(self, recorder: Recorder, callee: object, arguments: list[object]) -> object:
-        function = callees.hooked(callee, recorder, self._is_unpacked)
-        if function is None:
-            return self._foreign(recorder, callee, arguments)
-        _realise_packed(recorder, function, arguments, self._keywords)
-        return function
-
-    def _foreign(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
-        if _has_much(arguments):
-            self.unfused(recorder, _name_of(callee), "jit does not look into it")
-        recorder.before_foreign_code()
-        recorder.realise(arguments)
-        return callee.computed() if CATEGORIES[type(callee)] is PENDING else callee
-
-    def _library(self, receiver: list[object], recorder: Recorder, callee: object, arguments: list[object]) -> object:
-        values = [*receiver, *arguments]
-        if _has_much(values):
-            self.unfused(recorder, name := _name_of(callee), NO_KERNEL)
+    def _other(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
+        if (function := callees.hooked(callee, recorder, arguments)) is not None:
+            _place_packed(recorder, function, arguments, self._keywords)
+            return function
+        receiver = library.receiver_if_trusted(callee)
+        if has_much(values := [*(receiver or ()), *arguments]):
+            reason = "jit does not look into it" if receiver is None else NO_KERNEL
+            recorder.journal.note(self._line, name := _name_of(callee), reason)
             if name in _WAITING:
                 recorder.before_wait()
-        recorder.before_library(values, may_write=True)
+        if receiver is None:
+            recorder.before_foreign_code()
+            recorder.realise(arguments)
+            return real(callee)
+        self._before_library(recorder, callee, values, len(arguments))
         arguments[:] = values[len(receiver) :]
         return callee
 
+    def _before_library(self, recorder: Recorder, callee: object, values: list[object], count: int) -> None:
+        is_busy = recorder.tape.length or recorder.selections
+        recorder.before_library(values, may_write=bool(is_busy) and library.may_write(callee, count, self._keywords))
+
     def _method(self, recorder: Recorder, method: ArrayMethod, arguments: list[object]) -> object:
-        values = [method.owner, *arguments]
-        callee = self._recorded(method.twin, recorder, None, values)
+        values, count = [method.owner.pop(), *arguments], len(arguments)
+        arguments[:] = [None] * count
+        if type(result := self._result(method.twin, recorder, values)) is not Declined:
+            return functools.partial(_first, result)
+        recorder.before_library(values, may_write=False)
+        callee = getattr(values[0], method.name)
+        self._before_library(recorder, callee, values, count)
         arguments[:] = values[1:]
-        return callee or getattr(values[0], method.twin.name)
+        return callee
 
     def _recorded(self, twin: Twin, recorder: Recorder, callee: object, arguments: list[UsersObject]) -> object:
-        has_out = twin.takes_out and ("out" in self._keywords or len(arguments) - len(self._keywords) > twin.operands)
-        if twin.kind is Kind.VIEW:
-            is_wanted = bool(arguments) and CATEGORIES[type(arguments[0])] is PENDING and arguments[0].array is None
-        elif not (is_wanted := _has_much(arguments)) and any(
-            CATEGORIES[type(argument)] is ARRAY for argument in arguments
-        ):
-            self.unfused(recorder, twin.name, SMALL)
-        if is_wanted and has_out:
-            if (result := self._into(recorder, twin, arguments)) is not None:
-                return _giving(result, arguments)
-        elif is_wanted and (result := self.record(recorder, twin, arguments)) is not None:
-            return _giving(result, arguments)
-        is_pure = twin.kind is Kind.VIEW or (len(arguments) <= twin.operands and not self._keywords)
-        recorder.before_library(arguments, may_write=not is_pure)
+        count = len(arguments)
+        if type(result := self._result(twin, recorder, arguments)) is not Declined:
+            arguments[:] = [None] * count
+            return functools.partial(_first, result)
+        self._before_library(recorder, callee, arguments, count)
         return callee
 
-    def _into(self, recorder: Recorder, twin: Twin, arguments: list[object]) -> object:
-        """Record a call with `out`, and return its result. None leaves the call to the library."""
-        count = len(arguments) - len(self._keywords)
-        position = count + self._keywords.index("out") if "out" in self._keywords else count - 1
-        is_in_order = (
-            count <= twin.operands
-            if "out" in self._keywords
-            else position == twin.operands and position == len(arguments) - 1
-        )
-        if not is_in_order:
-            self.unfused(recorder, twin.name, "it is given options after out")
-            return None
-        out = arguments[position]
-        held = [self._without_out.record(recorder, twin, [*arguments[:position], *arguments[position + 1 :]])]
-        if out is None or not self._stores.can_update(out, held[0]):
-            return held[0] if out is None else None
-        arguments[:] = [None] * len(arguments)
-        self._stores.update(recorder, out, held)
-        return out
+    def _result(self, twin: Twin, recorder: Recorder, values: list[UsersObject]) -> object:
+        kind = twin.kind
+        if kind is Kind.VIEW:
+            if not (values and (recorder.is_dirty or CATEGORIES[type(values[0])] is PENDING)):
+                return Declined()
+        elif not (recorder.is_dirty or kind is Kind.MAKER or _may_be_large(values, combined=kind is Kind.COMPOUND)):
+            if np.ndarray in map(type, values):
+                recorder.journal.note(self._line, twin.name, SMALL)
+            return Declined()
+        if (cache := self._caches.get(twin)) is None:
+            slots = [*[Slot.UNKNOWN] * (len(values) - len(self._slots)), *self._slots]
+            cache = self._caches[twin] = InlineCache(self._line, twin, slots, self._keywords)
+        return cache.record(recorder, values)
 
     def _inlined(
-        self, function: FunctionType, library: ModuleType, recorder: Recorder, callee: object, arguments: list[object]
+        self,
+        function: FunctionType,
+        module: ModuleType | None,
+        recorder: Recorder,
+        callee: object,
+        arguments: list[UsersObject],
     ) -> object:
-        """A library's function that is written in Python, if no argument would take it over."""
-        types = [known_type(argument) for argument in arguments]
-        is_plain = all(
-            known.backend.library is library if known else CATEGORIES[type(value)] in (NUMBER, INERT, CONTAINER)
-            for known, value in zip(types, arguments, strict=True)
-        )
-        if is_plain and _has_much(arguments, combined=True) and (copy := callees.with_hooks(function, recorder)):
-            _realise_packed(recorder, copy, arguments, self._keywords)
-            return copy
-        return self._library([], recorder, callee, arguments)
+        """Enter a library's function that is written in Python, if no argument would take it over."""
+        if module is None:
+            items = arguments[0] if arguments and type(arguments[0]) in (tuple, list) else [None]
+            is_plain = (
+                all(CATEGORIES[type(item)] is ARRAY for item in items) and not self._keywords and len(arguments) == 1
+            )
+        else:
+            is_plain = all(
+                known.backend.library is module
+                if (known := known_type(value))
+                else CATEGORIES[type(value)] <= CONTAINER
+                for value in arguments
+            )
+        copy = callees.with_hooks(function, recorder) if is_plain and _may_be_large(arguments, combined=True) else ""
+        if isinstance(copy, str):
+            return self._other(recorder, callee, arguments)
+        _place_packed(recorder, copy, arguments, self._keywords)
+        return copy
 
-    def _describing(self, recorder: Recorder, callee: object, arguments: list[object]) -> object:
-        arguments[:] = [
-            sample_of(argument) if CATEGORIES[type(argument)] is PENDING else argument for argument in arguments
-        ]
+    def _describing(self, recorder: Recorder, callee: object, arguments: list[UsersObject]) -> object:
+        for index, argument in enumerate(arguments):
+            category = CATEGORIES[type(argument)]
+            if category is PENDING:
+                like = (
+                    argument.elements.type if is_selection(argument) and callee is isinstance else known_type(argument)
+                )
+                arguments[index] = sample_of(like) if like and callee is not super else real(argument)
+            elif category is FOREIGN and callee is len:
+                recorder.before_foreign_code()
         return callee
 
-    def _making(self, maker: Maker, recorder: Recorder, callee: object, arguments: list[object]) -> object:
-        try:
-            made = call_with_keywords(maker, self._keywords, *arguments)
-        except (TypeError, ValueError):
-            made = None
-        if made and made[1].is_worth_recording and (result := self._stores.filled(recorder, *made)) is not None:
-            return _giving(result, arguments)
-        recorder.before_library(arguments, may_write=False)
+    def _attribute(self, recorder: Recorder, callee: object, arguments: list[UsersObject]) -> object:
+        """`getattr` and `hasattr`."""
+        if len(arguments) < 2 or self._keywords or type(arguments[1]) is not str:
+            return self._other(recorder, callee, arguments)
+        owner, name = arguments[:2]
+        if CATEGORIES[type(owner)] is PENDING and not is_selection(owner):
+            sample = sample_of(known_type(owner) or real(owner))
+            if callee is hasattr or not hasattr(sample, name) or name in ("shape", "ndim", "size", "dtype"):
+                arguments[0] = sample
+        if CATEGORIES[type(arguments[0])] is PENDING or recorder.is_on_tape(arguments[0]):
+            recorder.realise(arguments)
+        elif not Attribute.is_plain(owner, name):
+            recorder.before_foreign_code()
+        recorder.place(arguments)
         return callee
 
+    def _repacking(self, recorder: Recorder, callee: UsersObject, arguments: list[UsersObject]) -> object:
+        if type(getattr(callee, "__self__", None)) in (list, dict):
+            if callee.__name__ in ("extend", "update") and not PLAIN_ITERABLES.issuperset(map(type, arguments)):
+                return self._other(recorder, callee, arguments)
+            recorder.before_sharing(arguments)
+        elif not PLAIN_ITERABLES.issuperset(map(type, arguments)):
+            recorder.before_library(arguments, may_write=False)
+        return callee
 
-def _realise_packed(
-    recorder: Recorder, function: UsersObject, arguments: list[object], keywords: Sequence[str]
-) -> None:
-    """Compute the arguments that may go into ``*args`` or ``**kwargs``, where no hook would see them."""
-    code = function.__code__
+    def _partial(self, recorder: Recorder, callee: functools.partial[object], arguments: list[object]) -> object:
+        recorder.place(arguments)
+        self._spread = self._spread or Spread(self._line)
+        count = len(arguments) - len(self._keywords)
+        keywords = {**callee.keywords, **dict(zip(self._keywords, arguments[count:], strict=True))}
+        function = self._spread[[callee.func, (*callee.args, *arguments[:count]), keywords]]
+        return callee if function is callee.func else functools.partial(function, *callee.args, **callee.keywords)
+
+
+def _place_packed(recorder: Recorder, function: UsersObject, arguments: list[object], keywords: Sequence[str]) -> None:
+    """Place the arguments that may go into ``*args`` or ``**kwargs``, where no hook would see them."""
+    # A class's `__init__` comes as the last argument of a partial.
+    code = (function.args[-1] if type(function) is functools.partial else function).__code__
     if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-        named = max(min(code.co_argcount - (type(function) is MethodType), len(arguments) - len(keywords)), 0)
-        recorder.realise(rest := arguments[named:])
+        bound = 0
+        while type(function) is not FunctionType:
+            function, bound = function.args[-1] if type(function) is functools.partial else function.__func__, bound + 1
+        named = max(min(code.co_argcount - bound, len(arguments) - len(keywords)), 0)
+        recorder.place(rest := arguments[named:])
         arguments[named:] = rest
 
 
 def _name_of(callee: object) -> str:
-    is_named = isinstance(callee, FunctionType | BuiltinFunctionType | MethodType | type) or callees.is_function(callee)
+    is_named = isinstance(callee, MethodType | type) or library.is_function(callee)
     return str(getattr(callee, "__name__", "a call")) if is_named else type(callee).__name__
 
 
-class _Starred:
-    """The hook before a call with ``*`` or ``**``, whose arguments are in containers."""
+class Spread:
+    """The hook before a call with ``*`` or ``**``. It sees the arguments' containers, and returns what to call.
 
-    def __getitem__(self, callee: UsersObject) -> object:
-        recorder = _recorder()
-        recorder.before_foreign_code()
-        return callee.computed() if CATEGORIES[type(callee)] is PENDING else callees.hooked(callee, recorder) or callee
+    The call keeps its arguments. They are real arrays, as all in containers are.
+    """
 
+    __slots__ = ("_calls", "_line")
 
-STARRED = _Starred()
+    def __init__(self, line: SourceLine) -> None:
+        self._line = line
+        self._calls: dict[tuple[object, ...], BeforeCall] = {}
+
+    def __getitem__(self, operands: list[UsersObject]) -> UsersObject:
+        (callee, args), kwargs = operands[:2], operands[2] if len(operands) > 2 else {}
+        if type(args) not in (tuple, list) or type(kwargs) is not dict or not {str}.issuperset(map(type, kwargs)):
+            _recorder().before_foreign_code()
+            return real(callee)
+        if (call := self._calls.get(key := (len(args), *kwargs))) is None:
+            call = BeforeCall(self._line, tuple(kwargs), [Slot.UNKNOWN] * (len(args) + len(kwargs)))
+            remember(self._calls, key, call, _MOST_CALLEES)
+        return call.prepared(callee, [*args, *kwargs.values()])

@@ -4,14 +4,17 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Hashable, Iterable
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Concatenate, Generic, ParamSpec, TypeVar, overload
+
+import numpy as np
 
 from cuops.backends import backend_that_must_keep
 from cuops.jit import callees
+from cuops.jit.costs import Thresholds
 from cuops.jit.journal import JitReport, Journal, report_of
 from cuops.jit.pending import real
-from cuops.jit.recorder import RECORDER, Recorder
+from cuops.jit.recorder import RECORDER, Owner, Recorder
 from cuops.jit.rewriting import rewritten
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN
 from cuops.recent import remember
@@ -23,18 +26,28 @@ _Others = ParamSpec("_Others")
 _Result = TypeVar("_Result")
 _Receiver = TypeVar("_Receiver")
 
-# After a call that gained nothing, calls of its sizes run plainly. One in so many is recorded, as sizes that the
-# arguments do not show may have changed. Recording makes a scalar loop up to 8 times slower.
-_PLAIN_CALLS = 255
+# Once calls of some sizes have lost time, the next run plainly: one for so many microseconds lost, up to a limit. Then
+# one is recorded again, as sizes that the arguments do not show may have changed.
+_LOSS_FOR_A_PLAIN_CALL, _MOST_PLAIN_CALLS = 10, 255
+# With an array of so many bits' size in sight, a call that was cheap says nothing about the next.
+_LARGE = 13
 _MOST_SIGNATURES = 256
 _MOST_ITEMS = 32
 
 
-class _Rest:
-    __slots__ = ("calls", "journal")
+class _Account:
+    """The time that calls of some sizes have saved, and the last one's journal."""
+
+    __slots__ = ("balance", "journal", "plain_calls")
 
     def __init__(self, journal: Journal) -> None:
-        self.calls, self.journal = _PLAIN_CALLS, journal
+        self.balance, self.plain_calls, self.journal = 0.0, 0, journal
+
+    def add(self, journal: Journal, *, is_large: bool) -> None:
+        saved, self.journal = journal.microseconds_saved, journal
+        self.balance = saved + (max(self.balance, 0) if saved > 0 else self.balance)
+        if self.balance < 0 and -saved > Thresholds.patience / (4 if is_large else 100):
+            self.plain_calls = min(int(-self.balance / _LOSS_FOR_A_PLAIN_CALL), _MOST_PLAIN_CALLS)
 
 
 class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
@@ -48,34 +61,39 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
     def __init__(self, function: Callable[_Parameters, _Result]) -> None:
         functools.update_wrapper(self, function)
         self._name = getattr(function, "__qualname__", type(function).__name__)
-        self._package = callees.package_of(getattr(function, "__func__", function))
-        self._resting: dict[Hashable, _Rest] = {}
+        self._owner = Owner(callees.package_of(getattr(function, "__func__", function)), rewritten)
+        self._accounts: dict[Hashable, _Account] = {}
         # The last call's journal, or why it ran plainly.
-        self._last: Journal | _Rest | str = ""
+        self._last: Journal | _Account | str = ""
 
     def __call__(self, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         if (backend := backend_that_must_keep()) is not None:
             with backend.keeping_for_graph():
                 return self(*args, **kwargs)
         sizes = _sizes((*args, *kwargs.values()) if kwargs else args)
-        if (rest := self._resting.get(sizes)) is not None and rest.calls > 0:
-            rest.calls -= 1
-            self._last = rest
+        if (account := self._accounts.get(sizes)) is not None and account.plain_calls > 0:
+            account.plain_calls -= 1
+            self._last = account
             return self.__wrapped__(*args, **kwargs)
-        recorder = Recorder(self._package, rewritten)
+        recorder = Recorder(self._owner)
         if isinstance(function := self._with_hooks(recorder), str):
             self._last = function
             return self.__wrapped__(*args, **kwargs)
-        token, journal = RECORDER.set(recorder), recorder.journal
+        token, self._last = RECORDER.set(recorder), recorder.journal
         try:
-            result: _Result = real(function(*args, **kwargs))
+            result = function(*args, **kwargs)
+            recorder.before_foreign_code()
+            computed: _Result = real(result)
+        except BaseException as error:
+            recorder.before_handler(error)
+            raise
         finally:
             RECORDER.reset(token)
             recorder.dismiss()
-            self._last = journal
-        if journal.microseconds_saved < 0:
-            remember(self._resting, sizes, _Rest(journal), _MOST_SIGNATURES)
-        return result
+        if account is None:
+            remember(self._accounts, sizes, account := _Account(recorder.journal), _MOST_SIGNATURES)
+        account.add(recorder.journal, is_large=max(sizes, default=0) >= _LARGE)
+        return computed
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> "Jitted[_Parameters, _Result]": ...
@@ -109,13 +127,27 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
             return "CUOPS_JIT is 0"
         if TRACING.get():
             return "it was called inside a fused function"
-        if type(function) is not FunctionType:
-            return callees.hooked(function, recorder) or "it is not a Python function"
-        return callees.with_hooks(function, recorder) or str(rewritten(function.__code__, False))
+        if type(function) is MethodType and type(function.__func__) is FunctionType:
+            copy = callees.with_hooks(function.__func__, recorder)
+            return copy if isinstance(copy, str) else MethodType(copy, function.__self__)
+        if type(function) is FunctionType:
+            return callees.with_hooks(function, recorder)
+        if isinstance(function, np.ufunc | BuiltinFunctionType):
+            return "it is not a Python function"
+        # The hook of this call sees to a partial, a callable object, or a function of NumPy's.
+        copy = callees.with_hooks(_call, recorder)  # type: ignore[arg-type]
+        return copy if isinstance(copy, str) else functools.partial(copy, function)
+
+
+def _call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+    return function(*args, **kwargs)
 
 
 def _sizes(values: Iterable[object]) -> tuple[int, ...]:
-    """The orders of magnitude of the arrays, and of the integers, which may be extents or counts of steps."""
+    """Return the orders of magnitude of the arrays, and below zero, of the integers and the flags.
+
+    An integer may be an extent or a count of steps, and a flag may choose between cheap work and costly.
+    """
     return tuple([_magnitude(value, True) for value in values])
 
 
@@ -124,14 +156,16 @@ def _magnitude(value: UsersObject, is_argument: bool) -> int:
     category = CATEGORIES[kind]
     if category is ARRAY:
         return int(value.size.bit_length()) + 64 * (kind.__module__ != "numpy")
-    if kind is int:
-        return int(value.bit_length()) if is_argument else 0
+    if kind is int or kind is bool:
+        return -int(value.bit_length()) if is_argument else 0
     if not is_argument or category not in (CONTAINER, FOREIGN):
         return 0
     if category is FOREIGN:
         value = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ and kind is not type else ()
-    items = itertools.islice(value.values() if type(value) is dict else value, _MOST_ITEMS)
-    return max([_magnitude(item, category is CONTAINER and type(item) is int) for item in tuple(items)], default=0)
+    items = itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
+    return max(
+        [_magnitude(item, category is CONTAINER and type(item) is int) for item in tuple(items)], default=0, key=abs
+    )
 
 
 @overload

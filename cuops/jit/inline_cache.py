@@ -1,17 +1,23 @@
-"""Each hooked instruction has an inline cache. It records operations, and keeps their overloads by their types."""
+"""Each hooked instruction has an inline cache for each function that it calls. It finds steps and overloads by key."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
+from cuops.backends import Backend, get_backend
 from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
-from cuops.jit.journal import SMALL
-from cuops.jit.overloads import Overload
-from cuops.jit.pending import Deferred, Operand, PendingView, Selection, a_selection, are_equal
+from cuops.jit.callees import note_work
+from cuops.jit.costs import Thresholds
+from cuops.jit.operations import Declined, all_applied, applied, has_pending, is_repeatable, step_for
+from cuops.jit.overloads import HOLE, CallShape, Overload
+from cuops.jit.pending import is_selection, known_type
 from cuops.jit.recorder import Recorder
-from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, leaf_of
+from cuops.jit.selections import applied_under_mask
+from cuops.jit.twins import INDEX
+from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, range_of
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
@@ -19,186 +25,193 @@ from cuops.tracing.trace import UnfusableError
 from cuops.tracing.twins import Twin
 
 _MOST_OVERLOADS = 4096
+# A longer list is data rather than an option.
+_MOST_ITEMS = 64
 # The libraries, or the kernels, have a cheaper way for these.
-_SPECIAL_EXPONENTS = (-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4)
-# How an argument is taken: passed to the kernel, perhaps compiled into it, or deciding which kernel there is.
-_OPERAND, _CONSTANT, _EXPONENT, _OPTION = range(4)
+_SPECIAL_EXPONENTS = frozenset((-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4))
+# How a number is taken: passed to the kernel, compiled into it, or either by its value.
+_OPERAND, _CONSTANT, _EXPONENT = range(3)
 _BOUNDS = {int, type(None), np.int64, np.int32, np.intp}
 _UNPLANNED = costs.Accounts()
+_Describe = Callable[[UsersObject], object]
 
 
 class InlineCache:
-    __slots__ = ("_keywords", "_overloads", "_roles", "_slots", "line")
+    __slots__ = ("_in_place", "_keywords", "_overloads", "_reusable", "_roles", "line", "twin")
 
-    def __init__(self, line: SourceLine, slots: Sequence[Slot] = (), keywords: Sequence[str] = ()) -> None:
-        """`slots` and `keywords` describe the last arguments."""
-        self.line, self._slots, self._keywords = line, slots, keywords
-        # A string says why arguments of those types have no overload.
-        self._overloads: dict[Hashable, Overload | str] = {}
-        self._roles: dict[Twin, list[int]] = {}
-
-    def record(self, recorder: Recorder, twin: Twin, values: Sequence[UsersObject]) -> UsersObject:
-        """Return a stand-in for the result, or a `Deferred` for a NumPy scalar. None leaves it to the library."""
-        key: list[object] = [twin]
-        operands: list[Operand] = []
-        is_pending, mask, position = False, None, -1
-        roles = self._roles.get(twin) or self._roles_for(twin, len(values))
-        for value in values:
-            position += 1
-            kind, role = type(value), roles[position]
-            category = CATEGORIES[kind] if role != _OPTION else None
-            if category is PENDING:
-                if value.array is not None:
-                    category, value = ARRAY, value.array
-                elif kind is not Selection:
-                    operands.append(deferred := value.deferred)
-                    key.append(deferred.overload.type)
-                    is_pending = True
-                    continue
-                elif mask is None or are_equal(mask, value.mask):
-                    operands.append(value.whole)
-                    key.append(type_of(value.whole))
-                    mask = value.mask
-                    continue
-            if category is ARRAY:
-                operands.append(leaf := leaf_of(value))
-                key.append(leaf[1])
-            elif category is NUMBER:
-                is_literal = role == _CONSTANT or (role == _EXPONENT and value in _SPECIAL_EXPONENTS)
-                if is_literal and (kind is int or (value and kind is not complex)):
-                    key.append((kind, value))
-                else:
-                    operands.append(value)
-                    key.append(_range_of(value) if kind is int and not 0 <= value < 128 else kind)
-            elif (option := _frozen(value)) is not None:
-                key.append(option)
-            else:
-                return self.unfused(recorder, twin.name, f"it is given a {_class_name(value)}")
-
-        overload = self._overloads.get(tuple(key)) or self._new_overload(key, values)
-        if type(overload) is not Overload:
-            return self.unfused(recorder, twin.name, str(overload))
-        if overload.backend is not recorder.admitted and (obstacle := recorder.obstacle(overload.backend)):
-            return self.unfused(recorder, twin.name, obstacle)
-        if mask is not None:
-            return self._selected(recorder, overload, operands, values, mask)
-        if overload.takes_fast_path:
-            return recorder.hold(overload, operands)
-        if overload.is_small and not is_pending:
-            return self.unfused(recorder, twin.name, SMALL)
-        return self._special(recorder, overload, operands, values, is_pending)
-
-    def unfused(self, recorder: Recorder, name: str, reason: str) -> None:
-        recorder.journal.unfused[self.line, name, reason] += 1
-
-    def _special(
+    def __init__(
         self,
-        recorder: Recorder,
-        overload: Overload,
-        operands: list[Operand],
-        values: Sequence[UsersObject],
-        is_pending: bool,
-    ) -> UsersObject:
-        if overload.is_view:
-            recorder.interruptions += overload.twin.kind is Kind.VIEW
-            return PendingView(values[0], Deferred(overload, operands)) if is_pending else None
-        if overload.gives_a_scalar:
-            return Deferred(overload, operands) if is_pending or overload.twin.library_passes > 1 else None
-        for slot, other in overload.reusing:
-            operand = operands[slot]
-            if not operand.overload.is_view if type(operand) is Deferred else operand[0].flags.owndata:
-                return recorder.hold(other, operands)
-        return recorder.hold(overload, operands)
+        line: SourceLine,
+        twin: Twin,
+        slots: Sequence[Slot],
+        keywords: Sequence[str] = (),
+        *,
+        in_place: Callable[..., object] | None = None,
+        reusable: Sequence[int] = (),
+    ) -> None:
+        """There is a slot for each argument, and the last have `keywords`. NumPy may write over those `reusable`."""
+        self.line, self.twin, self._keywords, self._in_place, self._reusable = line, twin, keywords, in_place, reusable
+        self._overloads: dict[object, Overload | Declined] = {}
+        self._roles = []
+        for number, (slot, name) in enumerate(
+            zip(slots, [*[""] * (len(slots) - len(keywords)), *keywords], strict=True)
+        ):
+            is_operand = (
+                name in twin.operand_keywords if name else number < twin.operands
+            ) and slot is not Slot.CONSTANT
+            is_exponent = twin.name == "power" and number == 1
+            self._roles.append(_CONSTANT if not is_operand else _EXPONENT if is_exponent else _OPERAND)
 
-    def _selected(
-        self, recorder: Recorder, overload: Overload, operands: list[Operand], values: Sequence[object], mask: Operand
-    ) -> Selection | None:
-        is_alone = all(
-            value.array is None if type(value) is Selection else CATEGORIES[type(value)] not in (ARRAY, PENDING)
-            for value in values
-        )
-        if not is_alone or overload.twin.kind is not Kind.MAP:
-            self.unfused(recorder, overload.twin.name, "it mixes the elements under a mask with others")
-            return None
-        deferred = Deferred(overload, operands)
-        deferred.holder = a_selection
-        return recorder.select(deferred, mask)
+    def record(self, recorder: Recorder, values: list[UsersObject], key: object = None) -> UsersObject:
+        """Return what the call gives, or `Declined`. It empties `values` before it computes a NumPy scalar.
 
-    def _roles_for(self, twin: Twin, count: int) -> list[int]:
-        slots = [*[Slot.UNKNOWN] * (count - len(self._slots)), *self._slots]
-        names = [*[""] * (count - len(self._keywords)), *self._keywords]
-        roles = []
-        for number, (slot, name) in enumerate(zip(slots, names, strict=True)):
-            if not (name in twin.operand_keywords if name else number < twin.operands):
-                roles.append(_OPTION)
-            elif slot is Slot.CONSTANT:
-                roles.append(_CONSTANT)
-            else:
-                roles.append(_EXPONENT if twin.name == "power" and number == 1 else _OPERAND)
-        self._roles[twin] = roles
-        return roles
-
-    def _new_overload(self, key: Sequence[UsersObject], values: Sequence[object]) -> Overload | str:
-        twin, *described = key
-        arrays = [part for part in described if type(part) is InternedType] or [
-            value for value in values if type(value) is InternedType
-        ]
-        if not arrays:
-            return "it is given no array"
-        if len(self._overloads) >= costs.FREE_OVERLOADS:
-            spent = costs.of_library_call(3 * max(array.nbytes for array in arrays), arrays[0].backend)
-            if _UNPLANNED.charge((self, *key), spent) < costs.PLANNING:
-                return "its shapes keep changing"
-        arguments = [
-            part if type(part) is InternedType else value for part, value in zip(described, values, strict=True)
-        ]
-        operands = [slot for slot, part in enumerate(described) if type(part) is not tuple]
-        overload: Overload | str
+        A hook that has looked for its step under a `key` of its own passes that, and will find it next time.
+        """
         try:
-            overload = Overload(self.line, twin, arguments, self._keywords, operands, described)
-            overload.allow_reuse(self._reusable(twin))
+            if key is None:
+                step = recorder.tape.following.get(
+                    key := self._key(values, recorder.reference, operands := list[object]())
+                )
+                if step and not (step.overload.writes and recorder.selections):
+                    result, same = recorder.record(step, operands), step.overload.same
+                    return result if same is None else operands[same]
+                operands.clear()
+            result = self._record_anew(recorder, values, key)
+        except _UnknownOptionError as error:
+            result = Declined(f"it is given a {error}")
+        if type(result) is Declined and result:
+            recorder.journal.note(self.line, self.twin.name, result)
+        return result
+
+    def _record_anew(self, recorder: Recorder, values: list[UsersObject], key: object) -> UsersObject:
+        types = self._key(values, _type_or_class, operands := list[UsersObject]())
+        if self.twin.kind is Kind.MAKER:
+            types += (self._backend_without_arrays(),)
+        overload = self._overloads.get(types) or self._new_overload(types, values, operands)
+        if isinstance(overload, Declined):
+            return overload
+        if recorder.selections and any(map(is_selection, operands)):
+            if overload.twin.kind is not Kind.REDUCTION or len(values) > 1:
+                return applied_under_mask(recorder, overload, operands)
+            # The one argument is the one operand, and only the caller's list may hold it.
+            operands.clear()
+            return applied_under_mask(recorder, overload, values)
+        if overload.container:
+            return all_applied(recorder, overload, operands)
+        is_view_of_memory = (
+            overload.is_view and self.twin is not INDEX and not recorder.is_on_tape(operands[overload.base or 0])
+        )
+        if not overload.writes and (overload.same is not None or is_view_of_memory):
+            return applied(recorder, overload, operands)
+        if (
+            overload.gives_a_scalar
+            and overload.twin.library_passes == 1
+            and not recorder.is_dirty
+            and not has_pending(operands)
+        ):
+            return Declined()
+        tape, references = recorder.tape, list(map(recorder.reference, operands))
+        if isinstance(step := step_for(recorder, overload, operands), Declined):
+            return step
+        if recorder.tape is tape and is_repeatable(step) and references == list(map(recorder.reference, operands)):
+            tape.following[key] = step
+        result = [recorder.record(step, operands)]
+        if overload.gives_a_scalar:
+            # Now nothing holds the call's temporary arguments, so they are not stored.
+            values.clear()
+            operands.clear()
+            recorder.realise(result)
+            return result[0][()]
+        return result[0] if overload.same is None else operands[overload.same]
+
+    def _key(self, values: Sequence[UsersObject], describe: _Describe, operands: list[object]) -> tuple[object, ...]:
+        """`describe` gives the part of the key for an operand, and `operands` collects those."""
+        key: list[object] = [self]
+        for value, role in zip(values, self._roles):  # noqa: B905
+            category = CATEGORIES[type(value)]
+            if category is ARRAY or category is PENDING or (category is NUMBER and _is_passed(value, role)):
+                operands.append(value)
+                key.append(describe(value))
+            else:
+                key.append(_frozen(value, describe, operands))
+        return tuple(key)
+
+    def _new_overload(
+        self, types: tuple[object, ...], values: Sequence[object], operands: Sequence[object]
+    ) -> Overload | Declined:
+        samples = [operand if CATEGORIES[type(operand)] is NUMBER else _type_or_class(operand) for operand in operands]
+        arrays = [sample for sample in samples if isinstance(sample, InternedType)]
+        if not arrays and self.twin.kind is not Kind.MAKER:
+            return Declined()
+        backend = arrays[0].backend if arrays else self._backend_without_arrays()
+        if len(self._overloads) >= Thresholds.overloads:
+            spent = costs.of_library_call(3 * max((array.nbytes for array in arrays), default=0), backend)
+            if _UNPLANNED.charge(types, spent) < costs.PLANNING:
+                return Declined("its shapes keep changing")
+        arguments = [
+            HOLE if CATEGORIES[type(value)] is NUMBER and _is_passed(value, role) else _with_holes(value)
+            for value, role in zip(values, self._roles, strict=True)
+        ]
+        overload: Overload | Declined
+        try:
+            overload = Overload(
+                self.line, CallShape(self.twin, arguments, self._keywords, self._in_place, types[1:]), samples, backend
+            )
+            reusable = [arguments[:position].count(HOLE) for position in self._reusable if arguments[position] is HOLE]
+            overload.allow_reuse(reusable)
+            if not overload.is_small and overload.same is None:
+                note_work()
         except UnfusableError as error:
-            overload = str(error)
-        remember(self._overloads, tuple(key), overload, _MOST_OVERLOADS)
+            overload = Declined(error)
+        remember(self._overloads, types, overload, _MOST_OVERLOADS)
         return overload
 
-    def _reusable(self, twin: Twin) -> Sequence[int]:
-        """The arguments that NumPy may write the result over."""
-        return ()
+    def _backend_without_arrays(self) -> Backend:
+        owner = getattr(self.twin.original, "__self__", self.twin.original)
+        return get_backend("cuda" if str(getattr(owner, "__module__", "")).startswith("cupy") else "cpu")
 
 
-def type_of(operand: Operand) -> InternedType:
-    found: InternedType = operand.overload.type if type(operand) is Deferred else operand[1]
-    return found
+class _UnknownOptionError(Exception):
+    """Its message is the class of an argument that may change, or run code."""
 
 
-def _range_of(number: int) -> range:
-    """Return a key that is the same for all integers that fit the same dtypes."""
-    return _RANGES[number < 0, min((~number if number < 0 else number).bit_length(), 65)]
+def _refuse(operand: object) -> NoReturn:
+    raise _UnknownOptionError("slice between arrays")
 
 
-_WIDTHS = (7, 8, 15, 16, 31, 32, 63, 64, 65)
-_RANGES = {
-    (is_negative, bits): range(-is_negative, next(width for width in _WIDTHS if bits <= width))
-    for is_negative in (False, True)
-    for bits in range(66)
-}
+def _is_passed(number: UsersObject, role: int) -> bool:
+    return role == _OPERAND or (role == _EXPONENT and number not in _SPECIAL_EXPONENTS)
 
 
-def _frozen(option: UsersObject) -> tuple[object, ...] | None:
-    """What stands for it in a key, if it cannot change."""
+def _type_or_class(operand: UsersObject) -> object:
+    if CATEGORIES[kind := type(operand)] is NUMBER:
+        return range_of(operand) if kind is int else kind
+    if is_selection(operand):
+        return operand.elements.type
+    # A stand-in that found no memory raises its error here.
+    return known_type(operand) or operand.computed()
+
+
+def _with_holes(value: UsersObject) -> object:
+    if type(value) in (tuple, list):
+        return type(value)(map(_with_holes, value))
+    return HOLE if CATEGORIES[type(value)] in (ARRAY, PENDING) else value
+
+
+def _frozen(option: UsersObject, describe: _Describe, operands: list[object]) -> object:
+    """Return what stands for an argument in a key. The arrays in a tuple or a list are operands."""
     kind = type(option)
-    if kind is tuple:
-        items = tuple([_frozen(item) for item in option])
-        return None if None in items else (tuple, items)
+    category = CATEGORIES[kind]
+    if category is NUMBER:
+        return kind, repr(option) if isinstance(option, float | complex | np.inexact) else option
+    if category is ARRAY or category is PENDING:
+        operands.append(option)
+        return describe(option)
+    if (kind is tuple or kind is list) and len(option) <= _MOST_ITEMS:
+        return kind, *[_frozen(item, describe, operands) for item in option]
     if kind is slice:
         bounds = option.start, option.stop, option.step
-        return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else None
-    if CATEGORIES[kind] is NUMBER:
-        return kind, repr(option) if isinstance(option, float | complex | np.inexact) else option
-    is_fixed = option is None or option is ... or kind in (str, type, InternedType) or isinstance(option, np.dtype)
-    return (kind, option) if is_fixed else None
-
-
-def _class_name(value: object) -> str:
-    return "array" if CATEGORIES[type(value)] in (ARRAY, PENDING) else type(value).__name__
+        return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else (slice, _frozen(bounds, _refuse, []))
+    if option is None or option is ... or kind is str or kind is type or isinstance(option, np.dtype):
+        return kind, option
+    raise _UnknownOptionError(kind.__name__)

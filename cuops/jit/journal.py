@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
-from cuops.jit.batches import BatchPlan
+from cuops.jit.plans import Plan
 
 SMALL = "the arrays are small"
 NO_KERNEL = "jit has no kernel for it"
@@ -14,23 +14,22 @@ NO_KERNEL = "jit has no kernel for it"
 class Journal:
     """It refers to no array."""
 
-    __slots__ = ("instructions", "plans", "unfused")
+    __slots__ = ("microseconds_saved", "plans", "unfused")
 
     def __init__(self) -> None:
-        self.instructions = 0
-        self.plans: defaultdict[BatchPlan, int] = defaultdict(int)
+        self.microseconds_saved: float = -costs.CALL
+        self.plans: defaultdict[Plan, int] = defaultdict(int)
         # The operations that ran unfused are counted by line, name and reason.
         self.unfused: defaultdict[tuple[SourceLine, str, str], int] = defaultdict(int)
 
-    def note_unfused(self, plan: BatchPlan) -> None:
-        for (line, name), count in plan.operations.items():
-            self.unfused[line, name, plan.reason] += count
-        self.instructions -= round(plan.microseconds_saved / costs.INSTRUCTION)
+    def note(self, line: SourceLine, name: str, reason: str) -> None:
+        self.unfused[line, name, reason] += 1
+        self.microseconds_saved -= costs.DECLINING
 
-    @property
-    def microseconds_saved(self) -> float:
-        saved = sum([plan.microseconds_saved * count for plan, count in self.plans.items()])
-        return saved - costs.CALL - costs.INSTRUCTION * self.instructions - costs.DECLINING * sum(self.unfused.values())
+    def note_unfused(self, plan: Plan, reason: str) -> None:
+        for (line, name), count in plan.operations.items():
+            self.unfused[line, name, reason] += count
+        self.microseconds_saved += plan.microseconds_saved
 
 
 class JitReport(str):

@@ -1,113 +1,149 @@
-"""The libraries' functions that are not recorded as one operation, but need not compute a pending argument."""
+"""What is known of the functions that are not recorded as one operation: what they may read, write and run."""
 
+import contextlib
 import functools
+import inspect
 import sys
-from collections.abc import Callable
-from types import FunctionType, ModuleType
+from collections.abc import Iterable, Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import cast
 
 import numpy as np
 
-from cuops import dtypes
-from cuops.jit.pending import Selection
-from cuops.jit.stores import known_type
-from cuops.jit.values import CATEGORIES, NUMBER, InternedType, axis_order, dense_type
-from cuops.tracing.origins import UsersObject
+from cuops.backends import cupy_internals
+from cuops.jit.values import ARRAY, CATEGORIES, FOREIGN
+from cuops.tracing.origins import UsersObject, is_library
 from cuops.tracing.twins import DESCRIPTIONS
 
+_PURE_MODULES = {"math", "cmath", "builtins", "_operator", "itertools", "collections"}
+# These change how later operations run, wait for them, or run other code.
+_STATEFUL_MODULES = ("numpy._core._ufunc_config", *cupy_internals.STATEFUL_MODULES)
+_STATEFUL_NAMES = {"seterr", "tuning", "__import__", "__build_class__", "exec", "eval", "input", "open"}
+_FUNCTION_CLASSES = {"_ArrayFunctionDispatcher", "cython_function_or_method", "ufunc"}
 # They look only at an array's class, shape and dtype.
-_DESCRIBING = (*DESCRIPTIONS, "isscalar", "get_array_module")
+_DESCRIBING = {
+    *DESCRIPTIONS,
+    *("isscalar", "iterable", "can_cast", "common_type", "get_array_module", "__array_namespace__"),
+    *("len", "isinstance", "issubclass", "type", "callable", "super"),
+}
+_DESCRIBING_IN_COMPAT = ("array_namespace", "get_namespace", "device", "size", "is_")
+# They never look into the items of a container, or of each other's results.
+_REPACKING = {tuple, list, dict, zip, enumerate, reversed, iter, slice}
+_COMPARING_METHODS = {"index", "count", "remove", "sort"}
 # They are a few array operations written in Python, and fuse as a user's helper does.
-_WRITTEN_IN_PYTHON = ("diff", "gradient", "outer", "polyval", "sinc", "norm")
-_FILLS = {"zeros": 0, "ones": 1, "full": None, "empty": 0}
+_WRITTEN_IN_PYTHON = {
+    *("diff", "gradient", "outer", "polyval", "sinc", "norm", "trapezoid", "isclose", "allclose", "average"),
+    *("piecewise", "array_equal", "isposinf", "isneginf", "isreal", "iscomplex", "real_if_close"),
+}
+# NumPy's and CuPy's other functions and methods write to an argument only if they are given one of these parameters.
+_WRITING = {"copyto", "put", "putmask", "place", "put_along_axis", "fill_diagonal", "at", "shuffle", "fill", "sort"}
+_WRITING |= {"partition", "resize", "setfield", "setflags", "byteswap", "set", "scatter_add", "nditer"}
+_WRITING_PARAMETERS = {"out", "copy", "overwrite_input", "overwrite_x", "inplace"}
 
 
-@functools.cache
-def _names_in(module: ModuleType) -> dict[int, str]:
-    names = (*_DESCRIBING, *_WRITTEN_IN_PYTHON, *_FILLS, *(f"{name}_like" for name in _FILLS))
-    return {
-        id(function): name for name in names if (function := vars(module).get(name) or vars(module.linalg).get(name))
-    }
+def _module_of(function: object) -> str:
+    owner = getattr(function, "__self__", None)
+    if owner is not None and type(owner) is not ModuleType:
+        return type(owner).__module__
+    return str(getattr(function, "__module__", "") or type(function).__module__)
 
 
-def _identified(function: object) -> tuple[ModuleType, str]:
-    for module in filter(None, (np, sys.modules.get("cupy"))):
-        if name := _names_in(module).get(id(function)):
-            return module, name
-    return np, ""
+def _is_arrays_own(module: str) -> bool:
+    return module.partition(".")[0] in ("numpy", "cupy")
 
 
-def only_describes(function: object) -> bool:
-    return function is len or function is isinstance or function is type or _identified(function)[1] in _DESCRIBING
+def is_function(callee: object) -> bool:
+    kind = type(callee)
+    return kind in (type, BuiltinFunctionType, FunctionType) or kind.__name__ in _FUNCTION_CLASSES
 
 
-def sample_of(value: UsersObject) -> UsersObject:
-    """An array of the same class, shape and dtype, in the memory of one element."""
-    if value.array is not None or type(value) is Selection:
-        return value.computed()
-    like = value.deferred.overload.type
-    library = like.backend.library
-    return library.broadcast_to(library.empty((), like.dtype), like.shape)
+def only_describes(function: UsersObject) -> bool:
+    if not is_function(function):
+        return False
+    module, name = _module_of(function), getattr(function, "__name__", "")
+    if "array_api_compat.common" in module:
+        return name.startswith(_DESCRIBING_IN_COMPAT)
+    return name in _DESCRIBING and (module == "builtins" or _is_arrays_own(module))
 
 
-def source_of(function: UsersObject) -> tuple[FunctionType, ModuleType] | None:
-    """The Python function to give hooks to, and the library whose arrays it takes."""
-    if getattr(function, "__name__", "") == "outer" and type(getattr(function, "__self__", None)) is np.ufunc:
-        return _outer_of(function.__self__), np
-    module, name = _identified(function)
-    inner = getattr(function, "__wrapped__", function)
-    return (inner, module) if name in _WRITTEN_IN_PYTHON and type(inner) is FunctionType else None
+def only_repacks(function: UsersObject) -> bool:
+    """Whether it moves the items of containers without looking at them."""
+    owner = function.__self__ if type(function) is BuiltinFunctionType else None
+    if type(owner) in (tuple, list, dict):
+        return function.__name__ not in _COMPARING_METHODS
+    return type(function) in (type, BuiltinFunctionType) and function in _REPACKING
 
 
-@functools.lru_cache(maxsize=64)
-def _outer_of(ufunc: np.ufunc) -> UsersObject:
-    def outer(a: UsersObject, b: UsersObject, /, **options: object) -> UsersObject:
-        if options or ufunc.nin != 2 or not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
-            return ufunc.outer(a, b, **options)
-        return ufunc(a[(...,) + (None,) * b.ndim], b)
-
-    return outer
-
-
-# A new array is the number that fills it, and its type.
-Fill = tuple[object, InternedType]
-# A maker takes a call's arguments. It returns None if they are unusual ones.
-Maker = Callable[..., Fill | None]
-
-
-def maker_for(function: object) -> Maker | None:
-    module, name = _identified(function)
-    fill, _, is_like = name.partition("_")
-    if fill not in _FILLS or name == "empty":
+def source_of(function: UsersObject) -> tuple[FunctionType, ModuleType | None] | None:
+    """Return the Python function to give hooks to, and the library whose arrays it takes, unless it takes any."""
+    if function is sum:
+        return cast(FunctionType, _sum), None
+    inner = getattr(function, "__wrapped__", function) if is_function(function) else None
+    if type(inner) is not FunctionType or inner.__name__ not in _WRITTEN_IN_PYTHON:
         return None
-    make = functools.partial(_like if is_like else _of_shape, module)
-    if fill == "full":
-        return lambda first, fill_value, *rest, **options: make(fill_value, first, *rest, is_typed=True, **options)
-    return functools.partial(make, _FILLS[fill])
-
-
-def _of_shape(
-    module: ModuleType, number: object, shape: UsersObject, dtype: UsersObject = None, *, is_typed: bool = False
-) -> Fill | None:
-    extents = shape if type(shape) in (tuple, list) else (shape,)
-    if (
-        not all(type(extent) in (int, np.int64) and extent > 0 for extent in extents)
-        or CATEGORIES[type(number)] is not NUMBER
-    ):
+    library = sys.modules.get(inner.__module__.partition(".")[0])
+    if library is None or not _is_arrays_own(library.__name__):
         return None
-    if dtype is None:
-        dtype = np.asarray(number).dtype if is_typed else float
-    gpu = None if module is np else module.cuda.runtime.getDevice()
-    return number, dense_type(tuple(map(int, extents)), dtypes.supported(np.dtype(dtype), "dtype"), gpu)
+    is_public = function in (vars(library).get(inner.__name__), vars(library.linalg).get(inner.__name__))
+    return (inner, library) if is_public else None
 
 
-def _like(
-    module: ModuleType, number: object, a: object, dtype: UsersObject = None, *, is_typed: bool = False
-) -> Fill | None:
-    like = known_type(a)
-    if like is None or not like.shape or (like.gpu is None) != (module is np):
+def _sum(items: Iterable[UsersObject], /, start: UsersObject = 0) -> object:
+    for item in items:
+        start = start + item
+    return start
+
+
+def receiver_if_trusted(callee: object) -> list[object] | None:
+    """Return None if the callee may do anything, and otherwise the array or container that it is a method of, if any.
+
+    A trusted function touches only the arrays that it is given, and runs no code but its arguments'.
+    """
+    kind = type(callee)
+    receiver = getattr(callee, "__self__", None) if kind in (BuiltinFunctionType, MethodType) else None
+    if receiver is not None and type(receiver) is not ModuleType:
+        if CATEGORIES[type(receiver)] is not FOREIGN:
+            return [receiver]
+        return [] if type(receiver) is np.ufunc or _is_random(type(receiver)) else None
+    if kind is np.ufunc:
+        # A ufunc that was made of a Python function has only a loop for objects.
+        return [] if callee.ntypes > 1 or "O" not in callee.types[0] else None  # type: ignore[attr-defined]
+    if not is_function(callee):
         return None
-    order = axis_order(like.layout)
-    if like.repeats_elements or (like.gpu is not None and order != sorted(order)):
-        return None
-    dtype = dtypes.supported(np.dtype(like.dtype if dtype is None else dtype), "dtype")
-    return number, dense_type(like.shape, dtype, like.gpu, order)
+    module = str(callee.__globals__.get("__name__")) if type(callee) is FunctionType else _module_of(callee)
+    is_stateful = module.startswith(_STATEFUL_MODULES) or getattr(callee, "__name__", "") in _STATEFUL_NAMES
+    is_pure = module in _PURE_MODULES and kind is not FunctionType
+    return [] if (is_library(module) or is_pure) and not is_stateful else None
+
+
+def may_write(callee: UsersObject, count: int, keywords: Sequence[str]) -> bool:
+    """Whether a trusted function may write to one of `count` arguments, of which the last have `keywords`."""
+    module, name = _module_of(callee), getattr(callee, "__name__", "")
+    if module in ("math", "cmath", "builtins"):
+        return name == "setattr"
+    is_method = CATEGORIES[type(getattr(callee, "__self__", None))] is ARRAY
+    is_copying_function = name in ("sort", "partition", "resize") and not is_method
+    if not _is_arrays_own(module) or (name in _WRITING and not is_copying_function) or name.startswith("__"):
+        return True
+    if not _WRITING_PARAMETERS.isdisjoint(keywords):
+        return True
+    unbound = getattr(type(callee.__self__), name) if is_method else callee
+    return count - len(keywords) + is_method > _parameters_only_read(unbound)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameters_only_read(function: UsersObject) -> int:
+    """How many of the first parameters come before one that may make it write."""
+    if hasattr(function, "nin"):
+        return int(function.nin)
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = inspect.signature(function).parameters.values()
+        names = [parameter.name for parameter in parameters if parameter.kind < parameter.KEYWORD_ONLY]
+        return next((position for position, name in enumerate(names) if name in _WRITING_PARAMETERS), len(names))
+    return 1
+
+
+def _is_random(kind: type) -> bool:
+    return kind.__module__.startswith(("numpy.random", "cupy.random")) or kind is getattr(
+        sys.modules.get("random"), "Random", None
+    )

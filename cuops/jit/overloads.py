@@ -1,17 +1,21 @@
 """An overload is one function at one line of the source, for arguments of given types. It is worked out once."""
 
+import copy
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from cuops import dtypes
-from cuops.backends import Array
+from cuops.backends import Array, Backend
 from cuops.bytecode.editing import call_with_keywords
-from cuops.graph.nodes import Map, SourceLine, needed_for
+from cuops.functions import copies
+from cuops.graph.nodes import Check, Input, Map, SourceLine, needed_for
 from cuops.jit.answers import Use, check_cast, function_for
-from cuops.jit.twins import CHOSEN, assigned, is_cuops
+from cuops.jit.twins import is_cuops, may_be_read_only
 from cuops.jit.values import InternedType, array_type, axis_order, dense_type
 from cuops.layout import PHASES, Layout
 from cuops.primitives.primitive import Kind
@@ -21,188 +25,302 @@ from cuops.schedule.terms import instructions_in
 from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.record import Recording
+from cuops.tracing.storage import Storage
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace, UnfusableError
 from cuops.tracing.twins import Twin
 
+# It marks where an operand goes among a call's arguments, or in a tuple or a list among them.
+HOLE = object()
 # From this size, NumPy writes an operator's result over an operand that nothing else refers to.
 _REUSED_BYTES = 256 << 10
+# Each result of a call is a step that makes the whole call again.
+_MOST_RESULTS = 16
+_EXACT = (Kind.COMPOUND, Kind.MAKER)
+
+
+class CallShape(NamedTuple):
+    """A call, with holes for its operands. The last arguments have `keywords`."""
+
+    twin: Twin
+    arguments: Sequence[object]
+    keywords: Sequence[str] = ()
+    # The operator, such as `operator.iadd`, if the result is stored in the first operand.
+    in_place: Callable[..., object] | None = None
+    # This is the same for calls whose constants, and whose operands' types, are.
+    key: object = None
+
+    def filled(self, operands: Iterable[object]) -> list[UsersObject]:
+        remaining = iter(operands)
+        return [_filled(argument, remaining) for argument in self.arguments]
 
 
 class Overload:
-    """`arguments` has the constants, and a type or a sample for each operand. The last of them have `keywords`."""
+    """`samples` has a type for each array among the operands, and a value for each number."""
 
-    def __init__(
-        self,
-        line: SourceLine,
-        twin: Twin,
-        arguments: Sequence[object],
-        keywords: Sequence[str],
-        operands: Sequence[int],
-        described: Sequence[Hashable],
-    ) -> None:
-        self._identity = twin, keywords, described
-        self.line, self.twin, self.operands = line, twin, operands
-        self._arguments, self._keywords, self._function = arguments, keywords, twin.function
-        self._arrays = arrays = [argument for argument in arguments if isinstance(argument, InternedType)]
-        _check_arrays(arrays)
-        self.backend = arrays[0].backend
-        _, symbols = traced_arguments([arguments[slot] for slot in operands], self.backend.library.ndarray)
+    type: InternedType  # of the result, or of the operand that is written
+    base: int | None  # the index of the operand that it views or writes to
+    same: int | None  # the index of the operand that the call returns as it is
+    writes: bool
+    gives_a_scalar: bool
+    is_small: bool
+
+    def __init__(self, line: SourceLine, call: CallShape, samples: Sequence[object], backend: Backend) -> None:
+        self.line, self.call, self.twin, self.samples, self.backend = line, call, call.twin, samples, backend
+        self._arrays = [sample for sample in samples if isinstance(sample, InternedType)]
+        self._has_only_holes = all(argument is HOLE for argument in call.arguments)
+        self._function, self._out = call.twin.function, _position_of_out(call)
+        self._part: int | None = None
+        _check_arrays(self._arrays)
+        trace, symbols = traced_arguments(samples, backend)
         try:
-            result = self._called(twin.function, symbols)
+            returned = self._returned(trace, symbols)
+        except UnfusableError:
+            raise
         except Exception:
             raise UnfusableError("cuops has no kernel for these arguments") from None
-        if not isinstance(result, Traced) or not result.size:
-            raise UnfusableError("its result is no array with elements")
-        self.is_view = isinstance(result, Part) or _storage_of(result) is _storage_of(symbols[0])
-        self.gives_a_scalar = result._is_scalar and not is_cuops(twin)
-        self.type = self._type_of(result, arrays[0])
-        count = len(arguments) - len(keywords)
-        self._function = function_for(
-            twin, Use(arguments[:count], dict(zip(keywords, arguments[count:], strict=True)), operands, result.dtype)
-        )
-        self._check_against_the_library(arrays[0])
-        self.is_small = not any(array.is_worth_recording for array in (self.type, *arrays))
-        # The instructions are counted for one element.
-        self.instructions = sum(instructions_in(node) for node in needed_for([result.read()]) if isinstance(node, Map))
-        # Each operand that NumPy may write the result over has its position here, with the overload for that case.
+        # Each operand that NumPy must find within bounds has its index here, with those bounds.
+        self.index_ranges = [_index_range(check) for check in trace.graph.checks]
+        # Each operand that NumPy may write the result over has its index here, with the overload for that case.
         self.reusing: list[tuple[int, Overload]] = []
-        # On the fast path, a call needs no check but its types: the result is a new array that is worth recording.
-        self.takes_fast_path = not (self.is_view or self.gives_a_scalar or self.is_small)
-        # How many batches that end with it were planned.
-        self.batches = 0
+        self.plans = 0  # how many of the tapes that end with it were planned
+        # A call with several results has an overload for each, and the class that holds them.
+        self.parts: list[Overload] = []
+        self.container = type(returned) if type(returned) in (tuple, list) else None
+        if self.container:
+            self._split(returned, symbols)
+        else:
+            self._describe(returned, symbols, list(trace.program.written))
 
-    def allow_reuse(self, slots: Sequence[int]) -> None:
-        """NumPy may write the result over the operands in these slots, which shows in its memory order."""
+    def allow_reuse(self, indices: Sequence[int]) -> None:
+        """NumPy may write the result over these operands, which shows in its memory order."""
+        if not indices or self.base is not None:
+            return
         result = self.type
-        for slot in slots if result.gpu is None and result.nbytes >= _REUSED_BYTES else ():
-            operand = self._arguments[slot]
-            alike = all(array.shape in ((), result.shape) for array in self._arrays)
-            if (
-                isinstance(operand, InternedType)
-                and alike
-                and (operand.shape, operand.dtype) == (result.shape, result.dtype)
-            ):
-                other = object.__new__(Overload)
-                vars(other).update(vars(self), type=operand, reusing=[])
-                self.reusing.append((self.operands.index(slot), other))
+        alike = all(array.shape in ((), result.shape) for array in self._arrays)
+        for index in indices if alike and result.gpu is None and result.nbytes >= _REUSED_BYTES else ():
+            operand = self.samples[index]
+            if isinstance(operand, InternedType) and (operand.shape, operand.dtype) == (result.shape, result.dtype):
+                other = copy.copy(self)
+                other.type, other.reusing = dense_type(result.shape, result.dtype, None, axis_order(operand.layout)), []
+                self.reusing.append((index, other))
         if all(_lie_alike(overload.type.layout, result.layout) for _, overload in self.reusing):
             self.reusing = []
-        self.takes_fast_path &= not self.reusing
 
     def does_the_same(self, other: "Overload") -> bool:
-        return self._identity == other._identity
+        ours, theirs = self.call, other.call
+        is_alike = (ours.twin, ours.keywords, ours.key, self._part) == (
+            theirs.twin,
+            theirs.keywords,
+            theirs.key,
+            other._part,
+        )
+        return is_alike and ours.key is not None
 
-    def traced(self, operands: Sequence[Symbol]) -> Traced:
-        operands[0].trace.graph.line = self.line
-        result: Traced = self._called(self._function, operands)
-        is_half = dtypes.computed(result.dtype) != result.dtype
-        if self.is_view or not (is_half or not _lie_alike(result._layout, self.type.layout)):
-            return result
-        return new_array(result.trace, result.trace.graph.copy(result.read(), layout=self.type.layout, rounds=True))
+    def traced(self, trace: Trace, operands: Sequence[Symbol]) -> Traced:
+        trace.graph.line = self.line
+        result = self._returned(trace, operands)
+        result = result if self._part is None else result[self._part]
+        is_laid_out = self.base is not None or (
+            isinstance(result, Stored)
+            and dtypes.computed(result.dtype) == result.dtype
+            and _lie_alike(result._layout, self.type.layout)
+        )
+        return result if is_laid_out else _rounded(result, self.type.layout)
+
+    def library_call(self, operands: Sequence[object]) -> Callable[[], UsersObject]:
+        arguments = operands if self._has_only_holes else self.call.filled(operands)
+        function, count = self.call.in_place or self.twin.original or self.twin.function, len(self.call.keywords)
+        if not count:
+            return functools.partial(function, *arguments)
+        return functools.partial(
+            function, *arguments[:-count], **dict(zip(self.call.keywords, arguments[-count:], strict=True))
+        )
 
     def by_the_library(self, operands: Sequence[object]) -> Array:
-        return self._called(self.twin.original or self.twin.function, operands)
+        result = self.library_call(operands)()
+        return result if self._part is None else result[self._part]
 
-    def evaluated(self, operands: Sequence[object]) -> Array:
-        """Compute the result with the library, and lay it out as its type promised."""
+    def view_of(self, base: Array) -> Array:
+        """Make the view for real. Of any other operands, only the shapes matter."""
+        samples = enumerate(self.samples)
+        return self.by_the_library([base if index == self.base else sample_of(sample) for index, sample in samples])
+
+    def evaluated(self, operands: Sequence[object], out: Array | None) -> Array:
+        """Compute a new array with the library, and lay it out as its type promised."""
         result = self.by_the_library(operands)
-        if self.is_view or (result.strides == self.type.strides and not self.gives_a_scalar):
-            return result
-        is_alike = not self.gives_a_scalar and _lie_alike(Layout(result.shape, result.strides), self.type.layout)
-        return result if is_alike else assigned(result, self.type)
+        if out is None and not self.gives_a_scalar:
+            strides = result.strides
+            if strides == self.type.strides or _lie_alike(Layout(result.shape, strides), self.type.layout):
+                return result
+        out = self.type.allocate() if out is None else out
+        out[...] = result
+        return out
 
-    def _called(self, function: Callable[..., UsersObject], operands: Sequence[object]) -> UsersObject:
-        arguments = list(self._arguments)
-        for slot, operand in zip(self.operands, operands, strict=True):
-            arguments[slot] = operand
-        return call_with_keywords(function, self._keywords, *arguments)
+    def _returned(self, trace: Trace, operands: Sequence[object]) -> UsersObject:
+        arguments = self.call.filled(operands)
+        if self._out is None:
+            first = [trace] if self.twin.kind is Kind.MAKER else []
+            return call_with_keywords(self._function, self.call.keywords, *first, *arguments)
+        out, (keywords, inputs) = arguments[self._out], self._without_out(arguments)
+        result = call_with_keywords(self._function, keywords, *inputs)
+        if result.shape != out.shape or not np.can_cast(result.dtype, out.dtype, "same_kind"):
+            raise UnfusableError("the result does not suit the array that it is stored in")
+        self._computed = result.dtype
+        copies.copyto(out, result if result.dtype == out.dtype else _rounded(result, None), "unsafe")
+        return out
 
-    def _type_of(self, result: Traced, first: InternedType) -> InternedType:
+    def _without_out(self, arguments: Sequence[object]) -> tuple[Sequence[str], Sequence[object]]:
+        if self._out is None or self.call.in_place:
+            return self.call.keywords, arguments
+        keywords = [name for name in self.call.keywords if name != "out"]
+        return keywords, [*arguments[: self._out], *arguments[self._out + 1 :]]
+
+    def _split(self, results: Sequence[object], symbols: Sequence[Symbol]) -> None:
+        made = [_storage_of(result) for result in results if _storage_of(result) not in map(_storage_of, symbols)]
+        if len(set(made)) < len(made) or not 0 < len(results) <= _MOST_RESULTS:
+            raise UnfusableError("it has too many results, or they share memory")
+        for number, result in enumerate(results):
+            self.parts.append(part := copy.copy(self))
+            part._part, part.container = number, None
+            part._describe(result, symbols, [])
+            if part.gives_a_scalar:
+                raise UnfusableError("its results are numbers")
+        self.type, self.writes, self.base, self.same = self.parts[0].type, False, None, None
+        self.is_small = all(part.is_small for part in self.parts)
+
+    def _describe(self, result: object, symbols: Sequence[Symbol], written: Sequence[int]) -> None:
+        self.same = next((index for index, symbol in enumerate(symbols) if symbol is result), None)
+        self.writes, self.keeps_writeable = bool(written), not may_be_read_only(self.twin)
+        if self.writes:
+            is_expected = self._out is not None or self.twin.kind is Kind.COMPOUND
+            if not is_expected or len(written) > 1 or (result is not None and self.same != written[0]):
+                raise UnfusableError("it writes to an argument")
+            result = symbols[written[0]]
+        if not isinstance(result, Traced) or not result.size:
+            raise UnfusableError("its result is no array with elements")
+        sharing = (index for index, symbol in enumerate(symbols) if _storage_of(symbol) is _storage_of(result))
+        self.base = next(sharing, None)
+        self.is_view = self.base is not None and not self.writes
+        self.gives_a_scalar = result._is_scalar and not is_cuops(self.twin)
+        self.type = self._type_of(result)
+        _check_arrays([self.type])
+        self._match_the_library(result.dtype if self._out is None else self._computed)
+        # A store may touch only a part of its target.
+        version = result.storage.version if self.writes and isinstance(result, Stored) else result.read()
+        others = [sample for index, sample in enumerate(self.samples) if index != self.base]
+        touched = [dense_type((version.size,), result.dtype, self.backend.gpu)]
+        touched += [sample for sample in others if isinstance(sample, InternedType)]
+        self.bytes_moved = sum(array.nbytes for array in touched)
+        self.largest = max(array.size for array in touched)
+        self.is_small = not any(array.is_worth_recording for array in touched)
+        # The instructions are counted for one element.
+        self.instructions = sum(instructions_in(node) for node in needed_for([result.read()]) if isinstance(node, Map))
+
+    def _type_of(self, result: Traced) -> InternedType:
         """The trace gives the shape and the dtype. The memory order is the library's, so it must be a known one."""
         shape, strides, offset = result._layout
-        kind, on_gpu, order = self.twin.kind, first.gpu is not None, axis_order(result._layout)
-        if self.is_view:
-            # Which reshapes copy is the library's decision.
-            may_copy = self.twin.name in ("reshape", "ravel") and not first.is_in_c_order
+        kind, gpu, order = self.twin.kind, self.backend.gpu, axis_order(result._layout)
+        if self.base is not None:
+            first: UsersObject = self.samples[self.base]
             # The imaginary part of a real array is a new one.
             has_no_parts = isinstance(result, Part) and first.dtype.kind != "c"
-            if may_copy or has_no_parts or kind not in (Kind.VIEW, Kind.CONVERSION) or not (shape or on_gpu):
+            if has_no_parts or not (self.writes or kind in (Kind.VIEW, Kind.COMPOUND)):
                 raise UnfusableError("it may give a view or a copy")
-            return array_type(shape, strides, result.dtype, (first.phase + offset) % PHASES, first.gpu)
+            return array_type(shape, strides, result.dtype, (first.phase + offset) % PHASES, gpu)
         if kind is Kind.VIEW:
             raise UnfusableError("it reads or copies elements")
-        is_like_numpy = not on_gpu or (is_cuops(self.twin) and self.twin is not CHOSEN)
-        if kind is Kind.CONVERSION:
-            is_source_plain = first.is_in_c_order or not (first.repeats_elements or on_gpu)
-            is_order_known = is_source_plain and (is_like_numpy or order == sorted(order))
-        else:
-            is_order_known = kind is not Kind.GATHER or all(map(_has_falling_strides, self._arrays))
-        if not is_order_known:
+        is_like_numpy = gpu is None or is_cuops(self.twin) or kind in _EXACT
+        is_order_known = kind is not Kind.GATHER or all(map(_has_falling_strides, self._arrays))
+        found = dense_type(shape, result.dtype, gpu, order if is_like_numpy else None)
+        if not is_order_known or (kind in _EXACT and not _lie_alike(found.layout, result._layout._replace(offset=0))):
             raise UnfusableError("the library chooses the order of this copy")
-        return dense_type(shape, result.dtype, first.gpu, order if is_like_numpy else None)
+        return found
 
-    def _check_against_the_library(self, first: InternedType) -> None:
-        """On tiny arrays, it must raise nothing and give the same dtype. CuPy launches nothing for empty ones."""
-        kind, library = self.twin.kind, self.backend.library
-        if (
-            self.is_view
-            or is_cuops(self.twin)
-            or (kind in (Kind.REDUCTION, Kind.ROWS) and first.gpu is not None)
-            or kind is Kind.GATHER
-        ):
+    def _match_the_library(self, dtype: dtypes.DType) -> None:
+        """Take the twin that gives the library's answer. On tiny arrays, the library must give that dtype."""
+        keywords, arguments = self._without_out(self.call.filled(self.samples))
+        count, kind = len(arguments) - len(keywords), self.twin.kind
+        if self.is_view or not any(isinstance(argument, InternedType) for argument in arguments):
             return
-        tiny = [_tiny(self._arguments[slot]) for slot in self.operands]
+        holes = [position for position, argument in enumerate(self.call.arguments) if argument is HOLE]
+        use = Use(arguments[:count], dict(zip(keywords, arguments[count:], strict=True)), holes, dtype)
+        self._function = function_for(self.twin, use)
+        if self._out is not None:
+            check_cast(dtype, self.type.dtype)
+        # CuPy launches nothing for empty arrays, but does not reduce them.
+        is_reduced_on_gpu = kind in (Kind.REDUCTION, Kind.ROWS) and self.backend.gpu is not None
+        if self.twin.original is None or is_reduced_on_gpu or kind in (Kind.GATHER, *_EXACT):
+            return
+        tiny = list(map(_tiny, arguments))
         try:
             with np.errstate(all="ignore"):
-                result = self.by_the_library(tiny)
+                result = call_with_keywords(self.twin.original, keywords, *tiny)
         except Exception:
             raise UnfusableError("the library raises an error") from None
-        is_new = not any(result is sample or getattr(result, "base", None) is sample for sample in tiny)
-        result_class = np.generic if self.gives_a_scalar else library.ndarray
-        if not is_new or not isinstance(result, result_class) or result.dtype != self.type.dtype:
+        is_new = not any(result is sample or getattr(result, "base", result) is sample is not None for sample in tiny)
+        result_class = np.generic if self.gives_a_scalar else self.backend.library.ndarray
+        if not is_new or not isinstance(result, result_class) or result.dtype != dtype:
             raise UnfusableError("the library gives another kind of result")
 
 
 def traced_arguments(
-    arguments: Sequence[object], array_class: type, aliases: Iterable[Alias] = ()
+    samples: Sequence[object], backend: Backend, aliases: Iterable[Alias] = ()
 ) -> tuple[Trace, list[Symbol]]:
     """Start a trace, and return it with a stand-in for each type of an array and each sample of a number."""
     values = [
-        Value(
-            argument.dtype,
-            argument.shape,
-            argument.strides,
-            argument.phase,
-            argument.gpu,
-            name=f"array_{slot}",
-            slot=slot,
-        )
-        if isinstance(argument, InternedType)
-        else describe(f"number_{slot}", argument, slot)
-        for slot, argument in enumerate(arguments)
+        Value(sample.dtype, sample.shape, sample.strides, sample.phase, sample.gpu, name=f"array_{slot}", slot=slot)
+        if isinstance(sample, InternedType)
+        else describe(f"number_{slot}", sample, slot)
+        for slot, sample in enumerate(samples)
     ]
-    trace = Recording("jit", values, array_class)
+    trace = Recording("jit", values, backend.library.ndarray)
     trace.is_a_replay = True
-    trace.numbers.update({value.slot: arguments[value.slot] for value in values if not value.is_array})
+    trace.numbers.update({value.slot: samples[value.slot] for value in values if not value.is_array})
     return trace, stand_ins_for(trace, values, aliases)
 
 
-@functools.lru_cache(maxsize=4096)
-def obstacle_to_assigning(value: InternedType, target: InternedType) -> str:
-    try:
-        _check_arrays([value, target])
-        check_cast(value.dtype, target.dtype)
-    except UnfusableError as error:
-        return str(error)
-    extents = zip(value.shape[::-1], target.shape[::-1], strict=False)
-    if value.ndim > target.ndim or any(extent not in (1, wanted) for extent, wanted in extents):
-        return "the shapes differ"
-    return "the target overlaps itself" if target.overlaps_itself() else ""
+def sample_of(like: object) -> UsersObject:
+    """Return an array of a type's class, shape and dtype, in the memory of one element. A number stands for itself."""
+    if not isinstance(like, InternedType):
+        return like
+    library = like.backend.library
+    element = library.empty((), like.dtype)
+    return library.ndarray(like.shape, like.dtype, element.data, strides=(0,) * like.ndim)
+
+
+def _filled(argument: UsersObject, operands: Iterator[object]) -> object:
+    if type(argument) in (tuple, list):
+        return type(argument)([_filled(item, operands) for item in argument])
+    return next(operands) if argument is HOLE else argument
+
+
+def _position_of_out(call: CallShape) -> int | None:
+    """Where the array is among the arguments that is only assigned the result, if there is one."""
+    count = len(call.arguments) - len(call.keywords)
+    if call.in_place or not call.twin.takes_out:
+        return 0 if call.in_place else None
+    position = count + call.keywords.index("out") if "out" in call.keywords else call.twin.operands
+    if (position >= count and "out" not in call.keywords) or call.arguments[position] is None:
+        return None
+    if call.arguments[position] is not HOLE or count > call.twin.operands + ("out" not in call.keywords):
+        raise UnfusableError("it is given options after out")
+    return position
+
+
+def _index_range(check: Check) -> tuple[int, range]:
+    indices, options = check.operands[-1].base, check.options
+    if not isinstance(indices, Input):
+        raise UnfusableError("the library checks the indices")
+    return indices.value.slot, range(*operator.attrgetter("lowest", "limit")(options))
+
+
+def _rounded(result: Traced, layout: Layout | None) -> Stored:
+    return new_array(result.trace, result.trace.graph.copy(result.read(), layout=layout, rounds=True))
 
 
 def _check_arrays(arrays: Sequence[InternedType]) -> None:
-    if len({array.gpu for array in arrays}) != 1:
+    if len({array.gpu for array in arrays}) > 1:
         raise UnfusableError("its arrays are not on one device")
     for array in arrays:
         if not array.size:
@@ -212,8 +330,10 @@ def _check_arrays(arrays: Sequence[InternedType]) -> None:
             raise UnfusableError(f"an array has the dtype {array.dtype}")
 
 
-def _storage_of(symbol: Symbol) -> object:
-    return symbol.storage if isinstance(symbol, Stored) else symbol
+def _storage_of(symbol: object) -> Storage | int:
+    if isinstance(symbol, Part):
+        return _storage_of(symbol._whole)
+    return symbol.storage if isinstance(symbol, Stored) else id(symbol)
 
 
 def _has_falling_strides(array: InternedType) -> bool:
@@ -223,7 +343,7 @@ def _has_falling_strides(array: InternedType) -> bool:
 
 
 def _lie_alike(first: Layout, second: Layout) -> bool:
-    return first.squeezed().strides == second.squeezed().strides
+    return (first.squeezed().strides, first.offset) == (second.squeezed().strides, second.offset)
 
 
 def _tiny(operand: object) -> UsersObject:

@@ -1,57 +1,47 @@
-"""The state of one call: its pending results, and when they are computed.
-
-Writes happen at once, so only reads wait. Before anything may write to memory, the results that read it are computed.
-"""
+"""The state of one call: putting operations on its tape, and flushing that before anything else could tell."""
 
 import contextlib
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from sys import getrefcount
 from types import CodeType
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from cuops.backends import Array, Backend
-from cuops.graph.nodes import SourceLine
-from cuops.jit import costs
-from cuops.jit.batches import Batch, BatchPlan, OtherOutcomeError, by_the_library, plan_for
-from cuops.jit.journal import Journal
+from cuops.backends.cpu import address
+from cuops.jit.flushing import UNHELD, TapeValues
 from cuops.jit.overloads import Overload
-from cuops.jit.pending import (
-    Deferred,
-    Lost,
-    Operand,
-    Pending,
-    Selection,
-    a_selection,
-    is_lost,
-    nobody,
-    operands_of,
-    reads,
+from cuops.jit.pending import Pending, Selected, Selection, known_type
+from cuops.jit.steps import UNCHECKED, Argument, Operand, Step, empty_tape
+from cuops.jit.values import (
+    ARRAY,
+    CATEGORIES,
+    CONTAINER,
+    FOREIGN,
+    NUMBER,
+    PENDING,
+    address_of,
+    flags_of,
+    is_harmless,
+    overlap,
+    range_of,
+    type_of,
 )
-from cuops.jit.twins import ASSIGNED
-from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, INERT, NUMBER, PENDING, Leaf, leaf_of
-from cuops.recent import remember
-from cuops.runtime.calls import forgotten_with_the_plans
-from cuops.runtime.overlap import Alias
+from cuops.layout import PHASES
 from cuops.tracing.origins import UsersObject
 
-# Longer expressions gain nothing, as the scheduler cuts them anyway.
-_MOST_DEFERRED = 192
-_MOST_PLANS = 8192
 # A longer container is not searched for arrays, but taken to hold anything.
 _MOST_ITEMS = 64
-_new, _reference_to = object.__new__, weakref.ref
-
-
-class _Plans(dict[Hashable, BatchPlan]):
-    __hash__ = object.__hash__  # type: ignore[assignment]
-
-
-_PLANS = forgotten_with_the_plans(_Plans())
-_UNPLANNED = costs.Accounts()
+# Before a large array is placed, or more than so many, those that the program has dropped are freed.
+LARGE_BYTES, _MOST_PLACED = 1 << 18, 32
+# The tape may keep this many large arrays alive that the program has dropped.
+_MOST_ABANDONED = 2
+_ndarray = np.ndarray
 
 
 class Rewritten(NamedTuple):
@@ -59,289 +49,312 @@ class Rewritten(NamedTuple):
     instructions: int  # outside its loops
 
 
-class Recorder:
-    __slots__ = (
-        "_graph_memory",
-        "_has_lost",
-        "_uses_gpu",
-        "admitted",
-        "count",
-        "interruptions",
-        "journal",
-        "live",
-        "package",
-        "rewritten",
-    )
+@dataclass
+class Owner:
+    """What all calls of one decorated function share."""
 
-    def __init__(self, package: str, rewritten: Callable[[CodeType, bool], Rewritten | str]) -> None:
-        """`package` is the one that the decorated function is in. `rewritten` gives hooks to what it calls."""
-        self.package, self.rewritten, self.journal = package, rewritten, Journal()
-        self.live: list[weakref.ref[Pending] | weakref.ref[Selection]] = []
-        self.count = 0  # the operations that were deferred since nothing was pending
-        # The back end whose state was last found fit for recording. Foreign code may change that.
-        self.admitted: Backend | None = None
+    package: str
+    rewrite: Callable[[CodeType], Rewritten | str]
+    # The instructions of installed code that were given hooks though no large array was in sight.
+    speculated: int = 0
+
+
+class Recorder(TapeValues):
+    __slots__ = ("_graph_memory", "_uses_gpu", "idle_instructions", "loops", "owner", "selections", "visited")
+
+    def __init__(self, owner: Owner) -> None:
+        super().__init__()
+        self.owner = owner
+        self.selections: list[weakref.ref[Selection]] = []
+        # The state of each loop, and the blocks of loops that have run since a round began.
+        self.loops: dict[object, UsersObject] = {}
+        self.visited: list[UsersObject] = []
+        # A tape, and the instructions of the functions that were entered only so as not to flush it.
+        self.idle_instructions: tuple[object, int] = None, 0
         # This serves a capture begun in the function. It ends before foreign code, which may change the allocator.
         self._graph_memory: AbstractContextManager[None] | None = None
-        self._has_lost = self._uses_gpu = False
-        # Launches, library calls and views of pending results. A loop that has any is not unrolled.
-        self.interruptions = 0
+        self._uses_gpu = False
 
     def obstacle(self, backend: Backend) -> str:
-        """Why nothing can be recorded for it now, if so."""
-        if backend.gpu is None and not {"ignore", "warn"}.issuperset(np.geterr().values()):
+        """Start a tape for the back end. Return why nothing can be recorded for it now, if so."""
+        if backend.gpu is None and acts_on_errors():
             return "NumPy is set to act on floating-point errors"
         if backend.current_gpu() != backend.gpu:
             return "the arrays are on another GPU than the current one"
+        self.flush()
         self._uses_gpu |= backend.gpu is not None
-        if backend.must_keep_for_graph():
+        if self._graph_memory is None and backend.must_keep_for_graph():
             self._graph_memory = backend.keeping_for_graph()
             self._graph_memory.__enter__()
-        self.admitted = backend
+        self.tape = empty_tape(backend)
         return ""
 
-    def dismiss(self) -> None:
-        """The stream, the device or the allocator may change from here on."""
-        self.admitted = None
-        if (graph_memory := self._graph_memory) is not None:
-            self._graph_memory = None
-            graph_memory.__exit__(None, None, None)
+    def reference(self, value: UsersObject) -> object:
+        """Return what stands for an operand in a step's key: where the tape has it, or else its signature."""
+        kind = type(value)
+        if kind is _ndarray:
+            return self.references.get(id(value)) or (value.shape, value.strides, value.dtype, value.flags.num)
+        category = CATEGORIES[kind]
+        if category is NUMBER:
+            return range_of(value) if kind is int else kind
+        if category is PENDING:
+            return value.step or self.reference(value.array)
+        if category is not ARRAY:
+            return None
+        if found := self.references.get(id(value)):
+            return found
+        data = value.data
+        return value.shape, value.strides, value.dtype, data.ptr % PHASES, data.device_id
 
-    def hold(self, overload: Overload, operands: Sequence[Operand]) -> Pending:
-        # Calling the two constructors would add a third to the cost of recording.
-        deferred, pending = _new(Deferred), _new(Pending)
-        deferred.overload = overload
-        deferred.operands = operands
-        deferred.leaf = pending.array = None
+    def step_for(self, overload: Overload, values: Sequence[UsersObject]) -> Step:
+        """Find or make the step that would come next."""
+        tape, references = self.tape, list(map(self.reference, values))
+        if step := tape.following.get(key := (overload, *references)):
+            return step
+        operands: list[Operand] = []
+        count = tape.argument_count
+        for value, reference in zip(values, references, strict=True):
+            if not isinstance(reference, Step | Argument):
+                value = value.array if CATEGORIES[type(value)] is PENDING else value
+                is_array = CATEGORIES[type(value)] is ARRAY
+                reference = Argument(count, type_of(value), flags_of(value)) if is_array else Argument(count, None)
+                count += 1
+            operands.append(reference)
+        return tape.following.setdefault(key, Step(tape, overload, operands))
+
+    def take(self, step: Step, values: Sequence[UsersObject]) -> None:
+        """Add those of a step's operands that are new to the tape."""
+        for index, argument in step.taken:
+            value = passed = values[index]
+            if argument.type:
+                if type(value) is not _ndarray and CATEGORIES[type(value)] is PENDING:
+                    value = value.array
+                self.references[id(value)] = argument
+                passed = address(value) if type(value) is _ndarray else value.data.ptr
+            self.arguments.append(value)
+            self.passed.append(passed)
+
+    def record(self, step: Step, values: Sequence[UsersObject]) -> UsersObject:
+        """Return a stand-in for the result, or None for a store. No selection may be waiting at a store."""
+        if step.taken:
+            self.take(step, values)
+        if step.overload.writes:
+            self.is_dirty = True
+            self.tape = step
+            return None
+        pending = Pending()
+        pending.step = step
+        pending.array = None
         pending.recorder = self
-        pending.deferred = deferred
-        pending.views = ()
-        deferred.holder = reference = _reference_to(pending)
-        self.live.append(reference)
-        self.count += 1
-        if self.count > _MOST_DEFERRED:
-            self.compute_all()
+        self.results.append(pending)
+        self.tape = step
         return pending
 
-    def replace(self, pending: Pending, deferred: Deferred) -> None:
-        """Update a pending result in place. `deferred` has its type, and no other holder."""
-        pending.deferred.holder, pending.deferred, deferred.holder = nobody, deferred, weakref.ref(pending)
+    def stand_in_for(self, value: UsersObject) -> UsersObject:
+        """Return the stand-in of a placed array, the array of a computed stand-in, and anything else as it is."""
+        if CATEGORIES[type(value)] is PENDING:
+            if value.step or (type(value) is Selection and value.array is None):
+                return value
+            if value.array is None:
+                raise self.lost()
+            return value.array
+        found = self.references.get(id(value))
+        return self.results[found.position] if type(found) is Step else value
 
-    def select(self, whole: Operand, mask: Operand) -> Selection:
-        selection = Selection(self, whole, mask)
-        self.live.append(weakref.ref(selection))
-        self.count += 1
-        return selection
+    def is_on_tape(self, value: UsersObject) -> bool:
+        """Whether it is a step's result, placed or not."""
+        return value.step is not None if type(value) is Pending else type(self.references.get(id(value))) is Step
 
-    def compute_all(self) -> None:
-        self._compute_together(self._still_pending())
-        self.live, self.count = [], 0
+    def placed_array(self, value: UsersObject) -> UsersObject:
+        """Return the array of a stand-in, which need not be filled yet. The hooks see to that before it is read."""
+        if CATEGORIES[type(value := self.stand_in_for(value))] is not PENDING:
+            return value
+        step = value.step
+        if step is None:
+            return value.computed()
+        if isinstance(step.root, Argument):
+            return self._detached(value)
+        if value.array is None:
+            if len(self.placed) > _MOST_PLACED or step.root.type.nbytes > LARGE_BYTES:
+                self.release_unheld()
+            self.is_dirty = True
+            for pending in (self.results[step.root.position], value):
+                if pending.array is None:
+                    assert pending.step
+                    array = self.array_for(step) if pending.step.overload.is_view else pending.step.type.allocate()
+                    self.placed.append(pending)
+                    pending.array, self.references[id(array)] = array, pending.step
+        return value.array
+
+    def place(self, values: list[UsersObject]) -> None:
+        """Put arrays in place of the stand-ins, which are about to go into a container of this call's."""
+        for index, value in enumerate(values):
+            if CATEGORIES[type(value)] is PENDING:
+                values[index] = self.placed_array(value)
+
+    def realise(self, values: list[UsersObject]) -> None:
+        """Put arrays in place of the stand-ins, and fill all the arrays among the values."""
+        for selection in [value for value in values if type(value) is Selection and value.array is None]:
+            self._select(selection)
+        wanted, is_stale = [], False
+        for index, value in enumerate(values):
+            if CATEGORIES[type(value)] in (ARRAY, PENDING):
+                values[index] = value = self.stand_in_for(value)
+                if type(value) is Pending and value.step and isinstance(value.step.root, Step):
+                    wanted.append(value.step)
+                else:
+                    values[index] = value = self._detached(value) if type(value) is Pending else value
+                    is_stale = is_stale or (self.is_dirty and self.is_written(value))
+        if wanted or is_stale:
+            self.flush(() if is_stale else tuple(wanted))
+            values[:] = map(self.stand_in_for, values)
+
+    def is_written(self, array: Array) -> bool:
+        """Whether a store on the tape overlaps an array in memory."""
+        return self._overlaps(array, (root for root in self.tape.written if type(root) is Argument))
+
+    def is_used(self, array: Array) -> bool:
+        return self._overlaps(array, self.tape.leaves)
+
+    def before_library(self, values: list[UsersObject], *, may_write: bool) -> None:
+        """Prepare the arguments of a function that touches no other arrays, and calls no code but theirs."""
+        most = max([CATEGORIES[type(value)] for value in values], default=NUMBER)
+        if most < CONTAINER:
+            return
+        if not (self.tape.length or self.selections or most is FOREIGN):
+            if most is PENDING:
+                self.realise(values)
+            return
+        found: list[UsersObject] = []
+        if not _find_arrays(values, found):
+            self.before_foreign_code()
+        elif found:
+            self.interruptions += 1
+            self.realise(found)
+            for array in found if may_write else ():
+                self.before_write(array)
+        if most >= PENDING:
+            self.realise(values)
+
+    def before_write(self, array: UsersObject) -> None:
+        """The library is about to write to an array that `before_library` was given."""
+        if CATEGORIES[type(array)] is ARRAY:
+            self.select_all()
+            if self.tape.length and self.is_used(array):
+                self.flush()
+
+    def before_sharing(self, values: list[UsersObject]) -> None:
+        """Compute what goes where other code can find it, or is compared there."""
+        if self.is_dirty:
+            is_complete = _find_arrays(values, found := list[object](), passes_over_objects=True)
+            self.realise(found) if is_complete else self.flush()
+        if PENDING in [CATEGORIES[type(value)] for value in values]:
+            self.realise(values)
 
     def before_foreign_code(self) -> None:
-        if self.live:
-            self.compute_all()
+        if self.selections:
+            self.select_all()
+        if self.tape.length:
+            self.flush()
         self.dismiss()
 
     def before_wait(self) -> None:
         """A program that has waited for its stream may count on all earlier operations, also from another stream."""
-        if self._uses_gpu and self.live:
-            self.compute_all()
+        if self._uses_gpu:
+            self.flush()
 
-    def before_handler(self) -> None:
+    def before_handler(self, error: BaseException | None) -> None:
         """A handler may be there to leave a stream or to release a lock, so no later flush must fail in it."""
+        self.drop_unrecorded()
         with contextlib.suppress(MemoryError):
-            self.compute_all()
-        for result in self._still_pending():
-            with contextlib.suppress(MemoryError):
-                result.computed()
+            self.flush(may_compile=isinstance(error, Exception))
+        with contextlib.suppress(MemoryError):
+            self.select_all()
 
-    def before_write(self, array: Array) -> None:
-        if self.live:
-            self._compute_together(self._readers_of([leaf_of(array)]))
+    def dismiss(self) -> None:
+        """The stream, the device or the allocator may change from here on. The tape is empty."""
+        self.tape = UNCHECKED
+        if (graph_memory := self._graph_memory) is not None:
+            self._graph_memory = None
+            graph_memory.__exit__(None, None, None)
 
-    def realise(self, values: list[UsersObject]) -> None:
-        """Put arrays in place of the stand-ins."""
-        slots = [slot for slot, value in enumerate(values) if CATEGORIES[type(value)] is PENDING]
-        if len(slots) > 1:
-            self._compute_together([values[slot] for slot in slots])
-        for slot in slots:
-            values[slot] = values[slot].computed()
+    def select_all(self) -> None:
+        """Compute the selections that the program still holds, as their arrays are about to change."""
+        while self.selections:
+            if (selection := self.selections[-1]()) is not None and selection.array is None:
+                self._select(selection)
+            self.selections.pop()
 
-    def before_library(self, values: list[object], *, may_write: bool) -> None:
-        """Prepare the arguments of a function that touches no other arrays, and calls no code but theirs."""
-        most = max([CATEGORIES[type(value)] for value in values], default=NUMBER)
-        if most <= INERT:
-            return
-        self.interruptions += most >= ARRAY
-        if most < PENDING and not self.live:
-            return
-        self.realise(values)
-        arrays: list[Array] = []
-        if not _find_arrays(values, arrays):
-            self.before_foreign_code()
-        elif may_write and arrays and self.live:
-            self._compute_together(self._readers_of([leaf_of(array) for array in arrays]))
+    def limit_memory(self) -> None:
+        """Flush if the tape keeps large arrays alive that the plain function would have freed by now."""
+        arguments = self.arguments
+        large = [leaf.position for leaf in self.tape.leaves if leaf.owns_data and leaf.type.nbytes > LARGE_BYTES]
+        if sum([getrefcount(arguments[position]) <= UNHELD for position in large]) > _MOST_ABANDONED:
+            self.flush()
 
-    def compute(self, wanted: Iterable[Deferred]) -> None:
-        batch = Batch()
-        for deferred in wanted:
-            batch.want(deferred)
-        if not self._ran_fused(batch):
-            self._evaluate(batch)
+    def _detached(self, view: Pending) -> Array:
+        """A view of a leaf is made for real without a flush. It leaves its step to a stand-in that nothing holds."""
+        step, other = view.step, Pending()
+        assert step
+        array, other.array, other.step, other.recorder = self.array_for(step), None, step, self
+        view.array, view.step, self.results[step.position] = array, None, other
+        return array
 
-    def store(self, line: SourceLine, value: Deferred, target: Leaf) -> None:
-        """The assignment has been checked."""
-        batch = Batch()
-        readers = self._readers_of([target]) if self.live else ()
-        for reader in readers:
-            if type(reader) is Selection:
-                reader.computed()
-        for reader in readers:
-            if reader.array is None:
-                batch.want(reader.deferred)  # type: ignore[union-attr]
-        batch.add((value,))
-        if not batch.nodes:
-            self._compute_together(readers, value)
-        else:
-            batch.store(line, target)
-            if self._ran_fused(batch):
-                return
-            self._evaluate(batch)
-        target[0][...] = self.array_of(value)
+    def _overlaps(self, array: Array, leaves: Iterable[UsersObject]) -> bool:
+        kind, at, passed = type_of(array), address_of(array), self.passed
+        return any(overlap(kind, leaf.type, passed[leaf.position] - at) for leaf in leaves)
 
-    def array_of(self, operand: Operand) -> UsersObject:
-        if type(operand) is not Deferred:
-            return operand[0] if type(operand) is tuple else operand
-        if operand.leaf is None:
-            if operand.overload.is_view:
-                return operand.overload.by_the_library([self.array_of(operand.operands[0])])
-            self.compute([operand])
-        return self.array_of(operand.leaf)
-
-    def selected(self, whole: Operand, mask: Operand) -> Array:
+    def _select(self, selection: Selection) -> None:
         """Compute a selection with the library, from only the elements under the mask."""
-        chosen, found = self.array_of(mask), dict[Deferred, Array]()
+        sources, parts = [selection.mask], dict[int, Array]()
+        _find_sources(selection.elements, sources, set())
+        self.realise(arrays := sources.copy())
+        array_of = dict(zip(map(id, sources), arrays, strict=True))
 
-        def part_of(operand: Operand) -> UsersObject:
-            if type(operand) is not Deferred or operand.holder is not a_selection or operand.leaf:
-                return self.array_of(operand)[chosen] if type(operand) in (Deferred, tuple) else operand
-            if operand not in found:
-                overload = operand.overload
-                found[operand] = overload.by_the_library([*map(part_of, operand.operands)])
-                self.journal.unfused[
-                    overload.line, overload.twin.name, "the elements under a mask are used by themselves"
-                ] += 1
-            return found[operand]
+        def part_of(operand: UsersObject) -> UsersObject:
+            if type(operand) is not Selected:
+                return array_of.get(id(operand), operand)
+            if id(operand) not in parts:
+                overload, given = operand.overload, list(map(part_of, operand.operands))
+                parts[id(operand)] = overload.by_the_library(given) if overload else given[0][arrays[0]]
+                if overload:
+                    self.journal.note(overload.line, overload.twin.name, "the elements under a mask are used alone")
+            return parts[id(operand)]
 
         with np.errstate(all="ignore"):
-            return part_of(whole)
-
-    def _still_pending(self) -> list[Pending | Selection]:
-        found, live, self.live = [], self.live, []
-        for reference in live:
-            if (
-                (result := reference()) is not None
-                and result.array is None
-                and not (self._has_lost and is_lost(result))
-            ):
-                found.append(result)
-                self.live.append(reference)
-        if not found:
-            self.count = 0
-        return found
-
-    def _readers_of(self, written: Sequence[Leaf]) -> list[Pending | Selection]:
-        if not (pending := self._still_pending()):
-            return pending
-        clear: set[Deferred] = set()
-        return [result for result in pending if reads(operands_of(result), written, clear)]
-
-    def _compute_together(self, results: Sequence[UsersObject], *others: Deferred) -> None:
-        for result in results:
-            if type(result) is Selection:
-                result.computed()
-        wanted = [result.deferred for result in results if result.array is None] + list(others)
-        by_backend: dict[Backend, dict[Deferred, None]] = {}
-        for deferred in wanted:
-            while deferred.leaf is None and deferred.overload.is_view and type(deferred.operands[0]) is Deferred:
-                deferred = deferred.operands[0]
-            if deferred.leaf is None and deferred.overload.twin is ASSIGNED and len(wanted) > 1 and _is_fill(deferred):
-                self.compute([deferred])
-            elif deferred.leaf is None and not deferred.overload.is_view:
-                by_backend.setdefault(deferred.overload.backend, {})[deferred] = None
-        for together in by_backend.values():
-            self.compute(together)
-
-    def _ran_fused(self, batch: Batch) -> bool:
-        key = (*batch.key, batch.aliases)
-        self.interruptions += 1
-        try:
-            plan = _PLANS.get(key) or _new_plan(key, batch, batch.shifted_views())
-            if plan.shifted_views and not batch.has_aliases(plan.shifted_views):
-                # The shifts vary, so one more plan serves them all, with each view as an array of its own.
-                plan = _PLANS.get((key, None)) or _new_plan((key, None), batch, ())
-            arrays = plan.executable(*batch.arguments, *batch.passed) if plan.executable else None
-        except OtherOutcomeError:
-            plan, arrays = by_the_library(batch, "a number is out of the range that its kernel takes"), None
-        except MemoryError:
-            # Nothing has been launched. The library may need less, as it frees each operand after its last use.
-            plan, arrays = by_the_library(batch, "there was no memory for its kernels"), None
-        if arrays is None:
-            self.journal.note_unfused(plan)
-            return False
-        for number, array in zip(plan.results, arrays):  # noqa: B905
-            node = batch.nodes[number]
-            node.become((array, node.overload.type, node.overload.backend.address(array)))
-        self.journal.plans[plan] += 1
-        return True
-
-    def _evaluate(self, batch: Batch) -> None:
-        """Compute a batch with the library. Each array is freed after its last use."""
-        remaining = batch.nodes[::-1]
-        for holder in (batch.nodes, batch.positions, batch.leaves, batch.arguments):
+            selection.array = part_of(selection.elements)
+        # The function refers to itself, so only the garbage collector would free what it holds.
+        for holder in (sources, arrays, array_of, parts):
             holder.clear()
-        with np.errstate(all="ignore"):
-            while remaining:
-                node = remaining.pop()
-                leaves = [operand.leaf if type(operand) is Deferred else operand for operand in node.operands]
-                try:
-                    result = node.overload.evaluated([leaf[0] if type(leaf) is tuple else leaf for leaf in leaves])
-                except MemoryError as error:
-                    node.operands, self._has_lost = cast(Sequence[Operand], Lost(error)), True
-                    raise
-                node.become(leaf_of(result))
-                del result
+        del selection.elements, selection.mask
 
 
 RECORDER: ContextVar[Recorder] = ContextVar("cuops_recorder")
 
 
-def _new_plan(key: Hashable, batch: Batch, shifted_views: Sequence[Alias]) -> BatchPlan:
-    last = batch.nodes[-1].overload
-    if last.batches >= costs.FREE_BATCHES:
-        spent = sum(costs.of_library_call(3 * node.overload.type.nbytes, last.backend) for node in batch.nodes)
-        if _UNPLANNED.charge(key, spent) < costs.COMPILING:
-            return by_the_library(batch, "what it is part of keeps changing")
-    last.batches += 1
-    remember(_PLANS, key, plan := plan_for(batch, shifted_views), _MOST_PLANS)
-    return plan
+def acts_on_errors() -> bool:
+    return not {"ignore", "warn"}.issuperset(np.geterr().values())
 
 
-def _is_fill(deferred: Deferred) -> bool:
-    return type(deferred.operands[0]) not in (Deferred, tuple)
+def _find_sources(elements: Selected, found: list[object], seen: set[int]) -> None:
+    for operand in elements.operands:
+        if id(operand) not in seen:
+            seen.add(id(operand))
+            _find_sources(operand, found, seen) if type(operand) is Selected else found.append(operand)
 
 
-def _find_arrays(values: UsersObject, found: list[Array], depth: int = 0) -> bool:
-    """Collect the arrays among the values. Return False if there is anything that may run code of its own."""
+def _find_arrays(values: UsersObject, found: list[object], depth: int = 0, passes_over_objects: bool = False) -> bool:
+    """Collect the arrays among the values. Return False if there may be more, or anything that runs code of its own."""
     for value in values:
         category = CATEGORIES[type(value)]
-        if category is ARRAY:
-            if value.dtype.hasobject:
+        if category is ARRAY or category is PENDING:
+            if (known := known_type(value)) and known.dtype.hasobject and not passes_over_objects:
                 return False
             found.append(value)
         elif category is CONTAINER:
-            items = value.values() if type(value) is dict else value
-            if len(value) > _MOST_ITEMS or depth > 2 or not _find_arrays(items, found, depth + 1):
+            items = value.values() if isinstance(value, dict) else value
+            if len(value) > _MOST_ITEMS or depth > 2 or not _find_arrays(items, found, depth + 1, passes_over_objects):
                 return False
-        elif category is FOREIGN and not (type(value) is type and CATEGORIES[value] is not FOREIGN):
+        elif category is FOREIGN and not (passes_over_objects or is_harmless(value)):
             return False
     return True

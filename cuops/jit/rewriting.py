@@ -4,17 +4,17 @@ import functools
 import inspect
 import itertools
 import re
-import weakref
 from collections.abc import Sequence
 from types import CodeType
 
-from bytecode import BinaryOp, Instr, Label
+from bytecode import BinaryOp, Instr
 from bytecode.instr import CellVar
 
-from cuops.bytecode.editing import TESTS_TRUTH, Editor, NotRewritableError, name_of
-from cuops.bytecode.flow import Item, Oparg, Slot, loads_for_a_call
+from cuops.bytecode.editing import TESTS_TRUTH, NotRewritableError, name_of
+from cuops.bytecode.flow import Oparg, Slot, loads_for_a_call
 from cuops.graph.nodes import SourceLine
-from cuops.jit import calls, hooks
+from cuops.jit import calls, hooks, managers, operators, subscripts
+from cuops.jit.loop_copies import LoopEditor
 from cuops.jit.recorder import Rewritten
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -23,22 +23,18 @@ _READ_FRAMES = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_g
 _HARMLESS = re.compile(
     "NOP|RESUME|NOT_TAKEN|PUSH_.*|POP_.*|COPY.*|SWAP|JUMP_.*|FOR_ITER|END_FOR|RETURN_(VALUE|CONST)"
     "|(STORE|DELETE)_FAST|DELETE_(GLOBAL|DEREF)|MAKE_(CELL|FUNCTION)|SET_FUNCTION_ATTRIBUTE|IMPORT_FROM|LIST_TO_TUPLE"
-    "|LOAD_(FAST.*|CONST|SMALL_INT|GLOBAL|DEREF|CLOSURE|ASSERTION_ERROR|COMMON_CONSTANT|BUILD_CLASS)"
-    "|BUILD_(SLICE|STRING)|RAISE_VARARGS|RERAISE|CHECK_EXC_MATCH|CALL_INTRINSIC_1"
+    "|LOAD_(SPECIAL|FAST.*|CONST|SMALL_INT|GLOBAL|DEREF|CLOSURE|ASSERTION_ERROR|COMMON_CONSTANT|BUILD_CLASS)"
+    "|BUILD_STRING|RAISE_VARARGS|RERAISE|CHECK_EXC_MATCH|CALL_INTRINSIC_1"
 )
 # How many operands each of these keeps.
-_KEEPING = {
-    "STORE_GLOBAL": 1,
-    "STORE_DEREF": 1,
-    "LIST_APPEND": 1,
-    "SET_ADD": 1,
-    "MAP_ADD": 2,
-}
+_KEEPING = {"LIST_APPEND": 1, "SET_ADD": 1, "MAP_ADD": 2}
 # What these leave is a bool, or else nothing is pending.
 _DECIDING = {"TO_BOOL", "UNARY_NOT", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "CHECK_EXC_MATCH"}
-_ITERATING = {"UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE", "GET_ITER"}
-_RUNNING_ANY_CODE = {"IMPORT_NAME", "BEFORE_WITH", "WITH_EXCEPT_START", "LOAD_SPECIAL", "DELETE_ATTR", "DELETE_SUBSCR"}
-_RUNNING_ANY_CODE |= {"FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"}
+_ITERATING = {"UNPACK_EX", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE", "GET_ITER"}
+_RUNNING_ANY_CODE = {"WITH_EXCEPT_START", "DELETE_ATTR", "DELETE_SUBSCR"}
+_FORMATTING = {"FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"}
+# No flush raises these, so a `try` that catches no others need not end with one.
+_NEVER_LATE = {"TypeError", "ValueError", "AttributeError", "KeyError", "IndexError", "ImportError", "StopIteration"}
 _OPERATORS = {
     "ADD": "add",
     "SUBTRACT": "sub",
@@ -59,55 +55,25 @@ _OPERATORS = {
 }
 
 
-# Code is looked up by its identity, as equal code may stem from two files.
-_REWRITTEN: dict[tuple[int, bool], Rewritten | str] = {}
-
-
-def rewritten(code: CodeType, is_unpacked: bool) -> Rewritten | str:
-    """Return the code with hooks, or why it can have none.
-
-    With `is_unpacked`, the caller takes a tuple that is returned apart at once.
-    """
-    key = id(code), is_unpacked
-    if key not in _REWRITTEN:
-        try:
-            _REWRITTEN[key] = _with_hooks(code, is_unpacked)
-        except NotRewritableError as error:
-            _REWRITTEN[key] = str(error)
-        weakref.finalize(code, _REWRITTEN.pop, key, None).atexit = False
-    return _REWRITTEN[key]
-
-
-def _with_hooks(code: CodeType, is_unpacked: bool) -> Rewritten:
+def rewritten(code: CodeType) -> Rewritten | str:
+    """Return the code with hooks, or why it can have none."""
     if code.co_flags & _SUSPENDS:
-        raise NotRewritableError("it is a generator or a coroutine")
+        return "it is a generator or a coroutine"
     if names := _READ_FRAMES.intersection(code.co_names):
-        raise NotRewritableError(f"it uses {min(names)}, which reads its variables")
-    writer = _Writer(code, is_unpacked)
-    return Rewritten(writer.edited(), writer.instructions)
+        return f"it uses {min(names)}, which reads its variables"
+    try:
+        writer = _Writer(code)
+        return Rewritten(writer.edited(), writer.instructions)
+    except NotRewritableError as error:
+        return str(error)
 
 
-class _Writer(Editor):
-    def __init__(self, code: CodeType, is_unpacked: bool) -> None:
+class _Writer(LoopEditor):
+    def __init__(self, code: CodeType) -> None:
         super().__init__(code)
-        # A tuple that one of these takes is gone before other code can see it. The hooks look into an index.
-        self._consumers = {"BINARY_SUBSCR", "STORE_SUBSCR", "UNPACK_SEQUENCE", *["RETURN_VALUE"] * is_unpacked}
-        steps = self._steps.items()
-        self._droppable = self._variables_to_drop([step for _, step in steps])
-        # This maps the position of each loop's head to that of its end.
-        targets = (
-            (self._flow.positions[step.arg], position) for position, step in steps if isinstance(step.arg, Label)
-        )
-        self._loops = {head: end for head, end in targets if head < end}
-        looped = {position for head, end in self._loops.items() for position in range(head, end)}
-        self.instructions = len(self._items) - len(looped)
-
-    def _keep(self, position: int, item: Item) -> None:
-        self.output.append(item)
-        if position in self._loops and not any(
-            name_of(following) == "FOR_ITER" for following in self._items[position : position + 4]
-        ):
-            self._hook(hooks.WhileLoop(self._loops[position] - position), 0, 0)
+        self._droppable = self._variables_to_drop(list(self._steps.values()))
+        # By their catchers.
+        self._with_blocks: dict[int, managers.WithBlock] = {}
 
     def _variables_to_drop(self, steps: Sequence[Instr]) -> set[str]:
         """Return the variables that may hold a pending array, but none that a string names, as numexpr reads those."""
@@ -121,36 +87,53 @@ class _Writer(Editor):
         return found - spared
 
     def _rewrite(self, position: int, step: Instr) -> None:
-        leaves = functools.partial(self._flow.leaves_a_try, position)
         # A loop's own hook sees to its end, as Python skips the instructions there.
-        if step.has_jump() and step.name != "FOR_ITER" and (leaves(by_jumping=True) or leaves(by_jumping=False)):
-            self._hook(hooks.LEAVING_TRY, 0, 0)
+        if step.has_jump() and step.name != "FOR_ITER":
+            self._leave(*(self._flow.catchers_left(position, by_jumping=jumps) for jumps in (True, False)))
         self._replace(position, step)
         if step.name == "PUSH_EXC_INFO":
             self._hook(hooks.HANDLING, 0, 0)
-        elif not step.has_jump() and step.name != "END_FOR" and leaves(by_jumping=False):
-            self._hook(hooks.LEAVING_TRY, 0, 0)
+        elif not step.has_jump() and step.name != "END_FOR":
+            self._leave(self._flow.catchers_left(position, by_jumping=False))
+
+    def _leave(self, *catchers: set[int]) -> None:
+        blocks = [
+            self._with_blocks.get(catcher)
+            for catcher in set[int]().union(*catchers)
+            if (names := self._flow.caught_names(catcher)) is None or not names <= _NEVER_LATE
+        ]
+        if blocks:
+            self._hook(managers.LeavingTry(blocks), 0, 0)
+
+    def _enter_with(self, position: int) -> None:
+        outer = self._flow.catchers(position)
+        inner = (self._flow.catchers(later) for later in self._steps if later > position)
+        catcher = next((found[0] for found in itertools.islice(inner, 8) if len(found) > len(outer)), -1)
+        self._hook(self._with_blocks.setdefault(catcher, managers.WithBlock()))
 
     def _replace(self, position: int, step: Instr) -> None:
         name, stack = name_of(step), self._flow.stacks[position]
         argument: Oparg = step.arg
         line = SourceLine(self._code.co_filename, step.lineno or self._code.co_firstlineno)
         if name in ("CALL", "CALL_KW"):
-            is_unpacked = name_of(self._next(position)) == "UNPACK_SEQUENCE"
-            self._call(position, lambda names, slots: calls.BeforeCall(line, names, slots, is_unpacked), hooks.SETTLE)
+            # From Python 3.14 on, a `with` calls `__enter__` right after it has looked it up.
+            is_entering = name_of(self._items[position - 1]) == "LOAD_SPECIAL"
+            self._call(position, functools.partial(calls.BeforeCall, line), None if is_entering else hooks.SETTLE)
         elif name == "BINARY_OP":
             _, is_in_place, operator = BinaryOp(argument).name.rpartition("INPLACE_")
-            self._hook((hooks.InPlace if is_in_place else hooks.Operator)(line, _OPERATORS[operator], stack[-2:]), 2)
+            self._hook(
+                (operators.InPlace if is_in_place else operators.Operator)(line, _OPERATORS[operator], stack[-2:]), 2
+            )
         elif name == "COMPARE_OP":
             operator, _, is_cast = argument.name.lower().partition("_")
-            self._hook(hooks.Operator(line, operator, stack[-2:]), 2)
+            self._hook(operators.Operator(line, operator, stack[-2:]), 2)
             self._add(*[("TO_BOOL",)] * bool(is_cast))
         elif name in _OPERATORS or getattr(argument, "name", "") == "INTRINSIC_UNARY_POSITIVE":
-            self._hook(hooks.Unary(line, _OPERATORS.get(name, "pos")))
+            self._hook(operators.Unary(line, _OPERATORS.get(name, "pos")), 1)
         elif name == "BINARY_SUBSCR":
-            self._hook(hooks.GetItem(line), 2)
+            self._hook(subscripts.GetItem(line, stack[-1]), 2)
         elif name == "STORE_SUBSCR":
-            self._hook(hooks.SetItem(line, stack[-3:-2]), 3, 0)
+            self._hook(subscripts.SetItem(line, stack[-3:]), 3, 0)
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             attribute = argument[1] if isinstance(argument, tuple) else argument
             self._hook(hooks.Attribute(line, attribute, is_called=loads_for_a_call(step)))
@@ -161,18 +144,26 @@ class _Writer(Editor):
             self._add((name, (False, *argument[1:])))
             self._add_empty_slot(step)
         elif name == "GET_ITER" and name_of(self._next(position)) == "FOR_ITER":
-            self._loop(self._following[position])
+            self._enter_for(self._following[position])
+            self.output.append(step)
         else:
-            self._before(position, name, argument, stack)
+            self._before(position, line, argument, stack)
             self.output.append(step)
             self._after(position, name, argument)
 
-    def _before(self, position: int, name: str, argument: Oparg, stack: Sequence[Slot]) -> None:
+    def _before(self, position: int, line: SourceLine, argument: Oparg, stack: Sequence[Slot]) -> None:
+        name, following = self._step.name, name_of(self._next(position))
         if name in ("BUILD_TUPLE", "BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP"):
             count = argument * (1 + (name == "BUILD_MAP")) + (name == "BUILD_CONST_KEY_MAP")
-            user = name_of(self._next(position)) if name == "BUILD_TUPLE" else ""
-            if user not in self._consumers and set(stack[len(stack) - count :]) - {Slot.CONSTANT}:
+            # Such a tuple is gone before other code can see it. The hooks look into an index.
+            is_consumed = name == "BUILD_TUPLE" and following in ("BINARY_SUBSCR", "STORE_SUBSCR", "UNPACK_SEQUENCE")
+            if not is_consumed and set(stack[len(stack) - count :]) - {Slot.CONSTANT}:
                 self._hook(hooks.KEPT, count, count)
+        elif name == "BUILD_SLICE":
+            if set(stack[-argument:]) != {Slot.CONSTANT}:
+                self._hook(subscripts.SliceBounds(), argument, argument)
+        elif name in ("STORE_GLOBAL", "STORE_DEREF"):
+            self._hook(hooks.KEPT if isinstance(argument, CellVar) else hooks.SHARED, 1, 1)
         elif name in _KEEPING:
             self._hook(hooks.KEPT, _KEEPING[name], _KEEPING[name])
         elif name == "IS_OP":
@@ -180,18 +171,27 @@ class _Writer(Editor):
         elif name == "STORE_ATTR":
             self._hook(hooks.BeforeSetAttribute(argument), 2, 2)
         elif name == "CONTAINS_OP":
-            self._hook(hooks.USED)
-            self._hook(hooks.KEPT, 2, 2)
+            self._hook(hooks.SEARCHED, 2, 2)
+        elif name == "UNPACK_SEQUENCE":
+            self._hook(hooks.Unpacking(line, argument))
+        elif name == "BEFORE_WITH" or (name, following) == ("COPY", "LOAD_SPECIAL"):
+            self._enter_with(position)
+        elif name == "IMPORT_NAME":
+            self._hook(hooks.Importing(argument[-1] if isinstance(argument, tuple) else argument), 0, 0)
+        elif name in _FORMATTING:
+            count = 1 + (name == "FORMAT_WITH_SPEC" or (name == "FORMAT_VALUE" and argument & 4 > 0))
+            self._hook(hooks.SHOWN, count, count)
         elif name in _ITERATING or TESTS_TRUTH.fullmatch(name):
             if name in _ITERATING or name_of(self._items[position - 1]) not in _DECIDING:
                 self._hook(hooks.USED)
         elif name in _RUNNING_ANY_CODE:
             self._hook(hooks.SETTLE, 0, 0)
         elif name == "CALL_FUNCTION_EX":
-            depth, _ = self._starred_depths()
-            self._add(("SWAP", depth))
-            self._hook(calls.STARRED)
-            self._add(("SWAP", depth))
+            callee, args = self._starred_depths()
+            depths = [callee, args, *[1] * (args == 2 and stack[-1] is not Slot.EMPTY)]
+            self._add(*[("COPY", depth + copied) for copied, depth in enumerate(depths)])
+            self._hook(calls.Spread(line), len(depths))
+            self._add(("SWAP", callee + 1), ("POP_TOP",))
         elif not _HARMLESS.fullmatch(name):
             raise NotRewritableError(f"jit does not follow its instruction {name}")
 
@@ -209,17 +209,3 @@ class _Writer(Editor):
             self._add(("COPY", 1))
             self._hook(hooks.DROPPED)
             self._add(("STORE_FAST", argument))
-
-    def _loop(self, head: int) -> None:
-        """`head` is the position of FOR_ITER."""
-        is_in_a_try = self._flow.catcher(head) is not None
-        label = max(position for position in self._flow.positions.values() if position < head)
-        target = self._next(head)
-        if name_of(target) == "NOT_TAKEN":
-            target = self._next(head := self._following[head])
-        variable = target.arg if isinstance(target, Instr) and target.name == "STORE_FAST" else None
-        is_counted = isinstance(variable, str) and not self._flow.is_read_later(self._following[head], variable)
-        body = self._items[head : self._loops.get(label, head)]
-        uses_items = not is_counted and any(name_of(item) == "BINARY_SUBSCR" for item in body)
-        self._hook(hooks.ForLoop(len(body), indexes_with_items=uses_items, is_in_a_try=is_in_a_try))
-        self.output.append(self._step)

@@ -3,8 +3,8 @@
 import enum
 import functools
 import sys
-from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cuops.backends import Array, Backend, backend_at
 from cuops.backends.base import CuPyArray
 from cuops.backends.cpu import address
 from cuops.dtypes import DType
-from cuops.jit.costs import LEAST_ELEMENTS
+from cuops.jit.costs import Thresholds
 from cuops.layout import PHASES, Layout, Shape, Strides
 from cuops.recent import remember
 from cuops.tracing.views import is_in_c_order
@@ -23,7 +23,11 @@ _MOST_ARRAY_TYPES = 1 << 15
 _MOST_CLASSES = 4096
 NUMBERS = {bool, int, float, complex, *(dtype.type for dtype in dtypes.C_NAMES), np.longlong, np.ulonglong}
 _INERT = {type(None), type(...), str, bytes, slice, range, np.str_}
-CONTAINERS = {tuple, list, dict, set, frozenset}
+CONTAINERS = {tuple, list, dict, set, frozenset, OrderedDict}
+PLAIN_ITERATORS = {type(iter(sample)) for sample in ((0,), [0], range(0), "", {0: 0}, {0: 0}.items(), {0: 0}.values())}
+PLAIN_ITERABLES = {*CONTAINERS, range, str, *map(type, ({}.keys(), {}.items(), {}.values())), *PLAIN_ITERATORS}
+# Bits of NumPy's flags. The last marks what `broadcast_arrays` returns.
+OWNS_DATA, WRITEABLE, WARNS_ON_WRITE = 0x4, 0x400, 1 << 31
 
 
 class Category(enum.IntEnum):
@@ -89,7 +93,12 @@ class InternedType(layout.ArrayType):
 
     @property
     def is_worth_recording(self) -> bool:
-        return self.size >= (LEAST_ELEMENTS if self.gpu is None else 1)
+        return self.size >= (Thresholds.least_elements if self.gpu is None else 1)
+
+    @functools.cached_property
+    def allocate(self) -> Callable[[], Array]:
+        """It makes an uninitialised array of this type, which must be dense."""
+        return self.backend.allocator(self.shape, self.dtype, axis_order(self.layout))
 
     @property
     def is_in_c_order(self) -> bool:
@@ -101,9 +110,6 @@ class InternedType(layout.ArrayType):
 
 
 _ARRAY_TYPES: dict[Hashable, InternedType] = {}
-
-# An array in memory, with its type and its address.
-Leaf: TypeAlias = tuple[Array, InternedType, int]
 
 
 def array_type(shape: Shape, strides: Strides, dtype: DType, phase: int = 0, gpu: int | None = None) -> InternedType:
@@ -123,25 +129,49 @@ def axis_order(array: Layout) -> list[int]:
     return layout.memory_order([array.spread(len(array.shape))], len(array.shape))
 
 
-def leaf_of(array: Array) -> Leaf:
+def type_of(array: Array) -> InternedType:
     if type(array) is np.ndarray:
         key = array.shape, array.strides, array.dtype
-        return array, _ARRAY_TYPES.get(key) or array_type(*key), address(array)
+        return _ARRAY_TYPES.get(key) or array_type(*key)
     data: CuPyArray = array.data  # CuPy's pointer
-    pointer = data.ptr
-    on_gpu = array.shape, array.strides, array.dtype, pointer % PHASES, data.device_id
-    return array, _ARRAY_TYPES.get(on_gpu) or array_type(*on_gpu), pointer
+    return array_type(array.shape, array.strides, array.dtype, data.ptr % PHASES, data.device_id)
 
 
-def overlap(first: Leaf, second: Leaf) -> bool:
-    distance = second[2] - first[2]
-    return is_near(first[1], second[1], distance) and (not distance or _meet(first[1], second[1], distance))
+def address_of(array: Array) -> int:
+    pointer: CuPyArray = None if type(array) is np.ndarray else array.data
+    return address(array) if pointer is None else int(pointer.ptr)
 
 
-def is_near(first: InternedType, second: InternedType, distance: int) -> bool:
-    """Whether the spans of their bytes meet, if the second starts `distance` bytes after the first."""
+def flags_of(array: Array) -> int:
+    """NumPy's bits. A CuPy array is always writeable."""
+    return int(array.flags.num) if type(array) is np.ndarray else WRITEABLE | OWNS_DATA * (array.base is None)
+
+
+def overlap(first: InternedType, second: InternedType, distance: int) -> bool:
+    """Whether two arrays share a byte, if the second starts `distance` bytes after the first."""
     ours, theirs = first.reach, second.reach
-    return theirs.start + distance < ours.stop and ours.start < theirs.stop + distance
+    is_near = theirs.start + distance < ours.stop and ours.start < theirs.stop + distance
+    return is_near and (not distance or _meet(first, second, distance))
 
 
 _meet = functools.lru_cache(_MOST_ARRAY_TYPES)(InternedType.overlaps)
+
+
+def is_harmless(value: object) -> bool:
+    """Whether it is a class, such as a dtype's, or a constant that runs none of the program's code when it is used."""
+    kind = value if type(value) is type else type(value)
+    return kind.__module__ in ("builtins", "numpy") if kind is value else kind in _HARMLESS
+
+
+def range_of(number: int) -> range:
+    """Return a key that is the same for all integers that fit the same dtypes."""
+    return _RANGES[number < 0, min((~number if number < 0 else number).bit_length(), _WIDTHS[-1])]
+
+
+_HARMLESS = {type(np._NoValue), np.finfo, np.iinfo}
+_WIDTHS = (7, 8, 15, 16, 31, 32, 63, 64, 1023, 1024)
+_RANGES = {
+    (is_negative, bits): range(-is_negative, next(width for width in _WIDTHS if bits <= width))
+    for is_negative in (False, True)
+    for bits in range(_WIDTHS[-1] + 1)
+}

@@ -46,8 +46,6 @@ class Kind(enum.Enum):
     ROWS = enum.auto()
     GATHER = enum.auto()
     VIEW = enum.auto()
-    # A view or a copy, as the arguments have it.
-    CONVERSION = enum.auto()
     # Any other function whose twin answers just as its library does: in values, dtypes, memory order and aliasing.
     COMPOUND = enum.auto()
     # The same, for a function that is given no array. Its twin takes the trace first.

@@ -197,11 +197,6 @@ ARRAY_TWINS |= {
     for name, (function, operands, passes) in table.items()
 }
 ARRAY_TWINS["full_like"] = dataclasses.replace(ARRAY_TWINS["full_like"], operands=2, operand_keywords=("fill_value",))
-# The old jit knows these by their kind.
-ARRAY_TWINS |= {
-    name: dataclasses.replace(ARRAY_TWINS[name], kind=Kind.CONVERSION) for name in ("asarray", "astype", "copy")
-}
-ARRAY_TWINS |= {name: dataclasses.replace(ARRAY_TWINS[name], kind=Kind.VIEW) for name in ("reshape", "ravel")}
 ARRAY_TWINS["clip"] = dataclasses.replace(
     ARRAY_TWINS["clip"], operand_keywords=("a_min", "a_max", "min", "max"), takes_out=True
 )

@@ -5,7 +5,7 @@ from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 from cuops.backends import CompileError
-from cuops.jit import batches
+from cuops.jit import compiling
 from cuops.ops import forget_plans
 from tests.jit.agreement import ON_REAL_LIBRARIES, assert_agrees
 from tests.jit.programs import Program
@@ -38,7 +38,7 @@ def no_compiler(monkeypatch):
     def fail(*args, **kwargs):
         raise CompileError("there is no compiler")
 
-    monkeypatch.setattr(batches, "executable_for", fail)
+    monkeypatch.setattr(compiling, "executable_for", fail)
     yield
     forget_plans()
 

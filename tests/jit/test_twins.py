@@ -8,25 +8,26 @@ import pytest
 import cuops
 from cuops.jit import answers, library
 from cuops.jit.twins import recorded_twin
-from cuops.tracing.twins import ARRAY_TWINS, find_twin, function_for
+from cuops.tracing.twins import ARRAY_TWINS, find_twin
 from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike
 from tests.jit.test_answers import function_of
 
 ONLY_FUSE = {
-    "a recorded operation has one result": {"divmod", "frexp", "modf"},
-    "it is traced as stores into a new array, and a batch has one store": {
-        *("concatenate", "hstack", "roll", "stack", "vstack")
-    },
-    "the library computes it under `fuse` too": {"dot", "matmul"},
-    "it writes to an argument, which `jit` records only for `=`, operators and `out`": {"add.at", "copyto"},
-    "its shape depends on the data, unless it has the narrower meaning that `fuse` gives it": {"bincount"},
-    "NumPy hands it to `fuse` only with `like=`, and `jit` records nothing without an operand": {"arange", "empty"},
+    "the library is faster, as it adds in place and needs no sort": {"add.at", "bincount"},
 }
 ONLY_JIT = {
-    "`jit` runs the library's source, which converts its arguments to real arrays": {
-        *("asanyarray", "diff", "gradient", "linalg.norm", "polyval", "add.outer", "maximum.outer", "minimum.outer")
+    "it gives a Python value, for which `fuse` cannot wait": {"allclose", "array_equal", "real_if_close"},
+    "it needs no twin, as it asks only for a class, a dtype or a length": {
+        "can_cast",
+        "common_type",
+        "isscalar",
+        "iterable",
     },
-    "it needs no twin, as it asks `isinstance`": {"isscalar"},
+    "`jit` runs the library's source, which is one call of a function that both know": {
+        "iscomplex",
+        "isreal",
+        "linalg.outer",
+    },
 }
 
 
@@ -38,11 +39,11 @@ def numpys_functions():
 
 
 def test_jit_and_fuse_know_the_same_functions():
-    routes = (recorded_twin, library.source_of, library.only_describes, library.maker_for)
+    routes = (recorded_twin, library.source_of, library.only_describes)
     functions = {name: function for name, function in numpys_functions() if name != "concat"}  # an alias
     of_jit = {name for name, function in functions.items() if any(route(function) for route in routes)}
-    of_fuse = {name for name, function in functions.items() if function_for(function, None)}
-    assert len(of_jit & of_fuse) > 150
+    of_fuse = {name for name, function in functions.items() if find_twin(function)}
+    assert len(of_jit & of_fuse) > 230
     assert of_fuse - of_jit == set().union(*ONLY_FUSE.values())
     assert of_jit - of_fuse == set().union(*ONLY_JIT.values())
     assert all(

@@ -1,0 +1,75 @@
+"""From a plan to its executable. The steps are replayed on the stand-ins of `fuse`, which makes their graph."""
+
+from collections.abc import Sequence
+
+from cuops import autotune
+from cuops.backends import CompileError, Device
+from cuops.functions import copies
+from cuops.graph.builder import TooLargeError
+from cuops.graph.nodes import Fresh
+from cuops.jit import costs
+from cuops.jit.overloads import traced_arguments
+from cuops.jit.plans import Plan
+from cuops.jit.steps import Operand
+from cuops.jit.values import InternedType, dense_type
+from cuops.kernels import Kernel
+from cuops.lowering.groups import add_graph
+from cuops.problems.program import Program
+from cuops.runtime.executable import Detours
+from cuops.runtime.planning import executable_for
+from cuops.tracing.arrays import Stored
+from cuops.tracing.symbols import Symbol
+from cuops.tracing.trace import UnfusableError
+
+
+class OtherOutcomeError(Exception):
+    """A number does not suit an executable, which has then done nothing."""
+
+
+def compile_plan(plan: Plan, values: Sequence[object]) -> None:
+    """The executable takes the plan's arguments, which are `values` in this call, and then the arrays that it stores.
+
+    It returns nothing, so that all its work is in the caller's hands however soon after it an interrupt comes.
+    """
+    try:
+        program = _program_for(plan, values)
+        executable = executable_for("jit", program, plan.backend, Detours(None, _refuse), tune=False)
+    except (CompileError, UnfusableError, TooLargeError, OverflowError) as error:
+        plan.reason, plan.microseconds_saved = str(error).partition("\n")[0], -plan.recording_time
+        return
+    kernels = [step.kernel for step in program.kernel_steps]
+    plan.kernels = [_described(kernel, plan.backend.device) for kernel in kernels]
+    fused_time = sum(costs.of_launch(kernel.bytes_moved, plan.backend) for kernel in kernels)
+    plan.microseconds_saved, plan.executable = plan.library_time - fused_time - plan.recording_time, executable
+
+
+def _program_for(plan: Plan, values: Sequence[object]) -> Program:
+    samples = [argument.type or value for argument, value in zip(plan.arguments, values, strict=True)]
+    for index in plan.copied:
+        leaf: InternedType = plan.arguments[index].type
+        samples[index] = dense_type(leaf.shape, leaf.dtype, leaf.gpu)
+    slots, pattern = {position: slot for slot, position in enumerate(plan.positions)}, plan.pattern
+    aliases = [(slots[one], slots[other], gap) for one, other, gap in (*pattern.overlapping, *pattern.shifted)]
+    trace, given = traced_arguments([*samples, *(step.type for step in plan.stored)], plan.backend, aliases)
+    symbols: dict[Operand, Symbol] = dict(zip((*plan.arguments, *plan.stored), given, strict=True))
+    for step in plan.steps:
+        result = step.overload.traced(trace, [symbols[operand] for operand in step.operands])
+        if step not in symbols:
+            symbols[step] = result
+        elif not (isinstance(contents := result.read().base, Fresh) and not contents.operands):
+            copies.copyto(symbols[step], result)
+    # The recorder has checked the indices.
+    trace.graph.checks.clear()
+    program = trace.program
+    add_graph(
+        program, trace.graph, [], {symbol.storage.version: None for symbol in given if isinstance(symbol, Stored)}
+    )
+    return program
+
+
+def _refuse(arguments: Sequence[object]) -> None:
+    raise OtherOutcomeError
+
+
+def _described(kernel: Kernel, device: Device) -> str:
+    return f"{type(kernel).__name__} over {kernel.shape}, source {autotune.choose(kernel, device).source}"

@@ -1,0 +1,139 @@
+"""The hooks of loops. The tape is flushed after each round, so that all rounds are alike.
+
+Each loop also has a copy without hooks, which takes over while they cost more than they save.
+"""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from cuops.jit import costs
+from cuops.jit.costs import Thresholds
+from cuops.jit.recorder import RECORDER, Recorder
+from cuops.jit.values import ARRAY, CATEGORIES, PENDING, PLAIN_ITERABLES, PLAIN_ITERATORS
+from cuops.tracing.origins import UsersObject
+
+_recorder = RECORDER.get
+
+# A loop over this many items or fewer, such as a filter's taps, may be fused whole.
+_MOST_UNROLLED = 32
+_ARRAY_ITERATOR = type(iter(np.empty(1)))
+
+
+class Branch(list[None]):
+    """The hook at the start of a branch in a loop. While it is true, the plain copy goes back to the hooks there.
+
+    That is so until it has run, and after a round with it that saved time. A list's truth takes no call to find.
+    """
+
+    __slots__ = ()
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+
+    def __getitem__(self, _: object) -> None:  # type: ignore[override]
+        _recorder().visited.append(self)
+
+
+class _State:
+    """A loop's, in one call. `patience` is the time that it may still lose, up to `most_patience`."""
+
+    __slots__ = ("is_short", "marks", "most_patience", "patience", "saved", "tape")
+
+    def __init__(self) -> None:
+        self.patience = self.most_patience = float(Thresholds.patience)
+        self.is_short, self.saved = False, 0.0
+        # How things stood when the round began.
+        self.tape: object = None
+        self.marks = 0, 0
+
+
+class Loop:
+    """The hook at a loop's head. It returns whether to go on in the plain copy."""
+
+    __slots__ = ("_cost", "_has_foreign_items", "_reads_arrays", "branches")
+
+    def __init__(self, instructions: int) -> None:
+        self._cost = costs.ROUND + costs.INSTRUCTION * instructions
+        self.branches: list[Branch] = []
+        # These stay set once they are, as calls in other threads or further up the stack may be in the loop too.
+        self._has_foreign_items = self._reads_arrays = False
+
+    def __getitem__(self, _: None) -> bool:
+        recorder = _recorder()
+        state, tape, journal = recorder.loops.get(self) or self._start(recorder, False), recorder.tape, recorder.journal
+        if self._has_foreign_items:
+            recorder.before_foreign_code()
+        elif tape.length:
+            is_unrolled = state.is_short and state.marks == (recorder.interruptions, tape.barriers)
+            if not is_unrolled or (self._reads_arrays and recorder.is_dirty):
+                recorder.flush()
+            elif state.tape is not tape:
+                state.tape, state.saved = tape, journal.microseconds_saved
+                return False
+        if state.is_short:
+            state.marks = recorder.interruptions, recorder.tape.barriers
+        journal.microseconds_saved -= self._cost
+        gain, state.saved = journal.microseconds_saved - state.saved, journal.microseconds_saved
+        while recorder.visited:
+            recorder.visited.pop()[:] = [None] * (gain > 0)
+        state.patience = min(state.patience + gain, state.most_patience)
+        if state.patience >= 0:
+            return False
+        state.patience = state.most_patience = 0
+        recorder.before_foreign_code()
+        return True
+
+    def enter(self, items: UsersObject, *, may_be_unrolled: bool) -> None:
+        recorder, sources = _recorder(), _sources_of(items)
+        arrays = [source for source in sources if CATEGORIES[type(source)] is ARRAY]
+        is_plain = all(type(source) in PLAIN_ITERABLES or CATEGORIES[type(source)] is ARRAY for source in sources)
+        if not is_plain:
+            recorder.before_foreign_code()
+        self._has_foreign_items |= not is_plain
+        self._reads_arrays |= any(array.ndim == 1 for array in arrays)
+        self._start(recorder, is_plain and may_be_unrolled and any(map(_is_short, sources)))
+
+    def _start(self, recorder: Recorder, is_short: bool) -> _State:
+        if (state := recorder.loops.get(self)) is None:
+            state = recorder.loops[self] = _State()
+            for branch in self.branches:
+                branch[:] = [None]
+        # The first pass through the head is no round, and is not to be judged as one.
+        state.is_short, state.saved, state.tape = is_short, recorder.journal.microseconds_saved - self._cost, None
+        state.marks = recorder.interruptions, recorder.tape.barriers
+        return state
+
+
+class LoopEntry:
+    """The hook before a loop. It takes and gives what a `for` goes over."""
+
+    __slots__ = ("_indexes_with_items", "_loop", "_may_be_unrolled")
+
+    def __init__(self, loop: Loop, *, indexes_with_items: bool = False, may_be_unrolled: bool = False) -> None:
+        self._loop, self._indexes_with_items, self._may_be_unrolled = loop, indexes_with_items, may_be_unrolled
+
+    def __getitem__(self, items: UsersObject) -> object:
+        if CATEGORIES[type(items)] in (ARRAY, PENDING):
+            _recorder().realise(values := [items])
+            items = values[0]
+        # A count of rounds that nothing is indexed with is one of time steps.
+        is_over_time = type(items) is range and not self._indexes_with_items
+        self._loop.enter(() if items is None else items, may_be_unrolled=self._may_be_unrolled and not is_over_time)
+        return items
+
+
+def _sources_of(items: UsersObject) -> Sequence[UsersObject]:
+    """Return what a loop's items come from. An iterator that is none of these runs code, or may."""
+    kind = type(items)
+    if kind in (zip, enumerate):
+        inner = items.__reduce__()[1][: 1 if kind is enumerate else None]
+        return [source for iterator in inner for source in _sources_of(iterator)]
+    return items.__reduce__()[1] if kind is _ARRAY_ITERATOR else [items]
+
+
+def _is_short(items: UsersObject) -> bool:
+    if type(items) is range:
+        return not items[_MOST_UNROLLED:]
+    if CATEGORIES[type(items)] is ARRAY:
+        return bool(items.shape[:1] <= (_MOST_UNROLLED,))
+    return (operator.length_hint(items) if type(items) in PLAIN_ITERATORS else len(items)) <= _MOST_UNROLLED
