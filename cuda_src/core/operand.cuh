@@ -71,6 +71,16 @@ CUOPS_INLINE void load_line(Line<T, N>& line, const Cursor& cursor) {
   } else if constexpr (Op::access == Access::Value) {
     fill(line, bit_cast<T>(cursor.template slot<Op>().value));
   } else if constexpr (Op::counts || Op::locates) {
+    if constexpr (lines_are_simd && Op::counts && N > 1) {
+      // Element by element, GCC would build the line on the stack, and then wait to read it back whole.
+      if (Op::access == Access::Dense || cursor.within_row()) {
+        i64 count = i64(address_of<Op, N>(cursor, 0)) >> 3;
+        const i64 step = (i64(address_of<Op, N>(cursor, 1)) >> 3) - count;
+        CUOPS_EACH_ELEMENT
+        for (int k = 0; k < N; ++k, count += step) line.at[k] = count;
+        return;
+      }
+    }
     CUOPS_UNROLL
     for (int k = 0; k < N; ++k) line.at[k] = i64(address_of<Op, N>(cursor, k)) >> (Op::counts ? 3 : 0);
   } else if constexpr (Op::access == Access::Constant) {

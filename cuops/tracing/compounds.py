@@ -213,5 +213,5 @@ COMPOUNDS: dict[str, tuple[Callable[..., CallersArray], int, int]] = {
     "ediff1d": (_ediff1d, 1, 1),
     "polyval": (_polyval, 1, 6),
     "norm": (_norm, 1, 2),
-    "ptp": (_ptp, 1, 2),
+    "ptp": (_ptp, 1, 1),
 }

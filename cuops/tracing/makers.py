@@ -9,7 +9,7 @@ import numpy as np
 
 from cuops import dtypes, layout
 from cuops.backends import CallersArray
-from cuops.dtypes import FLOAT64, INT64, DType
+from cuops.dtypes import FLOAT64, INT32, INT64, DType
 from cuops.functions import copies, rounding, selection
 from cuops.graph.nodes import Fresh, Index
 from cuops.kernels import functors
@@ -89,9 +89,10 @@ def _full_like(a: object, fill_value: object, *args: UsersObject, **kwargs: User
 
 
 def _index(trace: Trace, count: int) -> Traced:
+    """It has 32 bits if it can, as both processors compare and convert those faster."""
     trace.note_line()
     (extent,) = layout.as_shape(operator.index(count), "the number of elements")
-    return new_array(trace, trace.graph.copy(trace.graph.add(Index(extent))))
+    return new_array(trace, trace.graph.copy(trace.graph.add(Index(extent)), INT32 if extent < 2**30 else INT64))
 
 
 def _passed(trace: Trace, number: UsersObject, dtype: DType) -> Traced:
@@ -181,7 +182,7 @@ def _linspace(
         trace.leave_to_library("the library has its own rules for this range")
     spaced = _evenly_spaced(index, first, step if gaps > 0 else 0, FLOAT64, rounds_once=not trace.has_scalars)
     if endpoint and gaps > 0:
-        spaced = selection.where(index == _passed(trace, gaps, INT64), _passed(trace, stop, FLOAT64), spaced)
+        spaced = selection.where(index == _passed(trace, gaps, index.dtype), _passed(trace, stop, FLOAT64), spaced)
     wanted = FLOAT64 if dtype is None else dtypes.supported(dtype, "linspace: dtype")
     spaced = (rounding.floor(spaced) if wanted.kind in "iu" else spaced).astype(wanted, copy=False)
     return (spaced, step) if retstep else spaced
@@ -249,8 +250,9 @@ def _meshgrid(*xi: object, copy: bool = True, sparse: bool = False, indexing: st
 
 def _diagonals(trace: Trace, rows: int, columns: int | None, k: int) -> tuple[Traced, Traced]:
     """Return each element's column, and the column in which its row meets the `k`-th diagonal."""
-    crossings = _index(trace, rows)[:, None] + _passed(trace, operator.index(k), INT64)
-    return _index(trace, rows if columns is None else columns), crossings
+    down, across = _index(trace, rows), _index(trace, rows if columns is None else columns)
+    shift = min(max(operator.index(k), -len(down) - 1), len(across))
+    return across, down[:, None] + _passed(trace, shift, across.dtype if shift > 0 else down.dtype)
 
 
 def _eye(

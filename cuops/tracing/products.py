@@ -157,7 +157,8 @@ def _kron(a: object, b: object) -> Traced:
     labels = range(2 * rank)
     left = Factor(first, labels[0::2][rank - first.ndim :]).along(labels)
     blocks = left * Factor(second, labels[1::2][rank - second.ndim :]).along(labels)
-    return _delivered(blocks.reshape([math.prod(blocks.shape[axis : axis + 2]) for axis in labels[::2]]))
+    shape = [math.prod(blocks.shape[axis : axis + 2]) for axis in labels[::2]]
+    return _delivered(blocks.reshape(shape, copy=True))
 
 
 def _cross(a: object, b: object, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Traced:

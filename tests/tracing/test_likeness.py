@@ -77,8 +77,8 @@ MAKERS = expressions("""
     xp.arange(9, -3, -2); xp.arange(0.3, 9, 0.1, "f4"); xp.arange(5, dtype="f4"); xp.arange(0.5, 9, 1.5, "i4")
     xp.linspace(0.1, 7.3, 99); xp.linspace(3, -1, 37, False); xp.linspace(0, 1, 33, dtype="f4"); xp.linspace(0, 1, -1)
     xp.linspace(-9, 9, 8, dtype=int); xp.indices((3, 4)); xp.indices((2, 3, 2), "f4", True); xp.eye(3); xp.identity(2)
-    xp.eye(3, 5, -1, "i4", "F"); xp.tri(3, 4, 1); xp.mgrid[:3, 1:9:2]; xp.mgrid[-1:1:7j, 0:1:0.3]; xp.mgrid[0:1:11j]
-    xp.ogrid[:3, -1:2:5j]; xp.ogrid[2:9]; xp.mgrid[0.1:2:0.3]
+    xp.eye(3, 5, -1, "i4", "F"); xp.tri(3, 41, 1); xp.mgrid[:3, 1:9:2]; xp.mgrid[-1:1:7j, 0:1:0.3]; xp.mgrid[0:1:11j]
+    xp.ogrid[:3, -1:2:5j]; xp.ogrid[2:9]; xp.mgrid[0.1:2:0.3]; xp.eye(3, k=9); xp.tri(3, k=-9); xp.arange(99)[::-3] * 2
 """)
 LAYOUTS = {
     "C": lambda xp, a: a,
