@@ -23,12 +23,23 @@ CUOPS_INLINE double sticky_double(T x) {
   return double(x);
 }
 
+// For a float that fits. Before AVX-512, x86 has no SIMD for 64 bits, so each half is read from a large double's fraction.
+template <class To, class From>
+CUOPS_INLINE To truncated_to(From x) {
+  if constexpr (lines_are_simd && is_same<To, i64>) {
+    const double whole = math::trunc(double(x)), high = math::floor(whole * 0x1p-32);
+    return i64(bit_cast<u64>(high + 0x1.8p52) << 32 | (bit_cast<u64>(whole - high * 0x1p32 + 0x1p52) & 0xffffffff));
+  } else {
+    return To(x);
+  }
+}
+
 // x86 and a GPU disagree on what does not fit, so the limits are tested first.
 template <class To, class From>
 CUOPS_INLINE To saturate(From x) {
   constexpr From past_highest = From(highest<To> / 2 + 1) * 2;
   if (x != x) return 0;
-  return x >= past_highest ? highest<To> : x <= From(lowest<To>) ? lowest<To> : To(x);
+  return x >= past_highest ? highest<To> : x <= From(lowest<To>) ? lowest<To> : truncated_to<To>(x);
 }
 
 template <class To, class From>

@@ -138,7 +138,8 @@ struct Power;
 template <class T> constexpr bool calls_simd_library<Power, T> = lines_are_simd && is_float<T>;
 
 struct Power {
-  CUOPS_IN_LOOP(pow)
+  template <class... Lines>
+  static CUOPS_INLINE void in_simd(Lines&... lines) { math::pow_of_lines(lines...); }
 
   // The commonest exponents. Up to four rounded operations stay within pow's bound, at far less cost.
   template <class T>

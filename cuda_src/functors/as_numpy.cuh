@@ -1,6 +1,7 @@
 // What NumPy's own SIMD loops and CuPy's kernels compute, to the bit, where that differs from the functors beside this file.
 #pragma once
 
+#include "core/cast.cuh"
 #include "functors/arithmetic.cuh"
 
 namespace cuops {
@@ -25,7 +26,7 @@ struct TruncatedOrLowest {
   template <class T>
   CUOPS_INLINE Integer operator()(T x) const {
     constexpr T least = T(lowest<Integer>);
-    return Integer(math::fabs(x) < -least ? x : least);
+    return truncated_to<Integer>(math::fabs(x) < -least ? x : least);
   }
 };
 

@@ -96,13 +96,13 @@ CUOPS_INLINE OrdinaryPower<double> ordinary_power(double x, double y) {
   return {near_one * two_to(exponent >> 1) * two_to(exponent - (exponent >> 1)), is_in_range};
 }
 
+// It is given the ordinary power of the size of x.
 template <class T>
-CUOPS_INLINE T power(T x, T y) {
+CUOPS_INLINE T with_special_cases(T x, T y, OrdinaryPower<T> ordinary) {
   using Bits = typename Mask<T>::Bits;
   constexpr auto where = mask<T>;
   constexpr T infinity = T(__builtin_inf());
   const T size = fabs(x);
-  const OrdinaryPower<T> ordinary = ordinary_power(size, y);
   const Bits is_ordinary = ordinary.is_in_range & where(size > 0) & where(size < infinity);
   const Bits extreme = (where(size < 1) ^ where(y > 0)) & bit_cast<Bits>(infinity);
   const Bits is_one = where(size == 1) | where(y == 0);
@@ -116,22 +116,31 @@ CUOPS_INLINE T power(T x, T y) {
 
 }  // namespace detail
 
-CUOPS_INLINE float pow(float x, float y) { return detail::power(x, y); }
+CUOPS_INLINE float pow(float x, float y) { return detail::with_special_cases(x, y, detail::ordinary_power(fabs(x), y)); }
+double pow(double, double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, pow);
 
 #if defined(__x86_64__) && !defined(__FMA__)
-// Each fma would be a long call.
-double pow(double, double) noexcept CUOPS_SYMBOL(__USER_LABEL_PREFIX__, pow);
+constexpr bool has_fma = false;
 #else
-CUOPS_INLINE double pow(double x, double y) { return detail::power(x, y); }
+constexpr bool has_fma = true;
 #endif
 
-}  // namespace cuops::math
-
-// Gives a functor an inline function of two arrays of elements, as `in_simd(out, x, y)`. GCC makes SIMD of a long one
-// only in a loop of its own.
-#define CUOPS_IN_LOOP(function)                                                                     \
-  template <class T, int N>                                                                         \
-  static CUOPS_OUTLINED void in_simd(T (&__restrict out)[N], const T (&x)[N], const T (&y)[N]) {    \
-    CUOPS_KEEP_LOOP                                                                                 \
-    for (int k = 0; k < N; ++k) out[k] = math::function(x[k], y[k]);                                \
+template <class T, int N>
+CUOPS_OUTLINED void pow_of_lines(T (&__restrict out)[N], const T (&x)[N], const T (&y)[N]) {
+  if constexpr (!has_fma) {
+    for (int k = 0; k < N; ++k) out[k] = pow(x[k], y[k]);
+  } else {
+    typename detail::Mask<T>::Bits is_in_range[N], any_is_special = 0;
+    CUOPS_KEEP_LOOP
+    for (int k = 0; k < N; ++k) {
+      const auto ordinary = detail::ordinary_power(fabs(x[k]), y[k]);
+      out[k] = ordinary.value, is_in_range[k] = ordinary.is_in_range;
+      any_is_special |= ~(ordinary.is_in_range & detail::mask<T>(x[k] > 0) & detail::mask<T>(x[k] < T(__builtin_inf())));
+    }
+    if (!any_is_special) return;
+    CUOPS_KEEP_LOOP
+    for (int k = 0; k < N; ++k) out[k] = detail::with_special_cases<T>(x[k], y[k], {out[k], is_in_range[k]});
   }
+}
+
+}  // namespace cuops::math

@@ -52,4 +52,4 @@ CUOPS_INLINE double smaller(double a, double b) { return ::fmin(a, b); }
 // Only a CPU has a library of vector functions.
 namespace cuops::math::simd { constexpr bool exists = false; }
 #define CUOPS_IN_SIMD(function) template <class... Lines> static CUOPS_INLINE void in_simd(Lines&...) = delete;
-#define CUOPS_IN_LOOP CUOPS_IN_SIMD
+namespace cuops::math { template <class... Lines> CUOPS_INLINE void pow_of_lines(Lines&...) = delete; }

@@ -42,6 +42,10 @@ _FLAGS = (
 )
 # The process has the C library already. Reading it, and that of C++, took two fifths of a small kernel's build.
 _GLIBC_FLAGS = ("-DCUOPS_LIBMVEC", "-nodefaultlibs", "-lm", "-lgcc")
+# These two passes of GCC tangle nested selections into branches, which kept one in four such formulas from SIMD.
+_SELECTION_FLAGS = ("-fno-thread-jumps", "-fno-tree-pre")
+# GCC 12 copies a line in 64-byte words unless it is told not to. Older ones, and those for ARM, refuse these flags.
+_COPY_FLAGS = ("-mmove-max=256", "-mstore-max=256")
 _BUILD_PREFIX = "cuops-build-"
 # Many times what the largest build writes.
 _ROOM_TO_BUILD = 16 << 20
@@ -75,11 +79,15 @@ def _flags() -> tuple[str, ...]:
 
 
 @functools.cache
-def _copy_flags(*command: str) -> tuple[str, ...]:
-    """GCC 12 copies a line in 64-byte words all the same, unless told by flags that other compilers refuse."""
-    flags = ("-mmove-max=256", "-mstore-max=256")
-    done = subprocess.run([*command, *flags, "-E", "-xc++", os.devnull], capture_output=True, check=False)
-    return () if done.returncode else flags
+def _gcc_flags(*command: str) -> tuple[str, ...]:
+    """Those that this compiler takes."""
+
+    def is_taken(flags: tuple[str, ...]) -> bool:
+        probe = [*command, *flags, "-E", "-xc++", os.devnull]
+        return subprocess.run(probe, capture_output=True, check=False).returncode == 0
+
+    together = (*_SELECTION_FLAGS, *_COPY_FLAGS)
+    return next(filter(is_taken, (together, _SELECTION_FLAGS)), ())
 
 
 def compiler_version() -> str:
@@ -157,7 +165,7 @@ def _folder_with_room() -> str:
 
 def _build(source: str, library: Path) -> Path:
     compiler = compiler_command()
-    command = [*compiler, "-I", get_include(), "-x", "c++", "-", "-o", str(library), *_flags(), *_copy_flags(*compiler)]
+    command = [*compiler, "-I", get_include(), "-x", "c++", "-", "-o", str(library), *_flags(), *_gcc_flags(*compiler)]
     environment = {**os.environ, "TMPDIR": str(library.parent)}
     done = subprocess.run(
         command, input=source, capture_output=True, text=True, errors="replace", env=environment, check=False

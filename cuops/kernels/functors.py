@@ -32,7 +32,9 @@ FROM_END, OFFSET_OF = Functor("FromEnd", _GATHER), Functor("OffsetOf", _GATHER)
 
 def fetch(c_type: str, alignment: int) -> Functor:
     """It reads the element that lies at an offset from an address."""
-    return Functor(f"Fetch<{c_type}, {alignment}>", _GATHER, "medium")
+    # A CPU reads element by element. In a loop of its own, that leaves the rest of a formula to SIMD.
+    apart = {"float": "f", "double": "d"}.get(c_type, "")
+    return Functor(f"Fetch<{c_type}, {alignment}>", _GATHER, "medium", library_dtypes=apart)
 
 
 def truncated_or_lowest(c_type: str) -> Functor:

@@ -31,6 +31,7 @@ from cuops.kernels.rows import (
     MAX_LOADED_BYTES,
     RowCut,
     RowKernel,
+    cpu_width_across,
     default_blocks,
     index_bytes,
     length_class,
@@ -289,6 +290,7 @@ class ColumnReduceKernel(ReduceKernel):
         row = self.problem.kept[-1]
         if device.kind == "cpu":
             most = _CPU_INTERLEAVED_WIDTH if self.problem.is_interleaved else _CPU_COLUMN_WIDTH
+            most = cpu_width_across(self.length, self.problem.elements.largest.itemsize, most)
             return {"block_size": 1, "line_width": min(most, 1 << row.bit_length() - 1), "unroll": 1}
         widest = self.config_space(device)["line_width"][-1]
         width = widest if self.problem.is_interleaved else math.gcd(widest, row)

@@ -31,6 +31,7 @@ from cuops.kernels.rows import (
     CACHE_LINE_BYTES,
     ON_CHIP_BYTES,
     SECTOR_BYTES,
+    cpu_width_across,
     index_bytes,
     length_class,
 )
@@ -176,6 +177,7 @@ class RowProgramKernel(Kernel):
     def default_config(self, device: Device) -> Config:
         width, length = self._rule_width(device), self.shape[1]
         if device.kind == "cpu":
+            width = width if self._is_along else cpu_width_across(length, self._lead.itemsize, width)
             return {"block_size": 1, "line_width": width}
         if self._is_interleaved:
             config: Config = {"block_size": 128, "line_width": width, "unroll": 1, "blocks": _RULE_BLOCKS}

@@ -34,6 +34,15 @@ def index_bytes(*reaches: int) -> int:
     return 4 if max(reaches) < 2**31 - 2**20 else 8
 
 
+def cpu_width_across(length: int, itemsize: int, usual: int) -> int:
+    """How many neighbouring rows a CPU takes at a time.
+
+    The states of a wide line lie in memory, and only a long walk down the rows repays that. With 2 to 30 steps, lines
+    of 128 bytes were up to twice as fast.
+    """
+    return min(usual, max(128 // itemsize, 16)) if length <= 32 else usual
+
+
 def length_class(length: int) -> str:
     """Rows within a factor of two share a config."""
     return f"row{next_power_of_two(length)}"
