@@ -1,4 +1,4 @@
-// Searching a sorted table. Every operand is an i64, so that the functor can be given whole lines.
+// Searching a sorted table that has no gaps. Operands and results are i64, so that a functor can be given whole lines.
 #pragma once
 
 #include "core/cast.cuh"
@@ -6,57 +6,170 @@
 
 namespace cuops {
 
-struct FloatBits {
+struct BitsOfFloat {
   template <class T> CUOPS_INLINE i64 operator()(T x) const { return i64(bit_cast<BitsOf<T>>(x)); }
 };
 
+struct DoubleOfBits {
+  CUOPS_INLINE double operator()(i64 bits) const { return bit_cast<double>(bits); }
+};
+
+template <class As, class T>
+CUOPS_INLINE As entry_of(i64 table, i64 index) {
+  return cast<As>(load<T, Aligned<sizeof(T)>>(global_memory_at(table + index * i64(sizeof(T)))));
+}
+
 // It counts the entries of type T that are below a Key, or with Right those that are not above it. NaN is the largest.
-template <class T, int Alignment, class Key, bool Right>
+template <class T, class Key, bool Right>
 struct Search {
-  static CUOPS_INLINE bool precedes(i64 address, Key key) {
-    const Key entry = cast<Key>(load<T, Aligned<Alignment>>(global_memory_at(address)));
+  static CUOPS_INLINE bool precedes(i64 table, i64 index, Key key) {
+    const Key entry = entry_of<Key, T>(table, index);
     return Right ? (entry <= key) | (key != key) : !(entry >= key) & (entry == entry);
   }
 
   // These are CuPy's probes, so even a table that is not sorted gives its answer.
-  CUOPS_INLINE i64 operator()(i64 address, i64 count, i64 stride, i64 bits) const {
+  CUOPS_INLINE i64 operator()(i64 table, i64 count, i64 bits) const {
     const Key key = bit_cast<Key>(bits);
     i64 left = 0, right = count - 1;
-    if (precedes(address + right * stride, key)) return count;
+    if (precedes(table, right, key)) return count;
     while (left < right) {
       const i64 middle = (left + right) >> 1;
-      if (precedes(address + middle * stride, key)) left = middle + 1;
+      if (precedes(table, middle, key)) left = middle + 1;
       else right = middle;
     }
     return right;
   }
 
-  // A CPU searches only between the line's least and greatest key. If the keys are in order, that leaves little.
   template <int N>
-  static CUOPS_INLINE bool line_shortcut(
-      i64 (&out)[N], const i64 (&address)[N], const i64 (&count)[N], const i64 (&stride)[N], const i64 (&bits)[N]) {
-    Key keys[N], ends[2] = {bit_cast<Key>(bits[0]), bit_cast<Key>(bits[N - 1])};
-    if (ends[1] < ends[0]) ends[1] = ends[0], ends[0] = bit_cast<Key>(bits[N - 1]);
-    int between = 0;
-    for (int k = 0; k < N; ++k) keys[k] = bit_cast<Key>(bits[k]);
-    for (int k = 0; k < N; ++k) between += (ends[0] <= keys[k]) & (keys[k] <= ends[1]);
-    i64 range[2] = {0, count[0]};
-    if (N > 2 && between == N) descend(range, ends, address[0], stride[0], 0, count[0]);
-    descend(out, keys, address[0], stride[0], range[0], range[1] - range[0]);
+  static CUOPS_INLINE bool line_shortcut(i64 (&out)[N], const i64 (&table)[N], const i64 (&count)[N], const i64 (&bits)[N]) {
+    find_line(out, table[0], count[0], bits);
     return true;
+  }
+
+  // Keys often come in order, so a CPU first looks where its last line ended, and then near there.
+  // It returns whether it knows that all were found at one position.
+  template <int N>
+  static CUOPS_INLINE bool find_line(i64 (&found)[N], i64 table, i64 count, const i64 (&bits)[N]) {
+    static CUOPS_PER_THREAD i64 hint;
+    // SIMD compares a line with twice this many entries in the time that a search takes.
+    constexpr i64 near = 6;
+    i64& last = hint;
+    const i64 guess = last < count ? last : count;
+    const i64 from = guess > near ? guess - near : 0, to = guess + near < count ? guess + near : count;
+    if (skips_line(are_within(table, count, bits, guess, guess))) {
+      for (int k = 0; k < N; ++k) found[k] = guess;
+      return true;
+    }
+    if (count <= 2 * near) sweep(found, table, bits, 0, count);
+    else if (are_within(table, count, bits, from, to)) sweep(found, table, bits, from, to);
+    else descend(found, table, bits, count);
+    last = found[N - 1];
+    return false;
+  }
+
+  template <int N>
+  static CUOPS_INLINE bool are_within(i64 table, i64 count, const i64 (&bits)[N], i64 from, i64 to) {
+    const i64 below = from > 0 ? from - 1 : 0, above = to < count ? to : count - 1;
+    i64 past_below = 0, past_above = 0;
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) {
+      past_below += precedes(table, below, bit_cast<Key>(bits[k]));
+      past_above += precedes(table, above, bit_cast<Key>(bits[k]));
+    }
+    return ((from == 0) | (past_below == N)) & ((to == count) | (past_above == 0));
+  }
+
+  template <int N>
+  static CUOPS_INLINE void sweep(i64 (&found)[N], i64 table, const i64 (&bits)[N], i64 from, i64 to) {
+    for (int k = 0; k < N; ++k) found[k] = from;
+    for (i64 index = from; skips_line(index < to); ++index) {
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) found[k] += precedes(table, index, bit_cast<Key>(bits[k]));
+    }
   }
 
   // The keys take each step together and without a branch, so their loads overlap and nothing is mispredicted.
   template <int N>
-  static CUOPS_INLINE void descend(i64 (&found)[N], const Key (&keys)[N], i64 address, i64 stride, i64 first, i64 count) {
-    for (int k = 0; k < N; ++k) found[k] = first;
+  static CUOPS_OUTLINED void descend(i64 (&found)[N], i64 table, const i64 (&bits)[N], i64 count) {
+    i64 at[N] = {};
     for (; count > 0; count /= 2) {
-      const i64 step = (count + 1) / 2, probe = address + (step - 1) * stride;
-      for (int k = 0; k < N; ++k) found[k] += step & -i64(precedes(probe + found[k] * stride, keys[k]));
+      const i64 step = (count + 1) / 2, probed = table + (step - 1) * i64(sizeof(T));
+      for (int k = 0; k < N; ++k) at[k] += step & -in_register(i64(precedes(probed, at[k], bit_cast<Key>(bits[k]))));
     }
+    for (int k = 0; k < N; ++k) found[k] = at[k];
   }
 };
-template <class T, int Alignment, class Key, bool Right>
-constexpr bool has_line_shortcut<Search<T, Alignment, Key, Right>, i64, i64, i64, i64> = lines_are_simd;
+template <class T, class Key, bool Right>
+constexpr bool has_line_shortcut<Search<T, Key, Right>, i64, i64, i64> = lines_are_simd;
+
+// NumPy's `interp` of a double, in a table of two or more entries. CuPy's rounds in other places.
+template <class Knot, class Value, bool AsCuPy>
+struct Interpolate {
+  using Finder = Search<Knot, double, true>;
+  using Rise = Either<AsCuPy, Computed<Value>, double>;
+
+  struct Segment {
+    double x0, x1, y0, y1;
+
+    CUOPS_INLINE double from(double x, double knot, double value) const {
+      const double slope = double(Rise(y1) - Rise(y0)) / (x1 - x0);
+      return AsCuPy ? math::fma(slope, x - knot, value) : slope * (x - knot) + value;
+    }
+    CUOPS_INLINE double at(double x) const {
+      const double inside = from(x, x0, y0);
+      return x >= x1 ? y1 : x <= x0 ? y0 : inside;
+    }
+    // An infinite end gives NaN from one side, but perhaps not from the other.
+    CUOPS_INLINE double mended(double x, double y) const {
+      if (y == y || x != x || x >= x1 || x <= x0) return x != x ? x : y;
+      const double other = from(x, x1, y1);
+      return other != other && y0 == y1 ? y0 : other;
+    }
+  };
+
+  static CUOPS_INLINE i64 end_of_segment(i64 position, i64 count) { return position + (position == 0) - (position == count); }
+
+  static CUOPS_INLINE Segment segment(i64 knots, i64 values, i64 end) {
+    return {entry_of<double, Knot>(knots, end - 1), entry_of<double, Knot>(knots, end),
+            entry_of<double, Value>(values, end - 1), entry_of<double, Value>(values, end)};
+  }
+
+  CUOPS_INLINE i64 operator()(i64 knots, i64 values, i64 count, i64 bits) const {
+    const i64 position = Finder{}(knots, count, bits);
+    const Segment found = segment(knots, values, end_of_segment(position, count));
+    const double x = bit_cast<double>(bits);
+    return bit_cast<i64>(position == 0 ? found.y0 : found.mended(x, found.at(x)));
+  }
+
+  template <int N>
+  static CUOPS_INLINE bool line_shortcut(
+      i64 (&out)[N], const i64 (&knots)[N], const i64 (&values)[N], const i64 (&count)[N], const i64 (&bits)[N]) {
+    i64 positions[N], nans = 0;
+    double ys[N];
+    if (skips_line(Finder::find_line(positions, knots[0], count[0], bits))) {
+      const Segment shared = segment(knots[0], values[0], end_of_segment(positions[0], count[0]));
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) ys[k] = shared.at(bit_cast<double>(bits[k]));
+    } else {
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) positions[k] = end_of_segment(positions[k], count[0]);
+      Segment found[N];
+      for (int k = 0; k < N; ++k) found[k] = segment(knots[0], values[0], in_register(positions[k]));
+      CUOPS_EACH_ELEMENT
+      for (int k = 0; k < N; ++k) ys[k] = found[k].at(bit_cast<double>(bits[k]));
+    }
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) nans += ys[k] != ys[k], out[k] = bit_cast<i64>(ys[k]);
+    if (skips_line(nans == 0)) return true;
+    CUOPS_KEEP_LOOP
+    for (int k = 0; k < N; ++k) {
+      const Segment found = segment(knots[0], values[0], end_of_segment(positions[k], count[0]));
+      out[k] = bit_cast<i64>(found.mended(bit_cast<double>(bits[k]), ys[k]));
+    }
+    return true;
+  }
+};
+template <class Knot, class Value, bool AsCuPy>
+constexpr bool has_line_shortcut<Interpolate<Knot, Value, AsCuPy>, i64, i64, i64, i64> = lines_are_simd;
 
 }  // namespace cuops

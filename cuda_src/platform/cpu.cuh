@@ -9,6 +9,8 @@
 #define CUOPS_OUTLINED inline __attribute__((noinline, noclone, flatten))
 // Shared memory is the stack, so declare it in the function that outlives its uses.
 #define CUOPS_SHARED
+// For a static variable of which each thread has its own.
+#define CUOPS_PER_THREAD __thread
 // Loops stay whole for the vectoriser.
 #define CUOPS_UNROLL
 // For a loop over a line. GCC would unroll a short one whole before it tries to vectorise it, which often fails then.
@@ -70,6 +72,12 @@ constexpr bool lines_are_simd = true;
 CUOPS_INLINE bool skips_line(bool test) {
   if (!__builtin_constant_p(test)) asm volatile("");
   return test;
+}
+
+// It keeps a chain of dependent loads out of SIMD, whose gathers are slower, and keeps a choice from becoming a branch.
+CUOPS_INLINE i64 in_register(i64 value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 // A bool in a line. GCC 12 makes no SIMD of a choice by one, unless it is read as a byte.

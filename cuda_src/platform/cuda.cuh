@@ -9,6 +9,8 @@
 #define CUOPS_INLINE __device__ __forceinline__
 #define CUOPS_OUTLINED CUOPS_INLINE
 #define CUOPS_SHARED __shared__
+// Only a CPU keeps anything between lines.
+#define CUOPS_PER_THREAD
 // Arrays indexed in a loop stay in registers only if the loop is unrolled.
 #define CUOPS_UNROLL _Pragma("unroll")
 #define CUOPS_EACH_ELEMENT CUOPS_UNROLL
@@ -74,6 +76,7 @@ constexpr bool lines_are_simd = false;
 
 // Marks a test that skips the work on a whole line.
 CUOPS_INLINE bool skips_line(bool test) { return test; }
+CUOPS_INLINE i64 in_register(i64 value) { return value; }
 
 // A bool in a line.
 using Flag = bool;

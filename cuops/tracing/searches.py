@@ -1,14 +1,16 @@
 """Twins of the functions that search a sorted table. They are maps that read it by address, and so fuse."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from cuops import dtypes
 from cuops.backends import CallersArray
-from cuops.dtypes import C_NAMES, FLOAT32, FLOAT64, INT64
-from cuops.functions import comparison, copies, indexing, reductions, selection
-from cuops.graph.nodes import Addresses, Formula, Input
-from cuops.kernels import Functor, functors
+from cuops.dtypes import C_NAMES, FLOAT32, FLOAT64, INT64, DType
+from cuops.functions import comparison, copies, reductions, selection
+from cuops.graph.builder import Graph
+from cuops.graph.nodes import Addresses, Formula, Input, Node
+from cuops.kernels import Functor
 from cuops.layout import Layout
 from cuops.primitives.indexing import record_check, record_order_check
 from cuops.runtime import options
@@ -18,7 +20,7 @@ from cuops.tracing.assignment import as_assigned
 from cuops.tracing.symbols import Symbol
 
 _HEADERS = ("functors/search.cuh",)
-_FLOAT_BITS = Functor("FloatBits", _HEADERS)
+_BITS_OF_FLOAT, _DOUBLE_OF_BITS = Functor("BitsOfFloat", _HEADERS), Functor("DoubleOfBits", _HEADERS)
 
 
 def _operands(name: str, *given: object) -> list[Traced]:
@@ -42,30 +44,40 @@ def _operands(name: str, *given: object) -> list[Traced]:
     return [keys, *tables]
 
 
+def _searched(name: str, arguments: Sequence[object], tables: Sequence[Traced], keys: Traced, dtype: DType) -> Node:
+    """Apply a functor that takes the tables' addresses, their length, and the bits of each key as `dtype`."""
+    graph, shape, bits = keys.trace.graph, keys._shape, keys.read()
+    keys.trace.note_line()
+    if dtype.kind == "f":
+        bits = graph.map(Formula(_BITS_OF_FLOAT, (dtype,), INT64), [bits], shape)
+    arrays = [_without_gaps(graph, table.read()) for table in tables]
+    starts = [
+        graph.add(Addresses(one.base, one.dtype, Layout(shape, (0,) * len(shape), one.layout.offset), one.layout))
+        for one in arrays
+    ]
+    spelled = ", ".join([*(C_NAMES[one.dtype] for one in arrays), *(str(one).lower() for one in arguments)])
+    functor = Functor(f"{name}<{spelled}>", _HEADERS, "heavy", library_dtypes=INT64.char)
+    operands = [*starts, graph.passed(arrays[0].size, INT64), bits]
+    return graph.map(Formula(functor, (INT64,) * len(operands), INT64), operands, shape)
+
+
+def _without_gaps(graph: Graph, table: Node) -> Node:
+    """Return the vector in memory, with its elements aligned and side by side."""
+    array = graph.in_memory(table)
+    phase = array.base.buffer.value.phase if isinstance(array.base.buffer, Input) else 0
+    is_plain = (
+        array.layout.strides == (array.dtype.itemsize,) and not (phase + array.layout.offset) % array.dtype.itemsize
+    )
+    return array if is_plain else graph.fresh(array)
+
+
 def _positions(table: Traced, keys: Traced, *, right: bool) -> Traced:
     """Return how many entries are below each key, or with `right` not above it, in C order."""
-    trace, graph, shape = table.trace, table.trace.graph, keys._shape
-    trace.note_line()
-    dense = Layout.dense(shape, INT64.itemsize)
-    if not (table.size and keys.size):
-        return new_array(trace, graph.copy(graph.literal(0, INT64), layout=dense))
-    common, bits = dtypes.computed(dtypes.common([table.dtype, keys.dtype], None)[0]), keys.read()
-    if common.kind == "f":
-        bits = graph.map(Formula(_FLOAT_BITS, (common,), INT64), [bits], shape)
-    key_type = C_NAMES[common if common.kind == "f" or common == dtypes.UINT64 else INT64]
-    array = graph.in_memory(table.read())
-    (count,), (stride,), offset = array.layout
-    phase = array.base.buffer.value.phase if isinstance(array.base.buffer, Input) else 0
-    arguments = (
-        C_NAMES[array.dtype],
-        math.gcd(array.dtype.itemsize, phase + offset, stride),
-        key_type,
-        str(right).lower(),
-    )
-    search = Functor(f"Search<{', '.join(map(str, arguments))}>", _HEADERS, "heavy", library_dtypes=INT64.char)
-    first = graph.add(Addresses(array.base, array.dtype, Layout(shape, (0,) * len(shape), offset), array.layout))
-    operands = [first, graph.passed(count, INT64), graph.passed(stride, INT64), bits]
-    return new_array(trace, graph.copy(graph.map(Formula(search, (INT64,) * 4, INT64), operands, shape), layout=dense))
+    graph, common = keys.trace.graph, dtypes.computed(dtypes.common([table.dtype, keys.dtype], None)[0])
+    dtype = common if common.kind == "f" or common == dtypes.UINT64 else INT64
+    is_empty = not (table.size and keys.size)
+    node = graph.literal(0, INT64) if is_empty else _searched("Search", (C_NAMES[dtype], right), [table], keys, dtype)
+    return new_array(keys.trace, graph.copy(node, layout=Layout.dense(keys._shape, INT64.itemsize)))
 
 
 def _searchsorted(a: Traced, v: object, side: str = "left", sorter: Traced | None = None) -> CallersArray:
@@ -103,41 +115,18 @@ def _interp(
         trace.leave_to_library("the library has its own rules for these arrays")
     if any(getattr(end, "ndim", 0) for end in (left, right)):
         raise ValueError("interp: left and right must be numbers")
-    # CuPy rounds the rise, and the values beyond the ends, to the dtype of `fp`.
-    stored = FLOAT64 if trace.has_scalars or values.dtype != FLOAT32 else FLOAT32
+    if knots.size > 1 and keys.size:
+        bits = _searched("Interpolate", [not trace.has_scalars], [knots, values], keys, FLOAT64)
+        result = new_array(trace, trace.graph.map(Formula(_DOUBLE_OF_BITS, (INT64,), FLOAT64), [bits], keys._shape))
+    else:
+        result = copies.astype(values[:1].reshape(()), FLOAT64).viewed(lambda one: np.broadcast_to(one, keys._shape))
     x = copies.astype(keys, FLOAT64)
-    count = _positions(knots, x if trace.has_scalars else keys, right=True)
-    before = selection.clip(count - 1, 0, _passed(knots, max(knots.size - 2, 0)))
-    x0, x1, y0, y1 = (
-        copies.astype(indexing.take(table[min(step, knots.size - 1) :], before, check=False), dtype)
-        for table, dtype in ((knots, FLOAT64), (values, stored))
-        for step in (0, 1)
-    )
-    slope = (y1 - y0) / (x1 - x0)
-    result = _multiply_add(slope, x - x0, y0)
-    from_the_right = _multiply_add(slope, x - x1, y1)
-    from_the_right = selection.where(comparison.isnan(from_the_right) & (y0 == y1), y0, from_the_right)
-    result = selection.where(x == x0, y0, selection.where(comparison.isnan(result), from_the_right, result))
-    below, above = (y if end is None else as_assigned(trace, end, stored) for y, end in ((y0, left), (y1, right)))
-    result = selection.where(count == _passed(knots, knots.size), selection.where(x == x1, y1, above), result)
-    result = selection.where(comparison.isnan(x), x, selection.where(count == 0, below, result))
+    for end, is_beyond in ((left, x < knots[0, ...]), (right, x > knots[-1, ...])):
+        if end is not None:
+            # CuPy rounds it to the dtype of `fp`.
+            stored = FLOAT32 if values.dtype == FLOAT32 and not trace.has_scalars else FLOAT64
+            result = selection.where(is_beyond, as_assigned(trace, end, stored), result)
     return as_scalar(result.copied(in_c_order=True))
-
-
-def _passed(like: Traced, number: int) -> Traced:
-    """A table of another length then needs no other kernel."""
-    graph = like.trace.graph
-    return new_array(like.trace, graph.copy(graph.passed(number, INT64)))
-
-
-def _multiply_add(a: Traced, b: Traced, c: Traced) -> CallersArray:
-    """CuPy's compiler rounds it once."""
-    trace = a.trace
-    if trace.has_scalars:
-        return a * b + c
-    return new_array(
-        trace, trace.graph.apply(Functor("AddScaled", functors.ADD.headers), FLOAT64, c.read(), a.read(), b.read())
-    )
 
 
 # By name: the twin, how many of its arguments are operands, and the library's passes. A search is worth several.
