@@ -16,6 +16,16 @@ struct SmallerOrSecond {
   CUOPS_INLINE T operator()(T a, T b) const { return (a < b) | (a != a) ? a : b; }
 };
 
+struct LargerNumberOrSecond {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const { return (a > b) | (b != b) ? a : b; }
+};
+
+struct SmallerNumberOrSecond {
+  template <class T>
+  CUOPS_INLINE T operator()(T a, T b) const { return (a < b) | (b != b) ? a : b; }
+};
+
 struct ClipAsCuPy {
   template <class T>
   CUOPS_INLINE T operator()(T x, T low, T high) const { return low > high ? high : x < low ? low : x > high ? high : x; }
@@ -39,6 +49,28 @@ struct FusedProduct {
   template <class T>
   CUOPS_INLINE Complex<T> operator()(Complex<T> a, Complex<T> b) const {
     return {math::fma(a.re, b.re, -(a.im * b.im)), math::fma(a.re, b.im, a.im * b.re)};
+  }
+};
+
+// Smith's method, with a reciprocal.
+struct QuotientAsNumPy {
+  template <class T>
+  CUOPS_INLINE Complex<T> operator()(Complex<T> a, Complex<T> b) const {
+    const bool is_wide = math::fabs(b.re) >= math::fabs(b.im), is_zero = (b.re == 0) & (b.im == 0);
+    const T major = is_wide ? b.re : b.im, minor = is_wide ? b.im : b.re;
+    const T ratio = minor / major, scale = 1 / (is_zero ? T(0) : major + minor * ratio);
+    const T re = (is_wide ? a.re : a.im) + (is_wide ? a.im : a.re) * ratio;
+    const T im = (is_wide ? a.im : a.im * ratio) - (is_wide ? a.re * ratio : a.re);
+    return {(is_zero ? a.re : re) * scale, (is_zero ? a.im : im) * scale};
+  }
+};
+
+struct QuotientAsCuPy {
+  template <class T>
+  CUOPS_INLINE Complex<T> operator()(Complex<T> a, Complex<T> b) const {
+    const T shrink = 1 / (math::fabs(b.re) + math::fabs(b.im));
+    const T x = a.re * shrink, y = a.im * shrink, u = b.re * shrink, v = b.im * shrink, scale = 1 / math::fma(u, u, v * v);
+    return {math::fma(x, u, y * v) * scale, (y * u - x * v) * scale};
   }
 };
 

@@ -8,7 +8,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import CallersArray
 from cuops.dtypes import DType, like
-from cuops.functions import comparison, copies, elementary, selection
+from cuops.functions import arithmetic, comparison, copies, elementary, logic, rounding, selection
 from cuops.functions.factory import X1_X2, declarer
 from cuops.jit.twins import OPERATORS, is_cuops
 from cuops.jit.values import InternedType
@@ -18,6 +18,11 @@ from cuops.tracing.arrays import Traced
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.trace import UnfusableError
 from cuops.tracing.twins import Function, Twin
+
+# A double holds the powers of 10 up to this one exactly.
+_EXACT_DECIMALS = 22
+# Along a row this short, NumPy spends longer on starting its loop than in it.
+_SHORT_ROW = 16
 
 
 class Use:
@@ -49,8 +54,8 @@ def function_for(twin: Twin, use: Use) -> Function:
             check_cast(first.dtype, use.dtype)
     elif twin.kind is Kind.MAP and "dtype" in use.keywords and twin.name in _ADAPTERS:
         raise UnfusableError("it is given a dtype")
-    if "casting" in use.keywords or "where" in use.keywords:
-        raise UnfusableError("it is given where or casting")
+    if twin.kind is Kind.MAP and use.keywords.keys() & {"casting", "where"}:
+        raise UnfusableError("it is given casting, or where without out")
     return _ADAPTERS[twin.name](twin.function, use) if twin.name in _ADAPTERS else twin.function
 
 
@@ -65,6 +70,10 @@ def _left_to_the_library(applies: Callable[[Use], object], reason: str) -> Calla
 
 _declare = declarer("as_numpy.cuh")
 _FUSED_PRODUCT = _declare("multiply", "FusedProduct", like(np.multiply), X1_X2, kinds=ALL_KINDS)
+_NUMPYS_QUOTIENT, _CUPYS_QUOTIENT = (
+    _declare("divide", functor, like(np.divide), X1_X2, cost="medium", kinds=ALL_KINDS)
+    for functor in ("QuotientAsNumPy", "QuotientAsCuPy")
+)
 _SCALED_MODULUS = _declare("abs", "ScaledModulus", like(np.absolute), cost="medium", kinds=ALL_KINDS)
 
 
@@ -87,6 +96,26 @@ def _multiply(function: Function, use: Use) -> Function:
     return function
 
 
+def _divide(function: Function, use: Use) -> Function:
+    quotient = _CUPYS_QUOTIENT if use.on_gpu else _NUMPYS_QUOTIENT
+    return (lambda a, b: quotient.apply((a, b))) if use.dtype.kind == "c" else function
+
+
+def _floor_divide(function: Function, use: Use) -> Function:
+    if not (use.on_gpu and use.dtype.kind == "f"):
+        return function
+    if use.dtype == dtypes.FLOAT16:
+        raise UnfusableError("CuPy divides float16 in its own way")
+    return lambda a, b: rounding.floor(arithmetic.divide(a, b))
+
+
+def _shift(function: Function, use: Use) -> Function:
+    """A GPU reads only 32 bits of the count."""
+    if not use.on_gpu or use.dtype.itemsize < 8:
+        return function
+    return lambda a, b: function(a, logic.bitwise_and(b, 0xFFFFFFFF, dtype=use.dtype))
+
+
 def _square(function: Function, use: Use) -> Function:
     multiply = _multiply(function, use)
     return function if multiply is function else lambda x: multiply(x, x)
@@ -107,17 +136,42 @@ _BY_ROOTS: dict[float, Function] = {
 }
 
 
-def _power(function: Function, use: Use) -> Function:
+def _complex_power(use: Use) -> Function:
     base, exponent = use.arguments[:2]
+    is_constant = 1 not in use.varying and type(exponent) in (int, float) and base.dtype == use.dtype
+    if is_constant and use.is_operator and (type(exponent), exponent) in ((int, 2), (float, 0.5)):
+        shortcut = _square(elementary.square, use) if exponent == 2 else elementary.sqrt
+        return lambda z, _: shortcut(z)
+    if use.on_gpu:
+        return lambda z, w: selection.where(w == 0, 1, elementary.exp(elementary.log(z, dtype=use.dtype) * w))
+    if not is_constant or abs(exponent) not in (1, 2, 3, 4):
+        raise UnfusableError("NumPy has its own complex powers")
+
+    def power(z: Traced, _: object) -> CallersArray:
+        factors = {1: [z], 2: [z, z], 3: [z, z * z], 4: [(z * z) * (z * z)]}[abs(exponent)]
+        # Beyond a reciprocal and a cube, NumPy's product starts from 1, which makes NaN of an infinite part.
+        if (exponent == 4 or exponent < 0) and not (use.is_operator and exponent == -1 and type(exponent) is int):
+            factors = [1, z * z] if exponent == -2 else [1, *factors]
+        product = functools.reduce(arithmetic.multiply, factors)
+        if exponent > 0:
+            return selection.where(z == 0, 0, product)
+        return selection.where(z == 0, complex(np.nan, np.nan), _NUMPYS_QUOTIENT.apply((1, product)))
+
+    return power
+
+
+def _power(function: Function, use: Use) -> Function:
+    exponent = use.arguments[1]
     is_number = not isinstance(exponent, InternedType)
     if use.dtype.kind in "iub":
-        if not is_number or exponent < 0 or (1 in use.varying and type(exponent) is not int):
+        if is_number:
+            may_be_negative = exponent < 0 or (1 in use.varying and type(exponent) is not int)
+        else:
+            may_be_negative = exponent.dtype.kind == "i" and not use.on_gpu
+        if may_be_negative:
             raise UnfusableError("an integer's exponent may be negative")
     elif use.dtype.kind == "c":
-        if not (type(exponent) is int and exponent == 2 and base.dtype == use.dtype):
-            raise UnfusableError("the library has its own complex powers")
-        square = _square(elementary.square, use)
-        return lambda z, _: square(z)
+        return _complex_power(use)
     elif not use.on_gpu and not is_number and exponent.size == 1:
         raise UnfusableError("NumPy may take this exponent for a number")
     elif type(exponent) in (int, float) and exponent in _BY_ROOTS and 1 not in use.varying:
@@ -132,6 +186,9 @@ def _power(function: Function, use: Use) -> Function:
 _LARGER = _declare("maximum", "LargerOrSecond", like(np.maximum), X1_X2)
 _CLIP_AS_CUPY = _declare("clip", "ClipAsCuPy", dtypes.common, ("x", "min", "max"))
 _SMALLER = _declare("minimum", "SmallerOrSecond", like(np.minimum), X1_X2)
+# For two zeros, NumPy's `fmax` and `fmin` give the second, but in an array's last few elements either one.
+_LARGER_NUMBER = _declare("fmax", "LargerNumberOrSecond", like(np.fmax), X1_X2)
+_SMALLER_NUMBER = _declare("fmin", "SmallerNumberOrSecond", like(np.fmin), X1_X2)
 
 
 def _has_x86_ties(use: Use) -> bool:
@@ -205,32 +262,68 @@ def _sinc(function: Function, use: Use) -> Function:
     return lambda x: selection.where(comparison.isnan(x), 1, function(x))
 
 
-def _has_decimals(use: Use) -> object:
-    return use.dtype.kind != "f" or any((*use.arguments[1:], *use.keywords.values()))
+def _option(use: Use, position: int, name: str, default: object = None) -> UsersObject:
+    return use.arguments[position] if len(use.arguments) > position else use.keywords.get(name, default)
+
+
+def _round(function: Function, use: Use) -> Function:
+    decimals = _option(use, 1, "decimals", 0)
+    if use.dtype.kind != "f" or use.arrays[0].dtype != use.dtype or len(use.arrays) > 1:
+        raise UnfusableError("the library rounds in its own way")
+    if not decimals:
+        return function
+    # NumPy's result is in C or Fortran order, whatever the operand's.
+    if (
+        use.dtype == dtypes.FLOAT16
+        or abs(decimals) > _EXACT_DECIMALS
+        or not (use.on_gpu or use.arrays[0].is_in_c_order)
+    ):
+        raise UnfusableError("the library rounds in its own way")
+    scale, working = float(10 ** abs(int(decimals))), dtypes.FLOAT64 if use.on_gpu else use.dtype
+
+    def round(x: Traced, *args: object, **kwargs: object) -> CallersArray:
+        x = x.astype(working, copy=False)
+        result = rounding.rint(x * scale) / scale if decimals > 0 else rounding.rint(x / scale) * scale
+        return result.astype(use.dtype, copy=False)
+
+    return round
+
+
+def _prod(function: Function, use: Use) -> Function:
+    """NumPy multiplies in order. In another order, a partial product could overflow where its own do not."""
+    if use.on_gpu or use.dtype.kind not in "fc":
+        return function
+    (array, *_), axis = use.arrays, _option(use, 1, "axis")
+    is_plain = len(use.arguments) < 3 and use.keywords.keys() <= {"axis"} and use.dtype.kind == "f"
+    if not (is_plain and type(axis) is int and len(array.shape) > 1 and 1 < array.shape[axis] <= _SHORT_ROW):
+        raise UnfusableError("NumPy multiplies in order")
+    return lambda a, *args, **kwargs: functools.reduce(arithmetic.multiply, np.moveaxis(a, axis, 0))
+
+
+def _has_long_rows(use: Use, axis: int | None) -> bool:
+    """Whether NumPy would go along the memory, in runs that are long enough for its loop to pay."""
+    array = use.arrays[0]
+    is_long = axis is None or (array.strides[axis] == array.dtype.itemsize and array.shape[axis] > _SHORT_ROW)
+    return is_long and not use.on_gpu
+
+
+def _arg_extreme(function: Function, use: Use) -> Function:
+    if _has_long_rows(use, _option(use, 1, "axis")):
+        raise UnfusableError("NumPy's is as fast")
+    if not (use.on_gpu or use.arrays[0].is_in_c_order or len(use.arrays[0].shape) <= 2):
+        raise UnfusableError("the library chooses the order of this result")
+    return function
 
 
 def _is_not_along_cupys_rows(use: Use) -> bool:
     """Along another axis, CuPy's result has a memory order of its own."""
-    axis = use.arguments[1] if len(use.arguments) > 1 else use.keywords.get("axis", -1)
+    axis = _option(use, 1, "axis", -1)
     is_plain = len(use.arguments) < 3 and use.keywords.keys() <= {"axis", "kind"}
     is_stable = use.keywords.get("kind") in (None, "stable")
     return not (use.on_gpu and is_plain and is_stable and axis in (-1, len(use.arrays[0].shape) - 1))
 
 
 _LIBRARY_SORT = _left_to_the_library(_is_not_along_cupys_rows, "only CuPy's sorts along the last axis are fused")
-_LIBRARY_TAKE = _left_to_the_library(
-    lambda use: not use.on_gpu or len(use.arrays) != 2, "the library checks the indices"
-)
-_LIBRARY_ZEROS = _left_to_the_library(lambda use: use.dtype.kind == "f", "the library has its own order of zeros")
-_LIBRARY_ROUNDING = _left_to_the_library(_has_decimals, "the library rounds in its own way")
-_LIBRARY_DIVISION = _left_to_the_library(
-    lambda use: use.on_gpu and use.dtype.kind == "f", "CuPy divides in its own way"
-)
-_LIBRARY_FMOD = _left_to_the_library(lambda use: use.on_gpu and use.dtype.kind != "f", "CuPy goes through floats")
-_LIBRARY_QUOTIENT = _left_to_the_library(
-    lambda use: use.on_gpu and use.dtype.kind == "c", "CuPy has its own infinities"
-)
-_LIBRARY_SHIFT = _left_to_the_library(lambda use: use.on_gpu, "CuPy has its own answer for a long shift")
 _IN_ORDER = _left_to_the_library(lambda use: not use.on_gpu and use.dtype.kind in "fc", "NumPy multiplies in order")
 _LIBRARY_ORDER = _left_to_the_library(
     lambda use: use.on_gpu or not all(array.is_in_c_order for array in use.arrays),
@@ -239,7 +332,6 @@ _LIBRARY_ORDER = _left_to_the_library(
 _WARNS_OF_NAN = _left_to_the_library(
     lambda use: use.arrays[0].dtype.kind in "fc", "the library may warn of a row that has only NaN"
 )
-_SLOWER = _left_to_the_library(lambda use: not use.on_gpu, "NumPy's is as fast")
 
 _ADAPTERS: dict[str, Callable[[Function, Use], Function]] = {
     "multiply": _multiply,
@@ -251,22 +343,36 @@ _ADAPTERS: dict[str, Callable[[Function, Use], Function]] = {
     "clip": _clip,
     "i0": _i0,
     "sinc": _sinc,
-    "fmod": _LIBRARY_FMOD,
+    "divide": _divide,
+    "floor_divide": _floor_divide,
+    "round": _round,
+    "prod": _prod,
+    "fmax": _choosing(_LARGER_NUMBER),
+    "fmin": _choosing(_SMALLER_NUMBER),
+    **dict.fromkeys(("bitwise_left_shift", "bitwise_right_shift"), _shift),
+    **dict.fromkeys(("argmax", "argmin"), _arg_extreme),
+    "remainder": _left_to_the_library(
+        lambda use: use.on_gpu and use.dtype.kind == "f", "CuPy's compiler chooses how to round it"
+    ),
+    "fmod": _left_to_the_library(
+        lambda use: use.on_gpu and use.dtype.kind != "f" and use.dtype.itemsize == 8, "CuPy goes through floats"
+    ),
+    "nextafter": _left_to_the_library(lambda use: use.dtype.kind == "f", "the library has its own order of zeros"),
     "angle": _left_to_the_library(
         lambda use: use.on_gpu and use.arrays[0].dtype.kind != "c", "CuPy has its own for NaN"
     ),
     "float_power": _left_to_the_library(lambda use: use.dtype.kind == "c", "the library has its own complex powers"),
-    **dict.fromkeys(("prod", "nanprod", "cumprod"), _IN_ORDER),
+    "reciprocal": _left_to_the_library(
+        lambda use: use.dtype.kind != "f" and not use.on_gpu, "NumPy has its own reciprocal of 0"
+    ),
+    **dict.fromkeys(("nanprod", "cumprod"), _IN_ORDER),
     **dict.fromkeys(("sort", "argsort"), _LIBRARY_SORT),
-    **dict.fromkeys(("take", "take_along_axis"), _LIBRARY_TAKE),
-    "divide": _LIBRARY_QUOTIENT,
-    **dict.fromkeys(("fmax", "fmin", "nextafter"), _LIBRARY_ZEROS),
-    "round": _LIBRARY_ROUNDING,
     **dict.fromkeys(("cumulative_sum", "vector_norm", "vecdot"), _LIBRARY_ORDER),
     "cumulative_prod": lambda function, use: _IN_ORDER(_LIBRARY_ORDER(function, use), use),
-    **dict.fromkeys(("floor_divide", "remainder"), _LIBRARY_DIVISION),
-    **dict.fromkeys(("bitwise_left_shift", "bitwise_right_shift"), _LIBRARY_SHIFT),
-    **dict.fromkeys(("argmax", "argmin"), _SLOWER),
-    **dict.fromkeys(("nanmean", "nanmax", "nanmin"), _WARNS_OF_NAN),
-    "reciprocal": _left_to_the_library(lambda use: use.dtype.kind != "f", "the library has its own reciprocal of 0"),
+    **dict.fromkeys(("nanmax", "nanmin"), _WARNS_OF_NAN),
+    "nanmean": lambda function, use: function if use.on_gpu else _WARNS_OF_NAN(function, use),
+    **dict.fromkeys(
+        ("maximum.accumulate", "minimum.accumulate"),
+        _left_to_the_library(lambda use: _has_long_rows(use, _option(use, 1, "axis", 0)), "NumPy's is faster"),
+    ),
 }

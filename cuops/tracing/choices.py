@@ -11,13 +11,12 @@ from cuops import dtypes
 from cuops.backends import CallersArray
 from cuops.functions import copies, indexing, selection
 from cuops.graph.nodes import order_of
-from cuops.layout import Layout
 from cuops.primitives import by_index
 from cuops.primitives.composition import Expression
 from cuops.primitives.indexing import record_index_check
 from cuops.runtime.trees import leaves_of
 from cuops.tracing import assignment
-from cuops.tracing.arrays import Traced, as_array, as_scalar, new_array
+from cuops.tracing.arrays import Traced, as_array, as_scalar, new_array, trace_among
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.subscripts import library_mode
 from cuops.tracing.symbols import Symbol
@@ -28,7 +27,7 @@ _MOST_CHOICES = 16
 
 
 def _trace_of(*arguments: object) -> Trace:
-    return next(leaf.trace for leaf in leaves_of(arguments) if isinstance(leaf, Symbol))
+    return trace_among(leaves_of(arguments))
 
 
 def _delivered(result: Traced, out: Traced | None) -> CallersArray:
@@ -60,9 +59,8 @@ def _take_along_axis(arr: Traced, indices: Traced, axis: UsersObject = ...) -> T
         trace.leave_to_library("the library needs an axis")
     mode: UsersObject
     mode, check = library_mode(trace)
-    result = indexing.take_along_axis(arr, indices, -1 if axis is ... else axis, mode=mode, check=check)
-    order = order_of([indices.read()], result.ndim) if trace.has_scalars else None
-    return new_array(trace, trace.graph.copy(result.read(), layout=Layout.dense(result._shape, arr.itemsize, order)))
+    result: Traced = indexing.take_along_axis(arr, indices, -1 if axis is ... else axis, mode=mode, check=check)
+    return result.arranged(order_of([indices.read()] if trace.has_scalars else [], result.ndim))
 
 
 def _choose(a: object, choices: Sequence[object], out: Traced | None = None, mode: str = "raise") -> CallersArray:

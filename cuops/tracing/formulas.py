@@ -12,10 +12,9 @@ from cuops.functions import FUNCTIONS, comparison, copies, parts, selection
 from cuops.functions.arithmetic import minimum
 from cuops.functions.elementary import erfc, exp, expm1, log, log1p
 from cuops.runtime.trees import leaves_of
-from cuops.tracing.arrays import Traced, as_scalar
+from cuops.tracing.arrays import Traced, as_scalar, trace_among
 from cuops.tracing.assignment import as_assigned, type_of
 from cuops.tracing.origins import UsersObject
-from cuops.tracing.symbols import Symbol
 
 _where = selection.where
 
@@ -57,7 +56,7 @@ def _as_a_ufunc(name: str, formula: Callable[..., CallersArray]) -> Callable[...
     count = formula.__code__.co_argcount
 
     def function(*operands: UsersObject, dtype: dtypes.DType, **options: object) -> CallersArray:
-        trace = next(operand.trace for operand in operands if isinstance(operand, Symbol))
+        trace = trace_among(operands)
         if dtype.kind != "f":
             trace.refuse(f"{name} of {dtype} cannot be fused", "call it outside")
         result = formula(*(as_assigned(trace, operand, dtypes.computed(dtype)) for operand in operands[:count]))
@@ -78,7 +77,7 @@ def in_its_own_dtype(ufunc: UsersObject, function: Callable[..., CallersArray]) 
     """A special function has few loops, and so gives wider results than cuops' own."""
 
     def call(*args: UsersObject, **kwargs: object) -> CallersArray:
-        trace = next(value.trace for value in (*args, *leaves_of(kwargs)) if isinstance(value, Symbol))
+        trace = trace_among((*args, *leaves_of(kwargs)))
         types = [type_of(trace, operand) for operand in args[: ufunc.nin]]
         types = [dtypes.FLOAT32 if given == dtypes.BFLOAT16 else given for given in types]
         common = dtypes.common(types, None)[0]
@@ -103,7 +102,7 @@ def _is_infinity(sign: int) -> Callable[..., CallersArray]:
 
 def _with_two_results(name: str) -> Callable[..., CallersArray]:
     def function(*operands: UsersObject, **options: object) -> CallersArray:
-        trace = next(operand.trace for operand in operands if isinstance(operand, Symbol))
+        trace = trace_among(operands)
         if options or not trace.has_scalars:
             trace.leave_to_library("the library has its own rules for these arguments")
         results = FUNCTIONS[name](*operands, **options)

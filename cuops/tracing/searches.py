@@ -15,9 +15,8 @@ from cuops.layout import Layout
 from cuops.primitives.indexing import record_check, record_order_check
 from cuops.runtime import options
 from cuops.tracing import views
-from cuops.tracing.arrays import Traced, as_array, as_scalar, new_array
+from cuops.tracing.arrays import Traced, as_arrays, as_scalar, new_array
 from cuops.tracing.assignment import as_assigned
-from cuops.tracing.symbols import Symbol
 
 _HEADERS = ("functors/search.cuh",)
 _BITS_OF_FLOAT, _DOUBLE_OF_BITS = Functor("BitsOfFloat", _HEADERS), Functor("DoubleOfBits", _HEADERS)
@@ -25,10 +24,8 @@ _BITS_OF_FLOAT, _DOUBLE_OF_BITS = Functor("BitsOfFloat", _HEADERS), Functor("Dou
 
 def _operands(name: str, *given: object) -> list[Traced]:
     """Return the keys, and the tables that follow them, as arrays."""
-    trace = next(value.trace for value in given if isinstance(value, Symbol))
-    if not all(isinstance(value, Traced) for value in given):
-        trace.leave_to_library("an operand is no array")
-    keys, *tables = (as_array(trace, value) for value in given)
+    keys, *tables = as_arrays(*given)
+    trace = keys.trace
     if any(table.ndim != 1 or table._shape != tables[0]._shape for table in tables):
         raise ValueError(f"{name}: a table has one axis, of one length, not {[table._shape for table in tables]}")
     if any(array.dtype.kind == "c" for array in (keys, *tables)):

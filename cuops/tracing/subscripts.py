@@ -11,11 +11,11 @@ from cuops import dtypes, layout
 from cuops.backends import CallersArray
 from cuops.functions import copies, indexing, selection
 from cuops.graph.nodes import order_of
-from cuops.layout import Layout, Shape
+from cuops.layout import Shape
 from cuops.primitives import by_index
 from cuops.primitives.composition import Expression
 from cuops.tracing.arrays import Traced, as_array, as_scalar, new_array
-from cuops.tracing.assignment import as_assigned, as_filled, assign
+from cuops.tracing.assignment import as_assigned, as_filled, assign, type_of
 from cuops.tracing.masks import Masked, spread
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import TracedNumber, checked
@@ -23,6 +23,8 @@ from cuops.tracing.trace import Trace
 
 # Each entry of a list becomes a slice. With more, a kernel takes too long to compile.
 _MOST_LISTED = 16
+# With this many elements in a row and in all, sorting the indices takes less time than NumPy's loop over the elements.
+_LEAST_ADDED_ROW, _LEAST_ADDED = 4, 1 << 14
 
 
 class Subscript(NamedTuple):
@@ -126,16 +128,16 @@ def _gathered(subscript: Subscript) -> Traced:
         trace.leave_to_library("NumPy gives a view for an index that is a number")
     if subscript.is_listed:
         pieces = [entry.viewed(lambda array: np.expand_dims(array, start)) for entry in subscript.entries()]
-        node = trace.twin_named("concatenate")(pieces, start).reshape(subscript.result_shape).read()
+        result: Traced = trace.twin_named("concatenate")(pieces, start).reshape(subscript.result_shape)
     else:
-        node = by_index.subscript(Expression(trace.graph, view.read()), subscript.positions(), start).node
+        source = Expression(trace.graph, view.read())
+        result = new_array(trace, by_index.subscript(source, subscript.positions(), start).node)
     # NumPy makes the indices' axes the slowest, wherever they stand, and keeps the order of the others.
     follows_indices = not subscript.is_listed and math.prod(subscript.others) == 1
     leading = order_of([index.read() for index in indices] if follows_indices else [], len(shape))
     others = sorted(range(view.ndim - count), key=lambda axis: -abs(view._layout.strides[count + axis]))
     order = [*(start + axis for axis in leading), *(axis + len(shape) * (axis >= start) for axis in others)]
-    dense = Layout.dense(node.shape, view.itemsize, order if trace.has_scalars else range(rank))
-    return new_array(trace, trace.graph.copy(node, layout=dense))
+    return result.arranged(order if trace.has_scalars else range(rank))
 
 
 def _scatter(subscript: Subscript, value: Traced) -> None:
@@ -165,7 +167,10 @@ def add_at(a: Traced, indices: object, b: object) -> None:
         return
     subscript = subscript_of(a, parts)
     view, counts = subscript.view, subscript.view._shape[: len(subscript.indices)]
-    trace.leave_to_library("the library adds by index without sorting")
+    is_exact = type_of(trace, b) == a.dtype and a.dtype != dtypes.FLOAT16 and a.dtype.kind != "b"
+    pays = math.prod(subscript.others) >= _LEAST_ADDED_ROW and math.prod(subscript.result_shape) >= _LEAST_ADDED
+    if not (trace.has_scalars and is_exact and pays):
+        trace.leave_to_library("the library adds by index without sorting")
     if subscript.is_listed:
         for entry, value in zip(subscript.entries(), subscript.by_entry(copies.copy(b)), strict=True):
             entry += value

@@ -212,7 +212,7 @@ SUBMODULES = {
 }
 # NumPy makes a new object for each use of a ufunc's method, so these are found by equality.
 _UFUNC_METHODS: dict[object, Twin] = {
-    np.add.at: Twin("add.at", subscripts.add_at),
+    np.add.at: Twin("add.at", subscripts.add_at, Kind.COMPOUND, library_passes=4, original=np.add.at),
     **{
         method: _along_the_first_axis(twin).standing_for(method)
         for method, twin in {

@@ -34,6 +34,7 @@ OTHERS = [
         "xp.maximum(x, 0)",
         "xp.minimum(0, x)",
     ),
+    *("x.round(-1)", "xp.round(x, decimals=3)", "xp.power(x, 2)", "xp.power(x, -1)", "x ** abs(y).astype('u1')"),
     *("xp.round(x)", "x.round(1)", "xp.nan_to_num(x)", "xp.angle(x)", "x.real + 1", "x.imag + 1", "x.conj()"),
     *(f"x.astype('{name}')" for name in ("?", "u1", "i4", "f2", "f4", "f8", "c8")),
     *(
@@ -126,6 +127,7 @@ def test_reductions(device, name):
         "x[xp.arange(-40, 40)]",
         "x.take(xp.arange(50), 1)",
     ]
+    expressions += ["x[:, :3].prod(1)", "x[:, :5].argmin(-1)", "x.T.argmax(1)", "xp.nanmean(x, 0)"]
     function = function_of(expressions, device.backend.library)
     x = device.array(abs(random_values(np.dtype(name), (50, 60))).astype(name))
     assert_alike(cuops.jit(function)(x, x), function(x, x), ulps=16)

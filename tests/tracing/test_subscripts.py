@@ -149,7 +149,7 @@ def test_what_only_fuse_records(device):
 @pytest.mark.only_on("cpu")
 def test_results_lie_as_numpys_do(device):
     statements = [statement for statement in GATHERS + CHOICES + OF_NUMPY if " = " not in statement]
-    for layouts in list(itertools.product(LAYOUTS, repeat=3))[:100:11]:
+    for layouts in list(itertools.product(LAYOUTS, repeat=3))[::11]:
         arrays = operands(device, "f4", layouts)
         for statement in statements:
             with np.errstate(all="ignore"):
