@@ -27,10 +27,10 @@ def step_for(recorder: Recorder, overload: Overload, operands: list[UsersObject]
         return Declined(SMALL)
     if recorder.tape.backend is not overload.backend and (obstacle := recorder.obstacle(overload.backend)):
         return Declined(obstacle)
-    for index, allowed in overload.index_ranges:
-        recorder.realise(indices := [operands[index]])
-        if not (allowed.start <= indices[0].min() and indices[0].max() < allowed.stop):
-            return Declined("an index is out of range")
+    for index, find_obstacle in overload.host_tests:
+        recorder.realise(tested := [operands[index]])
+        if obstacle := find_obstacle(tested[0]):
+            return Declined(obstacle)
     for index, other in overload.reusing:
         operand = recorder.stand_in_for(operands[index])
         if operand.step.owns_data if type(operand) is Pending and operand.step else flags_of(operand) & OWNS_DATA:
@@ -78,7 +78,7 @@ def is_repeatable(step: Step) -> bool:
     """Whether the same step may be recorded again, at the same point of a tape, with none of the checks above."""
     overload = step.overload
     takes_large = any(leaf.type and leaf.owns_data and leaf.type.nbytes > 4 * LARGE_BYTES for _, leaf in step.taken)
-    return not (overload.gives_a_scalar or overload.index_ranges or takes_large)
+    return not (overload.gives_a_scalar or overload.host_tests or takes_large)
 
 
 def has_pending(operands: Sequence[UsersObject]) -> bool:

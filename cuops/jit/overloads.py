@@ -79,8 +79,8 @@ class Overload:
             raise
         except Exception:
             raise UnfusableError("cuops has no kernel for these arguments") from None
-        # Each operand that NumPy must find within bounds has its index here, with those bounds.
-        self.index_ranges = [_index_range(check) for check in trace.graph.checks]
+        # Each operand whose elements must be tested first has its index here, with what finds an obstacle in them.
+        self.host_tests = [_host_test(check) for check in trace.graph.checks]
         # Each operand that NumPy may write the result over has its index here, with the overload for that case.
         self.reusing: list[tuple[int, Overload]] = []
         self.plans = 0  # how many of the tapes that end with it were planned
@@ -167,14 +167,18 @@ class Overload:
         if result.shape != out.shape or not np.can_cast(result.dtype, out.dtype, "same_kind"):
             raise UnfusableError("the result does not suit the array that it is stored in")
         self._computed = result.dtype
-        copies.copyto(out, result if result.dtype == out.dtype else _rounded(result, None), "unsafe")
+        where = dict(zip(reversed(self.call.keywords), reversed(arguments), strict=False)).get("where", True)
+        if "where" in self.call.keywords and not trace.has_scalars:
+            raise UnfusableError("CuPy's ufuncs take no where")
+        copies.copyto(out, result if result.dtype == out.dtype else _rounded(result, None), "unsafe", where)
         return out
 
     def _without_out(self, arguments: Sequence[object]) -> tuple[Sequence[str], Sequence[object]]:
         if self._out is None or self.call.in_place:
             return self.call.keywords, arguments
-        keywords = [name for name in self.call.keywords if name != "out"]
-        return keywords, [*arguments[: self._out], *arguments[self._out + 1 :]]
+        names = [*[""] * (len(arguments) - len(self.call.keywords)), *self.call.keywords]
+        kept = [number for number, name in enumerate(names) if number != self._out and name != "where"]
+        return [names[number] for number in kept if names[number]], [arguments[number] for number in kept]
 
     def _split(self, results: Sequence[object], symbols: Sequence[Symbol]) -> None:
         made = [_storage_of(result) for result in results if _storage_of(result) not in map(_storage_of, symbols)]
@@ -308,11 +312,11 @@ def _position_of_out(call: CallShape) -> int | None:
     return position
 
 
-def _index_range(check: Check) -> tuple[int, range]:
-    indices, options = check.operands[-1].base, check.options
-    if not isinstance(indices, Input):
+def _host_test(check: Check) -> tuple[int, Callable[[Array], str]]:
+    tested = check.operands[-1].base
+    if not isinstance(tested, Input):
         raise UnfusableError("the library checks the indices")
-    return indices.value.slot, range(*operator.attrgetter("lowest", "limit")(options))
+    return tested.value.slot, operator.attrgetter("obstacle")(check.options)
 
 
 def _rounded(result: Traced, layout: Layout | None) -> Stored:

@@ -26,7 +26,6 @@ WHERE, CLIP = Functor("Where", _SELECTION), Functor("Clip", _SELECTION)
 LOGICAL_OR, NOT_EQUAL = Functor("LogicalOr", ("functors/logic.cuh",)), Functor("NotEqual", _COMPARISON)
 IS_OUTSIDE = Functor("IsOutside", ("functors/reduce.cuh",))
 EQUAL, GREATER = Functor("Equal", _COMPARISON), Functor("Greater", _COMPARISON)
-LESS_EQUAL = Functor("LessEqual", _COMPARISON)
 FROM_END, OFFSET_OF = Functor("FromEnd", _GATHER), Functor("OffsetOf", _GATHER)
 
 

@@ -16,7 +16,7 @@ from cuops.graph.nodes import (
     Scatter,
 )
 from cuops.kernels import functors
-from cuops.kernels.reducer import MAXIMUM_OF, MINIMUM_OF
+from cuops.kernels.reducer import MAXIMUM_OF
 from cuops.layout import Layout, Shape
 from cuops.primitives.primitive import Handwritten
 from cuops.problems.indices import complain_of_indices
@@ -25,6 +25,7 @@ from cuops.problems.reduce import add_check
 from cuops.problems.roles import ID_KERNELS
 from cuops.problems.sorted_ids import add_sorted_ids
 from cuops.runtime.arguments import Value
+from cuops.runtime.steps import HostStep
 
 
 class _SortedIdsOptions(NamedTuple):
@@ -39,18 +40,14 @@ class _CheckOptions(NamedTuple):
     lowest: int
     spared: int | None
 
-    def holds(self, indices: HostArray) -> bool:
+    def obstacle(self, indices: HostArray) -> str:
         """`jit` makes this test on the host, in place of the check. It spares no index."""
-        return bool(indices.min() >= self.lowest and indices.max() < self.limit)
+        return "" if indices.min() >= self.lowest and indices.max() < self.limit else "an index is out of range"
 
 
-class _Failure(NamedTuple):
-    message: str
-
-
-class _Disorder(_Failure):
-    def holds(self, table: HostArray) -> bool:
-        return bool((table[:-1] <= table[1:]).all())
+class _OrderOptions(NamedTuple):
+    def obstacle(self, table: HostArray) -> str:
+        return "" if (table[:-1] <= table[1:]).all() else "the table is not sorted, or has NaN"
 
 
 def _sort_ids(program: Program, chosen: _SortedIdsOptions, ids: Value) -> None:
@@ -68,14 +65,22 @@ def _check(program: Program, chosen: _CheckOptions, is_any_bad: Value, indices: 
     add_check(program, is_any_bad, complain, [indices])
 
 
-def _fail(program: Program, chosen: _Failure, table: Value | None, is_bad: Value) -> None:
+def _fail(program: Program, chosen: tuple[str], is_bad: Value) -> None:
     def complain(backend: Backend, arguments: Sequence[Array]) -> None:
-        raise ValueError(chosen.message)
+        raise ValueError(*chosen)
 
     add_check(program, is_bad, complain, [])
 
 
-_FAIL = Handwritten("check", ("table", "is_bad"), _fail, optional=("table",))
+def _check_order(program: Program, chosen: _OrderOptions, table: Value) -> None:
+    def check(backend: Backend, array: Array) -> None:
+        if obstacle := chosen.obstacle(backend.to_host(array)):
+            raise ValueError(obstacle)
+
+    program.steps.append(HostStep("a check of a table's order", check, (table,)))
+
+
+_FAIL, _CHECK_ORDER = Handwritten("check", ("is_bad",), _fail), Handwritten("check_order", ("table",), _check_order)
 _SORT_IDS = Handwritten("sort_ids", ("ids",), _sort_ids, kernels=ID_KERNELS)
 _CHECK = Handwritten("check_indices", ("is_any_bad", "indices"), _check)
 
@@ -131,18 +136,11 @@ def record_index_check(
 def record_check(graph: Graph, is_bad: Node, message: str) -> None:
     """Stop the call with a ValueError before any later write, if this bool is true."""
     flag = graph.in_memory(is_bad)
-    graph.checks.append(graph.add(Check(_FAIL, _Failure(message), _FAIL.described_nodes([None, flag]), (), [flag])))
+    graph.checks.append(graph.add(Check(_FAIL, (message,), _FAIL.described_nodes([flag]), (), [flag])))
 
 
 def record_order_check(graph: Graph, table: Node) -> None:
-    """Stop the call before any later write, unless no element of this vector is above the next one, or NaN."""
-    if table.size < 2:
-        return
-    table = graph.in_memory(table)
-    (count,), (stride,), offset = table.layout
-    pairs = [graph.view(table.base, table.dtype, Layout((count - 1,), (stride,), offset + at)) for at in (0, stride)]
-    rises = graph.map(Formula(functors.LESS_EQUAL, (table.dtype,) * 2, BOOL), pairs, (count - 1,))
-    is_sorted = graph.add(Reduce(rises, MINIMUM_OF.of(BOOL), (0,), BOOL))
-    operands = [table, graph.in_memory(graph.apply(functors.NOT_EQUAL, BOOL, is_sorted, graph.literal(True, BOOL)))]
-    chosen = _Disorder("the table is not sorted")
-    graph.checks.append(graph.add(Check(_FAIL, chosen, _FAIL.described_nodes(operands), (), operands)))
+    """Stop the call before any later write, unless this vector is sorted and has no NaN."""
+    operands = [graph.in_memory(table)]
+    described = _CHECK_ORDER.described_nodes(operands)
+    graph.checks.append(graph.add(Check(_CHECK_ORDER, _OrderOptions(), described, (), operands)))

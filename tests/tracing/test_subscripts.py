@@ -12,7 +12,7 @@ from cuops.tracing.arrays import stand_ins_for
 from cuops.tracing.masks import reduce_under_mask
 from cuops.tracing.record import Recording
 from cuops.tracing.trace import UnfusableError
-from tests.jit.agreement import ON_REAL_LIBRARIES, assert_alike, host
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts, host
 
 pytestmark = ON_REAL_LIBRARIES
 SLOW = pytest.mark.slow
@@ -243,3 +243,25 @@ def test_special_functions_are_within_8_ulps_of_scipys(device, dtype):
     exact[4] = np.vectorize(lambda x: math.erfc(x * -math.sqrt(0.5)) / 2)(x.astype("f8")).astype(dtype)
     for actual, expected in zip(results, exact, strict=True):
         assert_alike(host(actual), expected, 8)
+
+
+@pytest.mark.only_on("cpu")
+def test_jit_searches_only_a_sorted_table(device):
+    def search(x, table):
+        return np.interp(x * 2, table, table[::-1]), np.searchsorted(table, x) + 1
+
+    x = np.random.default_rng(3).random(LARGE)
+    for table, unfused in (([0, 0.5, 0.7, 1.2], 0), ([0, 0.7, 0.5, 0.1, 1.2], 2)):
+        assert counts(assert_agrees(search, lambda table=table: (x, np.array(table))))[3] == unfused
+
+
+@pytest.mark.only_on("cpu")
+def test_jit_fuses_a_ufunc_with_where_and_a_sum_of_rows_by_index(device):
+    def update(x, y, rows):
+        quotients = np.divide(x, y, out=np.ones_like(x), where=y != 0)
+        np.add.at(x, rows, quotients)
+        return quotients, np.sum(y * 2, 0, where=y > 0)
+
+    generator = np.random.default_rng(4)
+    x, y, rows = *generator.integers(-2, 3, (2, LARGE, 8)).astype("f8"), generator.integers(-9, 9, LARGE)
+    assert counts(assert_agrees(update, lambda: (x.copy(), y, rows)))[3] == 0
