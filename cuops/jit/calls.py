@@ -85,7 +85,7 @@ class BeforeCall:
             handler = self._describing
         # A library's own source gives that library's answer, so it goes before a twin that may not.
         elif twin and (twin.kind is Kind.COMPOUND or not source):
-            handler = functools.partial(self._recorded, twin)
+            handler = functools.partial(self._recorded, twin, source and functools.partial(self._inlined, *source))
         elif source:
             handler = functools.partial(self._inlined, *source)
         elif callee is getattr or callee is hasattr:
@@ -131,11 +131,15 @@ class BeforeCall:
         arguments[:] = values[1:]
         return callee
 
-    def _recorded(self, twin: Twin, recorder: Recorder, callee: object, arguments: list[UsersObject]) -> object:
+    def _recorded(
+        self, twin: Twin, otherwise: _Handler | None, recorder: Recorder, callee: object, arguments: list[UsersObject]
+    ) -> object:
         count = len(arguments)
         if type(result := self._result(twin, recorder, arguments)) is not Declined:
             arguments[:] = [None] * count
             return functools.partial(_first, result)
+        if otherwise:
+            return otherwise(recorder, callee, arguments)
         self._before_library(recorder, callee, arguments, count)
         return callee
 

@@ -212,6 +212,6 @@ def _frozen(option: UsersObject, describe: _Describe, operands: list[object]) ->
     if kind is slice:
         bounds = option.start, option.stop, option.step
         return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else (slice, _frozen(bounds, _refuse, []))
-    if option is None or option is ... or kind is str or kind is type or isinstance(option, np.dtype):
+    if option is None or option is ... or kind in (str, type, np._CopyMode) or isinstance(option, np.dtype):
         return kind, option
     raise _UnknownOptionError(kind.__name__)

@@ -227,9 +227,7 @@ class Overload:
         kind, gpu, order = self.twin.kind, self.backend.gpu, axis_order(result._layout)
         if self.base is not None:
             first: UsersObject = self.samples[self.base]
-            # The imaginary part of a real array is a new one.
-            has_no_parts = isinstance(result, Part) and first.dtype.kind != "c"
-            if has_no_parts or not (self.writes or kind in (Kind.VIEW, Kind.COMPOUND)):
+            if not (self.writes or kind in (Kind.VIEW, Kind.COMPOUND)):
                 raise UnfusableError("it may give a view or a copy")
             return array_type(shape, strides, result.dtype, (first.phase + offset) % PHASES, gpu)
         if kind is Kind.VIEW:

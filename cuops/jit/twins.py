@@ -43,10 +43,12 @@ def _fill(array: Traced, value: object) -> None:
 ATTRIBUTES = {name: _member(name, INDEX, operator.attrgetter(name)) for name in ("T", "mT", "real", "imag")}
 METHODS = {
     name: _member(name, twin, _method(name))
-    for name, twin in {"flatten": ARRAY_TWINS["copy"], **ARRAY_TWINS}.items()
+    for name, twin in ARRAY_TWINS.items()
     # Unlike its function, the method sorts in place.
     if callable(getattr(np.ndarray, name, None)) and twin.kind is not Kind.OTHER and name != "sort"
 }
+# Unlike their ufunc, these methods return a real array as it is.
+METHODS |= {name: Twin("conj", _method(name), Kind.COMPOUND, original=_method(name)) for name in ("conj", "conjugate")}
 METHODS["fill"] = Twin("store", _fill, Kind.COMPOUND, 2, original=_method("fill"))
 # `fuse` needs no twins for these, as they call a stand-in's methods.
 _OTHERS = {

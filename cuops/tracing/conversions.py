@@ -1,5 +1,7 @@
 """The twins that give views of arrays, the very arrays, or copies, as the library would."""
 
+import enum
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,6 +15,9 @@ from cuops.tracing import views
 from cuops.tracing.arrays import Traced, as_array, as_arrays, trace_among
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.trace import Trace
+
+# The wrappers for the array API pass these members of an enum of NumPy's.
+_COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
 
 
 def _traced(value: object) -> Traced:
@@ -82,13 +87,15 @@ def _array(
     object: UsersObject,
     dtype: object = None,
     *,
-    copy: bool | None = True,
+    copy: bool | enum.Enum | None = True,
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Traced:
     trace, letter = trace_among(leaves_of(object)), views.order_letter(order, "CFAK", "K")
     check_options(trace, subok or None)
+    if isinstance(copy, enum.Enum) and trace.has_scalars:
+        copy = _COPY_MODES[copy.name]
     if not isinstance(copy, bool | None) or letter == "A":
         trace.leave_to_library("the library has its own rules for these options")
     wanted = None if dtype is None else dtypes.supported(dtype, "dtype")
@@ -98,7 +105,7 @@ def _array(
     else:
         source = as_array(trace, object)
     result = source.converted(
-        source.dtype if wanted is None else wanted, letter, copy=source is object and (copy or source._is_scalar)
+        source.dtype if wanted is None else wanted, letter, copy=source is object and bool(copy or source._is_scalar)
     )
     if copy is False and result is not object:
         raise ValueError("copy is False, but this conversion takes a copy")
@@ -129,6 +136,13 @@ def _asarray(
 ) -> Traced:
     check_options(trace_among(leaves_of(a)), device=device)
     return _array(a, dtype, copy=copy, order=order)
+
+
+def _as_numbers_of(dtype: DType, x: Traced, /) -> Traced:
+    """A class such as `numpy.float64` converts arrays too."""
+    if x.size == 1 or not x.trace.has_scalars:
+        x.trace.leave_to_library("it may give a number, and takes no CuPy array")
+    return _array(x, dtype, copy=None)
 
 
 def _astype(x: object, dtype: object, /, *, copy: bool = True, device: object = None) -> CallersArray:
@@ -176,4 +190,5 @@ CONVERSIONS: _Table = {
     "ravel": _as_the_method("ravel"),
     "flatten": _as_the_method("flatten"),
     "unstack": _unstack,
+    **{dtype.name: functools.partial(_as_numbers_of, dtype) for dtype in dtypes.C_NAMES},
 }

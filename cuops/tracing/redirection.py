@@ -108,7 +108,7 @@ def _redirecting(usual: UsersObject) -> type:
         found = usual.__getattribute__(module, name)
         if name not in (_CONVERSIONS if module is np else _NAMES_IN_CUPY) or not _redirected.trace:
             return found
-        twin = None if hasattr(found, "nin") else find_twin(found)
+        twin = None if hasattr(found, "nin") or isinstance(found, type) else find_twin(found)
         # The libraries convert and make arrays for their own use too.
         is_for_users = twin and (module is np or twin.kind is Kind.MAKER)
         if not twin or (is_for_users and not _is_users(sys._getframe(1))):

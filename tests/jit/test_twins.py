@@ -9,7 +9,7 @@ import cuops
 from cuops.jit import answers, library
 from cuops.jit.twins import recorded_twin
 from cuops.tracing.twins import ARRAY_TWINS, find_twin
-from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
 from tests.jit.test_answers import function_of
 
 ONLY_FUSE = {
@@ -131,3 +131,22 @@ def test_fuse_takes_the_reductions_of_ufuncs_and_result_type():
 
     x = np.arange(12, dtype="f4").reshape(3, 4)
     np.testing.assert_array_equal(cuops.fuse(body)(x, 2.0), body(x, 2.0), strict=True)
+
+
+def test_conversions_and_short_products_end_no_fusion():
+    def convert(rgb, matrix):
+        linear = np.array(np.float64(np.atleast_2d(rgb * rgb)), copy=np._CopyMode.IF_NEEDED).conj()
+        levels = np.floor(np.asarray(linear) @ matrix.T).astype(int)
+        return np.einsum("...i,...i", levels, levels) + np.arange(len(rgb))
+
+    rgb = np.arange(3.0 * LARGE).reshape(-1, 3) % 17
+    _, launches, _, unfused = counts(assert_agrees(convert, lambda: (rgb, rgb[:3] / 4)))
+    assert (launches, unfused) == (1, 0)
+
+
+def test_the_librarys_source_is_fused_where_its_twin_is_not():
+    def mean(x):
+        return np.average(x * 2, 0, weights=x + 1)
+
+    jitted = assert_agrees(mean, lambda: (np.arange(4.0 * LARGE).reshape(4, -1),), fuses=True)
+    assert "_function_base_impl.py" in jitted.report()

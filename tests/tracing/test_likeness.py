@@ -30,6 +30,7 @@ CONVERSIONS = expressions("""
     xp.array(x); xp.array(x, copy=None, ndmin=5); xp.array(x, copy=None, ndmin=2); xp.array(x, subok=True, order="C")
     xp.array([x, y]); xp.array([[v, v], (v, m[0])], "f4"); xp.asarray([x, y], order="F"); xp.array([r[0], 1, r[2]])
     xp.array([x, m]); xp.array([x, y], copy=False); xp.copy(x); xp.copy(x, "A"); x.copy(); x.copy("K"); x.copy("F")
+    xp.float64(x); xp.int32(x); xp.float32(s); xp.array(x, copy=np._CopyMode.IF_NEEDED); xp.array(x, copy=0)
     x.astype("f4"); x.astype("i4", "C"); x.astype(x.dtype, copy=False); x.astype(x.dtype, "A", copy=False)
     x.astype("f2", casting="safe"); xp.astype(x, bool); r[0].astype("f4"); x.astype("u1"); x.astype(int)
     x.reshape(-1); x.reshape(20, 3); x.reshape(4, 15, order="F"); x.reshape(2, 2, 5, 3); x.reshape(4, 15, order="A")
