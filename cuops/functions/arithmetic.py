@@ -68,7 +68,7 @@ POWER = Elementwise(
     bound=Bound(4.5, complex_ulps=16, note="the complex bound is times 1 + abs(x2 * log(x1)) + abs(x2)"),
 )
 MAXIMUM = Elementwise("maximum", functors.MAXIMUM, like(np.maximum))
-MINIMUM = Elementwise("minimum", _functor("Minimum"), like(np.minimum))
+MINIMUM = Elementwise("minimum", functors.MINIMUM, like(np.minimum))
 LERP = Elementwise(
     "lerp",
     _functor("Lerp"),

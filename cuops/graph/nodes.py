@@ -14,6 +14,7 @@ import numpy as np
 
 from cuops import dtypes, layout
 from cuops.dtypes import INT64, DType
+from cuops.graph.boxes import Box
 from cuops.kernels import Functor, Kernel, functors
 from cuops.kernels.reducer import Reducer
 from cuops.layout import Layout, Shape
@@ -160,6 +161,16 @@ class Map(Node):
         self.formula = formula
 
 
+class Pieces(Node):
+    """An array that is made of boxes, each with an operand of its shape. Every element is in just one."""
+
+    FIELDS = ("boxes",)
+
+    def __init__(self, dtype: DType, layout: Layout, pieces: Mapping[Box, Node]) -> None:
+        super().__init__(dtype, layout, *pieces.values())
+        self.boxes = tuple(pieces)
+
+
 class Gather(Node):
     """Elements of the first operand. An index outside its axis counts as 0. A pass turns this node into maps.
 
@@ -218,7 +229,7 @@ class PartialSums(AlongAxes):
 
 
 # The nodes that are in memory only if the scheduler stores them.
-COMPUTED = Map | Reduce | Scan | Index
+COMPUTED = Map | Pieces | Reduce | Scan | Index
 
 
 class Fresh(Node):
@@ -299,6 +310,13 @@ class Result(Node):
     def __init__(self, call: Call, number: int, dtype: DType, layout: Layout) -> None:
         super().__init__(dtype, layout, call)
         self.number = number
+
+
+class Roots(Node):
+    """The last node while the passes run. It shows them what must end up in memory."""
+
+    def __init__(self, roots: Sequence[Node]) -> None:
+        super().__init__(dtypes.BOOL, _NO_LAYOUT, *roots)
 
 
 def order_of(nodes: Iterable[Node], rank: int) -> list[int]:

@@ -15,6 +15,7 @@ from cuops.graph.nodes import (
     Node,
     Parameter,
     Passed,
+    Pieces,
     Result,
     SourceLine,
     Update,
@@ -66,6 +67,8 @@ def _operation(node: Node) -> str:
 def _details(node: Node) -> str:
     if isinstance(node, AlongAxes):
         return f" by {node.reducer.name} along {list(node.axes)}"
+    if isinstance(node, Pieces):
+        return " at " + ", ".join(f"[{', '.join(f'{r.start}:{r.stop}' for r in box)}]" for box in node.boxes)
     if isinstance(node, ViewNode | Update):
         return f" at {layout_text(node.layout)}"
     return f" number {node.number}" if isinstance(node, Result) else ""

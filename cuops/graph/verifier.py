@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from cuops.graph import boxes
 from cuops.graph.nodes import (
     COMPUTED,
     Addresses,
@@ -14,6 +15,7 @@ from cuops.graph.nodes import (
     Map,
     Node,
     Parameter,
+    Pieces,
     Reduce,
     Result,
     Scatter,
@@ -48,6 +50,11 @@ def _faults_of(node: Node) -> Iterator[str]:
     )
     if not all(_broadcasts(operand.shape, node.shape) for operand in spread):
         yield "has an operand that does not broadcast to its shape"
+    if isinstance(node, Pieces):
+        if [(boxes.shape_of(box), node.dtype) for box in node.boxes] != [(one.shape, one.dtype) for one in operands]:
+            yield "has an operand that does not fit its box"
+        if boxes.without(boxes.whole(node.shape), node.boxes) or sum(map(boxes.size_of, node.boxes)) != node.size:
+            yield "has an element in no box, or in several"
     if isinstance(node, AlongAxes) and not set(node.axes) <= set(range(len(operands[0].shape))):
         yield "runs along an axis that its operand lacks"
     elif isinstance(node, Reduce) and node.shape != tuple(

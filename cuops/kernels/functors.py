@@ -15,6 +15,7 @@ REMAINDER, MAXIMUM = (
     Functor("Remainder", _ARITHMETIC, "heavy", shortcut_operands=(0, 1)),
     Functor("Maximum", _ARITHMETIC),
 )
+MINIMUM = Functor("Minimum", _ARITHMETIC)
 EXP, SQUARE = Functor("Exp", _ELEMENTARY, "medium", library_dtypes="dFD"), Functor("Square", _ELEMENTARY)
 # The exponential of a number that is not above 0.
 EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium", library_dtypes="d")

@@ -5,6 +5,7 @@ import hashlib
 import re
 import struct
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from cuops.backends import Launch
 from cuops.paths import CUDA_SOURCES
@@ -12,13 +13,28 @@ from cuops.paths import CUDA_SOURCES
 _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
 # The bytes of arguments that a launch may have with any driver.
-_RECORD_BYTES = 4096
+RECORD_BYTES = 4096
+
+
+def map_record_bytes(operands: int, rank: int) -> int:
+    """The most that a map, a reduction or a scatter over `rank` axes needs."""
+    # An operand has a slot, and a 64-bit step for each axis and each side of a tile. Extents and counts take the rest.
+    return 256 + 56 * rank + operands * (16 + 8 * (rank + 2))
 
 
 def most_operands(rank: int) -> int:
-    """How many arrays and numbers a map, a reduction or a scatter over `rank` axes can surely take."""
-    # Each has a slot, and a 64-bit step for each axis and each side of a tile. The rest is for extents and counts.
-    return (_RECORD_BYTES - 256 - 56 * rank) // (16 + 8 * (rank + 2))
+    """How many arrays and numbers such a kernel can surely take."""
+    fixed = map_record_bytes(0, rank)
+    return (RECORD_BYTES - fixed) // (map_record_bytes(1, rank) - fixed)
+
+
+@dataclass(frozen=True)
+class _Instance(Launch):
+    """A launch with the parts of its source, which another kernel can embed."""
+
+    headers: Sequence[str] = field(default=(), compare=False)
+    definitions: str = field(default="", compare=False)
+    fields: Sequence[tuple[str, str, int]] = field(default=(), compare=False)
 
 
 @functools.cache
@@ -37,7 +53,9 @@ class Record:
     def __init__(self) -> None:
         self._format = "<"
         self._constants = b""
-        self._assertions: list[str] = []
+        # Each has the macro that asserts its offset, its name, and that offset.
+        self._fields: list[tuple[str, str, int]] = []
+        self._embedded: _Instance | None = None
 
     def pointer(self, member: str, size: int = 8) -> None:
         self._assert("CUOPS_POINTER_AT", member)
@@ -61,6 +79,13 @@ class Record:
     def real(self, member: str, number: float) -> None:
         """Add a double."""
         self.constants(member, 8, struct.unpack("<Q", struct.pack("<d", number)))
+
+    def embed(self, member: str, launch: Launch) -> None:
+        """Add another launch's whole record, before any constant. Its kernel is then defined as ``Embedded``."""
+        assert isinstance(launch, _Instance) and not self._constants
+        self._fields += [(macro, f"{member}.{name}", self._size + offset) for macro, name, offset in launch.fields]
+        self._format += launch.record.format.removeprefix("<").removesuffix(f"{len(launch.constants)}s")
+        self._constants, self._embedded = launch.constants, launch
 
     def instantiate(
         self,
@@ -90,22 +115,26 @@ class Record:
         """Finish the record. `definitions` goes inside the cuops namespace and must define ``Kernel``."""
         # The record holds pointers, so C++ pads it to their size.
         self._constants += bytes(-self._size % 8)
+        if inner := self._embedded:
+            headers = list(dict.fromkeys([*inner.headers, *headers]))
+            definitions = f"{inner.definitions.replace('using Kernel =', 'using Embedded =')}\n{definitions}"
         lines = [
             # Compile caches look at this text only, not at the files that it includes.
             *(f'#include "{header}"  // {_digest(header)}' for header in headers),
             "namespace cuops {",
             definitions,
             f"CUOPS_RECORD_SIZE(Kernel::Args, {self._size});",
-            *self._assertions,
+            *(f"{macro}(Kernel::Args, {member}, {offset});" for macro, member, offset in self._fields),
             "}",
             f"CUOPS_KERNEL({entry}, cuops::Kernel)\n",
         ]
         record = struct.Struct(f"{self._format}{len(self._constants)}s")
-        return Launch("\n".join(lines), entry, grid_size, block_size, effort, record, self._constants)
+        parts = headers, definitions, self._fields
+        return _Instance("\n".join(lines), entry, grid_size, block_size, effort, record, self._constants, *parts)
 
     @property
     def _size(self) -> int:
         return struct.calcsize(self._format) + len(self._constants)
 
     def _assert(self, macro: str, member: str) -> None:
-        self._assertions.append(f"{macro}(Kernel::Args, {member}, {self._size});")
+        self._fields.append((macro, member, self._size))

@@ -1,6 +1,7 @@
 """From a schedule to a program: memory for what is stored, and a kernel family's problem for each group."""
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -13,6 +14,7 @@ from cuops.graph.nodes import (
     Check,
     Index,
     Input,
+    Literal,
     Node,
     Parameter,
     PartialSums,
@@ -30,13 +32,16 @@ from cuops.kernels.access import ADDRESS, COUNTER
 from cuops.kernels.row_program import SummedOutputs
 from cuops.layout import Layout, Shape, dense_strides
 from cuops.lowering.codegen import map_functor
+from cuops.lowering.kinds import Kind
 from cuops.lowering.row_codegen import RowWriter, Store
 from cuops.problems.maps import Loop, lay_out
 from cuops.problems.program import Program
 from cuops.problems.reduce import Elements, add_reduction, add_row_program, loop_dtype
 from cuops.problems.scatter import add_scatter
+from cuops.problems.several_maps import LaidOutMap, add_maps
 from cuops.runtime.arguments import Value
 from cuops.schedule.group import Group
+from cuops.schedule.launches import Launch
 from cuops.schedule.policy import DEFAULT_POLICY, Policy
 from cuops.schedule.printing import schedule_text
 from cuops.schedule.scheduler import schedule
@@ -50,17 +55,19 @@ def add_graph(
     roots = optimised([*(node.base for node in results), *updates, *graph.checks])
     scheduled, memory = schedule(roots, policy), _Memory(program)
     program.describe_graph = lambda: (graph_text(scheduled.nodes), schedule_text(scheduled))
-    last_use = {buffer: group for group in scheduled.groups for buffer in _buffers_of(group)}
+    last_use = {buffer: launch for launch in scheduled.launches for buffer in _buffers_of(launch)}
     kept = {node.buffer for node in roots}
-    for group in scheduled.groups:
-        first = group.tasks[0]
+    for launch in scheduled.launches:
+        first = launch.main.group.tasks[0]
         if isinstance(first.node, Call):
             memory.call(first.node, first.results)
         elif isinstance(first.node, Scatter):
             _add_scatter(program, memory, first.node, first.results)
-        elif stores := scheduled.stores_of(group):
-            _GroupLowering(program, memory, group, stores).add()
-        memory.release(buffer for buffer in _buffers_of(group) if last_use[buffer] is group and buffer not in kept)
+        elif launch.boxes:
+            _add_with_boxes(program, [_GroupLowering(program, memory, one.group, one.stores) for one in launch.parts])
+        else:
+            _GroupLowering(program, memory, launch.main.group, launch.main.stores).add()
+        memory.release(buffer for buffer in _buffers_of(launch) if last_use[buffer] is launch and buffer not in kept)
     return [memory.value(root, node.dtype, node.layout) for root, node in zip(roots, results, strict=False)]
 
 
@@ -73,8 +80,25 @@ def _add_scatter(program: Program, memory: "_Memory", node: Scatter, reads: Sequ
     add_scatter(program, elements, node.operands[-1].shape, target, node.axis, sorted_ids)
 
 
-def _buffers_of(group: Group) -> list[Node]:
-    return [*(task.node.buffer for task in group.tasks), *(load.version.buffer for load in group.loads)]
+def _add_with_boxes(program: Program, parts: Sequence["_GroupLowering"]) -> None:
+    main, *boxes = parts
+    # The main map reads the most, so the boxes are likeliest to share its functor.
+    functor = main.functor(main.results)
+    functors, maps = {Kind.of(main.results, main.stored): functor}, [main.laid_out(functor, main.values)]
+    for box in boxes:
+        kinds = (*functors, Kind.of(box.results, box.stored))
+        kind, inputs = next((k, found) for k in kinds if (found := k.inputs_for(box.results, box.stored)) is not None)
+        if kind not in functors:
+            functors[kind] = map_functor(f"box{len(functors)}_{program.name}", kind.inputs, kind.results)
+        maps.append(box.laid_out(functors[kind], box.operands(inputs)))
+    add_maps(program, maps)
+
+
+def _buffers_of(launch: Launch) -> list[Node]:
+    groups = [part.group for part in launch.parts]
+    return [
+        node.buffer for group in groups for node in (*(t.node for t in group.tasks), *(t.version for t in group.loads))
+    ]
 
 
 class _Memory:
@@ -84,6 +108,7 @@ class _Memory:
         self._program = program
         self._values: dict[Node, Value] = {}
         self._results: dict[Node, Sequence[Value]] = {}
+        self._constants: dict[Node, Value] = {}
         self._released: defaultdict[Hashable, list[Value]] = defaultdict(list)
 
     def release(self, buffers: Iterable[Node]) -> None:
@@ -105,9 +130,11 @@ class _Memory:
             layout = group.lifted(term.layout) if group else term.layout
             value = self.value(term.version, (term.reach or term).dtype, layout)
             return dataclasses.replace(value, dtype=ADDRESS) if term.reach else value
+        if isinstance(term, Passed | Literal):
+            if term not in self._constants:
+                self._constants[term] = Value(term.dtype, name="a constant", slot=self._program.add_extra(term.stored))
+            return self._constants[term]
         assert isinstance(term, Parameter)
-        if isinstance(term, Passed):
-            return dataclasses.replace(term.value, slot=self._program.add_extra(term.stored))
         return term.value
 
     def value(self, version: Node, dtype: DType, layout: Layout) -> Value:
@@ -136,18 +163,22 @@ class _GroupLowering:
         self._program, self._memory, self._group, self._stores = program, memory, group, stores
         self._outs = [memory.value(task.node, task.node.dtype, group.lifted(task.write)) for task in stores]
         terms = self._with_local_results()
-        self._results = [_unrounded(terms[task], out.dtype) for task, out in zip(stores, self._outs, strict=True)]
-        self._terms = in_order(self._results)
+        self.results = [_unrounded(terms[task], out.dtype) for task, out in zip(stores, self._outs, strict=True)]
+        self._terms = in_order(self.results)
         self._inputs: list[Term] = [term for term in self._terms if isinstance(term, Load | Parameter)]
-        self._values = [memory.operand(term, group) for term in self._inputs]
+        self.stored = tuple(out.dtype for out in self._outs)
+
+    @functools.cached_property
+    def values(self) -> list[Value]:
+        return self.operands(self._inputs)
 
     def add(self) -> None:
         reductions = [term for term in self._terms if isinstance(term, RowResult | Running)]
         if any(isinstance(task.node, PartialSums) for task in self._stores):
             self._add_rows()
         elif not reductions and all(task.domain == self._stores[0].domain for task in self._stores):
-            self._add_map()
-        elif not (len(reductions) == 1 and self._results == reductions and self._added_reduction(reductions[0])):
+            self._program.add_map(*self.laid_out(self.functor(self.results), self.values), main=True)
+        elif not (len(reductions) == 1 and self.results == reductions and self._added_reduction(reductions[0])):
             self._add_rows()
 
     def _with_local_results(self) -> dict[Task, Term]:
@@ -170,32 +201,34 @@ class _GroupLowering:
                 results[task] = Running(node.reducer, node.dtype, (results[task],))
         return results
 
-    def _functor(self, results: Sequence[Term]) -> tuple[Functor, list[DType]]:
-        """Return the functor, and the dtype that each input is cast to."""
-        return map_functor(self._program.name, self._inputs, results), [*map(loop_dtype, self._values)]
+    def operands(self, inputs: Iterable[Term]) -> list[Value]:
+        return [self._memory.operand(term, self._group) for term in inputs]
 
-    def _add_map(self) -> None:
-        functor, loop = self._functor(self._results)
+    def functor(self, results: Sequence[Term]) -> Functor:
+        return map_functor(self._program.name, self._inputs, results)
+
+    def laid_out(self, functor: Functor, values: Sequence[Value]) -> LaidOutMap:
         # A result is rounded once, by the store.
         outputs = tuple(
             out.dtype if dtypes.computed(out.dtype) == dtypes.computed(term.dtype) else term.dtype
-            for term, out in zip(self._results, self._outs, strict=True)
+            for term, out in zip(self.results, self._outs, strict=True)
         )
         kept = list(range(len(self._group.domain)))
         if self._stores[0].domain != self._group.domain:
             kept = [axis for axis in kept if axis not in (self._group.axes or ())]
-        values, outs = ([v.transposed(kept) if v.is_array else v for v in side] for side in (self._values, self._outs))
-        laid_out = lay_out(Loop(functor, tuple(loop), outputs), values, None, outs, "unsafe")
-        self._program.add_map(laid_out, [*values, *outs], main=True)
+        values, outs = ([v.transposed(kept) if v.is_array else v for v in side] for side in (values, self._outs))
+        loop = Loop(functor, tuple(map(loop_dtype, values)), outputs)
+        return LaidOutMap(lay_out(loop, values, None, outs, "unsafe"), [*values, *outs])
 
     def _added_reduction(self, result: RowResult | Running) -> bool:
         """The reduce family serves one reduction whose results lie as it makes them."""
         if isinstance(result, Running):
             return False
         (term,), (out,), axes = result.operands, self._outs, self._group.axes or ()
-        functor, loop = self._functor([term])
-        elements = Elements(functor, self._values, loop, dtypes.computed(term.dtype))
-        if elements.shape != self._group.domain or not any(value.is_array for value in self._values):
+        elements = Elements(
+            self.functor([term]), self.values, [*map(loop_dtype, self.values)], dtypes.computed(term.dtype)
+        )
+        if elements.shape != self._group.domain or not any(value.is_array for value in self.values):
             return False
         shape, order = elements.result_layout(axes, keepdims=False)
         kept = out.transposed([axis for axis in range(len(out.shape)) if axis not in axes])
@@ -207,16 +240,16 @@ class _GroupLowering:
 
     def _add_rows(self) -> None:
         domain, axes = self._group.domain, self._group.axes or ()
-        arrays = {term: value.spread(len(domain)) for term, value in zip(self._inputs, self._values, strict=True)}
+        arrays = {term: value.spread(len(domain)) for term, value in zip(self._inputs, self.values, strict=True)}
         varying = [term for term, strides in arrays.items() if any(strides[axis] for axis in axes)]
         streamed = [
             term
-            for term, value in zip(self._inputs, self._values, strict=True)
+            for term, value in zip(self._inputs, self.values, strict=True)
             if term in varying and all(arrays[term]) and value.dtype not in (COUNTER, ADDRESS)
         ]
         kinds = [_kind_of(task, domain) for task in self._stores]
         writer = RowWriter(
-            self._program.name, self._inputs, varying, streamed, list(zip(self._results, kinds, strict=True))
+            self._program.name, self._inputs, varying, streamed, list(zip(self.results, kinds, strict=True))
         )
         parts = {
             slot: task.node.shape[0] for slot, task in enumerate(self._stores) if isinstance(task.node, PartialSums)
@@ -226,7 +259,7 @@ class _GroupLowering:
                 self._program,
                 domain,
                 axes,
-                self._values,
+                self.values,
                 self._outs,
                 bodies=(writer.body(keeps=False), writer.body(keeps=True)),
                 reducers=writer.reducers,

@@ -13,6 +13,7 @@ from cuops.kernels.reduce import ColumnReduceKernel, RowReduceKernel
 from cuops.kernels.row_program import RowProgramKernel
 from cuops.kernels.scatter import ScatterKernel
 from cuops.kernels.select import FilterSelectKernel, RadixSelectKernel
+from cuops.kernels.several_maps import SeveralMapsKernel
 from cuops.kernels.short_rows import ShortRowsKernel
 from cuops.kernels.softmax import SoftmaxKernel
 from cuops.kernels.sort import SortKernel
@@ -88,6 +89,11 @@ radix_sort = Role("sort", RadixSortKernel, _sort_slots)
 short_rows = Role("short_rows", ShortRowsKernel, _sort_slots)
 
 
+@role("several_maps", SeveralMapsKernel)
+def several_maps(*, of_boxes: Sequence[Value], of_main: Sequence[Value]) -> Slots:
+    return *of_boxes, *of_main
+
+
 @role("sort", SortKernel)
 def sort_keys(*, keys: Value, out: Value) -> Slots:
     return keys, out
@@ -160,4 +166,4 @@ MAP_KERNELS = kernels_of(contiguous_map, strided_map, tiled_map, banded_map)
 REDUCE_KERNELS = kernels_of(reduce_rows, reduce_columns)
 SELECT_KERNELS = kernels_of(filter_select, radix_select, sort_keys, emit, short_rows)
 ID_KERNELS = kernels_of(keys_of_ids, radix_sort, runs_of_ids, segments_of_ids)
-GRAPH_KERNELS = MAP_KERNELS | REDUCE_KERNELS | kernels_of(scatter) | ID_KERNELS | kernels_of(row_program)
+GRAPH_KERNELS = MAP_KERNELS | REDUCE_KERNELS | kernels_of(scatter) | ID_KERNELS | kernels_of(row_program, several_maps)

@@ -15,7 +15,7 @@ import bisect
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from cuops.graph.nodes import AlongAxes, Check, Node, PartialSums, Result, Scan, Update
@@ -25,7 +25,7 @@ from cuops.layout import Layout, Shape
 from cuops.schedule.hazards import clash, overlap
 from cuops.schedule.inline import Inlining
 from cuops.schedule.policy import Policy
-from cuops.schedule.terms import Load, Task, Term, instructions_of, operand_count
+from cuops.schedule.terms import Choice, Load, Task, Term, cells_of, instructions_of, most_read, operand_count
 
 _POSITION = operator.attrgetter("position")
 
@@ -46,11 +46,15 @@ class Group:
 
     def lifted(self, layout: Layout) -> Layout:
         """Spread a layout over the axes that are not reduced to the whole domain."""
-        if layout.shape == self.domain:
+        if layout.shape == self.domain or self.axes is None:
             return layout
         strides = iter(layout.strides)
         spread = tuple(0 if axis in (self.axes or ()) else next(strides) for axis in range(len(self.domain)))
         return Layout(self.domain, spread, layout.offset)
+
+    @property
+    def has_choices(self) -> bool:
+        return any(task.choices for task in self.tasks)
 
     @property
     def loads(self) -> list[Load]:
@@ -77,7 +81,7 @@ class Grouping:
 
     def _add(self, task: Task) -> None:
         buffer = task.node.buffer
-        needed = [self._ready_after.get(_producer(load.version)) for load in task.loads]
+        needed = [self._ready_after.get(producer(load.version)) for load in task.loads]
         needed.append(self._last_check if isinstance(task.node, Update) else None)
         # The task may go from the last group that it needs up to the first that spoils it.
         earliest = max((group.position for group in (*needed, self._last_use.get(buffer)) if group), default=-1)
@@ -123,6 +127,7 @@ class Grouping:
 
     def _store_before(self, task: Task, load: Load, write: Node) -> None:
         """Keep what the task wants of `load` from before a write: a small part if there is one, or else the latest."""
+        load = load.term or load
         reading: dict[Term, None] = {load: None}
         for term in task.terms:
             if any(operand in reading for operand in term.operands):
@@ -141,7 +146,7 @@ class Grouping:
 
     def _joins(self, task: Task, group: Group, spoiled: Sequence[tuple[Load, Task]]) -> bool:
         """Whether the task can join. If so, the group takes over its axes, and its loads of the group's results."""
-        if not _has_shape_for(task, group) or not _has_room_for(task, group, self._policy):
+        if not _has_shape_for(task, group) or not has_room_for([task], group, self._policy):
             return False
         local: dict[Load, Task] = {}
         for load in task.loads:
@@ -149,7 +154,7 @@ class Grouping:
             for writer in reversed(group.tasks):
                 is_source = writer.node.buffer is load.version.buffer and writer.node.serial <= load.version.serial
                 if is_source and overlap(load, layout, writer, group.lifted(writer.write)):
-                    if clash(load, layout, writer, group.lifted(writer.write)):
+                    if load.box or clash(load, layout, writer, group.lifted(writer.write)):
                         return False
                     local[load] = writer
                     break
@@ -177,12 +182,15 @@ class Grouping:
         return True
 
 
-def _producer(version: Node) -> Node:
+def producer(version: Node) -> Node:
     return version.operands[0] if isinstance(version, Result) else version
 
 
 def _has_shape_for(task: Task, group: Group) -> bool:
     if task.runs_alone or group.tasks[0].runs_alone:
+        return False
+    # Only a map's domain can be cut.
+    if (task.choices and group.axes is not None) or (task.axes is not None and group.has_choices):
         return False
     if task.domain == group.domain:
         return task.axes in (None, group.axes) or (group.axes is None and _has_short_rows(task))
@@ -197,13 +205,18 @@ def _has_short_rows(task: Task) -> bool:
     return fits_on_chip(length, task.node.reducer.dtype, is_along=True)
 
 
-def _has_room_for(task: Task, group: Group, policy: Policy) -> bool:
-    terms, tasks = group.terms.union(task.terms), (*group.tasks, task)
+def has_room_for(more: Sequence[Task], group: Group, policy: Policy) -> bool:
+    terms, tasks = group.terms.union(*(task.terms for task in more)), (*group.tasks, *more)
     arrays = len(tasks) + operand_count(terms)
     reductions = sum(other.axes is not None for other in tasks)
     # A reduction and the store of its result cannot be made smaller.
-    if len(tasks) == 2 and group.axes is not None and task.axes is None and instructions_of(task.terms) <= 1:
+    if len(tasks) == 2 and group.axes is not None and more[0].axes is None and instructions_of(more[0].terms) <= 1:
         return True
+    if any(task.choices for task in tasks):
+        results = [task.results[0] for task in tasks]
+        if has_too_many_cells(results, terms, group.domain, policy):
+            return False
+        arrays = min(arrays, len(tasks) + most_read(results))
     if reductions and len(tasks) + sum(isinstance(term, Load) for term in terms) > policy.row_arrays:
         return False
     return (
@@ -211,6 +224,13 @@ def _has_room_for(task: Task, group: Group, policy: Policy) -> bool:
         and reductions <= policy.row_reductions
         and instructions_of(terms) <= policy.kernel_instructions
     )
+
+
+def has_too_many_cells(results: Sequence[Term], terms: Collection[Term], domain: Shape, policy: Policy) -> bool:
+    """Unless the choices are uniform, each cell may need a functor of its own."""
+    cells = len(cells_of(results, domain))
+    is_uniform = all(term.is_uniform for term in terms if isinstance(term, Choice))
+    return cells > policy.boxes or (not is_uniform and cells * instructions_of(terms) > policy.box_instructions)
 
 
 def _suits(task: Task, group: Group) -> bool:

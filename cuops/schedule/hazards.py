@@ -1,5 +1,6 @@
 """When a read and a write of one buffer get in each other's way."""
 
+from cuops.graph.boxes import sliced
 from cuops.graph.nodes import Scatter
 from cuops.layout import Layout
 from cuops.schedule.terms import Load, Task
@@ -14,5 +15,6 @@ def overlap(load: Load, read: Layout, writer: Task, written: Layout) -> bool:
 def clash(load: Load, read: Layout, writer: Task, written: Layout) -> bool:
     """Whether they overlap other than element for element, so that one kernel cannot do both."""
     is_by_index = bool(load.reach) or isinstance(writer.node, Scatter)
-    is_alike = (read, load.dtype) == (written, writer.node.dtype) and not is_by_index
+    alongside = sliced(written, load.box) if load.box else written
+    is_alike = (read, load.dtype) == (alongside, writer.node.dtype) and not is_by_index
     return not is_alike and overlap(load, read, writer, written)

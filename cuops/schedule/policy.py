@@ -20,6 +20,16 @@ class Policy:
     repeats: int = 9
     # A launch takes as long as about this many instructions, so computing something ahead must save more.
     launch_instructions: int = 1 << 20
+    # A launch's arguments describe each box that its domain is cut into. A 3-D stencil's boundary makes 26.
+    boxes: int = 64
+    # Boxes whose functors differ are each compiled, and may take this many instructions in all.
+    box_instructions: int = 2400
+    # So many elements, taken one by one, cost less than a launch of their own.
+    box_elements: int = 1024
+    # Longer maps of different shapes gain little from sharing a launch, and their rims would be long to compile.
+    rim_instructions: int = 100
+    # Pieces of pieces multiply their boxes, so those at this depth are stored.
+    nested_pieces: int = 8
     # How many kernels back a task looks for one to join. It keeps scheduling linear in the size of the graph.
     look_back: int = 16
 

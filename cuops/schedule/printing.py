@@ -12,12 +12,16 @@ from cuops.schedule.scheduler import Schedule
 def schedule_text(schedule: Schedule) -> str:
     """For each launch: what it works over, which buffers it reads and writes, and the user's lines in it."""
     names, lines = names_of(schedule.nodes), list[str]()
-    launched = (group for group in schedule.groups if group.tasks[0].runs_alone or schedule.stores_of(group))
-    for number, group in enumerate(launched, 1):
+    for number, launch in enumerate(schedule.launches, 1):
+        group = launch.main.group
         reads = _listed((load.version.buffer for load in dict.fromkeys(group.loads)), names)
         is_call = isinstance(first := group.tasks[0].node, Call)
-        writes = names[first] if is_call else _listed((task.node.buffer for task in schedule.stores_of(group)), names)
-        sources = ", ".join(map(line_text, sorted({node.line for node in group.nodes if node.line})))
+        writes = names[first] if is_call else _listed((task.node.buffer for task in launch.main.stores), names)
+        if count := len(launch.boxes):
+            buffers = dict.fromkeys(task.node.buffer for box in launch.boxes for task in box.stores)
+            writes += f"; {count} {'box' if count == 1 else 'boxes'} -> {_listed([*buffers], names)}"
+        nodes = (node for part in launch.parts for node in part.group.nodes)
+        sources = ", ".join(map(line_text, sorted({node.line for node in nodes if node.line})))
         lines.append(
             f"{number}. {_work_of(group)}: {reads or 'nothing'} -> {writes}" + f"  # {sources}" * bool(sources)
         )

@@ -168,7 +168,6 @@ DESCRIPTIONS: dict[str, Function] = {
 }
 _OTHERS: dict[str, Function] = {
     **DESCRIPTIONS,
-    **JOINING,
     "getitem": subscripts.get_item,
     "setitem": subscripts.set_item,
 }
@@ -193,7 +192,7 @@ ARRAY_TWINS: dict[str, Twin] = {
 }
 ARRAY_TWINS |= {
     name: Twin(name, function, Kind.COMPOUND, operands, library_passes=passes)
-    for table in (CHOICES, SEARCHES, formulas.FORMULAS, compounds.COMPOUNDS, PRODUCTS)
+    for table in (CHOICES, SEARCHES, formulas.FORMULAS, compounds.COMPOUNDS, PRODUCTS, JOINING)
     for name, (function, operands, passes) in table.items()
 }
 ARRAY_TWINS["full_like"] = dataclasses.replace(ARRAY_TWINS["full_like"], operands=2, operand_keywords=("fill_value",))
@@ -208,6 +207,7 @@ CUPY_TWINS = ARRAY_TWINS | {name: ARRAY_TWINS[name].calling(function) for name, 
 # These twins' originals are in a library's submodules, or there too.
 SUBMODULES = {
     **dict.fromkeys(("norm", "vector_norm", "vecdot"), "linalg"),
+    **dict.fromkeys(("fftshift", "ifftshift"), "fft"),
     "sliding_window_view": "lib.stride_tricks",
 }
 # NumPy makes a new object for each use of a ufunc's method, so these are found by equality.

@@ -7,7 +7,7 @@ import cuops
 from cuops.dtypes import FLOAT32
 from cuops.graph import passes
 from cuops.graph.builder import Graph
-from cuops.graph.nodes import Input, Map, Update, needed_for
+from cuops.graph.nodes import Input, Map, Pieces, Update, needed_for
 from cuops.graph.verifier import VerificationError, verify_graph
 from cuops.kernels import functors
 from cuops.layout import Layout
@@ -51,6 +51,8 @@ def test_equal_values_are_one_node_and_new_arrays_are_not():
         (lambda graph, x: graph.copy(x, layout=Layout.dense((3,), 4)), "does not broadcast"),
         (lambda graph, x: graph.copy(x, layout=Layout((4,), (8,))), "not dense"),
         (lambda graph, x: Map(x.formula, [x, x], x.layout), "another number of operands"),
+        (lambda graph, x: Pieces(FLOAT32, x.layout, {(range(3),): x}), "does not fit its box"),
+        (lambda graph, x: Pieces(FLOAT32, Layout((5,), (4,)), {(range(4),): x}), "in no box"),
         (lambda graph, x: Update(x, FLOAT32, x.layout, x), "needs an operand in memory"),
     ],
 )
@@ -73,6 +75,8 @@ def written_in_between(x):
 
 SHORT, LONG = (64, 48), (2, 100_000)
 CASES = [
+    (passes.unroll_sums_of_planes, lambda x: np.stack([x, -x]).max(0), SHORT, "Maximum("),
+    (passes.forward_stores, lambda x: np.roll(x, 1, 0) + x, SHORT, "at [1:64, 0:48], [0:1, 0:48]"),
     (passes.gathers_to_maps, lambda x: cuops.take(x + 1, x[0].astype(int), 0, check=False), SHORT, "Fetch<float, 4>"),
     (passes.fill_empty_reductions, lambda x: x.sum(0), (0, 3), "Copy(0.0)"),
     (passes.centre_short_variances, lambda x: x.var(-1), SHORT, "CentredVarianceOf"),

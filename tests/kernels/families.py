@@ -42,6 +42,11 @@ def blurred(x):
     return x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]
 
 
+@cuops.fuse
+def framed(x):
+    return blurred(np.pad(x, 1))
+
+
 def row_calls(x, ids):
     """For rows `x`, and an id for each."""
     reductions = (cuops.sum, cuops.std, cuops.max, cuops.argmin, cuops.logsumexp)
@@ -71,6 +76,7 @@ SAMPLES = {
     "StridedMap": partial(cuops.add, _HALVES, blank("f2", 1024), dtype="f2", casting="unsafe"),
     "TiledMap": partial(cuops.add, _HALVES, blank(BF16, 1024, 1000).T),
     "BandedMap": partial(blurred, _HALVES),
+    "SeveralMaps": partial(framed, _HALVES),
     "RowReduce": partial(cuops.std, _LONG, 1),
     "ColumnReduce": partial(cuops.var, blank("f8", 100_000, 64), 0),
     "RowProgram": partial(cuops.layer_norm, _HALVES),

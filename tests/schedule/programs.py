@@ -19,10 +19,7 @@ def two_results_of_one_shape(x, y, v):
 
 
 def results_of_two_shapes(x, y, v):
-    """
-    map [64, 48]: x -> new
-    map [48]: v -> new
-    """
+    """map [64, 48]: x -> new; 1 box -> new"""
     return x * 2, v * 2
 
 

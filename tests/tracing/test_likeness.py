@@ -72,6 +72,23 @@ PRODUCTS = expressions("""
     xp.einsum("ijk,ijk->ik", x, y[:, :1]); xp.einsum("ijk,l->lik", x, v); xp.einsum("ijk,j->ijk", x, y[0, :, 0])
     xp.einsum("...k->", x); xp.einsum("ij->ii", m); xp.einsum("ii->i", x[0]); xp.einsum("i,i", v, r); xp.einsum("i", m)
 """)
+JOINING = expressions("""
+    xp.concatenate([x, y]); xp.concat((x, y[:, :2], x), axis=1); xp.concatenate([x, m], None); xp.concatenate([x, m])
+    xp.concatenate(x, -1); xp.concatenate([r[:0], v]); xp.concatenate([x, y], 2, dtype="f4"); xp.concatenate([s, s])
+    xp.concatenate([[0], r, (1, 2.5)]); xp.concatenate([x[:1], y[:1]]); xp.concatenate([x, y], dtype="i1")
+    xp.stack([x, y]); xp.stack([x, y, x], -1); xp.stack([s, r[0]]); xp.stack([m, m.T], 1); xp.stack([x, y], 5)
+    xp.hstack([x, y]); xp.hstack([s, v, 1]); xp.vstack([v, m]); xp.vstack([s, s]); xp.dstack([m, m]); xp.dstack([x, y])
+    xp.column_stack([v, m]); xp.column_stack([r, r]); xp.column_stack([x, y]); xp.append(x, v); xp.append(r, 1)
+    xp.append(m, v[None], 0); xp.append(m, v, 0); xp.roll(x, 1, (0, 1)); xp.roll(x, (2, -5), (1, -1))
+    xp.roll(x, (1, 2)); xp.roll(x, 4, 0); xp.roll(s, 1); xp.roll(x[:0], 1, 0); xp.roll(x, 1, 3)
+    xp.roll(x, (1, 2), (0, 1, 2)); xp.fft.fftshift(x); xp.fft.ifftshift(x, 1); xp.fft.ifftshift(x, (0, -1))
+    xp.fft.fftshift(r); xp.fft.fftshift(s); xp.pad(x, 1); xp.pad(m, ((1, 2), (0, 1)), constant_values=((1, 0), (0, 1)))
+    xp.pad(r, (2, 0), constant_values=s); xp.pad(x, (1, 2), "edge"); xp.pad(m, 2, "wrap"); xp.pad(m, (2, 1), "reflect")
+    xp.pad(m, 3, "symmetric"); xp.pad(s, 1); xp.pad(v, (1, 8), "reflect"); xp.pad(v, (20, 8), "symmetric")
+    xp.pad(v, (4, 11), "wrap"); xp.pad(m[:1], 2, "reflect"); xp.pad(m, [[1], [2]]); xp.pad(r, -1); xp.pad(r, 1.5)
+    xp.pad(r[:0], 1); xp.pad(r[:0], 1, "edge"); xp.pad(x, 0, "wrap"); xp.pad(r, 1, "edge", constant_values=1)
+    xp.pad(r, 1, constant_values=0.1); xp.pad(r, 1, constant_values=float("inf"))
+""")
 MAKERS = expressions("""
     xp.zeros((2, 3)); xp.ones(4, "i2"); xp.full((2, 3), 7, order="F"); xp.full(3, 0.5, "f4"); xp.full(2, True)
     xp.zeros(-1); xp.zeros(3, order="K"); xp.arange(9); xp.arange(2, 30, 7, "u1"); xp.arange(0.1, 50, 0.7)
@@ -191,7 +208,7 @@ def assert_same_values(device, texts, arrays):
 
 
 DOUBLES, IN_C_ORDER = ("f8", "f8"), ("C", "C")
-FAMILIES = {"conversions": CONVERSIONS, "compounds": COMPOUNDS, "products": PRODUCTS}
+FAMILIES = {"conversions": CONVERSIONS, "compounds": COMPOUNDS, "products": PRODUCTS, "joining": JOINING}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Sequence
 
+from cuops import dtypes
 from cuops.graph.builder import Graph
-from cuops.graph.nodes import Map, Node, Reduce, order_of
+from cuops.graph.nodes import Map, Node, Reduce, Update, ViewNode, order_of
 from cuops.graph.passes.rewriting import Rewrite
+from cuops.kernels import functors
 from cuops.kernels.reducer import MAXIMUM_OF, MEAN_OF, MINIMUM_OF, SUM_OF, Reducer
 from cuops.layout import Layout
 
@@ -13,6 +15,10 @@ from cuops.layout import Layout
 _OF_RUNS = {SUM_OF: SUM_OF, MEAN_OF: SUM_OF, MAXIMUM_OF: MAXIMUM_OF, MINIMUM_OF: MINIMUM_OF}
 # Below these, one more launch or one result for each run costs more than narrow lines do.
 _LEAST_TO_SPLIT, _LEAST_RUN = 1 << 14, 32
+# By a reducer, the map that takes in one more term.
+_STEPS = {SUM_OF: functors.ADD, MEAN_OF: functors.ADD, MAXIMUM_OF: functors.MAXIMUM, MINIMUM_OF: functors.MINIMUM}
+# A lattice has up to 27 velocities. Each plane is one more array that a kernel reads, which only a large one repays.
+_MOST_PLANES, _LEAST_PLANE = 27, 256
 
 
 def reducing(
@@ -23,6 +29,35 @@ def reducing(
     changed = node.with_operands(terms)
     changed.reducer, changed.divisor = reducer or node.reducer, node.divisor if divisor is None else divisor
     return graph.add(changed)
+
+
+def unroll_sums_of_planes(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
+    """A short reduction of an array that stores fill or update becomes maps, to which those can be forwarded."""
+
+    def as_maps(graph: Graph, node: Node) -> Node:
+        assert isinstance(node, Reduce)
+        (terms,), (axis,), template = node.operands, node.axes, node.reducer.template
+        strides, offset = terms.layout.spread(len(terms.shape)), terms.layout.offset
+        layouts = (Layout(node.shape, strides, offset + n * strides[axis]).over(node.shape) for n in range(node.length))
+        planes = [graph.view(terms.base, terms.dtype, layout) for layout in layouts]
+        # A sum starts from 0, and so is never -0.
+        start = [graph.literal(0, node.dtype)] if _STEPS[template] == functors.ADD else []
+        result = functools.reduce(functools.partial(graph.apply, _STEPS[template], node.dtype), [*start, *planes])
+        if template == MEAN_OF:
+            result = graph.apply(functors.DIVIDE, node.dtype, result, graph.literal(node.divisor, node.dtype))
+        return graph.copy(result, layout=node.layout)
+
+    updated, stored = {node.buffer for node in nodes if isinstance(node, Update)}, set[Node]()
+    for node in nodes if updated else ():
+        if node.buffer in updated or (isinstance(node, Map | ViewNode) and not stored.isdisjoint(node.operands)):
+            stored.add(node)
+    return {
+        node: as_maps
+        for node in nodes
+        if isinstance(node, Reduce) and node.operands[0] in stored and node.reducer.template in _STEPS
+        if len(node.axes) == 1 and 1 < node.length <= _MOST_PLANES and node.size >= _LEAST_PLANE
+        if node.dtype == node.operands[0].dtype == node.reducer.dtype and node.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+    }
 
 
 def fill_empty_reductions(nodes: Sequence[Node]) -> dict[Node, Rewrite]:

@@ -1,0 +1,173 @@
+"""A large map and any small ones in one launch (cuda_src/kernels/several_maps.cuh)."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cuops.backends import Device, Launch
+from cuops.dtypes import INT64
+from cuops.kernels.access import ADDRESS, COUNTER, SLOT_BYTES, Access, counter_at
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, ceil_divide, realistic_values
+from cuops.kernels.map import MapKernel, MapOperand, MapProblem
+from cuops.kernels.source import RECORD_BYTES, map_record_bytes
+from cuops.kernels.view import start_record
+from cuops.layout import Shape
+
+# A CPU's block finds its box and its operands once for this many elements.
+_CPU_RUN = 1024
+# Along a shorter axis that would take longer than the elements, so a CPU walks along the longest instead.
+_CPU_LEAST_RUN = 16
+# Single elements take a CPU about this many times as long as a copy does.
+_CPU_SLOWDOWN = 4
+
+
+@dataclass(frozen=True)
+class SeveralMapsProblem:
+    """Each operand of a box has its slot in `array`, and its `offset` from the address there. Numbers come last."""
+
+    main: MapKernel
+    boxes: tuple[MapProblem, ...]
+
+    @functools.cached_property
+    def slots(self) -> list[list[MapOperand]]:
+        """For each slot, the operands that use it."""
+        operands = sorted((o for box in self.boxes for o in box.operands), key=lambda operand: operand.array or 0)
+        return [list(users) for _, users in itertools.groupby(operands, key=lambda operand: operand.array)]
+
+    @functools.cached_property
+    def rank(self) -> int:
+        return max(len(box.shape) for box in self.boxes)
+
+    @functools.cached_property
+    def index_bytes(self) -> int:
+        """No block has less than an element, so the count of those bounds the grid."""
+        spans = (max(-span.start, span.stop) for span in map(_span, self.slots))
+        return 4 if max(*spans, sum(one.count for one in (self.main.problem, *self.boxes))) < 2**31 - 2**20 else 8
+
+    @property
+    def fits_record(self) -> bool:
+        # A device may turn a box's axes by its shape, so boxes of other shapes may not share a view.
+        views = {(o.array, o.strides, _cpu_axes(box.shape)) for box in self.boxes for o in box.operands}
+        words = sum(3 + self.rank + 2 * len(box.operands) for box in self.boxes) + (1 + self.rank) * len(views) + 2
+        main = self.main.problem
+        table = SLOT_BYTES * len(self.slots) + self.index_bytes * words
+        return map_record_bytes(len(main.operands), len(main.shape)) + table <= RECORD_BYTES
+
+
+class SeveralMapsKernel(Kernel):
+    """Its configs are the main map's, as the boxes take little of the time."""
+
+    def __init__(self, problem: SeveralMapsProblem) -> None:
+        self.problem, self._main = problem, problem.main
+        self._kinds = list(dict.fromkeys(box.functor for box in problem.boxes))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._main!r}, boxes={len(self.problem.boxes)})"
+
+    @property
+    def shape(self) -> Shape:
+        return self._main.shape
+
+    @property
+    def bytes_moved(self) -> int:
+        """What a box reads of the main map's arrays lies beside what that reads, so only its results count."""
+        return self._main.bytes_moved + 2 * sum(out.nbytes for box in self.problem.boxes for out in box.outputs)
+
+    @property
+    def generated_source(self) -> str:
+        return self._main.generated_source
+
+    def tuning_key(self, device: Device) -> TuningKey:
+        return self._main.tuning_key(device)
+
+    def config_space(self, device: Device) -> ConfigSpace:
+        return self._main.config_space(device)
+
+    def fits(self, config: Config, device: Device) -> bool:
+        return self._main.fits(config, device)
+
+    def default_config(self, device: Device) -> Config:
+        return self._main.default_config(device)
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        outputs = {out.array for box in self.problem.boxes for out in box.outputs}
+        # Offsets of 0 keep a functor that reads by address within the scratch buffer.
+        zeroed = (ADDRESS, INT64) if any(box.reads_by_address for box in self.problem.boxes) else ()
+        values: list[Scratch | bytes] = []
+        for users in self.problem.slots:
+            first, span = users[0], _span(users)
+            if first.dtype == COUNTER:
+                values.append(counter_at(-span.start))
+                continue
+            pattern = np.zeros(2, INT64) if first.dtype in zeroed else realistic_values(first.dtype, rng)
+            span, phase = range(span.start, span.stop + SLOT_BYTES), first.phase - first.offset
+            scratch = Scratch.spanning(span, phase, None if first.array in outputs else pattern)
+            values.append(scratch if first.is_array else pattern[:1].tobytes())
+        return [*values, *self._main.sample_values(rng)]
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        problem, size, run = self.problem, self.problem.index_bytes, _CPU_RUN if device.kind == "cpu" else 1
+        (main,) = self._main.launches(config, device)
+        table, record = self._table(main, run, device), start_record(*(users[0].is_pointer for users in problem.slots))
+        record.embed("main", main)
+        record.fields(size, main_blocks=main.grid_size)
+        for member, rows in table.items():
+            record.constants(member, size, itertools.chain.from_iterable(rows))
+        arrays = sum(users[0].is_array for users in problem.slots)
+        counts = ", ".join(map(str, (problem.rank, run, arrays, len(problem.slots), *map(len, table.values()))))
+        kinds = "".join(f",\n  {self._operation(kind, device)}" for kind in range(len(self._kinds)))
+        headers = dict.fromkeys(["kernels/several_maps.cuh", *(name for kind in self._kinds for name in kind.headers)])
+        return [
+            record.launch(
+                entry=f"{main.entry}_and_boxes",
+                headers=list(headers),
+                definitions="".join(kind.definition for kind in self._kinds if kind != self._main.problem.functor)
+                + f"using Kernel = SeveralMaps<Embedded, u{8 * size}, {counts}{kinds}>;",
+                grid_size=table["boxes"][-1][0],
+                block_size=main.block_size,
+                effort=main.effort + _CPU_SLOWDOWN * (self.bytes_moved - self._main.bytes_moved),
+            )
+        ]
+
+    def _table(self, main: Launch, run: int, device: Device) -> dict[str, list[tuple[int, ...]]]:
+        """Return the words of each of the kernel's `Box`, `Entry` and `View` records."""
+        boxes, entries, views = list[tuple[int, ...]](), list[tuple[int, ...]](), dict[tuple[int, ...], int]()
+        end = main.grid_size
+        for box in self.problem.boxes:
+            axes = _cpu_axes(box.shape) if device.kind == "cpu" else range(len(box.shape))[::-1]
+            padding = self.problem.rank - len(axes)
+            extents = [*(box.shape[axis] for axis in axes), *[1] * padding]
+            end += ceil_divide(ceil_divide(extents[0], run) * math.prod(extents[1:]), main.block_size)
+            boxes.append((end, self._kinds.index(box.functor), len(entries), *extents))
+            for operand in box.operands:
+                view = (operand.array or 0, *(operand.steps[axis] for axis in axes), *[0] * padding)
+                entries.append((operand.offset, views.setdefault(view, len(views))))
+        return {"boxes": boxes, "entries": entries, "views": list(views)}
+
+    def _operation(self, kind: int, device: Device) -> str:
+        boxes, types = [box for box in self.problem.boxes if box.functor == self._kinds[kind]], list[str]()
+        for slot, users in enumerate(zip(*(box.operands for box in boxes), strict=True)):
+            if not (arrays := [operand for operand in users if operand.is_array]):
+                types.append(users[0].spelled(slot, Access("Value")))
+                continue
+            moves = [move for operand in arrays for move in (operand.phase, *operand.steps)]
+            spelled = arrays[0].spelled(slot, Access.aligned("Strided", device, arrays[0].itemsize, 0, moves))
+            types.append(spelled if len(arrays) == len(users) else f"OrValue<{spelled}>")
+        inputs, outputs = types[: len(boxes[0].inputs)], types[len(boxes[0].inputs) :]
+        return f"Map<{self._kinds[kind].name}, List<{', '.join(inputs)}>, List<{', '.join(outputs)}>>"
+
+
+def _cpu_axes(shape: Shape) -> tuple[int, ...]:
+    """The axes, with the one that a block walks along first."""
+    axes = range(len(shape))[::-1]
+    return tuple(axes if shape[-1] >= _CPU_LEAST_RUN else sorted(axes, key=lambda axis: -shape[axis]))
+
+
+def _span(users: Sequence[MapOperand]) -> range:
+    """The bytes that the users of a slot reach, counted from its address."""
+    reaches = [(operand.offset, operand.reach) for operand in users]
+    return range(min(at + reach.start for at, reach in reaches), max(at + reach.stop for at, reach in reaches))
