@@ -161,9 +161,7 @@ class Grouping:
         pairs = [(load, writer) for load, writer in spoiled if self._group_of[writer.node] is group]
         if isinstance(task.node, Update):
             pairs += [(load, task) for load in (*group.loads, *task.loads) if load.version.buffer is task.node.buffer]
-            for other in group.tasks:
-                write = Load(other.node, other.node.dtype, other.write)
-                pairs += [(write, task)] if other.node.buffer is task.node.buffer else []
+            pairs += [(other.written, task) for other in group.tasks if other.node.buffer is task.node.buffer]
         for load, writer in pairs:
             # One thread stores a row's result, while others may still be about to read it.
             meets = clash if writer.domain == group.domain else overlap

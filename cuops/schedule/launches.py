@@ -31,10 +31,11 @@ class Part:
     def __post_init__(self) -> None:
         self.size = math.prod(self.group.domain)
         self.is_map = self.group.axes is None and not self.group.tasks[0].runs_alone
-        self.reads: defaultdict[Node, list[Load]] = defaultdict(list)
-        for load in dict.fromkeys(self.group.loads):
-            self.reads[producer(load.version.buffer)].append(load)
         self.writes = self.stores if self.is_map else self.group.tasks
+        # What it reads and writes, by buffer. A call stands for all of its results.
+        self.touches: defaultdict[Node, list[Load]] = defaultdict(list)
+        for load in (*dict.fromkeys(self.group.loads), *(task.written for task in self.writes)):
+            self.touches[producer(load.version.buffer)].append(load)
 
     def must_follow(self, other: "Part") -> bool:
         """`other` is earlier in the order of the groups."""
@@ -46,15 +47,11 @@ class Part:
 
     def _meets(self, other: "Part") -> bool:
         """Whether this one touches what the other writes."""
-        for writer in other.writes:
-            buffer = writer.node.buffer
-            written = [
-                Load(task.node, task.node.dtype, task.write) for task in self.writes if task.node.buffer is buffer
-            ]
-            for load in (*self.reads.get(buffer, ()), *written):
-                if writer.runs_alone or overlap(load, load.layout, writer, writer.write):
-                    return True
-        return False
+        return any(
+            writer.runs_alone or overlap(load, load.layout, writer, writer.write)
+            for writer in other.writes
+            for load in self.touches.get(producer(writer.node.buffer), ())
+        )
 
 
 @dataclass(eq=False)

@@ -133,6 +133,11 @@ class Task:
         return isinstance(self.node, Call | Scatter)
 
     @property
+    def written(self) -> Load:
+        """The load of just what it writes."""
+        return Load(self.node, self.node.dtype, self.write)
+
+    @property
     def domain(self) -> Shape:
         return self.write.shape
 

@@ -12,7 +12,7 @@ pytestmark = ON_REAL_LIBRARIES
 
 UFUNCS = {
     ufunc.__name__: ufunc.nin
-    for ufunc in vars(np).values()
+    for ufunc in [*vars(np).values()]
     # One with a signature, such as vecdot, is a reduction, and is tested among those.
     if isinstance(ufunc, np.ufunc) and not ufunc.signature and recorded_twin(ufunc)
 }

@@ -67,7 +67,7 @@ def test_a_policy_changes_the_cuts_and_not_the_result(name, policy, launches, mo
 def test_the_verifier_refuses_launches_in_reverse(name, fault, monkeypatch):
     def reversed_schedule(roots, policy):
         scheduled = schedule(roots, policy)
-        verify_schedule(dataclasses.replace(scheduled, groups=scheduled.groups[::-1]))
+        verify_schedule(dataclasses.replace(scheduled, launches=scheduled.launches[::-1]))
 
     monkeypatch.setattr(groups, "schedule", reversed_schedule)
     with pytest.raises(VerificationError, match=fault):
