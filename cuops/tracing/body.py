@@ -11,12 +11,14 @@ import numpy as np
 from cuops.dtypes import Casting
 from cuops.graph.nodes import Map, Node
 from cuops.kernels import MapKernel
+from cuops.layout import Layout, Strides
 from cuops.lowering.groups import add_graph
 from cuops.problems.program import Program
 from cuops.runtime import trees
 from cuops.runtime.arguments import Value, common_backend, describe
 from cuops.runtime.options import errors_of
 from cuops.runtime.plan import EXPLAINING
+from cuops.runtime.steps import KernelStep
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.arrays import Stored, Traced, as_array, stand_ins_for
 from cuops.tracing.masks import Masked
@@ -93,10 +95,7 @@ class TracedCall:
         is_flat_tuple = isinstance(structure, Branch) and structure.kind is tuple and not any(structure.children)
         if structure is not None and not (is_flat_tuple and len(self.results) > 1):
             program.pack = functools.partial(_packed, structure)
-        # One map reads each element where it writes it, so there an input may be an output too.
-        kernel = getattr(program.steps[0], "kernel", None) if len(program.steps) == 1 else None
-        is_one_map = isinstance(kernel, MapKernel) and not kernel.problem.reads_by_address
-        program.written.update(dict.fromkeys(program.written, is_one_map and self.trace.reads_then_writes))
+        program.written.update(dict.fromkeys(program.written, self.trace.reads_then_writes and _is_in_step(program)))
         return program
 
     def _run(self, function: Callable[..., object], parameters: Parameters, signature: Signature) -> object:
@@ -159,6 +158,28 @@ class TracedCall:
                 storage.put_in_memory()
             nodes.append(self.trace.graph.fresh(array.read()) if is_alone else array.read())
         return nodes
+
+
+def _is_in_step(program: Program) -> bool:
+    """Whether it is one map that reads each element where it writes it, so that an input may be an output too.
+
+    A view of an intermediate, such as its reverse, becomes a view of the arguments that it is computed from.
+    """
+    step = program.steps[0] if len(program.steps) == 1 else None
+    if (
+        not isinstance(step, KernelStep)
+        or not isinstance(step.kernel, MapKernel)
+        or step.kernel.problem.reads_by_address
+    ):
+        return False
+    # Only arguments with the same strides can be the same view.
+    walks: dict[Layout, tuple[Strides, int]] = {}
+    for value, operand in zip(step.operands, step.kernel.problem.operands, strict=True):
+        if value.slot < len(program.arguments) and (argument := program.arguments[value.slot]) and argument.is_array:
+            walk = operand.steps, value.offset
+            if walks.setdefault(argument.layout.squeezed(), walk) != walk:
+                return False
+    return True
 
 
 def _is_reshaped_copy(array: Stored) -> bool:
