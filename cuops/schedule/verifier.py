@@ -46,7 +46,7 @@ def _faults_of(schedule: Schedule) -> Iterator[tuple[Node, str]]:
                 yield node, "writes before an earlier check has passed"
             writes[node.buffer].append(_Write(task, group, number))
     for number, group in parts:
-        for task, load in ((task, load) for task in group.tasks for load in task.loads if load not in group.local):
+        for task, load in ((one, load) for one in group.tasks for load in one.loads if load not in group.local):
             version = load.version
             if isinstance(version.buffer, Result) and calls[version.buffer.operands[0]] >= number:
                 yield task.node, "reads the result of a call that comes later"

@@ -11,7 +11,7 @@ import numpy as np
 from cuops.dtypes import Casting
 from cuops.graph.nodes import Map, Node
 from cuops.kernels import MapKernel
-from cuops.layout import Layout, Strides
+from cuops.layout import Strides
 from cuops.lowering.groups import add_graph
 from cuops.problems.program import Program
 from cuops.runtime import trees
@@ -173,11 +173,11 @@ def _is_in_step(program: Program) -> bool:
     ):
         return False
     # Only arguments with the same strides can be the same view.
-    walks: dict[Layout, tuple[Strides, int]] = {}
+    walks: dict[Strides, tuple[Strides, int]] = {}
     for value, operand in zip(step.operands, step.kernel.problem.operands, strict=True):
         if value.slot < len(program.arguments) and (argument := program.arguments[value.slot]) and argument.is_array:
             walk = operand.steps, value.offset
-            if walks.setdefault(argument.layout.squeezed(), walk) != walk:
+            if walks.setdefault(argument.layout.squeezed().strides, walk) != walk:
                 return False
     return True
 

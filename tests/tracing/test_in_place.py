@@ -159,3 +159,11 @@ def test_a_bad_second_update_stops_the_first(error, message, b, number):
     with pytest.raises(error, match=message):
         cuops.fuse(add_to_both)(a, b, number)
     assert not a.any()
+
+
+@pytest.mark.parametrize("moved", [lambda x: x[::-1], lambda x: np.roll(x, 1050)], ids=["reversed", "rolled"])
+def test_an_output_that_is_the_input_of_a_moved_intermediate(device, moved):
+    def body(a, b):
+        b[...] = moved(a * 2)
+
+    check(device, body, ALIASINGS["same"])
