@@ -68,14 +68,13 @@ def _choose(a: object, choices: Sequence[object], out: Traced | None = None, mod
     if not trace.has_scalars or not 0 < len(choices) <= _MOST_CHOICES:
         trace.leave_to_library("the library has its own rules for these choices")
     indices, choices = as_array(trace, a), list(choices)
-    indices = copies.astype(indices, dtypes.INT64) if indices.dtype == dtypes.BOOL else indices
     if indices.dtype == dtypes.UINT64:
         trace.leave_to_library("NumPy refuses indices of uint64")
-    if mode == "raise":
-        record_index_check(trace.graph, "a", indices.read(), len(choices), "choices")
-    indices = new_array(
-        trace, by_index.within(Expression(trace.graph, indices.read(), "a"), len(choices), mode, False).node
-    )
+    is_bool = indices.dtype == dtypes.BOOL
+    node = (copies.astype(indices, dtypes.INT64) if is_bool else indices).read()
+    if mode == "raise" and not (is_bool and len(choices) > 1):
+        record_index_check(trace.graph, "a", node, len(choices), "choices")
+    indices = new_array(trace, by_index.within(Expression(trace.graph, node, "a"), len(choices), mode, False).node)
     return _delivered(_chosen([indices == number for number in range(len(choices))], [*choices, choices[0]]), out)
 
 
@@ -103,7 +102,10 @@ def _select(condlist: Sequence[object], choicelist: Sequence[object], default: o
         dtype = dtypes.common([assignment.type_of(trace, choice) for choice in choicelist], None)[0]
         if not all(isinstance(one, Traced) for one in (*condlist, *choicelist)) or isinstance(default, Traced):
             trace.leave_to_library("CuPy takes only arrays as choices, and a number as the default")
-    return _chosen(conditions, [*choicelist, default], dtype).copied(in_c_order=True)
+    result = _chosen(conditions, [*choicelist, default], dtype)
+    if result.dtype.kind == "u" and any(assignment.type_of(trace, choice) is int for choice in choicelist):
+        trace.leave_to_library("NumPy refuses a Python integer as an unsigned choice")
+    return result.copied(in_c_order=True)
 
 
 def _piecewise(

@@ -3,8 +3,9 @@
 An element that a mask leaves out is replaced by one that changes nothing, so none is gathered.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,7 +17,7 @@ from cuops.functions import FUNCTIONS, copies, elementary, reductions, selection
 from cuops.primitives.composition import Composed
 from cuops.primitives.vectors import CUMPROD, CUMSUM, RUNNING_MAX, RUNNING_MIN, ScanOptions
 from cuops.runtime.options import Axes
-from cuops.tracing.arrays import Traced, as_array
+from cuops.tracing.arrays import Traced, as_array, as_arrays
 from cuops.tracing.assignment import as_assigned
 from cuops.tracing.origins import UsersObject
 
@@ -89,10 +90,25 @@ def _divided(total: Traced, count: Traced) -> CallersArray:
     return total / copies.astype(count, dtypes.real_part(total.dtype))
 
 
+def _of_arrays(name: str, given: Sequence[object]) -> Traced:
+    """Masks are often joined as in ``logical_and.reduce([a, b, c])``."""
+    arrays = as_arrays(*given)
+    if len({array._shape for array in arrays}) > 1:
+        raise ValueError(f"{name}: the arrays must have one shape, not {[array._shape for array in arrays]}")
+    if not arrays[0].trace.has_scalars:
+        arrays[0].trace.leave_to_library("CuPy takes no list of arrays")
+    joined: Traced = functools.reduce(
+        FUNCTIONS["logical_and" if name == "all" else "logical_or"], arrays, name == "all"
+    )
+    return joined.copied(in_c_order=True)
+
+
 def taking_where(name: str) -> Callable[..., CallersArray]:
     """Return cuops' reduction with NumPy's `where` and `initial`."""
 
     def reduce(a: UsersObject, *args: UsersObject, **kwargs: UsersObject) -> CallersArray:
+        if name in ("any", "all") and isinstance(a, list | tuple) and args == (0,) and not kwargs:
+            return _of_arrays(name, a)
         if name == "count_nonzero" or not kwargs.keys() & {"where", "initial"}:
             return FUNCTIONS[name](a, *args, **kwargs)
         where, initial = kwargs.pop("where", True), kwargs.pop("initial", None)

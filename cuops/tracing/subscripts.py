@@ -207,9 +207,11 @@ def _under_mask(array: Traced, parts: Sequence[UsersObject]) -> tuple[Traced, Tr
     """Return the view that the other parts leave, the mask, and the first of the view's axes that it covers."""
     at, *others = (n for n, part in enumerate(parts) if _is_advanced(part))
     mask = parts[at]
-    if others or not mask.ndim:
-        array.trace.refuse("a mask must have axes, and be the only array in its index", "use cuops.where")
-    view, axes = _with_axes(array, [*parts[:at], *[slice(None)] * mask.ndim, *parts[at + 1 :]])
+    if others:
+        array.trace.refuse("a mask must be the only array in its index", "use cuops.where")
+    # A mask with no axes adds one.
+    view, axes = _with_axes(array, [*parts[:at], *([slice(None)] * mask.ndim or [None]), *parts[at + 1 :]])
+    mask = mask if mask.ndim else mask[None]
     if mask._shape != view._shape[axes[at] : axes[at] + mask.ndim]:
         raise IndexError(f"a mask of shape {mask._shape} does not match an array of shape {array._shape}")
     return view, mask, axes[at]

@@ -34,7 +34,7 @@ STORES = split("""
     x[m] = 2 ;; x[m[..., 0]] = y[0, 0] ;; x[:, m[0]] = y[0, 0, 0] ;; x[1, ..., m[0, 0]] = True ;; x[1:] = x[:-1]
     x[[3, 0, 3]] = y[:3] ;; x[:, [0, -1], 1] = 7 ;; x[[0, 1]] = x[[1, 0]] ;; x[0, :, [2, 1]] = y[None, :2, :, 0]
     x[[1, 1]] += 5 ;; x[:2] = i[0, :3] ;; xp.copyto(x, y, where=m[0]) ;; xp.putmask(x, m, 3) ;; xp.place(x, m, 1)
-    xp.putmask(x, m, y)
+    xp.putmask(x, m, y) ;; x[m[0, 0, 0, ...]] = 6
 """)
 CHOICES = split("""
     xp.select([m, x > 0], [x, y[0]], 4) ;; xp.piecewise(x, [m, x > 0], [1, 2, 3]) ;; xp.piecewise(x, [m], [5])
@@ -46,6 +46,7 @@ OF_NUMPY = split("""
     xp.select([m], [2.5], y) ;; x.sum(1, where=m) ;; xp.max(x, (0, 2), where=m[0], initial=-3) ;; x.min(initial=-50)
     x.all(0, where=m) ;; xp.logical_or.reduce(x) ;; xp.maximum.accumulate(x, 1) ;; xp.add.accumulate(x) ;; x[0] = 2.7
     xp.isposinf(x / y) ;; xp.isneginf(x / y) ;; xp.divmod(x, 4)[1] ;; xp.multiply.reduce(i, 1, initial=3)
+    xp.choose(m, [x, y])
 """)
 # These are `jit`'s own business, or faster in the library.
 ONLY_FUSED = split("""
@@ -78,7 +79,7 @@ def operands(device, dtype="f8", layouts=("C", "C", "C")):
     generator, xp = np.random.default_rng(1), device.backend.library
     x, y = generator.integers(-9, 10, (2, 4, 5, 3)).astype(dtype)
     i, j, m = *generator.integers(-3, 3, (2, 2, 6)), generator.random(x.shape) < 0.6
-    t, u = np.array([[-7, -2, -2, 0, 3, 8, 8], [3, -1, 4, 1, -5, 9, 2]], dtype)
+    t, u = np.array([[-7, -2, -2, 0, 3, 8, 8], [3, -1, 4, 1, -5, 9, 2]]).astype(dtype)
     lying = zip((x, y, m, i, j), (layouts[0], layouts[1], layouts[2], layouts[1], layouts[2]), strict=True)
     return [*(LAYOUTS[layout](xp, device.array(array)) for array, layout in lying), device.array(t), device.array(u)]
 
@@ -251,8 +252,8 @@ def test_jit_searches_only_a_sorted_table(device):
         return np.interp(x * 2, table, table[::-1]), np.searchsorted(table, x) + 1
 
     x = np.random.default_rng(3).random(LARGE)
-    for table, unfused in (([0, 0.5, 0.7, 1.2], 0), ([0, 0.7, 0.5, 0.1, 1.2], 2)):
-        assert counts(assert_agrees(search, lambda table=table: (x, np.array(table))))[3] == unfused
+    assert counts(assert_agrees(search, lambda: (x, np.array([0, 0.5, 0.7, 1.2]))))[3] == 0
+    assert "not sorted" in assert_agrees(search, lambda: (x, np.array([0, 0.7, 0.5, 0.1, 1.2]))).report()
 
 
 @pytest.mark.only_on("cpu")
@@ -260,7 +261,7 @@ def test_jit_fuses_a_ufunc_with_where_and_a_sum_of_rows_by_index(device):
     def update(x, y, rows):
         quotients = np.divide(x, y, out=np.ones_like(x), where=y != 0)
         np.add.at(x, rows, quotients)
-        return quotients, np.sum(y * 2, 0, where=y > 0)
+        return quotients, np.sum(y * 2, 0, where=np.logical_and.reduce([y > 0, y, x < 9]))
 
     generator = np.random.default_rng(4)
     x, y, rows = *generator.integers(-2, 3, (2, LARGE, 8)).astype("f8"), generator.integers(-9, 9, LARGE)
