@@ -139,13 +139,14 @@ _BY_ROOTS: dict[float, Function] = {
 def _complex_power(use: Use) -> Function:
     base, exponent = use.arguments[:2]
     is_constant = 1 not in use.varying and type(exponent) in (int, float) and base.dtype == use.dtype
-    if is_constant and use.is_operator and (type(exponent), exponent) in ((int, 2), (float, 0.5)):
-        shortcut = _square(elementary.square, use) if exponent == 2 else elementary.sqrt
-        return lambda z, _: shortcut(z)
-    if use.on_gpu:
-        return lambda z, w: selection.where(w == 0, 1, elementary.exp(elementary.log(z, dtype=use.dtype) * w))
-    if not is_constant or abs(exponent) not in (1, 2, 3, 4):
-        raise UnfusableError("NumPy has its own complex powers")
+    if is_constant and type(exponent) is int and exponent == 2 and (use.is_operator or use.on_gpu):
+        square = _square(elementary.square, use)
+        return lambda z, _: square(z)
+    if is_constant and exponent == 0.5 and use.is_operator:
+        return lambda z, _: elementary.sqrt(z)
+    # CuPy goes through a logarithm, whose error is more than the last bits.
+    if use.on_gpu or not is_constant or abs(exponent) not in (1, 2, 3, 4):
+        raise UnfusableError("the library has its own complex powers")
 
     def power(z: Traced, _: object) -> CallersArray:
         factors = {1: [z], 2: [z, z], 3: [z, z * z], 4: [(z * z) * (z * z)]}[abs(exponent)]
