@@ -1,9 +1,12 @@
 """Each function that `jit` fuses gives its library's answer, on the values where libraries differ."""
 
+import math
+
 import numpy as np
 import pytest
 
 import cuops
+from cuops.jit.costs import Thresholds
 from cuops.jit.twins import recorded_twin
 from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_alike, counts, host
 from tests.values import assert_same, operand_grid, random_values
@@ -14,7 +17,7 @@ UFUNCS = {
     ufunc.__name__: ufunc.nin
     for ufunc in [*vars(np).values()]
     # One with a signature, such as vecdot, is a reduction, and is tested among those.
-    if isinstance(ufunc, np.ufunc) and not ufunc.signature and recorded_twin(ufunc)
+    if isinstance(ufunc, np.ufunc) and not ufunc.signature and ufunc.nout == 1 and recorded_twin(ufunc)
 }
 # These have an error bound. NumPy's own is 4 ulps.
 BOUNDED = ("sin", "cos", "tan", "exp", "log", "pow", "**", "hypot", "cbrt", "angle", "sinc", "i0")
@@ -34,7 +37,7 @@ OTHERS = [
         "xp.maximum(x, 0)",
         "xp.minimum(0, x)",
     ),
-    *("x.round(-1)", "xp.round(x, decimals=3)", "xp.power(x, 2)", "xp.power(x, -1)", "x ** abs(y).astype('u1')"),
+    *("x.round(-1)", "xp.round(x, decimals=3)", "xp.power(x, -1)", "x ** (y > 0)", "xp.modf(x)[0]"),
     *("xp.round(x)", "x.round(1)", "xp.nan_to_num(x)", "xp.angle(x)", "x.real + 1", "x.imag + 1", "x.conj()"),
     *(f"x.astype('{name}')" for name in ("?", "u1", "i4", "f2", "f4", "f8", "c8")),
     *(
@@ -54,6 +57,11 @@ EXPRESSIONS = {
     "numbers": WITH_NUMBERS,
     "others": OTHERS,
 }
+
+
+@pytest.fixture(autouse=True)
+def compile_every_tape(monkeypatch):
+    monkeypatch.setattr(Thresholds, "compiled_tapes", math.inf)
 
 
 def function_of(expressions, xp, order="C"):
