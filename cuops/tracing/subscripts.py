@@ -76,7 +76,6 @@ def library_mode(trace: Trace) -> tuple[str, bool]:
 def get_item(array: Traced, index: object) -> Traced | Masked:
     parts = _parts_of(array.trace, index)
     if any(map(_is_mask, parts)):
-        array.trace.leave_to_library("the length of x[mask] depends on the data")
         view, mask, axis = _under_mask(array, parts)
         if axis:
             array.trace.refuse("a fused function can read x[mask] only along the first axes", "move those to the front")
@@ -210,7 +209,8 @@ def _under_mask(array: Traced, parts: Sequence[UsersObject]) -> tuple[Traced, Tr
     if others:
         array.trace.refuse("a mask must be the only array in its index", "use cuops.where")
     # A mask with no axes adds one.
-    view, axes = _with_axes(array, [*parts[:at], *([slice(None)] * mask.ndim or [None]), *parts[at + 1 :]])
+    covered = [slice(None) if mask.ndim else None] * max(mask.ndim, 1)
+    view, axes = _with_axes(array, [*parts[:at], *covered, *parts[at + 1 :]])
     mask = mask if mask.ndim else mask[None]
     if mask._shape != view._shape[axes[at] : axes[at] + mask.ndim]:
         raise IndexError(f"a mask of shape {mask._shape} does not match an array of shape {array._shape}")

@@ -62,7 +62,7 @@ ONLY_FUSED_FOR_NUMPY = split("""
     xp.piecewise(x, [x < 0, m], [lambda v: -v, 7, xp.square]) ;; xp.searchsorted(u, x, sorter=u.argsort())
 """)
 LEFT_TO_THE_LIBRARY = split("""
-    x[m] ;; x[i] = 1 ;; x[[4]] ;; x[i, [0]] ;; x[t] ;; x[m] = y ;; x[m[0]] = 1 ;; x[0] = 1j ;; i[0] = 2**70 ;; x[True]
+    x[:, m[0]] ;; x[i] = 1 ;; x[[4]] ;; x[i, [0]] ;; x[t] ;; x[m] = y ;; x[m[0]] = 1 ;; x[0] = 1j ;; i[0] = 2**70 ;; x[True]
     x[list(range(4)) * 5] ;; xp.putmask(i, j > 0, x[0, 0, 0]) ;; xp.copyto(i, x[0, 0, 0]) ;; xp.copyto(i, 0.5)
     xp.interp(x, t, u, period=2) ;; xp.piecewise(x, [m], [abs]) ;; x.mean(where=m) ;; x.max(where=m) ;; i[0] = np.nan
 """)
