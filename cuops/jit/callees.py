@@ -6,12 +6,11 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from types import CodeType, FrameType, FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import NamedTuple
 
 import numpy as np
 
-from cuops.jit import costs
 from cuops.jit.costs import Thresholds
 from cuops.jit.pending import real
 from cuops.jit.recorder import Recorder, Rewritten
@@ -21,7 +20,7 @@ from cuops.tracing.twins import Twin
 
 # These modules' functions mostly call others: they are decorators' wrappers.
 _WRAPPING_MODULES = {"functools", "contextlib", "numpy._core._ufunc_config"}
-_ARRAY_CODE = ("scipy.", "cupyx.", "numpy.polynomial.", "numpy.lib._scimath")
+ARRAY_CODE = ("scipy.", "cupyx.", "numpy.polynomial.", "numpy.lib._scimath")
 # Giving an instruction hooks takes some 30 microseconds, so a plotting library must not be entered all the way down.
 _MOST_SPECULATED = 12_000
 # Past this many instructions without an array operation, a flush costs less than more hooks do.
@@ -40,17 +39,20 @@ class _Origin(enum.Enum):
 class _Profile:
     """What is known of a code object."""
 
-    __slots__ = ("has_worked", "idle_calls", "origin", "package", "rewritten")
+    __slots__ = ("has_worked", "idle_calls", "instructions", "is_ordinary", "origin", "package", "rewritten")
 
     def __init__(self, function: FunctionType) -> None:
         module = str(function.__globals__.get("__name__"))
         self.package = package_of(function)
-        if module in _WRAPPING_MODULES or module.startswith(_ARRAY_CODE):
+        if module in _WRAPPING_MODULES or module.startswith(ARRAY_CODE):
             self.origin = _Origin.ARRAY_CODE
         elif is_library_or_standard(module):
             self.origin = _Origin.CLOSED
         else:
             self.origin = _Origin.INSTALLED if is_installed(function.__code__.co_filename) else _Origin.USERS
+        self.is_ordinary = self.origin in (_Origin.USERS, _Origin.INSTALLED) and "array_api_compat.common" not in module
+        # An instruction takes about this many bytes, with its cache.
+        self.instructions = len(function.__code__.co_code) // 6
         self.rewritten: Rewritten | str | None = None
         # Whether an operation was ever recorded while it ran, and how often it was called until then.
         self.has_worked, self.idle_calls = False, 0
@@ -77,25 +79,32 @@ class ArrayMethod(NamedTuple):
 
 def with_hooks(function: FunctionType, recorder: Recorder) -> FunctionType | str:
     """Return a copy for one call, or why there can be none."""
-    profile = _PROFILES.get(id(function.__code__)) or _register(function.__code__, _Profile(function))
-    if profile.rewritten is None:
-        profile.rewritten = recorder.owner.rewrite(function.__code__)
-        if not isinstance(profile.rewritten, str):
-            _PROFILES[id(profile.rewritten.code)] = profile
-    if isinstance(found := profile.rewritten, str):
-        return found
-    recorder.journal.microseconds_saved -= costs.ENTERING + costs.INSTRUCTION * found.instructions
-    copy = FunctionType(found.code, function.__globals__, None, function.__defaults__, function.__closure__)
-    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
-    return copy
+    return _copy_of(function, _profile_of(function), recorder)
+
+
+def is_ordinary(function: FunctionType) -> bool:
+    """Whether it is no array library's own, so that the only question is whether to enter it."""
+    return (_PROFILES.get(id(function.__code__)) or _profile_of(function)).is_ordinary
+
+
+def entered(function: FunctionType, recorder: Recorder, arguments: Sequence[object]) -> FunctionType | None:
+    """Return a copy with hooks, if the call is worth one."""
+    profile = _PROFILES.get(id(function.__code__)) or _profile_of(function)
+    if profile.has_worked and profile.is_ordinary:
+        if recorder.is_speculating:
+            recorder.is_speculating = False
+            note_work()
+    elif not _is_worth_entering(profile, recorder, arguments):
+        return None
+    copy = _copy_of(function, profile, recorder)
+    return None if isinstance(copy, str) else copy
 
 
 def hooked(callee: UsersObject, recorder: Recorder, arguments: Sequence[object]) -> Callable[..., object] | None:
     """Return what to call in place of a function, a method, a class or a callable object, if that is worth hooks."""
     kind = type(callee)
     if kind is FunctionType:
-        copy = with_hooks(callee, recorder) if _is_worth_entering(callee, recorder, arguments) else ""
-        return None if isinstance(copy, str) else copy
+        return entered(callee, recorder, arguments)
     if issubclass(kind, Decorated):
         return hooked(callee.__wrapped__, recorder, arguments)
     if kind is type:
@@ -163,37 +172,49 @@ def _has_attributes(kind: type) -> bool:
     return bool(kind.__dictoffset__) and kind.__module__ != "builtins" and not issubclass(kind, type)
 
 
-def _is_worth_entering(function: FunctionType, recorder: Recorder, arguments: Sequence[object]) -> bool:
-    profile = _PROFILES.get(id(function.__code__)) or _register(function.__code__, _Profile(function))
-    owner = recorder.owner
-    origin = _Origin.USERS if profile.package == owner.package and profile.origin is _Origin.CLOSED else profile.origin
-    if origin is _Origin.CLOSED:
+def _is_worth_entering(profile: _Profile, recorder: Recorder, arguments: Sequence[object]) -> bool:
+    owner, origin = recorder.owner, profile.origin
+    if origin is _Origin.CLOSED and profile.package != owner.package:
         return False
-    if profile.has_worked and origin is not _Origin.ARRAY_CODE:
-        if (caller := _PROFILES.get(id(sys._getframe(4).f_code))) is None or not caller.has_worked:
-            note_work()
-        return True
-    if has_much(arguments, 2):
-        return True
-    if origin is _Origin.ARRAY_CODE:
-        return False
-    if origin is _Origin.INSTALLED and profile.rewritten is None:
-        if owner.speculated > _MOST_SPECULATED:
+    is_speculative = origin is not _Origin.USERS and profile.rewritten is None
+    if not profile.is_ordinary or is_speculative:
+        if (profile.has_worked and origin is not _Origin.ARRAY_CODE) or has_much(arguments, 2):
+            return True
+        if origin is _Origin.ARRAY_CODE or (is_speculative and owner.speculated > _MOST_SPECULATED):
             return False
-        owner.speculated += len(function.__code__.co_code) // 6
+        owner.speculated += profile.instructions * is_speculative
     if recorder.tape.length or recorder.selections:
         tape, count = recorder.idle_instructions
-        count = len(function.__code__.co_code) // 6 + (count if tape is recorder.tape else 0)
-        recorder.idle_instructions = recorder.tape, count
+        recorder.idle_instructions = recorder.tape, (count := profile.instructions + count * (tape is recorder.tape))
         return count < _MOST_IDLE
+    if has_much(arguments, 2):
+        return True
     # Its arrays may be out of sight, or yet to be made. So it is tried at its first, second and fourth call, and so on.
     profile.idle_calls += 1
-    return profile.idle_calls.bit_count() == 1 or not Thresholds.least_elements
+    is_tried = profile.idle_calls.bit_count() == 1 or not Thresholds.least_elements
+    recorder.is_speculating |= is_tried
+    return is_tried
 
 
-def _register(code: CodeType, profile: _Profile) -> _Profile:
-    weakref.finalize(code, _forget, id(code)).atexit = False
-    return _PROFILES.setdefault(id(code), profile)
+def _copy_of(function: FunctionType, profile: _Profile, recorder: Recorder) -> FunctionType | str:
+    if (found := profile.rewritten) is None:
+        found = profile.rewritten = recorder.owner.rewrite(function.__code__)
+        if not isinstance(found, str):
+            _PROFILES[id(found.code)] = profile
+    if isinstance(found, str):
+        return found
+    recorder.journal.microseconds_saved -= found.microseconds
+    copy = FunctionType(found.code, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return copy
+
+
+def _profile_of(function: FunctionType) -> _Profile:
+    code = function.__code__
+    if id(code) not in _PROFILES:
+        weakref.finalize(code, _forget, id(code)).atexit = False
+        _PROFILES.setdefault(id(code), _Profile(function))
+    return _PROFILES[id(code)]
 
 
 def _forget(identity: int) -> None:

@@ -18,10 +18,10 @@ from cuops.jit.journal import NO_KERNEL, SMALL
 from cuops.jit.managers import is_error_state, watching_errors
 from cuops.jit.operations import Declined
 from cuops.jit.overloads import sample_of
-from cuops.jit.pending import is_selection, known_type, real
+from cuops.jit.pending import Pending, is_selection, known_type, real
 from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.twins import recorded_twin
-from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, PENDING, PLAIN_ITERABLES
+from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBERS, PENDING, PLAIN_ITERABLES
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
@@ -33,6 +33,8 @@ _recorder = RECORDER.get
 _WAITING = {"get", "asnumpy", "item", "tolist", "tobytes", "bool", "int", "float", "complex", "print", "str", "repr"}
 # A helper that takes a function as its argument calls a few from one instruction.
 _MOST_CALLEES = 64
+_QUIETLY = Declined()
+_PACKS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 # A handler takes the recorder, the callee and the arguments, which it may change, and returns what to call with them.
 _Handler = Callable[[Recorder, UsersObject, list[UsersObject]], UsersObject]
@@ -62,19 +64,22 @@ class BeforeCall:
         self._spread: Spread | None = None
 
     def __getitem__(self, arguments: list[object]) -> list[object]:
-        callee = self.prepared(arguments.pop(0), arguments)
+        callee = arguments.pop(0)
+        known = self._handlers.get(id(callee))
+        callee = (known[0] if known else self._handler_for(callee))(_recorder(), callee, arguments)
         arguments.reverse()
         arguments.append(callee)
         return arguments
-
-    def prepared(self, callee: UsersObject, arguments: list[object]) -> UsersObject:
-        known = self._handlers.get(id(callee))
-        return (known[0] if known else self._handler_for(callee))(_recorder(), callee, arguments)
 
     def _handler_for(self, callee: UsersObject) -> _Handler:
         kind = type(callee)
         if kind is ArrayMethod:
             return self._method
+        function = callee.__func__ if kind is MethodType else callee
+        if type(function) is FunctionType and callees.is_ordinary(function):
+            return self._python
+        if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict, tuple, str):
+            return self._repacking if library.only_repacks(callee) else self._other
         if kind is functools.partial:
             return self._partial
         if is_error_state(callee):
@@ -92,33 +97,58 @@ class BeforeCall:
             handler = self._attribute
         elif library.only_repacks(callee):
             handler = self._repacking
+        elif library.is_function(callee) and library.receiver_if_trusted(callee) == []:
+            is_python = kind is FunctionType or kind is type
+            handler = self._other if is_python and not library.is_arrays_own(callee) else self._trusted
         else:
             return self._other
         if kind not in (BuiltinFunctionType, MethodType) or type(callee.__self__) in (ModuleType, type(None)):
             remember(self._handlers, id(callee), (handler, callee), _MOST_CALLEES)
         return handler
 
+    def _python(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
+        is_bound = type(callee) is MethodType
+        function = callee.__func__ if is_bound else callee
+        if (
+            copy := callees.entered(function, recorder, [callee.__self__, *arguments] if is_bound else arguments)
+        ) is None:
+            return self._foreign(recorder, callee, arguments)
+        found = MethodType(copy, callee.__self__) if is_bound else copy
+        if copy.__code__.co_flags & _PACKS:
+            _place_packed(recorder, found, arguments, self._keywords)
+        return found
+
     def _other(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
         if (function := callees.hooked(callee, recorder, arguments)) is not None:
             _place_packed(recorder, function, arguments, self._keywords)
             return function
-        receiver = library.receiver_if_trusted(callee)
-        if has_much(values := [*(receiver or ()), *arguments]):
-            reason = "jit does not look into it" if receiver is None else NO_KERNEL
-            recorder.journal.note(self._line, name := _name_of(callee), reason)
-            if name in _WAITING:
-                recorder.before_wait()
-        if receiver is None:
-            recorder.before_foreign_code()
-            recorder.realise(arguments)
-            return real(callee)
-        self._before_library(recorder, callee, values, len(arguments))
+        if (receiver := library.receiver_if_trusted(callee)) is None:
+            return self._foreign(recorder, callee, arguments)
+        self._trusted(recorder, callee, values := [*receiver, *arguments], len(receiver))
         arguments[:] = values[len(receiver) :]
         return callee
 
+    def _foreign(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
+        if has_much(arguments):
+            recorder.journal.note(self._line, _name_of(callee), "jit does not look into it")
+        recorder.before_foreign_code()
+        arguments[:] = map(real, arguments)
+        return real(callee)
+
+    def _trusted(self, recorder: Recorder, callee: UsersObject, values: list[object], receivers: int = 0) -> object:
+        """`values` begins with what the callee is a method of, if that is an array or a container."""
+        if NUMBERS.issuperset(map(type, values)):
+            return callee
+        if has_much(values):
+            recorder.journal.note(self._line, name := _name_of(callee), NO_KERNEL)
+            if name in _WAITING:
+                recorder.before_wait()
+        self._before_library(recorder, callee, values, len(values) - receivers)
+        return callee
+
     def _before_library(self, recorder: Recorder, callee: object, values: list[object], count: int) -> None:
-        is_busy = recorder.tape.length or recorder.selections
-        recorder.before_library(values, may_write=bool(is_busy) and library.may_write(callee, count, self._keywords))
+        is_exposed = (recorder.tape.length or recorder.selections) and not NUMBERS.issuperset(map(type, values))
+        recorder.before_library(values, may_write=bool(is_exposed) and library.may_write(callee, count, self._keywords))
 
     def _method(self, recorder: Recorder, method: ArrayMethod, arguments: list[object]) -> object:
         values, count = [method.owner.pop(), *arguments], len(arguments)
@@ -145,13 +175,17 @@ class BeforeCall:
 
     def _result(self, twin: Twin, recorder: Recorder, values: list[UsersObject]) -> object:
         kind = twin.kind
-        if kind is Kind.VIEW:
+        if values and type(values[0]) is Pending and values[0].step:
+            pass
+        elif kind is not Kind.MAKER and NUMBERS.issuperset(map(type, values)):
+            return _QUIETLY
+        elif kind is Kind.VIEW:
             if not (values and (recorder.is_dirty or CATEGORIES[type(values[0])] is PENDING)):
-                return Declined()
+                return _QUIETLY
         elif not (recorder.is_dirty or kind is Kind.MAKER or _may_be_large(values, combined=kind is Kind.COMPOUND)):
             if np.ndarray in map(type, values):
                 recorder.journal.note(self._line, twin.name, SMALL)
-            return Declined()
+            return _QUIETLY
         if (cache := self._caches.get(twin)) is None:
             slots = [*[Slot.UNKNOWN] * (len(values) - len(self._slots)), *self._slots]
             cache = self._caches[twin] = InlineCache(self._line, twin, slots, self._keywords)
@@ -234,7 +268,7 @@ def _place_packed(recorder: Recorder, function: UsersObject, arguments: list[obj
     """Place the arguments that may go into ``*args`` or ``**kwargs``, where no hook would see them."""
     # A class's `__init__` comes as the last argument of a partial.
     code = (function.args[-1] if type(function) is functools.partial else function).__code__
-    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+    if code.co_flags & _PACKS:
         bound = 0
         while type(function) is not FunctionType:
             function, bound = function.args[-1] if type(function) is functools.partial else function.__func__, bound + 1
@@ -268,4 +302,4 @@ class Spread:
         if (call := self._calls.get(key := (len(args), *kwargs))) is None:
             call = BeforeCall(self._line, tuple(kwargs), [Slot.UNKNOWN] * (len(args) + len(kwargs)))
             remember(self._calls, key, call, _MOST_CALLEES)
-        return call.prepared(callee, [*args, *kwargs.values()])
+        return call[[callee, *args, *kwargs.values()]][-1]

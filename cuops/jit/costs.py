@@ -36,7 +36,7 @@ class Thresholds:
     # A call compiles this many tapes when it first meets them. It leaves any others until they come again.
     compiled_tapes = 8
     # The first so many overloads of one instruction, and plans that end at one overload, are made at once.
-    overloads, plans = 16, 12
+    overloads, plans = 32, 16
     # A loop or a function may lose this much time to the hooks before it runs plainly.
     patience = 200
 

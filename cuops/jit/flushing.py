@@ -56,7 +56,9 @@ class TapeValues:
             return
         if self.placed:
             self.release_unheld()
-        near = near_leaves(last.leaves, self.passed) if len(last.leaves) > 1 else ()
+        # Arrays that own their memory overlap only if one was taken twice.
+        are_apart = last.has_only_owners and len(self.references) == len(last.leaves) + len(self.placed)
+        near = () if are_apart or len(last.leaves) < 2 else near_leaves(last.leaves, self.passed)
         key: tuple[UsersObject, ...] = (wanted, near, *map(getrefcount, self.results))
         plan: Plan = last.plans.get(key) or plan_for(last, key, wanted, near, [count > UNHELD for count in key[2:]])
         self.interruptions += 1

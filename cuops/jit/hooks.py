@@ -15,43 +15,50 @@ from cuops.jit.pending import Pending, is_selection, known_type, real
 from cuops.jit.recorder import RECORDER
 from cuops.jit.twins import ATTRIBUTES, INDEX, METHODS
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, INERT, PENDING, PLAIN_ITERABLES, is_harmless
+from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
 
 _recorder = RECORDER.get
 
 # The attributes that an array's type has too.
 _DESCRIPTIONS = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}
+_MOST_CLASSES = 32
 # An object without these methods runs no code when it is tested, searched or iterated over.
 _USING = ("__bool__", "__len__", "__iter__", "__getitem__", "__contains__")
 
 
 class Attribute:
-    __slots__ = ("_method", "_name", "_plain", "_views")
+    __slots__ = ("_getters", "_method", "_name", "_plain", "_views")
 
     def __init__(self, line: SourceLine, name: str, *, is_called: bool) -> None:
         self._name, self._method = name, METHODS.get(name) if is_called else None
         self._views = InlineCache(line, ATTRIBUTES[name], [Slot.UNKNOWN]) if name in ATTRIBUTES else None
-        # The last class in which looking it up ran no code.
-        self._plain: type = ModuleType
+        # The classes in which looking it up ran no code, and those in which it is a property written in Python.
+        self._plain: dict[type, None] = {ModuleType: None}
+        self._getters: dict[type, property] = {}
 
     def __getitem__(self, owner: UsersObject) -> object:
         name, kind = self._name, type(owner)
-        if kind is self._plain:
+        if kind in self._plain:
             return getattr(owner, name)
         category = CATEGORIES[kind]
         if category is PENDING or category is ARRAY:
             return self._of_array(owner)
-        member = member_of(kind, name)
-        if category is not FOREIGN or _is_found_plainly(owner, member):
-            self._plain = kind
+        if (member := self._getters.get(kind)) is not None and getattr(kind, name, None) is member:
+            if getter := callees.hooked(member.fget, _recorder(), (owner,)):
+                return getter(owner)
+            _recorder().before_foreign_code()
+        elif self.is_plain(owner, name):
+            remember(self._plain, kind, None, _MOST_CLASSES)
         elif _has_hook(kind, "__getattribute__"):
             _recorder().before_foreign_code()
         elif (
-            type(member) is property
+            type(member := member_of(kind, name)) is property
             and not _has_hook(kind, "__getattr__")
-            and (getter := callees.hooked(member.fget, _recorder(), [owner]))
+            and getattr(kind, name, None) is member
         ):
-            return getter(owner)
+            remember(self._getters, kind, member, _MOST_CLASSES)
+            return self[owner]
         elif _runs_code(member) or inspect.getattr_static(owner, name, self) is self:
             _recorder().before_foreign_code()
         return getattr(owner, name)
@@ -101,18 +108,18 @@ class BeforeSetAttribute:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._plain: type | None = None
+        self._plain: dict[type, None] = {}
 
     def __getitem__(self, operands: list[UsersObject]) -> list[object]:
         recorder, (value, owner) = _recorder(), operands
-        if (kind := type(owner)) is not self._plain:
+        if (kind := type(owner)) not in self._plain:
             member = member_of(kind, self._name)
             is_stored = type(member) is MemberDescriptorType or not hasattr(type(member), "__set__")
             is_plain = is_stored and member_of(kind, "__setattr__") is object.__setattr__
             if not is_plain or _has_hook(kind, "__getattribute__") or CATEGORIES[kind] is not FOREIGN:
                 recorder.before_foreign_code()
                 return [real(owner), real(value)]
-            self._plain = kind
+            remember(self._plain, kind, None, _MOST_CLASSES)
         # ``self.u += x`` ends by storing the array that is there already.
         is_there = CATEGORIES[type(value)] is ARRAY and getattr(owner, "__dict__", {}).get(self._name) is value
         if CATEGORIES[type(value)] > INERT and not is_there:

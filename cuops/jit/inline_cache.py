@@ -16,6 +16,7 @@ from cuops.jit.overloads import HOLE, CallShape, Overload
 from cuops.jit.pending import is_selection, known_type
 from cuops.jit.recorder import Recorder
 from cuops.jit.selections import applied_under_mask
+from cuops.jit.steps import UNCHECKED, Step
 from cuops.jit.twins import INDEX
 from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, range_of
 from cuops.primitives.primitive import Kind
@@ -37,7 +38,7 @@ _Describe = Callable[[UsersObject], object]
 
 
 class InlineCache:
-    __slots__ = ("_in_place", "_keywords", "_overloads", "_reusable", "_roles", "line", "twin")
+    __slots__ = ("_backend", "_in_place", "_keywords", "_overloads", "_reusable", "_roles", "line", "twin")
 
     def __init__(
         self,
@@ -52,6 +53,8 @@ class InlineCache:
         """There is a slot for each argument, and the last have `keywords`. NumPy may write over those `reusable`."""
         self.line, self.twin, self._keywords, self._in_place, self._reusable = line, twin, keywords, in_place, reusable
         self._overloads: dict[object, Overload | Declined] = {}
+        # It is set while calls here go on the tape, so that the next is worth looking for there.
+        self._backend: Backend | None = None
         self._roles = []
         for number, (slot, name) in enumerate(
             zip(slots, [*[""] * (len(slots) - len(keywords)), *keywords], strict=True)
@@ -67,27 +70,30 @@ class InlineCache:
 
         A hook that has looked for its step under a `key` of its own passes that, and will find it next time.
         """
+        if recorder.tape is UNCHECKED and self._backend and self._backend.gpu is None:
+            recorder.obstacle(self._backend)
+        tape, keys, operands = recorder.tape, [] if key is None else [key], list[UsersObject]()
         try:
-            if key is None:
-                step = recorder.tape.following.get(
-                    key := self._key(values, recorder.reference, operands := list[object]())
-                )
-                if step and not (step.overload.writes and recorder.selections):
-                    result, same = recorder.record(step, operands), step.overload.same
-                    return result if same is None else operands[same]
+            if self._backend:
+                keys.append(self._key(values, recorder.reference, operands))
+                if (step := tape.following.get(keys[-1])) and not (recorder.selections and step.overload.writes):
+                    if key is not None and not step.overload.gives_a_scalar:
+                        tape.following[key] = step
+                    return _result_of(recorder, step, values, operands)
                 operands.clear()
-            result = self._record_anew(recorder, values, key)
+            result = self._record_anew(recorder, values, keys)
         except _UnknownOptionError as error:
             result = Declined(f"it is given a {error}")
         if type(result) is Declined and result:
             recorder.journal.note(self.line, self.twin.name, result)
         return result
 
-    def _record_anew(self, recorder: Recorder, values: list[UsersObject], key: object) -> UsersObject:
+    def _record_anew(self, recorder: Recorder, values: list[UsersObject], keys: list[object]) -> UsersObject:
         types = self._key(values, _type_or_class, operands := list[UsersObject]())
         if self.twin.kind is Kind.MAKER:
             types += (self._backend_without_arrays(),)
         overload = self._overloads.get(types) or self._new_overload(types, values, operands)
+        self._backend = None
         if isinstance(overload, Declined):
             return overload
         if recorder.selections and any(map(is_selection, operands)):
@@ -98,31 +104,21 @@ class InlineCache:
             return applied_under_mask(recorder, overload, values)
         if overload.container:
             return all_applied(recorder, overload, operands)
-        is_view_of_memory = (
-            overload.is_view and self.twin is not INDEX and not recorder.is_on_tape(operands[overload.base or 0])
-        )
-        if not overload.writes and (overload.same is not None or is_view_of_memory):
-            return applied(recorder, overload, operands)
-        if (
-            overload.gives_a_scalar
-            and overload.twin.library_passes == 1
-            and not recorder.is_dirty
-            and not has_pending(operands)
-        ):
+        if not overload.writes and overload.base is not None:
+            is_deferred = overload.same is None and (self.twin is INDEX or recorder.is_on_tape(operands[overload.base]))
+            if not is_deferred:
+                return applied(recorder, overload, operands)
+        is_alone = overload.twin.library_passes == 1 and not (recorder.is_dirty or has_pending(operands))
+        if overload.gives_a_scalar and is_alone:
             return Declined()
         tape, references = recorder.tape, list(map(recorder.reference, operands))
         if isinstance(step := step_for(recorder, overload, operands), Declined):
             return step
+        self._backend = overload.backend
         if recorder.tape is tape and is_repeatable(step) and references == list(map(recorder.reference, operands)):
-            tape.following[key] = step
-        result = [recorder.record(step, operands)]
-        if overload.gives_a_scalar:
-            # Now nothing holds the call's temporary arguments, so they are not stored.
-            values.clear()
-            operands.clear()
-            recorder.realise(result)
-            return result[0][()]
-        return result[0] if overload.same is None else operands[overload.same]
+            keys = [self._key(values, recorder.reference, []), *keys * (not overload.gives_a_scalar)]
+            tape.following.update(dict.fromkeys(keys, step))
+        return _result_of(recorder, step, values, operands)
 
     def _key(self, values: Sequence[UsersObject], describe: _Describe, operands: list[object]) -> tuple[object, ...]:
         """`describe` gives the part of the key for an operand, and `operands` collects those."""
@@ -169,6 +165,16 @@ class InlineCache:
     def _backend_without_arrays(self) -> Backend:
         owner = getattr(self.twin.original, "__self__", self.twin.original)
         return get_backend("cuda" if str(getattr(owner, "__module__", "")).startswith("cupy") else "cpu")
+
+
+def _result_of(recorder: Recorder, step: Step, values: list[object], operands: list[UsersObject]) -> UsersObject:
+    overload, results = step.overload, [recorder.record(step, operands)]
+    if not overload.gives_a_scalar:
+        return results[0] if overload.same is None else operands[overload.same]
+    # Now nothing holds the call's temporary arguments, so they are not stored.
+    values.clear()
+    operands.clear()
+    return recorder.scalar_of(results)
 
 
 class _UnknownOptionError(Exception):

@@ -11,6 +11,7 @@ from typing import cast
 import numpy as np
 
 from cuops.backends import cupy_internals
+from cuops.jit.callees import ARRAY_CODE
 from cuops.jit.values import ARRAY, CATEGORIES, FOREIGN
 from cuops.tracing.origins import UsersObject, is_library
 from cuops.tracing.twins import DESCRIPTIONS
@@ -48,8 +49,10 @@ def _module_of(function: object) -> str:
     return str(getattr(function, "__module__", "") or type(function).__module__)
 
 
-def _is_arrays_own(module: str) -> bool:
-    return module.partition(".")[0] in ("numpy", "cupy")
+def is_arrays_own(function: object) -> bool:
+    """Whether it is one of NumPy's or CuPy's, other than those for polynomials and complex roots, which are entered."""
+    module = _module_of(function)
+    return module.partition(".")[0] in ("numpy", "cupy") and not module.startswith(ARRAY_CODE)
 
 
 def is_function(callee: object) -> bool:
@@ -63,7 +66,7 @@ def only_describes(function: UsersObject) -> bool:
     module, name = _module_of(function), getattr(function, "__name__", "")
     if "array_api_compat.common" in module:
         return name.startswith(_DESCRIBING_IN_COMPAT)
-    return name in _DESCRIBING and (module == "builtins" or _is_arrays_own(module))
+    return name in _DESCRIBING and (module == "builtins" or is_arrays_own(function))
 
 
 def only_repacks(function: UsersObject) -> bool:
@@ -82,7 +85,7 @@ def source_of(function: UsersObject) -> tuple[FunctionType, ModuleType | None] |
     if type(inner) is not FunctionType or inner.__name__ not in _WRITTEN_IN_PYTHON:
         return None
     library = sys.modules.get(inner.__module__.partition(".")[0])
-    if library is None or not _is_arrays_own(library.__name__):
+    if library is None or not is_arrays_own(inner):
         return None
     is_public = function in (vars(library).get(inner.__name__), vars(library.linalg).get(inner.__name__))
     return (inner, library) if is_public else None
@@ -123,7 +126,7 @@ def may_write(callee: UsersObject, count: int, keywords: Sequence[str]) -> bool:
         return name == "setattr"
     is_method = CATEGORIES[type(getattr(callee, "__self__", None))] is ARRAY
     is_copying_function = name in ("sort", "partition", "resize") and not is_method
-    if not _is_arrays_own(module) or (name in _WRITING and not is_copying_function) or name.startswith("__"):
+    if not is_arrays_own(callee) or (name in _WRITING and not is_copying_function) or name.startswith("__"):
         return True
     if not _WRITING_PARAMETERS.isdisjoint(keywords):
         return True

@@ -3,6 +3,7 @@
 Each loop also has a copy without hooks, which takes over while they cost more than they save.
 """
 
+import math
 import operator
 from collections.abc import Sequence
 
@@ -11,13 +12,15 @@ import numpy as np
 from cuops.jit import costs
 from cuops.jit.costs import Thresholds
 from cuops.jit.recorder import RECORDER, Recorder
-from cuops.jit.values import ARRAY, CATEGORIES, PENDING, PLAIN_ITERABLES, PLAIN_ITERATORS
+from cuops.jit.values import ARRAY, CATEGORIES, PENDING, PLAIN_ITERABLES
 from cuops.tracing.origins import UsersObject
 
 _recorder = RECORDER.get
 
 # A loop over this many items or fewer, such as a filter's taps, may be fused whole.
 _MOST_UNROLLED = 32
+# One over this many, such as an array's axes, is fused whole whatever its rounds do.
+_ALWAYS_UNROLLED = 4
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
 
 
@@ -37,11 +40,12 @@ class Branch(list[None]):
 class _State:
     """A loop's, in one call. `patience` is the time that it may still lose, up to `most_patience`."""
 
-    __slots__ = ("is_short", "marks", "most_patience", "patience", "saved", "tape")
+    __slots__ = ("length", "marks", "most_patience", "patience", "saved", "tape")
 
     def __init__(self) -> None:
         self.patience = self.most_patience = float(Thresholds.patience)
-        self.is_short, self.saved = False, 0.0
+        # The number of its rounds, if they may be fused with each other.
+        self.length, self.saved = math.inf, 0.0
         # How things stood when the round began.
         self.tape: object = None
         self.marks = 0, 0
@@ -60,17 +64,22 @@ class Loop:
 
     def __getitem__(self, _: None) -> bool:
         recorder = _recorder()
-        state, tape, journal = recorder.loops.get(self) or self._start(recorder, False), recorder.tape, recorder.journal
+        state, tape, journal = (
+            recorder.loops.get(self) or self._start(recorder, math.inf),
+            recorder.tape,
+            recorder.journal,
+        )
         if self._has_foreign_items:
             recorder.before_foreign_code()
         elif tape.length:
-            is_unrolled = state.is_short and state.marks == (recorder.interruptions, tape.barriers)
+            is_smooth = state.marks == (recorder.interruptions, tape.barriers)
+            is_unrolled = state.length <= (_MOST_UNROLLED if is_smooth else _ALWAYS_UNROLLED)
             if not is_unrolled or (self._reads_arrays and recorder.is_dirty):
                 recorder.flush()
             elif state.tape is not tape:
                 state.tape, state.saved = tape, journal.microseconds_saved
                 return False
-        if state.is_short:
+        if state.length <= _MOST_UNROLLED:
             state.marks = recorder.interruptions, recorder.tape.barriers
         journal.microseconds_saved -= self._cost
         gain, state.saved = journal.microseconds_saved - state.saved, journal.microseconds_saved
@@ -91,15 +100,15 @@ class Loop:
             recorder.before_foreign_code()
         self._has_foreign_items |= not is_plain
         self._reads_arrays |= any(array.ndim == 1 for array in arrays)
-        self._start(recorder, is_plain and may_be_unrolled and any(map(_is_short, sources)))
+        self._start(recorder, min(map(_length_of, sources), default=0) if is_plain and may_be_unrolled else math.inf)
 
-    def _start(self, recorder: Recorder, is_short: bool) -> _State:
+    def _start(self, recorder: Recorder, length: float) -> _State:
         if (state := recorder.loops.get(self)) is None:
             state = recorder.loops[self] = _State()
             for branch in self.branches:
                 branch[:] = [None]
         # The first pass through the head is no round, and is not to be judged as one.
-        state.is_short, state.saved, state.tape = is_short, recorder.journal.microseconds_saved - self._cost, None
+        state.length, state.saved, state.tape = length, recorder.journal.microseconds_saved - self._cost, None
         state.marks = recorder.interruptions, recorder.tape.barriers
         return state
 
@@ -131,9 +140,8 @@ def _sources_of(items: UsersObject) -> Sequence[UsersObject]:
     return items.__reduce__()[1] if kind is _ARRAY_ITERATOR else [items]
 
 
-def _is_short(items: UsersObject) -> bool:
+def _length_of(items: UsersObject) -> int:
     if type(items) is range:
-        return not items[_MOST_UNROLLED:]
-    if CATEGORIES[type(items)] is ARRAY:
-        return bool(items.shape[:1] <= (_MOST_UNROLLED,))
-    return (operator.length_hint(items) if type(items) in PLAIN_ITERATORS else len(items)) <= _MOST_UNROLLED
+        # It may be longer than an integer of C can say.
+        return len(items[: _MOST_UNROLLED + 1])
+    return sum(items.shape[:1]) if CATEGORIES[type(items)] is ARRAY else operator.length_hint(items)

@@ -78,7 +78,7 @@ def is_repeatable(step: Step) -> bool:
     """Whether the same step may be recorded again, at the same point of a tape, with none of the checks above."""
     overload = step.overload
     takes_large = any(leaf.type and leaf.owns_data and leaf.type.nbytes > 4 * LARGE_BYTES for _, leaf in step.taken)
-    return not (overload.gives_a_scalar or overload.host_tests or takes_large)
+    return not (overload.host_tests or takes_large)
 
 
 def has_pending(operands: Sequence[UsersObject]) -> bool:

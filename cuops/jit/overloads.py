@@ -68,7 +68,9 @@ class Overload:
     def __init__(self, line: SourceLine, call: CallShape, samples: Sequence[object], backend: Backend) -> None:
         self.line, self.call, self.twin, self.samples, self.backend = line, call, call.twin, samples, backend
         self._arrays = [sample for sample in samples if isinstance(sample, InternedType)]
-        self._has_only_holes = all(argument is HOLE for argument in call.arguments)
+        holes = [position for position, argument in enumerate(call.arguments) if argument is HOLE]
+        # The positions of the operands, unless some are in a tuple or a list.
+        self._holes = holes if len(holes) == len(samples) else None
         self._function, self._out = call.twin.function, _position_of_out(call)
         self._part: int | None = None
         _check_arrays(self._arrays)
@@ -129,7 +131,12 @@ class Overload:
         return result if is_laid_out else _rounded(result, self.type.layout)
 
     def library_call(self, operands: Sequence[object]) -> Callable[[], UsersObject]:
-        arguments = operands if self._has_only_holes else self.call.filled(operands)
+        if self._holes is None:
+            arguments = self.call.filled(operands)
+        else:
+            arguments = list(self.call.arguments)
+            for position, operand in zip(self._holes, operands):  # noqa: B905
+                arguments[position] = operand
         function, count = self.call.in_place or self.twin.original or self.twin.function, len(self.call.keywords)
         if not count:
             return functools.partial(function, *arguments)
@@ -143,6 +150,8 @@ class Overload:
 
     def view_of(self, base: Array) -> Array:
         """Make the view for real. Of any other operands, only the shapes matter."""
+        if len(self.samples) == 1:
+            return self.by_the_library((base,))
         samples = enumerate(self.samples)
         return self.by_the_library([base if index == self.base else sample_of(sample) for index, sample in samples])
 

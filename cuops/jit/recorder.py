@@ -16,7 +16,7 @@ from cuops.backends import Array, Backend
 from cuops.backends.cpu import address
 from cuops.jit.flushing import UNHELD, TapeValues
 from cuops.jit.overloads import Overload
-from cuops.jit.pending import Pending, Selected, Selection, known_type
+from cuops.jit.pending import Pending, Selected, Selection, is_selection, known_type
 from cuops.jit.steps import UNCHECKED, Argument, Operand, Step, empty_tape
 from cuops.jit.values import (
     ARRAY,
@@ -46,7 +46,7 @@ _ndarray = np.ndarray
 
 class Rewritten(NamedTuple):
     code: CodeType
-    instructions: int  # outside its loops
+    microseconds: float  # what its hooks add to a call, outside its loops
 
 
 @dataclass
@@ -60,7 +60,16 @@ class Owner:
 
 
 class Recorder(TapeValues):
-    __slots__ = ("_graph_memory", "_uses_gpu", "idle_instructions", "loops", "owner", "selections", "visited")
+    __slots__ = (
+        "_graph_memory",
+        "_uses_gpu",
+        "idle_instructions",
+        "is_speculating",
+        "loops",
+        "owner",
+        "selections",
+        "visited",
+    )
 
     def __init__(self, owner: Owner) -> None:
         super().__init__()
@@ -71,6 +80,8 @@ class Recorder(TapeValues):
         self.visited: list[UsersObject] = []
         # A tape, and the instructions of the functions that were entered only so as not to flush it.
         self.idle_instructions: tuple[object, int] = None, 0
+        # Whether a function was entered only to find out if it records anything.
+        self.is_speculating = False
         # This serves a capture begun in the function. It ends before foreign code, which may change the allocator.
         self._graph_memory: AbstractContextManager[None] | None = None
         self._uses_gpu = False
@@ -81,7 +92,8 @@ class Recorder(TapeValues):
             return "NumPy is set to act on floating-point errors"
         if backend.current_gpu() != backend.gpu:
             return "the arrays are on another GPU than the current one"
-        self.flush()
+        if self.tape.length:
+            self.flush()
         self._uses_gpu |= backend.gpu is not None
         if self._graph_memory is None and backend.must_keep_for_graph():
             self._graph_memory = backend.keeping_for_graph()
@@ -194,13 +206,17 @@ class Recorder(TapeValues):
 
     def realise(self, values: list[UsersObject]) -> None:
         """Put arrays in place of the stand-ins, and fill all the arrays among the values."""
-        for selection in [value for value in values if type(value) is Selection and value.array is None]:
-            self._select(selection)
+        if self.selections:
+            for selection in list(filter(is_selection, values)):
+                if selection.array is None:
+                    self._select(selection)
+            selection = None
         wanted, is_stale = [], False
         for index, value in enumerate(values):
-            if CATEGORIES[type(value)] in (ARRAY, PENDING):
+            category = CATEGORIES[type(value)]
+            if category is PENDING or (category is ARRAY and self.is_dirty):
                 values[index] = value = self.stand_in_for(value)
-                if type(value) is Pending and value.step and isinstance(value.step.root, Step):
+                if type(value) is Pending and value.step and type(value.step.root) is Step:
                     wanted.append(value.step)
                 else:
                     values[index] = value = self._detached(value) if type(value) is Pending else value
@@ -209,12 +225,19 @@ class Recorder(TapeValues):
             self.flush(() if is_stale else tuple(wanted))
             values[:] = map(self.stand_in_for, values)
 
+    def scalar_of(self, results: list[Pending]) -> np.generic:
+        """Compute the one result, which has no axes, and return its element."""
+        assert results[0].step
+        self.flush((results[0].step,))
+        element: np.generic = self.stand_in_for(results[0])[()]
+        return element
+
     def is_written(self, array: Array) -> bool:
         """Whether a store on the tape overlaps an array in memory."""
         return self._overlaps(array, (root for root in self.tape.written if type(root) is Argument))
 
     def is_used(self, array: Array) -> bool:
-        return self._overlaps(array, self.tape.leaves)
+        return id(array) in self.references or self._overlaps(array, self.tape.leaves)
 
     def before_library(self, values: list[UsersObject], *, may_write: bool) -> None:
         """Prepare the arguments of a function that touches no other arrays, and calls no code but theirs."""

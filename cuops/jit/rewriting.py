@@ -13,7 +13,7 @@ from bytecode.instr import CellVar
 from cuops.bytecode.editing import TESTS_TRUTH, NotRewritableError, name_of
 from cuops.bytecode.flow import Oparg, Slot, loads_for_a_call
 from cuops.graph.nodes import SourceLine
-from cuops.jit import calls, hooks, managers, operators, subscripts
+from cuops.jit import calls, costs, hooks, managers, operators, subscripts
 from cuops.jit.loop_copies import LoopEditor
 from cuops.jit.recorder import Rewritten
 
@@ -63,7 +63,7 @@ def rewritten(code: CodeType) -> Rewritten | str:
         return f"it uses {min(names)}, which reads its variables"
     try:
         writer = _Writer(code)
-        return Rewritten(writer.edited(), writer.instructions)
+        return Rewritten(writer.edited(), costs.ENTERING + costs.INSTRUCTION * writer.instructions)
     except NotRewritableError as error:
         return str(error)
 

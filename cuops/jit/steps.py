@@ -54,7 +54,17 @@ class Step(Tape):
     """One operation. Its `root` is the step or the leaf that has the memory which it views, writes or makes."""
 
     __slots__ = (
-        *("is_cut", "is_writeable", "operands", "overload", "owns_data", "patterns", "plans", "position"),
+        *(
+            "has_only_owners",
+            "is_cut",
+            "is_writeable",
+            "operands",
+            "overload",
+            "owns_data",
+            "patterns",
+            "plans",
+            "position",
+        ),
         *("previous", "root", "taken", "type"),
     )
 
@@ -77,6 +87,8 @@ class Step(Tape):
         self.position, self.result_count = previous.result_count, previous.result_count + (not overload.writes)
         self.length, self.argument_count = previous.length + 1, previous.argument_count + len(self.taken)
         self.leaves = previous.leaves + tuple(operand for _, operand in self.taken if operand.type)
+        # A CuPy array without a base may still share its memory.
+        self.has_only_owners = overload.backend.gpu is None and all(leaf.owns_data for leaf in self.leaves)
         is_first_store = overload.writes and self.root not in previous.written
         self.written = previous.written | {self.root} if is_first_store else previous.written
         self.barriers = previous.barriers + self._is_barrier(base)

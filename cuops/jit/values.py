@@ -143,7 +143,7 @@ def address_of(array: Array) -> int:
 
 
 def flags_of(array: Array) -> int:
-    """NumPy's bits. A CuPy array is always writeable."""
+    """Return NumPy's bits. A CuPy array is always writeable."""
     return int(array.flags.num) if type(array) is np.ndarray else WRITEABLE | OWNS_DATA * (array.base is None)
 
 
