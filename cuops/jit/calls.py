@@ -189,7 +189,7 @@ class BeforeCall:
         if (cache := self._caches.get(twin)) is None:
             slots = [*[Slot.UNKNOWN] * (len(values) - len(self._slots)), *self._slots]
             cache = self._caches[twin] = InlineCache(self._line, twin, slots, self._keywords)
-        return cache.record(recorder, values)
+        return cache.call(recorder, values)
 
     def _inlined(
         self,

@@ -225,11 +225,16 @@ def SHOWN(values: list[UsersObject]) -> list[object]:
     return values[::-1]
 
 
+def _is_placed(array: object) -> bool:
+    recorder = _recorder()
+    return bool(recorder.placed) and recorder.is_on_tape(array)
+
+
 @_as_hook
 def DROPPED(value: object) -> object:
     """Empty a variable at its last use, as a result that nothing else holds need never be stored."""
     category = CATEGORIES[type(value)]
-    return None if category is PENDING or (category is ARRAY and _recorder().is_on_tape(value)) else value
+    return None if category is PENDING or (category is ARRAY and _is_placed(value)) else value
 
 
 @_as_hook

@@ -1,5 +1,6 @@
 """Each hooked instruction has an inline cache for each function that it calls. It finds steps and overloads by key."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -38,7 +39,7 @@ _Describe = Callable[[UsersObject], object]
 
 
 class InlineCache:
-    __slots__ = ("_backend", "_in_place", "_keywords", "_overloads", "_reusable", "_roles", "line", "twin")
+    __slots__ = ("_backend", "_in_place", "_keywords", "_overloads", "_reusable", "_roles", "_varies", "line", "twin")
 
     def __init__(
         self,
@@ -55,15 +56,30 @@ class InlineCache:
         self._overloads: dict[object, Overload | Declined] = {}
         # It is set while calls here go on the tape, so that the next is worth looking for there.
         self._backend: Backend | None = None
-        self._roles = []
-        for number, (slot, name) in enumerate(
-            zip(slots, [*[""] * (len(slots) - len(keywords)), *keywords], strict=True)
-        ):
-            is_operand = (
-                name in twin.operand_keywords if name else number < twin.operands
-            ) and slot is not Slot.CONSTANT
-            is_exponent = twin.name == "power" and number == 1
-            self._roles.append(_CONSTANT if not is_operand else _EXPONENT if is_exponent else _OPERAND)
+        self._roles = [
+            _role_of(twin, position, name, slot)
+            for position, (slot, name) in enumerate(
+                zip(slots, [*[""] * (len(slots) - len(keywords)), *keywords], strict=True)
+            )
+        ]
+        self._varies = [slot is not Slot.CONSTANT for slot in slots]
+
+    def call(self, recorder: Recorder, values: list[UsersObject]) -> UsersObject:
+        """Do as `record` does, where a constant's slot is that of a literal. It is quicker if all are literals or operands."""
+        operands = list(itertools.compress(values, self._varies))
+        step = recorder.tape.following.get(key := (None, self, *map(recorder.reference, operands)))
+        if step is None or (recorder.selections and step.overload.writes):
+            del operands
+            return self.record(recorder, values, key if self._has_only_operands(values) else None)
+        result, same = recorder.record(step, operands), step.overload.same
+        return result if same is None else operands[same]
+
+    def _has_only_operands(self, values: Sequence[object]) -> bool:
+        for value, role in itertools.compress(zip(values, self._roles, strict=True), self._varies):
+            category = CATEGORIES[type(value)]
+            if not (category is ARRAY or category is PENDING or (category is NUMBER and role == _OPERAND)):
+                return False
+        return True
 
     def record(self, recorder: Recorder, values: list[UsersObject], key: object = None) -> UsersObject:
         """Return what the call gives, or `Declined`. It empties `values` before it computes a NumPy scalar.
@@ -96,6 +112,8 @@ class InlineCache:
         self._backend = None
         if isinstance(overload, Declined):
             return overload
+        if overload.same is not None and not overload.writes:
+            return operands[overload.same]
         if recorder.selections and any(map(is_selection, operands)):
             if overload.twin.kind is not Kind.REDUCTION or len(values) > 1:
                 return applied_under_mask(recorder, overload, operands)
@@ -104,10 +122,8 @@ class InlineCache:
             return applied_under_mask(recorder, overload, values)
         if overload.container:
             return all_applied(recorder, overload, operands)
-        if not overload.writes and overload.base is not None:
-            is_deferred = overload.same is None and (self.twin is INDEX or recorder.is_on_tape(operands[overload.base]))
-            if not is_deferred:
-                return applied(recorder, overload, operands)
+        if overload.is_view and self.twin is not INDEX and not recorder.is_on_tape(operands[overload.base or 0]):
+            return applied(recorder, overload, operands)
         is_alone = overload.twin.library_passes == 1 and not (recorder.is_dirty or has_pending(operands))
         if overload.gives_a_scalar and is_alone:
             return Declined()
@@ -183,6 +199,12 @@ class _UnknownOptionError(Exception):
 
 def _refuse(operand: object) -> NoReturn:
     raise _UnknownOptionError("slice between arrays")
+
+
+def _role_of(twin: Twin, position: int, keyword: str, slot: Slot) -> int:
+    if slot is Slot.CONSTANT or not (keyword in twin.operand_keywords if keyword else position < twin.operands):
+        return _CONSTANT
+    return _EXPONENT if twin.name == "power" and position == 1 else _OPERAND
 
 
 def _is_passed(number: UsersObject, role: int) -> bool:

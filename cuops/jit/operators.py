@@ -63,8 +63,14 @@ class Operator:
         # This is what `InlineCache.record` does for a step that it has seen, unrolled. It takes a third of the time.
         key = (
             self,
-            (kind is Pending and first.step) or (kind is float and kind) or recorder.reference(first),
-            (other is Pending and second.step) or (other is float and other) or recorder.reference(second),
+            (kind is Pending and first.step)
+            or (kind is float and kind)
+            or recorder.references.get(id(first))
+            or recorder.reference(first),
+            (other is Pending and second.step)
+            or (other is float and other)
+            or recorder.references.get(id(second))
+            or recorder.reference(second),
         )
         if (step := recorder.tape.following.get(key)) is None:
             del first, second
@@ -150,7 +156,7 @@ class InPlace:
             if self._updated_selection(recorder, target, operands):
                 return target
         elif self._cache and CONTAINER < category < FOREIGN and other is not FOREIGN and not is_selection(operands[1]):
-            result = self._cache.record(recorder, operands)
+            result = self._cache.call(recorder, operands)
             if type(result) is not Declined:
                 return result
         recorder.before_library(operands, may_write=False)
@@ -179,7 +185,7 @@ class Unary:
         category = CATEGORIES[type(operands[0])]
         if category <= CONTAINER or (not (recorder := _recorder()).is_dirty and _is_small(operands[0], 0)):
             return self._function(operands[0])
-        if category is not FOREIGN and type(result := self._cache.record(recorder, operands)) is not Declined:
+        if category is not FOREIGN and type(result := self._cache.call(recorder, operands)) is not Declined:
             return result
         recorder.before_library(operands, may_write=False)
         return self._function(operands[0])

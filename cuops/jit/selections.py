@@ -51,8 +51,6 @@ def applied_under_mask(recorder: Recorder, overload: Overload, operands: list[Us
     if overload.twin.kind is Kind.REDUCTION and overload.call.arguments == [HOLE] and not is_cuops(overload.twin):
         del first
         return _reduced(recorder, overload, operands)
-    if overload.same is not None and not overload.writes:
-        return operands[overload.same]
     is_map = overload.twin.kind is Kind.MAP or (overload.twin.name == "astype" and not overload.call.keywords)
     if not is_map or overload.base is not None or overload.container:
         return Declined("it needs the elements under a mask by themselves")

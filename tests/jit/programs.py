@@ -20,6 +20,26 @@ def both(x, y):
 
 def poke(x):
     x[...] = -x
+
+def wrapped(function):
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+    return wrapper
+
+@wrapped
+def shifted(x, *, by):
+    out = xp.zeros_like(x)
+    out[1:] = x[:-1] - by
+    return {"out": out, "parts": (out[1:], x + 1)}
+
+def watcher(x, log):
+    while True:
+        log.append(x.copy())
+        yield
+
+def fail(x):
+    x[0] = x[-1] * 0 + 3
+    raise KeyError(1)
 """
 
 
@@ -46,7 +66,7 @@ class Program:
         return a, b, SimpleNamespace(c=c, kept=[], memory=memory), 2
 
     def function(self, xp, text=None):
-        self._globals = {"xp": xp, "__name__": "program"}
+        self._globals = {"xp": xp, "numpy": np, "__name__": "program"}
         exec(HELPERS + (text or self.text), self._globals)
         return self._globals["program"]
 
@@ -96,9 +116,35 @@ class Program:
         views = [a, f"({a} + 1)[{self._index()}]", f"({a} - 1).T", f"{a}.reshape(-1, 2)", f"{a}.ravel()", f"{a}.copy()"]
         views += [f"xp.asarray({a})", f"xp.broadcast_to({a}, {b}.shape)", f"{a}.astype({b}.dtype, copy=False)"]
         made = [f"xp.zeros_like({a})", f"xp.ones({a}.shape, {a}.dtype)", f"xp.full_like({a}, s)", f"{a}[{a} > 0] + 1"]
-        library = [f"xp.sort({a})", f"xp.roll({a}, 1, {axis})", f"xp.concatenate([{a}, -{b}])", f"xp.diff({a})"]
-        library += [f"({a} @ {b}).clip(-20, 20)", f"{a}[xp.array([2, 0, 1])]", f"xp.outer({a}[0], {b}[-1] > 0)"]
-        return random.choice(random.choice([maps, maps, maps, reductions, views, made, library]))
+        library = [f"xp.sort({a})", f"xp.array([{a}, {b} + 1])", f"shifted({a}, by=s)['out']", f"sum([{a}, -{b}])"]
+        library += [f"shifted({a} - 1, by=1)['parts'][{random.randint(0, 1)}]", f"xp.asarray({a} - 1, order='F')"]
+        families = [maps, maps, maps, reductions, views, made, library]
+        return random.choice(random.choice([*families, self._moves(a, b), self._products(a, b), self._picks(a, b)]))
+
+    def _moves(self, a, b):
+        random = self._random
+        axis, shift = random.choice([-1, 0, 1]), random.choice([1, -1, 3, (1, -2)])
+        mode = random.choice(["constant", "edge", "wrap", "reflect", "symmetric"])
+        moves = [f"xp.roll({a}, {shift}, {random.choice([axis, (0, 1), None])}) - {b}", f"xp.pad({a} + 1, 1, '{mode}')"]
+        moves += [f"xp.pad({a}, (2, 0), '{mode}')[2:]", f"xp.concatenate([{a}, -{b}], {axis})", f"xp.tril({a})"]
+        moves += [f"xp.stack(({a} + 1, {b}), {axis})", f"xp.hstack([{a}[:2], {b}[:2] - 1])", f"xp.tile({a}, 2)"]
+        moves += [f"xp.split({a} - 1, 2, {axis})[1]", f"xp.repeat({a}, 2, {axis})", f"xp.fft.fftshift({a} + 1)"]
+        moves += [f"xp.meshgrid({a}[0], {b}[-1] + 1)[1]", f"xp.arange({a}.size).reshape({a}.shape) % 5 - {a}"]
+        moves += [f"xp.diff({a}, prepend=s)", f"xp.lib.stride_tricks.sliding_window_view({a} + 1, 2, {axis}).max(-1)"]
+        return [*moves, f"xp.broadcast_arrays({a} + 1, {b})[0]", f"xp.mgrid[:50, :50][0] % 3 + {a}"]
+
+    def _products(self, a, b):
+        signs, first = f"xp.sign({b})", f"{a}[..., :3]"
+        products = [f"{a} @ {signs}", f"({a} - 1) @ {signs}[0]", f"{first}.dot({signs}[:3, :3])", f"xp.trace({a} + 1)"]
+        products += [f"xp.einsum('...i,...i->...', {a}, {signs})", f"xp.cross({first}, {signs}[..., :3])"]
+        products += [f"xp.outer({a}[0], {b}[-1] > 0)", f"xp.tensordot({first}, {signs}[:3, :2], 1)"]
+        return [f"({product}).clip(-20, 20)" for product in products]
+
+    def _picks(self, a, b):
+        picks = [f"{a}[xp.array([2, 0, 1])]", f"({a} + 1)[..., xp.array([1, -1, 1])]", f"{a}.ravel()[({b} > 0) * 2]"]
+        picks += [f"{a} - {a}[{b} > {self._random.choice([0, 50])}].{self._random.choice(['max', 'min', 'any'])}()"]
+        picks += [f"xp.select([{a} > 2, {b} < 0], [{b}, {a} + 1], s)", f"xp.searchsorted(xp.arange(-3, 4), {a} + 1)"]
+        return [*picks, f"({a} > 0).cumsum(-1) % 7", f"({a} + 1).argmax(-1) % 9"]
 
     def _store(self):
         random, name, a, value = self._random, self._name(), self._array(), self._value()
@@ -107,6 +153,9 @@ class Program:
         stores += [f"{name}[{self._index()}] += {value}", f"{name} *= -1", f"xp.minimum({a} + 1, s, out={name})"]
         stores += [f"{name}[{a} >= 3] = s", f"m = {a} > 0; {name}[m] = {a}[m] - {name}[m]", f"{name}[{name} < 0] += 1"]
         stores += [f"{name}.fill(s)", f"xp.copyto({name}, {value})", f"poke({a})", f"{name}[(0,) * {name}.ndim] = 7"]
+        stores += [f"{name}[0] = {name}[1]; {name}[..., -1] = {name}[..., -2] + 1", f"xp.putmask({name}, {a} > 1, s)"]
+        stores += [f"{name}[xp.array([1, 0, 1])] += 1", f"k = s - 1; {name}[k:] = {name}[:-k] + 1"]
+        stores += [f"{name}[xp.array([2, 0])] = {a}[:2] - 1", f"m = {a} < 0; t = {name}[m]; {name}[m] = s; {a}[m] = -t"]
         return random.choice(stores)
 
     def _statement(self):
@@ -114,6 +163,18 @@ class Program:
         flow = [f"if ({self._array()} + 1).max() > 10:\n    {store}", f"for i in range(3):\n    {store}"]
         flow += [f"for i in range(2):\n    {name} = {value}", f"for row in {other}[:3]:\n    {name} = {name} - row"]
         flow += [f"try:\n    $ = {value}\n    {store}\n    $[9999]\nexcept IndexError:\n    {self._store()}"]
+        flow += [f"for i in range({random.choice([3, 6])}):\n    {name}[i] = {other}[i - 1] - 1; {other}[:, i] = s"]
+        flow += [f"i = 0\nwhile i < 3:\n    {store}\n    i += 1\n    if i == 2:\n        continue\n    {self._store()}"]
+        flow += [f"try:\n    {store}\n    fail({other})\nexcept KeyError:\n    self.kept.append({other}.copy())"]
+        flow += [f"for _ in zip(range(2), watcher({name}, self.kept)):\n    {store}"]
+        flow += [f"with numpy.errstate(all='ignore'):\n    $ = {value}\n    {store}"]
+        flow += [
+            f"{store}\nself.kept.append(list(map(lambda x: x.min(), [{name}])) + [{other}[(0,) * {other}.ndim] + 1])"
+        ]
         others = [f"self.kept.append({value})", f"{name}, {other} = {other}, {name}", f"{name} = {value}"]
-        others += [f"$, {name} = both({other}, {value})"]
+        others += [
+            f"$, {name} = both({other}, {value})",
+            f"pair = [{value}, {other}]; {store}; $ = pair[0]",
+            f"self.c = {value}",
+        ]
         return random.choice([f"$ = {value}"] * 4 + [store] * 3 + [random.choice(flow), random.choice(others)])
