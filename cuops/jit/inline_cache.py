@@ -65,7 +65,7 @@ class InlineCache:
         self._varies = [slot is not Slot.CONSTANT for slot in slots]
 
     def call(self, recorder: Recorder, values: list[UsersObject]) -> UsersObject:
-        """Do as `record` does, where a constant's slot is that of a literal. It is quicker if all are literals or operands."""
+        """Do as `record` does, where only literals have constant slots. It is quicker if the rest are operands."""
         operands = list(itertools.compress(values, self._varies))
         step = recorder.tape.following.get(key := (None, self, *map(recorder.reference, operands)))
         if step is None or (recorder.selections and step.overload.writes):

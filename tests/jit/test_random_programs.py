@@ -1,12 +1,12 @@
 """Random programs with views, aliasing, stores, branches on data and library calls, against the plain function."""
 
+from unittest import mock
+
 import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
-from cuops.backends import CompileError
-from cuops.jit import compiling
-from cuops.ops import forget_plans
+from cuops.jit.costs import Thresholds
 from tests.jit.agreement import ON_REAL_LIBRARIES, assert_agrees
 from tests.jit.programs import Program
 
@@ -15,9 +15,13 @@ PROGRAMS = st.builds(Program, st.randoms(use_true_random=True), st.sampled_from(
 
 
 def check(device, program):
+    """Without patience, each loop keeps leaving its hooks for its plain copy."""
     note(program)
     xp = device.backend.library
-    assert_agrees(program.function(xp), lambda: program.arguments(xp), calls=2)
+    function = program.function(xp)
+    for patience, calls in ((1e12, 2), (-1, 1)):
+        with mock.patch.object(Thresholds, "patience", patience):
+            assert_agrees(function, lambda: program.arguments(xp), calls=calls)
 
 
 @settings(max_examples=6)
@@ -31,16 +35,6 @@ def test_some_programs(device, program):
 @given(program=PROGRAMS)
 def test_many_programs(device, program):
     check(device, program)
-
-
-@pytest.fixture
-def no_compiler(monkeypatch):
-    def fail(*args, **kwargs):
-        raise CompileError("there is no compiler")
-
-    monkeypatch.setattr(compiling, "executable_for", fail)
-    yield
-    forget_plans()
 
 
 @pytest.mark.only_on("cpu")
