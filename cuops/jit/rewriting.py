@@ -4,6 +4,7 @@ import functools
 import inspect
 import itertools
 import re
+import sys
 from collections.abc import Sequence
 from types import CodeType
 
@@ -93,7 +94,8 @@ class _Writer(LoopEditor):
         self._replace(position, step)
         if step.name == "PUSH_EXC_INFO":
             self._hook(hooks.HANDLING, 0, 0)
-        elif not step.has_jump() and step.name != "END_FOR":
+        # From Python 3.13 on, the end of a loop is two instructions, which must stay together.
+        elif not step.has_jump() and (step.name != "END_FOR" or sys.version_info < (3, 13)):
             self._leave(self._flow.catchers_left(position, by_jumping=False))
 
     def _leave(self, *catchers: set[int]) -> None:
