@@ -168,7 +168,7 @@ class BeforeCall:
         if type(result := self._result(twin, recorder, arguments)) is not Declined:
             arguments[:] = [None] * count
             return functools.partial(_first, result)
-        if otherwise:
+        if otherwise and result:
             return otherwise(recorder, callee, arguments)
         self._before_library(recorder, callee, arguments, count)
         return callee

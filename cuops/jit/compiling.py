@@ -17,6 +17,7 @@ from cuops.lowering.groups import add_graph
 from cuops.problems.program import Program
 from cuops.runtime.executable import Detours
 from cuops.runtime.planning import executable_for
+from cuops.runtime.steps import HostStep
 from cuops.tracing.arrays import Stored
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import UnfusableError
@@ -40,6 +41,9 @@ def compile_plan(plan: Plan, values: Sequence[object]) -> None:
     kernels = [step.kernel for step in program.kernel_steps]
     plan.kernels = [_described(kernel, plan.backend.device) for kernel in kernels]
     fused_time = sum(costs.of_launch(kernel.bytes_moved, plan.backend) for kernel in kernels)
+    # A product that stays the library's takes the time that it took.
+    operands = [value for step in program.steps if isinstance(step, HostStep) for value in step.operands]
+    fused_time += costs.of_library_call(sum(value.nbytes for value in operands), plan.backend) if operands else 0
     plan.microseconds_saved, plan.executable = plan.library_time - fused_time - plan.recording_time, executable
 
 

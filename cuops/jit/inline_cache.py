@@ -124,7 +124,7 @@ class InlineCache:
             return all_applied(recorder, overload, operands)
         if overload.is_view and self.twin is not INDEX and not recorder.is_on_tape(operands[overload.base or 0]):
             return applied(recorder, overload, operands)
-        is_alone = overload.twin.library_passes == 1 and not (recorder.is_dirty or has_pending(operands))
+        is_alone = overload.library_passes == 1 and not (recorder.is_dirty or has_pending(operands))
         if overload.gives_a_scalar and is_alone:
             return Declined()
         tape, references = recorder.tape, list(map(recorder.reference, operands))

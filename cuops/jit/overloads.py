@@ -82,6 +82,7 @@ class Overload:
         except Exception:
             raise UnfusableError("cuops has no kernel for these arguments") from None
         # Each operand whose elements must be tested first has its index here, with what finds an obstacle in them.
+        self.library_passes = max(self.twin.library_passes, trace.library_passes)
         self.host_tests = [_host_test(check) for check in trace.graph.checks]
         # Each operand that NumPy may write the result over has its index here, with the overload for that case.
         self.reusing: list[tuple[int, Overload]] = []

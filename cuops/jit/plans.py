@@ -86,7 +86,7 @@ class Plan:
     def _is_worth_a_kernel(self) -> bool:
         operations = [step for step in self.steps if not step.overload.is_view]
         working = [step for step in operations if self.backend.gpu is not None or not _only_fills_or_copies(step)]
-        passes = sum(step.overload.twin.library_passes for step in working)
+        passes = sum(step.overload.library_passes for step in working)
         return bool(working) and passes + (len(operations) > len(working)) > 1
 
 
@@ -158,4 +158,4 @@ def _library_time(step: Step) -> float:
     overload = step.overload
     if overload.is_view:
         return costs.VIEW
-    return overload.twin.library_passes * costs.of_library_call(overload.bytes_moved, overload.backend)
+    return overload.library_passes * costs.of_library_call(overload.bytes_moved, overload.backend)

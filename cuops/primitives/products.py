@@ -1,5 +1,7 @@
 """Large matrix products in a fused function. They are the array library's own, between kernels."""
 
+import numpy as np
+
 from cuops import dtypes, layout
 from cuops.backends import Array, Backend
 from cuops.primitives.primitive import Handwritten, NoOptions
@@ -29,7 +31,9 @@ def _lower(program: Program, _: NoOptions, a: Value, b: Value) -> None:
 
 
 def _multiply(backend: Backend, a: Array, b: Array, out: Array) -> None:
-    backend.library.matmul(a, b, out=out)
+    # A warning that was turned into an error would end the call between two of its kernels.
+    with np.errstate(all="ignore"):
+        backend.library.matmul(a, b, out=out)
 
 
 MATMUL = Handwritten[NoOptions]("matmul", ("a", "b"), _lower)

@@ -171,6 +171,8 @@ def _norm(x: Traced, ord: UsersObject = None, axis: UsersObject = None, keepdims
     power = ord if is_of_vectors and ord is not None else 2
     if power == 2 and len(axes) == x.ndim and x.dtype.kind != "c" and not keepdims:
         return as_scalar(elementary.sqrt(x.trace.twin_named("vdot")(floats, floats)))
+    # The libraries square, sum and take the root in turn.
+    x.trace.library_passes = 3
     norm = as_scalar(reductions.vector_norm(floats, axis=axes, keepdims=keepdims, ord=power))
     return _in_librarys_order(norm)
 
@@ -212,6 +214,6 @@ COMPOUNDS: dict[str, tuple[Callable[..., CallersArray], int, int]] = {
     "triu": (lambda m, k=0: _triangle(m, k, is_lower=False), 1, 2),
     "ediff1d": (_ediff1d, 1, 1),
     "polyval": (_polyval, 1, 6),
-    "norm": (_norm, 1, 2),
+    "norm": (_norm, 1, 1),
     "ptp": (_ptp, 1, 1),
 }

@@ -81,8 +81,10 @@ def contracted(
         terms, axes = math.prod(arrays[1:], start=arrays[0]), tuple(range(len(kept), len(extents)))
         total = reductions.any(terms, axes) if dtype == BOOL else reductions.sum(terms, axes, working)
     else:
-        total = _written_out(arrays, lengths, rounds_once=has_blas and working.kind == "f")
-    return new_array(trace, trace.graph.relabelled(total.read(), dtype))
+        total = _by_channels(arrays, lengths, rounds_once=has_blas and working.kind == "f")
+        # The libraries start their inner loop anew for each short sum, which takes 2 to 6 times as long as a map.
+        trace.library_passes = 1 if has_blas else 3
+    return total if working == dtype else new_array(trace, trace.graph.relabelled(total.read(), dtype))
 
 
 def _is_fused(factors: Sequence[Factor], kept: Collection[int], *, has_blas: bool) -> bool:
@@ -101,6 +103,19 @@ def _is_fused(factors: Sequence[Factor], kept: Collection[int], *, has_blas: boo
     if not is_short:
         factors[0].array.trace.leave_to_library("a large product is the library's")
     return is_short
+
+
+def _by_channels(arrays: Sequence[Traced], lengths: Sequence[int], *, rounds_once: bool) -> Traced:
+    """Write out a short axis of the result too, so that one thread computes a pixel's channels from one read of it."""
+    shape = np.broadcast_shapes(*(array.shape[: array.ndim - len(lengths)] for array in arrays))
+    short = [axis for axis, extent in enumerate(shape) if 1 < extent <= _SHORT_AXIS]
+    if not short or len(arrays) == 1 or math.prod(shape) <= _SHORT_AXIS**2:
+        return _written_out(arrays, lengths, rounds_once=rounds_once)
+    axis = short[-1]
+    channels = [[x[(*[slice(None)] * axis, k % x.shape[axis], ...)] for x in arrays] for k in range(shape[axis])]
+    sums = [_written_out(channel, lengths, rounds_once=rounds_once) for channel in channels]
+    stack: Traced = arrays[0].trace.twin_named("stack")(sums, axis)
+    return stack
 
 
 def _written_out(arrays: Sequence[Traced], lengths: Sequence[int], *, rounds_once: bool) -> Traced:

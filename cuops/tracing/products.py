@@ -278,6 +278,5 @@ PRODUCTS: dict[str, tuple[Callable[..., CallersArray], int, int]] = {
     "outer": (_outer, 2, 1),
     "kron": (_kron, 2, 1),
     "cross": (_cross, 2, 4),
-    # It makes one pass, but NumPy's takes 2 to 6 times as long as a map when an axis is short.
-    "einsum": (_einsum, 1, 3),
+    "einsum": (_einsum, 1, 1),
 }

@@ -45,6 +45,8 @@ class Trace(ABC):
         # The body may catch a refusal, and would then go on as it does not unfused.
         self.refusal: RefusalError | None = None
         self.has_shown_a_shape = False
+        # A twin sets this for `jit` if the library takes longer on its arguments than `Twin.library_passes` says.
+        self.library_passes = 1
         # Whether arguments were used only whole, and none was read once one was written.
         self.reads_then_writes = True
         # The bytes of each constant operand so far, or None for one that has differed between traces.

@@ -150,3 +150,13 @@ def test_the_librarys_source_is_fused_where_its_twin_is_not():
 
     jitted = assert_agrees(mean, lambda: (np.arange(4.0 * LARGE).reshape(4, -1),), fuses=True)
     assert "_function_base_impl.py" in jitted.report()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_product_that_overflows_between_kernels_loses_no_store():
+    def step(matrix, vector, out):
+        out[:] = np.tanh(matrix @ (vector * 2)) + 1
+
+    out = np.zeros(LARGE)
+    cuops.jit(step)(np.full((LARGE, 20), 1e300), np.full(20, 1e300), out)
+    assert (out == 2).all()

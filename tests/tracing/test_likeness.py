@@ -50,7 +50,7 @@ CONVERSIONS = expressions("""
 COMPOUNDS = expressions("""
     xp.tile(x, 2); xp.tile(x, (1, 1)); xp.tile(v, (2, 1, 2)); xp.tile(x, -1); xp.tile(s, 3); xp.repeat(x, 2)
     x.repeat(3, 1); xp.repeat(x, 1, -1); xp.tril(x); xp.triu(x, 1); xp.triu(v, -1); xp.ediff1d(x); xp.ediff1d(r, v, s)
-    xp.diff(x); xp.diff(x, 2, 0); xp.diff(x, 0); xp.diff(r, prepend=0); xp.diff(r, append=v); xp.diff(x > y)
+    xp.diff(x); xp.diff(x, 2, 0); xp.diff(x, 0); xp.diff(x, prepend=0); xp.diff(x, axis=1, append=y); xp.diff(x > y)
     xp.gradient(x); xp.gradient(x, 0.5, axis=1, edge_order=2); xp.gradient(r, 2); xp.trapezoid(x, dx=0.5, axis=0)
     xp.trapezoid(x, v); xp.trapezoid(r); xp.average(x); xp.average(x, 1); xp.isclose(x, y, 0.5); xp.isclose(x, 1)
     xp.isclose(s, s, equal_nan=True); xp.polyval([1, 0.5, 2], x); xp.polyval(v, x); xp.ptp(x); xp.ptp(x, 1)
