@@ -15,9 +15,10 @@ from cuops.jit.values import InternedType
 from cuops.primitives.elementwise import ALL_KINDS, Elementwise
 from cuops.primitives.primitive import Kind
 from cuops.tracing.arrays import Traced
+from cuops.tracing.compounds import outer_by
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.trace import UnfusableError
-from cuops.tracing.twins import Function, Twin
+from cuops.tracing.twins import Function, Twin, find_twin
 
 # A double holds the powers of 10 up to this one exactly.
 _EXACT_DECIMALS = 22
@@ -46,6 +47,8 @@ def check_cast(source: DType, target: DType) -> None:
 def function_for(twin: Twin, use: Use) -> Function:
     if is_cuops(twin):
         return twin.function
+    if twin.name.endswith(".outer") and (of_ufunc := find_twin(getattr(twin.original, "__self__", None))):
+        return functools.partial(outer_by, function_for(of_ufunc, use))
     first, use.is_operator = use.arrays[0], twin in OPERATORS.values()
     if twin.kind in (Kind.REDUCTION, Kind.ROWS):
         if dtypes.FLOAT16 in (first.dtype, use.dtype):

@@ -186,18 +186,12 @@ def _ptp(a: Traced, axis: object = None, out: object = None, keepdims: bool = Fa
     return spread if out is not None else _in_librarys_order(spread)
 
 
-# For real numbers, these ufuncs' twins have the libraries' bits as they are.
-_EXACT_UFUNCS = ("add", "subtract", "multiply", "divide", "true_divide", "equal", "not_equal", "less", "greater")
-
-
-def ufunc_outer(name: str, ufunc: UsersObject, a: object, b: object, /, **options: object) -> CallersArray:
+def outer_by(function: Callable[..., CallersArray], a: object, b: object, /, **options: object) -> CallersArray:
+    """The twin of a ufunc's `outer`, where `function` is that of the ufunc."""
     first, second = as_arrays(a, b)
-    is_choice = name in ("maximum", "minimum") and first.dtype.kind in "biu" and second.dtype.kind in "biu"
-    if options or not (is_choice or name in _EXACT_UFUNCS or name.startswith(("logical", "less", "greater"))):
-        first.trace.leave_to_library(f"the library has its own answers for {name}")
-    _check_exact([first, second], "biuf" if name not in ("add", "subtract") else "biufc")
-    result = first.trace.twin_of(ufunc)(first[(..., *[None] * second.ndim)], second, **options)
-    return result if options else _in_librarys_order(result)
+    if options:
+        first.trace.leave_to_library("it is given options")
+    return function(first[(..., *[None] * second.ndim)], second, **options)
 
 
 # Each twin has its number of operands, and about how often the libraries go over the elements for it.

@@ -245,8 +245,8 @@ def _twins_in(module: ModuleType) -> dict[int, Twin]:
 @functools.cache
 def _outer_of(twin: Twin) -> Twin:
     ufunc: UsersObject = twin.original
-    function = functools.partial(compounds.ufunc_outer, twin.name, ufunc)
-    return Twin(f"{twin.name}.outer", function, Kind.COMPOUND, original=ufunc.outer)
+    function = functools.partial(compounds.outer_by, twin.function)
+    return Twin(f"{twin.name}.outer", function, Kind.MAP, 2, library_passes=twin.library_passes, original=ufunc.outer)
 
 
 def find_twin(original: object) -> Twin | None:
@@ -256,7 +256,7 @@ def find_twin(original: object) -> Twin | None:
             return found
     if type(original) in (BuiltinFunctionType, MethodType) and getattr(original, "__name__", "") == "outer":
         twin = find_twin(ufunc := getattr(original, "__self__", None))
-        return _outer_of(twin) if twin and getattr(ufunc, "nin", 0) == 2 else None
+        return _outer_of(twin) if twin and twin.kind is Kind.MAP and getattr(ufunc, "nin", 0) == 2 else None
     return _UFUNC_METHODS.get(original) if type(original) is BuiltinFunctionType else None
 
 

@@ -160,3 +160,14 @@ def test_a_product_that_overflows_between_kernels_loses_no_store():
     out = np.zeros(LARGE)
     cuops.jit(step)(np.full((LARGE, 20), 1e300), np.full(20, 1e300), out)
     assert (out == 2).all()
+
+
+@ON_REAL_LIBRARIES
+def test_a_ufuncs_outer_gives_the_librarys_answers(device):
+    xp = device.backend.library
+
+    def tables(a, b):
+        return xp.maximum.outer(-a, b), xp.subtract.outer(a, b.T) * 2
+
+    values = np.resize([0.0, -0.0, np.nan, 0.1, -3], 60)
+    assert_agrees(tables, lambda: (device.array(values), device.array(values[:48].reshape(8, 6)).T), fuses=True)

@@ -56,7 +56,7 @@ COMPOUNDS = expressions("""
     xp.isclose(s, s, equal_nan=True); xp.polyval([1, 0.5, 2], x); xp.polyval(v, x); xp.ptp(x); xp.ptp(x, 1)
     xp.linalg.norm(x); xp.linalg.norm(x, axis=1); xp.linalg.norm(x, 1, -1, True); xp.linalg.norm(x, "fro", (0, 2))
     xp.diag(v); xp.diag(x[0], 1); xp.diag(x)
-    xp.outer(x, v); xp.kron(m, x); xp.kron(r, v); xp.add.outer(x, v); xp.minimum.outer(r, m); xp.less.outer(v, r)
+    xp.outer(x, v); xp.kron(m, x); xp.kron(r, v)
 """)
 PRODUCTS = expressions("""
     x @ m; x @ m.T; x @ v; v @ m; r @ r; x[..., None] @ y[..., None, :]; m @ x[..., None]; x.mT @ y; x @ y; x @ s
