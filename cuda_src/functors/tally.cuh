@@ -177,9 +177,43 @@ struct ExcessTally {
   }
 };
 
+template <class T, class Position, int N>
+struct CentredTally {
+  using Reducer = CentredVarianceOf<T, Position>;
+  using State = typename Reducer::State;
+  Line<T, N> count, sum, squares;
+
+  CUOPS_INLINE CentredTally() { fill(count, T(0)), fill(sum, T(0)), fill(squares, T(0)); }
+  CUOPS_INLINE State state(int k) const { return {count.at[k], sum.at[k], squares.at[k]}; }
+  CUOPS_INLINE State total() const { return {fold(count, Add{}), fold(sum, Add{}), fold(squares, Add{})}; }
+
+  template <class Value, class Place>
+  CUOPS_INLINE void add(const Line<Value, N>& values, const Place&) {
+    merge([&](int k) CUOPS_LAMBDA { return Reducer::of(T(values.at[k]), 0); });
+  }
+
+  template <class Other>
+  CUOPS_INLINE void merge(Other other) {
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) count.at[k] += other(k).count, sum.at[k] += other(k).sum, squares.at[k] += other(k).squares;
+  }
+};
+
+// True of a reducer whose tally can `merge` a state for each place.
+template <class Reducer> constexpr bool tally_merges = adds_lines<Reducer>;
+template <class T, class P> constexpr bool tally_merges<CentredVarianceOf<T, P>> = true;
+template <class T, class P> constexpr bool tally_merges<CentredDeviationOf<T, P>> = true;
+
+// Such a tally takes only whole lines.
+template <class Reducer> constexpr bool tallies_by_welford = false;
+template <class T, class P> constexpr bool tallies_by_welford<VarianceOf<T, P>> = true;
+template <class T, class P> constexpr bool tallies_by_welford<DeviationOf<T, P>> = true;
+
 template <class Reducer, int N, bool InOrder> struct Tally : TallyOfStates<Reducer, N> {};
 template <class T, class P, int N, bool O> struct Tally<VarianceOf<T, P>, N, O> : VarianceTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<DeviationOf<T, P>, N, O> : VarianceTally<T, P, N> {};
+template <class T, class P, int N, bool O> struct Tally<CentredVarianceOf<T, P>, N, O> : CentredTally<T, P, N> {};
+template <class T, class P, int N, bool O> struct Tally<CentredDeviationOf<T, P>, N, O> : CentredTally<T, P, N> {};
 template <class T, class P, bool L, int N> struct Tally<PlaceOfExtreme<T, P, L>, N, true> : ExtremeTally<T, P, L, N> {};
 template <class T, class P, int N, bool O> struct Tally<LogSumExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<SumOfExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};

@@ -57,21 +57,24 @@ CUOPS_INLINE void store_line(const RowShare<Args, Index, N>& share, const Line<T
   store_line<Op, Mask>(RowStore<Share, true>{share}, line, mask);
 }
 
-template <class Operation, class Index, int Rank, int PieceLength, int BlockSize, int LineWidth, int Unroll>
+// If the rows cut across some operand's memory, blocks take the same short piece of every row, ByPiece, and so find the
+// rest of its cache lines still there.
+template <class Operation, class Index, int Rank, bool ByPiece, int PieceLength, int BlockSize, int LineWidth, int Unroll>
 struct RowMap {
   static constexpr int block_size = BlockSize;
 
   struct Args {
     Slot slots[Operation::operands];
     Index length;
-    Divisor<Index> pieces;  // of a row
+    Divisor<Index> inner;  // the pieces of a row, or ByPiece the rows
     Index strides[Operation::operands];
     Indexer<Index, Rank == 1 ? 1 : Rank - 1, Operation::operands> rows;
   };
 
   static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
-    const Index row = Rank == 1 ? 0 : args.pieces.divide(Index(block.index));
-    const i64 first = i64(Index(block.index) - row * args.pieces.value) * PieceLength;
+    const Index slow = Rank == 1 ? 0 : args.inner.divide(Index(block.index)), fast = Index(block.index) - slow * args.inner.value;
+    const Index row = ByPiece ? fast : slow;
+    const i64 first = i64(ByPiece ? slow : fast) * PieceLength;
     const i64 end = first + PieceLength < args.length ? first + PieceLength : args.length;
     int skipped = 0;
     for (i64 column = first;; column += LineWidth) {

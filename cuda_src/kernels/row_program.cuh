@@ -105,7 +105,7 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
   struct States {
     static constexpr int count = lines_are_simd ? N : results;
     // SIMD is fast only on fields that lie in lines of their own.
-    static constexpr bool is_tallied = lines_are_simd && adds_lines<Reducer>;
+    static constexpr bool is_tallied = lines_are_simd && (tally_merges<Reducer> || (!Along && tallies_by_welford<Reducer>));
     static constexpr bool is_chained = !Resident || Unroll > chain || is_tallied;
     Either<is_tallied, Tally<Reducer, N, false>, Line<typename Reducer::State, count>> recent;
     Line<typename Reducer::State, count> earlier;
@@ -117,8 +117,10 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
 
     CUOPS_INLINE void end_chain() {
       if constexpr (is_tallied) {
-        recent.merge([&](int k) CUOPS_LAMBDA { return earlier.at[k]; });
-        for (int k = 0; k < count; ++k) earlier.at[k] = recent.state(k);
+        if constexpr (tally_merges<Reducer>) recent.merge([&](int k) CUOPS_LAMBDA { return earlier.at[k]; });
+        for (int k = 0; k < count; ++k) {
+          earlier.at[k] = tally_merges<Reducer> ? recent.state(k) : Reducer::merge(earlier.at[k], recent.state(k));
+        }
         recent = {};
       } else {
         CUOPS_UNROLL
@@ -179,12 +181,20 @@ struct RowProgram<Body, List<Op...>, Index, KeptRank, ReducedRank, Reductions, P
       if (skips_line(!place.exists)) return;
       if constexpr (adds_lines<Reducer> && !lines_are_simd && Along && N >= 4) {
         Reducer::add_line(states.recent.at[0], cast_line<ReducedValue<Reducer>>(line));
+      } else if constexpr (States<Reducer>::is_tallied && !tally_merges<Reducer>) {
+        states.recent.add(line, place);
       } else if constexpr (States<Reducer>::is_tallied) {
         states.recent.merge([&](int k) CUOPS_LAMBDA {
-          const auto [lead, rest] = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), 0);
-          const auto [no_lead, no_rest] = Reducer::nothing();
           const bool is_skipped = Along && k < place.skipped;
-          return typename Reducer::State{is_skipped ? no_lead : lead, is_skipped ? no_rest : rest};
+          const auto state = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), 0);
+          // Field by field, as a compiler makes no SIMD of a choice between structs.
+          if constexpr (adds_lines<Reducer>) {
+            const auto [lead, rest] = state;
+            const auto [no_lead, no_rest] = Reducer::nothing();
+            return typename Reducer::State{is_skipped ? no_lead : lead, is_skipped ? no_rest : rest};
+          } else {
+            return typename Reducer::State{is_skipped ? 0 : state.count, is_skipped ? 0 : state.sum, is_skipped ? 0 : state.squares};
+          }
         });
       } else {
         CUOPS_EACH_ELEMENT

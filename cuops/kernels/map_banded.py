@@ -29,6 +29,8 @@ _MOST_LOADS = 96
 # As the flat paths bound the code of a thread.
 _MOST_ROWS = {"light": 8, "medium": 8, "heavy": 4}
 _CPU_LINE_WIDTH = 16
+# A band's lines are put together element by element. Sixty of them took GCC over four seconds.
+_CPU_MOST_LINES = 24
 
 
 class Bands(NamedTuple):
@@ -135,7 +137,9 @@ class BandedMapKernel(StridedMapKernel):
 
     def _is_banded(self, device: Device) -> bool:
         """A CPU's stencil is quick along rows, and a GPU's strided path has no trouble with short rows."""
-        return not self._is_stencil if device.kind == "cpu" else self._axes[0] > self._axes[1]
+        if device.kind == "cpu":
+            return not self._is_stencil and len(self.problem.operands) * self._extent_y <= _CPU_MOST_LINES
+        return self._axes[0] > self._axes[1]
 
     def _rows(self, config: Config) -> int:
         return config["unroll"] if self._is_stencil else self._extent_y

@@ -21,6 +21,8 @@ _CPU_LINE_WIDTH = 8
 _CPU_NARROW_LINE_WIDTH = 32
 # Threads can share a long row in pieces of this many elements.
 _CPU_PIECE_LENGTH = 1 << 14
+# A piece that cuts across an operand takes a cache line for each element. This many leave room for a few operands.
+_CPU_CUT_LENGTH = 128
 
 
 class FlatMapKernel(MapKernel):
@@ -92,20 +94,24 @@ class FlatMapKernel(MapKernel):
         crossing = f"Crossing::{self._crossing(device, width)}"
         return [self._launch(record, "FlatMap", crossing, self._accesses(device, width), config, grid_size)]
 
-    def _along_rows(self, width: int, device: Device) -> Launch:
-        problem, size = self.problem, self._index_bytes()
-        *outer, length = problem.shape
-        pieces, record = ceil_divide(length, _CPU_PIECE_LENGTH), self._start_record()
+    def _along_rows(self, width: int, device: Device, next_axis: int | None = None) -> Launch:
+        """A CPU's launch. Its rows follow each other along `next_axis`, if some operand is contiguous along that."""
+        problem, size, axes = self.problem, self._index_bytes(), list(range(len(self.problem.shape)))[::-1]
+        along = axes[0] if problem.shape[-1] >= _CPU_LINE_WIDTH else max(axes, key=problem.shape.__getitem__)
+        outer = sorted((axis for axis in axes if axis != along), key=lambda axis: axis != next_axis)
+        length, by_piece = problem.shape[along], next_axis is not None or along != axes[0]
+        piece_length, record = _CPU_CUT_LENGTH if by_piece else _CPU_PIECE_LENGTH, self._start_record()
+        pieces, rows = ceil_divide(length, piece_length), problem.count // length
         record.fields(size, length=length)
-        record.constants("pieces", size, divisor(pieces, 8 * size))
-        record.constants("strides", size, (operand.steps[-1] for operand in problem.operands))
-        strides = [operand.steps[-2::-1] or (0,) for operand in problem.operands]
-        add_indexer(record, "rows", size, outer[::-1] or [1], strides)
+        record.constants("inner", size, divisor(rows if by_piece else pieces, 8 * size))
+        record.constants("strides", size, (operand.steps[along] for operand in problem.operands))
+        strides = [[operand.steps[axis] for axis in outer] or [0] for operand in problem.operands]
+        add_indexer(record, "rows", size, [problem.shape[axis] for axis in outer] or [1], strides)
         width = min(width, power_of_two_within(length)) if length >= _CPU_LINE_WIDTH else 1
-        accesses = [Access.along_row(operand, device, width, 0, ()) for operand in problem.operands]
+        accesses = [Access.along_axis(operand, along, device, width) for operand in problem.operands]
         knobs: Config = {"block_size": 1, "line_width": width, "unroll": 1}
-        blocks = problem.count // length * pieces
-        return self._launch(record, "RowMap", str(_CPU_PIECE_LENGTH), accesses, knobs, blocks, "kernels/map_rows.cuh")
+        shaping = f"{str(by_piece).lower()}, {piece_length}"
+        return self._launch(record, "RowMap", shaping, accesses, knobs, rows * pieces, "kernels/map_rows.cuh")
 
     def _rule_width(self, device: Device) -> int:
         if device.kind == "cpu":

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from cuops.backends import Device, Launch
 from cuops.kernels.access import ADDRESS, Access
 from cuops.kernels.base import Config, ConfigSpace, next_power_of_two, powers_of_two
-from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapKernel, MapOperand, MapProblem
+from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
+from cuops.kernels.map_flat import FlatMapKernel
 
 # Below these, neighbouring threads of the strided path already share cache lines.
 _MIN_ROW = 16
@@ -19,6 +20,9 @@ _MAX_LOADED_BYTES = 512
 _CPU_TILE_ELEMENTS = 4096
 # A cache line of floats.
 _CPU_LINE_WIDTH = 16
+# Elements that lie a multiple of this apart fall into a few sets of a CPU's cache, and push each other out. Only then
+# does staging pay there: at other strides it took three times as long as reading across the rows.
+_CPU_CONFLICT_BYTES = 1024
 
 
 def transposed_axis(problem: MapProblem) -> int | None:
@@ -32,8 +36,8 @@ def transposed_axis(problem: MapProblem) -> int | None:
     return None
 
 
-class TiledMapKernel(MapKernel):
-    """Turns inputs that disagree with the output on the fastest axis in shared memory."""
+class TiledMapKernel(FlatMapKernel):
+    """Turns inputs that disagree with the output on the fastest axis in shared memory. A CPU mostly needs no tiles."""
 
     path = "tiled"
     header = "kernels/map_tiled.cuh"
@@ -52,16 +56,26 @@ class TiledMapKernel(MapKernel):
             if is_turned and sum(self._staged.values()) + size <= _MAX_STAGED_BYTES:
                 self._staged[slot] = size
 
+    def _is_tiled(self, device: Device) -> bool:
+        strides = (self.problem.sources[slot].steps[-1] for slot in self._staged)
+        return device.kind != "cpu" or any(stride % _CPU_CONFLICT_BYTES == 0 for stride in strides)
+
     def layout_class(self, device: Device) -> str:
+        if not self._is_tiled(device):
+            return super().layout_class(device)
         return "transposed_ragged" if self._is_ragged(self._word_width(device)) else "transposed"
 
     def config_space(self, device: Device) -> ConfigSpace:
+        if not self._is_tiled(device):
+            return super().config_space(device)
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": powers_of_two(2, 32), "unroll": powers_of_two(64, 4096)}
         widths = powers_of_two(1, self._word_width(device))
         return {"block_size": powers_of_two(128, 512), "line_width": widths, "unroll": powers_of_two(1, 16)}
 
     def fits(self, config: Config, device: Device) -> bool:
+        if not self._is_tiled(device):
+            return super().fits(config, device)
         width = config["line_width"]
         lines = config["block_size"] * config["unroll"]
         held = width * config["unroll"] * self._loaded_bytes()
@@ -74,7 +88,9 @@ class TiledMapKernel(MapKernel):
         )
 
     def default_config(self, device: Device) -> Config:
-        width = self._rule_width(device)
+        if not self._is_tiled(device):
+            return super().default_config(device)
+        width = self._tile_width(device)
         unrolls = self.config_space(device)["unroll"]
         if device.kind == "cpu":
             config: Config = {"block_size": 1, "line_width": width, "unroll": _CPU_TILE_ELEMENTS // width}
@@ -90,17 +106,19 @@ class TiledMapKernel(MapKernel):
         return self.shrunk_to_fit(config, device)
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        if not self._is_tiled(device):
+            return [self._along_rows(config["line_width"], device, self._axes[1])]
         problem, width, tile = self.problem, config["line_width"], self._tile(config)
         record = self._start_record()
         self._add_tiles(record, "tiles", self._axes, tile)
-        accesses = [self._access(slot, operand, device, width) for slot, operand in enumerate(problem.operands)]
+        accesses = [self._access_in_tile(slot, operand, device, width) for slot, operand in enumerate(problem.operands)]
         shaping = f"{tile[0] // width}, {str(self._is_ragged(width)).lower()}"
         return [self._launch(record, "TiledMap", shaping, accesses, config, self._grid_size(config))]
 
     def _is_ragged(self, width: int) -> bool:
         return bool(self._extent_x % width or self._extent_y % width)
 
-    def _rule_width(self, device: Device) -> int:
+    def _tile_width(self, device: Device) -> int:
         if device.kind == "cpu":
             return min(_CPU_LINE_WIDTH, next_power_of_two(self._extent_y))
         # Rows that cut lines short are rarely aligned, and a split store touches each sector several times.
@@ -118,7 +136,7 @@ class TiledMapKernel(MapKernel):
     def _grid_size(self, config: Config) -> int:
         return math.prod(self._tile_counts(self._axes, self._tile(config)))
 
-    def _access(self, slot: int, operand: MapOperand, device: Device, width: int) -> Access:
+    def _access_in_tile(self, slot: int, operand: MapOperand, device: Device, width: int) -> Access:
         strides = operand.steps
         if slot in self._staged:
             others = [stride for axis, stride in enumerate(strides) if axis != self._axes[1]]

@@ -27,11 +27,12 @@ from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Ma
 from cuops.kernels.reducer import Reducer, merge_launch
 from cuops.kernels.rows import (
     BLOCKS_PER_MULTIPROCESSOR_CHOICES,
+    CPU_SHORT_COLUMN,
     MAX_CHAIN,
     MAX_LOADED_BYTES,
     RowCut,
     RowKernel,
-    cpu_width_across,
+    cpu_short_line,
     default_blocks,
     index_bytes,
     length_class,
@@ -290,7 +291,8 @@ class ColumnReduceKernel(ReduceKernel):
         row = self.problem.kept[-1]
         if device.kind == "cpu":
             most = _CPU_INTERLEAVED_WIDTH if self.problem.is_interleaved else _CPU_COLUMN_WIDTH
-            most = cpu_width_across(self.length, self.problem.elements.largest.itemsize, most)
+            if self.length <= CPU_SHORT_COLUMN:
+                most = cpu_short_line(most, self.problem.elements.largest.itemsize)
             return {"block_size": 1, "line_width": min(most, 1 << row.bit_length() - 1), "unroll": 1}
         widest = self.config_space(device)["line_width"][-1]
         width = widest if self.problem.is_interleaved else math.gcd(widest, row)

@@ -29,9 +29,10 @@ from cuops.kernels.reducer import Reducer
 from cuops.kernels.rows import (
     BLOCKS_PER_MULTIPROCESSOR_CHOICES,
     CACHE_LINE_BYTES,
+    CPU_SHORT_COLUMN,
     ON_CHIP_BYTES,
     SECTOR_BYTES,
-    cpu_width_across,
+    cpu_short_line,
     index_bytes,
     length_class,
 )
@@ -177,7 +178,8 @@ class RowProgramKernel(Kernel):
     def default_config(self, device: Device) -> Config:
         width, length = self._rule_width(device), self.shape[1]
         if device.kind == "cpu":
-            width = width if self._is_along else cpu_width_across(length, self._lead.itemsize, width)
+            if self._is_along or length <= CPU_SHORT_COLUMN:
+                width = cpu_short_line(width, self._lead.itemsize)
             return {"block_size": 1, "line_width": width}
         if self._is_interleaved:
             config: Config = {"block_size": 128, "line_width": width, "unroll": 1, "blocks": _RULE_BLOCKS}

@@ -34,13 +34,13 @@ def index_bytes(*reaches: int) -> int:
     return 4 if max(reaches) < 2**31 - 2**20 else 8
 
 
-def cpu_width_across(length: int, itemsize: int, usual: int) -> int:
-    """How many neighbouring rows a CPU takes at a time.
+# Across rows, a wide line prefetches better, but only a walk down more rows than this repays its states in memory.
+CPU_SHORT_COLUMN = 32
 
-    The states of a wide line lie in memory, and only a long walk down the rows repays that. With 2 to 30 steps, lines
-    of 128 bytes were up to twice as fast.
-    """
-    return min(usual, max(128 // itemsize, 16)) if length <= 32 else usual
+
+def cpu_short_line(width: int, itemsize: int) -> int:
+    """Narrow a CPU's line to what GCC keeps in registers. Lines of 32 doubles took two to three times as long as 16."""
+    return min(width, 16 if itemsize >= 8 else 32)
 
 
 def length_class(length: int) -> str:
@@ -169,6 +169,7 @@ class RowKernel(Kernel):
     def default_config(self, device: Device) -> Config:
         width = self.rule_width(device)
         if device.kind == "cpu":
+            width = cpu_short_line(width, self.lead.itemsize)
             return self.shrunk_to_fit({"block_size": 1, "line_width": width, "unroll": 1}, device)
         wanted = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, width * max(self.loaded_bytes(), 1))
         lines_each = ceil_divide(ceil_divide(self.shape[1], width), self._least_group(width))

@@ -217,10 +217,12 @@ def has_room_for(more: Sequence[Task], group: Group, policy: Policy) -> bool:
         arrays = min(arrays, len(tasks) + most_read(results))
     if reductions and len(tasks) + sum(isinstance(term, Load) for term in terms) > policy.row_arrays:
         return False
+    # In a kernel of their own, the tasks would repeat the work that they share with the group.
+    shared = instructions_of(group.terms.intersection(term for task in more for term in task.terms))
     return (
         arrays <= min(policy.kernel_arrays, most_operands(len(group.domain)))
         and reductions <= policy.row_reductions
-        and instructions_of(terms) <= policy.kernel_instructions
+        and instructions_of(terms) <= policy.kernel_instructions + shared
     )
 
 

@@ -52,6 +52,7 @@ LAYOUTS = {
     "rank 6": ("Strided", lambda d: (make(d, 3, 1, 5, 1, 7, 1), make(d, 4, 1, 2, 1, 6))),
     "transposed": ("Tiled", lambda d: (make(d, 80, 144), make(d, 144, 80).T)),
     "ragged transposed": ("Tiled", lambda d: (make(d, 67, 131), make(d, 131, 67).T)),
+    "transposed, at a stride that a CPU stages": ("Tiled", lambda d: (make(d, 70, 33), make(d, 33, 4096)[:, :70].T)),
     "both against out": ("Tiled", lambda d: (make(d, 144, 80).T, make(d, 144, 80, seed=1).T, make(d, 80, 144))),
     "rotated": ("Tiled", lambda d: (make(d, 80, 144), np.rot90(make(d, 144, 80)))),
     "channels last": ("Tiled", lambda d: (make(d, 3, 48, 32), make(d, 3, 32, 48).transpose(0, 2, 1))),

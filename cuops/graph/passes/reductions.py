@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cuops import dtypes
 from cuops.graph.builder import Graph
-from cuops.graph.nodes import Map, Node, Reduce, Update, ViewNode, order_of
+from cuops.graph.nodes import Input, Map, Node, Reduce, Update, ViewNode, order_of
 from cuops.graph.passes.rewriting import Rewrite
 from cuops.kernels import functors
 from cuops.kernels.reducer import MAXIMUM_OF, MEAN_OF, MINIMUM_OF, SUM_OF, Reducer
@@ -15,6 +15,8 @@ from cuops.layout import Layout
 _OF_RUNS = {SUM_OF: SUM_OF, MEAN_OF: SUM_OF, MAXIMUM_OF: MAXIMUM_OF, MINIMUM_OF: MINIMUM_OF}
 # Below these, one more launch or one result for each run costs more than narrow lines do.
 _LEAST_TO_SPLIT, _LEAST_RUN = 1 << 14, 32
+# A launch costs a CPU far less, and a narrow line more.
+_LEAST_TO_SPLIT_ON_CPU = 1 << 10
 # By a reducer, the map that takes in one more term.
 _STEPS = {SUM_OF: functors.ADD, MEAN_OF: functors.ADD, MAXIMUM_OF: functors.MAXIMUM, MINIMUM_OF: functors.MINIMUM}
 # A lattice has up to 27 velocities. Each plane is one more array that a kernel reads, which only a large one repays.
@@ -80,17 +82,19 @@ def split_ragged_reductions(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
     def by_runs(reducer: Reducer, axis: int, graph: Graph, node: Node) -> Node:
         return reducing(graph, node, graph.add(Reduce(node.operands[0], reducer, (axis,), reducer.dtype)))
 
+    is_on_gpu = any(isinstance(node, Input) and node.value.gpu is not None for node in nodes)
+    least = _LEAST_TO_SPLIT if is_on_gpu else _LEAST_TO_SPLIT_ON_CPU
     return {
         node: functools.partial(by_runs, _OF_RUNS[node.reducer.template].of(node.reducer.dtype), axis)
         for node in nodes
-        if isinstance(node, Reduce) and node.reducer.template in _OF_RUNS
+        if isinstance(node, Reduce) and node.reducer.template in _OF_RUNS and node.operands[0].size >= least
         if (axis := _ragged_axis(node.operands[0], node.axes)) is not None
     }
 
 
 def _ragged_axis(terms: Node, axes: tuple[int, ...]) -> int | None:
     varying = [axis for axis in order_of([terms], len(terms.shape)) if terms.shape[axis] > 1]
-    if len(varying) < 2 or not set(varying[-2:]) <= set(axes) or terms.size < _LEAST_TO_SPLIT:
+    if len(varying) < 2 or not set(varying[-2:]) <= set(axes):
         return None
     outer, inner = varying[-2:]
     if terms.shape[inner] < _LEAST_RUN or terms.shape[inner] % 16 == 0:
