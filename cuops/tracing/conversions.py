@@ -69,9 +69,9 @@ def _unstack(x: Traced, /, *, axis: int = 0) -> tuple[Traced, ...]:
 def _sliding_window_view(
     x: Traced, window_shape: UsersObject, axis: UsersObject = None, *, subok: bool = False, writeable: bool = False
 ) -> Traced:
-    """CuPy's function would wait for the GPU. It sorts the axes, and not the window with them."""
-    if not x.trace.has_scalars and (subok or writeable or np.size(axis) > 1):
-        x.trace.leave_to_library("CuPy has its own windows for these options")
+    if not x.trace.has_scalars:
+        # `jit` would take the array for dropped, as CuPy's windows refer only to its memory.
+        x.trace.leave_to_library("CuPy's windows need their array in memory")
     return x.viewed(lambda phantom: sliding_window_view(phantom, window_shape, axis))
 
 

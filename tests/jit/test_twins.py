@@ -171,3 +171,16 @@ def test_a_ufuncs_outer_gives_the_librarys_answers(device):
 
     values = np.resize([0.0, -0.0, np.nan, 0.1, -3], 60)
     assert_agrees(tables, lambda: (device.array(values), device.array(values[:48].reshape(8, 6)).T), fuses=True)
+
+
+@ON_REAL_LIBRARIES
+def test_windows_outlive_their_array(device):
+    window_view = device.backend.library.lib.stride_tricks.sliding_window_view
+
+    def windows(x):
+        return [window_view(x * 2 + 1, 3)]
+
+    for start in (0, 7):
+        values = np.arange(start, start + LARGE, 1.0)
+        (found,) = cuops.jit(windows)(device.array(values))
+        assert (device.host(found)[:, 1] == values[1:-1] * 2 + 1).all()
