@@ -19,7 +19,9 @@ from cuops.tracing.origins import UsersObject, is_installed, is_library, is_libr
 from cuops.tracing.twins import Twin
 
 # These modules' functions mostly call others: they are decorators' wrappers.
-_WRAPPING_MODULES = {"functools", "contextlib", "numpy._core._ufunc_config"}
+_WRAPPING_MODULES = {"functools", "contextlib", "copy", "numpy._core._ufunc_config"}
+# These are called among array operations, and are entered as a package is, to spare a flush.
+_OPEN_MODULES = {"typing", "enum", "dataclasses", "collections", "collections.abc", "abc", "numbers"}
 ARRAY_CODE = ("scipy.", "cupyx.", "numpy.polynomial.", "numpy.lib._scimath")
 # Giving an instruction hooks takes some 30 microseconds, so a plotting library must not be entered all the way down.
 _MOST_SPECULATED = 12_000
@@ -46,7 +48,7 @@ class _Profile:
         self.package = package_of(function)
         if module in _WRAPPING_MODULES or module.startswith(ARRAY_CODE):
             self.origin = _Origin.ARRAY_CODE
-        elif is_library_or_standard(module):
+        elif is_library_or_standard(module) and module not in _OPEN_MODULES:
             self.origin = _Origin.CLOSED
         else:
             self.origin = _Origin.INSTALLED if is_installed(function.__code__.co_filename) else _Origin.USERS

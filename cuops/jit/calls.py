@@ -80,6 +80,8 @@ class BeforeCall:
             return self._python
         if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict, tuple, str):
             return self._repacking if library.only_repacks(callee) else self._other
+        if kind is library.MEMOISED:
+            return self._memoised
         if kind is functools.partial:
             return self._partial
         if is_error_state(callee):
@@ -134,6 +136,10 @@ class BeforeCall:
         recorder.before_foreign_code()
         arguments[:] = map(real, arguments)
         return real(callee)
+
+    def _memoised(self, recorder: Recorder, callee: object, arguments: list[object]) -> object:
+        is_hit = library.is_remembered(callee, arguments, self._keywords)
+        return callee if is_hit else self._foreign(recorder, callee, arguments)
 
     def _trusted(self, recorder: Recorder, callee: UsersObject, values: list[object], receivers: int = 0) -> object:
         """`values` begins with what the callee is a method of, if that is an array or a container."""

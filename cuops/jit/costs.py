@@ -11,7 +11,7 @@ from cuops.recent import remember
 
 # What the hooks add to a call of the decorated function, to one of another, to an instruction, to an operation that is
 # recorded, to one that is not, and to a flush.
-CALL, ENTERING, INSTRUCTION, RECORDING, DECLINING, FLUSH = 8, 2, 0.04, 0.4, 2, 5
+CALL, ENTERING, INSTRUCTION, RECORDING, DECLINING, FLUSH = 8, 3, 0.05, 0.5, 3, 5
 # What the hook at the head of a loop takes.
 ROUND = 1
 # What the library takes to make a view.
@@ -34,9 +34,9 @@ class Thresholds:
     # On fewer than this, a tape is compiled only once the library has spent `repeated_time` on it.
     compiled_elements, repeated_time = 2048, 500
     # A call compiles this many tapes when it first meets them. It leaves any others until they come again.
-    compiled_tapes = 8
+    compiled_tapes = 16
     # The first so many overloads of one instruction, and plans that end at one overload, are made at once.
-    overloads, plans = 32, 16
+    overloads, plans = 24, 16
     # A loop or a function may lose this much time to the hooks before it runs plainly.
     patience = 200
 

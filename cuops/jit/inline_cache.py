@@ -105,6 +105,8 @@ class InlineCache:
         return result
 
     def _record_anew(self, recorder: Recorder, values: list[UsersObject], keys: list[object]) -> UsersObject:
+        if self.twin.name == "power" and len(values) > 1 and _is_number_in_an_array(recorder, values[1]):
+            values[1], keys = values[1][()], []
         types = self._key(values, _type_or_class, operands := list[UsersObject]())
         if self.twin.kind is Kind.MAKER:
             types += (self._backend_without_arrays(),)
@@ -205,6 +207,12 @@ def _role_of(twin: Twin, position: int, keyword: str, slot: Slot) -> int:
     if slot is Slot.CONSTANT or not (keyword in twin.operand_keywords if keyword else position < twin.operands):
         return _CONSTANT
     return _EXPONENT if twin.name == "power" and position == 1 else _OPERAND
+
+
+def _is_number_in_an_array(recorder: Recorder, value: UsersObject) -> bool:
+    """NumPy takes such an exponent for a number, and so has a cheaper way for some."""
+    is_alone = type(value) is np.ndarray and not value.ndim and CATEGORIES[value.dtype.type] is NUMBER
+    return is_alone and not (recorder.is_on_tape(value) or recorder.is_written(value))
 
 
 def _is_passed(number: UsersObject, role: int) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import cast
@@ -29,7 +30,7 @@ _DESCRIBING = {
 }
 _DESCRIBING_IN_COMPAT = ("array_namespace", "get_namespace", "device", "size", "is_")
 # They never look into the items of a container, or of each other's results.
-_REPACKING = {tuple, list, dict, zip, enumerate, reversed, iter, slice}
+_REPACKING = {tuple, list, dict, set, zip, enumerate, reversed, iter, slice}
 _COMPARING_METHODS = {"index", "count", "remove", "sort"}
 # They are a few array operations written in Python, and fuse as a user's helper does.
 _WRITTEN_IN_PYTHON = {
@@ -40,6 +41,10 @@ _WRITTEN_IN_PYTHON = {
 _WRITING = {"copyto", "put", "putmask", "place", "put_along_axis", "fill_diagonal", "at", "shuffle", "fill", "sort"}
 _WRITING |= {"partition", "resize", "setfield", "setflags", "byteswap", "set", "scatter_add", "nditer"}
 _WRITING_PARAMETERS = {"out", "copy", "overwrite_input", "overwrite_x", "inplace"}
+MEMOISED = type(functools.cache(print))
+_MOST_REMEMBERED = 256
+# For each memoised function: its count of calls when it was last seen, and the arguments that it was seen with.
+_REMEMBERED: "weakref.WeakKeyDictionary[object, tuple[int, set[object]]]" = weakref.WeakKeyDictionary()
 
 
 def _module_of(function: object) -> str:
@@ -144,6 +149,25 @@ def _parameters_only_read(function: UsersObject) -> int:
         names = [parameter.name for parameter in parameters if parameter.kind < parameter.KEYWORD_ONLY]
         return next((position for position, name in enumerate(names) if name in _WRITING_PARAMETERS), len(names))
     return 1
+
+
+def is_remembered(function: UsersObject, arguments: Sequence[object], keywords: Sequence[str]) -> bool:
+    """Whether a function with `functools.cache` has been called so, and will therefore run no code."""
+    if not all(map(_is_fixed, arguments)):
+        return False
+    hits, misses, most, size = function.cache_info()
+    calls, earlier = _REMEMBERED.get(function) or (0, set())
+    # Fewer calls than before mean that it was cleared, and a full one drops entries.
+    earlier = earlier if hits + misses > calls and size != most and len(earlier) < _MOST_REMEMBERED else set()
+    is_known = (key := (*arguments, *map(type, arguments), *keywords)) in earlier and size >= len(earlier)
+    earlier.add(key)
+    _REMEMBERED[function] = hits + misses, earlier
+    return is_known
+
+
+def _is_fixed(value: UsersObject) -> bool:
+    kind = type(value)
+    return all(map(_is_fixed, value)) if kind is tuple else kind in (str, int, bool, type(None), type)
 
 
 def _is_random(kind: type) -> bool:

@@ -38,8 +38,9 @@ def step_for(recorder: Recorder, overload: Overload, operands: list[UsersObject]
             break
     if overload.writes:
         assert overload.base is not None
-        recorder.select_all()
         target = operands[overload.base]
+        if recorder.selections:
+            recorder.select_readers(target)
         if type(target) is Pending and target.step and not target.step.is_writeable:
             target.computed()
     if recorder.tape.length >= _MOST_STEPS:

@@ -74,6 +74,7 @@ class Selected(NamedTuple):
     type: InternedType  # that it would have for all elements
     overload: Overload | None
     operands: tuple[UsersObject, ...]
+    following: int  # how many axes come after the mask's
 
 
 class Selection(Lazy):
@@ -84,6 +85,11 @@ class Selection(Lazy):
     def __init__(self, recorder: Realizer, elements: Selected, mask: UsersObject) -> None:
         self.recorder, self.elements, self.mask = recorder, elements, mask
         self.array = self.step = None
+
+
+def under(mask: Array, following: int) -> tuple[object, ...]:
+    """Return the index that applies a mask before so many last axes."""
+    return ..., mask, *[slice(None)] * following
 
 
 def real(value: UsersObject) -> UsersObject:

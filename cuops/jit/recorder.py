@@ -16,7 +16,7 @@ from cuops.backends import Array, Backend
 from cuops.backends.cpu import address
 from cuops.jit.flushing import UNHELD, TapeValues
 from cuops.jit.overloads import Overload
-from cuops.jit.pending import Pending, Selected, Selection, is_selection, known_type
+from cuops.jit.pending import Pending, Selected, Selection, is_selection, known_type, under
 from cuops.jit.steps import UNCHECKED, Argument, Operand, Step, empty_tape
 from cuops.jit.values import (
     ARRAY,
@@ -262,7 +262,8 @@ class Recorder(TapeValues):
     def before_write(self, array: UsersObject) -> None:
         """The library is about to write to an array that `before_library` was given."""
         if CATEGORIES[type(array)] is ARRAY:
-            self.select_all()
+            if self.selections:
+                self.select_readers(array)
             if self.tape.length and self.is_used(array):
                 self.flush()
 
@@ -308,6 +309,15 @@ class Recorder(TapeValues):
                 self._select(selection)
             self.selections.pop()
 
+    def select_readers(self, target: UsersObject) -> None:
+        """The same, for those that read an array which is about to be written."""
+        for selection in [reference() for reference in self.selections]:
+            if selection is not None and selection.array is None:
+                _find_sources(selection.elements, sources := [selection.mask], set())
+                if any(self._may_share(source, target) for source in sources if known_type(source)):
+                    self._select(selection)
+        self.selections = [reference for reference in self.selections if is_selection(reference())]
+
     def limit_memory(self) -> None:
         """Flush if the tape keeps large arrays alive that the plain function would have freed by now."""
         arguments = self.arguments
@@ -322,6 +332,13 @@ class Recorder(TapeValues):
         array, other.array, other.step, other.recorder = self.array_for(step), None, step, self
         view.array, view.step, self.results[step.position] = array, None, other
         return array
+
+    def _may_share(self, *pair: UsersObject) -> bool:
+        roots = [value.step.root if type(value) is Pending else value for value in map(self.stand_in_for, pair)]
+        if Step in map(type, roots):
+            return roots[0] is roots[1]
+        first, second = (self.arguments[root.position] if type(root) is Argument else root for root in roots)
+        return overlap(type_of(first), type_of(second), address_of(second) - address_of(first))
 
     def _overlaps(self, array: Array, leaves: Iterable[UsersObject]) -> bool:
         kind, at, passed = type_of(array), address_of(array), self.passed
@@ -339,7 +356,9 @@ class Recorder(TapeValues):
                 return array_of.get(id(operand), operand)
             if id(operand) not in parts:
                 overload, given = operand.overload, list(map(part_of, operand.operands))
-                parts[id(operand)] = overload.by_the_library(given) if overload else given[0][arrays[0]]
+                parts[id(operand)] = (
+                    overload.by_the_library(given) if overload else given[0][under(arrays[0], operand.following)]
+                )
                 if overload:
                     self.journal.note(overload.line, overload.twin.name, "the elements under a mask are used alone")
             return parts[id(operand)]

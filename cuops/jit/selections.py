@@ -9,10 +9,9 @@ import numpy as np
 from cuops.backends import Array
 from cuops.dtypes import BOOL, DType
 from cuops.graph.nodes import SourceLine
-from cuops.jit.answers import check_cast
 from cuops.jit.operations import Declined, applied, step_for
 from cuops.jit.overloads import HOLE, CallShape, Overload
-from cuops.jit.pending import Pending, Selected, Selection, is_selection, known_type, real
+from cuops.jit.pending import Pending, Selected, Selection, is_selection, known_type, real, under
 from cuops.jit.recorder import Recorder
 from cuops.jit.steps import Argument, Operand, Step
 from cuops.jit.twins import METHODS, is_cuops
@@ -20,6 +19,7 @@ from cuops.jit.values import InternedType
 from cuops.primitives.primitive import Kind
 from cuops.schedule.terms import INSTRUCTIONS
 from cuops.tracing.arrays import Traced
+from cuops.tracing.assignment import assign
 from cuops.tracing.masks import reduce_under_mask
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.trace import UnfusableError
@@ -29,13 +29,26 @@ from cuops.tracing.twins import Twin
 # that goes over all of them.
 _SPARSE = 6
 _DEFINED_FOR_NONE = {"sum", "prod", "any", "all", "count_nonzero"}
+_ALONE = Declined("it needs the elements under a mask by themselves")
 _MIXED = Declined("it mixes the elements under a mask with others")
 
 
-def is_mask_for(index: object, like: InternedType) -> bool:
-    """A mask covers all the axes, or the first ones."""
-    mask = known_type(index)
-    return bool(mask and mask.shape and (mask.dtype, mask.shape, mask.gpu) == (BOOL, like.shape[: mask.ndim], like.gpu))
+def mask_in(index: UsersObject, like: InternedType) -> tuple[UsersObject, int] | None:
+    """If the index is a mask, perhaps among whole slices, return that with the number of the axes that follow it."""
+    parts = index if type(index) is tuple else (index,)
+    masks = [position for position, part in enumerate(parts) if not (part is ... or _is_whole_slice(part))]
+    if len(masks) != 1 or not (mask := known_type(parts[masks[0]])) or sum(part is ... for part in parts) > 1:
+        return None
+    has_ellipsis = any(part is ... for part in parts)
+    is_counted_from_end = any(part is ... for part in parts[: masks[0]])
+    following = len(parts) - masks[0] - 1 if is_counted_from_end else like.ndim - masks[0] - mask.ndim
+    start = like.ndim - following - mask.ndim
+    fits = 0 < mask.ndim <= like.ndim - len(parts) + 1 + has_ellipsis and mask.shape == like.shape[start:][: mask.ndim]
+    return (parts[masks[0]], following) if fits and (mask.dtype, mask.gpu) == (BOOL, like.gpu) else None
+
+
+def _is_whole_slice(part: object) -> bool:
+    return type(part) is slice and part.start is part.stop is part.step is None
 
 
 def select(recorder: Recorder, elements: Selected, mask: object) -> Selection:
@@ -53,26 +66,28 @@ def applied_under_mask(recorder: Recorder, overload: Overload, operands: list[Us
         return _reduced(recorder, overload, operands)
     is_map = overload.twin.kind is Kind.MAP or (overload.twin.name == "astype" and not overload.call.keywords)
     if not is_map or overload.base is not None or overload.container:
-        return Declined("it needs the elements under a mask by themselves")
+        return _ALONE
+    following = first.elements.following
     for operand in operands:
         if is_selection(operand):
-            if operand.elements.type.shape != overload.type.shape or not _are_equal(recorder, first.mask, operand.mask):
+            if operand.elements.following != following or not _are_equal(recorder, first.mask, operand.mask):
                 return _MIXED
-        elif (like := known_type(operand)) and like.shape:
+        elif (like := known_type(operand)) and like.ndim > following:
             return _MIXED
     parts = tuple([operand.elements if is_selection(operand) else operand for operand in operands])
-    return select(recorder, Selected(overload.type, overload, parts), first.mask)
+    return select(recorder, Selected(overload.type, overload, parts, following), first.mask)
 
 
 def store_under_mask(recorder: Recorder, line: SourceLine, values: list[UsersObject]) -> Declined | None:
-    """Record ``target[mask] = selection``. If so, `values`, which has those three, is emptied."""
-    target, mask, elements = values[0], values[1], values[2].elements
+    """Record ``target[index] = selection``. If so, `values`, which has those three, is emptied."""
+    target, elements = values[0], values[2].elements
     like = known_type(target)
-    if not (like and like.shape == elements.type.shape and _are_equal(recorder, mask, values[2].mask)):
+    mask, following = (like and mask_in(values[1], like)) or (None, -1)
+    if not (like and following == elements.following and _are_equal(recorder, mask, values[2].mask)):
         return _MIXED
     if _is_sparse(recorder, elements, mask):
         return Declined("few elements are under the mask")
-    overload = _overload(line, _STORE, like, known_type(mask), elements.type)
+    overload = _overload(line, _storing(following), like, known_type(mask), elements.type)
     if isinstance(whole := overload if isinstance(overload, Declined) else _whole(recorder, elements, {}), Declined):
         return whole
     assert isinstance(overload, Overload)
@@ -80,23 +95,24 @@ def store_under_mask(recorder: Recorder, line: SourceLine, values: list[UsersObj
     del elements, values[2]
     step = step_for(recorder, overload, operands := [target, mask, whole])
     if isinstance(step, Declined):
-        values.append(real(whole)[real(mask)])
+        values.append(real(whole)[under(real(mask), following)])
         return step
     recorder.record(step, operands)
     values.clear()
     return None
 
 
-def _traced_store(target: Traced, mask: Traced, value: Traced) -> None:
-    check_cast(value.dtype, target.dtype)
-    _store(target, mask, value)
+@functools.cache
+def _storing(following: int) -> Twin:
+    def traced(target: Traced, mask: Traced, value: Traced) -> None:
+        if value.ndim > target.ndim:
+            raise ValueError("the value has more axes than the target")
+        assign(target, value, mask[(..., *[None] * following)])
 
+    def by_the_library(target: UsersObject, mask: Array, value: Array) -> None:
+        target[under(mask, following)] = value[under(mask, following)]
 
-def _store(target: UsersObject, mask: UsersObject, value: UsersObject) -> None:
-    target[mask] = value[mask]
-
-
-_STORE = Twin("store under a mask", _traced_store, Kind.COMPOUND, 3, library_passes=3, original=_store)
+    return Twin("store under a mask", traced, Kind.COMPOUND, 3, library_passes=3, original=by_the_library)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -120,9 +136,11 @@ def _reducing(twin: Twin, dtype: DType) -> Twin:
 
 def _reduced(recorder: Recorder, overload: Overload, operands: list[UsersObject]) -> UsersObject:
     elements, mask, name = operands[0].elements, operands[0].mask, overload.twin.name
+    if elements.type.ndim != known_type(mask).ndim + elements.following:  # type: ignore[union-attr]
+        return _ALONE
     reducing = _overload(overload.line, _reducing(overload.twin, overload.type.dtype), elements.type, known_type(mask))
     if isinstance(reducing, Declined) or not hasattr(np.ndarray, name) or _is_sparse(recorder, elements, mask):
-        return Declined("it needs the elements under a mask by themselves")
+        return _ALONE
     if isinstance(whole := _whole(recorder, elements, {}), Declined):
         return whole
     results = [applied(recorder, reducing, [whole, mask])]

@@ -12,7 +12,7 @@ from cuops.jit.inline_cache import InlineCache
 from cuops.jit.operations import Declined
 from cuops.jit.pending import Pending, Selected, is_selection, known_type
 from cuops.jit.recorder import RECORDER, Recorder
-from cuops.jit.selections import is_mask_for, select, store_under_mask
+from cuops.jit.selections import mask_in, select, store_under_mask
 from cuops.jit.twins import GATHER, INDEX, STORE, grid_twin, is_grid
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, INERT, PENDING, address_of, type_of
 from cuops.tracing.origins import UsersObject
@@ -84,11 +84,11 @@ class GetItem:
         elif _is_basic(index):
             if type(view := self._views.record(recorder, operands, key)) is not Declined:
                 return view
-        elif is_mask_for(index, like):
+        elif found := mask_in(index, like):
             if like.is_worth_recording and (
                 recorder.tape.backend is like.backend or not recorder.obstacle(like.backend)
             ):
-                return select(recorder, Selected(like, None, (operands[0],)), index)
+                return select(recorder, Selected(like, None, (operands[0],), found[1]), found[0])
         elif type(index) is not str and not _has_selection(index):
             del index
             if type(result := self._gathers.record(recorder, operands)) is not Declined:
@@ -160,11 +160,9 @@ class SetItem:
 
     def _recorded(self, recorder: Recorder, operands: list[UsersObject], key: object) -> bool:
         operands[0], index = recorder.stand_in_for(operands[0]), operands[1]
-        if not (like := known_type(operands[0])) or _has_selection(index):
+        if not known_type(operands[0]) or _has_selection(index):
             return False
         if is_selection(operands[2]):
-            if not is_mask_for(index, like):
-                return False
             if declined := store_under_mask(recorder, self._line, operands):
                 recorder.journal.note(self._line, STORE.name, declined)
             return declined is None

@@ -5,6 +5,7 @@ import functools
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from types import ModuleType
 
 import numpy as np
 
@@ -159,8 +160,9 @@ _meet = functools.lru_cache(_MOST_ARRAY_TYPES)(InternedType.overlaps)
 
 def is_harmless(value: object) -> bool:
     """Whether it is a class, such as a dtype's, or a constant that runs none of the program's code when it is used."""
-    kind = value if type(value) is type else type(value)
-    return kind.__module__ in ("builtins", "numpy") if kind is value else kind in _HARMLESS
+    if type(value) is type:
+        return value.__module__ in ("builtins", "numpy")
+    return type(value) in _HARMLESS or (isinstance(value, enum.Enum) and type(value).__module__.startswith("numpy"))
 
 
 def range_of(number: int) -> range:
@@ -168,7 +170,7 @@ def range_of(number: int) -> range:
     return _RANGES[number < 0, min((~number if number < 0 else number).bit_length(), _WIDTHS[-1])]
 
 
-_HARMLESS = {type(np._NoValue), np._CopyMode, np.finfo, np.iinfo}
+_HARMLESS = {type(np._NoValue), np._CopyMode, np.finfo, np.iinfo, ModuleType}
 _WIDTHS = (7, 8, 15, 16, 31, 32, 63, 64, 1023, 1024)
 _RANGES = {
     (is_negative, bits): range(-is_negative, next(width for width in _WIDTHS if bits <= width))

@@ -156,6 +156,8 @@ class Program:
         stores += [f"{name}[0] = {name}[1]; {name}[..., -1] = {name}[..., -2] + 1", f"xp.putmask({name}, {a} > 1, s)"]
         stores += [f"{name}[xp.array([1, 0, 1])] += 1", f"k = s - 1; {name}[k:] = {name}[:-k] + 1"]
         stores += [f"{name}[xp.array([2, 0])] = {a}[:2] - 1", f"m = {a} < 0; t = {name}[m]; {name}[m] = s; {a}[m] = -t"]
+        stores += [f"m = {a}[0] > 0; {name}[:, m] -= {name}[0][m] * ({a}[..., m] > 1)"]
+        stores += [f"m = {a} > 1; t = {a}[m] - 1; {name}[m] = t; m[0] = False; {a}[m] = 0; self.kept.append(t)"]
         return random.choice(stores)
 
     def _statement(self):

@@ -21,6 +21,8 @@ _LEAST_TO_SPLIT_ON_CPU = 1 << 10
 _STEPS = {SUM_OF: functors.ADD, MEAN_OF: functors.ADD, MAXIMUM_OF: functors.MAXIMUM, MINIMUM_OF: functors.MINIMUM}
 # A lattice has up to 27 velocities. Each plane is one more array that a kernel reads, which only a large one repays.
 _MOST_PLANES, _LEAST_PLANE = 27, 256
+# The channels of a colour, or the components of a vector.
+_MOST_CHANNELS = 4
 
 
 def reducing(
@@ -34,7 +36,7 @@ def reducing(
 
 
 def unroll_sums_of_planes(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
-    """A short reduction of an array that stores fill or update becomes maps, to which those can be forwarded."""
+    """A short reduction becomes maps, to which stores can be forwarded, or which join the maps that use it."""
 
     def as_maps(graph: Graph, node: Node) -> Node:
         assert isinstance(node, Reduce)
@@ -53,10 +55,22 @@ def unroll_sums_of_planes(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
     for node in nodes if updated else ():
         if node.buffer in updated or (isinstance(node, Map | ViewNode) and not stored.isdisjoint(node.operands)):
             stored.add(node)
+    # A row kernel serves a map that goes over the rows again, if each row lies side by side.
+    used: dict[Node, bool] = {}
+    for node in nodes:
+        for operand in (
+            operand.base for operand in node.operands if isinstance(node, Map) and not node.formula.is_copy
+        ):
+            if isinstance(operand, Reduce) and operand.length <= _MOST_CHANNELS:
+                terms = operand.operands[0]
+                are_planes = order_of([terms], len(terms.shape))[-1] not in operand.axes
+                used[operand] = used.get(operand, True) and (are_planes or node.size == operand.size)
     return {
         node: as_maps
         for node in nodes
-        if isinstance(node, Reduce) and node.operands[0] in stored and node.reducer.template in _STEPS
+        if isinstance(node, Reduce)
+        and (node.operands[0] in stored or used.get(node))
+        and node.reducer.template in _STEPS
         if len(node.axes) == 1 and 1 < node.length <= _MOST_PLANES and node.size >= _LEAST_PLANE
         if node.dtype == node.operands[0].dtype == node.reducer.dtype and node.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
     }
