@@ -16,6 +16,8 @@ CALL, ENTERING, INSTRUCTION, RECORDING, DECLINING, FLUSH = 8, 3, 0.05, 0.5, 3, 5
 ROUND = 1
 # What the library takes to make a view.
 VIEW = 0.2
+# What a kernel saves on one of the instructions that an element takes.
+INSTRUCTION_SAVED = 4e-5
 # A shape that is met in the middle of a run waits until the library has spent as long on it as planning takes, or
 # compiling.
 PLANNING, COMPILING = 1500, 100_000

@@ -21,7 +21,7 @@ from cuops.layout import PHASES, Layout
 from cuops.primitives.primitive import Kind
 from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias
-from cuops.schedule.terms import instructions_in
+from cuops.schedule.terms import INSTRUCTIONS, instructions_in
 from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.record import Recording
@@ -36,6 +36,9 @@ HOLE = object()
 _REUSED_BYTES = 256 << 10
 # Each result of a call is a step that makes the whole call again.
 _MOST_RESULTS = 16
+# A lone operation repays its kernel only on so many elements, and if it is one of these or goes over rows this short.
+_LEAST_ALONE, _SHORT_ROW = 1 << 15, 8
+_WITHOUT_SIMD = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "power", "cbrt"}
 _EXACT = (Kind.COMPOUND, Kind.MAKER)
 
 
@@ -230,6 +233,19 @@ class Overload:
         self.is_small = not any(array.is_worth_recording for array in touched)
         # The instructions are counted for one element.
         self.instructions = sum(instructions_in(node) for node in needed_for([result.read()]) if isinstance(node, Map))
+        self.library_passes = max(self.twin.library_passes, 3 * self._is_slow_in_numpy())
+
+    def _is_slow_in_numpy(self) -> bool:
+        """Whether a kernel gains on it alone. NumPy's inner loop may be a few elements long, or have no SIMD."""
+        if self.backend.gpu is not None or self.largest < _LEAST_ALONE or self.is_view:
+            return False
+        if self.twin.name in _WITHOUT_SIMD and self.type.dtype == dtypes.FLOAT64:
+            return self.instructions >= INSTRUCTIONS["heavy"]
+        arrays = [array for array in (self.type, *self._arrays) if array.size > 1]
+        largest = max(arrays, key=lambda array: array.size)
+        rows = [largest.shape[axis] for axis in axis_order(largest.layout) if largest.shape[axis] > 1]
+        is_one_run = all(array.size == largest.size and _lie_alike(array.layout, largest.layout) for array in arrays)
+        return len(rows) > 1 and rows[-1] <= _SHORT_ROW and not (is_one_run or self.gives_a_scalar or self.writes)
 
     def _type_of(self, result: Traced) -> InternedType:
         """The trace gives the shape and the dtype. The memory order is the library's, so it must be a known one."""

@@ -60,6 +60,10 @@ class Plan:
         operations = [step.overload for step in self.steps if not step.overload.is_view]
         self.operations = Counter((overload.line, overload.twin.name) for overload in operations)
         self.library_time = sum(map(_library_time, self.steps))
+        # A kernel does costly mathematics in SIMD, and among its loads and stores.
+        self.library_time += sum(
+            costs.INSTRUCTION_SAVED * overload.instructions * overload.largest for overload in operations
+        )
         self.recording_time = costs.FLUSH + costs.RECORDING * last.length
         self.executable: Executable | None = None
         self.kernels: list[str] = []
