@@ -233,7 +233,7 @@ class Overload:
         self.is_small = not any(array.is_worth_recording for array in touched)
         # The instructions are counted for one element.
         self.instructions = sum(instructions_in(node) for node in needed_for([result.read()]) if isinstance(node, Map))
-        self.library_passes = max(self.twin.library_passes, 3 * self._is_slow_in_numpy())
+        self.library_passes = max(self.library_passes, 3 * self._is_slow_in_numpy())
 
     def _is_slow_in_numpy(self) -> bool:
         """Whether a kernel gains on it alone. NumPy's inner loop may be a few elements long, or have no SIMD."""
