@@ -87,7 +87,7 @@ class Grouping:
         earliest = max((group.position for group in (*needed, self._last_use.get(buffer)) if group), default=-1)
         spoiled = [(load, writer) for load in task.loads for writer in self._later_writers(load)]
         latest = min((self._group_of[writer.node].position for _, writer in spoiled), default=len(self.groups))
-        for load in task.loads if isinstance(task.node, Update) else ():
+        for load in sorted(task.loads, key=_size, reverse=True) if isinstance(task.node, Update) else ():
             if load.version.buffer is buffer and clash(load, load.layout, task, task.write):
                 self._store_before(task, load, task.node)
 
@@ -100,7 +100,7 @@ class Grouping:
         group = next((group for group in candidates if self._joins(task, group, spoiled)), None)
         if group is None:
             if earliest >= latest:
-                for load, writer in spoiled:
+                for load, writer in sorted(spoiled, key=lambda pair: _size(pair[0]), reverse=True):
                     if self._group_of[writer.node].position <= earliest:
                         self._store_before(task, load, writer.node)
                 latest = len(self.groups)
@@ -137,6 +137,9 @@ class Grouping:
             for term in reading
             if (nodes := [node for node in self._sources[term] if node.serial < write.serial and node is not task.node])
         }
+        # What is stored for a larger load may serve this one too.
+        if any(node in self.to_store for nodes in older.values() for node in nodes):
+            return
         inner = {operand for term in older for operand in term.operands}
         latest = [max(nodes, key=lambda node: node.serial) for term, nodes in older.items() if term not in inner]
         small = [node for node in older.get(load, ()) if 4 * node.size <= min(late.size for late in latest)]
@@ -178,6 +181,10 @@ class Grouping:
         group.local.update(local)
         group.axes = axes
         return True
+
+
+def _size(load: Load) -> int:
+    return math.prod(load.layout.shape)
 
 
 def producer(version: Node) -> Node:

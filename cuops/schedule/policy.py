@@ -29,7 +29,7 @@ class Policy:
     # Longer maps of different shapes gain little from sharing a launch, and their rims would be long to compile.
     rim_instructions: int = 100
     # Pieces of pieces multiply their boxes, so those at this depth are stored.
-    nested_pieces: int = 8
+    nested_pieces: int = 5
     # How many kernels back a task looks for one to join. It keeps scheduling linear in the size of the graph.
     look_back: int = 16
 
