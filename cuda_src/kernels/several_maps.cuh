@@ -16,8 +16,51 @@ struct OrValue : Op {};
 template <class Op> inline constexpr bool may_be_value = false;
 template <class Op> inline constexpr bool may_be_value<OrValue<Op>> = true;
 
+// Where the operands of a box are, from the first element that a thread takes.
+template <int Count>
+struct BoxOperands {
+  Slot slots[Count];
+  bool is_number[Count];
+  char* first[Count];
+  i64 steps[Count];
+};
+
+// One element of a box, which is its own share and cursor.
+template <int Count>
+struct BoxElement {
+  const BoxOperands<Count>& operands;
+  i64 step;
+
+  CUOPS_INLINE const BoxElement& line(int) const { return *this; }
+  template <class... Fetched> CUOPS_INLINE void arrange(Fetched&...) const {}
+  CUOPS_INLINE bool inside() const { return true; }
+  CUOPS_INLINE bool holds(int) const { return true; }
+  CUOPS_INLINE bool within_row() const { return true; }
+  template <class Op> CUOPS_INLINE const Slot& slot() const { return operands.slots[Op::slot]; }
+  template <class Op> CUOPS_INLINE char* address(int) const { return operands.first[Op::slot] + step * operands.steps[Op::slot]; }
+
+  template <class Op>
+  CUOPS_INLINE Lines<Op, 1, 1> fetch() const {
+    Lines<Op, 1, 1> lines;
+    if (may_be_value<Op> && !lines_are_simd && operands.is_number[Op::slot]) {
+      lines.at[0].at[0] = bit_cast<typename Op::Stored>(slot<Op>().value);
+    } else {
+      load_line<Op>(lines.at[0], *this);
+    }
+    return lines;
+  }
+};
+
+// A CPU's compiler takes far longer over one function with all kinds than over a function for each.
+template <class Kind, int Count>
+CUOPS_OUTLINED void walk_box(const BoxOperands<Count>& __restrict operands, i64 count) {
+  CUOPS_KEEP_LOOP
+  for (i64 step = 0; skips_line(step < count); ++step) Kind::template run<1, 1>(BoxElement<Count>{operands, step});
+}
+
 // A thread takes up to `Run` elements along a box's first axis. The slots from `Arrays` on hold numbers.
-template <class Main, class Index, int Rank, int Run, int Arrays, int Slots, int Boxes, int Entries, int Views, class... Kinds>
+template <class Main, class Index, int Rank, int Run, int MostOperands, int Arrays, int Slots, int Boxes, int Entries,
+          int Views, class... Kinds>
 struct SeveralMaps {
   static constexpr int block_size = Main::block_size;
 
@@ -35,59 +78,30 @@ struct SeveralMaps {
     View views[Views];
   };
 
-  // One element of a box, which is its own share and cursor.
-  template <int Operands>
-  struct Element {
-    const Args& args;
-    Index slots[Operands];
-    char* first[Operands];
-    i64 steps[Operands], step;
-
-    CUOPS_INLINE const Element& line(int) const { return *this; }
-    template <class... Fetched> CUOPS_INLINE void arrange(Fetched&...) const {}
-    CUOPS_INLINE bool inside() const { return true; }
-    CUOPS_INLINE bool holds(int) const { return true; }
-    CUOPS_INLINE bool within_row() const { return true; }
-    template <class Op> CUOPS_INLINE const Slot& slot() const { return args.slots[slots[Op::slot]]; }
-    template <class Op> CUOPS_INLINE char* address(int) const { return first[Op::slot] + step * steps[Op::slot]; }
-
-    template <class Op>
-    CUOPS_INLINE Lines<Op, 1, 1> fetch() const {
-      Lines<Op, 1, 1> lines;
-      if (may_be_value<Op> && !lines_are_simd && slots[Op::slot] >= Arrays) {
-        lines.at[0].at[0] = bit_cast<typename Op::Stored>(slot<Op>().value);
-      } else {
-        load_line<Op>(lines.at[0], *this);
-      }
-      return lines;
-    }
-  };
-
-  template <class Operation>
-  static CUOPS_INLINE void walk(const Args& args, const Box& box, const Index (&at)[Rank]) {
-    Element<Operation::operands> element{args};
-    // A CPU reads a number as an array without strides, which saves a branch for each element.
-    Slot numbers[Operation::operands];
+  template <int Count>
+  static CUOPS_INLINE void locate(BoxOperands<Count>& found, int count, const Args& args, const Box& box, const Index (&at)[Rank]) {
     CUOPS_UNROLL
-    for (int operand = 0; operand < Operation::operands; ++operand) {
+    for (int operand = 0; operand < count; ++operand) {
       const Entry& entry = args.entries[box.first_entry + operand];
       const View& view = args.views[entry.view];
       Index offset = entry.offset;
       CUOPS_UNROLL
       for (int axis = 0; axis < Rank; ++axis) offset += at[axis] * view.strides[axis];
-      element.slots[operand] = view.slot;
-      element.steps[operand] = as_offset(view.strides[0]);
-      element.first[operand] = args.slots[view.slot].pointer + as_offset(offset);
-      if (lines_are_simd && Arrays < Slots && view.slot >= Arrays) {
-        numbers[operand] = args.slots[view.slot];
-        element.first[operand] = reinterpret_cast<char*>(&numbers[operand]);
-      }
+      found.slots[operand] = args.slots[view.slot];
+      found.is_number[operand] = view.slot >= Arrays;
+      found.steps[operand] = as_offset(view.strides[0]);
+      // A CPU reads a number as an array without strides, which saves a branch for each element.
+      const bool is_here = lines_are_simd && found.is_number[operand];
+      found.first[operand] = is_here ? reinterpret_cast<char*>(&found.slots[operand]) : found.slots[operand].pointer + as_offset(offset);
     }
-    const i64 count = box.extents[0] - at[0] < Run ? box.extents[0] - at[0] : Run;
-    CUOPS_KEEP_LOOP
-    do {
-      Operation::template run<1, 1>(element);
-    } while (Run > 1 && skips_line(++element.step < count));
+  }
+
+  // A GPU keeps the operands in registers, so each kind has its own code to find them.
+  template <class Kind>
+  static CUOPS_INLINE void run_element(const Args& args, const Box& box, const Index (&at)[Rank]) {
+    BoxOperands<Kind::operands> operands;
+    locate(operands, Kind::operands, args, box, at);
+    Kind::template run<1, 1>(BoxElement<Kind::operands>{operands, 0});
   }
 
   static CUOPS_INLINE void run(const Args& args, Block<block_size> block) {
@@ -107,7 +121,15 @@ struct SeveralMaps {
     }
     if (rest) return;
     Index kind = 0;
-    ((box.kind == kind++ ? walk<Kinds>(args, box, at) : void()), ...);
+    if constexpr (Run == 1) {
+      ((box.kind == kind++ ? run_element<Kinds>(args, box, at) : void()), ...);
+    } else {
+      constexpr int counts[] = {Kinds::operands...};
+      BoxOperands<MostOperands> operands;
+      locate(operands, counts[box.kind], args, box, at);
+      const i64 count = box.extents[0] - at[0] < Run ? box.extents[0] - at[0] : Run;
+      ((box.kind == kind++ ? walk_box<Kinds>(operands, count) : void()), ...);
+    }
   }
 };
 

@@ -215,7 +215,7 @@ class MapKernel(Kernel):
         streamed = self.problem.streamed_input_bytes or self.problem.outputs[0].itemsize
         return ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, line_width * streamed)
 
-    def _index_bytes(self) -> int:
+    def index_bytes(self) -> int:
         """Offsets are in bytes, so the width follows the span of memory as well as the count."""
         problem = self.problem
         reaches = (
@@ -241,7 +241,7 @@ class MapKernel(Kernel):
 
     def _add_tiles(self, record: Record, member: str, axes: tuple[int, int], tile: tuple[int, int]) -> None:
         """The extents and strides of two axes, and the indexer of the tiles that they are cut into."""
-        problem, size = self.problem, self._index_bytes()
+        problem, size = self.problem, self.index_bytes()
         strides = [self._x_y_rest(operand.steps, axes) for operand in problem.operands]
         record.fields(size, extent_x=problem.shape[axes[0]], extent_y=problem.shape[axes[1]])
         record.constants("strides", size, (stride for x_y_rest in strides for stride in x_y_rest[:2]))
@@ -267,7 +267,7 @@ class MapKernel(Kernel):
         inputs, sources = len(problem.inputs), len(problem.sources)
         lists = [f"List<{','.join(types[:inputs])}>", f"List<{','.join(types[sources:])}>", *types[inputs:sources]]
         knobs = f"{config['block_size']}, {config['line_width']}, {config['unroll']}"
-        index = f"u{8 * self._index_bytes()}"
+        index = f"u{8 * self.index_bytes()}"
         return record.launch(
             entry=f"cuops_{functor.name}_{self.path}",
             headers=(header or self.header, *functor.headers),

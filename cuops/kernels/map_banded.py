@@ -125,7 +125,7 @@ class BandedMapKernel(StridedMapKernel):
             return super().launches(config, device)
         width, rows, counts = config["line_width"], self._rows(config), self._counts(config)
         record = self._start_record()
-        record.fields(self._index_bytes(), count=math.prod(counts))
+        record.fields(self.index_bytes(), count=math.prod(counts))
         self._add_tiles(record, "bands", self._axes, (width, rows))
         is_ragged = str(bool(self._extent_x % width or self._extent_y % rows)).lower()
         accesses = [

@@ -80,7 +80,7 @@ class FlatMapKernel(MapKernel):
         return config
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        problem, width, size = self.problem, config["line_width"], self._index_bytes()
+        problem, width, size = self.problem, config["line_width"], self.index_bytes()
         # A single function is short enough to compile twice, for lines and for a tail. One build then serves any size.
         if device.kind == "cpu" and (len(problem.shape) > 1 or problem.functor.definition):
             return [self._along_rows(width, device)]
@@ -96,7 +96,7 @@ class FlatMapKernel(MapKernel):
 
     def _along_rows(self, width: int, device: Device, next_axis: int | None = None) -> Launch:
         """A CPU's launch. Its rows follow each other along `next_axis`, if some operand is contiguous along that."""
-        problem, size, axes = self.problem, self._index_bytes(), list(range(len(self.problem.shape)))[::-1]
+        problem, size, axes = self.problem, self.index_bytes(), list(range(len(self.problem.shape)))[::-1]
         along = axes[0] if problem.shape[-1] >= _CPU_LINE_WIDTH else max(axes, key=problem.shape.__getitem__)
         outer = sorted((axis for axis in axes if axis != along), key=lambda axis: axis != next_axis)
         length, by_piece = problem.shape[along], next_axis is not None or along != axes[0]

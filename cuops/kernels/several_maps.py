@@ -55,7 +55,7 @@ class SeveralMapsProblem:
         words = sum(3 + self.rank + 2 * len(box.operands) for box in self.boxes) + (1 + self.rank) * len(views) + 2
         main = self.main.problem
         table = SLOT_BYTES * len(self.slots) + self.index_bytes * words
-        return map_record_bytes(len(main.operands), len(main.shape)) + table <= RECORD_BYTES
+        return map_record_bytes(len(main.operands), len(main.shape), self.main.index_bytes()) + table <= RECORD_BYTES
 
 
 class SeveralMapsKernel(Kernel):
@@ -118,7 +118,8 @@ class SeveralMapsKernel(Kernel):
         for member, rows in table.items():
             record.constants(member, size, itertools.chain.from_iterable(rows))
         arrays = sum(users[0].is_array for users in problem.slots)
-        counts = ", ".join(map(str, (problem.rank, run, arrays, len(problem.slots), *map(len, table.values()))))
+        most = max(len(box.operands) for box in problem.boxes)
+        counts = ", ".join(map(str, (problem.rank, run, most, arrays, len(problem.slots), *map(len, table.values()))))
         kinds = "".join(f",\n  {self._operation(kind, device)}" for kind in range(len(self._kinds)))
         headers = dict.fromkeys(["kernels/several_maps.cuh", *(name for kind in self._kinds for name in kind.headers)])
         return [

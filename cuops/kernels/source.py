@@ -16,10 +16,10 @@ _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 RECORD_BYTES = 4096
 
 
-def map_record_bytes(operands: int, rank: int) -> int:
+def map_record_bytes(operands: int, rank: int, index_bytes: int = 8) -> int:
     """The most that a map, a reduction or a scatter over `rank` axes needs."""
-    # An operand has a slot, and a 64-bit step for each axis and each side of a tile. Extents and counts take the rest.
-    return 256 + 56 * rank + operands * (16 + 8 * (rank + 2))
+    # An operand has a slot, and a step for each axis and each side of a tile. Extents and counts take the rest.
+    return 256 + 56 * rank + operands * (16 + index_bytes * (rank + 2))
 
 
 def most_operands(rank: int) -> int:

@@ -97,6 +97,9 @@ class Grouping:
         candidates.sort(
             key=lambda group: not (group.axes and group.position == earliest and group.domain != task.domain)
         )
+        # Domains that are cut anyway share their boxes.
+        if task.choices:
+            candidates.sort(key=lambda group: not group.has_choices)
         group = next((group for group in candidates if self._joins(task, group, spoiled)), None)
         if group is None:
             if earliest >= latest:

@@ -38,7 +38,7 @@ from cuops.graph.nodes import (
 )
 from cuops.layout import Layout
 from cuops.schedule.policy import Policy
-from cuops.schedule.terms import INSTRUCTIONS, Apply, Load, Task, Term, Terms, instructions_in, stored_dtype
+from cuops.schedule.terms import INSTRUCTIONS, Apply, Choice, Load, Task, Term, Terms, instructions_in, stored_dtype
 
 _INLINED = Map | Pieces
 # For each task: where it writes, and what it reads where.
@@ -203,6 +203,8 @@ class Inlining:
         formula, operands = node.formula, tuple([self._term(operand, layout) for operand, layout, _ in reads])
         first = operands[0]
         is_exact = not formula.rounds or (isinstance(first, Apply) and first.formula.rounds and first.formula.is_copy)
+        # Pieces are values that were stored, and so are rounded already.
+        is_exact |= isinstance(first, Choice | Literal)
         is_exact |= isinstance(first, Load) and stored_dtype(first.version, first.dtype) == first.dtype
         if formula.is_copy and is_exact and first.dtype == formula.loop[0] == formula.result:
             return first

@@ -1,6 +1,7 @@
 """Small programs of a 64 x 48 matrix `x`, another `y`, and a row `v`. Each docstring is its expected schedule.
 
-A line has the work of one launch, what it reads, and what it writes. `new` is any array that the call makes.
+A line has the work of one launch, what it reads, and what it writes. `new` is any array that the call makes. Then come
+the small maps that share the launch, and what they write.
 """
 
 import numpy as np
@@ -217,6 +218,101 @@ def scaled_matrices_times_a_vector(x, y, v):
 def joined_halves(x, y, v):
     """map [64, 48]: x, y -> new (2 views)"""
     return np.concatenate([x + 1, y * 2])
+
+
+def stencil_by_roll(x, y, v):
+    """map [62, 46]: x (4 views) -> new; 8 boxes -> new"""
+    return np.roll(x, 1, 0) + np.roll(x, -1, 0) + np.roll(x, 1, 1) + np.roll(x, -1, 1)
+
+
+def stencil_by_pad(x, y, v):
+    """map [62, 46]: x (4 views) -> new; 8 boxes -> new"""
+    padded = np.pad(x, 1, "edge")
+    return padded[2:, 1:-1] + padded[:-2, 1:-1] + padded[1:-1, 2:] + padded[1:-1, :-2]
+
+
+def rolled_stencil_twice(x, y, v):
+    """
+    map [62, 48]: x (2 views) -> new; 2 boxes -> new
+    map [62, 48]: new (2 views) -> new; 2 boxes -> new
+    """
+    slopes = np.roll(x, 1, 0) - np.roll(x, -1, 0)
+    return np.roll(slopes, 1, 0) - np.roll(slopes, -1, 0)
+
+
+def reduction_of_pieces(x, y, v):
+    """
+    map [63, 48]: x -> new; 1 box -> new
+    rows [64, 48] along [1]: new, y -> new
+    """
+    return (np.roll(x, 1, 0) * y).sum(1)
+
+
+def planes_that_share_work(x, y, v):
+    """map [64, 48]: x, y -> new (3 views), new"""
+    shared = np.exp(x * y)
+    colours = np.stack([shared + x, shared - y, shared], -1)
+    return colours * 2, colours[..., 1] + colours.sum(-1)
+
+
+def array_filled_by_slices(x, y, v):
+    """map [63, 48]: x (2 views) -> new; 1 box -> new"""
+    slopes = np.zeros_like(x)
+    slopes[:-1] = x[1:] - x[:-1]
+    return slopes * slopes
+
+
+def padded_scan(x, y, v):
+    """
+    rows [64, 48] along [1]: x -> new
+    map [64]: nothing -> new
+    """
+    return np.pad(np.cumsum(x, 1), ((0, 0), (1, 0)))
+
+
+def boundary_that_reads_the_interior(x, y, v):
+    """map [62, 46]: x (2 views) -> y; 5 boxes -> y"""
+    y[1:-1, 1:-1] = x[2:, 1:-1] + x[1:-1, 2:]
+    y[0, :] = 0
+    y[:, -1] = y[:, -2]
+    y[0, 0] = 1
+
+
+def boundary_of_an_update_in_place(x, y, v):
+    """
+    map [64, 48]: x, y -> x
+    map [63]: x -> x; 2 boxes -> x
+    """
+    x += y
+    x[:, 0] = x[:, 1]
+    x[0] = x[1]
+
+
+def steps_from_neighbours(x, y, v):
+    """
+    map [62, 48]: x (2 views) -> new; 2 boxes -> new
+    map [62, 48]: new (2 views) -> new; 2 boxes -> new
+    map [62, 48]: new (2 views) -> x
+    """
+    for _ in range(3):
+        x[1:-1] = np.sin(x[2:] + x[:-2])
+
+
+def staggered_grid(x, y, v):
+    """map [63, 47]: x (2 views), v, y (2 views) -> new, new; 2 boxes -> new, new"""
+    return (x[1:] - x[:-1]) * v, y[:, 1:] - y[:, :-1]
+
+
+def invariant_of_a_loop(x, y, v):
+    """
+    rows [64, 48] along [1]: y, x -> new, new
+    rows [64, 48] along [0]: new, new -> new
+    rows [64, 48] along [1]: new, new -> new
+    """
+    weights = np.sin(y)
+    for axis in (1, 0, 1):
+        x = np.cumsum(x * weights, axis)
+    return x
 
 
 def nothing_to_do(x, y, v):

@@ -5,8 +5,9 @@ Values stay small whole numbers, so that every result is exact whatever the orde
 
 import numpy as np
 
-SHAPES = [(6, 4), (4, 4), (2, 3, 4), (8,), (3, 1, 5), (5, 40), (33, 2), (0, 3), (1, 1)]
+SHAPES = [(6, 4), (4, 4), (2, 3, 4), (8,), (3, 1, 5), (5, 40), (33, 2), (0, 3), (1, 1), (14, 14), (30,)]
 SLICES = ["1:", ":-1", "::2", "::-1", "1:-1", ":", "0", "-1", "None", ":1", "2::-1"]
+PAD_MODES = ["constant", "edge", "wrap", "reflect", "symmetric"]
 
 
 class Body:
@@ -78,9 +79,15 @@ class Body:
         views += [f"np.broadcast_to({a}, {b}.shape) + 0", f"np.zeros_like({a})", f"np.roll({a}, 1, {axis})"]
         views += [f"np.concatenate([{a}, {b}], axis=-1)", f"np.moveaxis({a}, 0, -1)"]
         views += [f"{a} - (np.arange({a}.shape[-1], like={name}[...]) % 3).astype({a}.dtype)"]
+        widths, mode = random.choice([1, (0, 2), (7, 1)]), random.choice(PAD_MODES)
+        joins = [f"np.pad({a}, {widths}, {mode!r})", f"np.pad({name}, 1, {mode!r})[2:, ...].reshape(-1)[::3]"]
+        joins += [f"(np.roll({name}, 1, 0) + np.roll({name}, (2, -1), -1) - {name}).clip(-20, 20)"]
+        joins += [f"np.stack([{name}, -{name}], {along})", f"np.append({a}, {b})", f"np.fft.fftshift({a}[None])"]
         stores = [f"{name}[{self._index()}] = {random.choice([a, *maps, *reductions])}", f"{name}[...] = {a}"]
         stores += [f"{name}[...] = {a}.max({axis}, keepdims=True)"]
         stores += [f"{name}[1:-1] = ({name}[2:] - {name}[:-2]).clip(-20, 20)", f"{name}[{name} >= 3] = s"]
         stores += [f"np.minimum({name}, {a}, out={name})", f"{name}[0], {name}[-1] = {name}[-1], {name}[0]"]
         stores += [f"np.add.at({name}, {indices.format(f'max(len({name}), 1)')}, np.sign({a}[:1]))"]
-        return random.choice(random.choice([maps, maps, reductions, views, stores, stores]))
+        edges = [f"{name}[..., -1] = {name}[..., -2]", f"{name}[0] = {name}[1]", f"{name}[..., 0] = s"]
+        edges += [f"{name}[...] = np.roll({name}, 1, {along})", f"{name}[1:] = np.maximum({name}[1:], {a}.min())"]
+        return random.choice(random.choice([maps, maps, reductions, views, joins, stores, stores, edges]))

@@ -10,12 +10,10 @@ it gets `Pieces` of their values instead. For example:
 The functions that roll, pad and join arrays are traced as such stores, and fuse by this pass.
 """
 
-import bisect
 import dataclasses
 import functools
-import operator
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cuops.graph import boxes
@@ -23,13 +21,11 @@ from cuops.graph.boxes import Box, Coordinates, is_thin, size_of
 from cuops.graph.builder import Graph
 from cuops.graph.nodes import (
     Addresses,
-    AlongAxes,
     Call,
     Check,
     Fresh,
     Gather,
     Input,
-    Map,
     Node,
     Pieces,
     Scatter,
@@ -38,11 +34,11 @@ from cuops.graph.nodes import (
     order_of,
 )
 from cuops.graph.passes.rewriting import Rewrite
+from cuops.graph.passes.sources import Sources
 from cuops.layout import Layout
 
 # A cube that is padded on all sides has 27. Each costs planning time at every later store.
 _MOST_PIECES = 32
-_SERIAL = operator.attrgetter("serial")
 
 
 @dataclass(eq=False)
@@ -87,7 +83,7 @@ def forward_stores(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
         if node.buffer in updated:
             stores[node] = _Store(node, _box_written_by(node))
             chains[node.buffer].append(stores[node])
-    sources = _Sources(nodes, updated, {chain[-1].node for chain in chains.values() if not chain[-1].must_be_in_memory})
+    sources = Sources(nodes, updated, {chain[-1].node for chain in chains.values() if not chain[-1].must_be_in_memory})
     plans = (_Forwarding(buffer, chain, sources).rewrites() for buffer, chain in chains.items())
     return {node: rewrite for plan in plans for node, rewrite in plan.items()}
 
@@ -102,57 +98,10 @@ def _box_written_by(node: Node) -> Coordinates | None:
     return found if found and found.is_box and node.dtype == node.buffer.dtype else None
 
 
-class _Sources:
-    """What the maps of a graph read from the buffers that are updated."""
-
-    def __init__(self, nodes: Sequence[Node], updated: Collection[Node], inlined: Collection[Node]) -> None:
-        """`inlined` has the last versions of temporaries, which count as computed from all that they were given."""
-        self._bits = {buffer: 1 << number for number, buffer in enumerate(updated)}
-        self._inlined = inlined
-        # Each node has a bit for each buffer that it is, or is computed from.
-        self._read: dict[Node, int] = {}
-        # These are the nodes that a row kernel may store. It takes no pieces.
-        self.of_rows: set[Node] = set()
-        self._updates = [node for node in nodes if isinstance(node, Update)]
-        for node in nodes if updated else ():
-            self._read[node] = self._bits.get(node.buffer, 0)
-            for operand in self._followed(node):
-                self._read[node] |= self._read[operand]
-            if isinstance(node, ViewNode):
-                self._read[node] |= self._bits.get(node.base.buffer, 0)
-            if isinstance(node, AlongAxes) or (isinstance(node, Map | ViewNode) and self.of_rows & {*node.operands}):
-                self.of_rows.add(node)
-
-    def _followed(self, node: Node) -> Sequence[Node]:
-        if isinstance(node, ViewNode):
-            return node.operands if isinstance(node.base, Map) or node.base in self._inlined else ()
-        return node.operands if isinstance(node, Map) or node.buffer in self._bits else ()
-
-    def is_spoiled(self, store: Node, reader: Node) -> bool:
-        """Whether another buffer that the stored value is computed from is written before `reader`."""
-        others = self._read[store.operands[-1]] & ~self._bits[store.buffer]
-        first, end = (bisect.bisect(self._updates, one.serial, key=_SERIAL) for one in (store, reader))
-        return bool(others) and any(others & self._bits[update.buffer] for update in self._updates[first:end])
-
-    def overwritten_by(self, store: Node, since: int) -> set[Layout]:
-        """The views of its own buffer that a store overwrites, of those that its value read after `since`."""
-        bit, size, found = self._bits[store.buffer], store.dtype.itemsize, set[Layout]()
-        remaining, seen = list(store.operands[1:]), set[Node]()
-        while remaining:
-            if (node := remaining.pop()) in seen or not self._read[node] & bit:
-                continue
-            seen.add(node)
-            if node.base.buffer is not store.buffer:
-                remaining += self._followed(node) if node.serial > since else ()
-            elif node.layout.overlaps(node.dtype.itemsize, store.layout, size):
-                found.add(node.layout.squeezed())
-        return found
-
-
 class _Forwarding:
     """The plan for one buffer. `chain` has its versions, in the order of the program."""
 
-    def __init__(self, buffer: Node, chain: Sequence[_Store], sources: _Sources) -> None:
+    def __init__(self, buffer: Node, chain: Sequence[_Store], sources: Sources) -> None:
         self._buffer, self._chain, self._sources = buffer, chain, sources
         self._all = boxes.whole(buffer.shape)
         self._rewrites: dict[Node, Rewrite] = {}
@@ -165,6 +114,7 @@ class _Forwarding:
         self._is_in_place: dict[_Store, bool] = {}
 
     def rewrites(self) -> Mapping[Node, Rewrite]:
+        """Go through the stores, and decide at each whether its readers take the buffer from memory."""
         since, largest = -1, max((store.node.size for store in self._chain[1:]), default=0)
         following: list[_Store | None] = [None]
         for store in reversed(self._chain[1:]):
@@ -197,16 +147,16 @@ class _Forwarding:
 
     def _forwarded(self, version: _Store, following: _Store | None) -> bool:
         """Forward to all the version's readers, or to none. `following` is the next store that is not thin."""
-        reads, large = dict[Node, Coordinates](), list[Node]()
+        reads: dict[Node, Coordinates] = {}
+        met: dict[Node, set[_Store]] = {}
         for read in version.reads:
             if not (found := read.size and Coordinates.of(read.layout, self._buffer.layout)):
                 return False
-            reads[read], met = found, {store for box, store in self._pending if boxes.meet(box, found.bounds)}
-            if met and not is_thin(read.size, self._buffer.size):
-                large.append(read)
-            elif not (self._is_new or all(self._is_at_hand(store, read) for store in met)):
+            reads[read], met[read] = found, {store for box, store in self._pending if boxes.meet(box, found.bounds)}
+        if large := [read for read in reads if met[read] and not is_thin(read.size, self._buffer.size)]:
+            if not self._gains(large, following):
                 return False
-        if large and not self._gains(large, following):
+        elif not (self._is_new or all(self._is_at_hand(store, read) for read in reads for store in met[read])):
             return False
         # If a stencil crosses pieces, all its reads share one node, which so may be stored once.
         is_crossed = any(not _holder(self._pending, reads[read].bounds) for read in large)
@@ -218,8 +168,10 @@ class _Forwarding:
         return True
 
     def _gains(self, large: Sequence[Node], following: _Store | None) -> bool:
-        """Large reads gain if the stores can then be dropped. Even so, memory serves several of them best, unless the
-        array is new, or a value has to wait in a temporary anyway.
+        """Whether forwarding to large reads lets the stores be dropped, and adds no temporary.
+
+        It adds none if the array is new, if the read is the next store's own update, or if a value reads its
+        neighbours, and so has to wait in a temporary anyway.
         """
         waits = any(self._is_in_place.get(store) is False for _, store in self._pending)
         if following is None:
@@ -236,6 +188,7 @@ class _Forwarding:
         return not is_kept and read.layout != store.node.layout
 
     def _put_in_memory(self) -> None:
+        """End the run. A new array is then made in one go, unless equal stores or a row kernel can fill it."""
         if not self._run:
             return
         run, pending, is_new = self._run, self._pending, self._is_new
