@@ -71,18 +71,19 @@ CUOPS_INLINE void load_line(Line<T, N>& line, const Cursor& cursor) {
   } else if constexpr (Op::access == Access::Value) {
     fill(line, bit_cast<T>(cursor.template slot<Op>().value));
   } else if constexpr (Op::counts || Op::locates) {
-    if constexpr (lines_are_simd && Op::counts && N > 1) {
+    constexpr int shift = Op::counts ? 3 : 0;
+    if constexpr (lines_are_simd && N > 1) {
       // Element by element, GCC would build the line on the stack, and then wait to read it back whole.
       if (Op::access == Access::Dense || cursor.within_row()) {
-        i64 count = i64(address_of<Op, N>(cursor, 0)) >> 3;
-        const i64 step = (i64(address_of<Op, N>(cursor, 1)) >> 3) - count;
+        i64 count = i64(address_of<Op, N>(cursor, 0)) >> shift;
+        const i64 step = (i64(address_of<Op, N>(cursor, 1)) >> shift) - count;
         CUOPS_EACH_ELEMENT
         for (int k = 0; k < N; ++k, count += step) line.at[k] = count;
         return;
       }
     }
     CUOPS_UNROLL
-    for (int k = 0; k < N; ++k) line.at[k] = i64(address_of<Op, N>(cursor, k)) >> (Op::counts ? 3 : 0);
+    for (int k = 0; k < N; ++k) line.at[k] = i64(address_of<Op, N>(cursor, k)) >> shift;
   } else if constexpr (Op::access == Access::Constant) {
     fill(line, load<T, Single>(cursor.template slot<Op>().pointer));
   } else if constexpr (Op::access == Access::Dense || N == 1) {
