@@ -75,7 +75,9 @@ def _average(
     if result_dtype.kind in "biu":
         a.trace.refuse(f"a masked {name} cannot be taken in {result_dtype}", "leave the dtype out")
     a = a.astype(dtypes.computed(result_dtype), copy=False)
-    count = reductions.sum(mask, axis, keepdims=True)
+    # Counts as wide as the terms keep a CPU's lines in SIMD.
+    counting = np.int32 if a.itemsize == 4 and a.size < 2**31 else np.int64
+    count = reductions.sum(selection.where(mask, counting(1), counting(0)), axis, counting, keepdims=True)
     mean = reductions.sum(selection.where(mask, a, 0), axis, keepdims=True)
     mean = _divided(mean, count)
     result = mean

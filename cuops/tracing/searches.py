@@ -19,7 +19,6 @@ from cuops.tracing.arrays import Traced, as_arrays, as_scalar, new_array
 from cuops.tracing.assignment import as_assigned
 
 _HEADERS = ("functors/search.cuh",)
-_BITS_OF_FLOAT, _DOUBLE_OF_BITS = Functor("BitsOfFloat", _HEADERS), Functor("DoubleOfBits", _HEADERS)
 
 
 def _operands(name: str, *given: object) -> list[Traced]:
@@ -41,21 +40,21 @@ def _operands(name: str, *given: object) -> list[Traced]:
     return [keys, *tables]
 
 
-def _searched(name: str, arguments: Sequence[object], tables: Sequence[Traced], keys: Traced, dtype: DType) -> Node:
-    """Apply a functor that takes the tables' addresses, their length, and the bits of each key as `dtype`."""
-    graph, shape, bits = keys.trace.graph, keys._shape, keys.read()
+def _searched(
+    name: str, arguments: Sequence[object], tables: Sequence[Traced], keys: Traced, dtype: DType, result: DType
+) -> Node:
+    """Apply a functor that takes the tables' addresses, their length less their number, and each key as `dtype`."""
+    graph, shape = keys.trace.graph, keys._shape
     keys.trace.note_line()
-    if dtype.kind == "f":
-        bits = graph.map(Formula(_BITS_OF_FLOAT, (dtype,), INT64), [bits], shape)
     arrays = [_without_gaps(graph, table.read()) for table in tables]
     starts = [
         graph.add(Addresses(one.base, one.dtype, Layout(shape, (0,) * len(shape), one.layout.offset), one.layout))
         for one in arrays
     ]
     spelled = ", ".join([*(C_NAMES[one.dtype] for one in arrays), *(str(one).lower() for one in arguments)])
-    functor = Functor(f"{name}<{spelled}>", _HEADERS, "heavy", library_dtypes=INT64.char)
-    operands = [*starts, graph.passed(arrays[0].size, INT64), bits]
-    return graph.map(Formula(functor, (INT64,) * len(operands), INT64), operands, shape)
+    functor = Functor(f"{name}<{spelled}>", _HEADERS, "heavy", library_dtypes=result.char)
+    operands = [*starts, graph.passed(arrays[0].size - len(tables), INT64)]
+    return graph.map(Formula(functor, (*[INT64] * len(operands), dtype), result), [*operands, keys.read()], shape)
 
 
 def _without_gaps(graph: Graph, table: Node) -> Node:
@@ -72,8 +71,9 @@ def _positions(table: Traced, keys: Traced, *, right: bool) -> Traced:
     """Return how many entries are below each key, or with `right` not above it, in C order."""
     graph, common = keys.trace.graph, dtypes.computed(dtypes.common([table.dtype, keys.dtype], None)[0])
     dtype = common if common.kind == "f" or common == dtypes.UINT64 else INT64
-    is_empty = not (table.size and keys.size)
-    node = graph.literal(0, INT64) if is_empty else _searched("Search", (C_NAMES[dtype], right), [table], keys, dtype)
+    node = graph.literal(0, INT64)
+    if table.size and keys.size:
+        node = _searched("Search", (C_NAMES[dtype], right), [table], keys, dtype, INT64)
     return new_array(keys.trace, graph.copy(node, layout=Layout.dense(keys._shape, INT64.itemsize)))
 
 
@@ -113,8 +113,8 @@ def _interp(
     if any(getattr(end, "ndim", 0) for end in (left, right)):
         raise ValueError("interp: left and right must be numbers")
     if knots.size > 1 and keys.size:
-        bits = _searched("Interpolate", [not trace.has_scalars], [knots, values], keys, FLOAT64)
-        result = new_array(trace, trace.graph.map(Formula(_DOUBLE_OF_BITS, (INT64,), FLOAT64), [bits], keys._shape))
+        node = _searched("Interpolate", [not trace.has_scalars], [knots, values], keys, FLOAT64, FLOAT64)
+        result = new_array(trace, node)
     else:
         result = copies.astype(values[:1].reshape(()), FLOAT64).viewed(lambda one: np.broadcast_to(one, keys._shape))
     x = copies.astype(keys, FLOAT64)

@@ -55,6 +55,9 @@ ONLY_FUSED = split("""
     x[m].sum() ;; (2 * x[m]).mean() ;; xp.max(x[m]) ;; x[m[..., 0]].min(0) ;; (x[m] > 8).any() ;; x[m].var(ddof=1)
     x[m[:, 0, 0]].sum((0, 2), keepdims=True) ;; xp.count_nonzero(x[m]) ;; x[m[..., 1]].std(axis=0)
     x[i[0, :1] * 0 + 1, j[0, :1]] = y[0, 0] ;; x[:, j] = 4 ;; xp.digitize(x, t[::-1])
+    xp.searchsorted(t, x).sum(1) ;; x - xp.interp(x.max((1, 2)), t, u)[:, None, None]
+    xp.searchsorted(t[::2], x[0, 0, 0])
+    k = u * 1; v = xp.interp(y, t, k); k[...] = 0; x[...] = v ;; v = xp.searchsorted(t, y); x[1:] = xp.roll(v, 1, 1)[1:]
 """)
 ONLY_FUSED_FOR_NUMPY = split("""
     x[i] = y[0] * j[..., None, None] ;; x[i, :, j] = u[:5] + i[..., None] ;; x[i] += x[i] * 2 ;; x.mean(1, where=m)
@@ -62,7 +65,8 @@ ONLY_FUSED_FOR_NUMPY = split("""
     xp.piecewise(x, [x < 0, m], [lambda v: -v, 7, xp.square]) ;; xp.searchsorted(u, x, sorter=u.argsort())
 """)
 LEFT_TO_THE_LIBRARY = split("""
-    x[:, m[0]] ;; x[i] = 1 ;; x[[4]] ;; x[i, [0]] ;; x[t] ;; x[m] = y ;; x[m[0]] = 1 ;; x[0] = 1j ;; i[0] = 2**70 ;; x[True]
+    x[:, m[0]] ;; x[i] = 1 ;; x[[4]] ;; x[i, [0]] ;; x[t] ;; x[m] = y ;; x[m[0]] = 1 ;; x[0] = 1j
+    i[0] = 2**70 ;; x[True]
     x[list(range(4)) * 5] ;; xp.putmask(i, j > 0, x[0, 0, 0]) ;; xp.copyto(i, x[0, 0, 0]) ;; xp.copyto(i, 0.5)
     xp.interp(x, t, u, period=2) ;; xp.piecewise(x, [m], [abs]) ;; x.mean(where=m) ;; x.max(where=m) ;; i[0] = np.nan
 """)
