@@ -6,7 +6,7 @@ from cuops import autotune
 from cuops.backends import CompileError, Device
 from cuops.functions import copies
 from cuops.graph.builder import TooLargeError
-from cuops.graph.nodes import Fresh
+from cuops.graph.nodes import Fresh, Map
 from cuops.jit import costs
 from cuops.jit.overloads import traced_arguments
 from cuops.jit.plans import Plan
@@ -18,9 +18,11 @@ from cuops.problems.program import Program
 from cuops.runtime.executable import Detours
 from cuops.runtime.planning import executable_for
 from cuops.runtime.steps import HostStep
-from cuops.tracing.arrays import Stored
+from cuops.tracing.arrays import Stored, Traced
+from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import UnfusableError
+from cuops.tracing.views import is_in_c_order
 
 
 class OtherOutcomeError(Exception):
@@ -61,7 +63,7 @@ def _program_for(plan: Plan, values: Sequence[object]) -> Program:
         if step not in symbols:
             symbols[step] = result
         elif not (isinstance(contents := result.read().base, Fresh) and not contents.operands):
-            copies.copyto(symbols[step], result)
+            _store(symbols[step], result)
     # The recorder has checked the indices.
     trace.graph.checks.clear()
     program = trace.program
@@ -69,6 +71,19 @@ def _program_for(plan: Plan, values: Sequence[object]) -> Program:
         program, trace.graph, [], {symbol.storage.version: None for symbol in given if isinstance(symbol, Stored)}
     )
     return program
+
+
+def _store(target: UsersObject, result: Traced) -> None:
+    """A reshaped copy, such as `repeat` makes, is stored in the copy's shape, or it would be copied twice."""
+    whole = result.read().base
+    is_copy = isinstance(whole, Map) and whole.formula.is_copy and whole.size == result.size
+    if (
+        is_copy
+        and result.ndim
+        and all(is_in_c_order(layout, result.itemsize) for layout in (whole.layout, result._layout))
+    ):
+        target, result = target.reshape(whole.shape), result.reshape(whole.shape)
+    copies.copyto(target, result)
 
 
 def _refuse(arguments: Sequence[object]) -> None:

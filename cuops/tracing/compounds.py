@@ -152,7 +152,7 @@ def _polyval(p: UsersObject, x: object) -> CallersArray:
     coefficients = p if isinstance(p, Traced) else np.asarray(p)
     if not trace.has_scalars or np.ndim(coefficients) != 1 or "c" in (points.dtype.kind, coefficients.dtype.kind):
         trace.leave_to_library("the library has its own way to evaluate this polynomial")
-    _check_exact([points])
+    _check_exact([points, p] if isinstance(p, Traced) else [points])
     start = trace.twin_named("zeros_like")(points)
     return functools.reduce(lambda total, coefficient: total * points + coefficient, coefficients, start)
 

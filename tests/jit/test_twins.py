@@ -184,3 +184,19 @@ def test_windows_outlive_their_array(device):
         values = np.arange(start, start + LARGE, 1.0)
         (found,) = cuops.jit(windows)(device.array(values))
         assert (device.host(found)[:, 1] == values[1:-1] * 2 + 1).all()
+
+
+def test_a_repeated_result_is_stored_at_once():
+    def enlarged(x):
+        return np.repeat(x * 2 + 1, 2, axis=1)
+
+    assert counts(assert_agrees(enlarged, lambda: (np.arange(2.0 * LARGE).reshape(50, -1),)))[:2] == (3, 1)
+
+
+def test_each_grid_is_a_copy_in_its_own_dtype():
+    def grids(x, y):
+        first, second = np.meshgrid(x + 1, y * 2)
+        first[1] = 7
+        return first, second
+
+    assert_agrees(grids, lambda: (np.arange(60, dtype="u1"), np.arange(50, dtype="f4")), fuses=True)
