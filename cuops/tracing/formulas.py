@@ -34,8 +34,6 @@ def _rel_entr(x: Traced, y: Traced) -> CallersArray:
 
 def _ndtr(x: Traced) -> CallersArray:
     """The tail magnifies the rounding of the argument, so that is taken in float64, as SciPy takes it."""
-    if not x.trace.has_scalars:
-        x.trace.leave_to_library("CuPy is more accurate in the tail")
     return copies.astype(0.5 * erfc(copies.astype(x, FLOAT64) * -math.sqrt(0.5)), x.dtype)
 
 
@@ -50,6 +48,8 @@ _SPECIAL: dict[str, Callable[..., CallersArray]] = {
     "exprel": lambda x: _where(x == 0, 1, _where(x == math.inf, x, expm1(x) / x)),
     "ndtr": _ndtr,
 }
+# CuPy's others differ from SciPy's for NaN or infinity, or by more than the last bits.
+_ALIKE_IN_CUPY = ("xlogy", "entr", "log_expit")
 
 
 def _as_a_ufunc(name: str, formula: Callable[..., CallersArray]) -> Callable[..., CallersArray]:
@@ -59,6 +59,8 @@ def _as_a_ufunc(name: str, formula: Callable[..., CallersArray]) -> Callable[...
         trace = trace_among(operands)
         if dtype.kind != "f":
             trace.refuse(f"{name} of {dtype} cannot be fused", "call it outside")
+        if not trace.has_scalars and name not in _ALIKE_IN_CUPY:
+            trace.leave_to_library(f"CuPy has its own {name}")
         result = formula(*(as_assigned(trace, operand, dtypes.computed(dtype)) for operand in operands[:count]))
         return FUNCTIONS["positive"](result, *operands[count:], dtype=dtype, **options)
 
