@@ -20,7 +20,7 @@ import traceback
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
-from unittest import mock
+from unittest import SkipTest, mock
 
 import numpy as np
 import pytest
@@ -77,13 +77,14 @@ class Runner:
         self._write(item, FAULT, "the process ended")
         try:
             yield
-        except (pytest.skip.Exception, pytest.xfail.Exception):
+        except (pytest.skip.Exception, pytest.xfail.Exception, SkipTest):
             self._write(item, "skipped")
             raise
         except (Exception, pytest.fail.Exception) as error:
             self._write(item, kind_of(error), "".join(traceback.format_exception(error, limit=-8, chain=False)))
             raise
-        self._write(item, PASSED)
+        is_refused = self._only is None and "ran plainly" in item.obj.report().partition("\n")[0]
+        self._write(item, "passed, though jit ran them plainly" if is_refused else PASSED)
 
     def _write(self, item: pytest.Function, outcome: str, details: str = "") -> None:
         print(json.dumps([_name(item), outcome, details]), file=self._log)
