@@ -21,7 +21,7 @@ from cuops.jit.overloads import sample_of
 from cuops.jit.pending import Pending, is_selection, known_type, real
 from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.twins import recorded_twin
-from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBERS, PENDING, PLAIN_ITERABLES
+from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBERS, PENDING, PLAIN_ITERABLES, is_harmless
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
@@ -33,6 +33,7 @@ _recorder = RECORDER.get
 _WAITING = {"get", "asnumpy", "item", "tolist", "tobytes", "bool", "int", "float", "complex", "print", "str", "repr"}
 # A helper that takes a function as its argument calls a few from one instruction.
 _MOST_CALLEES = 64
+_ASKING_FOR_A_CLASS = (isinstance, issubclass, type, callable, super)
 _QUIETLY = Declined()
 _PACKS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
@@ -232,7 +233,7 @@ class BeforeCall:
                     argument.elements.type if is_selection(argument) and callee is isinstance else known_type(argument)
                 )
                 arguments[index] = sample_of(like) if like and callee is not super else real(argument)
-            elif category is FOREIGN and callee is len:
+            elif category is FOREIGN and callee not in _ASKING_FOR_A_CLASS and not is_harmless(argument):
                 recorder.before_foreign_code()
         return callee
 

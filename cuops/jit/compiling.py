@@ -24,6 +24,8 @@ from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import UnfusableError
 from cuops.tracing.views import is_in_c_order
 
+FAULT = "planning failed, which is a fault in cuops"
+
 
 class OtherOutcomeError(Exception):
     """A number does not suit an executable, which has then done nothing."""
@@ -37,8 +39,11 @@ def compile_plan(plan: Plan, values: Sequence[object]) -> None:
     try:
         program = _program_for(plan, values)
         executable = executable_for("jit", program, plan.backend, Detours(None, _refuse), tune=False)
-    except (CompileError, UnfusableError, TooLargeError, OverflowError) as error:
-        plan.reason, plan.microseconds_saved = str(error).partition("\n")[0], -plan.recording_time
+    except Exception as error:
+        # The operations' lines have passed without an error, so the library must now give their results.
+        is_expected = isinstance(error, CompileError | UnfusableError | TooLargeError | OverflowError)
+        reason = str(error) if is_expected else f"{FAULT}: {error!r}"
+        plan.reason, plan.microseconds_saved = reason.partition("\n")[0], -plan.recording_time
         return
     kernels = [step.kernel for step in program.kernel_steps]
     plan.kernels = [_described(kernel, plan.backend.device) for kernel in kernels]

@@ -114,14 +114,14 @@ class InlineCache:
         self._backend = None
         if isinstance(overload, Declined):
             return overload
-        if overload.same is not None and not overload.writes:
-            return operands[overload.same]
         if recorder.selections and any(map(is_selection, operands)):
             if overload.twin.kind is not Kind.REDUCTION or len(values) > 1:
                 return applied_under_mask(recorder, overload, operands)
             # The one argument is the one operand, and only the caller's list may hold it.
             operands.clear()
             return applied_under_mask(recorder, overload, values)
+        if overload.same is not None and not overload.writes:
+            return operands[overload.same]
         if overload.container:
             return all_applied(recorder, overload, operands)
         if overload.is_view and self.twin is not INDEX and not recorder.is_on_tape(operands[overload.base or 0]):

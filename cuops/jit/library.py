@@ -70,7 +70,7 @@ def only_describes(function: UsersObject) -> bool:
         return False
     module, name = _module_of(function), getattr(function, "__name__", "")
     if "array_api_compat.common" in module:
-        return name.startswith(_DESCRIBING_IN_COMPAT)
+        return name.startswith(_DESCRIBING_IN_COMPAT) and "writeable" not in name
     return name in _DESCRIBING and (module == "builtins" or is_arrays_own(function))
 
 
@@ -115,7 +115,7 @@ def receiver_if_trusted(callee: object) -> list[object] | None:
         return [] if type(receiver) is np.ufunc or _is_random(type(receiver)) else None
     if kind is np.ufunc:
         # A ufunc that was made of a Python function has only a loop for objects.
-        return [] if callee.ntypes > 1 or "O" not in callee.types[0] else None  # type: ignore[attr-defined]
+        return [] if callee.ntypes != 1 or "O" not in callee.types[0] else None  # type: ignore[attr-defined]
     if not is_function(callee):
         return None
     module = str(callee.__globals__.get("__name__")) if type(callee) is FunctionType else _module_of(callee)

@@ -78,12 +78,7 @@ class Overload:
         self._part: int | None = None
         _check_arrays(self._arrays)
         trace, symbols = traced_arguments(samples, backend)
-        try:
-            returned = self._returned(trace, symbols)
-        except UnfusableError:
-            raise
-        except Exception:
-            raise UnfusableError("cuops has no kernel for these arguments") from None
+        returned = self._tried(trace, symbols)
         # Each operand whose elements must be tested first has its index here, with what finds an obstacle in them.
         self.library_passes = max(self.twin.library_passes, trace.library_passes)
         self.host_tests = [_host_test(check) for check in trace.graph.checks]
@@ -169,6 +164,14 @@ class Overload:
         out = self.type.allocate() if out is None else out
         out[...] = result
         return out
+
+    def _tried(self, trace: Trace, operands: Sequence[object]) -> UsersObject:
+        try:
+            return self._returned(trace, operands)
+        except UnfusableError:
+            raise
+        except Exception:
+            raise UnfusableError("cuops has no kernel for these arguments") from None
 
     def _returned(self, trace: Trace, operands: Sequence[object]) -> UsersObject:
         arguments = self.call.filled(operands)
@@ -274,6 +277,9 @@ class Overload:
         holes = [position for position, argument in enumerate(self.call.arguments) if argument is HOLE]
         use = Use(arguments[:count], dict(zip(keywords, arguments[count:], strict=True)), holes, dtype)
         self._function = function_for(self.twin, use)
+        if self._function is not self.twin.function:
+            # It may take fewer options than the twin.
+            self._tried(*traced_arguments(self.samples, self.backend))
         if self._out is not None:
             check_cast(dtype, self.type.dtype)
         # CuPy launches nothing for empty arrays, but does not reduce them.

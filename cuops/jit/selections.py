@@ -64,7 +64,10 @@ def applied_under_mask(recorder: Recorder, overload: Overload, operands: list[Us
     if overload.twin.kind is Kind.REDUCTION and overload.call.arguments == [HOLE] and not is_cuops(overload.twin):
         del first
         return _reduced(recorder, overload, operands)
-    is_map = overload.twin.kind is Kind.MAP or (overload.twin.name == "astype" and not overload.call.keywords)
+    is_cast = overload.twin.name in ("astype", "asarray", "asanyarray") and len(overload.call.arguments) < 3
+    is_map = overload.twin.kind is Kind.MAP or (is_cast and set(overload.call.keywords) <= {"dtype"})
+    if is_map and overload.same is not None and not overload.writes:
+        return operands[overload.same]
     if not is_map or overload.base is not None or overload.container:
         return _ALONE
     following = first.elements.following

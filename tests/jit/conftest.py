@@ -1,7 +1,7 @@
 import pytest
 
 from cuops.backends import CompileError
-from cuops.jit import compiling
+from cuops.jit import compiling, flushing
 from cuops.jit.costs import Thresholds
 from cuops.ops import forget_plans
 
@@ -23,3 +23,17 @@ def no_compiler(monkeypatch):
 def patient(monkeypatch):
     """No function and no loop gives its hooks up."""
     monkeypatch.setattr(Thresholds, "patience", 1e12)
+
+
+@pytest.fixture(autouse=True)
+def no_hidden_fault(monkeypatch):
+    """A fault in planning costs users only speed, as the library takes over. Here it fails the test."""
+    reasons, compile_plan = [], flushing.compile_plan
+
+    def noting(plan, *arguments):
+        compile_plan(plan, *arguments)
+        reasons.append(plan.reason)
+
+    monkeypatch.setattr(flushing, "compile_plan", noting)
+    yield
+    assert not [reason for reason in reasons if reason.startswith(compiling.FAULT)]

@@ -281,6 +281,39 @@ def other_libraries(x):
     return y, np.fft.rfft(y + 1).real.round(), np.matrix(y * 2) * 2, np.linalg.norm((x > 3) * 1.0)
 
 
+@case
+def options_that_a_twin_takes_and_the_librarys_answer_does_not(x):
+    z = x * (1 + 2j)
+    return np.multiply(z + 1, z, None) * 2, np.outer(z[:60] + 1, z[:60]) * 2
+
+
+@case
+def a_selection_has_one_axis(x):
+    y = x.reshape(50, -1) + 1
+    return np.atleast_2d(y[y > 3]), np.asarray(y[y > 3] + 1), y[y > 3].ravel(), y[:, y[0] > 2].T, y[y > 99].sum()
+
+
+@case
+def memoised_functions_and_ufuncs_of_other_dtypes(x):
+    @functools.cache
+    def total(start):
+        return x[start:].sum()
+
+    first = total(1)
+    x += x * 2
+    found = total(1), total(2)
+    total.cache_clear()
+    x += x * 2
+    return (
+        first,
+        found,
+        total(1),
+        getattr(x * 2, "name", None),
+        hasattr(x + 1, "T"),
+        np.frompyfunc(abs, 1, 1)(x[:2] + 1),
+    )
+
+
 @pytest.mark.parametrize("function", CASES, ids=lambda argument: argument.__name__)
 def test_it_agrees_with_the_plain_function(function):
     assert_agrees(function, lambda: [ramp()], calls=2)
