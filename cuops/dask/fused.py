@@ -9,7 +9,7 @@ import numpy as np
 from cuops import dtypes, layout
 from cuops.backends import Array
 from cuops.dask.blocks import DaskArray, chunked, is_chunked, on_blocks, refuse_out, require_sizes, sample_of
-from cuops.dask.reductions import reduced, scanned
+from cuops.dask.reductions import SCANS, reduced, scanned
 from cuops.dtypes import DType
 from cuops.functions import copies
 from cuops.functions.factory import Operand
@@ -85,6 +85,8 @@ class _Layout:
             raise TypeError(f"{trace.name} must return arrays to run on Dask arrays, which it cannot update")
         if trace.program.written:
             self._refuse("writes to an argument")
+        if trace.graph.checks:
+            self._refuse("must test its indices or its mask before it goes on")
         if trace.has_shown_a_shape:
             require_sizes(trace.name, self._leaves)
         nodes = {id(result): result.read() for result in results if isinstance(result, Stored)}
@@ -121,11 +123,11 @@ class _Layout:
         if isinstance(node, Reduce):
             terms = self._array(node.operands[0])
             return reduced(terms, node.reducer, node.axes, node.divisor, dtypes.computed(node.dtype))
-        if isinstance(node, Scan):
+        if isinstance(node, Scan) and node.reducer.template in SCANS:
             return scanned(self._array(node.operands[0]), node.reducer, node.axes[0])
         if type(node) is not ViewNode or node.layout.squeezed() != node.base.layout.squeezed():
             self._refuse(
-                "views or indexes an array, stores to part of one, or calls more than maps, reductions and scans"
+                "views or indexes an array, stores to part of one, or calls more than maps, reductions and running sums"
             )
         without_units = self._array(node.base)[tuple(0 if extent == 1 else slice(None) for extent in node.base.shape)]
         return without_units[tuple(None if extent == 1 else slice(None) for extent in node.shape)]

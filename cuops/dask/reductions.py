@@ -24,7 +24,7 @@ from cuops.runtime.arguments import Value
 Axes = tuple[int, ...]
 
 _EXTREMES = {reducers.POSITION_OF_MAXIMUM: reducers.MAXIMUM_OF, reducers.POSITION_OF_MINIMUM: reducers.MINIMUM_OF}
-_SCANS = {
+SCANS = {
     reducers.RUNNING_SUM_OF: (scans.cumulative_sum, arithmetic.add),
     reducers.PRODUCT_OF: (scans.cumulative_prod, arithmetic.multiply),
 }
@@ -158,7 +158,7 @@ def reduced(array: DaskArray, reducer: Reducer, axes: Axes, divisor: float, dtyp
 
 def scanned(array: DaskArray, reducer: Reducer, axis: int) -> DaskArray:
     """Each chunk's own scan, merged with the totals of the chunks before it. It is in the reducer's dtype."""
-    scan, merge = _SCANS[reducer.template]
+    scan, merge = SCANS[reducer.template]
     array, dtype = without_empty_chunks(array), reducer.dtype
     meta = meta_like(array, array.ndim, dtype)
     within = array.map_blocks(functools.partial(scan, axis=axis, dtype=dtype), meta=meta)

@@ -172,6 +172,8 @@ def increment(x):
         (increment, TypeError, "increment must return arrays"),
         (cuops.fuse(lambda x: x[1:] - x[:-1]), TypeError, "cannot run chunk by chunk"),
         (cuops.fuse(lambda x: cuops.topk(x, 2)), TypeError, "cannot run chunk by chunk"),
+        (cuops.fuse(lambda x: x[x > 9].max()), TypeError, "must test its indices or its mask"),
+        (cuops.fuse(lambda x: np.maximum.accumulate(x)), TypeError, "cannot run chunk by chunk"),
         (lambda x: cuops.fuse(lambda x: x / len(x))(x[x > 0]), ValueError, "compute_chunk_sizes"),
         (lambda x: cuops.add(x, np.ones(3)), ValueError, r"\(9, 14\).*\(3,\)"),
         (lambda x: cuops.bitwise_and(x, x), TypeError, "bitwise_and"),
