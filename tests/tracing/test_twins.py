@@ -132,6 +132,7 @@ def test_cupy_is_redirected_only_in_this_thread_and_only_for_the_trace():
     assert [*seen, is_fusing()] == [False, True, False]
 
 
+@pytest.mark.only_on("cpu", "cuda")
 def test_a_fused_function_may_convert_its_arrays_and_its_constants(device):
     xp = device.backend.library
 
