@@ -227,7 +227,9 @@ def _originals_in(module: ModuleType) -> Iterator[tuple[Function, Twin]]:
     """Yield each of a library's functions that has a twin, with that twin."""
     if module.__name__.endswith("special"):
         for name, function in formulas.SPECIAL.items():
-            if (ufunc := vars(module).get(name)) is not None:
+            if name in vars(module):
+                # With SCIPY_ARRAY_API set, SciPy wraps its ufuncs in functions that choose a library.
+                ufunc = inspect.unwrap(vars(module)[name])
                 typed = _giving_scalars(formulas.in_its_own_dtype(ufunc, function))
                 yield ufunc, Twin(name, typed, Kind.MAP, ufunc.nin)
         return

@@ -9,6 +9,7 @@ import pytest
 import cuops
 from cuops.functions import ELEMENTWISE
 from cuops.tracing import twins
+from tests.processes import run_code
 from tests.values import assert_same, random_values
 
 X = np.ones(4, "f4")
@@ -146,3 +147,15 @@ def test_a_fused_function_may_convert_its_arrays_and_its_constants(device):
     assert same is x
     assert_same(device.host(rows), np.array([[4.0, 4, 4, 4], [5, 11, 17, 23]]))
     assert type(np) is type(sys)
+
+
+@pytest.mark.slow
+def test_scipys_ufuncs_are_found_behind_its_array_api():
+    code = """
+        import numpy as np, scipy.special, cuops
+        jitted = cuops.jit(lambda x: scipy.special.expit(x * 2) + 1)
+        print(jitted(np.zeros(5000))[0], jitted.report())
+    """
+    printed = run_code(code, SCIPY_ARRAY_API=1)
+    assert printed.startswith("1.5 ")
+    assert "fused into kernel 1: expit" in printed
