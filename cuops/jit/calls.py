@@ -181,7 +181,7 @@ class BeforeCall:
         return callee
 
     def _result(self, twin: Twin, recorder: Recorder, values: list[UsersObject]) -> object:
-        kind = twin.kind
+        kind, combines = twin.kind, twin.kind is Kind.COMPOUND or twin.name.endswith(".outer")
         if values and type(values[0]) is Pending and values[0].step:
             pass
         elif kind is not Kind.MAKER and NUMBERS.issuperset(map(type, values)):
@@ -189,7 +189,7 @@ class BeforeCall:
         elif kind is Kind.VIEW:
             if not (values and (recorder.is_dirty or CATEGORIES[type(values[0])] is PENDING)):
                 return _QUIETLY
-        elif not (recorder.is_dirty or kind is Kind.MAKER or _may_be_large(values, combined=kind is Kind.COMPOUND)):
+        elif not (recorder.is_dirty or kind is Kind.MAKER or _may_be_large(values, combined=combines)):
             if np.ndarray in map(type, values):
                 recorder.journal.note(self._line, twin.name, SMALL)
             return _QUIETLY

@@ -9,6 +9,7 @@ import numpy as np
 from cuops import dtypes
 from cuops.dtypes import BOOL, DType
 from cuops.functions import reductions
+from cuops.graph.nodes import Update
 from cuops.kernels import functors
 from cuops.layout import Layout
 from cuops.primitives.products import MATMUL
@@ -88,7 +89,7 @@ def contracted(
 
 
 def _is_fused(factors: Sequence[Factor], kept: Collection[int], *, has_blas: bool) -> bool:
-    """On a CPU, BLAS is 2 to 3 times as fast for a matrix and a vector that are in memory, and more for two matrices.
+    """On a CPU, BLAS is up to 4 times as fast for a matrix and a vector in memory, and more for two matrices.
 
     What is in memory shows only in a replay, so there such a product stays in the graph as a call of the library's.
     """
@@ -96,13 +97,20 @@ def _is_fused(factors: Sequence[Factor], kept: Collection[int], *, has_blas: boo
     terms = math.prod(extent for label, extent in extents.items() if label not in kept)
     work = math.prod(extents.values())
     if work <= sizes[-1]:
-        largest = [array for array, _ in factors if array.size == work]
-        are_in_memory = all(isinstance(array, Stored) and array.storage.is_in_memory for array in largest)
+        are_in_memory = not any(_is_being_computed(array) for array, _ in factors if array.size == work)
         return not (has_blas and are_in_memory and work >= _LEAST_FOR_BLAS)
     is_short = terms <= _SHORT_AXIS and work <= _SHORT_AXIS * sizes[-1] if has_blas else terms <= _MOST_UNROLLED
     if not is_short:
         factors[0].array.trace.leave_to_library("a large product is the library's")
     return is_short
+
+
+def _is_being_computed(array: Traced) -> bool:
+    """A kernel that computes it, or has just been given it to store, can take the sum on the way."""
+    if not isinstance(array, Stored):
+        return True
+    version = array.storage.version
+    return not array.storage.is_in_memory or (isinstance(version, Update) and version.size >= array.size)
 
 
 def _by_channels(arrays: Sequence[Traced], lengths: Sequence[int], *, rounds_once: bool) -> Traced:

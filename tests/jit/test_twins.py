@@ -171,6 +171,8 @@ def test_a_ufuncs_outer_gives_the_librarys_answers(device):
 
     values = np.resize([0.0, -0.0, np.nan, 0.1, -3], 60)
     assert_agrees(tables, lambda: (device.array(values), device.array(values[:48].reshape(8, 6)).T), fuses=True)
+    sums = assert_agrees(lambda a: xp.add.outer(a, a) * 2, lambda: (device.array(values),))
+    assert counts(sums)[0] == 2
 
 
 @ON_REAL_LIBRARIES
@@ -200,3 +202,12 @@ def test_each_grid_is_a_copy_in_its_own_dtype():
         return first, second
 
     assert_agrees(grids, lambda: (np.arange(60, dtype="u1"), np.arange(50, dtype="f4")), fuses=True)
+
+
+def test_a_dot_product_joins_the_kernel_that_stores_its_operand():
+    def step(residual, direction):
+        residual -= 2 * direction
+        return residual @ residual
+
+    jitted = assert_agrees(step, lambda: (np.arange(4.0 * LARGE), np.ones(4 * LARGE)))
+    assert "MapKernel over (1,)" not in jitted.report() and counts(jitted)[3] == 0
