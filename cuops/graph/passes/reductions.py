@@ -61,7 +61,7 @@ def unroll_sums_of_planes(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
         for operand in (
             operand.base for operand in node.operands if isinstance(node, Map) and not node.formula.is_copy
         ):
-            if isinstance(operand, Reduce) and operand.length <= _MOST_CHANNELS:
+            if isinstance(operand, Reduce) and 1 < operand.length <= _MOST_CHANNELS:
                 terms = operand.operands[0]
                 are_planes = order_of([terms], len(terms.shape))[-1] not in operand.axes
                 used[operand] = used.get(operand, True) and (are_planes or node.size == operand.size)
