@@ -35,7 +35,7 @@ class Attribute:
         self._views = InlineCache(line, ATTRIBUTES[name], [Slot.UNKNOWN]) if name in ATTRIBUTES else None
         # The classes in which looking it up ran no code, and those in which it is a property written in Python.
         self._plain: dict[type, None] = {ModuleType: None}
-        self._getters: dict[type, property] = {}
+        self._getters: dict[type, UsersObject] = {}
 
     def __getitem__(self, owner: UsersObject) -> object:
         name, kind = self._name, type(owner)

@@ -87,7 +87,7 @@ class Selection(Lazy):
         self.array = self.step = None
 
 
-def under(mask: Array, following: int) -> tuple[object, ...]:
+def under(mask: Array, following: int) -> UsersObject:
     """Return the index that applies a mask before so many last axes."""
     return ..., mask, *[slice(None)] * following
 

@@ -190,12 +190,15 @@ class Recorder(TapeValues):
             if len(self.placed) > _MOST_PLACED or step.root.type.nbytes > LARGE_BYTES:
                 self.release_unheld()
             self.is_dirty = True
-            for pending in (self.results[step.root.position], value):
-                if pending.array is None:
-                    assert pending.step
-                    array = self.array_for(step) if pending.step.overload.is_view else pending.step.type.allocate()
-                    self.placed.append(pending)
-                    pending.array, self.references[id(array)] = array, pending.step
+            root = self.results[step.root.position]
+            if root.array is None:
+                try:
+                    self._give(root, step.root.type.allocate())
+                except MemoryError:
+                    # A flush frees what the program has dropped.
+                    return value.computed()
+            if value is not root:
+                self._give(value, self.array_for(step))
         return value.array
 
     def place(self, values: list[UsersObject]) -> None:
@@ -305,9 +308,9 @@ class Recorder(TapeValues):
     def select_all(self) -> None:
         """Compute the selections that the program still holds, as their arrays are about to change."""
         while self.selections:
-            if (selection := self.selections[-1]()) is not None and selection.array is None:
+            if (selection := self.selections[0]()) is not None and selection.array is None:
                 self._select(selection)
-            self.selections.pop()
+            del self.selections[0]
 
     def select_readers(self, target: UsersObject) -> None:
         """The same, for those that read an array which is about to be written."""
@@ -325,6 +328,11 @@ class Recorder(TapeValues):
         if sum([getrefcount(arguments[position]) <= UNHELD for position in large]) > _MOST_ABANDONED:
             self.flush()
 
+    def _give(self, pending: Pending, array: Array) -> None:
+        assert pending.step
+        self.placed.append(pending)
+        pending.array, self.references[id(array)] = array, pending.step
+
     def _detached(self, view: Pending) -> Array:
         """A view of a leaf is made for real without a flush. It leaves its step to a stand-in that nothing holds."""
         step, other = view.step, Pending()
@@ -334,7 +342,10 @@ class Recorder(TapeValues):
         return array
 
     def _may_share(self, *pair: UsersObject) -> bool:
-        roots = [value.step.root if type(value) is Pending else value for value in map(self.stand_in_for, pair)]
+        roots = [
+            value.step.root if type(value) is Pending and value.step else value
+            for value in map(self.stand_in_for, pair)
+        ]
         if Step in map(type, roots):
             return roots[0] is roots[1]
         first, second = (self.arguments[root.position] if type(root) is Argument else root for root in roots)
@@ -345,9 +356,15 @@ class Recorder(TapeValues):
         return any(overlap(kind, leaf.type, passed[leaf.position] - at) for leaf in leaves)
 
     def _select(self, selection: Selection) -> None:
-        """Compute a selection with the library, from only the elements under the mask."""
-        sources, parts = [selection.mask], dict[int, Array]()
-        _find_sources(selection.elements, sources, set())
+        """Compute a selection with the library, from only the elements under the mask. Those that use it come along."""
+        users = [
+            other
+            for reference in self.selections
+            if (other := reference()) is not None and other.array is None and _uses(other.elements, selection.elements)
+        ]
+        sources, parts, seen = [selection.mask], dict[int, Array](), set[int]()
+        for user in users:
+            _find_sources(user.elements, sources, seen)
         self.realise(arrays := sources.copy())
         array_of = dict(zip(map(id, sources), arrays, strict=True))
 
@@ -364,11 +381,13 @@ class Recorder(TapeValues):
             return parts[id(operand)]
 
         with np.errstate(all="ignore"):
-            selection.array = part_of(selection.elements)
+            for user in users:
+                user.array = part_of(user.elements)
         # The function refers to itself, so only the garbage collector would free what it holds.
         for holder in (sources, arrays, array_of, parts):
             holder.clear()
-        del selection.elements, selection.mask
+        for user in users:
+            del user.elements, user.mask
 
 
 RECORDER: ContextVar[Recorder] = ContextVar("cuops_recorder")
@@ -376,6 +395,12 @@ RECORDER: ContextVar[Recorder] = ContextVar("cuops_recorder")
 
 def acts_on_errors() -> bool:
     return not {"ignore", "warn"}.issuperset(np.geterr().values())
+
+
+def _uses(elements: Selected, part: Selected) -> bool:
+    """Whether it is that part, or is made directly of it and of nothing else under the mask."""
+    inner = [operand for operand in elements.operands if type(operand) is Selected]
+    return elements is part or (bool(inner) and all(operand is part for operand in inner))
 
 
 def _find_sources(elements: Selected, found: list[object], seen: set[int]) -> None:

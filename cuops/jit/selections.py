@@ -35,7 +35,11 @@ _MIXED = Declined("it mixes the elements under a mask with others")
 
 def mask_in(index: UsersObject, like: InternedType) -> tuple[UsersObject, int] | None:
     """If the index is a mask, perhaps among whole slices, return that with the number of the axes that follow it."""
-    parts = index if type(index) is tuple else (index,)
+    if type(index) is not tuple:
+        mask = known_type(index)
+        fits = mask and mask.dtype == BOOL and mask.gpu == like.gpu and () != mask.shape == like.shape[: mask.ndim]
+        return (index, like.ndim - mask.ndim) if mask and fits else None
+    parts = index
     masks = [position for position, part in enumerate(parts) if not (part is ... or _is_whole_slice(part))]
     if len(masks) != 1 or not (mask := known_type(parts[masks[0]])) or sum(part is ... for part in parts) > 1:
         return None

@@ -88,7 +88,7 @@ class InternedType(layout.ArrayType):
     def reach(self) -> range:
         return super().reach if self.size else range(0)
 
-    @property
+    @functools.cached_property
     def ndim(self) -> int:
         return len(self.shape)
 

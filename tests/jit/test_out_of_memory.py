@@ -8,8 +8,9 @@ import pytest
 
 import cuops
 from cuops.autotune.files import TuningWarning
+from cuops.jit import compiling
 from tests.graphs import own_pool
-from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
 
 with_a_pool = pytest.mark.only_on("cuda")
 # Its square, in bytes, is more than a process can address.
@@ -97,11 +98,18 @@ def test_at_every_limit_a_call_is_whole_or_has_written_nothing(device, wrap):
 
     wrapped, outcomes = wrap(step), set()
     step(*(wanted := arguments()))
-    # The plain function has made its first assignment when the second fails. A fused one is all or nothing.
-    refused = [wanted[0] if wrap is cuops.jit else arguments()[0], arguments()[1]]
+
+    def left_by_the_plain_function(limit):
+        arrays = arguments()
+        with own_pool(limit), contextlib.suppress(cupy.cuda.memory.OutOfMemoryError):
+            step(*arrays)
+        return arrays
+
     size = wanted[0].nbytes
     for limit in (512, size // 2, size, size + 512, 2 * size, 2 * size + 512, 4 * size):
         u, v = arguments()
+        # A fused function is all or nothing.
+        refused = left_by_the_plain_function(limit) if wrap is cuops.jit else arguments()
         with own_pool(limit) as pool:
             try:
                 wrapped(u, v)
@@ -116,7 +124,7 @@ def test_at_every_limit_a_call_is_whole_or_has_written_nothing(device, wrap):
 
 
 @with_a_pool
-def test_the_library_takes_over_where_it_needs_less(device):
+def test_it_fits_where_the_plain_function_does(device):
     def program(x):
         a, b, c = x.copy(), x.copy(), x.copy()
         for scratch in (a, b, c):
@@ -130,7 +138,19 @@ def test_the_library_takes_over_where_it_needs_less(device):
     x = device.array(np.zeros(1 << 12))
     with own_pool(5 * x.nbytes):
         jitted = assert_agrees(lambda x: [result.get() for result in program(x)], lambda: [x])
-    assert "there was no memory for its kernels" in jitted.report()
+    assert counts(jitted)[0]
+
+
+def test_the_library_takes_over_where_the_kernels_find_no_memory(monkeypatch):
+    def refuse(*arguments):
+        raise MemoryError
+
+    def program(u):
+        u[1:] = u[:-1] * 2 + 1
+        return u * 3
+
+    monkeypatch.setattr(compiling, "executable_for", lambda *args, **kwargs: refuse)
+    assert "there was no memory for its kernels" in assert_agrees(program, lambda: [np.arange(LARGE * 1.0)]).report()
 
 
 @with_a_pool
