@@ -44,8 +44,8 @@ class Attribute:
         category = CATEGORIES[kind]
         if category is PENDING or category is ARRAY:
             return self._of_array(owner)
-        if (known := self._getters.get(kind)) is not None and getattr(kind, name, None) is known:
-            if getter := callees.hooked(known.fget, _recorder(), (owner,)):
+        if kind in self._getters and getattr(kind, name, None) is self._getters[kind]:
+            if getter := callees.hooked(self._getters[kind].fget, _recorder(), (owner,)):
                 return getter(owner)
             _recorder().before_foreign_code()
         elif self.is_plain(owner, name):

@@ -3,6 +3,7 @@
 Each loop also has a copy without hooks, which takes over while they cost more than they save.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -12,7 +13,9 @@ import numpy as np
 from cuops.jit import costs
 from cuops.jit.costs import Thresholds
 from cuops.jit.recorder import RECORDER, Recorder
+from cuops.jit.steps import Argument, Operand, Tape
 from cuops.jit.values import ARRAY, CATEGORIES, PENDING, PLAIN_ITERABLES
+from cuops.primitives.primitive import Kind
 from cuops.tracing.origins import UsersObject
 
 _recorder = RECORDER.get
@@ -40,7 +43,7 @@ class Branch(list[None]):
 class _State:
     """A loop's, in one call. `patience` is the time that it may still lose, up to `most_patience`."""
 
-    __slots__ = ("length", "marks", "most_patience", "patience", "saved", "tape")
+    __slots__ = ("first_step", "interruptions", "length", "most_patience", "patience", "round_step", "saved", "tape")
 
     def __init__(self) -> None:
         self.patience = self.most_patience = float(Thresholds.patience)
@@ -48,7 +51,9 @@ class _State:
         self.length, self.saved = math.inf, 0.0
         # How things stood when the round began.
         self.tape: object = None
-        self.marks = 0, 0
+        self.interruptions = 0
+        # The lengths of the tape before the loop, and before the round.
+        self.first_step = self.round_step = 0
 
 
 class Loop:
@@ -72,15 +77,18 @@ class Loop:
         if self._has_foreign_items:
             recorder.before_foreign_code()
         elif tape.length:
-            is_smooth = state.marks == (recorder.interruptions, tape.barriers)
-            is_unrolled = state.length <= (_MOST_UNROLLED if is_smooth else _ALWAYS_UNROLLED)
+            is_unrolled = state.length <= _ALWAYS_UNROLLED or (
+                state.length <= _MOST_UNROLLED
+                and state.interruptions == recorder.interruptions
+                and not _is_over_time(tape, state.first_step, state.round_step)
+            )
             if not is_unrolled or (self._reads_arrays and recorder.is_dirty):
                 recorder.flush()
             elif state.tape is not tape:
-                state.tape, state.saved = tape, journal.microseconds_saved
+                state.tape, state.saved, state.round_step = tape, journal.microseconds_saved, tape.length
                 return False
-        if state.length <= _MOST_UNROLLED:
-            state.marks = recorder.interruptions, recorder.tape.barriers
+        if state.interruptions != recorder.interruptions:
+            state.interruptions, state.first_step, state.round_step = recorder.interruptions, 0, recorder.tape.length
         journal.microseconds_saved -= self._cost
         gain, state.saved = journal.microseconds_saved - state.saved, journal.microseconds_saved
         while recorder.visited:
@@ -109,7 +117,8 @@ class Loop:
                 branch[:] = [None]
         # The first pass through the head is no round, and is not to be judged as one.
         state.length, state.saved, state.tape = length, recorder.journal.microseconds_saved - self._cost, None
-        state.marks = recorder.interruptions, recorder.tape.barriers
+        state.interruptions, state.first_step = recorder.interruptions, recorder.tape.length
+        state.round_step = state.first_step
         return state
 
 
@@ -129,6 +138,27 @@ class LoopEntry:
         is_over_time = type(items) is range and not self._indexes_with_items
         self._loop.enter(() if items is None else items, may_be_unrolled=self._may_be_unrolled and not is_over_time)
         return items
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_over_time(tape: Tape, first_step: int, round_step: int) -> bool:
+    """Whether a round updates the program's arrays, or moves what earlier rounds computed.
+
+    Such rounds gain nothing from being fused with each other. One that fills a new row or plane does.
+    """
+    steps = tape.steps()[round_step:]
+    for step in steps:
+        if step.overload.writes and isinstance(step.root, Argument):
+            is_new_part = step.root.position >= steps[0].previous.argument_count and not step.root.owns_data
+            if not is_new_part:
+                return True
+    carried = set[Operand](tape.steps()[first_step:round_step])
+    for step in steps:
+        if not carried.isdisjoint(operand.root for operand in step.operands):
+            if step.overload.twin.kind is not Kind.MAP and not step.overload.writes:
+                return True
+            carried.add(step)
+    return False
 
 
 def _sources_of(items: UsersObject) -> Sequence[UsersObject]:

@@ -9,7 +9,6 @@ from typing import TypeAlias
 from cuops.backends import Backend
 from cuops.jit.overloads import Overload
 from cuops.jit.values import OWNS_DATA, WARNS_ON_WRITE, WRITEABLE, InternedType
-from cuops.primitives.primitive import Kind
 from cuops.runtime.calls import forgotten_with_the_plans
 from cuops.tracing.origins import UsersObject
 
@@ -32,13 +31,13 @@ class Argument:
 class Tape:
     """The empty tape of a back end, or the one that ends with a step."""
 
-    __slots__ = ("argument_count", "backend", "barriers", "following", "leaves", "length", "result_count", "written")
+    __slots__ = ("argument_count", "backend", "following", "leaves", "length", "result_count", "written")
 
     def __init__(self, backend: Backend | None) -> None:
         self.backend = backend
         # The steps that have come next. Each instruction has its own form of key.
         self.following: dict[object, Step] = {}
-        self.length = self.argument_count = self.result_count = self.barriers = 0
+        self.length = self.argument_count = self.result_count = 0
         self.leaves: tuple[Argument, ...] = ()
         self.written: frozenset[Operand] = frozenset()  # the roots that are stored to
 
@@ -91,20 +90,11 @@ class Step(Tape):
         self.has_only_owners = overload.backend.gpu is None and all(leaf.owns_data for leaf in self.leaves)
         is_first_store = overload.writes and self.root not in previous.written
         self.written = previous.written | {self.root} if is_first_store else previous.written
-        self.barriers = previous.barriers + self._is_barrier(base)
         self.plans: dict[Hashable, UsersObject] = {}
         # How its leaves have overlapped so far. If that keeps changing, a tape is cut before a step.
         self.patterns: list[UsersObject] = []
         self.is_cut = False
         _TREE.grow()
-
-    def _is_barrier(self, base: "Operand | None") -> bool:
-        """Whether it makes a loop one over time, whose rounds gain nothing from being fused with each other."""
-        if base and self.overload.writes:
-            is_new_part = isinstance(base, Argument) and not base.owns_data and base not in self.previous.written
-            return isinstance(self.root, Argument) and not is_new_part
-        is_shifting = base is not None or self.overload.twin.kind not in (Kind.MAP, Kind.MAKER)
-        return is_shifting and any(isinstance(operand.root, Step) for operand in self.operands)
 
     def cut(self) -> None:
         """From now on, the tape is flushed before this step."""

@@ -8,12 +8,12 @@ import pytest
 import cuops
 from cuops.jit import answers, library
 from cuops.jit.twins import recorded_twin
-from cuops.tracing.twins import ARRAY_TWINS, find_twin
+from cuops.tracing.twins import find_twin
 from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
 from tests.jit.test_answers import function_of
 
 ONLY_FUSE = {
-    "the library is faster, as it adds in place and needs no sort": {"add.at", "bincount"},
+    "the library is faster, as it adds in place and needs no sort": {"bincount"},
 }
 ONLY_JIT = {
     "it gives a Python value, for which `fuse` cannot wait": {"allclose", "array_equal", "real_if_close"},
@@ -52,7 +52,9 @@ def test_jit_and_fuse_know_the_same_functions():
 
 
 def test_every_difference_from_a_library_is_of_a_known_function():
-    assert answers._ADAPTERS.keys() <= {twin.name for twin in ARRAY_TWINS.values()}
+    assert answers._ADAPTERS.keys() <= {
+        twin.name for _, function in numpys_functions() if (twin := find_twin(function))
+    }
 
 
 VIEWS = ["xp.diagonal(x * 2, 1) + 1", "xp.rollaxis(x * 2, 1) + 1", "xp.matrix_transpose(x * 2) + 1"]
