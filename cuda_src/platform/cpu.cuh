@@ -17,6 +17,12 @@
 #define CUOPS_EACH_ELEMENT _Pragma("GCC unroll 4")
 // For a loop that is rarely taken, or is long to compile.
 #define CUOPS_KEEP_LOOP _Pragma("GCC unroll 1")
+// For such a loop over a line. Clang would take the pragma above to forbid SIMD too.
+#if defined(__clang__)
+#define CUOPS_LONG_SIMD_LOOP _Pragma("clang loop vectorize(enable) unroll(disable)")
+#else
+#define CUOPS_LONG_SIMD_LOOP CUOPS_KEEP_LOOP
+#endif
 #define CUOPS_OFFSET_OF(Record, member) __builtin_offsetof(Record, member)
 
 namespace cuops {

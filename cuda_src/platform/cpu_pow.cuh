@@ -131,14 +131,17 @@ CUOPS_OUTLINED void pow_of_lines(T (&__restrict out)[N], const T (&x)[N], const 
     for (int k = 0; k < N; ++k) out[k] = pow(x[k], y[k]);
   } else {
     typename detail::Mask<T>::Bits is_in_range[N], any_is_special = 0;
-    CUOPS_KEEP_LOOP
+    CUOPS_LONG_SIMD_LOOP
     for (int k = 0; k < N; ++k) {
       const auto ordinary = detail::ordinary_power(fabs(x[k]), y[k]);
       out[k] = ordinary.value, is_in_range[k] = ordinary.is_in_range;
-      any_is_special |= ~(ordinary.is_in_range & detail::mask<T>(x[k] > 0) & detail::mask<T>(x[k] < T(__builtin_inf())));
+    }
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) {
+      any_is_special |= ~(is_in_range[k] & detail::mask<T>(x[k] > 0) & detail::mask<T>(x[k] < T(__builtin_inf())));
     }
     if (!any_is_special) return;
-    CUOPS_KEEP_LOOP
+    CUOPS_LONG_SIMD_LOOP
     for (int k = 0; k < N; ++k) out[k] = detail::with_special_cases<T>(x[k], y[k], {out[k], is_in_range[k]});
   }
 }

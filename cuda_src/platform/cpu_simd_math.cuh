@@ -44,11 +44,14 @@ CUOPS_INLINE V unless(Test is_known, V answer, V (*function)(V), V x) {
 }
 
 // Applies a function of single elements, in a loop that becomes SIMD.
-template <class Function, class V, class... More>
-CUOPS_INLINE V by_lane(Function function, V x, More... more) {
-  CUOPS_KEEP_LOOP
-  for (int k = 0; k < sizeof(V) / sizeof(x[0]); ++k) x[k] = function(x[k], more[k]...);
-  return x;
+template <class Function, class V>
+CUOPS_INLINE V by_lane(Function function, V x, V other) {
+  struct Lanes { decltype(+x[0]) at[sizeof(V) / sizeof(x[0])]; };
+  const Lanes given[] = {bit_cast<Lanes>(x), bit_cast<Lanes>(other)};
+  Lanes results;
+  CUOPS_LONG_SIMD_LOOP
+  for (int k = 0; k < sizeof(V) / sizeof(x[0]); ++k) results.at[k] = function(given[0].at[k], given[1].at[k]);
+  return bit_cast<V>(results);
 }
 
 template <class V> CUOPS_INLINE V nans(V) { return V{} + __builtin_nanf(""); }
@@ -75,12 +78,12 @@ CUOPS_INLINE V log10(V x) {
   if constexpr (sizeof(x[0]) == 4) {
     return logarithm(library::log10, x);
   } else {
-    const auto of_finite = [](double positive) __attribute__((always_inline)) {
+    const auto of_finite = [](double positive, double) __attribute__((always_inline)) {
       const detail::Pair natural = detail::wide_log(positive);
       // The constants are 1 / ln(10), and what a double lacks of it.
       return fma(natural.high, 0x1.bcb7b1526e50ep-2, fma(natural.low, 0x1.bcb7b1526e50ep-2, natural.high * 0x1.95355baaafad3p-57));
     };
-    const V computed = by_lane(of_finite, x);
+    const V computed = by_lane(of_finite, x, x);
     return (x > 0) & (x < __builtin_inf()) ? computed : x == 0 ? V{} - __builtin_inf() : x > 0 ? x : nans(x);
   }
 }
