@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import re
 import struct
 import time
@@ -36,6 +37,26 @@ def address(array: Array) -> int:
     """The address of a NumPy array's first element, twenty times faster than by `array.ctypes`."""
     pointer: int = _DATA_FIELDS[id(array) >> 3]
     return pointer
+
+
+# glibc's limit for the threshold below is 32 MiB, with the block's header.
+_LARGEST_KEPT_BLOCK = 31 << 20
+# It then keeps twice the block, which is room for the sixteen arrays that a long formula may return or pass on.
+_ARRAYS_IN_KEPT_BLOCK = 8
+
+_libc = ctypes.CDLL(None)
+_libc.malloc.restype = ctypes.c_void_p
+
+
+def _keep_freed_memory_for(array_bytes: int) -> None:
+    """Spare each call the page faults of its results, which took up to half of a fused formula's time.
+
+    glibc returns free memory to the system once there is more than twice the largest block that was ever freed (see
+    M_MMAP_THRESHOLD in mallopt(3)). So a few arrays that are freed together come back as new pages. Freeing one larger
+    block, which is never touched, raises that threshold as any large array would.
+    """
+    size = ctypes.c_size_t(min(_ARRAYS_IN_KEPT_BLOCK * array_bytes, _LARGEST_KEPT_BLOCK))
+    _libc.free(ctypes.c_void_p(_libc.malloc(size)))
 
 
 class _Loaded(NamedTuple):
@@ -121,6 +142,7 @@ class CpuBackend:
         return on_several_threads if most_threads > 1 else on_this_thread
 
     def allocator(self, shape: Shape, dtype: DType, order: Sequence[int]) -> Callable[[], Array]:
+        _keep_freed_memory_for(math.prod(shape) * dtype.itemsize)
         if list(order) == sorted(order):
             return functools.partial(np.empty, shape, dtype)
         return functools.partial(

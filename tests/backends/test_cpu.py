@@ -54,6 +54,25 @@ os.wait()
     assert run_code(code, CUOPS_NUM_THREADS=3).splitlines() == ["2.0 True", "3.0 True", "4.0"]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="concerns glibc's allocator")
+def test_results_reuse_their_pages_and_large_ones_are_given_back():
+    code = """
+import mmap, resource, numpy as np, cuops
+def pages_touched(x):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    results = [cuops.add(x, 1) for _ in range(6)]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
+x, large = np.ones(300_000, "f4"), np.ones(6_000_000, "f4")
+touched, before = [pages_touched(x) for _ in range(3)], resident()
+pages_touched(large)
+print(touched[-1] < touched[0] / 10, resident() - before < 64 << 20)
+"""
+    assert run_code(code, CUOPS_NUM_THREADS=1) == "True True"
+
+
 def test_one_thread():
     assert run_code(LARGE + "print(cuops.add(x, 1).min(), threading.active_count())", CUOPS_NUM_THREADS=1) == "2.0 1"
 
