@@ -17,6 +17,8 @@ _MAX_DISTANCE = 3
 # From 256 MB on, arrays fill any device and outgrow its cache.
 _ALL_ALIKE_FROM = 28
 _BUCKETS = 48
+# The family of the keys whose entries choose a graph's schedule, and not a kernel's config.
+SCHEDULE = "schedule"
 
 # Results of this process that the user's file could not take.
 _unsaved: dict[Path, TuningFile] = {}
@@ -78,6 +80,17 @@ def _was_refused(kernel: Kernel, config: Config, device: Device) -> bool:
     return bool(_refused) and any((device, launch.source) in _refused for launch in kernel.launches(config, device))
 
 
+def schedule_entries(device: Device, key: TuningKey) -> Iterator[Entry]:
+    """This device's entries for a graph: at its size, and then at twice or half of that, where little changes."""
+    known = [file for _, file in _known_files(device) if file.device_name == device.name and SCHEDULE in file.families]
+    for bucket in (key.size_bucket, key.size_bucket + 1, key.size_bucket - 1) if known else ():
+        yield from filter(None, (file.entries.get(key._replace(size_bucket=bucket)) for file in known))
+
+
+def has_schedules(device: Device) -> bool:
+    return any(file.device_name == device.name and SCHEDULE in file.families for _, file in _known_files(device))
+
+
 def saved_entry(device: Device, key: TuningKey) -> Entry | None:
     """The user's entry for just this key."""
     of_device = (file for source, file in _known_files(device) if source == "user" and file.device_name == device.name)
@@ -91,7 +104,8 @@ def save(device: Device, key: TuningKey, entry: Entry) -> None:
         files.merge(path, device, {key: entry})
     except TuningFileError as error:
         _warn_once(f"{error}; the tuning result will last only as long as this process")
-        _unsaved.setdefault(path, TuningFile(path, device.name, device.architecture, {})).entries[key] = entry
+        entries = _unsaved[path].entries if path in _unsaved else {}
+        _unsaved[path] = TuningFile(path, device.name, device.architecture, {**entries, key: entry})
     forget_files()
 
 

@@ -1,5 +1,6 @@
 """The tuning file: one device's entries, as JSON. docs/formats.md describes the format."""
 
+import functools
 import json
 import math
 import os
@@ -53,6 +54,10 @@ class TuningFile:
     device_name: str
     architecture: str
     entries: dict[TuningKey, Entry]
+
+    @functools.cached_property
+    def families(self) -> set[str]:
+        return {key.family for key in self.entries}
 
 
 def file_name(device: Device) -> str:

@@ -1,12 +1,14 @@
 """The buffers that candidates run on. The caller's arrays are never touched."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cuops.autotune.candidates import Candidates
 from cuops.autotune.timing import Timer, rotations
-from cuops.backends import Array, Backend, Launcher
+from cuops.backends import Array, Backend, Launch, Launcher
 from cuops.dtypes import UINT8
 from cuops.kernels import Config, Kernel, Scratch
 
@@ -17,8 +19,8 @@ _POISON = np.full(1 << 16, 0xA5, np.uint8)
 class Testbed:
     """Checks and times configs of one kernel, against the output of `reference`."""
 
-    def __init__(self, kernel: Kernel, backend: Backend, reference: Config) -> None:
-        self._kernel, self._backend = kernel, backend
+    def __init__(self, kernel: Kernel, backend: Backend, reference: Config, others: Sequence[Kernel] = ()) -> None:
+        self._kernel, self._backend, self._others = kernel, backend, others
         self._samples = kernel.sample_values(np.random.default_rng(0))
         buffers = {slot: sample for slot, sample in enumerate(self._samples) if isinstance(sample, Scratch)}
         self._arrays: list[dict[int, Array]] = []
@@ -33,6 +35,13 @@ class Testbed:
         seconds = backend.timer([functools.partial(launcher, self._values[0])])()
         for _ in range(1, rotations(sum(sample.size for sample in buffers.values()), backend.device, seconds)):
             self._add_buffers()
+
+    @functools.cached_property
+    def candidates(self) -> Candidates:
+        return Candidates.of_kernel(self._kernel, self._backend.device, self._others)
+
+    def launches(self, config: Config) -> Sequence[Launch]:
+        return self._kernel.launches(config, self._backend.device)
 
     def is_right(self, config: Config) -> bool:
         self._run_once(self._kernel.bind(config, self._backend))

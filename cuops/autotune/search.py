@@ -1,4 +1,4 @@
-"""The Optuna search for one kernel's config. Only this module imports Optuna."""
+"""The Optuna search for a kernel's config, or for a graph's schedule. Only this module imports Optuna."""
 
 import statistics
 import time
@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from cuops.autotune import timing
-from cuops.autotune.campaign import MAX_CANDIDATES, UntunableError
-from cuops.autotune.candidates import Candidates
+from cuops.autotune.campaign import MAX_CANDIDATES, Graph, Trials, UntunableError
 from cuops.autotune.files import Entry, TuningWarning
 from cuops.autotune.scratch import Testbed
 from cuops.backends import Backend, CompileError, compile_side_by_side
@@ -40,7 +39,7 @@ class SearchResult:
 
 
 def search(
-    kernel: Kernel,
+    subject: Kernel | Graph,
     backend: Backend,
     *,
     seconds: float,
@@ -50,15 +49,17 @@ def search(
     """Find a config that is clearly faster than the rule's, and fits the `others` too; or else return the rule's."""
     deadline = time.monotonic() + seconds
     with backend.activate(), _quiet_optuna():
-        return _Search(kernel, backend, others).run(deadline, candidates if seconds > 0 else 1)
+        if isinstance(subject, Kernel):
+            testbed: Trials = Testbed(subject, backend, subject.default_config(backend.device), others)
+        else:
+            testbed = subject.testbed()
+        return _Search(subject, backend, testbed).run(deadline, candidates if seconds > 0 else 1)
 
 
 class _Search:
-    def __init__(self, kernel: Kernel, backend: Backend, others: Sequence[Kernel]) -> None:
-        self._kernel, self._backend = kernel, backend
-        self._candidates = Candidates(kernel, backend.device, others)
+    def __init__(self, subject: Kernel | Graph, backend: Backend, testbed: Trials) -> None:
+        self._subject, self._backend, self._testbed, self._candidates = subject, backend, testbed, testbed.candidates
         self._default, self._space = self._candidates.rule, self._candidates.space
-        self._testbed = Testbed(kernel, backend, self._default)
         self._study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=_NEIGHBOURS))
         # By a config's values: its median seconds, or None if it was pruned.
         self._times: dict[tuple[int, ...], float | None] = {}
@@ -76,10 +77,7 @@ class _Search:
             if not batch:
                 break
             # All compiles end before any timing starts, which they would disturb.
-            device = self._backend.device
-            compile_side_by_side(
-                self._backend, (launch for _, c in batch for launch in self._kernel.launches(c, device))
-            )
+            compile_side_by_side(self._backend, (launch for _, c in batch for launch in self._testbed.launches(c)))
             compiling = time.monotonic() - start
             for trial, config in batch:
                 if len(self._times) == 1 or self._has_time(deadline):
@@ -160,7 +158,7 @@ class _Search:
         software = {"cuops": __version__, "optuna": optuna.__version__, **self._backend.versions()}
         config = dict(zip(self._space, best, strict=True))
         entry = Entry(
-            config, _rounded(seconds), _rounded(default_seconds), software, tuple(map(int, self._kernel.shape))
+            config, _rounded(seconds), _rounded(default_seconds), software, tuple(map(int, self._subject.shape))
         )
         return SearchResult(entry, self._default, len(self._times))
 
@@ -168,7 +166,7 @@ class _Search:
         return tuple(config[knob] for knob in self._space)
 
     def _reject(self, config: Config, reason: str) -> None:
-        warnings.warn(f"tuning {self._kernel!r} skips {config}: {reason}", TuningWarning, stacklevel=2)
+        warnings.warn(f"tuning {self._subject!r} skips {config}: {reason}", TuningWarning, stacklevel=2)
 
 
 def _rounded(seconds: float) -> float:

@@ -15,7 +15,7 @@ from cuops.bench.workload import Workload
 from cuops.commands import output, script
 from cuops.kernels import Kernel, TuningKey
 from cuops.runtime.calls import forget_plans
-from cuops.runtime.tuning_block import checked_output, recorded, tune_launched
+from cuops.runtime.tuning_block import checked_output, recorded, recorded_graphs, tune_launched
 
 DEFAULT_BUDGET = 600.0
 # Each workload is tuned at these sizes as well, since smaller arrays want less work in a thread.
@@ -82,17 +82,20 @@ def run_script(
     command: Sequence[str], *, device: str | None, budget: float, path: Path | None, again: bool, trials: int | None
 ) -> int:
     path, report = checked_output(path), TuningReport()
-    with recorded() as launches:
+    with recorded_graphs() as graphs, recorded() as launches:
         status = script.run(command)
     if status:
         print(f"cuops tune: the script ended with status {status}, so nothing was tuned", file=sys.stderr)
         return status
     for used in [used for used in launches if device not in (None, used[1].device.kind)]:
         del launches[used]
+    graphs = [graph for graph in graphs if device in (None, graph.schedules.backend.device.kind)]
     try:
-        tune_launched(launches, report, budget=budget, path=path, again=again, candidates=trials or MAX_CANDIDATES)
+        tune_launched(
+            launches, graphs, report, budget=budget, path=path, again=again, candidates=trials or MAX_CANDIDATES
+        )
     finally:
         print(report)
-        if any(job.is_waiting for job in report):
+        if any(job.is_waiting for job in report) or any(job.is_waiting for job in report.schedules):
             print(_GO_ON)
     return 0

@@ -1,23 +1,28 @@
 """From a plan to its executable. The steps are replayed on the stand-ins of `fuse`, which makes their graph."""
 
+import contextlib
+import functools
 from collections.abc import Sequence
 
 from cuops import autotune
-from cuops.backends import CompileError, Device
+from cuops.autotune.cache import has_schedules
+from cuops.backends import Array, CompileError, Device
 from cuops.functions import copies
 from cuops.graph.builder import TooLargeError
 from cuops.graph.nodes import Fresh, Map
 from cuops.jit import costs
+from cuops.jit.library_run import LibraryRun
 from cuops.jit.overloads import traced_arguments
-from cuops.jit.plans import Plan
+from cuops.jit.plans import ALONE, Plan
 from cuops.jit.steps import Operand
 from cuops.jit.values import InternedType, dense_type
 from cuops.kernels import Kernel
-from cuops.lowering.groups import add_graph
-from cuops.problems.program import Program
+from cuops.lowering.tunable import schedules_of
 from cuops.runtime.executable import Detours
 from cuops.runtime.planning import executable_for
+from cuops.runtime.schedules import LIBRARY, Schedules
 from cuops.runtime.steps import HostStep
+from cuops.runtime.tuning_block import GRAPH_RECORDINGS, recorded_graph
 from cuops.tracing.arrays import Stored, Traced
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol
@@ -25,10 +30,26 @@ from cuops.tracing.trace import UnfusableError
 from cuops.tracing.views import is_in_c_order
 
 FAULT = "planning failed, which is a fault in cuops"
+_MEASURED = "tuning found the array library faster"
 
 
 class OtherOutcomeError(Exception):
     """A number does not suit an executable, which has then done nothing."""
+
+
+def show_to_tuning(plan: Plan, arguments: Sequence[object]) -> None:
+    """A tuning block records the plan. A tuning file may give it a kernel though it is alone."""
+    is_open = plan.reason in ("", ALONE) and not plan.recorded
+    if is_open and (GRAPH_RECORDINGS or (plan.is_alone and has_schedules(plan.backend.device))):
+        values = [arguments[position] for position in plan.positions]
+        # What cannot be traced is left to `compile_plan`, which gives the reason.
+        with contextlib.suppress(Exception):
+            schedules = _schedules_of(plan, values)
+            plan.reason = plan.reason if schedules.chosen[LIBRARY] else ""
+            plan.recorded = recorded_graph(schedules, values)
+    plan.is_watched = plan.recorded is not None
+    if plan.recorded:
+        plan.recorded.runs += 1
 
 
 def compile_plan(plan: Plan, values: Sequence[object]) -> None:
@@ -37,24 +58,31 @@ def compile_plan(plan: Plan, values: Sequence[object]) -> None:
     It returns nothing, so that all its work is in the caller's hands however soon after it an interrupt comes.
     """
     try:
-        program = _program_for(plan, values)
-        executable = executable_for("jit", program, plan.backend, Detours(None, _refuse), tune=False)
+        schedules = plan.recorded.schedules if plan.recorded else _schedules_of(plan, values)
+        if schedules.chosen[LIBRARY]:
+            raise UnfusableError(_MEASURED)
+        executable = schedules.build(
+            lambda steps: executable_for("jit", steps, plan.backend, Detours(None, _refuse), tune=False)
+        )
     except Exception as error:
         # The operations' lines have passed without an error, so the library must now give their results.
         is_expected = isinstance(error, CompileError | UnfusableError | TooLargeError | OverflowError)
         reason = str(error) if is_expected else f"{FAULT}: {error!r}"
         plan.reason, plan.microseconds_saved = reason.partition("\n")[0], -plan.recording_time
         return
-    kernels = [step.kernel for step in program.kernel_steps]
+    program, kernels = schedules.steps(schedules.chosen), schedules.built_kernels
     plan.kernels = [_described(kernel, plan.backend.device) for kernel in kernels]
     fused_time = sum(costs.of_launch(kernel.bytes_moved, plan.backend) for kernel in kernels)
     # A product that stays the library's takes the time that it took.
     operands = [value for step in program.steps if isinstance(step, HostStep) for value in step.operands]
     fused_time += costs.of_library_call(sum(value.nbytes for value in operands), plan.backend) if operands else 0
-    plan.microseconds_saved, plan.executable = plan.library_time - fused_time - plan.recording_time, executable
+    saved = plan.library_time - fused_time
+    if plan.is_alone and (entry := schedules.entry):
+        saved = 1e6 * (entry.default_seconds - entry.seconds)
+    plan.microseconds_saved, plan.executable = saved - plan.recording_time, executable
 
 
-def _program_for(plan: Plan, values: Sequence[object]) -> Program:
+def _schedules_of(plan: Plan, values: Sequence[object]) -> Schedules:
     samples = [argument.type or value for argument, value in zip(plan.arguments, values, strict=True)]
     for index in plan.copied:
         leaf: InternedType = plan.arguments[index].type
@@ -71,11 +99,26 @@ def _program_for(plan: Plan, values: Sequence[object]) -> Program:
             _store(symbols[step], result)
     # The recorder has checked the indices.
     trace.graph.checks.clear()
-    program = trace.program
-    add_graph(
-        program, trace.graph, [], {symbol.storage.version: None for symbol in given if isinstance(symbol, Stored)}
+    updates = [*{symbol.storage.version: None for symbol in given if isinstance(symbol, Stored)}]
+    library = functools.partial(_by_the_library, plan)
+    return schedules_of(
+        trace.program,
+        trace.graph,
+        [],
+        updates,
+        plan.backend,
+        aliases,
+        by_the_library=library,
+        prefers_library=plan.is_alone,
     )
-    return program
+
+
+def _by_the_library(plan: Plan, values: Sequence[object]) -> Sequence[Array]:
+    run = LibraryRun(plan, values, [None] * len(plan.stored))
+    run.resume()
+    if run.error:
+        raise run.error
+    return run.results
 
 
 def _store(target: UsersObject, result: Traced) -> None:

@@ -18,6 +18,7 @@ from cuops.jit.recorder import RECORDER, Owner, Recorder
 from cuops.jit.rewriting import rewritten
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN
 from cuops.recent import remember
+from cuops.runtime.calls import forgotten_with_the_plans
 from cuops.tracing.body import TRACING
 from cuops.tracing.origins import UsersObject, importable_name
 
@@ -50,6 +51,12 @@ class _Account:
             self.plain_calls = min(int(-self.balance / _LOSS_FOR_A_PLAIN_CALL), _MOST_PLAIN_CALLS)
 
 
+class _Accounts(dict[Hashable, _Account]):
+    """Tuning changes what a call saves, so these are forgotten with the plans, which takes a hash."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
+
+
 class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
     """A function that `jit` has wrapped."""
 
@@ -62,7 +69,7 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
         functools.update_wrapper(self, function)
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._owner = Owner(callees.package_of(getattr(function, "__func__", function)), rewritten)
-        self._accounts: dict[Hashable, _Account] = {}
+        self._accounts = forgotten_with_the_plans(_Accounts())
         # The last call's journal, or why it ran plainly.
         self._last: Journal | _Account | str = ""
 

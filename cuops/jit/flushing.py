@@ -7,7 +7,7 @@ from sys import getrefcount
 from cuops.backends import Array
 from cuops.backends.base import Progress
 from cuops.jit.aliasing import near_leaves
-from cuops.jit.compiling import OtherOutcomeError, compile_plan
+from cuops.jit.compiling import OtherOutcomeError, compile_plan, show_to_tuning
 from cuops.jit.costs import Thresholds
 from cuops.jit.journal import Journal
 from cuops.jit.library_run import LibraryRun
@@ -62,6 +62,8 @@ class TapeValues:
         key: tuple[UsersObject, ...] = (wanted, near, *map(getrefcount, self.results))
         plan: Plan = last.plans.get(key) or plan_for(last, key, wanted, near, [count > UNHELD for count in key[2:]])
         self.interruptions += 1
+        if plan.is_watched and may_compile:
+            show_to_tuning(plan, self.arguments)
         reason = "" if plan.executable else plan.reason or self._compile(plan, may_compile)
         if reason := reason or self._launch(plan):
             self.journal.note_unfused(plan, reason)

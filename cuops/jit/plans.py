@@ -12,12 +12,14 @@ from cuops.jit.steps import Argument, Operand, Step, Tape, empty_tape, needed
 from cuops.jit.values import OWNS_DATA, WRITEABLE
 from cuops.primitives.primitive import Kind
 from cuops.runtime.executable import Executable
+from cuops.runtime.graph_testbed import RecordedGraph
 from cuops.runtime.overlap import Alias
 
 # A result that is needed later is stored, and not computed again, if it takes more instructions than this.
 _CHEAP_INSTRUCTIONS = 4
 # A loop over the rows of a matrix finds its leaves at another distance in each round.
 _MOST_KEYS = 4096
+ALONE = "it has nothing to be fused with"
 
 
 class Remainder(NamedTuple):
@@ -68,7 +70,11 @@ class Plan:
         self.executable: Executable | None = None
         self.kernels: list[str] = []
         self.microseconds_saved = -self.recording_time
-        self.reason = "" if self._is_worth_a_kernel() else "it has nothing to be fused with"
+        self.is_alone = not self._is_worth_a_kernel()
+        self.reason = ALONE if self.is_alone else ""
+        # Tuning sees the first flush, and in a tuning block every one, which it counts in `recorded`.
+        self.is_watched = bool(operations)
+        self.recorded: RecordedGraph | None = None
         self._flushes, self._last = 0, last.overload
         largest = max((overload.largest for overload in operations), default=0)
         self._is_small = self.backend.gpu is None and largest < Thresholds.compiled_elements

@@ -14,8 +14,12 @@ from cuops.backends import Array, Backend, CompileError, Device, HostArray, Laun
 from cuops.dtypes import BOOL, UINT8, DType
 from cuops.layout import PHASES
 
-# The knobs of cuops' own kernels. Nothing checks them at run time, so a user's kernel may have others.
-Knob: TypeAlias = Literal["block_size", "line_width", "unroll", "blocks"]
+# The knobs of cuops' kernels and schedules. Nothing checks them at run time, so a user's kernel may have others.
+Knob: TypeAlias = (
+    Literal["block_size", "line_width", "unroll", "blocks"]
+    | Literal["library", "storing_instructions", "joins_reductions", "row_reductions", "kernel_instructions"]
+    | Literal["kernel_arrays", "nested_pieces", "rim_instructions", "look_back"]
+)
 Config: TypeAlias = dict[Knob, int]
 ConfigSpace: TypeAlias = dict[Knob, tuple[int, ...]]
 

@@ -33,6 +33,12 @@ class Program(Steps):
         self._kernel_map = kernel_map
         self._bound_for_out: Value | None = None
 
+    def copied(self) -> "Program":
+        """Steps that are added to the copy leave this program as it is."""
+        other = copy.copy(self)
+        other.extras, other.steps, other.written = self.extras.copy(), self.steps.copy(), self.written.copy()
+        return other
+
     def part(self, name: str, kernel_map: KernelMap, given: Sequence[Value | None]) -> "Program":
         """The program of one primitive among others. It has its own results, but shares these steps and classes."""
         part, ours = copy.copy(self), self._kernel_map

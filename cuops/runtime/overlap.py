@@ -1,5 +1,6 @@
 """Whether an array overlaps an output. Layouts are known when a call is planned, addresses only when it runs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -7,6 +8,16 @@ from cuops.layout import ArrayType
 
 # The slots of two arrays that share memory, and the first one's address less the second one's.
 Alias: TypeAlias = tuple[int, int, int]
+
+
+def homes_of(slots: Iterable[int], aliases: Iterable[Alias]) -> dict[int, tuple[int, int]]:
+    """An argument's home is the argument in whose memory it is taken to lie. Return each with the offset there."""
+    homes = {slot: (slot, 0) for slot in slots}
+    for slot, other, distance in aliases:
+        (moved, moved_offset), (home, offset) = homes[slot], homes[other]
+        shift = offset + distance - moved_offset
+        homes.update({member: (home, at + shift) for member, (lead, at) in homes.items() if lead == moved})
+    return homes
 
 
 @dataclass(frozen=True, slots=True)

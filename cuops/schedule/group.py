@@ -225,7 +225,8 @@ def has_room_for(more: Sequence[Task], group: Group, policy: Policy) -> bool:
         if has_too_many_cells(results, terms, group.domain, policy):
             return False
         arrays = min(arrays, len(tasks) + most_read(results))
-    if reductions and len(tasks) + sum(isinstance(term, Load) for term in terms) > policy.row_arrays:
+    row_arrays = policy.row_arrays if policy.joins_reductions else 0
+    if reductions and len(tasks) + sum(isinstance(term, Load) for term in terms) > row_arrays:
         return False
     # In a kernel of their own, the tasks would repeat the work that they share with the group.
     shared = instructions_of(group.terms.intersection(term for task in more for term in task.terms))

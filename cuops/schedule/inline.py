@@ -58,6 +58,9 @@ class Inlining:
 
     def __init__(self, nodes: Sequence[Node], stored: Collection[Node], policy: Policy) -> None:
         """`nodes` has each after its operands. The maps among `stored` are stored, and any others that are worth it."""
+        if not policy.joins_reductions:
+            reduced = (node.operands[0].base for node in nodes if isinstance(node, AlongAxes))
+            stored = {*stored, *(node for node in reduced if isinstance(node, _INLINED))}
         self._stored, self._policy, self.terms = set(stored), policy, Terms()
         self.sources: defaultdict[Term, set[Node]] = defaultdict(set)
         # For each map: where its elements are wanted, and for each such layout, where those of its operands then are.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from cuops.kernels.base import ConfigSpace
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -32,6 +34,19 @@ class Policy:
     nested_pieces: int = 5
     # How many kernels back a task looks for one to join. It keeps scheduling linear in the size of the graph.
     look_back: int = 16
+    # At 0, each reduction is a kernel of its own, whose terms are stored first.
+    joins_reductions: int = 1
 
 
 DEFAULT_POLICY = Policy()
+# The fields that tuning may change, with the values that it tries. A tuning file can give them no others.
+KNOBS: ConfigSpace = {
+    "storing_instructions": (0, 10, 40, 160, 640),
+    "joins_reductions": (0, 1),
+    "row_reductions": (1, 8),
+    "kernel_instructions": (40, 150, 600),
+    "kernel_arrays": (12, 64),
+    "nested_pieces": (0, 1, 5),
+    "rim_instructions": (0, 100),
+    "look_back": (0, 16),
+}

@@ -17,7 +17,7 @@ from cuops.graph.nodes import Formula, Input, Node
 from cuops.kernels import Functor
 from cuops.layout import Layout, Shape
 from cuops.runtime.arguments import Value, describe
-from cuops.runtime.overlap import Alias
+from cuops.runtime.overlap import Alias, homes_of
 from cuops.tracing import library_casts, views
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.storage import Storage
@@ -338,12 +338,7 @@ class Part(Traced):
 
 def stand_ins_for(trace: Trace, values: Sequence[Value], aliases: Iterable[Alias]) -> list[Symbol]:
     """Return stand-ins for a call's arguments. Arrays that are aliases of each other become views of one buffer."""
-    # An argument's home is the argument whose memory it is traced in, and its offset there.
-    homes = {value.slot: (value.slot, 0) for value in values}
-    for slot, other, distance in aliases:
-        (moved, moved_offset), (home, offset) = homes[slot], homes[other]
-        shift = offset + distance - moved_offset
-        homes.update({member: (home, at + shift) for member, (lead, at) in homes.items() if lead == moved})
+    homes = homes_of((value.slot for value in values), aliases)
     storages = {value.slot: Storage(trace.graph, Input(value), is_argument=True) for value in values if value.is_array}
 
     def stand_in(value: Value) -> Symbol:

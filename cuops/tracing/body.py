@@ -12,12 +12,13 @@ from cuops.dtypes import Casting
 from cuops.graph.nodes import Map, Node
 from cuops.kernels import MapKernel
 from cuops.layout import Strides
-from cuops.lowering.groups import add_graph
+from cuops.lowering.tunable import schedules_of
 from cuops.problems.program import Program
 from cuops.runtime import trees
 from cuops.runtime.arguments import Value, common_backend, describe
 from cuops.runtime.options import errors_of
 from cuops.runtime.plan import EXPLAINING
+from cuops.runtime.schedules import Schedules
 from cuops.runtime.steps import KernelStep
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.arrays import Stored, Traced, as_array, stand_ins_for
@@ -55,7 +56,7 @@ class TracedCall:
             self.backend = common_backend(values)
         self.trace = trace = Recording(name, values, self.backend.library.ndarray, earlier_constants)
         trace.numbers.update({value.slot: leaves[value.slot] for value in values if not value.is_array})
-        self._symbols = stand_ins_for(trace, values, signature.overlaps)
+        self._symbols, self._aliases = stand_ins_for(trace, values, signature.overlaps), signature.overlaps
         # A function of constants in the body runs at once, and must not end an `explain`.
         tracing, explaining = TRACING.set(trace), EXPLAINING.set(False)
         try:
@@ -78,13 +79,15 @@ class TracedCall:
             TRACING.reset(tracing)
             trace.is_open = False
 
-    def program(self) -> Program:
-        program, distinct = self.trace.program, {id(result): result for result in self.results}
+    def schedules(self) -> Schedules:
+        trace, distinct = self.trace, {id(result): result for result in self.results}
         made = [result for result in distinct.values() if isinstance(result, Stored) and not result.argument]
         written = {symbol.storage.version: None for symbol in self._symbols if isinstance(symbol, Stored)}
-        stored = dict(
-            zip(map(id, made), add_graph(program, self.trace.graph, self._in_memory(made), written), strict=True)
-        )
+        nodes, finish = self._in_memory(made), functools.partial(self._finish, made)
+        return schedules_of(trace.program, trace.graph, nodes, [*written], self.backend, self._aliases, finish=finish)
+
+    def _finish(self, made: Sequence[Stored], program: Program, values: Sequence[Value]) -> None:
+        stored = dict(zip(map(id, made), values, strict=True))
         program.results = tuple(
             Value(np.dtype(object), name="a number", slot=result.slot)
             if isinstance(result, TracedNumber)
@@ -96,7 +99,6 @@ class TracedCall:
         if structure is not None and not (is_flat_tuple and len(self.results) > 1):
             program.pack = functools.partial(_packed, structure)
         program.written.update(dict.fromkeys(program.written, self.trace.reads_then_writes and _is_in_step(program)))
-        return program
 
     def _run(self, function: Callable[..., object], parameters: Parameters, signature: Signature) -> object:
         remaining = iter(self._symbols)

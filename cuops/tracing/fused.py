@@ -16,6 +16,7 @@ from cuops.runtime.options import errors_of
 from cuops.runtime.overlap import Hazard
 from cuops.runtime.plan import Planned
 from cuops.runtime.planning import executable_for
+from cuops.runtime.tuning_block import recorded_graph
 from cuops.tracing.body import TRACING, TracedCall, run_inline
 from cuops.tracing.origins import importable_name
 from cuops.tracing.outside.guards import Guards
@@ -129,14 +130,16 @@ class Fused(Generic[_Parameters, _Result]):
             )
         traced = TracedCall(self.name, self.function, self.parameters, signature, leaves, history.constants)
         obstacle = traced.reads.obstacle_to_replay()
-        built = self._executable(traced, signature, obstacle)
+        built = self._executable(traced, signature, leaves, obstacle)
         if len(leaves) < len(values):
             built = _taking(built, [*varying, *(len(values) + slot for slot in varying)])
         replays = history.replays if obstacle else (*history.replays, (traced.reads.guards, built))
         history = _History(replays[-_TRACES_PER_SIGNATURE:], traced.trace.constants)
         return built(*self._calls.add(key, values, self._guarded(key, len(values), history)))
 
-    def _executable(self, traced: TracedCall, signature: Signature, obstacle: str) -> Executable:
+    def _executable(
+        self, traced: TracedCall, signature: Signature, leaves: Sequence[object], obstacle: str
+    ) -> Executable:
         if obstacle and signature.overlaps:
             raise TypeError(
                 f"{self.name}: an array that it writes overlaps another argument, which takes a second run of the "
@@ -145,10 +148,15 @@ class Fused(Generic[_Parameters, _Result]):
         on_overlap = None if signature.overlaps else functools.partial(self._on_overlap, signature)
         next_attempt = signature._replace(attempt=signature.attempt + 1)
         detours = Detours(on_overlap, lambda arguments: self.call_with(next_attempt, *arguments))
+        schedules = traced.schedules()
         try:
-            return executable_for(self.name, traced.program(), traced.backend, detours, tune=self._tune)
+            built = schedules.build(
+                lambda steps: executable_for(self.name, steps, traced.backend, detours, tune=self._tune)
+            )
         except Planned as stop:
             raise Planned(dataclasses.replace(stop.plan, why_traced_again=obstacle)) from None
+        graph = recorded_graph(schedules, leaves)
+        return graph.counting(built) if graph else built
 
     def _guarded(self, key: Signature | tuple[str, ...], count: int, history: _History) -> Executable:
         """Return what replays the newest trace whose guards hold, or else traces again."""
