@@ -6,11 +6,12 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from types import FrameType, FunctionType, MethodType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import NamedTuple
 
 import numpy as np
 
+from cuops.graph.nodes import SourceLine
 from cuops.jit.costs import Thresholds
 from cuops.jit.pending import real
 from cuops.jit.recorder import Recorder, Rewritten
@@ -41,7 +42,7 @@ class _Origin(enum.Enum):
 class _Profile:
     """What is known of a code object."""
 
-    __slots__ = ("has_worked", "idle_calls", "instructions", "is_ordinary", "origin", "package", "rewritten")
+    __slots__ = ("has_worked", "idle_calls", "instructions", "is_ordinary", "lines", "origin", "package", "rewritten")
 
     def __init__(self, function: FunctionType) -> None:
         module = str(function.__globals__.get("__name__"))
@@ -56,6 +57,8 @@ class _Profile:
         # An instruction takes about this many bytes, with its cache.
         self.instructions = len(function.__code__.co_code) // 6
         self.rewritten: Rewritten | str | None = None
+        # The lines of the instructions with hooks that have called a package, by their offsets.
+        self.lines: dict[int, SourceLine] = {}
         # Whether an operation was ever recorded while it ran, and how often it was called until then.
         self.has_worked, self.idle_calls = False, 0
 
@@ -82,6 +85,11 @@ class ArrayMethod(NamedTuple):
 def with_hooks(function: FunctionType, recorder: Recorder) -> FunctionType | str:
     """Return a copy for one call, or why there can be none."""
     return _copy_of(function, _profile_of(function), recorder)
+
+
+def has_hooks(code: CodeType) -> bool:
+    profile = _PROFILES.get(id(code))
+    return profile is not None and type(profile.rewritten) is Rewritten and profile.rewritten.code is code
 
 
 def is_ordinary(function: FunctionType) -> bool:
@@ -206,9 +214,27 @@ def _copy_of(function: FunctionType, profile: _Profile, recorder: Recorder) -> F
     if isinstance(found, str):
         return found
     recorder.journal.microseconds_saved -= found.microseconds
+    if profile.origin is not _Origin.USERS and profile.package != recorder.owner.package:
+        recorder.journal.note_caller(found.code.co_filename, _users_line(recorder), recorder.tape.length)
     copy = FunctionType(found.code, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
     return copy
+
+
+def _users_line(recorder: Recorder) -> SourceLine | None:
+    """Return the line behind the call that a hook is preparing. The decorated function's package is the user's."""
+    frame: FrameType | None = sys._getframe(3)
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    if not frame or not has_hooks(code := frame.f_code):
+        return None
+    profile = _PROFILES[id(code)]
+    if profile.origin is not _Origin.USERS and profile.package != recorder.owner.package:
+        return recorder.journal.callers.get(code.co_filename)
+    # Python finds a frame's line by reading the whole table up to it.
+    return profile.lines.get(at := frame.f_lasti) or profile.lines.setdefault(
+        at, SourceLine(code.co_filename, frame.f_lineno)
+    )
 
 
 def _profile_of(function: FunctionType) -> _Profile:

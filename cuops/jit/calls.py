@@ -14,7 +14,7 @@ from cuops.jit.callees import ArrayMethod, has_much
 from cuops.jit.costs import Thresholds
 from cuops.jit.hooks import Attribute
 from cuops.jit.inline_cache import InlineCache
-from cuops.jit.journal import NO_KERNEL, SMALL
+from cuops.jit.journal import NO_KERNEL, NOT_ENTERED, SMALL
 from cuops.jit.managers import is_error_state, watching_errors
 from cuops.jit.operations import Declined
 from cuops.jit.overloads import sample_of
@@ -133,7 +133,7 @@ class BeforeCall:
 
     def _foreign(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
         if has_much(arguments):
-            recorder.journal.note(self._line, _name_of(callee), "jit does not look into it")
+            recorder.journal.note(self._line, _name_of(callee), NOT_ENTERED, arguments)
         recorder.before_foreign_code()
         arguments[:] = map(real, arguments)
         return real(callee)
@@ -147,7 +147,7 @@ class BeforeCall:
         if NUMBERS.issuperset(map(type, values)):
             return callee
         if has_much(values):
-            recorder.journal.note(self._line, name := _name_of(callee), NO_KERNEL)
+            recorder.journal.note(self._line, name := _name_of(callee), NO_KERNEL, values)
             if name in _WAITING:
                 recorder.before_wait()
         self._before_library(recorder, callee, values, len(values) - receivers)

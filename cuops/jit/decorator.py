@@ -12,9 +12,10 @@ import numpy as np
 from cuops.backends import backend_that_must_keep
 from cuops.jit import callees
 from cuops.jit.costs import Thresholds
-from cuops.jit.journal import JitReport, Journal, report_of
+from cuops.jit.journal import Journal
 from cuops.jit.pending import real
 from cuops.jit.recorder import RECORDER, Owner, Recorder
+from cuops.jit.report import JitReport, report_of
 from cuops.jit.rewriting import rewritten
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN
 from cuops.recent import remember

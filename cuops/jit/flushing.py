@@ -66,8 +66,8 @@ class TapeValues:
             show_to_tuning(plan, self.arguments)
         reason = "" if plan.executable else plan.reason or self._compile(plan, may_compile)
         if reason := reason or self._launch(plan):
-            self.journal.note_unfused(plan, reason)
             self._run_by_the_library(plan)
+        self.journal.note_flush(plan, reason)
 
     def release_unheld(self) -> None:
         """Take their arrays from the placed results that the program has dropped. A view goes before its base."""
@@ -125,9 +125,6 @@ class TapeValues:
             elif isinstance(error, OtherOutcomeError):
                 return "a number is out of the range that its kernel takes"
             raise
-        journal = self.journal
-        journal.plans[plan] += 1
-        journal.microseconds_saved += plan.microseconds_saved
         return ""
 
     def _run_by_the_library(self, plan: Plan) -> None:

@@ -12,6 +12,7 @@ from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
 from cuops.jit.callees import note_work
 from cuops.jit.costs import Thresholds
+from cuops.jit.journal import ALONE
 from cuops.jit.operations import Declined, all_applied, applied, has_pending, is_repeatable, step_for
 from cuops.jit.overloads import HOLE, CallShape, Overload
 from cuops.jit.pending import is_selection, known_type
@@ -101,7 +102,7 @@ class InlineCache:
         except _UnknownOptionError as error:
             result = Declined(f"it is given a {error}")
         if type(result) is Declined and result:
-            recorder.journal.note(self.line, self.twin.name, result)
+            recorder.journal.note(self.line, self.twin.name, result, values)
         return result
 
     def _record_anew(self, recorder: Recorder, values: list[UsersObject], keys: list[object]) -> UsersObject:
@@ -128,6 +129,7 @@ class InlineCache:
             return applied(recorder, overload, operands)
         is_alone = overload.library_passes == 1 and not (recorder.is_dirty or has_pending(operands))
         if overload.gives_a_scalar and is_alone:
+            recorder.journal.note(self.line, self.twin.name, ALONE, operands)
             return Declined()
         tape, references = recorder.tape, list(map(recorder.reference, operands))
         if isinstance(step := step_for(recorder, overload, operands), Declined):

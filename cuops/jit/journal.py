@@ -1,73 +1,111 @@
-"""What one call did, and its report."""
+"""What one call did. Noting it takes little time, and all the sorting out is left to whoever asks."""
 
-import linecache
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
+from cuops.jit.pending import known_type
 from cuops.jit.plans import Plan
+from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, PENDING
+from cuops.tracing.origins import UsersObject
 
 SMALL = "the arrays are small"
 NO_KERNEL = "jit has no kernel for it"
+ALONE = "it has nothing to be fused with"
+NOT_ENTERED = "jit does not look into it"
+
+# A call takes about as long as moving this many bytes.
+_CALL_BYTES = 1 << 14
+# Of a list of arrays, so many are counted.
+_MOST_ITEMS = 8
+
+_Caller: TypeAlias = SourceLine | None
+# Up to this length of the tape, the steps of this file had this caller.
+_Change: TypeAlias = tuple[int, str, _Caller]
+
+
+class Operations(NamedTuple):
+    """Alike operations of one line. They were fused unless there is a `reason`."""
+
+    caller: _Caller  # the user's line, if `line` is a package's
+    line: SourceLine
+    name: str
+    reason: str
+    times: int
+    nbytes: int  # that the library moves for them all
+
+    @property
+    def cost(self) -> int:
+        return self.nbytes + self.times * _CALL_BYTES
 
 
 class Journal:
     """It refers to no array."""
 
-    __slots__ = ("microseconds_saved", "plans", "unfused")
+    __slots__ = ("_changes", "_declined", "callers", "flushes", "microseconds_saved", "unfused")
 
     def __init__(self) -> None:
         self.microseconds_saved: float = -costs.CALL
-        self.plans: defaultdict[Plan, int] = defaultdict(int)
-        # The operations that ran unfused are counted by line, name and reason.
+        # Each file of a package has the user's line that last called into it.
+        self.callers: dict[str, _Caller] = {}
+        self._changes: tuple[_Change, ...] = ()
+        # Flushes are counted by their plan, why the library ran it, and the callers and their changes at the time.
+        self.flushes: defaultdict[tuple[Plan, str, tuple[_Caller, ...], tuple[_Change, ...]], int] = defaultdict(int)
+        # Operations on small arrays are counted by line, name and reason. Others have a caller, and their bytes too.
         self.unfused: defaultdict[tuple[SourceLine, str, str], int] = defaultdict(int)
+        self._declined: defaultdict[tuple[_Caller, SourceLine, str, str, int], int] = defaultdict(int)
 
-    def note(self, line: SourceLine, name: str, reason: str) -> None:
-        self.unfused[line, name, reason] += 1
+    def note_caller(self, file: str, caller: _Caller, tape_length: int) -> None:
+        if (earlier := self.callers.setdefault(file, caller)) is not caller:
+            self.callers[file] = caller
+            if tape_length:
+                self._changes += ((tape_length, file, earlier),)
+
+    def note(self, line: SourceLine, name: str, reason: str, operands: Iterable[object] = ()) -> None:
+        """The library carries out an operation that was not recorded."""
+        self._declined[self.callers.get(line.file), line, name, reason, _bytes_in(operands)] += 1
         self.microseconds_saved -= costs.DECLINING
 
-    def note_unfused(self, plan: Plan, reason: str) -> None:
-        for (line, name), count in plan.operations.items():
-            self.unfused[line, name, reason] += count
+    def note_flush(self, plan: Plan, reason: str) -> None:
+        """With a `reason`, the library ran the plan."""
+        self.flushes[plan, reason, tuple(self.callers.values()), self._changes] += 1
+        self._changes = ()
         self.microseconds_saved += plan.microseconds_saved
 
+    def operations(self) -> Iterator[tuple[Operations, Plan | None]]:
+        """Yield all that the call did, each with the plan that fused it."""
+        for (plan, reason, callers, changes), times in list(self.flushes.items()):
+            for found in _operations_of(plan, dict(zip(self.callers, callers, strict=False)), changes):
+                yield found._replace(reason=reason, times=times, nbytes=times * found.nbytes), None if reason else plan
+        for (caller, line, name, reason, nbytes), times in list(self._declined.items()):
+            yield Operations(caller, line, name, reason, times, times * nbytes), None
+        for (line, name, reason), times in list(self.unfused.items()):
+            yield Operations(self.callers.get(line.file), line, name, reason, times, 0), None
 
-class JitReport(str):
-    """Text, which a prompt shows without quotes."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def report_of(name: str, journal: Journal) -> JitReport:
-    notes: defaultdict[SourceLine, list[str]] = defaultdict(list)
-    unfused, kernels, fused_count, launches = Counter(journal.unfused), list[str](), 0, 0
-    for plan, count in journal.plans.items():
-        numbers = ", ".join(str(len(kernels) + 1 + n) for n in range(len(plan.kernels)))
-        kernels += [f"{kernel}, {_counted(count, 'launch', 'launches')}" for kernel in plan.kernels]
-        fused_count, launches = fused_count + count * plan.operations.total(), launches + count * len(plan.kernels)
-        for line in dict.fromkeys(line for line, _ in plan.operations):
-            operations = (_times(operation, times) for (at, operation), times in plan.operations.items() if at == line)
-            notes[line].append(f"fused into kernel{'s' * (len(plan.kernels) > 1)} {numbers}: {', '.join(operations)}")
-    for line, reason in dict.fromkeys((line, reason) for line, _, reason in unfused):
-        operations = (
-            _times(operation, n) for (at, operation, why), n in unfused.items() if (at, why) == (line, reason)
-        )
-        notes[line].append(f"unfused, as {reason}: {', '.join(operations)}")
-
-    lines = [
-        f"{name}: {_counted(fused_count, 'operation')} fused into {_counted(launches, 'launch', 'launches')} "
-        f"of {_counted(len(kernels), 'kernel')}, and {unfused.total():,} unfused"
-    ]
-    for line in sorted(notes):
-        lines.append(f"{line.file}:{line.number}: {linecache.getline(*line).strip()}".rstrip())
-        lines += [f"    {note}" for note in notes[line]]
-    return JitReport("\n".join([*lines, *(f"kernel {n}: {kernel}" for n, kernel in enumerate(kernels, 1))]))
+    def operations_ahead(self, plan: Plan) -> Iterator[Operations]:
+        """Yield those of a plan that is about to run."""
+        return _operations_of(plan, self.callers, self._changes)
 
 
-def _counted(count: int, one: str, several: str = "") -> str:
-    return f"{count:,} {one if count == 1 else several or f'{one}s'}"
+def _operations_of(plan: Plan, callers: Mapping[str, _Caller], changes: Sequence[_Change]) -> Iterator[Operations]:
+    for step in plan.steps:
+        overload, line = step.overload, step.overload.line
+        if not overload.is_view:
+            earlier = (caller for length, file, caller in changes if step.length <= length and file == line.file)
+            caller = next(earlier, callers.get(line.file))
+            yield Operations(caller, line, overload.twin.name, "", 1, overload.bytes_moved)
 
 
-def _times(name: str, count: int) -> str:
-    return name if count == 1 else f"{name} ({count:,} times)"
+def _bytes_in(operands: Iterable[UsersObject], depth: int = 1) -> int:
+    total = 0
+    for operand in operands:
+        category = CATEGORIES[kind := type(operand)]
+        if category is ARRAY:
+            total += operand.nbytes
+        elif category is PENDING and (like := known_type(operand)):
+            total += like.nbytes
+        elif depth and category is CONTAINER and kind in (tuple, list):
+            total += _bytes_in(operand[:_MOST_ITEMS], 0)
+    return total

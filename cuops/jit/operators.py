@@ -94,6 +94,8 @@ class Operator:
         if most is FOREIGN:
             if (result := _by_a_special_method(recorder, self._name, operands)) is not NotImplemented:
                 return result
+            if callees.has_much(operands):
+                recorder.journal.note(self._line, self._name, "an operand is no plain array", operands)
         elif self._cache:
             if CONTAINER in categories:
                 _convert_numbers(operands, categories.index(CONTAINER))
@@ -103,7 +105,7 @@ class Operator:
             if type(result) is not Declined:
                 return result
         else:
-            recorder.journal.note(self._line, self._name, NO_KERNEL)
+            recorder.journal.note(self._line, self._name, NO_KERNEL, operands)
         recorder.before_library(operands, may_write=False)
         return self._function(operands.pop(0), operands.pop())
 

@@ -60,7 +60,6 @@ class Plan:
         self.copied = [index for index, position in enumerate(self.positions) if position in pattern.copied]
 
         operations = [step.overload for step in self.steps if not step.overload.is_view]
-        self.operations = Counter((overload.line, overload.twin.name) for overload in operations)
         self.library_time = sum(map(_library_time, self.steps))
         # A kernel does costly mathematics in SIMD, and among its loads and stores.
         self.library_time += sum(

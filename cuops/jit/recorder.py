@@ -377,7 +377,8 @@ class Recorder(TapeValues):
                     overload.by_the_library(given) if overload else given[0][under(arrays[0], operand.following)]
                 )
                 if overload:
-                    self.journal.note(overload.line, overload.twin.name, "the elements under a mask are used alone")
+                    reason = "the elements under a mask are used alone"
+                    self.journal.note(overload.line, overload.twin.name, reason, given)
             return parts[id(operand)]
 
         with np.errstate(all="ignore"):

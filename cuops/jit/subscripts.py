@@ -164,7 +164,7 @@ class SetItem:
             return False
         if is_selection(operands[2]):
             if declined := store_under_mask(recorder, self._line, operands):
-                recorder.journal.note(self._line, STORE.name, declined)
+                recorder.journal.note(self._line, STORE.name, declined, operands)
             return declined is None
         values = operands
         if not self._is_constant and type(operands[0]) is not Pending and _is_basic(index):

@@ -1,7 +1,10 @@
 """Whose code a module or a file is: an array library's, Python's own, an installed package's, or the user's."""
 
+import contextlib
 import functools
 import linecache
+import os
+import re
 import sys
 import sysconfig
 from types import FrameType
@@ -16,6 +19,9 @@ UsersObject: TypeAlias = Any
 LIBRARIES = ("cuops", "cupy", "cupyx", "numpy", "scipy")
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")} | {"<frozen"})
+_CUOPS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# A line of source is cut to this many characters, so that what is said of it fits beside it.
+_LONGEST_TEXT = 80
 
 
 def is_library(module_name: object) -> bool:
@@ -33,6 +39,19 @@ def is_library_or_standard(module_name: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED) or "site-packages" in file
+
+
+def is_cuops_file(file: str) -> bool:
+    """The programs of the benchmark stand for a user's."""
+    return file.startswith((_CUOPS, "<cuops")) and not file.startswith(_CUOPS + "bench")
+
+
+def shown_line(line: SourceLine) -> tuple[str, str]:
+    """Return where it is, from the working folder or the packages' folder, and its text."""
+    file, text = re.sub(r".*(site|dist)-packages.", "", line.file), linecache.getline(*line).strip()
+    with contextlib.suppress(FileNotFoundError):
+        file = file.removeprefix(os.getcwd() + os.sep)
+    return f"{file}:{line.number}", text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
 
 
 def importable_name(wrapper: object) -> str | None:
