@@ -30,6 +30,7 @@ from cuops.functions.special import *
 from cuops.jit import jit
 from cuops.ops import Plan, coalesce_broadcast_dims, explain
 from cuops.paths import get_include
+from cuops.profiling import profile
 from cuops.runtime.foreign import register_dask_runner
 from cuops.runtime.tuning_block import tuning
 from cuops.tracing import fuse
@@ -46,6 +47,7 @@ __all__ = [
     "get_include",
     "jit",
     "ops",
+    "profile",
     "tile",
     "tuning",
 ]

@@ -10,7 +10,7 @@ from cuops.autotune.timing import ROUNDS
 from cuops.backends import get_backend
 from cuops.bench import catalog, programs, sweep
 from cuops.bench.workload import Workload
-from cuops.commands import bench, cache, info, inspect, tune, warmup
+from cuops.commands import bench, cache, info, inspect, profile, tune, warmup
 from cuops.version import __version__
 
 _INTERRUPTED = 130
@@ -80,6 +80,13 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--again", action="store_true", help="also tune the kernels that already have an entry")
     command.add_argument("--trials", type=_count, metavar="N", help="try at most N configs of each kernel")
 
+    commands.add_parser(
+        "profile",
+        parents=[as_json],
+        help="show where a script's time goes, by source line",
+        epilog="It runs the script that follows at the end, as -- script.py ARGS.",
+    )
+
     command = commands.add_parser(
         "bench", parents=[device, chosen, swept, as_json], help="time cuops beside its peers and a copy"
     )
@@ -113,6 +120,8 @@ def _dispatch(args: argparse.Namespace) -> int:
         return info.run()
     if args.command == "cache":
         return cache.run(clear=args.clear)
+    if args.command == "profile":
+        raise ValueError("a script must follow --")
     if args.command == "warmup":
         ops, dtypes = args.ops or warmup.DEFAULT_OPS, args.dtypes or warmup.DEFAULT_DTYPES
         return warmup.run(get_backend(args.device), ops, dtypes)
@@ -141,8 +150,8 @@ def _dispatch(args: argparse.Namespace) -> int:
 
 
 def _dispatch_script(args: argparse.Namespace, script: Sequence[str]) -> int:
-    if args.command not in ("tune", "warmup"):
-        raise ValueError("only tune and warmup take a script")
+    if args.command not in ("tune", "warmup", "profile"):
+        raise ValueError("only tune, warmup and profile take a script")
     if not script:
         raise ValueError("a script must follow --")
     for option in ("ops", "dtypes", "layouts", "max_bytes"):
@@ -150,6 +159,8 @@ def _dispatch_script(args: argparse.Namespace, script: Sequence[str]) -> int:
             raise ValueError(
                 f"--{option.replace('_', '-')} does not go with a script, whose own calls choose the kernels"
             )
+    if args.command == "profile":
+        return profile.run_script(script, json_path=args.json)
     if args.command == "warmup":
         return warmup.run_script(script)
     return tune.run_script(

@@ -78,7 +78,8 @@ def test_only_the_recipe_for_real_gpus_is_not_run():
 
 @pytest.mark.slow
 def test_after_the_tutorials_commands_its_script_needs_no_compiler(tmp_path):
-    (tmp_path / "clean.py").write_text("".join(blocks_of("docs/tutorial.md")[:3]))
+    program, *_, improved = blocks_of("docs/tutorial.md")[:4]
+    (tmp_path / "clean.py").write_text(program + improved)
     for command in blocks_of("docs/tutorial.md", "sh")[0].splitlines():
         finish(start("-m", *command.split()[:-1], tmp_path / "clean.py", CUOPS_CACHE_DIR=tmp_path))
     reports = [finish(start(tmp_path / "clean.py", CUOPS_CACHE_DIR=tmp_path, **more))[0] for more in ({"PATH": ""}, {})]

@@ -14,8 +14,8 @@ from tests.processes import ROOT, run_code
 
 # Each may import only those after it.
 LAYERS = [
-    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "ops", "jit", "tile", "tracing", "bytecode"),
-    "functions",
+    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "ops", "profiling", "jit"),
+    *("tile", "tracing", "bytecode", "functions"),
     *("primitives", "lowering", "schedule", "graph", "problems", "runtime"),
     *("autotune", "kernels", "backends", "scalars", "layout", "dtypes", "recent", "forks", "paths", "version"),
     "atomic_files",

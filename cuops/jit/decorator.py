@@ -35,6 +35,7 @@ _LOSS_FOR_A_PLAIN_CALL, _MOST_PLAIN_CALLS = 10, 255
 _LARGE = 13
 _MOST_SIGNATURES = 256
 _MOST_ITEMS = 32
+_LOSING = "recording cost more than fusing saved in an earlier call with arguments of these sizes"
 
 
 class _Account:
@@ -120,8 +121,10 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
             return JitReport(f"{self._name} ran plainly, as {last}" if last else f"{self._name} has not been called")
         if isinstance(last, Journal):
             return report_of(self._name, last)
-        reason = "recording cost more than fusing saved in an earlier call with arguments of these sizes:"
-        return JitReport(f"{self._name} ran plainly, as {reason}\n{report_of(self._name, last.journal)}")
+        return JitReport(f"{self._name} ran plainly, as {_LOSING}:\n{report_of(self._name, last.journal)}")
+
+    def _why_plain(self) -> str:
+        return self._last if isinstance(self._last, str) else _LOSING * isinstance(self._last, _Account)
 
     def __repr__(self) -> str:
         return f"<jit function {self._name}>"

@@ -12,10 +12,10 @@ from cuops.graph.nodes import SourceLine
 from cuops.jit import costs
 from cuops.jit.callees import note_work
 from cuops.jit.costs import Thresholds
-from cuops.jit.journal import ALONE
 from cuops.jit.operations import Declined, all_applied, applied, has_pending, is_repeatable, step_for
 from cuops.jit.overloads import HOLE, CallShape, Overload
 from cuops.jit.pending import is_selection, known_type
+from cuops.jit.plans import ALONE
 from cuops.jit.recorder import Recorder
 from cuops.jit.selections import applied_under_mask
 from cuops.jit.steps import UNCHECKED, Step

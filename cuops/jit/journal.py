@@ -1,7 +1,7 @@
 """What one call did. Noting it takes little time, and all the sorting out is left to whoever asks."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from cuops.graph.nodes import SourceLine
@@ -13,7 +13,6 @@ from cuops.tracing.origins import UsersObject
 
 SMALL = "the arrays are small"
 NO_KERNEL = "jit has no kernel for it"
-ALONE = "it has nothing to be fused with"
 NOT_ENTERED = "jit does not look into it"
 
 # A call takes about as long as moving this many bytes.
@@ -83,6 +82,9 @@ class Journal:
             yield Operations(caller, line, name, reason, times, times * nbytes), None
         for (line, name, reason), times in list(self.unfused.items()):
             yield Operations(self.callers.get(line.file), line, name, reason, times, 0), None
+
+    def callers_now(self) -> Hashable:
+        return tuple(self.callers.items()), self._changes
 
     def operations_ahead(self, plan: Plan) -> Iterator[Operations]:
         """Yield those of a plan that is about to run."""

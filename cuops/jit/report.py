@@ -10,7 +10,7 @@ from cuops.jit.plans import Plan
 from cuops.tracing.origins import is_cuops_file, shown_line
 
 # These keep a report within some 40 lines. The last is of a package's lines beneath one of the user's.
-_MOST_TEXT_LINES, _MOST_KERNELS, _MOST_NAMES, _MOST_BENEATH = 32, 4, 6, 3
+_MOST_TEXT_LINES, _MOST_KERNELS, _MOST_NAMES, _MOST_BENEATH = 32, 5, 6, 3
 # Fused operations take a fraction of the library's time, and the reader looks for the others.
 _FUSED_SHARE = 0.25
 
@@ -78,7 +78,7 @@ def _by_kernel(kernels: Sequence[tuple[str, int]]) -> Iterator[str]:
         yield f"kernel {number}: {kernel}, {_launches(times)}"
     if rest := kernels[_MOST_KERNELS:]:
         sources = Counter(kernel.rpartition(", source ")[2] for kernel, _ in rest)
-        counts = ", ".join(f"{count} with source {source}" for source, count in sources.most_common())
+        counts = ", ".join(f"source {source} for {count}" for source, count in sources.most_common())
         yield f"{_counted(len(rest), 'more kernel')}: {counts}, {_launches(sum(times for _, times in rest))}"
 
 

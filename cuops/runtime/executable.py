@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -10,6 +11,7 @@ from cuops.backends.base import CallersArray, ListLauncher, Progress
 from cuops.dtypes import UINT8
 from cuops.layout import ArrayType
 from cuops.runtime import recording
+from cuops.runtime.announcing import Work, announce
 from cuops.runtime.arena import plan_arena
 from cuops.runtime.arguments import WRITTEN, Value
 from cuops.runtime.generated import FunctionText
@@ -79,6 +81,9 @@ class _Writer:
         # All memory is allocated before the first launch, so that running out of it leaves nothing half written.
         self._allocate_all(planned)
         text.lines.append(f"results = ({''.join(f'{self._object(result)}, ' for result in steps.results)})")
+        kernels = [step.kernel for step in steps.kernel_steps]
+        work = Work(backend, len(kernels), sum(kernel.bytes_moved for kernel in kernels), steps.lines)
+        text.lines.append(f"if {text.name(sys.gettrace)}(): {text.name(announce)}({text.name(work)})")
         self._run(planned)
         is_one = len(steps.results) == 1
         text.lines.append(

@@ -1,5 +1,6 @@
 """What a planned call consists of: numbered slots that hold arrays and numbers, and the steps that use them."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -73,6 +74,8 @@ class Steps:
     written: dict[int, bool] = field(default_factory=dict)
     # Gives the printed graph and schedule, if the steps were made from those.
     describe_graph: Callable[[], tuple[str, str]] | None = None
+    # The source lines of a fused function, each with the elements that it computes.
+    lines: Counter[tuple[str, int]] = field(default_factory=Counter)
 
     @property
     def kernel_steps(self) -> list[KernelStep]:

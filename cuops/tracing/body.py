@@ -9,7 +9,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from cuops.dtypes import Casting
-from cuops.graph.nodes import Map, Node
+from cuops.graph.nodes import Map, Node, needed_for
 from cuops.kernels import MapKernel
 from cuops.layout import Strides
 from cuops.lowering.tunable import schedules_of
@@ -23,7 +23,7 @@ from cuops.runtime.steps import KernelStep
 from cuops.runtime.trees import Branch, Constant, Structure
 from cuops.tracing.arrays import Stored, Traced, as_array, stand_ins_for
 from cuops.tracing.masks import Masked
-from cuops.tracing.origins import UsersObject
+from cuops.tracing.origins import UsersObject, users_source_line
 from cuops.tracing.outside.objects import attributes_of
 from cuops.tracing.outside.watcher import Watcher
 from cuops.tracing.record import Recording, deliver
@@ -84,6 +84,11 @@ class TracedCall:
         made = [result for result in distinct.values() if isinstance(result, Stored) and not result.argument]
         written = {symbol.storage.version: None for symbol in self._symbols if isinstance(symbol, Stored)}
         nodes, finish = self._in_memory(made), functools.partial(self._finish, made)
+        for node in needed_for([*nodes, *written]):
+            if node.line and node.operands and node.base is node:
+                trace.program.lines[node.line] += max(each.size for each in (node, *node.operands)) + 1
+        # A library's function has only the line that calls it, which may be another next time.
+        trace.program.lines.pop(users_source_line() or ("", 0), None)
         return schedules_of(trace.program, trace.graph, nodes, [*written], self.backend, self._aliases, finish=finish)
 
     def _finish(self, made: Sequence[Stored], program: Program, values: Sequence[Value]) -> None:

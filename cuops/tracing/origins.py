@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import sysconfig
+from pathlib import Path
 from types import FrameType
 from typing import Any, TypeAlias
 
@@ -19,7 +20,7 @@ UsersObject: TypeAlias = Any
 LIBRARIES = ("cuops", "cupy", "cupyx", "numpy", "scipy")
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")} | {"<frozen"})
-_CUOPS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_CUOPS = f"{Path(__file__).parents[1]}{os.sep}"
 # A line of source is cut to this many characters, so that what is said of it fits beside it.
 _LONGEST_TEXT = 80
 
@@ -50,7 +51,7 @@ def shown_line(line: SourceLine) -> tuple[str, str]:
     """Return where it is, from the working folder or the packages' folder, and its text."""
     file, text = re.sub(r".*(site|dist)-packages.", "", line.file), linecache.getline(*line).strip()
     with contextlib.suppress(FileNotFoundError):
-        file = file.removeprefix(os.getcwd() + os.sep)
+        file = file.removeprefix(f"{Path.cwd()}{os.sep}")
     return f"{file}:{line.number}", text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 3]}..."
 
 

@@ -138,7 +138,7 @@ def test_a_script_is_tuned_and_then_needs_no_compiler_after_warmup(script, tmp_p
         ("warmup -- -m missing", "there is no module 'missing'"),
         ("tune --", "a script must follow"),
         ("tune --ops add -- a.py", "--ops does not go with a script"),
-        ("bench -- a.py", "only tune and warmup"),
+        ("bench -- a.py", "only tune, warmup and profile"),
     ],
 )
 def test_a_bad_script_is_named(command, message, capsys):
