@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuops.autotune.timing import ROUNDS
-from cuops.backends import get_backend
+from cuops.backends import Backend, get_backend
 from cuops.bench import catalog, programs, sweep
 from cuops.bench.workload import Workload
 from cuops.commands import bench, cache, info, inspect, profile, tune, warmup
@@ -79,6 +79,7 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--output", type=Path, metavar="FILE", help="merge into FILE, not into the user's cache")
     command.add_argument("--again", action="store_true", help="also tune the kernels that already have an entry")
     command.add_argument("--trials", type=_count, metavar="N", help="try at most N configs of each kernel")
+    command.add_argument("--programs", nargs="*", metavar="NAME", help="tune these whole programs (default: all) only")
 
     commands.add_parser(
         "profile",
@@ -91,6 +92,7 @@ def parser() -> argparse.ArgumentParser:
         "bench", parents=[device, chosen, swept, as_json], help="time cuops beside its peers and a copy"
     )
     command.add_argument("--programs", nargs="*", metavar="NAME", help="time these whole programs (default: all) only")
+    command.add_argument("--tune", type=_seconds, metavar="SECONDS", help="also time each program tuned for so long")
     command.add_argument("--plot", type=Path, metavar="FILE", help="also draw the figures (.png, .svg or .pdf)")
     command.add_argument("--peers", nargs="*", metavar="NAME", help="default: those that are installed")
     command.add_argument(
@@ -115,6 +117,18 @@ def _workloads(args: argparse.Namespace, device: str) -> list[Workload]:
     return sweep.sweep(args.sweep, args.max_bytes or sweep.USUAL_BYTES[device], args.seed, args.ops, args.dtypes)
 
 
+def _tune(args: argparse.Namespace, backend: Backend, workloads: Sequence[Workload], *, is_narrowed: bool) -> int:
+    chosen, options = programs.select(args.programs or ()), {"path": args.output, "again": args.again}
+    if args.programs is not None and (args.ops or args.dtypes or args.layouts):
+        raise ValueError("--programs does not go with options that choose workloads")
+    if args.programs is not None or not is_narrowed:
+        tune.save_rates(backend, args.max_bytes, **options)
+    if args.programs is None:
+        return tune.run(backend, workloads, budget=args.budget, trials=args.trials, **options)
+    is_small = bool(args.max_bytes)
+    return tune.run_programs(backend, chosen, is_small=is_small, budget=args.budget, trials=args.trials, **options)
+
+
 def _dispatch(args: argparse.Namespace) -> int:
     if args.command == "info":
         return info.run()
@@ -132,9 +146,9 @@ def _dispatch(args: argparse.Namespace) -> int:
         )
     backend = get_backend(args.device)
     workloads = _workloads(args, backend.device.kind)
+    is_narrowed = any((args.ops, args.dtypes, args.layouts, args.max_bytes, getattr(args, "sweep", None)))
     if args.command == "tune":
-        return tune.run(backend, workloads, budget=args.budget, path=args.output, again=args.again, trials=args.trials)
-    is_narrowed = any((args.ops, args.dtypes, args.layouts, args.max_bytes, args.sweep))
+        return _tune(args, backend, workloads, is_narrowed=is_narrowed)
     return bench.run(
         backend,
         workloads if is_narrowed or args.programs is None else [],
@@ -145,6 +159,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         json_path=args.json,
         plot_path=args.plot,
         resume=args.resume,
+        tuning_budget=args.tune,
         is_sweep=bool(args.sweep),
     )
 
@@ -154,8 +169,8 @@ def _dispatch_script(args: argparse.Namespace, script: Sequence[str]) -> int:
         raise ValueError("only tune, warmup and profile take a script")
     if not script:
         raise ValueError("a script must follow --")
-    for option in ("ops", "dtypes", "layouts", "max_bytes"):
-        if getattr(args, option, None):
+    for option in ("ops", "dtypes", "layouts", "max_bytes", "programs"):
+        if getattr(args, option, None) is not None:
             raise ValueError(
                 f"--{option.replace('_', '-')} does not go with a script, whose own calls choose the kernels"
             )

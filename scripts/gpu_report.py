@@ -29,8 +29,8 @@ WHEELS = ROOT / "wheels"
 ARCHIVE = "gpu-report.tar.gz"
 CALL_SECONDS = 480.0
 # The share of a call's time that each stage may take, over all calls, before the later ones have had their turn.
-# Three calls then leave the benchmark at least 11 of their 24 minutes.
-ALLOWANCES = {"suite": 0.5, "sanitizer": 0.375, "tuning": 0.75, "benchmark": math.inf}
+# Three calls then leave the benchmark at least 9 of their 24 minutes.
+ALLOWANCES = {"suite": 0.5, "sanitizer": 0.375, "programs": 0.25, "tuning": 0.75, "benchmark": math.inf}
 STAGES = tuple(ALLOWANCES)
 # Tuning and the benchmark stop themselves after this share of their time, as their last step may be long.
 BUDGET_SHARE = 0.93
@@ -54,6 +54,8 @@ _NO_TESTS = 5
 REHEARSED_FILES = ("tests/ops/test_map.py",)
 REHEARSED_TESTS = ("-k", "warm_cache_notices_overlap")
 REHEARSED_WORKLOADS = ("--ops", "add", "--dtypes", "float16", "--layouts", "row", "tiny", "--max-bytes", "50000")
+# It lacks CuPy's operators too. These programs are left out on a GPU, so only the rates are measured.
+REHEARSED_PROGRAMS = ("pvlib", "--max-bytes", "4000")
 
 
 def missing_packages() -> list[str]:
@@ -143,6 +145,12 @@ class Report:
             }
         )
 
+    def _programs(self) -> str:
+        """It measures the cost model's rates, and then tunes the benchmark's whole programs."""
+        chosen = ("--programs", *(REHEARSED_PROGRAMS if self._options.rehearse else ()))
+        status = self._run({"programs": self._cuops("tune", *self._timed_options(), *chosen)})["programs"]
+        return _verdict([status], is_unfinished="again to go on" in self._log("programs"))
+
     def _tuning(self) -> str:
         few = ("--trials", "3") if self._options.rehearse else ()
         status = self._run({"tuning": self._cuops("tune", *self._workload_options(), *few)})["tuning"]
@@ -173,7 +181,10 @@ class Report:
 
     def _workload_options(self) -> list[str]:
         chosen = [*(REHEARSED_WORKLOADS if self._options.rehearse else ()), *shlex.split(self._options.workloads)]
-        return ["--device", "cuda", "--budget", f"{BUDGET_SHARE * (self._deadline - time.monotonic()):.3g}", *chosen]
+        return [*self._timed_options(), *chosen]
+
+    def _timed_options(self) -> list[str]:
+        return ["--device", "cuda", "--budget", f"{BUDGET_SHARE * (self._deadline - time.monotonic()):.3g}"]
 
     def _cuops(self, *arguments: str) -> list[str]:
         return [sys.executable, "-m", "tests.simulator" if self._options.rehearse else "cuops", *arguments]

@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from cuops import paths
 from cuops.autotune import files
@@ -17,6 +17,8 @@ _MAX_DISTANCE = 3
 # From 256 MB on, arrays fill any device and outgrow its cache.
 _ALL_ALIKE_FROM = 28
 _BUCKETS = 48
+# On an AVX2 processor, the maps that had gained this much with AVX-512 gained too. Other entries lost as often as not.
+_TRAVELLING_GAIN = 1.15
 # The family of the keys whose entries choose a graph's schedule, and not a kernel's config.
 SCHEDULE = "schedule"
 
@@ -27,6 +29,9 @@ _warned: set[str] = set()
 _refused: set[tuple[Device, str]] = set()
 # Counted, since a thread that is reading while a cache is cleared would put the old contents back.
 _generation = 0
+
+
+_Known: TypeAlias = tuple[str, TuningFile]  # a file, after its source
 
 
 class Choice(NamedTuple):
@@ -80,15 +85,19 @@ def _was_refused(kernel: Kernel, config: Config, device: Device) -> bool:
     return bool(_refused) and any((device, launch.source) in _refused for launch in kernel.launches(config, device))
 
 
-def schedule_entries(device: Device, key: TuningKey) -> Iterator[Entry]:
-    """This device's entries for a graph: at its size, and then at twice or half of that, where little changes."""
-    known = [file for _, file in _known_files(device) if file.device_name == device.name and SCHEDULE in file.families]
-    for bucket in (key.size_bucket, key.size_bucket + 1, key.size_bucket - 1) if known else ():
-        yield from filter(None, (file.entries.get(key._replace(size_bucket=bucket)) for file in known))
+def entries_for(device: Device, key: TuningKey) -> Iterator[Entry]:
+    """What was measured on this very kind of device, with the user's entry first."""
+    return filter(None, (file.entries.get(key) for file in _files_of(device)))
 
 
 def has_schedules(device: Device) -> bool:
-    return any(file.device_name == device.name and SCHEDULE in file.families for _, file in _known_files(device))
+    return any(SCHEDULE in file.families for file in _files_of(device))
+
+
+def _files_of(device: Device) -> list[TuningFile]:
+    """Virtual machines give one name to several generations of processors."""
+    known = (file for _, file in _known_files(device))
+    return [file for file in known if (file.device_name, file.architecture) == (device.name, device.architecture)]
 
 
 def saved_entry(device: Device, key: TuningKey) -> Entry | None:
@@ -114,7 +123,11 @@ def forget_files() -> None:
     _generation += 1
 
 
-def _known_files(device: Device) -> list[tuple[str, TuningFile]]:
+def generation() -> int:
+    return _generation
+
+
+def _known_files(device: Device) -> list[_Known]:
     unsaved = _unsaved.get(user_file(device)) if _unsaved else None
     return [
         *([("user", unsaved)] if unsaved else []),
@@ -125,21 +138,31 @@ def _known_files(device: Device) -> list[tuple[str, TuningFile]]:
 
 def _candidates(kernel: Kernel, device: Device) -> Iterator[tuple[str, TuningFile, TuningKey]]:
     known = _known_files(device)
-    of_device = [(source, file) for source, file in known if file.device_name == device.name]
-    related = [
-        (s, file) for s, file in known if file.device_name != device.name and file.architecture == device.architecture
-    ]
-    if not (of_device or related):
+    of_device, related, distant = list[_Known](), list[_Known](), list[_Known]()
+    for source, file in known:
+        is_alike = file.architecture == device.architecture
+        if file.device_name == device.name and (is_alike or source == "user"):
+            of_device.append((source, file))
+        elif is_alike:
+            related.append((source, file))
+        elif source == "shipped" and file.architecture.partition("-")[0] == device.architecture.partition("-")[0]:
+            distant.append((source, file))
+    if not (of_device or related or distant):
         return
     shared = kernel.tuning_key(device)
     keys = dict.fromkeys((kernel.search_key(device, shared), shared))
     wanted = next(iter(keys)).size_bucket
-    for group in (of_device, related):
+    for group in (of_device, related, distant):
         for bucket in _buckets_near(wanted):
             for key in (key._replace(size_bucket=bucket) for key in keys):
                 for source, file in group:
-                    if key in file.entries:
+                    if key in file.entries and (group is not distant or _travels(key, file.entries[key])):
                         yield (source if group is of_device and bucket == wanted else "nearest"), file, key
+
+
+def _travels(key: TuningKey, entry: Entry) -> bool:
+    """Whether it is likely to beat the rule on a processor with other SIMD instructions."""
+    return key.family == "map" and entry.default_seconds >= _TRAVELLING_GAIN * entry.seconds
 
 
 @functools.cache

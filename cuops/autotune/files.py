@@ -65,6 +65,14 @@ def file_name(device: Device) -> str:
     return "-".join(["cpu", *words] if device.kind == "cpu" else words)[:120] + ".json"
 
 
+def shipped_path(folder: Path, device: Device) -> Path:
+    """Virtual machines give one name to several generations of processors, which then need a file each."""
+    path = folder / file_name(device)
+    found = read(path)
+    is_taken = found is not None and found.architecture != device.architecture
+    return path.with_stem(f"{path.stem}-{device.architecture.rpartition('-')[2]}") if is_taken else path
+
+
 def read(path: Path) -> TuningFile | None:
     """Return None if there is no such file, and raise TuningFileError for anything but a valid one."""
     try:

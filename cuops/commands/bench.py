@@ -15,7 +15,7 @@ from cuops.backends import Backend, compile_side_by_side
 from cuops.bench.measure import measure
 from cuops.bench.peers import Torch, installed_peers
 from cuops.bench.programs.program import WholeProgram
-from cuops.bench.programs.timing import JIT, TORCH_COMPILE, time_program
+from cuops.bench.programs.timing import JIT, TORCH_COMPILE, TUNED_JIT, time_program
 from cuops.bench.report import Report, import_matplotlib
 from cuops.bench.workload import TaskWorkload, Workload
 from cuops.commands import output
@@ -28,7 +28,7 @@ def _label(program: str, compiler: str) -> str:
     return f"{program} with {compiler}"
 
 
-def _runnable(programs: Sequence[WholeProgram], device_kind: str) -> tuple[list[WholeProgram], dict[str, str]]:
+def runnable(programs: Sequence[WholeProgram], device_kind: str) -> tuple[list[WholeProgram], dict[str, str]]:
     """Return those that can run here, with their packages' versions, and say why the others cannot."""
     if only_numpy := [program.name for program in programs if device_kind not in program.extents]:
         print(f"These take only NumPy's arrays, and are left out: {', '.join(only_numpy)}.")
@@ -76,6 +76,7 @@ def run(
     resume: bool = False,
     programs: Sequence[WholeProgram] = (),
     is_sweep: bool = False,
+    tuning_budget: float | None = None,
 ) -> int:
     deadline = time.monotonic() + (budget or math.inf)
     check_writable(json_path)
@@ -86,7 +87,7 @@ def run(
             raise ValueError(f"the plot's name must end in one of {', '.join(formats)}, not {plot_path.name!r}")
     peers = installed_peers(backend, peer_names)
     versions = {"cuops": __version__, **backend.versions(), **{peer.name: peer.version() or "" for peer in peers}}
-    programs, package_versions = _runnable(programs, backend.device.kind)
+    programs, package_versions = runnable(programs, backend.device.kind)
     report = Report(backend.device, versions | package_versions, [peer.name for peer in peers], is_sweep=is_sweep)
     if resume and json_path and json_path.exists():
         report.resume(json_path)
@@ -100,12 +101,15 @@ def run(
         report.measurements.append(measure(workload, backend, peers, rounds))
 
     def time_with(compiler: str, program: WholeProgram) -> None:
-        report.programs.append(time_program(program, compiler, backend, rounds))
+        seconds = tuning_budget if tuning_budget and compiler == TUNED_JIT else 0
+        report.programs.append(time_program(program, compiler, backend, rounds, seconds))
 
     def jobs_of(compiler: str) -> _Jobs:
         return {_label(program.name, compiler): functools.partial(time_with, compiler, program) for program in programs}
 
     jobs = jobs_of(JIT) | {workload.name: functools.partial(time_workload, workload) for workload in ordered}
+    if tuning_budget:
+        jobs |= jobs_of(TUNED_JIT)
     if programs and (TORCH_COMPILE in peer_names if peer_names is not None else Torch.name in report.peers):
         jobs |= jobs_of(TORCH_COMPILE)
     report.not_reached = [name for name in jobs if name not in done]
@@ -126,5 +130,5 @@ def run(
         print("\n".join(report.notes()))
     if plot_path:
         report.plot(plot_path)
-    has_failed = any(found.error for found in report.programs if found.compiler == JIT)
+    has_failed = any(found.error for found in report.programs if found.compiler != TORCH_COMPILE)
     return int(has_failed or any("cuops" in found.errors for found in report.measurements))

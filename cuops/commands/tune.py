@@ -1,7 +1,8 @@
-"""``cuops tune``: search the kernels of every workload, or of the user's program."""
+"""``cuops tune``: measure the device's rates, and search the benchmark's workloads or programs, or the user's."""
 
 import collections
 import itertools
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,20 @@ from pathlib import Path
 
 from cuops.autotune import cache, files
 from cuops.autotune.campaign import MAX_CANDIDATES, Job, run_jobs
+from cuops.autotune.rates import Rates, key_of
 from cuops.autotune.report import TuningReport
 from cuops.backends import Backend, Device
+from cuops.bench.programs.program import Inputs, WholeProgram
+from cuops.bench.programs.timing import ARRAY_API
+from cuops.bench.rates import measure_rates
 from cuops.bench.workload import Workload
 from cuops.commands import output, script
+from cuops.commands.bench import runnable
+from cuops.jit import jit
 from cuops.kernels import Kernel, TuningKey
 from cuops.runtime.calls import forget_plans
 from cuops.runtime.tuning_block import checked_output, recorded, recorded_graphs, tune_launched
+from cuops.version import __version__
 
 DEFAULT_BUDGET = 600.0
 # Each workload is tuned at these sizes as well, since smaller arrays want less work in a thread.
@@ -38,6 +46,17 @@ def kernels_to_tune(workloads: Sequence[Workload], device: Device) -> dict[Tunin
         for _, key in sorted((next(turns[key.family]), key) for key in of_size):
             kernels.setdefault(key, of_size[key])
     return kernels
+
+
+def save_rates(backend: Backend, most_bytes: int | None, *, path: Path | None, again: bool) -> None:
+    device, keys = backend.device, [key_of(name) for name in Rates._fields]
+    files.check_writable(path := path or cache.user_file(device))
+    if not files.read_for(path, device).keys() >= set(keys) or again:
+        rates, software = measure_rates(backend, most_bytes), {"cuops": __version__, **backend.versions()}
+        entries = {key: files.Entry({}, rate, rate, software) for key, rate in zip(keys, rates, strict=True)}
+        files.merge(path, device, entries)
+        forget_plans()
+        print("Seconds for each:", ", ".join(f"{name} {rate:g}" for name, rate in rates._asdict().items()))
 
 
 def run(
@@ -75,6 +94,36 @@ def run(
         print(f"{len(tuned)} tuned now and {len(kernels) - len(pending)} before, of {len(kernels)}, in {path}")
         if any(job.is_waiting for job in pending):
             print(_GO_ON)
+    return 0
+
+
+def run_programs(
+    backend: Backend,
+    programs: Sequence[WholeProgram],
+    *,
+    is_small: bool,
+    budget: float,
+    path: Path | None,
+    again: bool,
+    trials: int | None,
+) -> int:
+    """Each program gets an equal share of the time that is left. With `is_small`, they run at their tests' sizes."""
+    deadline, kind, path = time.monotonic() + budget, backend.device.kind, checked_output(path)
+    os.environ.update(dict.fromkeys(ARRAY_API if kind == "cuda" else (), "1"))
+    waiting, is_unfinished = runnable(programs, kind)[0], False
+    while waiting and time.monotonic() < deadline:
+        program, report = waiting.pop(0), TuningReport()
+        call = program.prepare(Inputs(backend.library), program.extents["test" if is_small else kind])
+        with recorded_graphs() as graphs, recorded() as launches:
+            jit(call.func)(*call.args, **call.keywords)
+        share = (deadline - time.monotonic()) / (len(waiting) + 1)
+        tune_launched(
+            launches, graphs, report, budget=share, path=path, again=again, candidates=trials or MAX_CANDIDATES
+        )
+        print(program.name, report, sep="\n", flush=True)
+        is_unfinished |= any(job.is_waiting for job in report.schedules)
+    if waiting or is_unfinished:
+        print(_GO_ON)
     return 0
 
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from cuops import autotune
 from cuops.autotune.cache import has_schedules
-from cuops.backends import Array, CompileError, Device
+from cuops.backends import Array, Backend, CompileError, Device
 from cuops.functions import copies
 from cuops.graph.builder import TooLargeError
 from cuops.graph.nodes import Fresh, Map
 from cuops.jit import costs
+from cuops.jit.costs import Thresholds
 from cuops.jit.library_run import LibraryRun
 from cuops.jit.overloads import traced_arguments
 from cuops.jit.plans import ALONE, Plan
@@ -21,7 +22,7 @@ from cuops.lowering.tunable import schedules_of
 from cuops.runtime.executable import Detours
 from cuops.runtime.planning import executable_for
 from cuops.runtime.schedules import LIBRARY, Schedules
-from cuops.runtime.steps import HostStep
+from cuops.runtime.steps import HostStep, Steps
 from cuops.runtime.tuning_block import GRAPH_RECORDINGS, recorded_graph
 from cuops.tracing.arrays import Stored, Traced
 from cuops.tracing.origins import UsersObject
@@ -30,7 +31,7 @@ from cuops.tracing.trace import UnfusableError
 from cuops.tracing.views import is_in_c_order
 
 FAULT = "planning failed, which is a fault in cuops"
-_MEASURED = "tuning found the array library faster"
+_MEASURED, _MODELLED = "tuning found the array library faster", "its kernels would take longer than the array library"
 
 
 class OtherOutcomeError(Exception):
@@ -60,7 +61,7 @@ def compile_plan(plan: Plan, values: Sequence[object]) -> None:
     try:
         schedules = plan.recorded.schedules if plan.recorded else _schedules_of(plan, values)
         if schedules.chosen[LIBRARY]:
-            raise UnfusableError(_MEASURED)
+            raise UnfusableError(_MEASURED if schedules.entry else _MODELLED)
         executable = schedules.build(
             lambda steps: executable_for("jit", steps, plan.backend, Detours(None, _refuse), tune=False)
         )
@@ -70,16 +71,18 @@ def compile_plan(plan: Plan, values: Sequence[object]) -> None:
         reason = str(error) if is_expected else f"{FAULT}: {error!r}"
         plan.reason, plan.microseconds_saved = reason.partition("\n")[0], -plan.recording_time
         return
-    program, kernels = schedules.steps(schedules.chosen), schedules.built_kernels
-    plan.kernels = [_described(kernel, plan.backend.device) for kernel in kernels]
-    fused_time = sum(costs.of_launch(kernel.bytes_moved, plan.backend) for kernel in kernels)
-    # A product that stays the library's takes the time that it took.
-    operands = [value for step in program.steps if isinstance(step, HostStep) for value in step.operands]
-    fused_time += costs.of_library_call(sum(value.nbytes for value in operands), plan.backend) if operands else 0
-    saved = plan.library_time - fused_time
-    if plan.is_alone and (entry := schedules.entry):
-        saved = 1e6 * (entry.default_seconds - entry.seconds)
+    plan.kernels = [_described(kernel, plan.backend.device) for kernel in schedules.built_kernels]
+    saved = plan.library_time - _fused_time(schedules.steps(schedules.chosen), plan.backend)
+    if entry := schedules.entry:
+        saved = max(saved, 1e6 * (entry.default_seconds - entry.seconds))
     plan.microseconds_saved, plan.executable = saved - plan.recording_time, executable
+
+
+def _fused_time(steps: Steps, backend: Backend) -> float:
+    """A product that stays the library's takes the time that it took."""
+    time = sum(costs.of_launch(step.kernel.bytes_moved, backend) for step in steps.kernel_steps)
+    operands = [value for step in steps.steps if isinstance(step, HostStep) for value in step.operands]
+    return time + (costs.of_library_call(sum(value.nbytes for value in operands), backend) if operands else 0)
 
 
 def _schedules_of(plan: Plan, values: Sequence[object]) -> Schedules:
@@ -101,16 +104,12 @@ def _schedules_of(plan: Plan, values: Sequence[object]) -> Schedules:
     trace.graph.checks.clear()
     updates = [*{symbol.storage.version: None for symbol in given if isinstance(symbol, Stored)}]
     library = functools.partial(_by_the_library, plan)
-    return schedules_of(
-        trace.program,
-        trace.graph,
-        [],
-        updates,
-        plan.backend,
-        aliases,
-        by_the_library=library,
-        prefers_library=plan.is_alone,
+    schedules = schedules_of(trace.program, trace.graph, [], updates, plan.backend, aliases, by_the_library=library)
+    most_time = Thresholds.slowest_fusion * plan.library_time
+    schedules.rule[LIBRARY] = int(
+        plan.is_alone or _fused_time(schedules.steps(schedules.rule), plan.backend) > most_time
     )
+    return schedules
 
 
 def _by_the_library(plan: Plan, values: Sequence[object]) -> Sequence[Array]:

@@ -61,10 +61,6 @@ class Plan:
 
         operations = [step.overload for step in self.steps if not step.overload.is_view]
         self.library_time = sum(map(_library_time, self.steps))
-        # A kernel does costly mathematics in SIMD, and among its loads and stores.
-        self.library_time += sum(
-            costs.INSTRUCTION_SAVED * overload.instructions * overload.largest for overload in operations
-        )
         self.recording_time = costs.FLUSH + costs.RECORDING * last.length
         self.executable: Executable | None = None
         self.kernels: list[str] = []
@@ -167,4 +163,5 @@ def _library_time(step: Step) -> float:
     overload = step.overload
     if overload.is_view:
         return costs.VIEW
-    return overload.library_passes * costs.of_library_call(overload.bytes_moved, overload.backend)
+    passes = overload.library_passes * costs.of_library_call(overload.bytes_moved, overload.backend)
+    return passes + costs.saved_on_maths(overload.instructions * overload.largest, overload.type.dtype, overload.backend)

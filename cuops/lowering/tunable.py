@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 
+from cuops import dtypes
 from cuops.autotune.cache import SCHEDULE
 from cuops.backends import Backend
 from cuops.graph.builder import Graph
@@ -16,7 +17,7 @@ from cuops.problems.program import Program
 from cuops.runtime.arguments import Value
 from cuops.runtime.overlap import Alias
 from cuops.runtime.schedules import LIBRARY, LibraryCall, Schedules
-from cuops.schedule.policy import DEFAULT_POLICY, KNOBS
+from cuops.schedule.policy import DEFAULT_POLICY, KNOBS, policy_for
 
 # Axes that are longer than this behave alike.
 _LONG_AXIS = 64
@@ -32,7 +33,6 @@ def schedules_of(
     *,
     finish: Callable[[Program, list[Value]], None] = lambda *_: None,
     by_the_library: LibraryCall | None = None,
-    prefers_library: bool = False,
 ) -> Schedules:
     """Each policy adds its steps to a copy of `program`, which `finish` then gets with the values of `results`."""
 
@@ -45,10 +45,11 @@ def schedules_of(
         return copy
 
     nodes = needed_for([*results, *updates, *graph.checks])
-    space, rule = dict(KNOBS), {knob: getattr(DEFAULT_POLICY, knob) for knob in KNOBS}
-    if by_the_library:
-        space[LIBRARY], rule[LIBRARY] = (0, 1), int(prefers_library)
     largest = max(nodes, key=_bytes_of, default=None)
+    policy = policy_for(backend.device, largest.size, dtypes.computed(largest.dtype)) if largest else DEFAULT_POLICY
+    space, rule = dict(KNOBS), {knob: getattr(policy, knob) for knob in KNOBS}
+    if by_the_library:
+        space[LIBRARY], rule[LIBRARY] = (0, 1), 0
     digest = hashlib.sha256(repr(_structure(nodes)).encode()).hexdigest()[:12]
     bucket = min(max(_bytes_of(largest).bit_length() - 1, 0), 99) if largest else 0
     key = TuningKey(SCHEDULE, digest, "", "jit" if by_the_library else "fuse", bucket)

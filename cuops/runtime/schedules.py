@@ -1,6 +1,7 @@
 """The ways to run one graph of `fuse` or `jit`, and the one that the tuning files choose."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, TypeAlias, TypeVar
@@ -15,6 +16,8 @@ from cuops.runtime.overlap import Alias
 from cuops.runtime.steps import Steps
 
 _Built = TypeVar("_Built")
+# An entry serves twice and half its size too, where little changes.
+_NEAR_SIZES = (0, 1, -1)
 # With this knob at 1, the array library computes the graph, and the other knobs mean nothing.
 LIBRARY: Final = "library"
 # It takes the arguments, and returns the new arrays that the steps would have been given to fill.
@@ -38,10 +41,16 @@ class Schedules:
     built_kernels: Sequence[Kernel] = ()
     _lowered: dict[tuple[int, ...], Steps] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        # The entry is looked up once, so that `chosen` stays what was run.
-        self.entry = next(filter(self.config_from, cache.schedule_entries(self.backend.device, self.key)), None)
-        self.chosen = (self.entry and self.config_from(self.entry)) or self.rule
+    @functools.cached_property
+    def entry(self) -> Entry | None:
+        keys = (self.key._replace(size_bucket=self.key.size_bucket + step) for step in _NEAR_SIZES)
+        entries = (entry for key in keys for entry in cache.entries_for(self.backend.device, key))
+        return next(filter(self.config_from, entries), None)
+
+    @functools.cached_property
+    def chosen(self) -> Config:
+        """It is looked up once, and so stays what was run."""
+        return (self.entry and self.config_from(self.entry)) or self.rule
 
     def config_from(self, entry: Entry) -> Config | None:
         """What an entry means here; None unless a search could have given it. The rule gives any knob that it lacks."""

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from cuops.autotune.rates import rates_of
+from cuops.backends import Device
+from cuops.dtypes import DType
 from cuops.kernels.base import ConfigSpace
 
 
@@ -39,9 +42,11 @@ class Policy:
 
 
 DEFAULT_POLICY = Policy()
+# The rule rounds up to one of these, so that it stores only for a clear gain, and similar sizes share their kernels.
+_RULE_STORING = (10, 20, 40, 80)
 # The fields that tuning may change, with the values that it tries. A tuning file can give them no others.
 KNOBS: ConfigSpace = {
-    "storing_instructions": (0, 10, 40, 160, 640),
+    "storing_instructions": (0, *_RULE_STORING, 160, 640),
     "joins_reductions": (0, 1),
     "row_reductions": (1, 8),
     "kernel_instructions": (40, 150, 600),
@@ -50,3 +55,16 @@ KNOBS: ConfigSpace = {
     "rim_instructions": (0, 100),
     "look_back": (0, 16),
 }
+
+
+def policy_for(device: Device, size: int, dtype: DType) -> Policy:
+    """The rule for a graph whose arrays have this many elements. It weighs storing one against recomputing it."""
+    rates, size = rates_of(device), max(size, 1)
+    # A processor also clears a new page, and fetches a line before it writes to it.
+    moving = rates.of_moving((4 if device.kind == "cpu" else 2) * size * dtype.itemsize, device)
+    traffic, launch = (
+        time / size / rates.of_instruction(dtype) for time in (moving, rates.launch + rates.library_call)
+    )
+    # Sparing a small array's launch does not repay a longer kernel's compile time.
+    instructions = max(traffic, min(traffic + launch, DEFAULT_POLICY.storing_instructions))
+    return Policy(storing_instructions=next((v for v in _RULE_STORING if v >= instructions), _RULE_STORING[-1]))

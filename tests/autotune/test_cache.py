@@ -38,6 +38,16 @@ def test_look_up_order(tuning_folders):
     assert set(cuops.add(X, X)) == {2}
 
 
+def test_a_shipped_file_for_other_simd_instructions_lends_only_its_clear_wins(tuning_folders):
+    machine = cuops.backends.get_backend("cpu").device.architecture.partition("-")[0]
+    contents = document({KEY: 128}, architecture=f"{machine}-other")
+    write(tuning_folders[1] / "same name.json", contents)
+    assert chosen() == ("nearest", 128)
+    contents["entries"][KEY]["seconds"] = 1.9e-5
+    write(tuning_folders[1] / "same name.json", contents)
+    assert chosen() == ("rule", RULE_WIDTH)
+
+
 def test_an_entry_serves_only_sizes_near_its_own(tuning_folders):
     write(tuning_folders[0] / "own.json", document({sized(16): 16, sized(24): 64, sized(28): 128}))
     assert chosen() == ("rule", RULE_WIDTH)

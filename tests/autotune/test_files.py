@@ -85,9 +85,10 @@ def test_shipped_files_were_measured_on_real_devices():
         if device.kind == "cpu":
             host = cuops.backends.get_backend("cpu").device
             device = dataclasses.replace(host, **described, cache_bytes=CACHE_MIB[device.name] << 20)
-        assert path.name == files.file_name(device)
+        assert path == files.shipped_path(SHIPPED_TUNING, device)
         assert "simulator" not in device.name
         entries = files.read(path).entries
+        entries = {key: entry for key, entry in entries.items() if key.family not in ("rate", "schedule")}
         assert all(entry.seconds <= entry.default_seconds for entry in entries.values())
         kernels = {k[:-1]: kernel for k, kernel in kernels_to_tune(catalog.select(), device).items()}
         for found, entry in entries.items():

@@ -71,8 +71,18 @@ def test_it_keeps_to_the_budget(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     assert main(["tune", "--device", "cpu", "--budget", "30", "--output", str(tmp_path / "a.json")]) == 0
     assert 25 < clock[0] <= 30
-    assert entries(tmp_path / "a.json")
+    assert {key.partition("/")[0] for key in entries(tmp_path / "a.json")} >= {"rate", "map"}
     assert "again to go on" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_it_measures_the_rates_once_and_tunes_whole_programs(tmp_path, capsys):
+    command = ["tune", "--device", "cpu", "--programs", "heat_2d/2k", "--max-bytes", "400000", "--trials", "1"]
+    for is_first in (True, False):
+        assert main([*command, "--output", str(tmp_path / "a.json")]) == 0
+        stdout = capsys.readouterr().out
+        assert ("memory_byte" in stdout, "before" in stdout, "at loops.py" in stdout) == (is_first, not is_first, True)
+    assert {key.partition("/")[0] for key in entries(tmp_path / "a.json")} >= {"rate", "schedule", "map"}
 
 
 def test_a_bad_output_file_is_refused_before_any_work(tmp_path, capsys):
@@ -138,6 +148,7 @@ def test_a_script_is_tuned_and_then_needs_no_compiler_after_warmup(script, tmp_p
         ("warmup -- -m missing", "there is no module 'missing'"),
         ("tune --", "a script must follow"),
         ("tune --ops add -- a.py", "--ops does not go with a script"),
+        ("tune --programs --ops add", "--programs does not go with"),
         ("bench -- a.py", "only tune, warmup and profile"),
     ],
 )

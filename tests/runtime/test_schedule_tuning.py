@@ -51,7 +51,7 @@ def favour(monkeypatch, tuning_folders):
         monkeypatch.setattr(GraphTestbed, "timer", timer)
 
     monkeypatch.setattr(search, "search", of_schedules_only)
-    monkeypatch.setattr(tunable, "KNOBS", {"storing_instructions": (0, 10, 40)})
+    monkeypatch.setattr(tunable, "KNOBS", {"storing_instructions": (0, 20, 40)})
     return favour
 
 

@@ -57,7 +57,7 @@ def test_every_stage_across_a_kill_and_an_emptied_folder(tmp_path):
     shutil.rmtree(out)
 
     stdout, files = rehearse(out, "--sanitizer", sanitizer)
-    assert all(f"{stage}: passed" in stdout for stage in ("suite", "sanitizer", "tuning", "benchmark"))
+    assert all(f"{stage}: passed" in stdout for stage in ("suite", "sanitizer", "programs", "tuning", "benchmark"))
     assert "suite-" not in stdout
     assert sorted(calls.read_text().split()) == ["memcheck", "racecheck", "racecheck"]
     assert b"3 passed" in files["gpu-report/logs/suite-ops-test_map.log"]
@@ -69,6 +69,7 @@ def test_every_stage_across_a_kill_and_an_emptied_folder(tmp_path):
     assert [name for name in files if name.startswith("tuning/")] == ["tuning/cache/cuops-simulator.json"]
     tuned = json.loads(files["tuning/cache/cuops-simulator.json"])
     assert (tuned["device"]["name"], tuned["device"]["architecture"]) == ("cuops simulator", "sm_00")
+    assert {key.partition("/")[0] for key in tuned["entries"]} >= {"rate", "map"}
     results = json.loads(files["docs/results/gpu.json"])
     assert results["device"]["name"] == "cuops simulator"
     row = results["measurements"][-1]

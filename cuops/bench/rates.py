@@ -1,0 +1,64 @@
+"""Measuring the rates of the cost model on a device."""
+
+from collections.abc import Callable
+from types import ModuleType
+
+import numpy as np
+
+from cuops.autotune.rates import Rates, cached_bytes
+from cuops.autotune.timing import ROUNDS, in_turns
+from cuops.backends import Array, Backend
+from cuops.functions.parts import negative
+from cuops.runtime.plan import explain
+from cuops.schedule.terms import INSTRUCTIONS
+from cuops.tracing.fused import fuse
+
+# So many rounds of costly functions keep even a GPU from waiting for its memory.
+_ROUNDS_OF_MATHS = 4
+# Each round has an exponential, a square root and a sine.
+_INSTRUCTIONS = _ROUNDS_OF_MATHS * (2 * INSTRUCTIONS["medium"] + INSTRUCTIONS["heavy"])
+# This outgrows any cache, and fits any GPU.
+_MOST_BYTES = 512 << 20
+# A sample of calls on tiny arrays must outlast the clock's noise.
+_TINY_CALLS = 50
+_SECONDS_PER_RATE = 0.3
+
+
+def _costly(xp: ModuleType, x: Array) -> Array:
+    for _ in range(_ROUNDS_OF_MATHS):
+        x = xp.sin(xp.sqrt(xp.exp(x)))
+    return x
+
+
+def measure_rates(backend: Backend, most_bytes: int | None = None) -> Rates:
+    """Each is the least of its samples, as other work on the machine can only add to a time."""
+    xp, device, fused = backend.library, backend.device, fuse(lambda x: _costly(np, x))
+
+    def least(call: Callable[[], object], repeats: int) -> float:
+        def dropping_the_result() -> None:
+            call()
+
+        # Only the tiny calls, which are repeated, count the host's time.
+        timer = backend.timer([dropping_the_result] * repeats, capture=repeats == 1)
+        return min(in_turns([timer], ROUNDS, seconds=_SECONDS_PER_RATE)[0])
+
+    def seconds(call: Callable[[Array], object], nbytes: int, dtype: str = "f4") -> float:
+        """For each byte of the argument."""
+        size = max(min(nbytes, (most_bytes or _MOST_BYTES) // 2) // np.dtype(dtype).itemsize, 1)
+        x = backend.to_device(np.linspace(0, 1, size, dtype=dtype))
+        return least(lambda: call(x), 1) / int(x.nbytes)
+
+    with backend.activate():
+        in_cache = cached_bytes(device) // 2
+        plan = explain(negative, tiny := backend.to_device(np.ones(256, "f4")))
+        assert plan.kernel
+        launcher, addresses = plan.kernel.bind(plan.config, backend), [backend.address(tiny)] * 2
+        launch, call = least(lambda: launcher(addresses), _TINY_CALLS), least(lambda: xp.negative(tiny), _TINY_CALLS)
+        cached_byte, memory_byte = (seconds(negative, nbytes) / 2 for nbytes in (in_cache, 2 * device.cache_bytes))
+        ours, theirs = [], []
+        for dtype, itemsize in (("f4", 4), ("f8", 8)):
+            ours.append(seconds(fused, in_cache, dtype) * itemsize / _INSTRUCTIONS)
+            # Each of the library's calls also reads and writes an array.
+            maths = seconds(lambda x: _costly(xp, x), in_cache, dtype) - 3 * _ROUNDS_OF_MATHS * 2 * cached_byte
+            theirs.append(max(maths * itemsize / _INSTRUCTIONS, ours[-1]))
+    return Rates(*(float(f"{rate:.3g}") for rate in (launch, call, cached_byte, memory_byte, *ours, *theirs)))

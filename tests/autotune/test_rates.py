@@ -1,0 +1,51 @@
+"""The cost model: where its rates come from, and what they decide."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import cuops
+from cuops.autotune import cache, files
+from cuops.autotune.rates import estimated_rates, key_of, rates_of
+from cuops.bench.machine_code.nvrtc import TARGETS
+from cuops.schedule.policy import policy_for
+
+CPU, H100 = cuops.backends.get_backend("cpu").device, TARGETS["sm_90"].device
+
+
+def save(device, **rates):
+    for name, seconds in rates.items():
+        cache.save(device, key_of(name), files.Entry({}, seconds, seconds, {}))
+    cuops.ops.forget_plans()
+
+
+def test_a_measured_rate_replaces_the_estimate_unless_it_is_absurd_or_foreign(tuning_folders):
+    save(CPU, launch=3e-6, instruction=1e300)
+    save(H100, library_call=2e-6)
+    assert rates_of(CPU) == estimated_rates(CPU)._replace(launch=3e-6)
+
+
+def test_slow_float64_is_stored_sooner(tuning_folders):
+    l4 = dataclasses.replace(H100, name="L4", architecture="sm_89", multiprocessors=58)
+    found = [policy_for(gpu, 1 << 26, np.dtype(dtype)) for gpu in (H100, l4) for dtype in ("f4", "f8")]
+    assert [policy.storing_instructions for policy in found] == [40, 40, 80, 10]
+
+
+@pytest.mark.parametrize(
+    ("size", "memory_byte", "launches"), [(1 << 15, 1e-10, 2), (1 << 26, 1e-10, 1), (1 << 26, 2e-11, 2)]
+)
+def test_a_stencil_is_stored_where_memory_is_fast(tuning_folders, size, memory_byte, launches):
+    def five(u):
+        return u[:-4] + u[1:-3] + u[2:-2] + u[3:-1] + u[4:]
+
+    save(CPU, memory_byte=memory_byte)
+    plan = cuops.explain(cuops.fuse(lambda u: five(five(u) * 0.2)), np.empty(size, "f4"))
+    assert len(plan.sequence) == launches
+
+
+def test_jit_leaves_to_the_library_what_launches_would_slow_down(tuning_folders):
+    save(CPU, launch=1e-4)
+    function, x = cuops.jit(lambda x: x * 2 + 1), np.ones(2500)
+    assert set(function(x)) == {3}
+    assert "its kernels would take longer" in function.report()
