@@ -47,6 +47,8 @@ class Editor(ABC):
         # The instruction that names a call's keywords, which must stay next to the call.
         self._keywords: Instr | None = None
         self.output: list[Item] = []
+        # The slots on the stack that a subclass needs, beyond those of a hook.
+        self._more_stack = 0
 
     def edited(self) -> CodeType:
         for position, item in enumerate(self._items):
@@ -62,7 +64,7 @@ class Editor(ABC):
         self._end()
         self._bytecode[:] = self.output
         # Hooks leave the depths of the handlers as they are, and working those out again would double the time.
-        stack_size = self._code.co_stacksize + _HOOKS_STACK
+        stack_size = self._code.co_stacksize + _HOOKS_STACK + self._more_stack
         return self._bytecode.to_code(stacksize=stack_size, compute_exception_stack_depths=False)
 
     @abstractmethod

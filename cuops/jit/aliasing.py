@@ -71,6 +71,8 @@ def _pattern(last: Step, near: Sequence[Alias]) -> Pattern:
         written = last.written.intersection(offsets)
         first_store = min((step.length for step in steps if step.overload.writes and step.root in written), default=0)
         read_later = written.union(operand.root for step in steps[first_store:] for operand in step.operands)
+        # NumPy may read the source of an assignment while it writes.
+        read_later |= {operand.root for step in steps[first_store - 1 :][:1] for operand in step.operands}
         for first, second in itertools.combinations(sorted(offsets, key=lambda leaf: leaf.position), 2):
             distance = offsets[second] - offsets[first]
             small, large = sorted((first, second), key=lambda leaf: leaf.type.size)

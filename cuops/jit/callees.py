@@ -28,6 +28,8 @@ ARRAY_CODE = ("scipy.", "cupyx.", "numpy.polynomial.", "numpy.lib._scimath")
 _MOST_SPECULATED = 12_000
 # Past this many instructions without an array operation, a flush costs less than more hooks do.
 _MOST_IDLE = 20_000
+# After so many calls without array work, large arrays among the attributes of its arguments no longer count.
+_MOST_TRIES = 16
 _MOST_ITEMS = 32
 
 
@@ -197,7 +199,8 @@ def _is_worth_entering(profile: _Profile, recorder: Recorder, arguments: Sequenc
         tape, count = recorder.idle_instructions
         recorder.idle_instructions = recorder.tape, (count := profile.instructions + count * (tape is recorder.tape))
         return count < _MOST_IDLE
-    if has_much(arguments, 2):
+    if has_much(arguments, 2 if profile.idle_calls < _MOST_TRIES else 1):
+        profile.idle_calls += profile.idle_calls < _MOST_TRIES
         return True
     # Its arrays may be out of sight, or yet to be made. So it is tried at its first, second and fourth call, and so on.
     profile.idle_calls += 1

@@ -34,6 +34,7 @@ _WAITING = {"get", "asnumpy", "item", "tolist", "tobytes", "bool", "int", "float
 # A helper that takes a function as its argument calls a few from one instruction.
 _MOST_CALLEES = 64
 _ASKING_FOR_A_CLASS = (isinstance, issubclass, type, callable, super)
+_UNREAD = {*PLAIN_ITERABLES, int, type(None)}
 _QUIETLY = Declined()
 _PACKS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
@@ -55,13 +56,13 @@ def _may_be_large(values: Sequence[UsersObject], *, combined: bool) -> bool:
 
 
 class BeforeCall:
-    __slots__ = ("_caches", "_handlers", "_keywords", "_line", "_slots", "_spread")
+    __slots__ = ("_handlers", "_line", "_slots", "_spread", "caches", "keywords")
 
     def __init__(self, line: SourceLine, keywords: Sequence[str], slots: Sequence[Slot]) -> None:
-        self._line, self._keywords, self._slots = line, keywords, slots
+        self._line, self.keywords, self._slots = line, keywords, slots
         # The libraries' functions that were called here are kept with their handlers, by their identities.
         self._handlers: dict[int, tuple[_Handler, object]] = {}
-        self._caches: dict[Twin, InlineCache] = {}
+        self.caches: dict[Twin, InlineCache] = {}
         self._spread: Spread | None = None
 
     def __getitem__(self, arguments: list[object]) -> list[object]:
@@ -118,12 +119,12 @@ class BeforeCall:
             return self._foreign(recorder, callee, arguments)
         found = MethodType(copy, callee.__self__) if is_bound else copy
         if copy.__code__.co_flags & _PACKS:
-            _place_packed(recorder, found, arguments, self._keywords)
+            _place_packed(recorder, found, arguments, self.keywords)
         return found
 
     def _other(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
         if (function := callees.hooked(callee, recorder, arguments)) is not None:
-            _place_packed(recorder, function, arguments, self._keywords)
+            _place_packed(recorder, function, arguments, self.keywords)
             return function
         if (receiver := library.receiver_if_trusted(callee)) is None:
             return self._foreign(recorder, callee, arguments)
@@ -139,7 +140,7 @@ class BeforeCall:
         return real(callee)
 
     def _memoised(self, recorder: Recorder, callee: object, arguments: list[object]) -> object:
-        is_hit = library.is_remembered(callee, arguments, self._keywords)
+        is_hit = library.is_remembered(callee, arguments, self.keywords)
         return callee if is_hit else self._foreign(recorder, callee, arguments)
 
     def _trusted(self, recorder: Recorder, callee: UsersObject, values: list[object], receivers: int = 0) -> object:
@@ -155,7 +156,7 @@ class BeforeCall:
 
     def _before_library(self, recorder: Recorder, callee: object, values: list[object], count: int) -> None:
         is_exposed = (recorder.tape.length or recorder.selections) and not NUMBERS.issuperset(map(type, values))
-        recorder.before_library(values, may_write=bool(is_exposed) and library.may_write(callee, count, self._keywords))
+        recorder.before_library(values, may_write=bool(is_exposed) and library.may_write(callee, count, self.keywords))
 
     def _method(self, recorder: Recorder, method: ArrayMethod, arguments: list[object]) -> object:
         values, count = [method.owner.pop(), *arguments], len(arguments)
@@ -193,9 +194,9 @@ class BeforeCall:
             if np.ndarray in map(type, values):
                 recorder.journal.note(self._line, twin.name, SMALL)
             return _QUIETLY
-        if (cache := self._caches.get(twin)) is None:
+        if (cache := self.caches.get(twin)) is None:
             slots = [*[Slot.UNKNOWN] * (len(values) - len(self._slots)), *self._slots]
-            cache = self._caches[twin] = InlineCache(self._line, twin, slots, self._keywords)
+            cache = self.caches[twin] = InlineCache(self._line, twin, slots, self.keywords)
         return cache.call(recorder, values)
 
     def _inlined(
@@ -210,7 +211,7 @@ class BeforeCall:
         if module is None:
             items = arguments[0] if arguments and type(arguments[0]) in (tuple, list) else [None]
             is_plain = (
-                all(CATEGORIES[type(item)] is ARRAY for item in items) and not self._keywords and len(arguments) == 1
+                all(CATEGORIES[type(item)] is ARRAY for item in items) and not self.keywords and len(arguments) == 1
             )
         else:
             is_plain = all(
@@ -222,7 +223,7 @@ class BeforeCall:
         copy = callees.with_hooks(function, recorder) if is_plain and _may_be_large(arguments, combined=True) else ""
         if isinstance(copy, str):
             return self._other(recorder, callee, arguments)
-        _place_packed(recorder, copy, arguments, self._keywords)
+        _place_packed(recorder, copy, arguments, self.keywords)
         return copy
 
     def _describing(self, recorder: Recorder, callee: object, arguments: list[UsersObject]) -> object:
@@ -239,7 +240,7 @@ class BeforeCall:
 
     def _attribute(self, recorder: Recorder, callee: object, arguments: list[UsersObject]) -> object:
         """`getattr` and `hasattr`."""
-        if len(arguments) < 2 or self._keywords or type(arguments[1]) is not str:
+        if len(arguments) < 2 or self.keywords or type(arguments[1]) is not str:
             return self._other(recorder, callee, arguments)
         owner, name = arguments[:2]
         if CATEGORIES[type(owner)] is PENDING and not is_selection(owner):
@@ -258,15 +259,15 @@ class BeforeCall:
             if callee.__name__ in ("extend", "update") and not PLAIN_ITERABLES.issuperset(map(type, arguments)):
                 return self._other(recorder, callee, arguments)
             recorder.before_sharing(arguments)
-        elif not PLAIN_ITERABLES.issuperset(map(type, arguments)):
+        elif not _UNREAD.issuperset(map(type, arguments)):
             recorder.before_library(arguments, may_write=False)
         return callee
 
     def _partial(self, recorder: Recorder, callee: functools.partial[object], arguments: list[object]) -> object:
         recorder.place(arguments)
         self._spread = self._spread or Spread(self._line)
-        count = len(arguments) - len(self._keywords)
-        keywords = {**callee.keywords, **dict(zip(self._keywords, arguments[count:], strict=True))}
+        count = len(arguments) - len(self.keywords)
+        keywords = {**callee.keywords, **dict(zip(self.keywords, arguments[count:], strict=True))}
         function = self._spread[[callee.func, (*callee.args, *arguments[:count]), keywords]]
         return callee if function is callee.func else functools.partial(function, *callee.args, **callee.keywords)
 

@@ -4,6 +4,7 @@ Nothing is timed, so a program is fused alike on every run. The device's rates g
 kernels cost. The hooks' figures are rounded from a server processor's.
 """
 
+import functools
 import sys
 
 from cuops.autotune.rates import rates_of
@@ -11,11 +12,13 @@ from cuops.backends import Backend, Device
 from cuops.dtypes import DType
 from cuops.recent import remember
 
-# What the hooks add to a call of the decorated function, to one of another, to an instruction, to an operation that is
-# recorded, to one that is not, and to a flush.
-CALL, ENTERING, INSTRUCTION, RECORDING, DECLINING, FLUSH = 8, 3, 0.05, 0.5, 3, 5
-# What the hook at the head of a loop takes.
-ROUND = 1
+# What the hooks add to a call of the decorated function, to one of another, to an operation that is recorded, to one
+# that is not, to a flush, and to a look-up by all of a call's arguments. Kernels have emptied their caches.
+CALL, ENTERING, RECORDING, DECLINING, FLUSH, LOOKING_UP = 8, 3, 0.6, 2, 8, 3
+# What the hooks of a loop's head and of a stretch take, and those of instructions, by the starts of their names.
+ROUND, STRETCH = 1, 2
+_HOOKS = {"CALL": 2.0, "BINARY": 0.7, "STORE_SUBSCR": 1.0, "COMPARE": 0.4, "LOAD_ATTR": 0.4, "LOAD_METHOD": 0.4}
+_HOOKS |= {"BUILD": 0.3, "STORE_ATTR": 0.8, "LOAD_FAST": 0.1, "POP_JUMP": 0.2}
 # What the library takes to make a view.
 VIEW = 0.2
 # A shape that is met in the middle of a run waits until the library has spent as long on it as planning takes, or
@@ -47,6 +50,11 @@ def fuse_everything() -> None:
     Thresholds.least_elements = Thresholds.compiled_elements = Thresholds.repeated_time = 0
     Thresholds.compiled_tapes = Thresholds.overloads = Thresholds.plans = Thresholds.patience = sys.maxsize
     Thresholds.slowest_fusion = sys.maxsize
+
+
+@functools.cache
+def of_hooks(instruction: str) -> float:
+    return next((cost for start, cost in _HOOKS.items() if instruction.startswith(start)), 0)
 
 
 def of_library_call(nbytes: int, backend: Backend) -> float:

@@ -171,7 +171,7 @@ class TapeValues:
             for old, new in moved:
                 # A view that is real by now leaves its step to a stand-in that nothing holds.
                 pending = Pending() if old in plan.views else results[old.position]
-                pending.array, pending.recorder, pending.step = getattr(pending, "array", None), self, new  # type: ignore[assignment]
+                pending.recorder, pending.step = self, new  # type: ignore[assignment]
                 self.results.append(pending)
             self.tape = tape
             self.drop_unrecorded()

@@ -28,17 +28,17 @@ _USING = ("__bool__", "__len__", "__iter__", "__getitem__", "__contains__")
 
 
 class Attribute:
-    __slots__ = ("_getters", "_method", "_name", "_plain", "_views")
+    __slots__ = ("_getters", "_plain", "method", "name", "views")
 
     def __init__(self, line: SourceLine, name: str, *, is_called: bool) -> None:
-        self._name, self._method = name, METHODS.get(name) if is_called else None
-        self._views = InlineCache(line, ATTRIBUTES[name], [Slot.UNKNOWN]) if name in ATTRIBUTES else None
+        self.name, self.method = name, METHODS.get(name) if is_called else None
+        self.views = InlineCache(line, ATTRIBUTES[name], [Slot.UNKNOWN]) if name in ATTRIBUTES else None
         # The classes in which looking it up ran no code, and those in which it is a property written in Python.
         self._plain: dict[type, None] = {ModuleType: None}
         self._getters: dict[type, UsersObject] = {}
 
     def __getitem__(self, owner: UsersObject) -> object:
-        name, kind = self._name, type(owner)
+        name, kind = self.name, type(owner)
         if kind in self._plain:
             return getattr(owner, name)
         category = CATEGORIES[kind]
@@ -68,17 +68,20 @@ class Attribute:
         """Whether looking the attribute up runs no code."""
         return CATEGORIES[type(owner)] is not FOREIGN or _is_found_plainly(owner, member_of(type(owner), name))
 
+    def knows_as_plain(self, owner: object) -> bool:
+        return type(owner) in self._plain
+
     def _of_array(self, owner: UsersObject) -> object:
-        name = self._name
-        if self._method:
-            return callees.ArrayMethod(self._method, name, [owner])
+        name = self.name
+        if self.method:
+            return callees.ArrayMethod(self.method, name, [owner])
         if name in _DESCRIPTIONS:
             if type(owner) is Pending and owner.step:
                 return getattr(owner.step.type, name)
             return getattr(owner.elements.type if name == "dtype" and is_selection(owner) else _array(owner), name)
         recorder = _recorder()
-        if self._views and recorder.is_on_tape(owner):
-            view = self._views.record(recorder, values := [owner])
+        if self.views and recorder.is_on_tape(owner):
+            view = self.views.record(recorder, values := [owner])
             if type(view) is not Declined:
                 return view
             recorder.realise(values)
@@ -104,16 +107,16 @@ def _is_found_plainly(owner: object, member: object) -> bool:
 
 
 class BeforeSetAttribute:
-    __slots__ = ("_name", "_plain")
+    __slots__ = ("_plain", "name")
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
         self._plain: dict[type, None] = {}
 
     def __getitem__(self, operands: list[UsersObject]) -> list[object]:
         recorder, (value, owner) = _recorder(), operands
         if (kind := type(owner)) not in self._plain:
-            member = member_of(kind, self._name)
+            member = member_of(kind, self.name)
             is_stored = type(member) is MemberDescriptorType or not hasattr(type(member), "__set__")
             is_plain = is_stored and member_of(kind, "__setattr__") is object.__setattr__
             if not is_plain or _has_hook(kind, "__getattribute__") or CATEGORIES[kind] is not FOREIGN:
@@ -121,7 +124,7 @@ class BeforeSetAttribute:
                 return [real(owner), real(value)]
             remember(self._plain, kind, None, _MOST_CLASSES)
         # ``self.u += x`` ends by storing the array that is there already.
-        is_there = CATEGORIES[type(value)] is ARRAY and getattr(owner, "__dict__", {}).get(self._name) is value
+        is_there = CATEGORIES[type(value)] is ARRAY and getattr(owner, "__dict__", {}).get(self.name) is value
         if CATEGORIES[type(value)] > INERT and not is_there:
             recorder.before_sharing(operands)
         return operands[::-1]
@@ -200,6 +203,8 @@ def IDENTITIES(values: list[UsersObject]) -> list[object]:
 
 def _used(value: UsersObject) -> object:
     """Compute what is iterated over, searched or tested for truth."""
+    if type(value) is bool:
+        return value
     category = CATEGORIES[type(value)]
     if category is FOREIGN:
         if type(value) not in PLAIN_ITERABLES and any(member_of(type(value), name) for name in _USING):
@@ -230,11 +235,13 @@ def _is_placed(array: object) -> bool:
     return bool(recorder.placed) and recorder.is_on_tape(array)
 
 
-@_as_hook
-def DROPPED(value: object) -> object:
+def dropped(value: object) -> object:
     """Empty a variable at its last use, as a result that nothing else holds need never be stored."""
     category = CATEGORIES[type(value)]
     return None if category is PENDING or (category is ARRAY and _is_placed(value)) else value
+
+
+DROPPED = _as_hook(dropped)
 
 
 @_as_hook

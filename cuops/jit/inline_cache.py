@@ -89,10 +89,11 @@ class InlineCache:
         """
         if recorder.tape is UNCHECKED and self._backend and self._backend.gpu is None:
             recorder.obstacle(self._backend)
+        recorder.journal.microseconds_saved -= costs.LOOKING_UP
         tape, keys, operands = recorder.tape, [] if key is None else [key], list[UsersObject]()
         try:
             if self._backend:
-                keys.append(self._key(values, recorder.reference, operands))
+                keys.append(self.key(values, recorder.reference, operands))
                 if (step := tape.following.get(keys[-1])) and not (recorder.selections and step.overload.writes):
                     if key is not None and not step.overload.gives_a_scalar:
                         tape.following[key] = step
@@ -106,9 +107,10 @@ class InlineCache:
         return result
 
     def _record_anew(self, recorder: Recorder, values: list[UsersObject], keys: list[object]) -> UsersObject:
+        recorder.journal.microseconds_saved -= costs.LOOKING_UP
         if self.twin.name == "power" and len(values) > 1 and _is_number_in_an_array(recorder, values[1]):
             values[1], keys = values[1][()], []
-        types = self._key(values, _type_or_class, operands := list[UsersObject]())
+        types = self.key(values, _type_or_class, operands := list[UsersObject]())
         if self.twin.kind is Kind.MAKER:
             types += (self._backend_without_arrays(),)
         overload = self._overloads.get(types) or self._new_overload(types, values, operands)
@@ -136,11 +138,11 @@ class InlineCache:
             return step
         self._backend = overload.backend
         if recorder.tape is tape and is_repeatable(step) and references == list(map(recorder.reference, operands)):
-            keys = [self._key(values, recorder.reference, []), *keys * (not overload.gives_a_scalar)]
+            keys = [self.key(values, recorder.reference, []), *keys * (not overload.gives_a_scalar)]
             tape.following.update(dict.fromkeys(keys, step))
         return _result_of(recorder, step, values, operands)
 
-    def _key(self, values: Sequence[UsersObject], describe: _Describe, operands: list[object]) -> tuple[object, ...]:
+    def key(self, values: Sequence[UsersObject], describe: _Describe, operands: list[object]) -> tuple[object, ...]:
         """`describe` gives the part of the key for an operand, and `operands` collects those."""
         key: list[object] = [self]
         for value, role in zip(values, self._roles):  # noqa: B905
@@ -151,6 +153,20 @@ class InlineCache:
             else:
                 key.append(_frozen(value, describe, operands))
         return tuple(key)
+
+    @property
+    def has_recorded(self) -> bool:
+        """Whether a call here has ever had an overload that goes on the tape."""
+        overloads = list(self._overloads.values())
+        return any(type(overload) is Overload and (overload.writes or overload.same is None) for overload in overloads)
+
+    def describer(self, position: int, value: UsersObject) -> tuple[bool, _Describe | None]:
+        """Return whether an argument is an operand, and what gives its part of a key, unless its reference does."""
+        category, role = CATEGORIES[type(value)], self._roles[position]
+        if category is NUMBER and role == _EXPONENT:
+            return _is_passed(value, role), _as_exponent
+        is_operand = category is ARRAY or category is PENDING or (category is NUMBER and role == _OPERAND)
+        return is_operand, None if is_operand else _as_option
 
     def _new_overload(
         self, types: tuple[object, ...], values: Sequence[object], operands: Sequence[object]
@@ -205,6 +221,15 @@ def _refuse(operand: object) -> NoReturn:
     raise _UnknownOptionError("slice between arrays")
 
 
+def _as_option(value: object) -> object:
+    return _frozen(value, _refuse, [])
+
+
+def _as_exponent(value: UsersObject) -> object:
+    is_passed = CATEGORIES[type(value)] is NUMBER and _is_passed(value, _EXPONENT)
+    return _type_or_class(value) if is_passed else _as_option(value)
+
+
 def _role_of(twin: Twin, position: int, keyword: str, slot: Slot) -> int:
     if slot is Slot.CONSTANT or not (keyword in twin.operand_keywords if keyword else position < twin.operands):
         return _CONSTANT
@@ -249,7 +274,7 @@ def _frozen(option: UsersObject, describe: _Describe, operands: list[object]) ->
         return kind, *[_frozen(item, describe, operands) for item in option]
     if kind is slice:
         bounds = option.start, option.stop, option.step
-        return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else (slice, _frozen(bounds, _refuse, []))
+        return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else (slice, _as_option(bounds))
     if option is None or option is ... or kind in (str, type, np._CopyMode) or isinstance(option, np.dtype):
         return kind, option
     raise _UnknownOptionError(kind.__name__)

@@ -14,10 +14,10 @@ from bytecode.instr import TryBegin, TryEnd
 
 from cuops.bytecode.editing import Editor, name_of
 from cuops.bytecode.flow import Item, Oparg, Slot
-from cuops.jit import hooks
+from cuops.jit import costs, hooks
 from cuops.jit.loops import Branch, Loop, LoopEntry
 
-_IF_TRUE = "POP_JUMP_IF_TRUE" if sys.version_info >= (3, 12) else "POP_JUMP_FORWARD_IF_TRUE"
+IF_TRUE = "POP_JUMP_IF_TRUE" if sys.version_info >= (3, 12) else "POP_JUMP_FORWARD_IF_TRUE"
 # Python finds these by their distance from a jump, so nothing may come before them.
 _ATTACHED = {"END_FOR", "POP_ITER", "NOT_TAKEN"}
 
@@ -27,6 +27,10 @@ class LoopEditor(Editor):
 
     def __init__(self, code: CodeType) -> None:
         super().__init__(code)
+        # A comprehension may restore its variables to being unassigned.
+        self._cleared = {step.arg for step in self._steps.values() if step.name == "LOAD_FAST_AND_CLEAR"}
+        deleted = {step.arg for step in self._steps.values() if step.name == "DELETE_FAST"}
+        self._parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - deleted
         usual = self._reached_from(0, range(len(self._items)))
         self._ends: dict[int, int] = {}
         for position, step in self._steps.items():
@@ -37,9 +41,16 @@ class LoopEditor(Editor):
         depths = defaultdict[int, int](int)
         for position in itertools.chain.from_iterable(range(head, end + 1) for head, end in self._ends.items()):
             depths[position] += 1
-        self.instructions = sum(not depths[position] for position in self._steps)
+        shares = self._shares()
+        hook_costs = {position: shares[position] * costs.of_hooks(step.name) for position, step in self._steps.items()}
+        # What the hooks outside the loops add to a call.
+        self.microseconds = sum(cost for position, cost in hook_costs.items() if not depths[position])
         self._loops = {
-            head: Loop(sum(depths[position] == depths[head] for position in range(head, end + 1)))
+            head: Loop(
+                sum(
+                    hook_costs.get(position, 0) for position in range(head, end + 1) if depths[position] == depths[head]
+                )
+            )
             for head, end in self._ends.items()
         }
         self._bodies = {head: self._reached_from(head, range(head, end + 1)) for head, end in self._ends.items()}
@@ -50,6 +61,16 @@ class LoopEditor(Editor):
         exits = {after for after in exits if any(after not in body for body in self._bodies.values())}
         # Where the copies come back.
         self._returns = {position: Label() for position in (*exits, *self._branches)}
+
+    def _shares(self) -> dict[int, float]:
+        """Return for each instruction how often it runs in a call or a round, if each branch takes half."""
+        shares = defaultdict[int, float](float, {next(iter(self._steps)): 1})
+        for position, step in self._steps.items():
+            shares[position] = 1 if position in self._ends else min(shares[position], 1)
+            ways = self._after_step(position) if position in self._flow.stacks else []
+            for after in ways:
+                shares[after] += shares[position] / (1 if step.name == "FOR_ITER" else len(ways)) * (after > position)
+        return shares
 
     def _keep(self, position: int, item: Item) -> None:
         head = self._step_at(position) if isinstance(item, Label) and position in self._flow.stacks else -1
@@ -64,7 +85,7 @@ class LoopEditor(Editor):
             self._hook(self._branches[position], 0, 0)
         if position in self._loops:
             self._hook(self._loops[position], 0)
-            self._add((_IF_TRUE, self._copies[position]))
+            self._add((IF_TRUE, self._copies[position]))
 
     def _enter_for(self, head: int) -> None:
         """`head` is the position of FOR_ITER."""
@@ -93,10 +114,7 @@ class LoopEditor(Editor):
         steps = [self._steps[position] for position in body]
         # A variable may hold a computed stand-in. One that may also be unassigned is looked at on each load.
         held = flow.live_variables(head).intersection(step.arg for step in steps if isinstance(step.arg, str))
-        cleared = {step.arg for step in self._steps.values() if step.name == "LOAD_FAST_AND_CLEAR"}
-        deleted = {step.arg for step in self._steps.values() if step.name == "DELETE_FAST"}
-        parameters = set(self._code.co_varnames[: self._code.co_argcount + self._code.co_kwonlyargcount]) - deleted
-        assigned = held & (flow.bound_variables[head] | parameters) - cleared
+        assigned = held & self._bound_at(head)
         self._step = steps[0]
         self.output.append(self._copies[head])
         for handler, positions in itertools.groupby(body, flow.handler):
@@ -111,7 +129,7 @@ class LoopEditor(Editor):
                 self.output.append(labels[position])
                 if position in self._branches_of[head]:
                     self._add(("LOAD_CONST", self._branches[position]), *[("TO_BOOL",)] * (sys.version_info >= (3, 13)))
-                    self._add((_IF_TRUE, ways_out[position]))
+                    self._add((IF_TRUE, ways_out[position]))
                 self._copy_step(step, labels, ways_out)
                 if step.name in ("LOAD_FAST", "LOAD_FAST_CHECK") and step.arg in held - assigned:
                     self._hook(hooks.REAL)
@@ -122,6 +140,10 @@ class LoopEditor(Editor):
             self.output.append(label)
             self._step = self._steps[position]
             self._add(("JUMP_BACKWARD_NO_INTERRUPT", self._returns[position]))
+
+    def _bound_at(self, position: int) -> frozenset[str]:
+        """Return the variables that are surely assigned there."""
+        return (self._flow.bound_variables[position] | self._parameters) - self._cleared
 
     def _copy_step(self, step: Instr, labels: dict[int, Label], ways_out: dict[int, Label]) -> None:
         argument: Oparg = step.arg

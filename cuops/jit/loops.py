@@ -61,8 +61,8 @@ class Loop:
 
     __slots__ = ("_cost", "_has_foreign_items", "_reads_arrays", "branches")
 
-    def __init__(self, instructions: int) -> None:
-        self._cost = costs.ROUND + costs.INSTRUCTION * instructions
+    def __init__(self, microseconds: float) -> None:
+        self._cost = costs.ROUND + microseconds
         self.branches: list[Branch] = []
         # These stay set once they are, as calls in other threads or further up the stack may be in the loop too.
         self._has_foreign_items = self._reads_arrays = False

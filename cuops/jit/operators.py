@@ -39,14 +39,14 @@ def _is_small(first: object, second: object) -> bool:
 
 
 class Operator:
-    __slots__ = ("_cache", "_function", "_is_first_literal", "_is_second_literal", "_line", "_name", "_small")
+    __slots__ = ("_is_first_literal", "_is_second_literal", "_line", "_name", "_small", "cache", "function")
 
     def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
-        self._line, self._name, self._function = line, name, getattr(operator, f"__{name}__")
+        self._line, self._name, self.function = line, name, getattr(operator, f"__{name}__")
         count = (name in _REUSING_FIRST) + (name in _REUSING_EITHER)
         reusable = [position for position, slot in enumerate(slots[:count]) if slot is Slot.TEMPORARY]
         twin = OPERATORS.get(name)
-        self._cache = twin and InlineCache(line, twin, slots, reusable=reusable)
+        self.cache = twin and InlineCache(line, twin, slots, reusable=reusable)
         self._small = line, twin.name if twin else name, SMALL
         self._is_first_literal, self._is_second_literal = (slot is Slot.CONSTANT for slot in slots)
 
@@ -54,11 +54,11 @@ class Operator:
         first, second = operands
         kind, other = type(first), type(second)
         if kind in NUMBERS and other in NUMBERS:
-            return self._function(first, second)
+            return self.function(first, second)
         recorder = _recorder()
         if kind is not Pending is not other and not recorder.is_dirty and _is_small(first, second):
             recorder.journal.unfused[self._small] += 1
-            return self._function(first, second)
+            return self.function(first, second)
 
         # This is what `InlineCache.record` does for a step that it has seen, unrolled. It takes a third of the time.
         key = (
@@ -76,10 +76,9 @@ class Operator:
             del first, second
             return self._anew(recorder, operands, key)
         if step.taken:
-            recorder.take(step, operands[1:] if self._is_first_literal else operands)
+            recorder.take(step.taken, operands[1:] if self._is_first_literal else operands)
         pending = Pending()
         pending.step = step
-        pending.array = None
         pending.recorder = recorder
         recorder.results.append(pending)
         recorder.tape = step
@@ -90,24 +89,24 @@ class Operator:
         if (most := max(categories)) <= CONTAINER:
             if most is CONTAINER and self._name in _READING_ITEMS:
                 recorder.before_sharing(operands)
-            return self._function(*operands)
+            return self.function(*operands)
         if most is FOREIGN:
             if (result := _by_a_special_method(recorder, self._name, operands)) is not NotImplemented:
                 return result
             if callees.has_much(operands):
                 recorder.journal.note(self._line, self._name, "an operand is no plain array", operands)
-        elif self._cache:
+        elif self.cache:
             if CONTAINER in categories:
                 _convert_numbers(operands, categories.index(CONTAINER))
             # An exponent's value may decide the step.
             is_by_value = self._name == "pow" and categories[1] is NUMBER and not self._is_second_literal
-            result = self._cache.record(recorder, operands, None if None in key or is_by_value else key)
+            result = self.cache.record(recorder, operands, None if None in key or is_by_value else key)
             if type(result) is not Declined:
                 return result
         else:
             recorder.journal.note(self._line, self._name, NO_KERNEL, operands)
         recorder.before_library(operands, may_write=False)
-        return self._function(operands.pop(0), operands.pop())
+        return self.function(operands.pop(0), operands.pop())
 
 
 def _convert_numbers(operands: list[UsersObject], position: int) -> None:
@@ -132,53 +131,53 @@ def _by_a_special_method(recorder: Recorder, name: str, operands: list[UsersObje
 
 
 class InPlace:
-    __slots__ = ("_cache", "_function", "_is_literal", "_operator", "_small")
+    __slots__ = ("_small", "cache", "function", "operator")
 
     def __init__(self, line: SourceLine, name: str, slots: Sequence[Slot]) -> None:
-        self._function, self._operator = (
+        self.function, self.operator = (
             getattr(operator, f"__i{name}__"),
             Operator(line, name, [Slot.UNKNOWN, slots[1]]),
         )
         twin = None if name == "matmul" else OPERATORS[name]
-        self._cache = twin and InlineCache(line, twin, [Slot.UNKNOWN, slots[1]], in_place=self._function)
+        self.cache = twin and InlineCache(line, twin, [Slot.UNKNOWN, slots[1]], in_place=self.function)
         self._small = line, twin.name if twin else name, SMALL
 
     def __getitem__(self, operands: list[UsersObject]) -> object:
         category, other = CATEGORIES[type(operands[0])], CATEGORIES[type(operands[1])]
         if category is NUMBER and other is not FOREIGN:
-            return self._function(*operands) if other is NUMBER else self._operator[operands]
+            return self.function(*operands) if other is NUMBER else self.operator[operands]
         recorder = _recorder()
         if category <= CONTAINER >= other:
             recorder.before_sharing(operands[1:])
-            return self._function(*operands)
+            return self.function(*operands)
         if not (recorder.tape.length or recorder.selections) and category is ARRAY and _is_small(*operands):
             recorder.journal.unfused[self._small] += 1
-            return self._function(*operands)
+            return self.function(*operands)
         if is_selection(target := operands[0]):
             if self._updated_selection(recorder, target, operands):
                 return target
-        elif self._cache and CONTAINER < category < FOREIGN and other is not FOREIGN and not is_selection(operands[1]):
-            result = self._cache.call(recorder, operands)
+        elif self.cache and CONTAINER < category < FOREIGN and other is not FOREIGN and not is_selection(operands[1]):
+            result = self.cache.call(recorder, operands)
             if type(result) is not Declined:
                 return result
         recorder.before_library(operands, may_write=False)
         recorder.before_write(operands[0])
-        return self._function(*operands)
+        return self.function(*operands)
 
     def _updated_selection(self, recorder: Recorder, target: Selection, operands: list[UsersObject]) -> bool:
-        if not (self._cache and self._operator._cache and CATEGORIES[type(operands[1])] is not FOREIGN):
+        if not (self.cache and self.operator.cache and CATEGORIES[type(operands[1])] is not FOREIGN):
             return False
-        result = self._operator._cache.record(recorder, operands)
+        result = self.operator.cache.record(recorder, operands)
         if is_alike := is_selection(result) and result.elements.type.dtype == target.elements.type.dtype:
             target.elements = result.elements
         return is_alike
 
 
 class Unary:
-    __slots__ = ("_cache", "_function")
+    __slots__ = ("cache", "function")
 
     def __init__(self, line: SourceLine, name: str) -> None:
-        self._function, self._cache = (
+        self.function, self.cache = (
             getattr(operator, f"__{name}__"),
             InlineCache(line, OPERATORS[name], [Slot.UNKNOWN]),
         )
@@ -186,8 +185,8 @@ class Unary:
     def __getitem__(self, operands: list[object]) -> object:
         category = CATEGORIES[type(operands[0])]
         if category <= CONTAINER or (not (recorder := _recorder()).is_dirty and _is_small(operands[0], 0)):
-            return self._function(operands[0])
-        if category is not FOREIGN and type(result := self._cache.call(recorder, operands)) is not Declined:
+            return self.function(operands[0])
+        if category is not FOREIGN and type(result := self.cache.call(recorder, operands)) is not Declined:
             return result
         recorder.before_library(operands, may_write=False)
-        return self._function(operands[0])
+        return self.function(operands[0])

@@ -21,11 +21,10 @@ class Realizer(Protocol):
 class Lazy(StandsForAnArray):
     """A stand-in whose value can be asked for. Once it is computed, it has an `array` and no `step`."""
 
-    __slots__ = ("array", "recorder", "step")
-
-    array: Array
+    # With these defaults, a stand-in that nothing will look at costs one allocation.
+    array: Array = None  # type: ignore[assignment]
+    step: Step | None = None
     recorder: Realizer
-    step: Step | None
 
     def computed(self) -> Array:
         self.recorder.realise(values := [self])
@@ -65,8 +64,6 @@ class Pending(Lazy):
     it found no memory.
     """
 
-    __slots__ = ()
-
 
 class Selected(NamedTuple):
     """A function of the elements under a mask. Without an overload, it is those of its one operand."""
@@ -80,11 +77,8 @@ class Selected(NamedTuple):
 class Selection(Lazy):
     """``x[mask]``, or a map of such. It stays off the tape until it is reduced, or assigned under the same mask."""
 
-    __slots__ = ("__weakref__", "elements", "mask")
-
     def __init__(self, recorder: Realizer, elements: Selected, mask: UsersObject) -> None:
         self.recorder, self.elements, self.mask = recorder, elements, mask
-        self.array = self.step = None
 
 
 def under(mask: Array, following: int) -> UsersObject:

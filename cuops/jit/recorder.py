@@ -25,6 +25,7 @@ from cuops.jit.values import (
     FOREIGN,
     NUMBER,
     PENDING,
+    SMALL_INTEGERS,
     address_of,
     flags_of,
     is_harmless,
@@ -108,7 +109,7 @@ class Recorder(TapeValues):
             return self.references.get(id(value)) or (value.shape, value.strides, value.dtype, value.flags.num)
         category = CATEGORIES[kind]
         if category is NUMBER:
-            return range_of(value) if kind is int else kind
+            return kind if kind is not int else SMALL_INTEGERS if 0 <= value < 128 else range_of(value)
         if category is PENDING:
             return value.step or self.reference(value.array)
         if category is not ARRAY:
@@ -134,9 +135,9 @@ class Recorder(TapeValues):
             operands.append(reference)
         return tape.following.setdefault(key, Step(tape, overload, operands))
 
-    def take(self, step: Step, values: Sequence[UsersObject]) -> None:
-        """Add those of a step's operands that are new to the tape."""
-        for index, argument in step.taken:
+    def take(self, taken: Iterable[tuple[int, Argument]], values: Sequence[UsersObject]) -> None:
+        """Add the values that are new to the tape. `taken` has the index of each, and what it becomes."""
+        for index, argument in taken:
             value = passed = values[index]
             if argument.type:
                 if type(value) is not _ndarray and CATEGORIES[type(value)] is PENDING:
@@ -149,14 +150,13 @@ class Recorder(TapeValues):
     def record(self, step: Step, values: Sequence[UsersObject]) -> UsersObject:
         """Return a stand-in for the result, or None for a store. No selection may be waiting at a store."""
         if step.taken:
-            self.take(step, values)
+            self.take(step.taken, values)
         if step.overload.writes:
             self.is_dirty = True
             self.tape = step
             return None
         pending = Pending()
         pending.step = step
-        pending.array = None
         pending.recorder = self
         self.results.append(pending)
         self.tape = step
@@ -191,6 +191,7 @@ class Recorder(TapeValues):
                 self.release_unheld()
             self.is_dirty = True
             root = self.results[step.root.position]
+            root.step, root.recorder = step.root, self
             if root.array is None:
                 try:
                     self._give(root, step.root.type.allocate())
@@ -337,7 +338,7 @@ class Recorder(TapeValues):
         """A view of a leaf is made for real without a flush. It leaves its step to a stand-in that nothing holds."""
         step, other = view.step, Pending()
         assert step
-        array, other.array, other.step, other.recorder = self.array_for(step), None, step, self
+        array, other.step, other.recorder = self.array_for(step), step, self
         view.array, view.step, self.results[step.position] = array, None, other
         return array
 

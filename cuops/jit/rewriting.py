@@ -5,18 +5,21 @@ import inspect
 import itertools
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from types import CodeType
 
-from bytecode import BinaryOp, Instr
+from bytecode import BinaryOp, Instr, Label
 from bytecode.instr import CellVar
 
 from cuops.bytecode.editing import TESTS_TRUTH, NotRewritableError, name_of
 from cuops.bytecode.flow import Oparg, Slot, loads_for_a_call
 from cuops.graph.nodes import SourceLine
 from cuops.jit import calls, costs, hooks, managers, operators, subscripts
-from cuops.jit.loop_copies import LoopEditor
+from cuops.jit.loop_copies import IF_TRUE, LoopEditor
 from cuops.jit.recorder import Rewritten
+from cuops.jit.shortcuts import StretchHook
+from cuops.jit.stretches import ENDING_A_STATEMENT, stretch_at
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _READ_FRAMES = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "_getframe", "currentframe"}
@@ -34,6 +37,10 @@ _DECIDING = {"TO_BOOL", "UNARY_NOT", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "CHEC
 _ITERATING = {"UNPACK_EX", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE", "GET_ITER"}
 _RUNNING_ANY_CODE = {"WITH_EXCEPT_START", "DELETE_ATTR", "DELETE_SUBSCR"}
 _FORMATTING = {"FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"}
+_OF_STRETCHES = (
+    *(operators.Operator, operators.InPlace, operators.Unary),
+    *(subscripts.GetItem, subscripts.SetItem, hooks.Attribute, calls.BeforeCall),
+)
 # No flush raises these, so a `try` that catches no others need not end with one.
 _NEVER_LATE = {"TypeError", "ValueError", "AttributeError", "KeyError", "IndexError", "ImportError", "StopIteration"}
 _OPERATORS = {
@@ -64,7 +71,7 @@ def rewritten(code: CodeType) -> Rewritten | str:
         return f"it uses {min(names)}, which reads its variables"
     try:
         writer = _Writer(code)
-        return Rewritten(writer.edited(), costs.ENTERING + costs.INSTRUCTION * writer.instructions)
+        return Rewritten(writer.edited(), costs.ENTERING + writer.microseconds)
     except NotRewritableError as error:
         return str(error)
 
@@ -75,6 +82,58 @@ class _Writer(LoopEditor):
         self._droppable = self._variables_to_drop(list(self._steps.values()))
         # By their catchers.
         self._with_blocks: dict[int, managers.WithBlock] = {}
+        # The hook of each instruction that a stretch may have, and where the last stretch without calls ended.
+        self._hooks: dict[int, object] = {}
+        self._position = self._stretched_to = -1
+        # A stretch that is done jumps to a label after its last instruction.
+        self._after_stretches: defaultdict[int, Label] = defaultdict(Label)
+
+    def _begin(self, position: int) -> None:
+        super()._begin(position)
+        self._position, earlier = position, name_of(self._items[position - 1])
+        if position > self._stretched_to and self._keywords is None:
+            self._stretched_to = self._try_stretch(position, with_calls=False)
+        if not earlier or earlier.startswith(ENDING_A_STATEMENT):
+            self._try_stretch(position, with_calls=True)
+
+    def _try_stretch(self, start: int, *, with_calls: bool) -> int:
+        """Write the hook of a stretch that starts here, if one does. Return where that ends."""
+        if not self._step.name.startswith(("LOAD", "BINARY", "PUSH_NULL")):
+            return start
+        stretch = stretch_at(
+            start, self._steps, self._flow, self._bound_at(start), self._is_dropped, with_calls=with_calls
+        )
+        if stretch is None:
+            return start
+        names = (self._steps[position].name for position in range(start, stretch.end + 1))
+        hook, done, plainly = StretchHook(stretch, self._hooks, sum(map(costs.of_hooks, names))), Label(), Label()
+        tried, taken = Label(), len(stretch.inputs) - len(stretch.loads)
+        self._add(("LOAD_CONST", hook), *[("TO_BOOL",)] * (sys.version_info >= (3, 13)), (IF_TRUE, tried))
+        self._add(("JUMP_FORWARD", plainly))
+        self.output.append(tried)
+        self._add(*stretch.loads)
+        self._hook(hook, len(stretch.inputs), 2)
+        self._add(("SWAP", 2), (IF_TRUE, done), ("UNPACK_SEQUENCE", taken), ("JUMP_FORWARD", plainly))
+        self.output.append(done)
+        self._add(
+            ("UNPACK_SEQUENCE", len(stretch.outputs)), *(("STORE_FAST", name) for name in stretch.variables[::-1])
+        )
+        self._add(("JUMP_FORWARD", self._after_stretches[stretch.end]))
+        self.output.append(plainly)
+        self._more_stack = max(self._more_stack, len(stretch.inputs), len(stretch.outputs))
+        return stretch.end
+
+    def _hook(self, hook: object, takes: int | None = None, gives: int | None = None) -> None:
+        if isinstance(hook, _OF_STRETCHES):
+            self._hooks[self._position] = hook
+        super()._hook(hook, takes, gives)
+
+    def _is_dropped(self, position: int) -> bool:
+        step = self._steps[position]
+        is_droppable = (
+            step.name in ("LOAD_FAST", "LOAD_FAST_CHECK") and isinstance(step.arg, str) and step.arg in self._droppable
+        )
+        return is_droppable and not self._flow.is_read_later(position, str(step.arg))
 
     def _variables_to_drop(self, steps: Sequence[Instr]) -> set[str]:
         """Return the variables that may hold a pending array, but none that a string names, as numexpr reads those."""
@@ -92,6 +151,8 @@ class _Writer(LoopEditor):
         if step.has_jump() and step.name != "FOR_ITER":
             self._leave(*(self._flow.catchers_left(position, by_jumping=jumps) for jumps in (True, False)))
         self._replace(position, step)
+        if position in self._after_stretches:
+            self.output.append(self._after_stretches[position])
         if step.name == "PUSH_EXC_INFO":
             self._hook(hooks.HANDLING, 0, 0)
         # From Python 3.13 on, the end of a loop is two instructions, which must stay together.
@@ -204,10 +265,7 @@ class _Writer(LoopEditor):
                 self._add(("LOAD_DEREF", cell))
                 self._hook(hooks.KEPT, 1, 1)
                 self._add(("STORE_DEREF", cell))
-        is_droppable = (
-            name in ("LOAD_FAST", "LOAD_FAST_CHECK") and isinstance(argument, str) and argument in self._droppable
-        )
-        if is_droppable and not self._flow.is_read_later(position, argument):
+        if self._is_dropped(position):
             self._add(("COPY", 1))
             self._hook(hooks.DROPPED)
             self._add(("STORE_FAST", argument))

@@ -31,12 +31,14 @@ class Argument:
 class Tape:
     """The empty tape of a back end, or the one that ends with a step."""
 
-    __slots__ = ("argument_count", "backend", "following", "leaves", "length", "result_count", "written")
+    __slots__ = ("argument_count", "backend", "following", "leaves", "length", "result_count", "shortcuts", "written")
 
     def __init__(self, backend: Backend | None) -> None:
         self.backend = backend
         # The steps that have come next. Each instruction has its own form of key.
         self.following: dict[object, Step] = {}
+        # These lead past all the steps of a stretch of code.
+        self.shortcuts: dict[object, UsersObject] = {}
         self.length = self.argument_count = self.result_count = 0
         self.leaves: tuple[Argument, ...] = ()
         self.written: frozenset[Operand] = frozenset()  # the roots that are stored to
@@ -99,10 +101,11 @@ class Step(Tape):
     def cut(self) -> None:
         """From now on, the tape is flushed before this step."""
         self.is_cut, following = True, self.previous.following
-        shortcuts = (key for key, step in list(following.items()) if step is self)
-        for key in shortcuts:
-            if not isinstance(key[0], Overload):  # type: ignore[index]
+        for key, step in list(following.items()):
+            if step is self and not isinstance(key[0], Overload):  # type: ignore[index]
                 following.pop(key, None)
+        for step in self.steps():
+            step.previous.shortcuts.clear()
 
 
 Operand: TypeAlias = Step | Argument

@@ -24,17 +24,17 @@ _BASIC = {int, slice, type(None), type(...), np.int64, np.int32, np.intp}
 _SLOTS = Slot.UNKNOWN, Slot.CONSTANT
 
 
-def _is_basic(index: UsersObject) -> bool:
+def is_basic(index: UsersObject) -> bool:
     return _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
 
 
 class GetItem:
     """A view of an array in memory goes on the tape only if its index is a constant. Others would each need a plan."""
 
-    __slots__ = ("_gathers", "_grids", "_is_constant", "_views")
+    __slots__ = ("_gathers", "_grids", "_is_constant", "views")
 
     def __init__(self, line: SourceLine, slot: Slot) -> None:
-        self._views, self._gathers = InlineCache(line, INDEX, _SLOTS), InlineCache(line, GATHER, _SLOTS)
+        self.views, self._gathers = InlineCache(line, INDEX, _SLOTS), InlineCache(line, GATHER, _SLOTS)
         self._grids: InlineCache | None = None
         self._is_constant = slot is Slot.CONSTANT
 
@@ -49,10 +49,9 @@ class GetItem:
             key = self, recorder.references.get(id(owner)) or recorder.reference(owner)
             if (step := recorder.tape.following.get(key)) is not None:
                 if step.taken:
-                    recorder.take(step, operands)
+                    recorder.take(step.taken, operands)
                 pending = Pending()
                 pending.step = step
-                pending.array = None
                 pending.recorder = recorder
                 recorder.results.append(pending)
                 recorder.tape = step
@@ -60,12 +59,12 @@ class GetItem:
         if category is PENDING or recorder.placed:
             operands[0] = owner = recorder.stand_in_for(owner)
             category = CATEGORIES[type(owner)]
-        if category is ARRAY and _is_basic(index):
+        if category is ARRAY and is_basic(index):
             view = owner[index]
             if type(view) is not type(owner):
                 return self._by_the_library(recorder, operands) if recorder.is_dirty else view
             is_worth_a_step = key and (view.size >= Thresholds.least_elements or id(owner) in recorder.references)
-            if not is_worth_a_step or type(result := self._views.record(recorder, operands, key)) is Declined:
+            if not is_worth_a_step or type(result := self.views.record(recorder, operands, key)) is Declined:
                 return view
             return result
         del owner
@@ -81,8 +80,8 @@ class GetItem:
             ):
                 _realise_index(recorder, operands)
                 return method(operands[1])
-        elif _is_basic(index):
-            if type(view := self._views.record(recorder, operands, key)) is not Declined:
+        elif is_basic(index):
+            if type(view := self.views.record(recorder, operands, key)) is not Declined:
                 return view
         elif found := mask_in(index, like):
             if like.is_worth_recording and (
@@ -97,7 +96,7 @@ class GetItem:
 
     def _grid(self, recorder: Recorder, grid: UsersObject, index: object) -> object:
         if (cache := self._grids) is None or cache.twin is not grid_twin(grid):
-            cache = self._grids = InlineCache(self._views.line, grid_twin(grid), [Slot.CONSTANT])
+            cache = self._grids = InlineCache(self.views.line, grid_twin(grid), [Slot.CONSTANT])
         if type(result := cache.record(recorder, [index])) is not Declined:
             return result
         return self._by_the_library(recorder, [grid, index])
@@ -126,19 +125,22 @@ def _realise_index(recorder: Recorder, operands: list[UsersObject]) -> None:
 
 
 class SetItem:
-    __slots__ = ("_is_constant", "_is_literal", "_line", "_stores")
+    __slots__ = ("_is_constant", "_line", "stores")
 
     def __init__(self, line: SourceLine, slots: Sequence[Slot]) -> None:
         """The slots are those of the value, the array and the index."""
-        self._line, self._stores = line, InlineCache(line, STORE, [*_SLOTS, slots[0]])
-        self._is_constant, self._is_literal = slots[2] is Slot.CONSTANT, slots[0] is Slot.CONSTANT
+        self._line, self.stores = line, InlineCache(line, STORE, [*_SLOTS, slots[0]])
+        self._is_constant = slots[2] is Slot.CONSTANT
 
     def __getitem__(self, operands: list[UsersObject]) -> None:
         value, owner, index = operands
         recorder, key = _recorder(), None
         category, given = CATEGORIES[type(owner)], CATEGORIES[type(value)]
         is_idle = not (recorder.tape.length or recorder.selections)
-        if is_idle and given < PENDING and (type(owner) is _ndarray or category is CONTAINER) and _is_basic(index):
+        if type(owner) is list and given <= INERT and type(index) is int:
+            owner[index] = value
+            return
+        if is_idle and given < PENDING and (type(owner) is _ndarray or category is CONTAINER) and is_basic(index):
             if given is not CONTAINER:
                 owner[index] = value
                 return
@@ -167,27 +169,27 @@ class SetItem:
                 recorder.journal.note(self._line, STORE.name, declined, operands)
             return declined is None
         values = operands
-        if not self._is_constant and type(operands[0]) is not Pending and _is_basic(index):
-            view, value = _view(operands[0], index), recorder.stand_in_for(operands[2])
+        if not self._is_constant and type(operands[0]) is not Pending and is_basic(index):
+            view, value = view_for_store(operands[0], index), recorder.stand_in_for(operands[2])
             if view is None or (not view.ndim and getattr(known_type(value), "shape", None)):
                 return False
             # ``x[i] += y`` ends by assigning the view to itself.
             if type(value) is type(view) and (type_of(value), address_of(value)) == (type_of(view), address_of(view)):
                 return bool(getattr(view.flags, "writeable", True))
             values = [view, ..., value]
-        return type(self._stores.record(recorder, values, key)) is not Declined
+        return type(self.stores.record(recorder, values, key)) is not Declined
 
     @staticmethod
     def _by_the_library(recorder: Recorder, operands: list[UsersObject]) -> None:
         _realise_index(recorder, operands)
         recorder.before_library(operands, may_write=False)
         owner, index, value = operands
-        is_part = CATEGORIES[type(owner)] is ARRAY and recorder.tape.length and _is_basic(index)
-        recorder.before_write(view if is_part and (view := _view(owner, index)) is not None else owner)
+        is_part = CATEGORIES[type(owner)] is ARRAY and recorder.tape.length and is_basic(index)
+        recorder.before_write(view if is_part and (view := view_for_store(owner, index)) is not None else owner)
         owner[index] = value
 
 
-def _view(array: UsersObject, index: UsersObject) -> UsersObject:
+def view_for_store(array: UsersObject, index: UsersObject) -> UsersObject:
     """Return the view that is assigned to, or None if the assignment will raise an error."""
     parts = index if type(index) is tuple else (index,)
     try:

@@ -177,3 +177,4 @@ _RANGES = {
     for is_negative in (False, True)
     for bits in range(_WIDTHS[-1] + 1)
 }
+SMALL_INTEGERS = range_of(0)

@@ -19,6 +19,13 @@ class FunctionText:
         self._values.append(value)
         return f"c{len(self._values) - 1}"
 
+    def is_the_same(self, other: "FunctionText") -> bool:
+        """Literals that were built anew, such as slices, count as the same if they print alike."""
+        pairs = zip(self._values, other._values, strict=False)
+        return self.lines == other.lines and all(
+            ours is theirs or (repr(ours) == repr(theirs) and type(ours) in (slice, tuple)) for ours, theirs in pairs
+        )
+
     def function(self) -> Callable[..., Any]:
         return _maker(len(self._values), self._parameters, tuple(self.lines))(*self._values)
 

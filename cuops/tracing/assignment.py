@@ -7,7 +7,7 @@ from cuops.dtypes import Casting, DType
 from cuops.functions import copies
 from cuops.runtime.arguments import describe
 from cuops.tracing import views
-from cuops.tracing.arrays import Traced, new_array
+from cuops.tracing.arrays import Stored, Traced, new_array
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import TracedNumber
 from cuops.tracing.trace import Trace
@@ -48,7 +48,18 @@ def as_assigned(trace: Trace, value: object, dtype: DType) -> Traced:
 def assign(target: Traced, value: object, where: object = True) -> None:
     if any(extent > 1 and not stride for extent, stride in zip(*target._layout[:2], strict=True)):
         target.trace.leave_to_library("the target repeats its elements")
+    if _is_copied_in_order(target, value):
+        target.trace.leave_to_library("NumPy copies between these overlapping vectors element by element")
     copies.copyto(target, _prepared(target.trace, value, target.dtype), "unsafe", where)
+
+
+def _is_copied_in_order(target: Traced, value: object) -> bool:
+    """Elsewhere NumPy copies an overlapping source first, or goes the way in which that makes no difference."""
+    if not (isinstance(target, Stored) and isinstance(value, Stored) and target.storage is value.storage):
+        return False
+    ours, theirs = target._layout, value._layout
+    is_unlike = target.ndim == 1 and value.ndim and ours.strides[0] != theirs.strides[-1] and target.trace.has_scalars
+    return bool(is_unlike) and ours.overlaps(target.itemsize, theirs, value.itemsize)
 
 
 def as_filled(target: Traced, value: UsersObject) -> object:

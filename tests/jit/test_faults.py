@@ -52,6 +52,12 @@ def test_an_update_that_reads_its_target(array, statement):
     assert_agrees(names["update"], lambda: [array([[1, 2], [5, 7], [3, 9]])])
 
 
+@pytest.mark.parametrize("statement", ["a[:, -1] = a[1]", "k = 1; a[:, -1] = a[k]", "a[0, ::2] = a[0, :30]"])
+def test_a_copy_between_overlapping_vectors(device, statement):
+    exec(f"def update(a):\n a += a * 2\n {statement}\n a += a * 2", names := {})
+    assert_agrees(names["update"], lambda: [device.array(np.arange(3600.0).reshape(60, 60))])
+
+
 def test_later_calls_leave_earlier_results_alone(array):
     square = cuops.jit(lambda x: x * x + 0)
     for result, wanted in zip([square(array([given])) for given in (2, 3, 4)], (4, 9, 16), strict=True):

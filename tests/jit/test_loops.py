@@ -22,14 +22,14 @@ def ramp():
     return np.arange(LARGE) % 7.0
 
 
-def calls_into_cuops(function, *arguments):
+def calls_into_cuops(function, *arguments, modules="cuops."):
     files = []
     sys.setprofile(lambda frame, event, _: event == "call" and files.append(frame.f_globals["__name__"]))
     try:
         function(*arguments)
     finally:
         sys.setprofile(None)
-    return sum(name.startswith("cuops.") for name in files)
+    return sum(name.startswith(modules) for name in files)
 
 
 @case

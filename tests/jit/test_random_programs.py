@@ -15,11 +15,11 @@ PROGRAMS = st.builds(Program, st.randoms(use_true_random=True), st.sampled_from(
 
 
 def check(device, program):
-    """Without patience, each loop keeps leaving its hooks for its plain copy."""
+    """By the fourth call, stretches have their shortcuts. Without patience, loops keep going to their plain copies."""
     note(program)
     xp = device.backend.library
     function = program.function(xp)
-    for patience, calls in ((1e12, 2), (-1, 1)):
+    for patience, calls in ((1e12, 4), (-1, 1)):
         with mock.patch.object(Thresholds, "patience", patience):
             assert_agrees(function, lambda: program.arguments(xp), calls=calls)
 
