@@ -20,6 +20,8 @@ NEWEST_PYTHON = (3, 15)
 # The instructions that ask for a value's truth.
 TESTS_TRUTH = re.compile("TO_BOOL|UNARY_NOT|.*JUMP.*_IF_(TRUE|FALSE).*")
 
+# Python 3.15 loads these by an instruction of their own.
+_COMMON_LITERALS = {"CONSTANT_NONE": None, "CONSTANT_TRUE": True, "CONSTANT_FALSE": False, "CONSTANT_MINUS_ONE": -1}
 # A hook needs up to this many slots more on the stack: for copies of a call's operands, their list and itself.
 _HOOKS_STACK = 8
 
@@ -162,6 +164,8 @@ def _simplified(item: Item) -> Iterator[Item]:
     elif name in ("BINARY_SLICE", "STORE_SLICE"):
         yield Instr("BUILD_SLICE", 2, location=item.location)
         yield _subscript(item) if name == "BINARY_SLICE" else Instr("STORE_SUBSCR", location=item.location)
+    elif name == "LOAD_COMMON_CONSTANT" and (constant := getattr(argument, "name", "")) in _COMMON_LITERALS:
+        yield Instr("LOAD_CONST", _COMMON_LITERALS[constant], location=item.location)
     elif name != "PRECALL":
         yield item if name == item.name else Instr(name, argument, location=item.location)
 

@@ -46,7 +46,7 @@ class Operator:
         count = (name in _REUSING_FIRST) + (name in _REUSING_EITHER)
         reusable = [position for position, slot in enumerate(slots[:count]) if slot is Slot.TEMPORARY]
         twin = OPERATORS.get(name)
-        self.cache = twin and InlineCache(line, twin, slots, reusable=reusable)
+        self.cache = InlineCache(line, twin, slots, reusable=reusable) if twin else None
         self._small = line, twin.name if twin else name, SMALL
         self._is_first_literal, self._is_second_literal = (slot is Slot.CONSTANT for slot in slots)
 
@@ -139,7 +139,7 @@ class InPlace:
             Operator(line, name, [Slot.UNKNOWN, slots[1]]),
         )
         twin = None if name == "matmul" else OPERATORS[name]
-        self.cache = twin and InlineCache(line, twin, [Slot.UNKNOWN, slots[1]], in_place=self.function)
+        self.cache = InlineCache(line, twin, [Slot.UNKNOWN, slots[1]], in_place=self.function) if twin else None
         self._small = line, twin.name if twin else name, SMALL
 
     def __getitem__(self, operands: list[UsersObject]) -> object:

@@ -22,7 +22,7 @@ class Lazy(StandsForAnArray):
     """A stand-in whose value can be asked for. Once it is computed, it has an `array` and no `step`."""
 
     # With these defaults, a stand-in that nothing will look at costs one allocation.
-    array: Array = None  # type: ignore[assignment]
+    array: Array = None
     step: Step | None = None
     recorder: Realizer
 

@@ -182,8 +182,9 @@ class _DryRun:
         if isinstance(hook, Operator | InPlace | Unary):
             if all(CATEGORIES[type(part.value)] is NUMBER for part in given):
                 return self._computed(hook.function, *map(self._plain, given))
-            is_rebinding = isinstance(hook, InPlace) and CATEGORIES[type(given[0].value)] is NUMBER
-            return self._recorded(hook.operator.cache if is_rebinding else hook.cache, given)  # type: ignore[union-attr]
+            if isinstance(hook, InPlace) and CATEGORIES[type(given[0].value)] is NUMBER:
+                return self._recorded(hook.operator.cache, given)
+            return self._recorded(hook.cache, given)
         if isinstance(hook, Attribute):
             return self._attribute(hook, given[0])
         if isinstance(hook, GetItem):
@@ -260,7 +261,7 @@ class _DryRun:
         self._require(f"{callee.name} is {self.text.name(function)}")
         if is_pure and not hook.keywords and all(CATEGORIES[type(part.value)] <= INERT for part in arguments):
             return self._computed(function, *(self._plain(part, INERT) for part in arguments))
-        return self._recorded(twin and hook.caches.get(twin), arguments)
+        return self._recorded(hook.caches.get(twin) if twin else None, arguments)
 
     def _recorded(self, cache: InlineCache | None, given: Sequence[_Value]) -> _Value:
         if cache is None or not cache.has_recorded:
