@@ -164,4 +164,6 @@ def _library_time(step: Step) -> float:
     if overload.is_view:
         return costs.VIEW
     passes = overload.library_passes * costs.of_library_call(overload.bytes_moved, overload.backend)
-    return passes + costs.saved_on_maths(overload.instructions * overload.largest, overload.type.dtype, overload.backend)
+    return passes + costs.saved_on_maths(
+        overload.instructions * overload.largest, overload.type.dtype, overload.backend
+    )
