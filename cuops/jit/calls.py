@@ -259,7 +259,8 @@ class BeforeCall:
             if callee.__name__ in ("extend", "update") and not PLAIN_ITERABLES.issuperset(map(type, arguments)):
                 return self._other(recorder, callee, arguments)
             recorder.before_sharing(arguments)
-        elif not _UNREAD.issuperset(map(type, arguments)):
+        # A dict reads the arrays that it is given as pairs.
+        elif not ({dict} if callee is dict else _UNREAD).issuperset(map(type, arguments)):
             recorder.before_library(arguments, may_write=False)
         return callee
 

@@ -44,6 +44,9 @@ class Lazy(StandsForAnArray):
     def __iter__(self) -> Iterator[object]:
         return iter(self.computed())
 
+    def __delitem__(self, index: UsersObject) -> None:
+        del self.computed()[index]
+
     def __repr__(self) -> str:
         return repr(self.for_the_host())
 

@@ -83,9 +83,10 @@ class Trace(ABC):
             self.graph.line = users_source_line()
 
     def refuse(self, problem: str, advice: str) -> NoReturn:
-        error = RefusalError(f"{problem}; {advice}{users_line()}")
-        self.refusal = self.refusal or error
-        raise error
+        message = f"{problem}; {advice}{users_line()}"
+        # The error that is raised leads to all the running frames, so keeping it would keep their arrays in a cycle.
+        self.refusal = self.refusal or RefusalError(message)
+        raise RefusalError(message)
 
     def leave_to_library(self, reason: str) -> None:
         """Under `jit`, the array library makes this call. `fuse` has no such way out, so there the twin goes on."""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import io
 import pickle
 import traceback
@@ -398,3 +399,36 @@ def test_bad_uses_are_named():
     with pytest.raises(TypeError, match=r"report\(\)"):
         cuops.explain(cuops.jit(lambda x: x.fill(0)), x)
     assert_alike(x, ramp())
+
+
+def pairs_after_a_store(x):
+    x[:] = x * 2 + 1
+    return dict([x[:2]])
+
+
+def deleting_an_element(x):
+    y = x * 2 + 1
+    del y[0]
+
+
+@pytest.mark.usefixtures("no_compiler")
+@pytest.mark.parametrize("function", [pairs_after_a_store, deleting_an_element])
+def test_builtins_see_real_arrays(function):
+    assert_agrees(function, lambda: [np.arange(float(LARGE))])
+
+
+@pytest.mark.usefixtures("no_compiler")
+def test_an_operation_that_is_refused_leaves_no_array_to_the_garbage_collector():
+    @cuops.jit
+    def swap(x, y, mask):
+        x[mask], y[mask] = y[mask], x[mask]
+
+    arrays = [np.ones(LARGE), np.zeros(LARGE), np.arange(LARGE) % 2 == 0]
+    reference = weakref.ref(arrays[0])
+    gc.disable()
+    try:
+        swap(*arrays)
+        arrays.clear()
+        assert reference() is None
+    finally:
+        gc.enable()
