@@ -45,7 +45,7 @@ class Lazy(StandsForAnArray):
         return iter(self.computed())
 
     def __delitem__(self, index: UsersObject) -> None:
-        del self.computed()[index]
+        del self.computed()[index]  # type: ignore[union-attr]
 
     def __repr__(self) -> str:
         return repr(self.for_the_host())

@@ -26,6 +26,8 @@ from cuops.tracing.origins import UsersObject, is_cuops_file, is_installed, is_l
 OUTSIDE = "it is outside jit and fuse"
 NOTHING_RECORDED = "it is plain Python, or its arrays are small"
 _IMPORTING = "it imports a module"
+# How the methods are named that Python generates for data classes and named tuples.
+_GENERATED = ("__", "<lambda>")
 # These parts of cuops are programs like any other, which call NumPy and cuops' functions.
 _PROGRAMS = ("cuops.recsys", "cuops.dask", "cuops.commands", "cuops.cli", "cuops.__main__", "cuops.profiling")
 
@@ -105,8 +107,8 @@ class Account:
                 state = handler(outer, frame.f_locals)
             elif outer.activity is LIBRARY and not outer.shares:
                 state = State(outer.line, outer.inner, RECORDING, outer.reason, None, None, outer.jitted)
-        elif code.co_filename == "<string>" and code.co_name.startswith(("__", "<lambda>")):
-            pass  # Python generates the methods of named tuples and data classes.
+        elif code.co_filename == "<string>" and (outer.reason is _IMPORTING or code.co_name.startswith(_GENERATED)):
+            pass
         elif owner is _USER or (owner is _PACKAGE and outer.reason is not _IMPORTING):
             state = State(outer.line, None, LIBRARY, _reason(frame, outer.jitted), None, None, outer.jitted)
             self.go_on(frame, kept := (outer, state, owner))
