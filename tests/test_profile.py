@@ -18,6 +18,7 @@ import pytest
 import cuops
 from cuops.backends import get_backend
 from cuops.cli import main
+from cuops.jit.costs import Thresholds
 from cuops.jit.library_run import LibraryRun
 from cuops.ops import forget_plans
 from cuops.profiling import rows, timeline
@@ -58,6 +59,8 @@ def clock(monkeypatch):
     clock, backend = Clock(), type(get_backend("cpu"))
     monkeypatch.setattr(timeline, "perf_counter", clock)
     monkeypatch.setattr(timeline, "marks_if_in_use", lambda _: None)
+    # These small calls would otherwise give up recording.
+    monkeypatch.setattr(Thresholds, "patience", 1e12)
     monkeypatch.setattr(rows, "copy_rate", lambda _: 1000)
     monkeypatch.setattr(backend, "launcher", unseen(slow_launcher)(backend.launcher, clock))
     forget_plans()
