@@ -20,7 +20,7 @@ from cuops.tracing.origins import UsersObject, is_installed, is_library, is_libr
 from cuops.tracing.twins import Twin
 
 # These modules' functions mostly call others: they are decorators' wrappers.
-_WRAPPING_MODULES = {"functools", "contextlib", "copy", "numpy._core._ufunc_config"}
+_WRAPPING_MODULES = {"functools", "contextlib", "numpy._core._ufunc_config"}
 # These are called among array operations, and are entered as a package is, to spare a flush.
 _OPEN_MODULES = {"typing", "enum", "dataclasses", "collections", "collections.abc", "abc", "numbers"}
 ARRAY_CODE = ("scipy.", "cupyx.", "numpy.polynomial.", "numpy.lib._scimath")

@@ -163,7 +163,8 @@ class BeforeCall:
         arguments[:] = [None] * count
         if type(result := self._result(method.twin, recorder, values)) is not Declined:
             return functools.partial(_first, result)
-        recorder.before_library(values, may_write=False)
+        if type(values[0]) is not np.ndarray:
+            recorder.before_library(values, may_write=False)
         callee = getattr(values[0], method.name)
         self._before_library(recorder, callee, values, count)
         arguments[:] = values[1:]
@@ -197,6 +198,9 @@ class BeforeCall:
         if (cache := self.caches.get(twin)) is None:
             slots = [*[Slot.UNKNOWN] * (len(values) - len(self._slots)), *self._slots]
             cache = self.caches[twin] = InlineCache(self._line, twin, slots, self.keywords)
+        if cache.calls_left_alone and not recorder.tape.length and type(values[0]) is np.ndarray:
+            cache.calls_left_alone -= 1
+            return _QUIETLY
         return cache.call(recorder, values)
 
     def _inlined(

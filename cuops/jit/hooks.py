@@ -68,9 +68,6 @@ class Attribute:
         """Whether looking the attribute up runs no code."""
         return CATEGORIES[type(owner)] is not FOREIGN or _is_found_plainly(owner, member_of(type(owner), name))
 
-    def knows_as_plain(self, owner: object) -> bool:
-        return type(owner) in self._plain
-
     def _of_array(self, owner: UsersObject) -> object:
         name = self.name
         if self.method:

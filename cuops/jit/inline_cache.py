@@ -35,12 +35,24 @@ _SPECIAL_EXPONENTS = frozenset((-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4))
 # How a number is taken: passed to the kernel, compiled into it, or either by its value.
 _OPERAND, _CONSTANT, _EXPONENT = range(3)
 _BOUNDS = {int, type(None), np.int64, np.int32, np.intp}
+_CALLS_LEFT_ALONE = 7
 _UNPLANNED = costs.Accounts()
 _Describe = Callable[[UsersObject], object]
 
 
 class InlineCache:
-    __slots__ = ("_backend", "_in_place", "_keywords", "_overloads", "_reusable", "_roles", "_varies", "line", "twin")
+    __slots__ = (
+        "_backend",
+        "_in_place",
+        "_keywords",
+        "_overloads",
+        "_reusable",
+        "_roles",
+        "_varies",
+        "calls_left_alone",
+        "line",
+        "twin",
+    )
 
     def __init__(
         self,
@@ -57,6 +69,8 @@ class InlineCache:
         self._overloads: dict[object, Overload | Declined] = {}
         # It is set while calls here go on the tape, so that the next is worth looking for there.
         self._backend: Backend | None = None
+        # After a call that gave a view of an array in memory, the next ones with such arrays are not even looked at.
+        self.calls_left_alone = 0
         self._roles = [
             _role_of(twin, position, name, slot)
             for position, (slot, name) in enumerate(
@@ -123,6 +137,8 @@ class InlineCache:
             # The one argument is the one operand, and only the caller's list may hold it.
             operands.clear()
             return applied_under_mask(recorder, overload, values)
+        if overload.base is not None and not overload.writes and type(operands[overload.base]) is np.ndarray:
+            self.calls_left_alone = _CALLS_LEFT_ALONE
         if overload.same is not None and not overload.writes:
             return operands[overload.same]
         if overload.container:

@@ -24,6 +24,7 @@ _recorder = RECORDER.get
 _MOST_UNROLLED = 32
 # One over this many, such as an array's axes, is fused whole whatever its rounds do.
 _ALWAYS_UNROLLED = 4
+_LEARNING_ROUNDS = 12
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
 
 
@@ -59,11 +60,12 @@ class _State:
 class Loop:
     """The hook at a loop's head. It returns whether to go on in the plain copy."""
 
-    __slots__ = ("_cost", "_has_foreign_items", "_reads_arrays", "branches")
+    __slots__ = ("_cost", "_has_foreign_items", "_learning_rounds", "_reads_arrays", "branches")
 
     def __init__(self, microseconds: float) -> None:
         self._cost = costs.ROUND + microseconds
         self.branches: list[Branch] = []
+        self._learning_rounds = _LEARNING_ROUNDS
         # These stay set once they are, as calls in other threads or further up the stack may be in the loop too.
         self._has_foreign_items = self._reads_arrays = False
 
@@ -93,7 +95,10 @@ class Loop:
         gain, state.saved = journal.microseconds_saved - state.saved, journal.microseconds_saved
         while recorder.visited:
             recorder.visited.pop()[:] = [None] * (gain > 0)
-        state.patience = min(state.patience + gain, state.most_patience)
+        # The first rounds that a loop ever records are slow, as their steps and stretches are new.
+        is_learning = tape.length and self._learning_rounds > 0
+        self._learning_rounds -= bool(is_learning)
+        state.patience = min(state.patience + (max(gain, 0) if is_learning else gain), state.most_patience)
         if state.patience >= 0:
             return False
         state.patience = state.most_patience = 0

@@ -17,6 +17,8 @@ from cuops.runtime.overlap import Alias
 
 # A result that is needed later is stored, and not computed again, if it takes more instructions than this.
 _CHEAP_INSTRUCTIONS = 4
+# The share of the library's time that a plan saves, as long as its kernels are not known.
+_USUAL_SAVING = 0.75
 # A loop over the rows of a matrix finds its leaves at another distance in each round.
 _MOST_KEYS = 4096
 ALONE = "it has nothing to be fused with"
@@ -83,7 +85,7 @@ class Plan:
         is_first = self._flushes == 1
         if (self._is_small and spent < Thresholds.repeated_time) or (is_first and not may_compile_at_once):
             # A loop must go on recording for it to come again.
-            self.microseconds_saved = self.library_time / 2 - self.recording_time
+            self.microseconds_saved = self.library_time * _USUAL_SAVING - self.recording_time
             return "it has not run for long enough to repay compiling"
         self._last.plans += 1
         return ""

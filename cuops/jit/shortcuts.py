@@ -31,9 +31,9 @@ from cuops.tracing.origins import UsersObject
 
 _recorder, _call, _repeat = RECORDER.get, operator.call, itertools.repeat
 
-# A stretch is given up after so many misses in a row, or once it has needed so many preludes. In a loop that is
-# unrolled, it misses twice for each round before it hits.
-_MOST_MISSES, _MOST_PRELUDES = 70, 4
+# A stretch is given up once it was learnt so often without a hit, or has needed so many preludes. In a loop that is
+# unrolled, it is learnt for each round before it hits.
+_MOST_LESSONS, _MOST_PRELUDES = 40, 4
 _PURE_FUNCTIONS = (abs, min, max, int, float, slice)
 # It takes the recorder and the inputs. It returns the key, the operands and the outputs, or None if a guard fails.
 _Prelude = Callable[..., tuple[object, list[object], list[object]] | None]
@@ -61,17 +61,18 @@ class StretchHook(list[None]):
     stack, from the top down: the outputs, or else the inputs that it took off the stack.
     """
 
-    __slots__ = ("_backend", "_hooks", "_misses", "_preludes", "_saving", "_stretch", "_taken")
+    __slots__ = ("_backend", "_hooks", "_lessons", "_missed", "_preludes", "_saving", "_stretch", "_taken")
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
     def __init__(self, stretch: Stretch, hooks: Mapping[int, object], microseconds: float) -> None:
         """`hooks` has those of the instructions, by their positions. They take `microseconds`."""
         super().__init__([None])
-        self._stretch, self._hooks, self._saving = stretch, hooks, microseconds - costs.STRETCH
+        self._stretch, self._hooks, self._saving = stretch, hooks, max(microseconds - costs.STRETCH, 0.5)
         self._taken = len(stretch.inputs) - len(stretch.loads)
         self._preludes: list[tuple[_Prelude, FunctionText]] = []
         self._backend: Backend | None = None
-        self._misses = 0
+        # The time that it could have saved since it was last learnt, and how often that was since it last hit.
+        self._missed, self._lessons = 0.0, 0
 
     def __getitem__(self, inputs: list[object]) -> tuple[list[object], bool]:  # type: ignore[override]
         recorder = _recorder()
@@ -102,20 +103,21 @@ class StretchHook(list[None]):
                 pending.recorder = recorder
             if writes:
                 recorder.is_dirty = True
-            recorder.tape, self._misses = last, 0
+            recorder.tape, self._lessons = last, 0
             recorder.journal.microseconds_saved += saving
             return outputs, True
-        self._misses += 1
-        try:
-            # The first time, its hooks have no steps to find.
-            if self._misses > 1 or self._preludes:
+        self._missed += self._saving
+        # Before its first run, its hooks know nothing.
+        if self._missed > self._saving + (costs.RELEARNING if self._preludes else costs.LEARNING):
+            self._missed, self._lessons = self._saving, self._lessons + 1
+            try:
                 self._learn(recorder, inputs)
-        except _UnknownStepError:
-            pass
-        except Exception:
-            self.clear()
-        if self._misses > _MOST_MISSES or len(self._preludes) > _MOST_PRELUDES:
-            self.clear()
+            except _UnknownStepError:
+                pass
+            except Exception:
+                self.clear()
+            if self._lessons > _MOST_LESSONS or len(self._preludes) > _MOST_PRELUDES:
+                self.clear()
         return inputs[: self._taken][::-1], False
 
     def _learn(self, recorder: Recorder, inputs: Sequence[object]) -> None:
@@ -206,7 +208,7 @@ class _DryRun:
 
     def _attribute(self, hook: Attribute, owner: _Value) -> _Value:
         if CATEGORIES[type(owner.value)] not in (ARRAY, PENDING):
-            if not hook.knows_as_plain(owner.value):
+            if not hook.is_plain(owner.value, hook.name):
                 raise _UnsuitedError
             return self._computed(getattr, self._guard(owner), _Value(hook.name, self.text.name(hook.name)))
         if hook.method:

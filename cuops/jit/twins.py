@@ -1,5 +1,6 @@
 """The twins that `jit` records: `fuse`'s, and those for operators, methods, indexing and assignment."""
 
+import copy
 import dataclasses
 import functools
 import operator
@@ -40,6 +41,12 @@ def _fill(array: Traced, value: object) -> None:
     array[...] = value
 
 
+def _copied(array: Traced) -> Traced:
+    if not isinstance(array, Traced) or not array.trace.has_scalars:
+        raise TypeError("only the order of a NumPy array's copy is known")
+    return array.copy("K")
+
+
 ATTRIBUTES = {name: _member(name, INDEX, operator.attrgetter(name)) for name in ("T", "mT", "real", "imag")}
 METHODS = {
     name: _member(name, twin, _method(name))
@@ -52,6 +59,9 @@ METHODS |= {name: Twin("conj", _method(name), Kind.COMPOUND, original=_method(na
 METHODS["fill"] = Twin("store", _fill, Kind.COMPOUND, 2, original=_method("fill"))
 # `fuse` needs no twins for these, as they call a stand-in's methods.
 _OTHERS = {
+    **{
+        id(function): Twin("copy", _copied, Kind.COMPOUND, original=function) for function in (copy.copy, copy.deepcopy)
+    },
     id(abs): ARRAY_TWINS["abs"].standing_for(abs),
     **{id(getattr(operator, name)): twin for name, twin in OPERATORS.items() if hasattr(operator, name)},
     # cuops' other functions check indices, and would raise their error too late.

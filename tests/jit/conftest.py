@@ -1,7 +1,7 @@
 import pytest
 
 from cuops.backends import CompileError
-from cuops.jit import compiling, flushing
+from cuops.jit import compiling, costs, flushing
 from cuops.jit.costs import Thresholds
 from cuops.ops import forget_plans
 
@@ -21,7 +21,9 @@ def no_compiler(monkeypatch):
 
 @pytest.fixture
 def patient(monkeypatch):
-    """No function and no loop gives its hooks up."""
+    """No function and no loop gives its hooks up, and each stretch is learnt as soon as it can be."""
+    monkeypatch.setattr(costs, "LEARNING", 0)
+    monkeypatch.setattr(costs, "RELEARNING", 0)
     monkeypatch.setattr(Thresholds, "patience", 1e12)
 
 

@@ -10,7 +10,7 @@ from cuops.jit.costs import Thresholds
 from tests.jit.agreement import ON_REAL_LIBRARIES, assert_agrees
 from tests.jit.programs import Program
 
-pytestmark = ON_REAL_LIBRARIES
+pytestmark = [ON_REAL_LIBRARIES, pytest.mark.usefixtures("patient")]
 PROGRAMS = st.builds(Program, st.randoms(use_true_random=True), st.sampled_from(["f4", "f8", "f2", "i8"]))
 
 
