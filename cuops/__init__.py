@@ -27,6 +27,7 @@ from cuops.functions.rounding import *
 from cuops.functions.scans import *
 from cuops.functions.selection import *
 from cuops.functions.special import *
+from cuops.grad import GradientError, custom_vjp, grad, stop_gradient, value_and_grad, vjp
 from cuops.jit import jit
 from cuops.ops import Plan, coalesce_broadcast_dims, explain
 from cuops.paths import get_include
@@ -38,18 +39,24 @@ from cuops.version import __version__
 
 __all__ = [
     "CompileError",
+    "GradientError",
     "Plan",
     "TuningWarning",
     "__version__",
     "coalesce_broadcast_dims",
+    "custom_vjp",
     "explain",
     "fuse",
     "get_include",
+    "grad",
     "jit",
     "ops",
     "profile",
+    "stop_gradient",
     "tile",
     "tuning",
+    "value_and_grad",
+    "vjp",
 ]
 __all__ += functions.arithmetic.__all__
 __all__ += functions.comparison.__all__

@@ -43,7 +43,7 @@ _OF_STRETCHES = (
 )
 # No flush raises these, so a `try` that catches no others need not end with one.
 _NEVER_LATE = {"TypeError", "ValueError", "AttributeError", "KeyError", "IndexError", "ImportError", "StopIteration"}
-_OPERATORS = {
+OPERATOR_NAMES = {
     "ADD": "add",
     "SUBTRACT": "sub",
     "MULTIPLY": "mul",
@@ -185,14 +185,14 @@ class _Writer(LoopEditor):
         elif name == "BINARY_OP":
             _, is_in_place, operator = BinaryOp(argument).name.rpartition("INPLACE_")
             self._hook(
-                (operators.InPlace if is_in_place else operators.Operator)(line, _OPERATORS[operator], stack[-2:]), 2
+                (operators.InPlace if is_in_place else operators.Operator)(line, OPERATOR_NAMES[operator], stack[-2:]), 2
             )
         elif name == "COMPARE_OP":
             operator, _, is_cast = argument.name.lower().partition("_")
             self._hook(operators.Operator(line, operator, stack[-2:]), 2)
             self._add(*[("TO_BOOL",)] * bool(is_cast))
-        elif name in _OPERATORS or getattr(argument, "name", "") == "INTRINSIC_UNARY_POSITIVE":
-            self._hook(operators.Unary(line, _OPERATORS.get(name, "pos")), 1)
+        elif name in OPERATOR_NAMES or getattr(argument, "name", "") == "INTRINSIC_UNARY_POSITIVE":
+            self._hook(operators.Unary(line, OPERATOR_NAMES.get(name, "pos")), 1)
         elif name == "BINARY_SUBSCR":
             self._hook(subscripts.GetItem(line, stack[-1]), 2)
         elif name == "STORE_SUBSCR":

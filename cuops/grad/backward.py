@@ -1,0 +1,175 @@
+"""The backward pass. It is written in array operations, so on stand-ins it is recorded like any other program."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cuops.grad.memory import Region, Value, is_array, repeats_elements, view_of, whole
+from cuops.grad.stores import moved, store
+from cuops.grad.tape import (
+    POSITIONS,
+    TAPE,
+    Buffer,
+    Kept,
+    Ref,
+    Segment,
+    Step,
+    copied,
+    is_active,
+    needs_of,
+    parameters_of,
+    plain,
+    viewed,
+    zeros_at,
+)
+
+
+class Adjoints:
+    """The gradient for each buffer's elements, as they were at the step that the pass has come to."""
+
+    def __init__(self) -> None:
+        self._outer = TAPE.get()
+        # Gradients of whole buffers may share memory, and are never written to. The others are laid out as buffers are.
+        self._shared: dict[Buffer, Value] = {}
+        self._laid_out: dict[Buffer, Value] = {}
+
+    def pull_back(self, segments: Sequence[Segment], *, is_last_use: bool) -> None:
+        with np.errstate(all="ignore"):
+            for segment in reversed(segments):
+                kept = _recomputed(segment) if segment.is_dropped else [step.kept for step in segment.steps]
+                for step in reversed(segment.steps):
+                    self._reverse(step, kept.pop())
+                if is_last_use:
+                    segment.inputs.clear()
+                    segment.steps.clear()
+
+    def add(self, ref: Ref, gradient: Value) -> None:
+        buffer, region = ref
+        gradient = _fitted(self._lifted(gradient), region)
+        gradient = moved(gradient, buffer.gpu_library or np)
+        if region == buffer.region and buffer not in self._laid_out:
+            known = self._shared.get(buffer)
+            self._shared[buffer] = gradient if known is None else known + gradient
+        elif repeats_elements(region.shape, region.strides):
+            self._add_to_repeated(buffer, region, gradient)
+        else:
+            target = self._view(buffer, region)
+            target += gradient
+
+    def take(self, buffer: Buffer) -> Value:
+        """Return a buffer's gradient, or None if nothing has used it."""
+        memory = self._laid_out.pop(buffer, None)
+        return self._shared.pop(buffer, None) if memory is None else viewed(memory, buffer.region)
+
+    def _add_to_repeated(self, buffer: Buffer, region: Region, gradient: Value) -> None:
+        offset, shape, strides, dtype = region
+        if broadcast := tuple(axis for axis, stride in enumerate(strides) if not stride and shape[axis] > 1):
+            gradient = gradient.sum(broadcast, keepdims=True)
+            self.add(Ref(buffer, Region(offset, gradient.shape, strides, dtype)), gradient)
+            return
+        # Windows are added one tap at a time.
+        axis = min((axis for axis, extent in enumerate(shape) if extent > 1), key=shape.__getitem__)
+        for tap in range(shape[axis]):
+            part = gradient[*[slice(None)] * axis, tap : tap + 1]
+            self.add(Ref(buffer, Region(offset + tap * strides[axis], part.shape, strides, dtype)), part)
+
+    def _view(self, buffer: Buffer, region: Region) -> Value:
+        if buffer not in self._laid_out:
+            memory = zeros_at(buffer.gpu_library or np, buffer.region)
+            self._laid_out[buffer] = memory = self._outer.source(memory) if self._outer else memory
+            if (known := self._shared.pop(buffer, None)) is not None:
+                memory[...] = known
+        return viewed(self._laid_out[buffer], region)
+
+    def _lifted(self, value: Value) -> Value:
+        """Inside another call every array is a stand-in, as CuPy's own would not give way to one."""
+        if is_active(value):
+            return value
+        value = plain(value)
+        is_lifted = self._outer and is_array(value) and type(value) is not np.ndarray and value.dtype.kind in "fc"
+        return self._outer.source(value.copy()) if self._outer and is_lifted else value
+
+    def _reverse(self, step: Step, kept: dict[int, Kept]) -> None:
+        buffer = step.result.buffer
+        if buffer not in self._shared and buffer not in self._laid_out:
+            return
+        if step.index is None:
+            gradient = self.take(buffer)
+        else:
+            target = self._view(buffer, step.result.region)
+            gradient = copied(target[step.index]) if type(step.operands[0]) is Ref else None
+            if not step.adds:
+                store(target, step.index, 0)
+
+        def value_at(position: int) -> Value:
+            value = self._lifted(kept[position].value if position in kept else step.operands[position])
+            # Python's own numbers raise errors where NumPy's give infinities.
+            return np.asarray(value)[()] if position in kept and type(value) in (float, complex) else value
+
+        for operand, slope in zip(step.operands, step.slopes, strict=False):
+            if slope and type(operand) is Ref:
+                values = [
+                    list(map(value_at, range(len(step.operands)))) if name == "operands" else value_at(POSITIONS[name])
+                    for name in parameters_of(slope)
+                ]
+                if (share := slope(gradient, *values)) is not None:
+                    self.add(operand, share)
+
+
+def _fitted(gradient: Value, region: Region) -> Value:
+    """Undo broadcasting and promotion."""
+    if not hasattr(gradient, "dtype"):
+        gradient = np.asarray(gradient)
+    if gradient.dtype.kind == "c" and region.dtype.kind != "c":
+        gradient = gradient.real
+    if gradient.shape != region.shape:
+        shape = np.broadcast_shapes(gradient.shape, region.shape)
+        padded = (1,) * (len(shape) - len(region.shape)) + region.shape
+        gradient = np.broadcast_to(gradient, shape)
+        if axes := tuple(axis for axis, extent in enumerate(padded) if extent != shape[axis]):
+            gradient = gradient.sum(axes)
+        gradient = gradient.reshape(region.shape)
+    return gradient if gradient.dtype == region.dtype else gradient.astype(region.dtype)
+
+
+def _recomputed(segment: Segment) -> list[dict[int, Kept]]:
+    """Run a segment's steps again, and return what each had kept."""
+    steps = segment.steps
+    written = {step.result.buffer for step in steps if step.index is not None}
+    last_use = {ref.buffer: step for step in steps for ref in _refs_of(step)}
+    memories = {buffer: _as_memory(kept.value, buffer, buffer in written) for buffer, kept in segment.inputs.items()}
+    found = []
+    for step in steps:
+        values = [view_of(memories[x.buffer], x.region) if type(x) is Ref else x for x in step.operands]
+        for position, kind in step.numbers.items():
+            values[position] = kind(values[position][()])
+        buffer, region = step.result
+        if step.index is None:
+            memories[buffer] = _as_memory(step.forward(*values), buffer, buffer in written)
+            values.append(memories[buffer])
+        else:
+            step.forward(view_of(memories[buffer], region), step.index, *values)
+        refs = [*step.operands, step.result]
+        found.append(
+            {
+                at: Kept(copied(values[at]) if refs[at].buffer in written else values[at])
+                for at in needs_of(step)
+                if type(refs[at]) is Ref
+            }
+        )
+        for ref in _refs_of(step):
+            if last_use[ref.buffer] is step:
+                memories.pop(ref.buffer, None)
+    return found
+
+
+def _refs_of(step: Step) -> Sequence[Ref]:
+    return [ref for ref in (*step.operands, step.result) if type(ref) is Ref]
+
+
+def _as_memory(value: Value, buffer: Buffer, is_written: bool) -> Value:
+    if is_array(value) and whole(value) == buffer.region and value.base is None and not is_written:
+        return value
+    memory = zeros_at(buffer.gpu_library or np, buffer.region)
+    memory[...] = value
+    return memory

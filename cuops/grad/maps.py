@@ -1,0 +1,158 @@
+"""The slopes of elementwise functions, by the names that NumPy, SciPy and cuops give them."""
+
+import importlib
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cuops.grad.memory import Value, library_of
+from cuops.grad.refusals import GradientError, refusal
+from cuops.grad.stores import as_array
+from cuops.grad.tape import Function, Slope, apply, plain
+
+
+def conj(value: Value) -> Value:
+    return value.conjugate() if np.iscomplexobj(plain(value)) else value
+
+
+def special(name: str, x: Value, *others: Value) -> Value:
+    """Call a function of `scipy.special`, or of CuPy's module for it."""
+    module = importlib.import_module("scipy.special" if library_of(x) is np else "cupyx.scipy.special")
+    return mapped(name, getattr(module, name), (x, *others))
+
+
+def cleared(g: Value, share: Value) -> Value:
+    """What the result did not use adds nothing, even where its slope is not finite."""
+    data = plain(share)
+    if library_of(data) is np and (least := np.min(data, initial=0)) == least:
+        return share
+    return np.where((g == 0) & (share != share), 0, share)
+
+
+def _times(g: Value, slope: Value) -> Value:
+    return cleared(g, g * conj(slope))
+
+
+def _over(g: Value, inverse: Value) -> Value:
+    return cleared(g, g / conj(inverse))
+
+
+def where(condition: Value, x: Value, y: Value) -> Value:
+    """Unlike CuPy's, it takes a condition that is a number on the host."""
+    library = next((found for found in map(library_of, (condition, x, y)) if found is not np), np)
+    return mapped("where", lambda condition, x, y: library.where(library.asarray(condition), x, y), (condition, x, y))
+
+
+def _of_base(g: Value, x: Value, y: Value) -> Value:
+    if type(y) in (int, float):
+        return _times(g, 2 * x if y == 2 else y * x ** (y - 1)) if y else None
+    return _times(g, y * x ** (y - 1.0 + ((y == 0) & (x == 0))))
+
+
+def _of_exponent(g: Value, x: Value, r: Value) -> Value:
+    base = x + (x == 0)
+    return _times(g, r * np.log(base + 0j if np.iscomplexobj(plain(r)) else base))
+
+
+def _share(g: Value, ours: Value, theirs: Value, r: Value) -> Value:
+    """Ties share the gradient."""
+    return where(ours == r, where(theirs == r, g / 2, g), where(r != r, g * r, 0))
+
+
+def _direction(x: Value, length: Value) -> Value:
+    return x / (length + (length == 0))
+
+
+def _sinc_slope(x: Value, r: Value) -> Value:
+    # The quotient cancels near 0, where the series is exact to rounding.
+    is_small, t = abs(x) < 0.01, math.pi * x
+    series = math.pi * t * (-1 / 3 + t * t * (1 / 30 + t * t * (t * t / 45360 - 1 / 840)))
+    return where(is_small, series, (np.cos(t) - r) / (x + is_small))
+
+
+_CHOICE = (lambda g, x, y, r: cleared(g, _share(g, x, y, r)), lambda g, x, y, r: cleared(g, _share(g, y, x, r)))
+_ROOT_PI = math.sqrt(math.pi)
+_SLOPES: dict[str, Slope | tuple[Slope, ...]] = {
+    "add": (lambda g: g, lambda g: g),
+    "subtract sub": (lambda g: g, lambda g: -g),
+    "multiply mul": (lambda g, y: _times(g, y), lambda g, x: _times(g, x)),
+    "divide true_divide truediv": (lambda g, y: _over(g, y), lambda g, y, r: _times(g, -r / y)),
+    "power pow float_power": (_of_base, _of_exponent),
+    "remainder mod": (lambda g: g, lambda g, x, y: _times(g, -(x // y))),
+    "fmod": (lambda g: g, lambda g, x, y, r: _times(g, np.rint((r - x) / y))),
+    "maximum minimum fmax fmin": _CHOICE,
+    "where": (None, lambda g, x: where(x, g, 0), lambda g, x: where(x, 0, g)),
+    "positive pos": lambda g: g,
+    "negative neg": lambda g: -g,
+    "conjugate conj": lambda g: conj(g),
+    "absolute abs fabs": lambda g, x: cleared(g, g * np.sign(x)),
+    "copysign": (lambda g, x, r: g * np.sign(x) * np.sign(r), None),
+    "heaviside": (None, lambda g, x: g * (x == 0)),
+    "nextafter": (lambda g: g, None),
+    "ldexp": (lambda g, y: np.ldexp(g, y), None),
+    "nan_to_num": lambda g, x: where(np.isfinite(x), g, 0),
+    "reciprocal": lambda g, r: _times(g, -r * r),
+    "square": lambda g, x: _times(g, 2 * x),
+    "sqrt": lambda g, r: _over(g, 2 * r),
+    "rsqrt": lambda g, r: _times(g, -0.5 * r**3),
+    "cbrt": lambda g, r: _over(g, 3 * r * r),
+    "hypot": (lambda g, x, r: _times(g, _direction(x, r)), lambda g, y, r: _times(g, _direction(y, r))),
+    "exp": lambda g, r: _times(g, r),
+    "exp2": lambda g, r: _times(g, math.log(2) * r),
+    "expm1": lambda g, x: _times(g, np.exp(x)),
+    "log": lambda g, x: _over(g, x),
+    "log2": lambda g, x: _over(g, math.log(2) * x),
+    "log10": lambda g, x: _over(g, math.log(10) * x),
+    "log1p": lambda g, x: _over(g, 1 + x),
+    "logaddexp": (lambda g, x, r: _times(g, np.exp(x - r)), lambda g, y, r: _times(g, np.exp(y - r))),
+    "logaddexp2": (lambda g, x, r: _times(g, np.exp2(x - r)), lambda g, y, r: _times(g, np.exp2(y - r))),
+    "sin": lambda g, x: _times(g, np.cos(x)),
+    "cos": lambda g, x: _times(g, -np.sin(x)),
+    "tan": lambda g, r: _times(g, 1 + r * r),
+    "sinh": lambda g, x: _times(g, np.cosh(x)),
+    "cosh": lambda g, x: _times(g, np.sinh(x)),
+    "tanh": lambda g, r: _times(g, 1 - r * r),
+    "sinc": lambda g, x, r: _times(g, _sinc_slope(x, r)),
+    "arcsin asin": lambda g, x: _over(g, np.sqrt((1 - x) * (1 + x))),
+    "arccos acos": lambda g, x: _over(g, -np.sqrt((1 - x) * (1 + x))),
+    "arctan atan": lambda g, x: _over(g, 1 + x * x),
+    "arcsinh asinh": lambda g, r: _over(g, np.cosh(r)),
+    "arccosh acosh": lambda g, r: _over(g, np.sinh(r)),
+    "arctanh atanh": lambda g, x: _over(g, (1 - x) * (1 + x)),
+    "arctan2 atan2": (
+        lambda g, x, y: _times(g, _direction(y, x * x + y * y)),
+        lambda g, x, y: _times(g, _direction(-x, x * x + y * y)),
+    ),
+    "deg2rad radians": lambda g: g * (math.pi / 180),
+    "rad2deg degrees": lambda g: g * (180 / math.pi),
+    "erf": lambda g, x: _times(g, 2 / _ROOT_PI * np.exp(-x * x)),
+    "erfc": lambda g, x: _times(g, -2 / _ROOT_PI * np.exp(-x * x)),
+    "erfinv": lambda g, r: _times(g, _ROOT_PI / 2 * np.exp(r * r)),
+    "ndtr": lambda g, x: _times(g, np.exp(-x * x / 2) / math.sqrt(2 * math.pi)),
+    "expit sigmoid": lambda g, r: _times(g, r * (1 - r)),
+    "logit": lambda g, x: _over(g, x * (1 - x)),
+    "xlogy": (lambda g, y: _times(g, np.log(y)), lambda g, x, y: _times(g, x / (y + ((x == 0) & (y == 0))))),
+    "gammaln": lambda g, x: _times(g, special("psi", x)),
+    "gamma": lambda g, x, r: _times(g, r * special("psi", x)),
+    "i0": lambda g, x: _times(g, special("i1", x)),
+    "j0": lambda g, x: _times(g, -special("j1", x)),
+}
+SLOPES = {
+    name: slopes if isinstance(slopes, tuple) else (slopes,)
+    for names, slopes in _SLOPES.items()
+    for name in names.split()
+}
+
+
+def mapped(name: str, forward: Function, operands: Sequence[Value]) -> Value:
+    operands = [as_array(operand) if type(operand) in (tuple, list) else operand for operand in operands]
+    if name in SLOPES:
+        return apply(forward, operands, *SLOPES[name])
+    # A result that the gradient never reaches, such as a p-value beside a statistic, does no harm.
+    message = str(refusal(f"cuops has no rule for the gradient of {name}"))
+
+    def missing(g: Value) -> None:
+        raise GradientError(message)
+
+    return apply(forward, operands, *[missing] * len(operands))

@@ -1,0 +1,99 @@
+"""Where an array lies in its buffer. A gradient lies at the same place in a buffer of its own."""
+
+import functools
+import math
+import sys
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from cuops.dtypes import DType
+from cuops.jit.values import ARRAY, CATEGORIES, address_of
+from cuops.tracing.origins import UsersObject
+
+# An array of either library, a number, or a stand-in for one of those.
+Value: TypeAlias = UsersObject
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Region(NamedTuple):
+    """The offset and the strides are in bytes."""
+
+    offset: int
+    shape: Shape
+    strides: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def is_array(value: object) -> bool:
+    return CATEGORIES[type(value)] is ARRAY
+
+
+def is_sparse(value: object) -> bool:
+    return type(value).__module__.startswith(("scipy.sparse._", "cupyx.scipy.sparse._")) and hasattr(value, "tocsr")
+
+
+def library_of(value: object) -> UsersObject:
+    cupy = sys.modules.get("cupy")
+    return cupy if cupy and isinstance(value, cupy.ndarray) else np
+
+
+def is_inexact(value: Value) -> bool:
+    if (dtype := getattr(value, "dtype", None)) is None:
+        return isinstance(value, float | complex)
+    return dtype.kind in "fc" or dtype.name == "bfloat16"
+
+
+def whole(value: Value) -> Region:
+    if is_array(value):
+        return Region(0, value.shape, value.strides, value.dtype)
+    return Region(0, (), (), np.dtype(type(value)))
+
+
+def region_in(memory: Value, view: Value) -> Region | None:
+    """Return None for an array that lies elsewhere."""
+    offset = address_of(view) - address_of(memory) if view.size else 0
+    return Region(offset, view.shape, view.strides, view.dtype) if 0 <= offset < max(memory.nbytes, 1) else None
+
+
+def view_of(memory: Value, region: Region) -> Value:
+    """`memory` is dense, with its axes in any order."""
+    offset, shape, strides, dtype = region
+    if type(memory) is np.ndarray:
+        return np.ndarray(shape, dtype, memory.ravel("K"), offset, strides)
+    return type(memory)(shape, dtype, memory.data + offset, strides)
+
+
+def root_of(array: Value) -> Value:
+    """Return the array that a view was taken from."""
+    base = array.base
+    while base is not None:
+        array, base = base if is_array(base) else array, getattr(base, "base", None)
+    return array
+
+
+def is_dense(array: Value) -> bool:
+    axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    return bool(array.transpose(axes).flags.c_contiguous)
+
+
+@functools.lru_cache(maxsize=1024)
+def repeats_elements(shape: Shape, strides: Shape) -> bool:
+    """Whether two indices may name one element, as in sliding windows."""
+    reach = 0
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        if extent > 1 and stride <= reach:
+            return True
+        reach += stride * max(extent - 1, 0)
+    return False
+
+
+def are_equal(first: Value, second: Value) -> bool:
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    same = first == second
+    return bool(same.all() or (same | ((first != first) & (second != second))).all())

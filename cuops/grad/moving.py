@@ -1,0 +1,240 @@
+"""Rules for the functions that convert, view, rearrange and store."""
+
+import itertools
+import math
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from cuops.grad.maps import where
+from cuops.grad.memory import Value, is_array, library_of
+from cuops.grad.stores import as_array, moved, scattered, store, view
+from cuops.grad.table import rule
+from cuops.grad.tape import Function, apply, is_active, plain, seen
+
+
+def along(axis: int, index: Value) -> tuple[Value, ...]:
+    return *[slice(None)] * axis, index
+
+
+@rule("array asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite copy astype asnumpy")
+@rule("float16 float32 float64 complex64 complex128 int32 int64 bool")
+def _converted(f: Function, /, a: Value = None, *args: Value, **options: Value) -> Value:
+    a = options.pop("object") if a is None else a
+    if isinstance(f, type) and not np.ndim(a):
+        return apply(lambda x: f(plain(moved(x, np))), (a,), lambda g: g)
+    a = as_array(a)
+    if not is_active(a):
+        return f(a, *args, **options)
+    found = view(lambda x: f(x, *args, **options), a)
+    return apply(lambda x: f(x, *args, **options), (a,), lambda g: g) if found is None else found
+
+
+@rule("reshape ravel transpose permute_dims matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip")
+@rule("fliplr flipud rot90 broadcast_to diagonal as_strided sliding_window_view")
+def _viewed(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
+    options, must_copy = {name: value for name, value in options.items() if name != "copy"}, options.get("copy")
+    if not must_copy and (found := view(lambda x: f(x, *args, **options), a)) is not None:
+        return found
+    order = options.get("order") or next((arg for arg in args if type(arg) is str), "C")
+    dense = apply(lambda x: x.copy(order), (as_array(a),), lambda g: g)
+    found = view(lambda x: f(x, *args, **options), dense)
+    return _gathered(f, a, *args, **options) if found is None else found
+
+
+@rule("real imag")
+def _part(f: Function, /, val: Value) -> Value:
+    if not np.iscomplexobj(plain(val)):
+        return val if f.__name__ == "real" else f(plain(val))
+    found = view(f, val)
+    return found if is_array(plain(val)) else found[()]
+
+
+@rule("broadcast_arrays")
+def _broadcast(f: Function, /, *arrays: Value, subok: bool = False) -> Value:
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in map(as_array, arrays))
+
+
+@rule("broadcast")
+def _common_shape(f: Function, /, *arrays: Value) -> Value:
+    """NumPy's own object would hand the elements out."""
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    return SimpleNamespace(shape=shape, ndim=len(shape), size=math.prod(shape))
+
+
+@rule("linspace")
+def _spaced(f: Function, /, start: Value, stop: Value, num: int = 50, endpoint: bool = True) -> Value:
+    span = as_array(stop) - as_array(start)
+    shares = f(0, 1, num, endpoint, dtype=span.dtype)
+    return start + shares.reshape(-1, *[1] * span.ndim) * moved(span, library_of(shares))
+
+
+@rule("tile repeat take take_along_axis tril triu diag diagflat delete resize embedding_lookup")
+def _gathered(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
+    """Doing the same to the elements' numbers tells where each came from. Number 0 stands for a zero."""
+    a = as_array(a)
+    shape, size, library = a.shape, a.size, library_of(a)
+
+    def slope(g: Value, y: Value, z: Value) -> Value:
+        numbers = f(library.arange(1, size + 1, dtype=float).reshape(shape), *y, **z)
+        return scattered(g, library.asarray(numbers).astype(np.intp), (size + 1,))[1:].reshape(shape)
+
+    return apply(lambda x, y, z: f(x, *y, **z), (a, args, options), slope)
+
+
+@rule("pad")
+def _padded(f: Function, /, array: Value, pad_width: Value, mode: Value = "constant", **options: Value) -> Value:
+    if mode in ("edge", "wrap", "reflect", "symmetric") and options.get("reflect_type", "even") == "even":
+        return _gathered(f, array, pad_width, mode)
+    if (
+        mode != "constant"
+        or type(pad_width) is dict
+        or not is_active(array)
+        or is_active(options.get("constant_values"))
+    ):
+        return NotImplemented
+    before = np.broadcast_to(pad_width, (array.ndim, 2))[:, 0]
+    inner = tuple(slice(start, start + extent) for start, extent in zip(before, array.shape, strict=True))
+    return apply(lambda x, y, z: f(x, y, **z), (array, pad_width, options), lambda g: g[inner])
+
+
+@rule("roll")
+def _rolled(f: Function, /, a: Value, shift: Value, axis: Value = None) -> Value:
+    back = np.negative(shift).tolist()
+    back = tuple(back) if type(back) is list else back
+    return apply(lambda x, y: f(x, y, axis), (as_array(a), shift), lambda g: np.roll(g, back, axis))
+
+
+@rule("fft.fftshift fft.ifftshift")
+def _shifted(f: Function, /, x: Value, axes: Value = None) -> Value:
+    inverse = np.fft.ifftshift if f.__name__ == "fftshift" else np.fft.fftshift
+    return apply(lambda x: f(x, axes), (as_array(x),), lambda g: inverse(g, axes))
+
+
+@rule("concatenate concat")
+def _joined(f: Function, /, arrays: Value, axis: int | None = 0, **options: Value) -> Value:
+    parts = [as_array(part).ravel() if axis is None else as_array(part) for part in arrays]
+    at = normalize_axis_index(axis or 0, parts[0].ndim)
+    edges = itertools.pairwise([0, *itertools.accumulate(part.shape[at] for part in parts)])
+    slopes = [_part_at(along(at, slice(*edge))) for edge in edges]
+    return apply(lambda *parts: f(parts, at, **options), parts, *slopes)
+
+
+def _part_at(index: Value) -> Function:
+    return lambda g: g[index]
+
+
+@rule("stack")
+def _stacked(f: Function, /, arrays: Value, axis: int = 0, **options: Value) -> Value:
+    parts = [as_array(part) for part in arrays]
+    at = normalize_axis_index(axis, parts[0].ndim + 1)
+    slopes = [_part_at(along(at, position)) for position in range(len(parts))]
+    return apply(lambda *parts: f(parts, at, **options), parts, *slopes)
+
+
+@rule("where")
+def _chosen(f: Function, /, condition: Value, *choices: Value) -> Value:
+    return where(plain(condition), *choices) if choices else f(plain(condition))
+
+
+@rule("clip")
+def _clipped(f: Function, /, a: Value, a_min: Value = None, a_max: Value = None, **bounds: Value) -> Value:
+    low, high = bounds.pop("min", a_min), bounds.pop("max", a_max)
+    a = a if low is None else np.maximum(a, low, **bounds)
+    return +a if high is None else np.minimum(a, high, **bounds)
+
+
+@rule("full full_like")
+def _filled(f: Function, /, like: Value, fill_value: Value, *args: Value, **options: Value) -> Value:
+    fill_value = as_array(fill_value) if type(fill_value) in (tuple, list) else fill_value
+    result = f(plain(like), plain(fill_value), *args, **options)
+    if is_active(fill_value):
+        store(result, ..., fill_value)
+    return seen(result)
+
+
+@rule("copyto")
+def copied_to(f: Function, /, dst: Value, src: Value, casting: Value = "same_kind", where: Value = True) -> None:
+    src = as_array(src) if type(src) in (tuple, list) else src
+    if casting != "unsafe" and not np.can_cast(np.result_type(plain(src), dst.dtype), dst.dtype, "same_kind"):
+        raise TypeError(f"Cannot cast {np.result_type(plain(src))} to {dst.dtype} according to the rule {casting!r}")
+    store(dst, ..., src if where is True else _chosen(f, where, src, dst))
+
+
+@rule("fill")
+def _fill(f: Function, /, dst: Value, value: Value) -> Value:
+    store(dst, ..., value)
+    return dst
+
+
+@rule("putmask place put")
+def _put(f: Function, /, a: Value, chosen: Value, values: Value, *args: Value, **options: Value) -> None:
+    values = as_array(values)
+    library = library_of(a)
+    numbers = library.full(a.shape, -1)
+    f(numbers, plain(chosen), library.arange(values.size).reshape(values.shape), *args, **options)
+    store(a, numbers >= 0, moved(values, library).ravel()[numbers[numbers >= 0]])
+
+
+@rule("sort partition")
+def _sorted(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
+    a = as_array(a)
+    axis = options.get("axis", (*args[f.__name__ == "partition" :], -1)[0])
+    a, axis = (a.ravel(), 0) if axis is None else (a, axis)
+    if f.__name__ == "sort":
+        return np.take_along_axis(a, np.argsort(plain(a), axis, kind="stable"), axis)
+    # `argpartition` may leave another order than `partition` does, so the two results are matched by rank.
+    ranks = np.argsort(np.argsort(f(plain(a), (*args, options.get("kth"))[0], axis), axis), axis)
+    return np.take_along_axis(a, np.take_along_axis(np.argsort(plain(a), axis), ranks, axis), axis)
+
+
+@rule("topk")
+def _top(f: Function, /, x: Value, k: int, axis: int = -1, **options: Value) -> Value:
+    indices = f(plain(x), k, axis, **options)[1]
+    return np.take_along_axis(x, indices, axis), indices
+
+
+@rule("bincount")
+def _counted(f: Function, /, x: Value, weights: Value = None, minlength: int = 0) -> Value:
+    return apply(lambda weights, x: f(x, weights, minlength), (weights, as_array(x)), lambda g, y: g[y])
+
+
+@rule("interp")
+def _interpolated(f: Function, /, x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None) -> Value:
+    x, xp, fp = map(as_array, (x, xp, fp))
+    at = np.clip(np.searchsorted(plain(xp), plain(x), "right") - 1, 0, max(xp.size - 2, 0))
+    after = np.minimum(at + 1, xp.size - 1)
+    width = xp[after] - xp[at]
+    inside = fp[at] + (x - xp[at]) * ((fp[after] - fp[at]) / (width + (width == 0)))
+    inside = where(x == xp[-1], fp[-1], inside)
+    inside = where(x < xp[0], fp[0] if left is None else left, inside)
+    result = where(x > xp[-1], fp[-1] if right is None else right, inside)
+    return result.astype(np.result_type(result.dtype, float), copy=False)[()]
+
+
+@rule("angle")
+def _angle(f: Function, /, z: Value, deg: bool = False) -> Value:
+    return np.arctan2(z.imag, z.real) * (180 / math.pi if deg else 1)
+
+
+@rule("divmod")
+def _quotient_and_remainder(f: Function, /, x: Value, y: Value) -> Value:
+    return x // y, x % y
+
+
+@rule("modf")
+def _fraction_and_whole(f: Function, /, x: Value) -> Value:
+    return x - np.trunc(x), np.trunc(x)
+
+
+@rule("frexp")
+def _mantissa_and_exponent(f: Function, /, x: Value) -> Value:
+    exponent = f(plain(x))[1]
+    return np.ldexp(x, -exponent), exponent
+
+
+@rule("sign")
+def _sign(f: Function, /, x: Value) -> Value:
+    return x / (abs(x) + (x == 0)) if np.iscomplexobj(plain(x)) else f(plain(x))

@@ -1,0 +1,190 @@
+"""Rules for reductions and scans."""
+
+import math
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from cuops.grad import maps
+from cuops.grad.maps import cleared, conj
+from cuops.grad.memory import Shape, Value
+from cuops.grad.moving import along
+from cuops.grad.stores import as_array
+from cuops.grad.table import rule
+from cuops.grad.tape import Function, apply, plain
+
+
+def _axes_of(a: Value, axis: Value) -> tuple[Shape, Shape, int]:
+    """Return the reduced axes, the result's shape with those kept, and how many elements each result takes."""
+    axes = tuple(range(a.ndim)) if axis is None or not a.ndim else normalize_axis_tuple(axis, a.ndim)
+    shape = tuple(1 if at in axes else extent for at, extent in enumerate(a.shape))
+    return axes, shape, math.prod(a.shape[at] for at in axes)
+
+
+def _with_initial(name: str, result: Value, initial: Value) -> Value:
+    return result if initial is None else getattr(np, name)(result, initial)
+
+
+@rule("sum mean")
+def _summed(
+    f: Function,
+    /,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Value = None,
+    where: Value = True,
+) -> Value:
+    a = as_array(a)
+    axes, shape, count = _axes_of(a, axis)
+    if where is not True:
+        total = np.sum(maps.where(where, a, 0), axis, dtype, keepdims=keepdims)
+        counts = np.broadcast_to(where, a.shape).sum(axes, total.dtype, keepdims=keepdims)
+        return total / counts if f.__name__ == "mean" else _with_initial("add", total, initial)
+    slope = (lambda g: g.reshape(shape) / count) if f.__name__ == "mean" else (lambda g: g.reshape(shape))
+    return _with_initial("add", apply(lambda x: f(x, axis, dtype, keepdims=keepdims), (a,), slope), initial)
+
+
+@rule("max min amax amin nanmax nanmin")
+def _extreme(
+    f: Function, /, a: Value, axis: Value = None, out: None = None, keepdims: bool = False, initial: Value = None
+) -> Value:
+    a = as_array(a)
+    axes, shape, _ = _axes_of(a, axis)
+
+    def slope(g: Value, x: Value, r: Value) -> Value:
+        g, is_chosen = g.reshape(shape), x == r.reshape(shape)
+        return cleared(g, is_chosen * (g / is_chosen.sum(axes, g.dtype, keepdims=True)))
+
+    if not a.size and initial is not None:
+        return f(plain(a), axis, keepdims=keepdims, initial=initial)
+    result = apply(lambda x: f(x, axis, keepdims=keepdims), (a,), slope)
+    return _with_initial(f"{f.__name__[-3:]}imum", result, initial)
+
+
+@rule("nansum nanprod nancumsum nancumprod")
+def _without_nans(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
+    name = f.__name__.removeprefix("nan")
+    return getattr(np, name)(maps.where(np.isnan(a), int("prod" in name), a), *args, **options)
+
+
+@rule("nanmean nanvar nanstd")
+def _among_numbers(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
+    return getattr(np, f.__name__.removeprefix("nan"))(a, *args, **options, where=~np.isnan(a))
+
+
+def root(squares: Value) -> Value:
+    """The square root of a sum of squares, whose slope at 0 is that of `abs`."""
+    return apply(np.sqrt, (squares,), lambda g, r: cleared(g, g * (r != 0) / (2 * r + (r == 0))))
+
+
+def squared(x: Value) -> Value:
+    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
+
+
+@rule("var std")
+def _spread(
+    f: Function,
+    /,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Value = True,
+    mean: Value = None,
+    correction: float = 0,
+) -> Value:
+    a = as_array(a)
+    axes, _, count = _axes_of(a, axis)
+    mean = np.mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean
+    total = np.sum(squared(a - mean), axis, dtype, keepdims=keepdims, where=where)
+    if where is True:
+        variance = total / max(count - ddof - correction, 0)
+    else:
+        variance = total / (
+            np.broadcast_to(where, a.shape).sum(axes, total.dtype, keepdims=keepdims) - ddof - correction
+        )
+    return root(variance) if f.__name__ == "std" else variance
+
+
+@rule("linalg.norm")
+def _norm(f: Function, /, x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False) -> Value:
+    x = as_array(x)
+    is_vector = len(_axes_of(x, axis)[0]) == 1
+    if ord is None or ord == (2 if is_vector else "fro"):
+        return root(np.sum(squared(x), axis, keepdims=keepdims))
+    return _vector_norm(f, x, axis=axis, keepdims=keepdims, ord=ord) if is_vector else NotImplemented
+
+
+@rule("linalg.vector_norm vector_norm")
+def _vector_norm(f: Function, /, x: Value, *, axis: Value = None, keepdims: bool = False, ord: float = 2) -> Value:
+    if ord == 2:
+        return root(np.sum(squared(x), axis, keepdims=keepdims))
+    if ord == 0:
+        return (x != 0).sum(axis, x.real.dtype, keepdims=keepdims)
+    if math.isinf(ord):
+        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
+    total = np.sum(abs(x) ** ord, axis, keepdims=keepdims)
+    return (total + (total == 0)) ** (1 / ord) * (total != 0)
+
+
+def _before(x: Value, axis: int) -> Value:
+    """The product of the elements before each one."""
+    first, rest = x[along(axis, slice(1))], x[along(axis, slice(-1))]
+    return np.concatenate([np.ones_like(first), np.cumprod(rest, axis)], axis)
+
+
+@rule("prod")
+def _product(
+    f: Function, /, a: Value, axis: Value = None, dtype: Value = None, out: None = None, keepdims: bool = False
+) -> Value:
+    a = as_array(a)
+    axes, shape, count = _axes_of(a, axis)
+    first = tuple(range(len(axes)))
+
+    def slope(g: Value, x: Value) -> Value:
+        # Dividing the product by an element would fail at 0.
+        moved = np.moveaxis(x, axes, first)
+        rows = moved.reshape((count, *moved.shape[len(axes) :]))
+        others = np.moveaxis((_before(rows, 0) * _before(rows[::-1], 0)[::-1]).reshape(moved.shape), first, axes)
+        return cleared(g.reshape(shape), g.reshape(shape) * conj(others))
+
+    return apply(lambda x: f(x, axis, dtype, keepdims=keepdims), (a,), slope)
+
+
+@rule("cumsum cumprod cumulative_sum cumulative_prod")
+def _scanned(
+    f: Function, /, a: Value, axis: int | None = None, dtype: Value = None, *, include_initial: bool = False
+) -> Value:
+    a = as_array(a).ravel() if axis is None else as_array(a)
+    at, is_sum = normalize_axis_index(axis or 0, a.ndim), f.__name__.endswith("sum")
+
+    def of_product(g: Value, x: Value) -> Value:
+        # Each element's share is its own g, plus the next one's share times that element. Each pass doubles the reach.
+        factors, reach = conj(x[along(at, slice(1, None))]), 1
+        while reach < x.shape[at]:
+            head, tail = along(at, slice(-reach)), along(at, slice(reach, None))
+            added = g[head] + cleared(g[tail], factors * g[tail])
+            g = np.concatenate([added, g[along(at, slice(-reach, None))]], at)
+            factors, reach = factors[head] * factors[tail], 2 * reach
+        return cleared(g, g * conj(_before(x, at)))
+
+    slope: Function = (lambda g: np.flip(np.cumsum(np.flip(g, at), at), at)) if is_sum else of_product
+    result = apply(lambda x: f(x, axis=at, dtype=dtype), (a,), slope)
+    widths = [(int(axis == at), 0) for axis in range(a.ndim)]
+    return np.pad(result, widths, constant_values=int(not is_sum)) if include_initial else result
+
+
+@rule("median")
+def _median(f: Function, /, a: Value, axis: Value = None, *, keepdims: bool = False) -> Value:
+    a = as_array(a)
+    axes, shape, count = _axes_of(a, axis)
+    moved = np.moveaxis(a, axes, range(len(axes)))
+    rows = np.sort(moved.reshape((count, *moved.shape[len(axes) :])), 0)
+    middle = rows[(count - 1) // 2 : count // 2 + 1].mean(0) + np.where(np.isnan(rows[-1]), plain(rows[-1]), 0)
+    return middle.reshape(shape) if keepdims else middle

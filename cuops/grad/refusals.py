@@ -1,0 +1,26 @@
+"""The error for a gradient that would not be right."""
+
+import linecache
+import traceback
+from collections.abc import Iterable
+from types import FrameType
+
+from cuops.tracing.origins import is_installed, is_library_or_standard
+
+REMEDY = "Use array operations, `cuops.custom_vjp` to give the derivative, or `cuops.stop_gradient` if none is wanted."
+
+
+class GradientError(TypeError):
+    """A value that depends on a differentiated argument would go where its gradient cannot be followed."""
+
+
+def refusal(cause: str, remedy: str = REMEDY, frames: Iterable[tuple[FrameType, int]] = ()) -> GradientError:
+    """Name the user's innermost line, and an installed package's if that is further in. Frames come innermost first."""
+    lines: list[str] = []
+    for frame, number in frames or traceback.walk_stack(None):
+        file = frame.f_code.co_filename
+        if not is_library_or_standard(str(frame.f_globals.get("__name__"))) and not (lines and is_installed(file)):
+            lines.append(f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'.rstrip())
+            if not is_installed(file):
+                break
+    return GradientError((f"{cause}. {remedy}" if remedy else cause) + "".join(reversed(lines)))

@@ -1,0 +1,213 @@
+"""What the program holds in place of a differentiated array or number."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from cuops.grad import calls
+from cuops.grad.maps import mapped
+from cuops.grad.memory import Value, is_array, library_of, whole
+from cuops.grad.stores import as_array, item, moved, store, view
+from cuops.grad.tape import Active, Function, Ref, apply, is_active, plain
+from cuops.primitives.primitive import AnyPrimitive, StandIn
+
+_DESCRIPTIONS = {"dtype", "ndim", "size", "strides", "itemsize", "nbytes", "device", "flags", "__array_namespace__"}
+_AS_FUNCTIONS = (
+    "all any argmax argmin argsort argpartition nonzero searchsorted round sum mean prod max min var std cumsum cumprod"
+    " clip dot trace take repeat ravel squeeze swapaxes diagonal put"
+)
+
+
+class Differentiated(Active):
+    """It passes for the array or the number that it stands for, but gives its elements to no other code.
+
+    Once its call has ended, it is that value in all but its class.
+    """
+
+    __slots__ = ()
+    __array_priority__ = 1000
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._data)
+
+    def _leaving(self, how: str) -> Value:
+        if is_active(self):
+            self._ref.buffer.tape.refuse(f"{how} would lose the gradient of a differentiated value")
+        return self._data
+
+    def __getattr__(self, name: str) -> Value:
+        if name in _DESCRIPTIONS or not hasattr(self._data, name):
+            return getattr(self._data if hasattr(self._data, "dtype") else np.asarray(self._data)[()], name)
+        if name == "base" and is_active(self):
+            return None if self._data is self._memory else self._over_memory()
+        # NumPy asks for these before `__array__`.
+        if name in ("__array_interface__", "__array_struct__"):
+            raise AttributeError(name)
+        return getattr(self._leaving(f"`{name}`"), name)
+
+    def _over_memory(self) -> Value:
+        return Differentiated(self._memory, self._memory, Ref(self._ref.buffer, whole(self._memory)))
+
+    def __array__(self, *args: Value, **kwargs: Value) -> Value:
+        return np.asarray(self._leaving("compiled code, or a conversion that cuops cannot see,"), *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: Value, method: str, /, *args: Value, **kwargs: Value) -> Value:
+        return calls.call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, function: Value, types: object, args: Value, kwargs: Value) -> Value:
+        return calls.call(function, *args, **kwargs)
+
+    def bind(self, primitive: AnyPrimitive, options: Value, operands: Sequence[Value], out: Value) -> Value:
+        self._leaving(f"{primitive.name}, which is called where cuops cannot see it,")
+        return primitive.call(options, *map(plain, (*operands, out)))
+
+    def __float__(self) -> float:
+        return float(self._leaving("making it a Python number, as `float` and `math` do,"))
+
+    def __complex__(self) -> complex:
+        return complex(self._leaving("making it a Python number, as `complex` and `cmath` do,"))
+
+    def __hash__(self) -> int:
+        hash(self._data)
+        return hash(self._leaving("using it as a key"))
+
+    def __reduce_ex__(self, protocol: Value) -> Value:
+        return self._leaving("pickling").__reduce_ex__(protocol)
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Value]:
+        iter(self._data)
+        return (self[position] for position in range(len(self._data)))
+
+    def __getitem__(self, index: Value) -> Value:
+        return item(self, index) if is_active(self) else self._data[index]
+
+    def __setitem__(self, index: Value, value: Value) -> None:
+        store(self, index, value)
+
+    def __divmod__(self, other: Value) -> Value:
+        return self // other, self % other  # type: ignore[operator]
+
+    def __copy__(self, memo: object = None) -> Value:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._ref.region.shape
+
+    @shape.setter
+    def shape(self, shape: Value) -> None:
+        reshaped = view(lambda x: x.reshape(shape), self)
+        if reshaped is None:
+            raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy")
+        self._data, self._ref = reshaped._data, reshaped._ref
+
+    real, imag = property(np.real), property(np.imag)
+    T = property(lambda self: np.transpose(self) if self.ndim else self)
+    mT = property(lambda self: np.swapaxes(self, -1, -2))
+
+    @property
+    def flat(self) -> Value:
+        return self.reshape(-1) if self.flags.c_contiguous else self._leaving("`flat` of a strided array").flat
+
+    def reshape(self: Value, *shape: Value, **options: Value) -> Value:
+        return calls.call(np.reshape, self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self: Value, *axes: Value) -> Value:
+        return calls.call(np.transpose, self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self: Value, order: str = "C") -> Value:
+        return self.ravel(order).copy()
+
+    def copy(self: Value, order: str = "C") -> Value:
+        return apply(lambda x: x.copy(order) if is_array(x) else x, (self,), lambda g: g)
+
+    def astype(self: Value, dtype: Value, order: str = "K", *, copy: bool = True, **options: Value) -> Value:
+        if not copy and self.dtype == dtype and order == "K":
+            return self
+        return apply(
+            lambda x: np.asanyarray(x)[()].astype(dtype) if not is_array(x) else x.astype(dtype, order, **options),
+            (self,),
+            lambda g: g,
+        )
+
+    def view(self: Value, *args: Value, **kwargs: Value) -> Value:
+        found = view(lambda x: x.view(*args, **kwargs), self) if is_active(self) else None
+        return self._leaving("a view of another class").view(*args, **kwargs) if found is None else found
+
+    def conjugate(self: Value) -> Value:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def fill(self: Value, value: Value) -> None:
+        store(self, ..., value)
+
+    def sort(self: Value, axis: int = -1, **options: Value) -> None:
+        store(self, ..., np.sort(self, axis))
+
+    def partition(self: Value, kth: Value, axis: int = -1) -> None:
+        store(self, ..., np.partition(self, kth, axis))
+
+    def item(self: Value, *index: Value) -> Value:
+        as_array(plain(self)).item(*index)
+        array = as_array(self)
+        index = index[0] if len(index) == 1 and type(index[0]) is tuple else index or (0,)
+        element = array.ravel()[index] if len(index) == 1 else array[index]
+        return apply(lambda x: x.item(), (element,), lambda g: g)
+
+    def tolist(self: Value) -> Value:
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def get(self: Value) -> Value:
+        return moved(self, np) if library_of(self) is not np else self._data.get()
+
+
+def _operators(name: str) -> dict[str, Function]:
+    def forward(self: Value, other: Value) -> Value:
+        return calls.arithmetic(name, self, other) if calls.is_operand(other) else _with_foreign(name, self, other)
+
+    def reflected(self: Value, other: Value) -> Value:
+        return calls.arithmetic(name, other, self) if calls.is_operand(other) else NotImplemented
+
+    def in_place(self: Value, other: Value) -> Value:
+        if not (is_array(self._data) and calls.is_operand(other)):
+            return NotImplemented
+        calls.in_place(name, self, other)
+        return self
+
+    if name in calls.FREE and name != "floordiv":
+        return {f"__{name}__": lambda self, other: calls.arithmetic(name, self, other)}
+    return {f"__{name}__": forward, f"__r{name}__": reflected, f"__i{name}__": in_place}
+
+
+def _with_foreign(name: str, self: Value, other: Value) -> Value:
+    return NotImplemented if is_active(self) else getattr(operator, name)(self._data, other)
+
+
+def _unary(name: str) -> Function:
+    return lambda self: mapped(name, getattr(operator, name), (self,))
+
+
+def _as_function(name: str) -> Function:
+    return lambda self, *args, **kwargs: calls.call(getattr(np, name), self, *args, **kwargs)
+
+
+def _free(function: Callable[..., object]) -> Function:
+    return lambda self, *args: function(self._data, *map(plain, args))
+
+
+_MEMBERS = {name: method for operation in calls.OPERATORS for name, method in _operators(operation).items()}
+_MEMBERS |= {f"__{name}__": _unary(name) for name in ("neg", "pos", "abs")}
+_MEMBERS |= {name: _as_function(name) for name in _AS_FUNCTIONS.split()}
+_MEMBERS |= {f"__{function.__name__}__": _free(function) for function in (bool, int, round, repr, str, format)}
+_MEMBERS["__contains__"] = _free(operator.contains)
+for _name, _member in _MEMBERS.items():
+    setattr(Differentiated, _name, _member)
+StandIn.register(Differentiated)

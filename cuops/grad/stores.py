@@ -1,0 +1,130 @@
+"""Views, indexing and stores."""
+
+import math
+import operator
+
+import numpy as np
+
+from cuops.grad.memory import Shape, Value, is_array, is_inexact, library_of, region_in, repeats_elements
+from cuops.grad.tape import Function, Ref, apply, copied, is_active, plain, seen
+
+
+def as_array(value: Value) -> Value:
+    """Return a stand-in or an array for a number, or for nested lists that may hold stand-ins."""
+    if is_array(plain(value := seen(value))):
+        return value
+    if type(value) not in (tuple, list):
+        return copied(value)
+    items = [as_array(item) if type(item) in (tuple, list) else seen(item) for item in value]
+    if not any(map(is_active, items)):
+        return np.array(items)
+    library = next((library_of(item) for item in items if library_of(item) is not np), np)
+    slopes = [_item_at(position) for position in range(len(items))]
+    return apply(lambda *parts: library.stack(list(map(library.asarray, parts))), items, *slopes)
+
+
+def _item_at(position: int) -> Function:
+    return lambda g: g[position]
+
+
+def moved(value: Value, library: Value) -> Value:
+    """Return a value on the host or on the GPU."""
+    if (source := library_of(value)) is library:
+        return value
+    return apply(source.asnumpy if library is np else library.asarray, (value,), lambda g: moved(g, source))
+
+
+def view(function: Function, base: Value) -> Value:
+    """Return ``function(base)`` if it is a view, which needs no step, or else None."""
+    base = as_array(base)
+    data = function(base._data)
+    region = region_in(base._memory, data) if type(data) is type(base._data) else None
+    if region is None:
+        return None
+    if data.dtype != base.dtype and data.real.dtype != base._data.real.dtype:
+        base._ref.buffer.tape.refuse(f"the bytes of a differentiated array are viewed as {data.dtype}")
+    return base if data is base._data else type(base)(data, base._memory, Ref(base._ref.buffer, region))
+
+
+def _is_basic(index: Value) -> bool:
+    parts = index if type(index) is tuple else (index,)
+    return all(
+        part is None or part is ... or type(part) in (slice, int) or isinstance(part, np.integer) for part in parts
+    )
+
+
+def item(base: Value, index: Value) -> Value:
+    base = as_array(base)
+    if not _is_basic(index):
+        shape = base.shape
+        return apply(operator.getitem, (base, index), lambda g, y: scattered(g, y, shape))
+    if (found := view(lambda x: x[index], base)) is not None:
+        return found
+    return apply(lambda x: x[()], (view(lambda x: x[*np.index_exp[index], ...], base),), lambda g: g)
+
+
+def scattered(values: Value, index: Value, shape: Shape) -> Value:
+    """Return zeros with the values added at an index."""
+
+    def forward(values: Value, index: Value) -> Value:
+        result = library_of(values).zeros(shape, values.dtype)
+        if is_array(index) and index.dtype == bool:
+            result[index] = values
+        else:
+            _add_at(result, index, values)
+        return result
+
+    return apply(forward, (values, index), lambda g, y: g[y])
+
+
+def _add_at(target: Value, index: Value, values: Value) -> None:
+    library = library_of(target)
+    if _is_basic(index):
+        target[index] += values
+    elif library is not np and target.dtype.kind == "c":
+        _add_at(target.real, index, values.real)
+        _add_at(target.imag, index, values.imag)
+    else:
+        library.add.at(target, index, values)
+
+
+def store(target: Value, index: Value, value: Value, *, adds: bool = False) -> None:
+    """``target[index] = value``, or with `adds`, ``add.at(target, index, value)``."""
+    target, value = seen(target), as_array(value) if type(value) in (tuple, list) else seen(value)
+    forward = _add_at if adds else operator.setitem
+    if not is_active(target):
+        if not (is_active(value) and is_inexact(target)):
+            # Integers have no gradient. Any other kind of array asks the stand-in itself.
+            forward(plain(target), index, plain(value) if target.dtype.kind in "biu" else value)
+            return
+        target = value._ref.buffer.tape.adopt(plain(target))
+    buffer, region = target._ref
+    if not is_array(target._data):
+        raise TypeError(f"'{target.__class__.__name__}' object does not support item assignment")
+    if target.size and repeats_elements(region.shape, region.strides) and getattr(target.flags, "writeable", True):
+        buffer.tape.refuse("an array that repeats its elements is written to", "Write to a copy.")
+    if _is_basic(index):
+        # ``x[i] += y`` ends by storing a view in itself.
+        if is_active(value) and value._ref.buffer is buffer and not adds:
+            part = view(lambda x: x[index], target)
+            if part is not None and part._ref == value._ref:
+                return
+    elif is_active(value) and not adds and not (is_array(index) and index.dtype == bool):
+        value = _winning(target, index, value)
+    buffer.tape.write(forward, target, index, value, lambda g: g, adds)
+
+
+def _winning(target: Value, index: Value, value: Value) -> Value:
+    """Where an index repeats, one value wins. Return that one in each place, with the gradient in only one of them."""
+    library = library_of(target)
+    winners = library.empty(target.shape, np.intp)
+    shape = winners[index].shape
+    order = library.arange(math.prod(shape)).reshape(shape)
+    winners[index] = order
+    if value.ndim > len(shape):
+        value = value.reshape(value.shape[value.ndim - len(shape) :])
+    return apply(
+        lambda x, winner, _: library.broadcast_to(library.asarray(x), shape).ravel()[winner],
+        (value, winners[index], winners[index] == order),
+        lambda g, z: np.where(z, g, 0),
+    )

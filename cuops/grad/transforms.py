@@ -1,0 +1,331 @@
+"""The public functions, and what begins and ends a differentiated call."""
+
+import functools
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType
+
+import numpy as np
+
+from cuops.grad import calls
+from cuops.grad.backward import Adjoints
+from cuops.grad.leftovers import end, released
+from cuops.grad.memory import Value, are_equal, is_array, is_inexact, library_of
+from cuops.grad.refusals import GradientError, refusal
+from cuops.grad.stand_in import Differentiated
+from cuops.grad.stores import as_array, moved, store
+from cuops.grad.tape import MARK, TAPE, Function, Ref, Segment, Tape, apply, copied, is_active, plain, seen, zeros_at
+from cuops.jit.values import NUMBERS
+from cuops.runtime import trees
+from cuops.tracing.body import TRACING
+
+
+class _Transformed:
+    """It is no Python function, so that `jit` calls it as it is."""
+
+    __wrapped__: Function
+
+    def __init__(self, name: str, function: Function, run: Function) -> None:
+        if not callable(function):
+            raise TypeError(f"{name}: the function must be callable, not {function!r}")
+        functools.update_wrapper(self, function, updated=())
+        self._run = run
+
+    def __call__(self, /, *args: Value, **kwargs: Value) -> Value:
+        return self._run(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
+        return (
+            self if instance is None or not isinstance(self.__wrapped__, FunctionType) else MethodType(self, instance)
+        )
+
+
+def grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """Return a function that gives the gradient of `f`, whose result is one real number.
+
+    It is for the argument at `argnums`, or is a tuple for several. Such an argument is a float or complex array or
+    number, or tuples, lists and dicts of those. With `has_aux`, `f` returns ``(value, aux)``, and the new function
+    ``(gradient, aux)``. A gradient is right, or `GradientError` is raised.
+    """
+    return _Transformed("grad", f, functools.partial(_gradient, f, argnums, has_aux))
+
+
+def value_and_grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+    """As `grad`, but the new function gives ``(value, gradient)``, or ``((value, aux), gradient)``."""
+    return _Transformed("value_and_grad", f, functools.partial(_value_and_gradient, f, argnums, has_aux))
+
+
+def _gradient(f: Function, argnums: Value, has_aux: bool, /, *args: Value, **kwargs: Value) -> Value:
+    result, gradient = _value_and_gradient(f, argnums, has_aux, *args, **kwargs)
+    return (gradient, result[1]) if has_aux else gradient
+
+
+def _value_and_gradient(f: Function, argnums: Value, has_aux: bool, /, *args: Value, **kwargs: Value) -> Value:
+    positions = [argnums] if np.ndim(argnums) == 0 else list(argnums)
+    if not all(-len(args) <= position < len(args) for position in positions):
+        raise TypeError(f"grad: argnums is {argnums}, but there are {len(args)} positional arguments")
+    call = Pullback(f, args, kwargs, [position % len(args) for position in positions])
+    if has_aux and not (type(call.result) in (tuple, list) and len(call.result) == 2):
+        raise TypeError("grad: with has_aux, the function must return (value, aux)")
+    value = plain(call.result[0] if has_aux else call.result)
+    if not (is_array(value) or type(value) in NUMBERS) or np.size(value) != 1 or np.iscomplexobj(value):
+        found = f"{value.dtype} of shape {value.shape}" if hasattr(value, "dtype") else type(value).__name__
+        raise TypeError(f"grad: the function must return one real number, not {found}; use vjp for other results")
+    gradients = call.gradients([library_of(value).ones(np.shape(value))], is_last_use=True)
+    return call.result, gradients[0] if np.ndim(argnums) == 0 else gradients
+
+
+def vjp(f: Function, *args: Value) -> tuple[Value, Callable[[Value], tuple[Value, ...]]]:
+    """Return ``f(*args)`` and its pullback, which takes a cotangent like the result, and gives each argument's gradient."""
+    call = Pullback(f, args, {}, range(len(args)))
+    return call.result, call
+
+
+def stop_gradient(x: Value) -> Value:
+    """Return `x` as a constant. It may be tuples, lists and dicts of arrays. A differentiated array is copied."""
+
+    def constant(leaf: Value) -> Value:
+        return plain(leaf).copy("K") if is_active(leaf) and is_array(plain(leaf)) else plain(leaf)
+
+    return trees.mapped(lambda leaf: constant(seen(leaf)), x)
+
+
+def custom_vjp(f: Function, backward: Function) -> Function:
+    """Return `f` with a derivative of your own, as compiled code needs.
+
+    ``backward(cotangent, result, *args)`` gives a tuple with a gradient for each argument, or None for one that has
+    none. `f` gets ordinary arrays, and must not write to them.
+    """
+    return _Transformed("custom_vjp", f, functools.partial(_custom, f, backward))
+
+
+def _custom(f: Function, backward: Function, /, *args: Value, **kwargs: Value) -> Value:
+    leaves: list[Value] = []
+    structure = trees.flatten(args, leaves, lambda _: None)
+    leaves, tape = list(map(seen, leaves)), TAPE.get()
+    if not tape or not any(map(is_active, leaves)):
+        return calls.resolved(f)(*args, **kwargs)
+    given = stop_gradient(leaves)
+    outputs: list[Value] = []
+    result = calls.resolved(f)(*trees.rebuilt(structure, iter(given)), **kwargs)  # type: ignore[misc]
+    result_structure = trees.flatten(result, outputs, lambda _: None)
+    if any(is_active(seen(output)) for output in outputs):
+        tape.refuse(
+            "the function of a custom_vjp uses a differentiated value that is no positional argument", "Pass it."
+        )
+    if any(
+        is_active(leaf) and is_array(copy) and not are_equal(plain(leaf), copy)
+        for leaf, copy in zip(leaves, given, strict=True)
+    ):
+        tape.refuse("the function of a custom_vjp wrote to a differentiated argument", "Return a new array.")
+
+    # One step stands for the call. Its result is all the outputs end to end, so that `backward` runs once.
+    library = next((found for found in map(library_of, outputs) if found is not np), np)
+    floats = [at for at, output in enumerate(outputs) if is_inexact(output)]
+    if not floats:
+        return result
+    joined = library.concatenate([library.asarray(outputs[at]).ravel() for at in floats])
+    constants, shares = tape.constant(outputs), list[Value]()
+    positions = [at for at, leaf in enumerate(leaves) if is_active(leaf)]
+
+    def parted(whole: Value, others: Sequence[Value]) -> Value:
+        parts, start = list(others), 0
+        for at in floats:
+            like, start = as_array(constants[at]), start + np.size(constants[at])
+            part = whole[start - like.size : start].reshape(like.shape)
+            part = moved(part if like.dtype.kind == "c" else part.real, library_of(like)).astype(like.dtype)
+            parts[at] = part if is_array(constants[at]) else part[()]
+        return trees.rebuilt(result_structure, iter(parts))
+
+    def slope_at(at: int) -> Function:
+        def slope(g: Value, r: Value, operands: Sequence[Value]) -> Value:
+            if at == positions[0]:
+                arguments: Value = trees.rebuilt(structure, iter(operands))
+                cotangent = parted(g, [None] * len(constants))
+                found = calls.resolved(backward)(cotangent, parted(r, constants), *arguments, **kwargs)
+                shares[:] = _leaves_like(found if type(found) in (tuple, list) else (found,), arguments)
+            share, shape = seen(shares[at]), np.shape(operands[at])
+            if share is None or np.shape(share) != shape:
+                found = "None" if share is None else f"shape {np.shape(share)}"
+                raise refusal(f"a custom_vjp's backward gave {found} for a differentiated argument of shape {shape}")
+            return copied(share)
+
+        return slope
+
+    return parted(apply(lambda *_: joined.copy(), leaves, *map(slope_at, range(len(leaves)))), outputs)
+
+
+def _leaves_like(value: Value, like: Value) -> list[Value]:
+    """Return a leaf of `value` for each of `like`. None stands for all the leaves of a part."""
+    if not trees.is_branch(like):
+        return [value]
+    if value is None:
+        return [None] * len(trees.leaves_of(like))
+    keys = list(like) if isinstance(like, dict) else range(len(like))
+    if not trees.is_branch(value) or len(value) != len(like) or isinstance(value, dict) != isinstance(like, dict):
+        raise TypeError(f"there must be a {type(like).__name__} of {len(like)} gradients here, not {value!r}")
+    return [leaf for key in keys for leaf in _leaves_like(value[key], like[key])]
+
+
+class _Argument:
+    """The function gets a copy, so that the same array is a constant under any other name."""
+
+    def __init__(self, tape: Tape, given: Value, name: str) -> None:
+        if not (is_inexact(given) and (is_array(plain(given)) or type(plain(given)) in NUMBERS)):
+            kind = getattr(given, "dtype", "") if is_array(given) else type(given).__name__
+            raise TypeError(f"grad: {name} must be a float or complex array or number, not {kind}")
+        self.given = given = given if is_active(given) else plain(given)
+        copy = apply(lambda x: x.copy("K") if is_array(x) else x, (given,), lambda g: g)
+        self.stand_in = copy if is_active(copy) else tape.source(copy)
+        self._on_entry: Value = None
+        if is_array(plain(given)):
+            buffer = self.stand_in._ref.buffer
+            buffer.before_first_write, buffer.home = self._note_write, weakref.ref(given)
+
+    def _note_write(self) -> None:
+        if not getattr(self.given.flags, "writeable", True):
+            raise ValueError("assignment destination is read-only")
+        self._on_entry = plain(self.stand_in).copy("K")
+        self.stand_in._ref.buffer.tape.overwritten.append(plain(self.given))
+
+    def write_back(self) -> None:
+        buffer = self.stand_in._ref.buffer
+        buffer.before_first_write, tape = None, buffer.tape
+        if not is_array(plain(self.given)):
+            return
+        tape.overwritten[:] = [array for array in tape.overwritten if array is not plain(self.given)]
+        now = plain(seen(self.given))
+        if not are_equal(now, self.stand_in._memory if self._on_entry is None else self._on_entry):
+            cause = "a differentiated argument was written to by another name"
+            tape.refusal = tape.refusal or refusal(cause, "Pass a copy.")
+        elif self._on_entry is not None:
+            whole = self.stand_in._over_memory()
+            store(self.given, ..., whole if tape.depth > 1 else plain(whole))
+
+
+class Pullback:
+    """A call that has been recorded. Calling it with a cotangent gives the gradients of the arguments."""
+
+    def __init__(self, f: Function, args: Sequence[Value], kwargs: dict[str, Value], positions: Sequence[int]) -> None:
+        if TRACING.get():
+            raise refusal(
+                "grad cannot be traced by `fuse`", "Use `jit` there, or take the gradient of the fused function."
+            )
+        tape = TAPE.get() or Tape(Differentiated)
+        token, tape.depth = TAPE.set(tape), tape.depth + 1
+        try:
+            self._record(tape, f, list(args), kwargs, positions)
+        except GradientError as error:
+            # A worker thread has no line of the user's.
+            if 'File "' in str(error):
+                raise
+            raise refusal(str(error), "", list(traceback.walk_tb(error.__traceback__))[::-1]) from None
+        except TypeError as error:
+            # Compiled code that asks for a buffer names the stand-in's class in an error of its own.
+            if Differentiated.__name__ not in str(error):
+                raise
+            frames = list(traceback.walk_tb(error.__traceback__))[::-1]
+            raise refusal("compiled code would lose the gradient of a differentiated value", frames=frames) from error
+        except Exception:
+            # The program may have made another error of a refusal.
+            if not tape.refusal:
+                raise
+            raise tape.refusal from None
+        finally:
+            TAPE.reset(token)
+            tape.depth -= 1
+            if not tape.depth:
+                end(tape)
+        if tape.refusal:
+            raise tape.refusal
+
+    def _record(self, tape: Tape, f: Function, args: list[Value], kwargs: Value, positions: Sequence[int]) -> None:
+        arguments: dict[int, list[_Argument]] = {}
+        originals, self._structures = args.copy(), {}
+        for position in dict.fromkeys(positions):
+            leaves: list[Value] = []
+            self._structures[position] = structure = trees.flatten(args[position], leaves, lambda _: None)
+            names = trees.paths(structure, f"argument {position}")
+            arguments[position] = [_Argument(tape, seen(leaf), name) for leaf, name in zip(leaves, names, strict=True)]
+            args[position] = trees.rebuilt(structure, (leaf.stand_in for leaf in arguments[position]))
+        self._positions = positions
+        self._inputs = {
+            position: [(leaf.stand_in._ref, type(plain(leaf.given))) for leaf in found]
+            for position, found in arguments.items()
+        }
+        segment = tape.segments[-1]
+        first = len(segment.steps)
+        try:
+            outputs: list[Value] = []
+            structure = trees.flatten(calls.resolved(f)(*args, **kwargs), outputs, lambda _: None)
+            outputs = list(map(seen, outputs))
+            self._segments = tape.segments if tape.depth == 1 else [Segment(segment.steps[first:])]
+        finally:
+            for position, found in arguments.items():
+                for leaf in found:
+                    leaf.write_back()
+                _copy_items(originals[position], args[position])
+        if any(_is_marked(plain(output)) for output in outputs if tape.has_adopted):
+            tape.refuse("code that cuops cannot look into read an array that holds differentiated values")
+        self._outputs = [output._ref if is_active(output) else None for output in outputs]
+        self._opaque = [not (is_array(plain(x)) or type(plain(x)) in (*NUMBERS, str, type(None))) for x in outputs]
+        self.result: Value = trees.rebuilt(structure, map(released, outputs) if tape.depth == 1 else iter(outputs))
+        self._like = trees.rebuilt(structure, iter([0] * len(outputs)))
+
+    def __call__(self, cotangent: Value) -> tuple[Value, ...]:
+        cotangents = _leaves_like(cotangent, self._like)
+        for ref, given, is_opaque in zip(self._outputs, cotangents, self._opaque, strict=True):
+            if is_opaque and given is not None:
+                raise refusal("vjp cannot look into an object among the results", "Return its arrays.")
+            if ref and given is not None and np.shape(given) != ref.region.shape:
+                raise ValueError(f"vjp: a cotangent has shape {np.shape(given)}, but its result has {ref.region.shape}")
+        return self.gradients(cotangents, is_last_use=False)
+
+    def gradients(self, cotangents: Sequence[Value], *, is_last_use: bool) -> tuple[Value, ...]:
+        adjoints = Adjoints()
+        for ref, cotangent in zip(self._outputs, cotangents, strict=False):
+            if ref and cotangent is not None:
+                adjoints.add(ref, as_array(cotangent))
+        adjoints.pull_back(self._segments, is_last_use=is_last_use and not TAPE.get())
+        found = {
+            position: trees.rebuilt(self._structures[position], (_gradient_of(adjoints, *leaf) for leaf in leaves))
+            for position, leaves in self._inputs.items()
+        }
+        return tuple(found[position] for position in self._positions)
+
+
+def _gradient_of(adjoints: Adjoints, ref: Ref, kind: type) -> Value:
+    gradient = adjoints.take(ref.buffer)
+    gradient = zeros_at(ref.buffer.gpu_library or np, ref.region) if gradient is None else as_array(gradient).copy("K")
+    return gradient.item() if kind in (float, complex) else gradient[()] if kind in NUMBERS else gradient
+
+
+def _copy_items(original: Value, rebuilt: Value) -> None:
+    """Do to the caller's lists and dicts what the function did to their copies."""
+    if type(original) is not type(rebuilt) or not trees.is_branch(original):
+        return
+    keys: Value = list(rebuilt) if isinstance(rebuilt, dict) else range(len(rebuilt))
+    items = {}
+    for key in keys:
+        old, new = (
+            original.get(key) if isinstance(original, dict) else (*original[key : key + 1], None)[0],
+            rebuilt[key],
+        )
+        _copy_items(old, new)
+        is_same = trees.is_branch(old) and type(old) is type(new)
+        home = new._ref.buffer.home if is_active(new) and new._data is new._memory else None
+        items[key] = old if is_same or plain(new) is old or (home and home() is old) else new
+    if isinstance(original, list):
+        original[:] = items.values()
+    elif isinstance(original, dict):
+        original.clear()
+        original.update(items)
+
+
+def _is_marked(value: Value) -> bool:
+    if not is_inexact(value) or not (is_array(value) or type(value) in NUMBERS):
+        return False
+    parts = library_of(value).asarray(value).real
+    bits = abs(parts[parts != parts].astype(float)).view(np.uint64)
+    return bool((bits == np.float64(MARK).view(np.uint64)).any())
