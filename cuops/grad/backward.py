@@ -1,11 +1,14 @@
 """The backward pass. It is written in array operations, so on stand-ins it is recorded like any other program."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
-from cuops.grad.memory import Region, Value, is_array, repeats_elements, view_of, whole
-from cuops.grad.stores import moved, store
+from cuops.dtypes import DType
+from cuops.grad.fusing import fusing, is_large, run, settle
+from cuops.grad.memory import Region, Shape, Value, box_in, is_array, library_of, repeats_elements, whole
+from cuops.grad.stores import moved
 from cuops.grad.tape import (
     POSITIONS,
     TAPE,
@@ -14,9 +17,10 @@ from cuops.grad.tape import (
     Ref,
     Segment,
     Step,
-    copied,
+    copy_of,
     is_active,
     needs_of,
+    owned,
     parameters_of,
     plain,
     viewed,
@@ -29,15 +33,19 @@ class Adjoints:
 
     def __init__(self) -> None:
         self._outer = TAPE.get()
+        # Stand-ins go to the recorder by themselves.
+        self._run = operator.call if self._outer else run
         # Gradients of whole buffers may share memory, and are never written to. The others are laid out as buffers are.
         self._shared: dict[Buffer, Value] = {}
         self._laid_out: dict[Buffer, Value] = {}
 
     def pull_back(self, segments: Sequence[Segment], *, is_last_use: bool) -> None:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), fusing():
             for segment in reversed(segments):
                 kept = _recomputed(segment) if segment.is_dropped else [step.kept for step in segment.steps]
                 for step in reversed(segment.steps):
+                    if step.ends_round:
+                        settle()
                     self._reverse(step, kept.pop())
                 if is_last_use:
                     segment.inputs.clear()
@@ -45,16 +53,25 @@ class Adjoints:
 
     def add(self, ref: Ref, gradient: Value) -> None:
         buffer, region = ref
-        gradient = _fitted(self._lifted(gradient), region)
-        gradient = moved(gradient, buffer.gpu_library or np)
-        if region == buffer.region and buffer not in self._laid_out:
+        gradient = self._lifted(gradient)
+        if getattr(gradient, "shape", None) != region.shape or gradient.dtype != region.dtype:
+            gradient = self._run(_fitted, gradient, region.shape, region.dtype)
+        if library_of(gradient) is not (library := buffer.gpu_library or np):
+            gradient = self._run(moved, gradient, library)
+        is_shared = buffer not in self._laid_out
+        is_most = is_large(gradient) and buffer.region.size // 2 < region.size < buffer.region.size
+        # The shares of a stencil's slices are gathered in one pass, where stores would take one each.
+        if is_shared and is_most and (box := box_in(buffer.region, region)):
+            widths = tuple((part.start, n - part.stop) for part, n in zip(box, buffer.region.shape, strict=True))
+            shape = tuple(part.stop - part.start for part in box)
+            gradient, region = self._run(_padded, gradient, shape, widths), buffer.region
+        if is_shared and region == buffer.region:
             known = self._shared.get(buffer)
-            self._shared[buffer] = gradient if known is None else known + gradient
+            self._shared[buffer] = gradient if known is None else self._run(operator.add, known, gradient)
         elif repeats_elements(region.shape, region.strides):
             self._add_to_repeated(buffer, region, gradient)
         else:
-            target = self._view(buffer, region)
-            target += gradient
+            self._run(_add_to, self._view(buffer, region), gradient)
 
     def take(self, buffer: Buffer) -> Value:
         """Return a buffer's gradient, or None if nothing has used it."""
@@ -63,6 +80,7 @@ class Adjoints:
 
     def _add_to_repeated(self, buffer: Buffer, region: Region, gradient: Value) -> None:
         offset, shape, strides, dtype = region
+        settle()
         if broadcast := tuple(axis for axis, stride in enumerate(strides) if not stride and shape[axis] > 1):
             gradient = gradient.sum(broadcast, keepdims=True)
             self.add(Ref(buffer, Region(offset, gradient.shape, strides, dtype)), gradient)
@@ -78,7 +96,7 @@ class Adjoints:
             memory = zeros_at(buffer.gpu_library or np, buffer.region)
             self._laid_out[buffer] = memory = self._outer.source(memory) if self._outer else memory
             if (known := self._shared.pop(buffer, None)) is not None:
-                memory[...] = known
+                self._run(_set, memory, ..., known)
         return viewed(self._laid_out[buffer], region)
 
     def _lifted(self, value: Value) -> Value:
@@ -97,9 +115,9 @@ class Adjoints:
             gradient = self.take(buffer)
         else:
             target = self._view(buffer, step.result.region)
-            gradient = copied(target[step.index]) if type(step.operands[0]) is Ref else None
+            gradient = self._run(_read, target, step.index) if type(step.operands[0]) is Ref else None
             if not step.adds:
-                store(target, step.index, 0)
+                self._run(_set, target, step.index, 0)
 
         def value_at(position: int) -> Value:
             value = self._lifted(kept[position].value if position in kept else step.operands[position])
@@ -112,24 +130,40 @@ class Adjoints:
                     list(map(value_at, range(len(step.operands)))) if name == "operands" else value_at(POSITIONS[name])
                     for name in parameters_of(slope)
                 ]
-                if (share := slope(gradient, *values)) is not None:
+                if (share := self._run(slope, gradient, *values)) is not None:
                     self.add(operand, share)
 
 
-def _fitted(gradient: Value, region: Region) -> Value:
+def _add_to(target: Value, gradient: Value) -> None:
+    target += gradient
+
+
+def _set(target: Value, index: Value, value: Value) -> None:
+    target[index] = value
+
+
+def _read(target: Value, index: Value) -> Value:
+    return target[index].copy()
+
+
+def _padded(gradient: Value, shape: Shape, widths: Value) -> Value:
+    return np.pad(gradient.reshape(shape), widths)
+
+
+def _fitted(gradient: Value, shape: Shape, dtype: DType) -> Value:
     """Undo broadcasting and promotion."""
     if not hasattr(gradient, "dtype"):
         gradient = np.asarray(gradient)
-    if gradient.dtype.kind == "c" and region.dtype.kind != "c":
+    if gradient.dtype.kind == "c" and dtype.kind != "c":
         gradient = gradient.real
-    if gradient.shape != region.shape:
-        shape = np.broadcast_shapes(gradient.shape, region.shape)
-        padded = (1,) * (len(shape) - len(region.shape)) + region.shape
-        gradient = np.broadcast_to(gradient, shape)
-        if axes := tuple(axis for axis, extent in enumerate(padded) if extent != shape[axis]):
+    if gradient.shape != shape:
+        common = np.broadcast_shapes(gradient.shape, shape)
+        padded = (1,) * (len(common) - len(shape)) + shape
+        gradient = np.broadcast_to(gradient, common)
+        if axes := tuple([axis for axis in range(len(common)) if padded[axis] != common[axis]]):
             gradient = gradient.sum(axes)
-        gradient = gradient.reshape(region.shape)
-    return gradient if gradient.dtype == region.dtype else gradient.astype(region.dtype)
+        gradient = gradient.reshape(shape)
+    return gradient if gradient.dtype == dtype else gradient.astype(dtype)
 
 
 def _recomputed(segment: Segment) -> list[dict[int, Kept]]:
@@ -140,19 +174,19 @@ def _recomputed(segment: Segment) -> list[dict[int, Kept]]:
     memories = {buffer: _as_memory(kept.value, buffer, buffer in written) for buffer, kept in segment.inputs.items()}
     found = []
     for step in steps:
-        values = [view_of(memories[x.buffer], x.region) if type(x) is Ref else x for x in step.operands]
+        values = [viewed(memories[x.buffer], x.region) if type(x) is Ref else x for x in step.operands]
         for position, kind in step.numbers.items():
-            values[position] = kind(values[position][()])
+            values[position] = kind(run(operator.getitem, values[position], ()))
         buffer, region = step.result
         if step.index is None:
-            memories[buffer] = _as_memory(step.forward(*values), buffer, buffer in written)
+            memories[buffer] = _as_memory(owned(run(step.forward, *values), values), buffer, False)
             values.append(memories[buffer])
         else:
-            step.forward(view_of(memories[buffer], region), step.index, *values)
+            run(step.forward, viewed(memories[buffer], region), step.index, *values)
         refs = [*step.operands, step.result]
         found.append(
             {
-                at: Kept(copied(values[at]) if refs[at].buffer in written else values[at])
+                at: Kept(run(copy_of, values[at]) if refs[at].buffer in written else values[at])
                 for at in needs_of(step)
                 if type(refs[at]) is Ref
             }
@@ -160,6 +194,9 @@ def _recomputed(segment: Segment) -> list[dict[int, Kept]]:
         for ref in _refs_of(step):
             if last_use[ref.buffer] is step:
                 memories.pop(ref.buffer, None)
+        if step.ends_round:
+            values.clear()
+            settle()
     return found
 
 
@@ -168,8 +205,8 @@ def _refs_of(step: Step) -> Sequence[Ref]:
 
 
 def _as_memory(value: Value, buffer: Buffer, is_written: bool) -> Value:
-    if is_array(value) and whole(value) == buffer.region and value.base is None and not is_written:
+    if is_array(value) and whole(value) == buffer.region and not is_written:
         return value
     memory = zeros_at(buffer.gpu_library or np, buffer.region)
-    memory[...] = value
+    run(_set, memory, ..., value)
     return memory

@@ -14,12 +14,13 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorT
 import numpy as np
 
 from cuops.grad import linear, moving, neural, reductions  # noqa: F401
+from cuops.grad.fusing import settle
 from cuops.grad.maps import SLOPES, mapped, where
 from cuops.grad.memory import Value, is_array, is_inexact, is_sparse, library_of
 from cuops.grad.rewriting import Hooks, rewritten
 from cuops.grad.stores import as_array, item, store
 from cuops.grad.table import RULES, name_of
-from cuops.grad.tape import TAPE, Active, Function, is_active, plain, seen
+from cuops.grad.tape import TAPE, Active, Function, is_active, plain, seen, unread
 from cuops.jit.callees import member_of
 from cuops.jit.decorator import Jitted
 from cuops.jit.values import NUMBERS
@@ -28,91 +29,19 @@ from cuops.tracing.fused import Fused
 from cuops.tracing.origins import is_library, is_library_or_standard
 
 # Small changes of their arguments do not change these functions' results.
-FREE = {
-    *[
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
-        "fix",
-        "round",
-        "around",
-        "floor_divide",
-        "floordiv",
-        "signbit",
-        "isfinite",
-        "isinf",
-        "isnan",
-        "isposinf",
-        "isneginf",
-    ],
-    *[
-        "equal",
-        "not_equal",
-        "less",
-        "less_equal",
-        "greater",
-        "greater_equal",
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "isclose",
-        "allclose",
-        "array_equal",
-    ],
-    *[
-        "logical_and",
-        "logical_or",
-        "logical_not",
-        "logical_xor",
-        "all",
-        "any",
-        "count_nonzero",
-        "nonzero",
-        "flatnonzero",
-        "argwhere",
-        "isin",
-    ],
-    *[
-        "argmax",
-        "argmin",
-        "nanargmax",
-        "nanargmin",
-        "argsort",
-        "argpartition",
-        "lexsort",
-        "searchsorted",
-        "digitize",
-        "spacing",
-    ],
-    *[
-        "zeros_like",
-        "ones_like",
-        "empty_like",
-        "shape",
-        "ndim",
-        "size",
-        "result_type",
-        "can_cast",
-        "common_type",
-        "iscomplexobj",
-        "isrealobj",
-    ],
-    *[
-        "isscalar",
-        "iterable",
-        "finfo",
-        "may_share_memory",
-        "shares_memory",
-        "get_array_module",
-        "array2string",
-        "array_str",
-        "array_repr",
-    ],
-}
+_STEPWISE = """
+floor ceil trunc rint fix round around floor_divide floordiv signbit isfinite isinf isnan isposinf isneginf equal
+not_equal less less_equal greater greater_equal eq ne lt le gt ge isclose allclose array_equal logical_and logical_or
+logical_not logical_xor all any count_nonzero nonzero flatnonzero argwhere isin argmax argmin nanargmax nanargmin
+argsort argpartition lexsort searchsorted digitize spacing array2string array_str array_repr
+"""
+# These read no element.
+_DESCRIBING = """
+zeros_like ones_like empty_like shape ndim size result_type can_cast common_type iscomplexobj isrealobj isscalar
+iterable finfo may_share_memory shares_memory get_array_module
+"""
+DESCRIBING = set(_DESCRIBING.split())
+FREE = DESCRIBING.union(_STEPWISE.split())
 _FREE_BUILTINS = {print, math.floor, math.ceil, math.trunc, math.isnan, math.isinf, math.isfinite, math.isclose}
 # These look at their caller's frame, or at an object's identity.
 _LEFT_ALONE = {super, locals, globals, vars, dir, eval, exec, id, breakpoint, sys._getframe, warnings.warn}
@@ -133,10 +62,15 @@ def resolved(callee: Value, is_installed: bool = False) -> Value:
         return callee
     if kind is FunctionType:
         module = str(callee.__globals__.get("__name__"))
+        if module.startswith("cuops.bench."):
+            return _hooked(callee)
         if module.startswith("cuops.grad.") or not is_library(module):
             is_entered = not is_library_or_standard(module) or module in _WRAPPING
-            if is_entered or module != "logging":
-                return _hooked(callee) if is_entered else callee
+            if is_entered:
+                return _hooked(callee)
+            settle()
+            if module != "logging":
+                return callee
         # A library's public functions are entered only for stand-ins, and once no rule is found.
         elif not (name_of(callee) or module.startswith(("cuops.", "scipy.sparse._", "cupyx.scipy.sparse._"))):
             return _hooked(callee)
@@ -222,6 +156,9 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
             return args[0].__class__
         elif function.__module__ == "_operator" and len(args) == 2 and function.__name__.strip("_") in OPERATORS:
             return operate(function.__name__.strip("_"), *given[:2])
+    if not name:
+        # It may change the stream or the device, or hand work to another thread.
+        settle()
     if not found:
         # An array of zeros needs no checkpoint once it is stored into.
         if name in ("empty", "empty_like"):
@@ -234,7 +171,8 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
     if name in FREE and "out" not in kwargs and len(args) <= getattr(function, "nin", len(args)):
         is_shown = True
     if is_shown or (type(function) is BuiltinFunctionType and function in _FREE_BUILTINS):
-        result = function(*_constants(args), **_constants(kwargs))
+        args, kwargs = trees.mapped(unread if name in DESCRIBING else plain, (args, kwargs))  # type: ignore[misc]
+        result = function(*args, **kwargs)
         return np.zeros_like(result) if name == "empty_like" else result
     if hasattr(owner, "nin"):
         return _method_of_ufunc(owner, function.__name__, args, kwargs)
@@ -258,7 +196,7 @@ def _constants(values: Value) -> Value:
 
 
 def _by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
-    options = {key: value for key, value in kwargs.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+    options = {key: value for key, value in kwargs.items() if value is not np._NoValue}
     out, short_name = options.pop("out", None), name.removeprefix("special.")
     is_map = name not in RULES and (short_name in SLOPES or name in FREE)
     count = getattr(function, "nin", None)
@@ -348,7 +286,7 @@ def arithmetic(name: str, left: Value, right: Value) -> Value:
 
 def in_place(name: str, target: Value, value: Value) -> None:
     value = as_array(value) if type(value) in (tuple, list) else value
-    if name in ("add", "sub") and np.can_cast(np.result_type(plain(value), target.dtype), target.dtype, "same_kind"):
+    if name in ("add", "sub") and np.can_cast(np.result_type(unread(value), target.dtype), target.dtype, "same_kind"):
         store(target, ..., value if name == "add" else -value, adds=True)
     else:
         moving.copied_to(np.copyto, target, arithmetic(name, target, value))
@@ -362,7 +300,7 @@ def operate(name: str, left: Value, right: Value) -> Value:
     given, left, right = left, seen(left), seen(right)
     if is_active(left) or is_active(right):
         if is_operand(left) and is_operand(right) and base in OPERATORS:
-            if base == name or not is_array(plain(left)):
+            if base == name or not is_array(unread(left)):
                 return arithmetic(base, left, right)
             in_place(base, left, right)
             return given
@@ -402,15 +340,16 @@ def set_item(value: Value, owner: Value, index: Value) -> None:
         found: list[Value] = []
         _seen_within((owner, value), found)
         if found and owner.dtype.kind != "O":
-            return store(owner, index, value)
-    return (_python_method(owner, "setitem") or operator.setitem)(owner, index, value)
+            store(owner, index, value)
+            return
+    (_python_method(owner, "setitem") or operator.setitem)(owner, index, value)
 
 
 def attribute(name: str, owner: Value) -> Value:
     if is_array(owner):
         # Views and methods of an adopted array are found out when they are used.
         return getattr(seen(owner) if name in ("flat", "data", "ctypes") or name.startswith("__") else owner, name)
-    member = getattr(type(owner), name, None) if type(owner).__getattribute__ is object.__getattribute__ else None
+    member = getattr(type(owner), name, None) if member_of(type(owner), "__getattribute__") is vars(object)["__getattribute__"] else None
     if type(member) is property and type(member.fget) is FunctionType and not hasattr(type(owner), "__getattr__"):
         return resolved(member.fget)(owner)
     return getattr(owner, name)
@@ -428,4 +367,9 @@ def _elements(array: Value) -> Iterator[Value]:
         yield seen(array)[position]
 
 
-_HOOKS = Hooks(resolved, operate, get_item, set_item, attribute, iterated, seen)
+def _end_round(_: None) -> None:
+    if tape := TAPE.get():
+        tape.end_round()
+
+
+_HOOKS = Hooks(resolved, operate, get_item, set_item, attribute, iterated, seen, _end_round)

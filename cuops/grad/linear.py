@@ -207,7 +207,7 @@ def _cholesky_in_scipy(f: Function, /, a: Value, lower: bool = False, *, check_f
 
 
 @rule("linalg.eigh linalg.eigvalsh")
-def _eigen(f: Function, /, a: Value, UPLO: str = "L") -> Value:
+def _eigen(f: Function, /, a: Value, UPLO: Value = "L") -> Value:
     a = _hermitian(a, UPLO.upper() == "L")
 
     def of_values(g: Value, x: Value) -> Value:
@@ -236,7 +236,7 @@ def _resized(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else np.pad(x, widths)
 
 
-_SWAPPED_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+_SWAPPED_NORM: Value = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 
 @rule(" ".join(f"fft.{kind}{axes}" for kind in ("fft", "ifft", "rfft", "irfft") for axes in ("", "2", "n")))
@@ -245,6 +245,8 @@ def _transformed(f: Function, /, x: Value, *args: Value, **options: Value) -> Va
     is_one = name.endswith("t")
     named = dict(zip(("n", "axis", "norm") if is_one else ("s", "axes", "norm"), args, strict=False)) | options
     named.pop("overwrite_x", None)
+    sizes: Value
+    axes: Value
     if is_one:
         sizes, axes = [named.get("n")], [named.get("axis", -1)]
     else:

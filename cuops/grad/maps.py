@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cuops.grad import fusing
 from cuops.grad.memory import Value, library_of
 from cuops.grad.refusals import GradientError, refusal
 from cuops.grad.stores import as_array
-from cuops.grad.tape import Function, Slope, apply, plain
+from cuops.grad.tape import Active, Function, Slope, apply, unread
+from cuops.jit.values import NUMBERS
 
 
 def conj(value: Value) -> Value:
-    return value.conjugate() if np.iscomplexobj(plain(value)) else value
+    return value.conjugate() if np.iscomplexobj(value) else value
 
 
 def special(name: str, x: Value, *others: Value) -> Value:
@@ -24,8 +26,10 @@ def special(name: str, x: Value, *others: Value) -> Value:
 
 def cleared(g: Value, share: Value) -> Value:
     """What the result did not use adds nothing, even where its slope is not finite."""
-    data = plain(share)
-    if library_of(data) is np and (least := np.min(data, initial=0)) == least:
+    # In a small array, looking for NaN costs less than replacing it.
+    if type(share) in NUMBERS:
+        return share if share == share or g != 0 else type(share)(0)
+    if type(share) is np.ndarray and share.size < fusing.LEAST_ELEMENTS and not np.isnan(share).any():
         return share
     return np.where((g == 0) & (share != share), 0, share)
 
@@ -40,6 +44,8 @@ def _over(g: Value, inverse: Value) -> Value:
 
 def where(condition: Value, x: Value, y: Value) -> Value:
     """Unlike CuPy's, it takes a condition that is a number on the host."""
+    if type(condition) is np.ndarray and not (isinstance(x, Active) or isinstance(y, Active)):
+        return np.where(condition, x, y)
     library = next((found for found in map(library_of, (condition, x, y)) if found is not np), np)
     return mapped("where", lambda condition, x, y: library.where(library.asarray(condition), x, y), (condition, x, y))
 
@@ -52,7 +58,7 @@ def _of_base(g: Value, x: Value, y: Value) -> Value:
 
 def _of_exponent(g: Value, x: Value, r: Value) -> Value:
     base = x + (x == 0)
-    return _times(g, r * np.log(base + 0j if np.iscomplexobj(plain(r)) else base))
+    return _times(g, r * np.log(base + 0j if np.iscomplexobj(unread(r)) else base))
 
 
 def _share(g: Value, ours: Value, theirs: Value, r: Value) -> Value:

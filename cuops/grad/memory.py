@@ -68,6 +68,27 @@ def view_of(memory: Value, region: Region) -> Value:
     return type(memory)(shape, dtype, memory.data + offset, strides)
 
 
+@functools.lru_cache(maxsize=1024)
+def box_in(outer: Region, region: Region) -> tuple[slice, ...] | None:
+    """Return the slices of a dense array that have the region's elements in its order, if there are such."""
+    if region.dtype != outer.dtype or not region.size:
+        return None
+    axes, box, rest = (
+        [axis for axis in zip(region.shape, region.strides, strict=True) if axis[0] > 1],
+        {},
+        region.offset,
+    )
+    for at in sorted(range(len(outer.shape)), key=lambda at: -outer.strides[at]):
+        box[at], rest = divmod(rest, outer.strides[at]) if outer.shape[at] > 1 else (0, rest)
+    slices = []
+    for at, (extent, stride) in enumerate(zip(outer.shape, outer.strides, strict=True)):
+        length = axes.pop(0)[0] if axes and axes[0][1] == stride and extent > 1 else 1
+        if box[at] + length > extent:
+            return None
+        slices.append(slice(box[at], box[at] + length))
+    return None if axes or rest else tuple(slices)
+
+
 def root_of(array: Value) -> Value:
     """Return the array that a view was taken from."""
     base = array.base

@@ -11,7 +11,7 @@ from cuops.grad.maps import where
 from cuops.grad.memory import Value, is_array, library_of
 from cuops.grad.stores import as_array, moved, scattered, store, view
 from cuops.grad.table import rule
-from cuops.grad.tape import Function, apply, is_active, plain, seen
+from cuops.grad.tape import Function, apply, is_active, plain, seen, unread
 
 
 def along(axis: int, index: Value) -> tuple[Value, ...]:
@@ -45,10 +45,10 @@ def _viewed(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
 
 @rule("real imag")
 def _part(f: Function, /, val: Value) -> Value:
-    if not np.iscomplexobj(plain(val)):
+    if not np.iscomplexobj(unread(val)):
         return val if f.__name__ == "real" else f(plain(val))
     found = view(f, val)
-    return found if is_array(plain(val)) else found[()]
+    return found if is_array(unread(val)) else found[()]
 
 
 @rule("broadcast_arrays")
@@ -158,8 +158,8 @@ def _filled(f: Function, /, like: Value, fill_value: Value, *args: Value, **opti
 @rule("copyto")
 def copied_to(f: Function, /, dst: Value, src: Value, casting: Value = "same_kind", where: Value = True) -> None:
     src = as_array(src) if type(src) in (tuple, list) else src
-    if casting != "unsafe" and not np.can_cast(np.result_type(plain(src), dst.dtype), dst.dtype, "same_kind"):
-        raise TypeError(f"Cannot cast {np.result_type(plain(src))} to {dst.dtype} according to the rule {casting!r}")
+    if casting != "unsafe" and not np.can_cast(np.result_type(unread(src), dst.dtype), dst.dtype, "same_kind"):
+        raise TypeError(f"Cannot cast {np.result_type(unread(src))} to {dst.dtype} according to the rule {casting!r}")
     store(dst, ..., src if where is True else _chosen(f, where, src, dst))
 
 
@@ -237,4 +237,4 @@ def _mantissa_and_exponent(f: Function, /, x: Value) -> Value:
 
 @rule("sign")
 def _sign(f: Function, /, x: Value) -> Value:
-    return x / (abs(x) + (x == 0)) if np.iscomplexobj(plain(x)) else f(plain(x))
+    return x / (abs(x) + (x == 0)) if np.iscomplexobj(unread(x)) else f(plain(x))

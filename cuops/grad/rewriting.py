@@ -16,6 +16,7 @@ from cuops.tracing.origins import is_installed
 # These use the elements of their last operand.
 _READING = {"UNARY_NEGATIVE", "UNARY_POSITIVE", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "CONTAINS_OP"}
 _READING |= {"FORMAT_SIMPLE", "CONVERT_VALUE"}
+_PAUSING = {"JUMP_BACKWARD", "BEFORE_WITH", "WITH_EXCEPT_START"}
 
 
 class Hooks(NamedTuple):
@@ -26,6 +27,8 @@ class Hooks(NamedTuple):
     attribute: Callable[[str, Value], Value]
     iterated: Callable[[Value], Value]
     seen: Callable[[Value], Value]
+    # It also runs where a `with` begins or ends, which may change the stream.
+    end_round: Callable[[None], None]
 
 
 class _Hook:
@@ -59,7 +62,7 @@ class _Writer(Editor):
         name, hooks = name_of(step), self._hooks
         argument: Oparg = step.arg
         if name in ("CALL", "CALL_KW"):
-            self._call(position, lambda keywords, slots: self._before_call, None)
+            self._call(position, lambda keywords, slots: self._before_call, _Hook(hooks.end_round))
         elif name == "BINARY_OP":
             _, is_in_place, operator = BinaryOp(argument).name.rpartition("INPLACE_")
             self._operate("i" * bool(is_in_place) + OPERATOR_NAMES[operator])
@@ -80,12 +83,16 @@ class _Writer(Editor):
             self._add((name, (False, *argument[1:])))
             self._add_empty_slot(step)
         else:
+            if name.startswith("POP_JUMP_BACKWARD"):
+                self._hook(_Hook(hooks.end_round), 0, 0)
             self._before(name, argument)
             self.output.append(step)
 
     def _before(self, name: str, argument: Oparg) -> None:
         if name == "GET_ITER":
             self._hook(_Hook(self._hooks.iterated))
+        elif name in _PAUSING:
+            self._hook(_Hook(self._hooks.end_round), 0, 0)
         elif name == "CALL_FUNCTION_EX":
             depth = self._starred_depths()[0]
             self._add(("SWAP", depth))

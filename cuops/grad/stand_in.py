@@ -89,8 +89,8 @@ class Differentiated(Active):
     def __setitem__(self, index: Value, value: Value) -> None:
         store(self, index, value)
 
-    def __divmod__(self, other: Value) -> Value:
-        return self // other, self % other  # type: ignore[operator]
+    def __divmod__(self: Value, other: Value) -> Value:
+        return self // other, self % other
 
     def __copy__(self, memo: object = None) -> Value:
         return self.copy("K")
@@ -156,7 +156,7 @@ class Differentiated(Active):
         store(self, ..., np.partition(self, kth, axis))
 
     def item(self: Value, *index: Value) -> Value:
-        as_array(plain(self)).item(*index)
+        as_array(plain(self)).item(*index)  # It checks the index.
         array = as_array(self)
         index = index[0] if len(index) == 1 and type(index[0]) is tuple else index or (0,)
         element = array.ravel()[index] if len(index) == 1 else array[index]
@@ -200,7 +200,7 @@ def _as_function(name: str) -> Function:
 
 
 def _free(function: Callable[..., object]) -> Function:
-    return lambda self, *args: function(self._data, *map(plain, args))
+    return lambda self, *args: function(plain(self), *map(plain, args))
 
 
 _MEMBERS = {name: method for operation in calls.OPERATORS for name, method in _operators(operation).items()}

@@ -5,13 +5,14 @@ import operator
 
 import numpy as np
 
+from cuops.grad.fusing import run
 from cuops.grad.memory import Shape, Value, is_array, is_inexact, library_of, region_in, repeats_elements
-from cuops.grad.tape import Function, Ref, apply, copied, is_active, plain, seen
+from cuops.grad.tape import Function, Ref, apply, copied, is_active, plain, seen, unread
 
 
 def as_array(value: Value) -> Value:
     """Return a stand-in or an array for a number, or for nested lists that may hold stand-ins."""
-    if is_array(plain(value := seen(value))):
+    if is_array(unread(value := seen(value))):
         return value
     if type(value) not in (tuple, list):
         return copied(value)
@@ -37,11 +38,11 @@ def moved(value: Value, library: Value) -> Value:
 def view(function: Function, base: Value) -> Value:
     """Return ``function(base)`` if it is a view, which needs no step, or else None."""
     base = as_array(base)
-    data = function(base._data)
+    data = run(function, base._data)
     region = region_in(base._memory, data) if type(data) is type(base._data) else None
     if region is None:
         return None
-    if data.dtype != base.dtype and data.real.dtype != base._data.real.dtype:
+    if data.dtype != base.dtype and data.dtype.char.lower() != base.dtype.char.lower():
         base._ref.buffer.tape.refuse(f"the bytes of a differentiated array are viewed as {data.dtype}")
     return base if data is base._data else type(base)(data, base._memory, Ref(base._ref.buffer, region))
 
@@ -77,11 +78,17 @@ def scattered(values: Value, index: Value, shape: Shape) -> Value:
     return apply(forward, (values, index), lambda g, y: g[y])
 
 
+def _set(target: Value, index: Value, values: Value) -> None:
+    target[index] = values
+
+
+def _add_to(target: Value, index: Value, values: Value) -> None:
+    target[index] += values
+
+
 def _add_at(target: Value, index: Value, values: Value) -> None:
     library = library_of(target)
-    if _is_basic(index):
-        target[index] += values
-    elif library is not np and target.dtype.kind == "c":
+    if library is not np and target.dtype.kind == "c":
         _add_at(target.real, index, values.real)
         _add_at(target.imag, index, values.imag)
     else:
@@ -91,7 +98,7 @@ def _add_at(target: Value, index: Value, values: Value) -> None:
 def store(target: Value, index: Value, value: Value, *, adds: bool = False) -> None:
     """``target[index] = value``, or with `adds`, ``add.at(target, index, value)``."""
     target, value = seen(target), as_array(value) if type(value) in (tuple, list) else seen(value)
-    forward = _add_at if adds else operator.setitem
+    forward = (_add_to if _is_basic(index) else _add_at) if adds else _set
     if not is_active(target):
         if not (is_active(value) and is_inexact(target)):
             # Integers have no gradient. Any other kind of array asks the stand-in itself.

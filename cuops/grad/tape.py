@@ -10,10 +10,12 @@ from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
+from cuops.grad.fusing import is_unfilled, run, settle
 from cuops.grad.memory import (
     Region,
     Value,
     are_equal,
+    box_in,
     is_array,
     is_dense,
     is_inexact,
@@ -95,6 +97,8 @@ class Step:
     numbers: dict[int, type]
     index: Value = None
     adds: bool = False
+    # Both passes fuse up to here, so that all the rounds of a loop have the same kernels.
+    ends_round: bool = False
 
 
 @dataclass(eq=False)
@@ -151,14 +155,21 @@ class Tape:
             if issubclass(type(operand), Active):
                 self._note_input(operand)
         self.detach_readers(buffer)
-        forward(target._data, index, plain(value))
-        self._add(Step(forward, [], (slope,), target._ref, {}, {}, self.constant(index), adds), (value,), target)
+        index, value = self.constant(index), value if is_active(value) else self.constant(unread(value))
+        run(forward, target._data, index, unread(value))
+        self._add(Step(forward, [], (slope,), target._ref, {}, {}, index, adds), (value,), target)
+
+    def end_round(self) -> None:
+        settle()
+        if steps := self.segments[-1].steps:
+            steps[-1].ends_round = True
+        self._end_full_segment(1)
 
     def detach_readers(self, buffer: Buffer) -> None:
         readers, buffer.readers = buffer.readers, None
         for kept in list(readers.values()) if readers else ():
             is_recorded = is_active(kept.value)
-            kept.value = copied(kept.value) if is_recorded else plain(kept.value).copy("K")
+            kept.value = copied(kept.value) if is_recorded else run(copy_of, unread(kept.value))
 
     def constant(self, value: Value) -> Value:
         """Return a copy, as any code may write to the original. One copy serves for as long as they are equal."""
@@ -176,7 +187,7 @@ class Tape:
         if not is_array(value):
             return value
         if type(value) is np.ndarray and value.size < 256:
-            return value.copy()
+            return value.copy("K")
         if 0 in value.strides and value.size:
             distinct = value[tuple(slice(None if stride else 1) for stride in value.strides)]
             if distinct.size < value.size:
@@ -223,8 +234,18 @@ class Tape:
                 cause = "code that cuops cannot look into wrote to an array that holds differentiated values"
                 self.refusal = self.refusal or refusal(cause)
             if not only_dropped:
+                self.check_unmarked(stand_in)
                 library_of(root).copyto(root, plain(stand_in), where=~is_unseen)
         self._lasting = len(self.adopted)
+
+    def check_unmarked(self, value: Value) -> None:
+        """The mark of an adopted array shows in what was computed from it without hooks."""
+        if self.has_adopted and is_inexact(value) and (is_array(value := plain(value)) or type(value) in NUMBERS):
+            parts = library_of(value).asarray(value).real
+            bits = abs(parts[parts != parts].astype(float)).view(np.uint64)
+            if (bits == np.float64(MARK).view(np.uint64)).any():
+                cause = "code that cuops cannot look into read an array that holds differentiated values"
+                self.refusal = self.refusal or refusal(cause)
 
     def seen(self, array: Value) -> Value:
         """Return the stand-in of an array that has been adopted, and any other array as it is."""
@@ -242,7 +263,7 @@ class Tape:
         segment = self.segments[-1]
         for position, operand in enumerate(operands):
             if not is_active(operand):
-                step.operands.append(self.constant(plain(operand)))
+                step.operands.append(operand)
                 continue
             if operand._ref.buffer.tape is not self:
                 self.refuse(
@@ -259,10 +280,14 @@ class Tape:
                 segment.kept_bytes += added
         segment.steps.append(step)
         segment.is_pinned |= self.depth > 1
-        # Segments grow with the checkpoints, so both take memory as the square root of the program's length.
-        if self.depth == 1 and segment.kept_bytes > max(
-            LEAST_BYTES, LEAST_ARRAYS * self._largest, self._checkpoint_bytes // 2
-        ):
+        # A checkpoint is smallest at the end of a round, so it is worth waiting for one.
+        self._end_full_segment(2)
+
+    def _end_full_segment(self, budgets: int) -> None:
+        """Segments grow with the checkpoints, so both take memory as the square root of the program's length."""
+        segment = self.segments[-1]
+        budget = max(LEAST_BYTES, LEAST_ARRAYS * self._largest, self._checkpoint_bytes)
+        if self.depth == 1 and segment.kept_bytes > budgets * budget:
             segment.is_dropped = not segment.is_pinned
             for earlier in segment.steps if segment.is_dropped else ():
                 earlier.kept.clear()
@@ -284,7 +309,7 @@ class Tape:
 
     def _share(self, buffer: Buffer, key: Region | None, value: Value) -> tuple[Kept, int]:
         """Return what keeps a value, and the bytes that this adds."""
-        if not is_array(plain(value)):
+        if not is_array(unread(value)):
             return Kept(value), 0
         if buffer.readers is None:
             buffer.readers = weakref.WeakValueDictionary()
@@ -321,6 +346,15 @@ def is_active(value: Value) -> bool:
 
 
 def plain(value: Value) -> Value:
+    """Return what a stand-in stands for, and anything else as it is."""
+    if not issubclass(type(value), Active):
+        return value
+    settle()
+    return value._data
+
+
+def unread(value: Value) -> Value:
+    """As `plain`, but the array may not be filled yet."""
     return value._data if issubclass(type(value), Active) else value
 
 
@@ -333,8 +367,35 @@ def seen(value: Value) -> Value:
 def viewed(base: Value, region: Region) -> Value:
     """Return the region of a dense array, or of a stand-in's allocation."""
     if not is_active(base):
-        return view_of(plain(base), region)
-    return type(base)(view_of(base._memory, region), base._memory, Ref(base._ref.buffer, region))
+        return _region_of(base, region)
+    return type(base)(_region_of(base._memory, region), base._memory, Ref(base._ref.buffer, region))
+
+
+def _region_of(memory: Value, region: Region) -> Value:
+    if is_unfilled(memory):
+        if region == whole(memory):
+            return memory
+        if box := box_in(whole(memory), region):
+            return run(_part_of, memory, box, region.shape)
+        settle()
+    return view_of(memory, region)
+
+
+def _part_of(memory: Value, box: tuple[slice, ...], shape: Value) -> Value:
+    return memory[box].reshape(shape)
+
+
+def copy_of(value: Value) -> Value:
+    return value.copy("K") if is_array(value) else np.array(value)
+
+
+def owned(result: Value, operands: Sequence[Value]) -> Value:
+    """Return a result that is dense, and shares no operand's memory."""
+    if not is_array(result) or (result.base is None and not any(result is operand for operand in operands)):
+        return result
+    roots = [root_of(operand) for operand in operands if is_array(operand)]
+    is_new = type(result) is np.ndarray and is_dense(result) and not any(root_of(result) is root for root in roots)
+    return result if is_new and result.flags.writeable else run(copy_of, result)
 
 
 def zeros_at(library: Value, region: Region) -> Value:
@@ -344,21 +405,21 @@ def zeros_at(library: Value, region: Region) -> Value:
 def apply(forward: Function, operands: Sequence[Value], *slopes: Slope) -> Value:
     """Compute a new value, and record it if it has a gradient. Neither `forward` nor a slope may hold an array."""
     operands = list(map(seen, operands))
-    values = list(map(plain, operands))
-    result = forward(*values)
     followed = [operand for operand, slope in zip(operands, slopes, strict=False) if slope and is_active(operand)]
     if not followed:
-        return result
+        return forward(*map(plain, operands))
     tape: Tape = followed[0]._ref.buffer.tape
+    operands = [operand if is_active(operand) else tape.constant(unread(operand)) for operand in operands]
+    values = list(map(unread, operands))
+    result = run(forward, *values)
     if type(result) not in NUMBERS and not (is_array(result) and result.dtype.kind != "O"):
         tape.refuse(f"a differentiated value would become part of a {type(result).__name__}")
     if not is_inexact(result):
+        settle()
         return result
-    if is_array(result) and (result.base is not None or any(result is value for value in values)):
-        result = result.copy("K")
-    return tape.record(forward, operands, slopes, result)
+    return tape.record(forward, operands, slopes, owned(result, values))
 
 
 def copied(value: Value) -> Value:
     """Return a new array, for a number too."""
-    return apply(lambda x: x.copy("K") if is_array(x) else np.array(x), (value,), lambda g: g)
+    return apply(copy_of, (value,), lambda g: g)

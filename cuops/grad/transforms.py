@@ -10,12 +10,26 @@ import numpy as np
 
 from cuops.grad import calls
 from cuops.grad.backward import Adjoints
+from cuops.grad.fusing import fusing, settle
 from cuops.grad.leftovers import end, released
 from cuops.grad.memory import Value, are_equal, is_array, is_inexact, library_of
 from cuops.grad.refusals import GradientError, refusal
 from cuops.grad.stand_in import Differentiated
 from cuops.grad.stores import as_array, moved, store
-from cuops.grad.tape import MARK, TAPE, Function, Ref, Segment, Tape, apply, copied, is_active, plain, seen, zeros_at
+from cuops.grad.tape import (
+    TAPE,
+    Function,
+    Ref,
+    Segment,
+    Tape,
+    apply,
+    copied,
+    is_active,
+    plain,
+    seen,
+    unread,
+    zeros_at,
+)
 from cuops.jit.values import NUMBERS
 from cuops.runtime import trees
 from cuops.tracing.body import TRACING
@@ -77,7 +91,7 @@ def _value_and_gradient(f: Function, argnums: Value, has_aux: bool, /, *args: Va
 
 
 def vjp(f: Function, *args: Value) -> tuple[Value, Callable[[Value], tuple[Value, ...]]]:
-    """Return ``f(*args)`` and its pullback, which takes a cotangent like the result, and gives each argument's gradient."""
+    """Return ``f(*args)`` and its pullback, which maps a cotangent to a tuple of the arguments' gradients."""
     call = Pullback(f, args, {}, range(len(args)))
     return call.result, call
 
@@ -86,7 +100,7 @@ def stop_gradient(x: Value) -> Value:
     """Return `x` as a constant. It may be tuples, lists and dicts of arrays. A differentiated array is copied."""
 
     def constant(leaf: Value) -> Value:
-        return plain(leaf).copy("K") if is_active(leaf) and is_array(plain(leaf)) else plain(leaf)
+        return plain(leaf).copy("K") if is_active(leaf) and is_array(unread(leaf)) else plain(leaf)
 
     return trees.mapped(lambda leaf: constant(seen(leaf)), x)
 
@@ -172,14 +186,14 @@ class _Argument:
     """The function gets a copy, so that the same array is a constant under any other name."""
 
     def __init__(self, tape: Tape, given: Value, name: str) -> None:
-        if not (is_inexact(given) and (is_array(plain(given)) or type(plain(given)) in NUMBERS)):
+        if not (is_inexact(given) and (is_array(unread(given)) or type(unread(given)) in NUMBERS)):
             kind = getattr(given, "dtype", "") if is_array(given) else type(given).__name__
             raise TypeError(f"grad: {name} must be a float or complex array or number, not {kind}")
         self.given = given = given if is_active(given) else plain(given)
         copy = apply(lambda x: x.copy("K") if is_array(x) else x, (given,), lambda g: g)
         self.stand_in = copy if is_active(copy) else tape.source(copy)
         self._on_entry: Value = None
-        if is_array(plain(given)):
+        if is_array(unread(given)):
             buffer = self.stand_in._ref.buffer
             buffer.before_first_write, buffer.home = self._note_write, weakref.ref(given)
 
@@ -192,7 +206,7 @@ class _Argument:
     def write_back(self) -> None:
         buffer = self.stand_in._ref.buffer
         buffer.before_first_write, tape = None, buffer.tape
-        if not is_array(plain(self.given)):
+        if not is_array(unread(self.given)):
             return
         tape.overwritten[:] = [array for array in tape.overwritten if array is not plain(self.given)]
         now = plain(seen(self.given))
@@ -200,7 +214,7 @@ class _Argument:
             cause = "a differentiated argument was written to by another name"
             tape.refusal = tape.refusal or refusal(cause, "Pass a copy.")
         elif self._on_entry is not None:
-            whole = self.stand_in._over_memory()
+            tape.check_unmarked(whole := self.stand_in._over_memory())
             store(self.given, ..., whole if tape.depth > 1 else plain(whole))
 
 
@@ -251,14 +265,15 @@ class Pullback:
             args[position] = trees.rebuilt(structure, (leaf.stand_in for leaf in arguments[position]))
         self._positions = positions
         self._inputs = {
-            position: [(leaf.stand_in._ref, type(plain(leaf.given))) for leaf in found]
+            position: [(leaf.stand_in._ref, type(unread(leaf.given))) for leaf in found]
             for position, found in arguments.items()
         }
         segment = tape.segments[-1]
         first = len(segment.steps)
         try:
             outputs: list[Value] = []
-            structure = trees.flatten(calls.resolved(f)(*args, **kwargs), outputs, lambda _: None)
+            with fusing():
+                structure = trees.flatten(calls.resolved(f)(*args, **kwargs), outputs, lambda _: None)
             outputs = list(map(seen, outputs))
             self._segments = tape.segments if tape.depth == 1 else [Segment(segment.steps[first:])]
         finally:
@@ -266,10 +281,10 @@ class Pullback:
                 for leaf in found:
                     leaf.write_back()
                 _copy_items(originals[position], args[position])
-        if any(_is_marked(plain(output)) for output in outputs if tape.has_adopted):
-            tape.refuse("code that cuops cannot look into read an array that holds differentiated values")
+        for output in outputs:
+            tape.check_unmarked(output)
         self._outputs = [output._ref if is_active(output) else None for output in outputs]
-        self._opaque = [not (is_array(plain(x)) or type(plain(x)) in (*NUMBERS, str, type(None))) for x in outputs]
+        self._opaque = [not (is_array(unread(x)) or type(unread(x)) in (*NUMBERS, str, type(None))) for x in outputs]
         self.result: Value = trees.rebuilt(structure, map(released, outputs) if tape.depth == 1 else iter(outputs))
         self._like = trees.rebuilt(structure, iter([0] * len(outputs)))
 
@@ -283,6 +298,7 @@ class Pullback:
         return self.gradients(cotangents, is_last_use=False)
 
     def gradients(self, cotangents: Sequence[Value], *, is_last_use: bool) -> tuple[Value, ...]:
+        settle()
         adjoints = Adjoints()
         for ref, cotangent in zip(self._outputs, cotangents, strict=False):
             if ref and cotangent is not None:
@@ -321,11 +337,3 @@ def _copy_items(original: Value, rebuilt: Value) -> None:
     elif isinstance(original, dict):
         original.clear()
         original.update(items)
-
-
-def _is_marked(value: Value) -> bool:
-    if not is_inexact(value) or not (is_array(value) or type(value) in NUMBERS):
-        return False
-    parts = library_of(value).asarray(value).real
-    bits = abs(parts[parts != parts].astype(float)).view(np.uint64)
-    return bool((bits == np.float64(MARK).view(np.uint64)).any())

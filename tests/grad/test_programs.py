@@ -75,6 +75,13 @@ def test_random_programs(xp, blocks, is_checkpointed):
     check_random_program(xp, blocks, is_checkpointed)
 
 
+@pytest.mark.slow
+@settings(max_examples=40)
+@given(BLOCKS, st.booleans())
+def test_random_programs_through_the_recorder(recorded, blocks, is_checkpointed):
+    check_random_program(np, blocks, is_checkpointed)
+
+
 def test_buffers_that_are_overwritten_before_the_backward_pass(xp):
     def powers(x):
         s, t = x * 1, xp.empty(4)

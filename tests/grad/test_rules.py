@@ -24,72 +24,82 @@ pytestmark = on_both_libraries
 ANY = """
 a + v; a - v; a * v; a / v; a ** v; 2 ** a; a ** 3; 1 / a; -a; +a; abs(a); a.conj(); a.real * b.imag; xp.sign(a) * b
 xp.add(a, v); xp.subtract(a, v); xp.multiply(a, v); xp.divide(a, v); xp.power(a, v); xp.float_power(a, v)
-xp.negative(a); xp.positive(a); xp.absolute(a); xp.conjugate(a); xp.reciprocal(a); xp.square(a); xp.sqrt(a)
-xp.exp(a); xp.exp2(a); xp.expm1(a); xp.log(a); xp.log2(a); xp.log10(a); xp.log1p(a); xp.angle(a + 1j * b)
-xp.sin(a); xp.cos(a); xp.tan(a); xp.sinh(a); xp.cosh(a); xp.tanh(a); xp.sinc(a); xp.sinc(a / 1000)
-xp.arcsin(a); xp.arccos(a); xp.arctan(a); xp.arcsinh(a); xp.arccosh(a + 1); xp.arctanh(a); xp.nan_to_num(a)
-xp.where(a.real > 0.5, a, v); xp.real(a) * xp.imag(a); xp.add(a, v, out=b); xp.multiply(a, v, out=b, where=a.real > 0.5)
-a.sum(); a.sum(0); a.mean((0, 1), keepdims=True); xp.mean(a, -1); a.prod(); xp.prod(a, 0); a.var(1, ddof=1); a.std()
-xp.cumsum(a); a.cumsum(0); xp.cumprod(a); a.cumprod(1); xp.nansum(a, 1); xp.nanprod(a, 0); xp.nancumsum(a); xp.nancumprod(a, 1)
-xp.linalg.norm(a); xp.linalg.norm(a, axis=1); xp.linalg.norm(v, 3); xp.linalg.norm(v, np.inf); xp.linalg.norm(a, 1)
-a.T; a[::-1, 1::2]; a[1, 2] * v; a[None, ..., 0]; a.reshape(2, 6); a.T.reshape(-1); a.ravel("F"); a.T.flatten()
-xp.transpose(a); xp.swapaxes(a, 0, 1); xp.moveaxis(a, 0, 1); xp.rollaxis(a, 1); xp.squeeze(a[:1]); xp.expand_dims(a, 1)
-xp.flip(a); xp.fliplr(a); xp.flipud(a); xp.rot90(a); xp.broadcast_to(v, (2, 4)); xp.broadcast_arrays(a, v); xp.diagonal(a, 1)
+xp.negative(a); xp.positive(a); xp.absolute(a); xp.conjugate(a); xp.reciprocal(a); xp.square(a); xp.sqrt(a); xp.exp(a)
+xp.exp2(a); xp.expm1(a); xp.log(a); xp.log2(a); xp.log10(a); xp.log1p(a); xp.angle(a + 1j * b); xp.sin(a); xp.cos(a)
+xp.tan(a); xp.sinh(a); xp.cosh(a); xp.tanh(a); xp.sinc(a); xp.sinc(a / 1000); xp.arcsin(a); xp.arccos(a); xp.arctan(a)
+xp.arcsinh(a); xp.arccosh(a + 1); xp.arctanh(a); xp.nan_to_num(a); xp.where(a.real > 0.5, a, v); xp.real(a) * xp.imag(a)
+xp.add(a, v, out=b); xp.multiply(a, v, out=b, where=a.real > 0.5); a.sum(); a.sum(0); a.mean((0, 1), keepdims=True)
+xp.mean(a, -1); a.prod(); xp.prod(a, 0); a.var(1, ddof=1); a.std(); xp.cumsum(a); a.cumsum(0); xp.cumprod(a)
+a.cumprod(1); xp.nansum(a, 1); xp.nanprod(a, 0); xp.nancumsum(a); xp.nancumprod(a, 1); xp.linalg.norm(a)
+xp.linalg.norm(a, axis=1); xp.linalg.norm(v, 3); xp.linalg.norm(v, np.inf); xp.linalg.norm(a, 1); a.T; a[::-1, 1::2]
+a[1, 2] * v; a[None, ..., 0]; a.reshape(2, 6); a.T.reshape(-1); a.ravel("F"); a.T.flatten(); xp.transpose(a)
+xp.swapaxes(a, 0, 1); xp.moveaxis(a, 0, 1); xp.rollaxis(a, 1); xp.squeeze(a[:1]); xp.expand_dims(a, 1); xp.flip(a)
+xp.fliplr(a); xp.flipud(a); xp.rot90(a); xp.broadcast_to(v, (2, 4)); xp.broadcast_arrays(a, v); xp.diagonal(a, 1)
 xp.reshape(a, (4, 3), order="F"); xp.ravel(a[:, ::2]); xp.split(a, 2, 1); xp.meshgrid(v, w); xp.atleast_2d(v)
 xp.lib.stride_tricks.sliding_window_view(a, (2, 2)); xp.lib.stride_tricks.as_strided(v, (2, 3), v.strides * 2)
-xp.array(a); xp.asarray([v, w]); xp.asanyarray(a); xp.ascontiguousarray(a.T); xp.asfortranarray(a); xp.copy(a); a.astype(complex)
-a[I % 3]; a[:, I]; a[a.real > 0.5]; a[I % 3, I]; xp.take(a, I, 1); xp.take_along_axis(a, I[None] % 3, 1); xp.delete(v, 1)
-xp.tile(a, (2, 1)); xp.repeat(a, 2, 0); xp.tril(a); xp.triu(a, 1); xp.diag(v); xp.diag(m); xp.diagflat(v); xp.resize(v, 7)
-xp.roll(a, 1); xp.roll(a, (1, -2), (0, 1)); xp.fft.fftshift(a); xp.fft.ifftshift(a, 0); xp.append(a, v); xp.diff(a, 2)
-xp.pad(a, 1); xp.pad(a, ((0, 2), (1, 0)), constant_values=3); xp.pad(a, 2, "reflect"); xp.pad(a, 1, "edge"); xp.pad(v, 5, "wrap")
+xp.array(a); xp.asarray([v, w]); xp.asanyarray(a); xp.ascontiguousarray(a.T); xp.asfortranarray(a); xp.copy(a)
+a.astype(complex); a[I % 3]; a[:, I]; a[a.real > 0.5]; a[I % 3, I]; xp.take(a, I, 1)
+xp.take_along_axis(a, I[None] % 3, 1); xp.delete(v, 1); xp.tile(a, (2, 1)); xp.repeat(a, 2, 0); xp.tril(a)
+xp.triu(a, 1); xp.diag(v); xp.diag(m); xp.diagflat(v); xp.resize(v, 7); xp.roll(a, 1); xp.roll(a, (1, -2), (0, 1))
+xp.fft.fftshift(a); xp.fft.ifftshift(a, 0); xp.append(a, v); xp.diff(a, 2); xp.pad(a, 1)
+xp.pad(a, ((0, 2), (1, 0)), constant_values=3); xp.pad(a, 2, "reflect"); xp.pad(a, 1, "edge"); xp.pad(v, 5, "wrap")
 xp.concatenate([a, b], 1); xp.concatenate([a, v], None); xp.stack([a, b], -1); xp.vstack([a, v]); xp.hstack([v, w])
-xp.full(3, v[0]); xp.full_like(a, v[1]); xp.copyto(a, v) or a; xp.putmask(a, b.real > 0.5, v) or a; xp.put(a, I[:2], v[:2]) or a
-xp.place(a, b.real > 0.5, v) or a; xp.add.at(v.real, I, 2) or v; xp.fill_diagonal(m, v) or m; xp.gradient(a)
-a @ m; a @ v; v @ m; v @ w; xp.matmul(xp.stack([a, b]), v); v @ xp.stack([m, m.T]); xp.stack([a, b]) @ m; a.dot(v)
-xp.dot(a, xp.stack([m, m.T])); xp.inner(a, b); xp.vdot(a, b); xp.outer(v, w); xp.tensordot(a, b); xp.tensordot(a, m, (1, 0))
-xp.trace(m); xp.kron(v, w); xp.cross(v[:3], w[:3]); xp.average(a, 1, v); xp.polyval(v, a); xp.trapezoid(a)
-xp.einsum("ij,jk", a, m); xp.einsum("ii", m); xp.einsum("ii->i", m); xp.einsum("...j,j,j->...", a, v, w); xp.einsum("ij->j", a)
-xp.einsum("ij,k->i", a, v); xp.einsum(a, [0, 1], v, [1], [0]); xp.einsum("ij,ij->ij", a, v[None]); xp.einsum("ii,i", m, v)
-xp.linalg.solve(m, v); xp.linalg.solve(m, a.T); xp.linalg.inv(m); xp.linalg.det(m); xp.linalg.slogdet(m); xp.linalg.matrix_power(m, 3)
-xp.linalg.cholesky(m); xp.linalg.eigvalsh(m); xp.linalg.eigh(m, "U")[0]; abs(xp.linalg.eigh(m)[1]) ** 2
-xp.fft.fft(a); xp.fft.fft(a, 6, 0, "ortho"); xp.fft.ifft(a, 3); xp.fft.fft2(a); xp.fft.ifft2(a, norm="forward"); xp.fft.fftn(a, (2, 5), (0, 1))
-xp.fft.ifftn(a, axes=(0,)); xp.fft.irfft(a); xp.fft.irfft(a, 5); xp.fft.irfft2(a); xp.fft.irfftn(a, (4, 9), (0, 1)); xp.fft.hfft(a)
-xp.convolve(v, w[:3]); xp.convolve(v[:2], w, "same"); xp.convolve(v, w[:2], "valid"); xp.correlate(v, w[:2], "same"); xp.correlate(v[:2], w, "same")
+xp.full(3, v[0]); xp.full_like(a, v[1]); xp.copyto(a, v) or a; xp.putmask(a, b.real > 0.5, v) or a
+xp.put(a, I[:2], v[:2]) or a; xp.place(a, b.real > 0.5, v) or a; xp.add.at(v.real, I, 2) or v
+xp.fill_diagonal(m, v) or m; xp.gradient(a); a @ m; a @ v; v @ m; v @ w; xp.matmul(xp.stack([a, b]), v)
+v @ xp.stack([m, m.T]); xp.stack([a, b]) @ m; a.dot(v); xp.dot(a, xp.stack([m, m.T])); xp.inner(a, b); xp.vdot(a, b)
+xp.outer(v, w); xp.tensordot(a, b); xp.tensordot(a, m, (1, 0)); xp.trace(m); xp.kron(v, w); xp.cross(v[:3], w[:3])
+xp.average(a, 1, v); xp.polyval(v, a); xp.trapezoid(a); xp.einsum("ij,jk", a, m); xp.einsum("ii", m)
+xp.einsum("ii->i", m); xp.einsum("...j,j,j->...", a, v, w); xp.einsum("ij->j", a); xp.einsum("ij,k->i", a, v)
+xp.einsum(a, [0, 1], v, [1], [0]); xp.einsum("ij,ij->ij", a, v[None]); xp.einsum("ii,i", m, v); xp.linalg.solve(m, v)
+xp.linalg.solve(m, a.T); xp.linalg.inv(m); xp.linalg.det(m); xp.linalg.slogdet(m); xp.linalg.matrix_power(m, 3)
+xp.linalg.cholesky(m); xp.linalg.eigvalsh(m); xp.linalg.eigh(m, "U")[0]; abs(xp.linalg.eigh(m)[1]) ** 2; xp.fft.fft(a)
+xp.fft.fft(a, 6, 0, "ortho"); xp.fft.ifft(a, 3); xp.fft.fft2(a); xp.fft.ifft2(a, norm="forward")
+xp.fft.fftn(a, (2, 5), (0, 1)); xp.fft.ifftn(a, axes=(0,)); xp.fft.irfft(a); xp.fft.irfft(a, 5); xp.fft.irfft2(a)
+xp.fft.irfftn(a, (4, 9), (0, 1)); xp.fft.hfft(a); xp.convolve(v, w[:3]); xp.convolve(v[:2], w, "same")
+xp.convolve(v, w[:2], "valid"); xp.correlate(v, w[:2], "same"); xp.correlate(v[:2], w, "same")
 """
 REAL = """
-a % v; xp.remainder(a, v); xp.fmod(a, v); xp.maximum(a, v); xp.minimum(a, 0.5); xp.fmax(a, v); xp.fmin(a, v); xp.clip(a, 0.3, v + 0.3)
-xp.fabs(a - 0.5); xp.copysign(a, v - 0.5); xp.heaviside(a * 0, v); xp.nextafter(a, 1); xp.ldexp(a, I[:1]); xp.cbrt(a); xp.hypot(a, v)
-xp.logaddexp(a, v); xp.logaddexp2(a, v); xp.arctan2(a, v); xp.deg2rad(a); xp.radians(a); xp.rad2deg(a); xp.degrees(a); xp.i0(a)
-xp.divmod(a, v); xp.modf(3 * a); xp.frexp(a)[0]; xp.floor(3 * a) * a; xp.interp(a, xp.sort(v), w); xp.bincount(I, v)
-a.max(); a.min(0); xp.amax(a, 1, keepdims=True); xp.amin(a); xp.nanmax(a, 0); xp.nanmin(a); xp.nanmean(a, 0); xp.nanvar(a); xp.nanstd(a, 1)
-xp.sort(a); xp.sort(a, None); xp.partition(a, 1); xp.median(a, 1); xp.median(a[0, :3]); xp.ptp(a); xp.add.at(v, I, w) or v
-xp.fft.rfft(a); xp.fft.rfft(a, 5, 0); xp.fft.rfft2(a); xp.fft.rfftn(a, (2, 3), (0, 1), "ortho"); xp.fft.ihfft(a); xp.linspace(v[0], w[0], 5)
+a % v; xp.remainder(a, v); xp.fmod(a, v); xp.maximum(a, v); xp.minimum(a, 0.5); xp.fmax(a, v); xp.fmin(a, v)
+xp.clip(a, 0.3, v + 0.3); xp.fabs(a - 0.5); xp.copysign(a, v - 0.5); xp.heaviside(a * 0, v); xp.nextafter(a, 1)
+xp.ldexp(a, I[:1]); xp.cbrt(a); xp.hypot(a, v); xp.logaddexp(a, v); xp.logaddexp2(a, v); xp.arctan2(a, v); xp.deg2rad(a)
+xp.radians(a); xp.rad2deg(a); xp.degrees(a); xp.i0(a); xp.divmod(a, v); xp.modf(3 * a); xp.frexp(a)[0]
+xp.floor(3 * a) * a; xp.interp(a, xp.sort(v), w); xp.bincount(I, v); a.max(); a.min(0); xp.amax(a, 1, keepdims=True)
+xp.amin(a); xp.nanmax(a, 0); xp.nanmin(a); xp.nanmean(a, 0); xp.nanvar(a); xp.nanstd(a, 1); xp.sort(a); xp.sort(a, None)
+xp.partition(a, 1); xp.median(a, 1); xp.median(a[0, :3]); xp.ptp(a); xp.add.at(v, I, w) or v; xp.fft.rfft(a)
+xp.fft.rfft(a, 5, 0); xp.fft.rfft2(a); xp.fft.rfftn(a, (2, 3), (0, 1), "ortho"); xp.fft.ihfft(a)
+xp.linspace(v[0], w[0], 5)
 """
 ON_THE_HOST = """
-special.erf(a); special.erfc(a); special.erfinv(a); special.ndtr(a); special.expit(a); special.logit(a); special.xlogy(a, v)
-special.gammaln(a); special.gamma(a); special.j0(a); special.logsumexp(a, 1); special.softmax(a); special.log_softmax(a, 0)
-signal.convolve(a, m[:2, :2], "same"); signal.fftconvolve(a, m); signal.oaconvolve(v, w, "valid"); signal.convolve2d(a, m[:2, :3], "same")
-signal.correlate(a, m[:2, :2], "same"); signal.correlate(v, w[:3]); scipy.fft.rfft(a, axis=0); scipy.fft.ifft2(a)
-ndimage.correlate(a, m[:2, :3]); ndimage.convolve(a, m[:2, :3], mode="constant", cval=2, origin=(0, 1)); ndimage.laplace(a)
-ndimage.correlate1d(a, v, 0, mode="wrap"); ndimage.convolve1d(a, v, mode="mirror", origin=-1); ndimage.gaussian_filter(a, 0.6)
-ndimage.uniform_filter1d(a, 2, mode="nearest"); ndimage.uniform_filter(a, 3); ndimage.sobel(a)
-linalg.solve(m, v); linalg.solve_triangular(m, v, lower=True); linalg.inv(m); linalg.det(m); linalg.cholesky(m)
-SPARSE @ v; a @ SPARSE.T; SPARSE.dot(m); scipy.sparse.csr_matrix(SPARSE) * v; np.linalg.det(np.outer(v, w)[:2, :2] * 0 + m[:1, :2])
-np.add.reduce(a); np.multiply.accumulate(a, 1); np.subtract.outer(v, w); np.sum(a, where=b > 0.5); np.max(a, initial=0.7)
-np.cumulative_sum(a, axis=1, include_initial=True); np.cumulative_prod(v); np.vecdot(a, v); np.linalg.vector_norm(a, ord=1)
-np.r_[v, w]; np.select([a > 0.5], [b], v); np.cov(a); np.ones(np.broadcast(a, v).shape) * v; np.float64(v[0]); np.quantile(v, 0.4)
-np.array([[v[0], 1], [2, w[1]]]); np.pad(a, 1, "mean"); np.linalg.cholesky(m, upper=True); np.matrix_transpose(a); a.view(complex)
-np.astype(a, complex); np.asarray_chkfinite(a); np.linalg.matmul(a, m); np.linalg.vecdot(a, b); np.linalg.tensordot(a, b)
+special.erf(a); special.erfc(a); special.erfinv(a); special.ndtr(a); special.expit(a); special.logit(a)
+special.xlogy(a, v); special.gammaln(a); special.gamma(a); special.j0(a); special.logsumexp(a, 1); special.softmax(a)
+special.log_softmax(a, 0); signal.convolve(a, m[:2, :2], "same"); signal.fftconvolve(a, m)
+signal.oaconvolve(v, w, "valid"); signal.convolve2d(a, m[:2, :3], "same"); signal.correlate(a, m[:2, :2], "same")
+signal.correlate(v, w[:3]); scipy.fft.rfft(a, axis=0); scipy.fft.ifft2(a); ndimage.correlate(a, m[:2, :3])
+ndimage.convolve(a, m[:2, :3], mode="constant", cval=2, origin=(0, 1)); ndimage.laplace(a)
+ndimage.correlate1d(a, v, 0, mode="wrap"); ndimage.convolve1d(a, v, mode="mirror", origin=-1)
+ndimage.gaussian_filter(a, 0.6); ndimage.uniform_filter1d(a, 2, mode="nearest"); ndimage.uniform_filter(a, 3)
+ndimage.sobel(a); linalg.solve(m, v); linalg.solve_triangular(m, v, lower=True); linalg.inv(m); linalg.det(m)
+linalg.cholesky(m); SPARSE @ v; a @ SPARSE.T; SPARSE.dot(m); scipy.sparse.csr_matrix(SPARSE) * v
+np.linalg.det(np.outer(v, w)[:2, :2] * 0 + m[:1, :2]); np.add.reduce(a); np.multiply.accumulate(a, 1)
+np.subtract.outer(v, w); np.sum(a, where=b > 0.5); np.max(a, initial=0.7)
+np.cumulative_sum(a, axis=1, include_initial=True); np.cumulative_prod(v); np.vecdot(a, v)
+np.linalg.vector_norm(a, ord=1); np.r_[v, w]; np.select([a > 0.5], [b], v); np.cov(a)
+np.ones(np.broadcast(a, v).shape) * v; np.float64(v[0]); np.quantile(v, 0.4); np.array([[v[0], 1], [2, w[1]]])
+np.pad(a, 1, "mean"); np.linalg.cholesky(m, upper=True); np.matrix_transpose(a); a.view(complex); np.astype(a, complex)
+np.asarray_chkfinite(a); np.linalg.matmul(a, m); np.linalg.vecdot(a, b); np.linalg.tensordot(a, b)
 """
 OURS = """
-cuops.relu(a - v); cuops.leaky_relu(a - v); cuops.prelu(a - b, v); cuops.elu(a - v, alpha=2); cuops.selu(a - v); cuops.gelu(a - v)
-cuops.gelu(a, approximate="tanh"); cuops.silu(a); cuops.mish(a); cuops.softplus(a, beta=2); cuops.hardtanh(3 * (a - v)); cuops.sigmoid(a)
-cuops.hardsigmoid(9 * (a - v)); cuops.hardswish(9 * (a - v)); cuops.silu_and_mul(a); cuops.gelu_and_mul(a); cuops.lerp(a, b, v)
-cuops.masked_fill(a, b > 0.5, 2.0); cuops.sub(a, v, alpha=2); cuops.div(a, v); cuops.rsqrt(a); cuops.fill(a, v[0]); cuops.topk(a, 2)[0]
-cuops.logsumexp(a, 1); cuops.softmax(a); cuops.log_softmax(a, 0); cuops.softmax_topk(a, 2)[0]; cuops.layer_norm(a, v, w); cuops.rms_norm(a, v)
-cuops.cross_entropy(a, I[:3], weight=v, ignore_index=0, label_smoothing=0.1); cuops.cross_entropy(a, b); cuops.vector_norm(a, axis=1)
-cuops.multi_margin_loss(a, I[:3], p=2, weight=v); cuops.margin_ranking_loss(a, b, -1.0); cuops.hinge_embedding_loss(a, xp.sign(b - 0.5))
-cuops.embedding_lookup(m, I); cuops.embedding_bag(m, I, I[:2], mode="mean", weights=v); cuops.segment_sum(m, I, 4); cuops.index_add(v, I, w)
+cuops.relu(a - v); cuops.leaky_relu(a - v); cuops.prelu(a - b, v); cuops.elu(a - v, alpha=2); cuops.selu(a - v)
+cuops.gelu(a - v); cuops.gelu(a, approximate="tanh"); cuops.silu(a); cuops.mish(a); cuops.softplus(a, beta=2)
+cuops.hardtanh(3 * (a - v)); cuops.sigmoid(a); cuops.hardsigmoid(9 * (a - v)); cuops.hardswish(9 * (a - v))
+cuops.silu_and_mul(a); cuops.gelu_and_mul(a); cuops.lerp(a, b, v); cuops.masked_fill(a, b > 0.5, 2.0)
+cuops.sub(a, v, alpha=2); cuops.div(a, v); cuops.rsqrt(a); cuops.fill(a, v[0]); cuops.topk(a, 2)[0]
+cuops.logsumexp(a, 1); cuops.softmax(a); cuops.log_softmax(a, 0); cuops.softmax_topk(a, 2)[0]; cuops.layer_norm(a, v, w)
+cuops.rms_norm(a, v); cuops.cross_entropy(a, I[:3], weight=v, ignore_index=0, label_smoothing=0.1)
+cuops.cross_entropy(a, b); cuops.vector_norm(a, axis=1); cuops.multi_margin_loss(a, I[:3], p=2, weight=v)
+cuops.margin_ranking_loss(a, b, -1.0); cuops.hinge_embedding_loss(a, xp.sign(b - 0.5)); cuops.embedding_lookup(m, I)
+cuops.embedding_bag(m, I, I[:2], mode="mean", weights=v); cuops.segment_sum(m, I, 4); cuops.index_add(v, I, w)
 """
 # Their slopes are special functions that have no rule in turn.
 FIRST_ORDER_ONLY = "i0|j0|gamma"
@@ -128,6 +138,11 @@ def assert_all_match(xp, texts, **options):
 @pytest.mark.parametrize("is_complex", [False, True])
 def test_the_rules(is_complex, xp):
     assert_all_match(xp, cases(ANY) + cases(REAL) * (not is_complex), is_complex=is_complex)
+
+
+@pytest.mark.slow
+def test_the_rules_through_the_recorder(recorded):
+    assert_all_match(np, cases(ANY + REAL[1:] + ON_THE_HOST[1:]))
 
 
 def test_the_rules_of_scipy_and_of_numpy_alone():
