@@ -33,3 +33,11 @@ def test_nvrtc_compiles_the_tile_kernel(nvrtc):
 
 def test_an_example_runs_as_a_script():
     assert "agrees with NumPy" in finish(start("examples/adam.py"))[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "iterations", "most"), [("wave_inversion", 12, 0.5), ("phase_retrieval", 40, 0.01)])
+def test_the_examples_of_gradients(name, iterations, most, tmp_path):
+    pytest.importorskip("matplotlib")
+    assert example(name)["main"](tmp_path / "picture.png", n=16, iterations=iterations) < most
+    assert (tmp_path / "picture.png").stat().st_size

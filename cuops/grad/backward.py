@@ -58,15 +58,14 @@ class Adjoints:
             gradient = self._run(_fitted, gradient, region.shape, region.dtype)
         if library_of(gradient) is not (library := buffer.gpu_library or np):
             gradient = self._run(moved, gradient, library)
-        is_shared = buffer not in self._laid_out
         is_most = is_large(gradient) and buffer.region.size // 2 < region.size < buffer.region.size
         # The shares of a stencil's slices are gathered in one pass, where stores would take one each.
-        if is_shared and is_most and (box := box_in(buffer.region, region)):
+        if is_most and (box := box_in(buffer.region, region)):
             widths = tuple((part.start, n - part.stop) for part, n in zip(box, buffer.region.shape, strict=True))
             shape = tuple(part.stop - part.start for part in box)
             gradient, region = self._run(_padded, gradient, shape, widths), buffer.region
-        if is_shared and region == buffer.region:
-            known = self._shared.get(buffer)
+        if region == buffer.region:
+            known = self.take(buffer)
             self._shared[buffer] = gradient if known is None else self._run(operator.add, known, gradient)
         elif repeats_elements(region.shape, region.strides):
             self._add_to_repeated(buffer, region, gradient)
@@ -93,10 +92,15 @@ class Adjoints:
 
     def _view(self, buffer: Buffer, region: Region) -> Value:
         if buffer not in self._laid_out:
-            memory = zeros_at(buffer.gpu_library or np, buffer.region)
-            self._laid_out[buffer] = memory = self._outer.source(memory) if self._outer else memory
-            if (known := self._shared.pop(buffer, None)) is not None:
-                self._run(_set, memory, ..., known)
+            known = self._shared.pop(buffer, None)
+            if is_array(known) and whole(known) == buffer.region and not self._outer:
+                memory = run(copy_of, known)
+            else:
+                memory = zeros_at(buffer.gpu_library or np, buffer.region)
+                memory = self._outer.source(memory) if self._outer else memory
+                if known is not None:
+                    self._run(_set, memory, ..., known)
+            self._laid_out[buffer] = memory
         return viewed(self._laid_out[buffer], region)
 
     def _lifted(self, value: Value) -> Value:
@@ -107,6 +111,13 @@ class Adjoints:
         is_lifted = self._outer and is_array(value) and type(value) is not np.ndarray and value.dtype.kind in "fc"
         return self._outer.source(value.copy()) if self._outer and is_lifted else value
 
+    def _of_store(self, step: Step) -> Value:
+        buffer, region = step.result
+        known = self._shared.get(buffer)
+        if is_array(known) and whole(known) == buffer.region and not self._outer:
+            return run(operator.getitem, viewed(known, region), step.index)
+        return self._run(_read, self._view(buffer, region), step.index)
+
     def _reverse(self, step: Step, kept: dict[int, Kept]) -> None:
         buffer = step.result.buffer
         if buffer not in self._shared and buffer not in self._laid_out:
@@ -114,10 +125,9 @@ class Adjoints:
         if step.index is None:
             gradient = self.take(buffer)
         else:
-            target = self._view(buffer, step.result.region)
-            gradient = self._run(_read, target, step.index) if type(step.operands[0]) is Ref else None
+            gradient = self._of_store(step) if type(step.operands[0]) is Ref else None
             if not step.adds:
-                self._run(_set, target, step.index, 0)
+                self._run(_set, self._view(*step.result), step.index, 0)
 
         def value_at(position: int) -> Value:
             value = self._lifted(kept[position].value if position in kept else step.operands[position])
@@ -168,12 +178,25 @@ def _fitted(gradient: Value, shape: Shape, dtype: DType) -> Value:
 
 def _recomputed(segment: Segment) -> list[dict[int, Kept]]:
     """Run a segment's steps again, and return what each had kept."""
-    steps = segment.steps
+    steps, needed, read = segment.steps, set[Step](), set[Buffer]()
+    for step in reversed(steps):
+        if step.result.buffer in read or needs_of(step):
+            needed.add(step)
+            read.update(ref.buffer for ref in _refs_of(step))
     written = {step.result.buffer for step in steps if step.index is not None}
-    last_use = {ref.buffer: step for step in steps for ref in _refs_of(step)}
-    memories = {buffer: _as_memory(kept.value, buffer, buffer in written) for buffer, kept in segment.inputs.items()}
-    found = []
+    last_use = {ref.buffer: step for step in steps if step in needed for ref in _refs_of(step)}
+    memories = {
+        buffer: _as_memory(segment.inputs[buffer].value, buffer, buffer in written)
+        for buffer in segment.inputs
+        if buffer in read
+    }
+    found: list[dict[int, Kept]] = []
     for step in steps:
+        if step not in needed:
+            found.append({})
+            if step.ends_round:
+                settle()
+            continue
         values = [viewed(memories[x.buffer], x.region) if type(x) is Ref else x for x in step.operands]
         for position, kind in step.numbers.items():
             values[position] = kind(run(operator.getitem, values[position], ()))

@@ -51,6 +51,8 @@ _ITERATING = {map, filter, zip, enumerate, iter, reversed, sorted, sum, min, max
 _ITERATING |= {functools.reduce, itertools.starmap, itertools.accumulate, itertools.product, itertools.chain}
 # The standard modules whose functions wrap the user's.
 _WRAPPING = {"functools", "contextlib", "copy"}
+# These modules of cuops are programs like any other.
+_OUR_PROGRAMS = ("cuops.bench.", "cuops.torch.functions")
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "fmax": "nanmax", "fmin": "nanmin"}
 _CODES: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType]] = weakref.WeakKeyDictionary()
 
@@ -62,9 +64,9 @@ def resolved(callee: Value, is_installed: bool = False) -> Value:
         return callee
     if kind is FunctionType:
         module = str(callee.__globals__.get("__name__"))
-        if module.startswith("cuops.bench."):
+        if module.startswith(_OUR_PROGRAMS):
             return _hooked(callee)
-        if module.startswith("cuops.grad.") or not is_library(module):
+        if module.startswith(("cuops.grad.", "cuops.runtime.trees")) or not is_library(module):
             is_entered = not is_library_or_standard(module) or module in _WRAPPING
             if is_entered:
                 return _hooked(callee)
@@ -349,7 +351,11 @@ def attribute(name: str, owner: Value) -> Value:
     if is_array(owner):
         # Views and methods of an adopted array are found out when they are used.
         return getattr(seen(owner) if name in ("flat", "data", "ctypes") or name.startswith("__") else owner, name)
-    member = getattr(type(owner), name, None) if member_of(type(owner), "__getattribute__") is vars(object)["__getattribute__"] else None
+    member = (
+        getattr(type(owner), name, None)
+        if member_of(type(owner), "__getattribute__") is vars(object)["__getattribute__"]
+        else None
+    )
     if type(member) is property and type(member.fget) is FunctionType and not hasattr(type(owner), "__getattr__"):
         return resolved(member.fget)(owner)
     return getattr(owner, name)

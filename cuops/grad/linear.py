@@ -52,7 +52,7 @@ def _dot(f: Function, /, a: Value, b: Value) -> Value:
         return np.multiply(a, b)
     a, b = as_array(a), as_array(b)
     axis = -1 if f.__name__ == "inner" or b.ndim == 1 else -2
-    return a @ b if b.ndim == -axis else _tensordot(f, a, b, (-1, axis))
+    return matmul(np.matmul, a, b) if b.ndim == -axis else _tensordot(f, a, b, (-1, axis))
 
 
 @rule("tensordot linalg.tensordot")
@@ -65,12 +65,12 @@ def _tensordot(f: Function, /, a: Value, b: Value, axes: Value = 2) -> Value:
     a, b = np.moveaxis(a, ours, range(-len(ours), 0)), np.moveaxis(b, theirs, range(len(theirs)))
     rows, inner, columns = a.shape[: a.ndim - len(ours)], b.shape[: len(ours)], b.shape[len(ours) :]
     sizes = [int(np.prod(shape)) for shape in (rows, inner, columns)]
-    return (a.reshape(sizes[:2]) @ b.reshape(sizes[1:])).reshape(rows + columns)
+    return matmul(np.matmul, a.reshape(sizes[:2]), b.reshape(sizes[1:])).reshape(rows + columns)
 
 
 @rule("vdot")
 def _vdot(f: Function, /, a: Value, b: Value) -> Value:
-    return conj(as_array(a).ravel()) @ as_array(b).ravel()
+    return matmul(np.matmul, conj(as_array(a).ravel()), as_array(b).ravel())
 
 
 @rule("vecdot linalg.vecdot")

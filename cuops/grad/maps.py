@@ -34,12 +34,16 @@ def cleared(g: Value, share: Value) -> Value:
     return np.where((g == 0) & (share != share), 0, share)
 
 
+def _is_tame(factor: Value) -> bool:
+    return type(factor) in (int, float) and 0 < abs(factor) < math.inf
+
+
 def _times(g: Value, slope: Value) -> Value:
-    return cleared(g, g * conj(slope))
+    return g * slope if _is_tame(slope) else cleared(g, g * conj(slope))
 
 
 def _over(g: Value, inverse: Value) -> Value:
-    return cleared(g, g / conj(inverse))
+    return g / inverse if _is_tame(inverse) else cleared(g, g / conj(inverse))
 
 
 def where(condition: Value, x: Value, y: Value) -> Value:
@@ -154,7 +158,7 @@ SLOPES = {
 def mapped(name: str, forward: Function, operands: Sequence[Value]) -> Value:
     operands = [as_array(operand) if type(operand) in (tuple, list) else operand for operand in operands]
     if name in SLOPES:
-        return apply(forward, operands, *SLOPES[name])
+        return apply(forward, operands, *SLOPES[name], is_map=True)
     # A result that the gradient never reaches, such as a p-value beside a statistic, does no harm.
     message = str(refusal(f"cuops has no rule for the gradient of {name}"))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from cuops.dtypes import DType
-from cuops.jit.values import ARRAY, CATEGORIES, address_of
+from cuops.jit.values import ARRAY, CATEGORIES, address_of, overlap, type_of
 from cuops.tracing.origins import UsersObject
 
 # An array of either library, a number, or a stand-in for one of those.
@@ -87,6 +87,10 @@ def box_in(outer: Region, region: Region) -> tuple[slice, ...] | None:
             return None
         slices.append(slice(box[at], box[at] + length))
     return None if axes or rest else tuple(slices)
+
+
+def may_overlap(first: Value, second: Value) -> bool:
+    return overlap(type_of(first), type_of(second), address_of(second) - address_of(first))
 
 
 def root_of(array: Value) -> Value:

@@ -122,6 +122,17 @@ def _joined(f: Function, /, arrays: Value, axis: int | None = 0, **options: Valu
     return apply(lambda *parts: f(parts, at, **options), parts, *slopes)
 
 
+@rule("append")
+def _appended(f: Function, /, arr: Value, values: Value, axis: int | None = None) -> Value:
+    return _joined(np.concatenate, (arr, values), axis)
+
+
+@rule("split array_split")
+def _split(f: Function, /, ary: Value, indices_or_sections: Value, axis: int = 0) -> Value:
+    numbers = getattr(np, f.__name__)(np.arange(ary.shape[axis]), indices_or_sections)
+    return [ary[along(axis % ary.ndim, slice(part[0], part[-1] + 1) if part.size else slice(0))] for part in numbers]
+
+
 def _part_at(index: Value) -> Function:
     return lambda g: g[index]
 

@@ -64,6 +64,11 @@ def _extreme(
     return _with_initial(f"{f.__name__[-3:]}imum", result, initial)
 
 
+@rule("ptp")
+def _range(f: Function, /, a: Value, axis: Value = None, *, keepdims: bool = False) -> Value:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
 @rule("nansum nanprod nancumsum nancumprod")
 def _without_nans(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
     name = f.__name__.removeprefix("nan")

@@ -15,7 +15,7 @@ from cuops.primitives.primitive import AnyPrimitive, StandIn
 _DESCRIPTIONS = {"dtype", "ndim", "size", "strides", "itemsize", "nbytes", "device", "flags", "__array_namespace__"}
 _AS_FUNCTIONS = (
     "all any argmax argmin argsort argpartition nonzero searchsorted round sum mean prod max min var std cumsum cumprod"
-    " clip dot trace take repeat ravel squeeze swapaxes diagonal put"
+    " clip dot trace take repeat ravel squeeze swapaxes diagonal put ptp"
 )
 
 
@@ -55,6 +55,9 @@ class Differentiated(Active):
 
     def __array_ufunc__(self, ufunc: Value, method: str, /, *args: Value, **kwargs: Value) -> Value:
         return calls.call(ufunc if method == "__call__" else getattr(ufunc, method), *args, **kwargs)
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Value, /, *args: Value, **kwargs: Value) -> Value:
+        return calls.call(kernel, *args, **kwargs)
 
     def __array_function__(self, function: Value, types: object, args: Value, kwargs: Value) -> Value:
         return calls.call(function, *args, **kwargs)

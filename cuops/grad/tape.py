@@ -21,6 +21,7 @@ from cuops.grad.memory import (
     is_inexact,
     is_sparse,
     library_of,
+    may_overlap,
     region_in,
     root_of,
     view_of,
@@ -84,7 +85,7 @@ class Kept:
         self.value = value
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Step:
     """It makes `result`, or with an `index`, stores or adds its one operand there."""
 
@@ -111,6 +112,7 @@ class Segment:
     is_dropped: bool = False
     # An inner call's backward pass needs what the steps kept.
     is_pinned: bool = False
+    has_only_maps: bool = True
 
 
 class Tape:
@@ -147,7 +149,7 @@ class Tape:
 
     def write(self, forward: Function, target: Active, index: Value, value: Value, slope: Slope, adds: bool) -> None:
         """`forward` takes the target's elements, the index and the value."""
-        buffer = target._ref.buffer
+        buffer, self.segments[-1].has_only_maps = target._ref.buffer, False
         if buffer.before_first_write:
             first, buffer.before_first_write = buffer.before_first_write, None
             first()
@@ -162,7 +164,7 @@ class Tape:
     def end_round(self) -> None:
         settle()
         if steps := self.segments[-1].steps:
-            steps[-1].ends_round = True
+            steps[-1].ends_round, self.segments[-1].has_only_maps = True, False
         self._end_full_segment(1)
 
     def detach_readers(self, buffer: Buffer) -> None:
@@ -251,7 +253,7 @@ class Tape:
         """Return the stand-in of an array that has been adopted, and any other array as it is."""
         root = root_of(array)
         for argument in self.overwritten:
-            if root_of(argument) is root and library_of(root).shares_memory(argument, array):
+            if root_of(argument) is root and may_overlap(argument, array):
                 self.refuse("a differentiated argument was written to, and is used by another name", "Pass a copy.")
         if id(root) not in self.adopted:
             return array
@@ -288,10 +290,23 @@ class Tape:
         segment = self.segments[-1]
         budget = max(LEAST_BYTES, LEAST_ARRAYS * self._largest, self._checkpoint_bytes)
         if self.depth == 1 and segment.kept_bytes > budgets * budget:
-            segment.is_dropped = not segment.is_pinned
-            for earlier in segment.steps if segment.is_dropped else ():
-                earlier.kept.clear()
-            self.segments.append(Segment())
+            self._end_segment()
+
+    def before_other_than_a_map(self) -> None:
+        """Maps that have not run yet are computed again in the backward pass's kernel, and so are never stored."""
+        segment = self.segments[-1]
+        if segment.has_only_maps and self.depth == 1:
+            unfilled = {id(kept) for step in segment.steps for kept in step.kept.values() if is_unfilled(kept.value)}
+            if len(unfilled) > len(segment.inputs):
+                self._end_segment()
+        self.segments[-1].has_only_maps = False
+
+    def _end_segment(self) -> None:
+        segment = self.segments[-1]
+        segment.is_dropped = not segment.is_pinned
+        for step in segment.steps if segment.is_dropped else ():
+            step.kept.clear()
+        self.segments.append(Segment())
 
     def _note_input(self, operand: Active) -> None:
         buffer, segment = operand._ref.buffer, self.segments[-1]
@@ -402,13 +417,15 @@ def zeros_at(library: Value, region: Region) -> Value:
     return view_of(library.zeros(region.size, region.dtype), region)
 
 
-def apply(forward: Function, operands: Sequence[Value], *slopes: Slope) -> Value:
+def apply(forward: Function, operands: Sequence[Value], *slopes: Slope, is_map: bool = False) -> Value:
     """Compute a new value, and record it if it has a gradient. Neither `forward` nor a slope may hold an array."""
     operands = list(map(seen, operands))
     followed = [operand for operand, slope in zip(operands, slopes, strict=False) if slope and is_active(operand)]
     if not followed:
         return forward(*map(plain, operands))
     tape: Tape = followed[0]._ref.buffer.tape
+    if not is_map:
+        tape.before_other_than_a_map()
     operands = [operand if is_active(operand) else tape.constant(unread(operand)) for operand in operands]
     values = list(map(unread, operands))
     result = run(forward, *values)

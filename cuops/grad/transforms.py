@@ -1,6 +1,7 @@
 """The public functions, and what begins and ends a differentiated call."""
 
 import functools
+import sys
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -30,6 +31,7 @@ from cuops.grad.tape import (
     unread,
     zeros_at,
 )
+from cuops.jit.flushing import UNHELD
 from cuops.jit.values import NUMBERS
 from cuops.runtime import trees
 from cuops.tracing.body import TRACING
@@ -313,7 +315,10 @@ class Pullback:
 
 def _gradient_of(adjoints: Adjoints, ref: Ref, kind: type) -> Value:
     gradient = adjoints.take(ref.buffer)
-    gradient = zeros_at(ref.buffer.gpu_library or np, ref.region) if gradient is None else as_array(gradient).copy("K")
+    if gradient is None:
+        gradient = zeros_at(ref.buffer.gpu_library or np, ref.region)
+    elif not is_array(gradient) or gradient.base is not None or sys.getrefcount(gradient) > UNHELD:
+        gradient = as_array(gradient).copy("K")
     return gradient.item() if kind in (float, complex) else gradient[()] if kind in NUMBERS else gradient
 
 

@@ -185,7 +185,8 @@ class _Writer(LoopEditor):
         elif name == "BINARY_OP":
             _, is_in_place, operator = BinaryOp(argument).name.rpartition("INPLACE_")
             self._hook(
-                (operators.InPlace if is_in_place else operators.Operator)(line, OPERATOR_NAMES[operator], stack[-2:]), 2
+                (operators.InPlace if is_in_place else operators.Operator)(line, OPERATOR_NAMES[operator], stack[-2:]),
+                2,
             )
         elif name == "COMPARE_OP":
             operator, _, is_cast = argument.name.lower().partition("_")

@@ -9,11 +9,12 @@ Values and dtypes are those of the cuops functions of the same names. Results ar
 from cuops.torch import arithmetic, embedding, losses, neural, nn, rows
 from cuops.torch.arithmetic import *
 from cuops.torch.embedding import *
+from cuops.torch.functions import function
 from cuops.torch.losses import *
 from cuops.torch.neural import *
 from cuops.torch.rows import *
 
-__all__ = ["nn"]
+__all__ = ["function", "nn"]
 __all__ += arithmetic.__all__
 __all__ += embedding.__all__
 __all__ += losses.__all__

@@ -8,7 +8,16 @@ import numpy as np
 import torch
 
 from cuops.functions import arithmetic, losses
-from cuops.torch.operator import Argument, Gradient, Tensor, TorchFunction, TorchOperator, floats_like, result_dtype
+from cuops.torch.operator import (
+    Argument,
+    Gradient,
+    Tensor,
+    TorchFunction,
+    TorchOperator,
+    floats_like,
+    result_dtype,
+    slopes_of,
+)
 from cuops.torch.rows import log_softmax
 
 __all__ = ["cross_entropy", "hinge_embedding_loss", "margin_ranking_loss", "multi_margin_loss"]
@@ -19,11 +28,15 @@ def _loss(
     arguments: str,
     shape_of: Callable[..., Sequence[int]],
     of_others: Callable[..., Sequence[Gradient]],
+    formula: TorchFunction,
     *,
     scores: int = 1,
     autocast_like: str = "",
 ) -> TorchOperator:
-    """The first arguments are the `scores`, and the last is the reduction. `of_others` has the next ones' gradients."""
+    """The first arguments are the `scores`, and the last is the reduction. `of_others` has the next ones' gradients.
+
+    `formula` is the loss in PyTorch's own operations, from which second derivatives come.
+    """
 
     def empty(given: Sequence[Argument], shape: Sequence[int]) -> Tensor:
         dtype = result_dtype(arithmetic.maximum, given[0], given[scores - 1])
@@ -34,7 +47,13 @@ def _loss(
         return found if scores > 1 else found[0]
 
     backward = getattr(losses, f"{function.__name__}_backward")
-    of_scores = TorchOperator(backward, f"Tensor dy, {arguments}", gradients_like, results=scores)
+
+    def by_formula(dy: Tensor, *given: Argument) -> Argument:
+        loss, pullback = torch.func.vjp(lambda *first: formula(*first, *given[scores:]), *given[:scores])
+        return pullback(dy.to(loss.dtype))
+
+    second = slopes_of(by_formula, scores)
+    of_scores = TorchOperator(backward, f"Tensor dy, {arguments}", gradients_like, second, results=scores)
 
     def gradients(*given: Argument) -> tuple[Gradient, ...]:
         found = of_scores(*given)
@@ -91,11 +110,40 @@ def _of_probabilities(
     return (gradient,)
 
 
+def _reduced(each: Tensor, reduction: str) -> Tensor:
+    return each if reduction == "none" else getattr(each, reduction)()
+
+
+def _multi_margin_formula(
+    x: Tensor, target: Tensor, weight: Tensor | None, p: int, margin: float, check: bool, reduction: str
+) -> Tensor:
+    classes = target.long().unsqueeze(-1)
+    each = ((margin - x.gather(-1, classes) + x).relu() ** p).scatter(-1, classes, 0).mean(-1)
+    return _reduced(each if weight is None else each * weight[classes[..., 0]], reduction)
+
+
+def _cross_entropy_formula(
+    logits: Tensor, target: Tensor, weight: Tensor | None, ignored: int, smoothing: float, check: bool, reduction: str
+) -> Tensor:
+    rows = logits.reshape(-1, logits.shape[-1]).to(torch.promote_types(logits.dtype, torch.float32))
+    is_soft, weight = target.is_floating_point(), None if weight is None else weight.to(rows.dtype)
+    losses = torch.nn.functional.cross_entropy(
+        rows,
+        target.reshape(rows.shape).to(rows.dtype) if is_soft else target.reshape(-1).long(),
+        weight,
+        ignore_index=-100 if is_soft else ignored,
+        label_smoothing=smoothing,
+        reduction=reduction,
+    )
+    return losses.reshape(logits.shape[:-1]) if reduction == "none" else losses
+
+
 _RANKING = _loss(
     _pairwise(losses.margin_ranking_loss),
     "Tensor x1, Tensor x2, Tensor y, float margin, str reduction",
     _broadcast_shape,
     _of_signs,
+    lambda x1, x2, y, margin, reduction: _reduced((margin - y * (x1 - x2)).relu(), reduction),
     scores=2,
 )
 _HINGE = _loss(
@@ -103,18 +151,21 @@ _HINGE = _loss(
     "Tensor x, Tensor y, float margin, str reduction",
     _broadcast_shape,
     lambda *_: (None,),
+    lambda x, y, margin, reduction: _reduced(torch.where(y > 0, x, (margin - x).relu()), reduction),
 )
 _MULTI = _loss(
     losses.multi_margin_loss,
     "Tensor x, Tensor target, Tensor? weight, int p, float margin, bool check, str reduction",
     lambda x, target, *_: target.shape,
     lambda *_: (None, None),
+    _multi_margin_formula,
 )
 _CROSS_ENTROPY = _loss(
     losses.cross_entropy,
     "Tensor logits, Tensor target, Tensor? weight, int ignore_index, float label_smoothing, bool check, str reduction",
     lambda logits, *_: logits.shape[:-1],
     _of_probabilities,
+    _cross_entropy_formula,
     autocast_like="nll_loss",
 )
 

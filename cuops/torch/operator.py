@@ -177,6 +177,19 @@ def _fitted(gradient: Gradient, like: Tensor | Unsaved) -> Tensor | None:
     return found.sum_to_size(like.shape).to(like.dtype)
 
 
+def slopes_of(formula: TorchFunction, results: int = 1) -> Callable[..., Sequence[Gradient]]:
+    """Return the `backward` of an operator whose tuple of results PyTorch's own operations give as `formula`."""
+
+    def backward(*given: Argument) -> Sequence[Gradient]:
+        grads, arguments = given[:results], dict(enumerate(given[results:]))
+        floats = {at: x for at, x in arguments.items() if isinstance(x, torch.Tensor) and x.is_floating_point()}
+        found, pullback = torch.func.vjp(lambda floats: tuple(formula(*(arguments | floats).values())), floats)
+        (gradients,) = pullback(tuple(grad.to(result.dtype) for grad, result in zip(grads, found, strict=True)))
+        return [gradients.get(at) for at in arguments]
+
+    return backward
+
+
 def result_dtype(function: TorchFunction, *operands: Argument, **options: object) -> torch.dtype:
     """What an elementwise function would return, from a call that has no elements."""
     samples = (

@@ -3,7 +3,7 @@
 import torch
 
 from cuops.functions import norms, ranking
-from cuops.torch.operator import Tensor, TorchFunction, TorchOperator, floats_like
+from cuops.torch.operator import Tensor, TorchFunction, TorchOperator, floats_like, slopes_of
 
 __all__ = ["layer_norm", "log_softmax", "rms_norm", "softmax"]
 
@@ -35,9 +35,19 @@ def _norm(function: TorchFunction, backward: TorchFunction, *factors: str) -> To
     def gradients_like(dy: Tensor, x: Tensor, weight: Tensor | None, eps: float) -> tuple[Tensor, ...]:
         return floats_like(x), *(floats_like(x if weight is None else weight, x.shape[-1:]) for _ in factors)
 
-    gradients = TorchOperator(
-        backward, "Tensor dy, Tensor x, Tensor? weight, float eps", gradients_like, results=1 + len(factors)
-    )
+    def formula(dy: Tensor, x: Tensor, weight: Tensor | None, eps: float) -> tuple[Tensor, ...]:
+        def centred(rows: Tensor) -> Tensor:
+            return rows - rows.mean(-1, keepdim=True) if "bias" in factors else rows
+
+        wide = torch.promote_types(x.dtype, torch.float32)
+        dy, x = dy.to(wide), centred(x.to(wide))
+        scale = (x.square().mean(-1, keepdim=True) + eps).rsqrt()
+        normed, weighted = x * scale, dy if weight is None else dy * weight
+        dx = scale * (centred(weighted) - normed * (weighted * normed).mean(-1, keepdim=True))
+        return (dx, (dy * normed).sum_to_size(x.shape[-1:]), dy.sum_to_size(x.shape[-1:]))[:results]
+
+    results, arguments = 1 + len(factors), "Tensor dy, Tensor x, Tensor? weight, float eps"
+    gradients = TorchOperator(backward, arguments, gradients_like, slopes_of(formula, results), results=results)
     return TorchOperator(
         function,
         f"Tensor x, {', '.join(f'Tensor? {name}' for name in factors)}, float eps",

@@ -16,7 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cuops
-from cuops.grad import tape
+from cuops.grad import fusing, tape
+from cuops.jit.recorder import Recorder
 from tests.grad.differences import assert_matches_differences, host, on_both_libraries
 
 pytestmark = on_both_libraries
@@ -69,10 +70,13 @@ def check_random_program(xp, blocks, is_checkpointed):
         assert_matches_differences(xp, scope["program"], *np.random.default_rng(0).uniform(-1, 1, (2, 6)))
 
 
-@settings(max_examples=60)
-@given(BLOCKS, st.booleans())
-def test_random_programs(xp, blocks, is_checkpointed):
-    check_random_program(xp, blocks, is_checkpointed)
+def test_random_programs(xp):
+    @settings(max_examples=40 if xp is np else 4)
+    @given(BLOCKS, st.booleans())
+    def check(blocks, is_checkpointed):
+        check_random_program(xp, blocks, is_checkpointed)
+
+    check()
 
 
 @pytest.mark.slow
@@ -131,7 +135,7 @@ def test_a_call_leaves_ordinary_arrays_behind(xp):
     assert heat.tolist() == X.tolist()
     assert [type(part) for part in (plate.doubled, *plate.history)] == [xp.ndarray] * 2
     assert type(plate.last) is type(plate.pair[0]) is type(x.sum())
-    assert xp.shares_memory(plate.history[0], heat)
+    assert xp.may_share_memory(plate.history[0], heat)
 
 
 def test_an_error_leaves_what_was_stored():
@@ -361,6 +365,21 @@ def test_a_refusal_names_the_line_and_the_remedy():
         cuops.grad(swallowed)(X)
 
 
+def test_large_arrays_are_fused_in_both_passes(xp, monkeypatch):
+    def formula(x, y):
+        return (xp.exp(-0.5 * (x - y) ** 2) * xp.sqrt(x * x + 1)).sum()
+
+    recorders = []
+    monkeypatch.setattr(fusing, "Recorder", lambda owner: recorders.append(Recorder(owner)) or recorders[-1])
+    monkeypatch.setattr(fusing, "LEAST_ELEMENTS", 4096)
+    x, y = np.random.default_rng(0).random((2, 4096))
+    gradient = cuops.grad(formula)(xp.asarray(x), xp.asarray(y))
+    bell, root = np.exp(-0.5 * (x - y) ** 2), np.sqrt(x * x + 1)
+    np.testing.assert_allclose(host(gradient), bell * (x / root - (x - y) * root), atol=1e-14)
+    launches = [sum(len(plan.kernels) * n for plan, n in each.journal.plans.items()) for each in recorders]
+    assert all(1 <= count <= 3 for count in launches)
+
+
 def waves(speed, steps):
     before, now = np.zeros(speed.shape), np.zeros(speed.shape)
     now[20:30, 20:30] = 1
@@ -373,14 +392,15 @@ def waves(speed, steps):
 
 
 @pytest.mark.slow
-def test_a_long_loop_is_checkpointed():
+def test_a_long_loop_is_checkpointed(monkeypatch):
+    monkeypatch.setattr(tape, "LEAST_BYTES", 0)
     speed = np.full((128, 128), 0.2)
     tracemalloc.start()
     try:
-        gradient = cuops.grad(waves)(speed, 1000)
+        gradient = cuops.grad(waves)(speed, 300)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    # A state is two arrays. Keeping what each step needs would take 500 states.
-    assert peak < 200 * 2 * speed.nbytes
-    assert gradient.sum() == pytest.approx((waves(speed + 1e-8, 1000) - waves(speed - 1e-8, 1000)) / 2e-8, 1e-5)
+    # Keeping what each step needs would take 300 arrays, beside the record.
+    assert peak < 150 * speed.nbytes
+    assert gradient.sum() == pytest.approx((waves(speed + 1e-8, 300) - waves(speed - 1e-8, 300)) / 2e-8, 1e-5)

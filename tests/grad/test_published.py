@@ -7,10 +7,19 @@ from cuops.bench.programs.program import Inputs
 from cuops.runtime import trees
 from tests.grad.differences import assert_matches_differences
 
+# Optical flow is refused, as it interpolates in compiled code. The others repeat these on larger grids.
+TASKS = [name for name in PROGRAMS if not name.endswith(("optical_flow", "/15k", "/250k"))]
 
-def check_task(name, extent):
-    """The gradient is for the call's first large array of floats."""
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", TASKS)
+def test_a_task(name):
+    """The gradient is for the call's first array."""
     program = PROGRAMS[name]
+    extent = min(program.extents["test"], 16 if program.extents["test"] < 100 else 40)
+    if program.package and not list(importlib.metadata.distributions(name=program.package)):
+        pytest.skip(f"{program.package} is not installed")
 
     def floats_in(value):
         return [leaf for leaf in value if isinstance(leaf, np.ndarray | float) and np.asarray(leaf).dtype.kind == "f"]
@@ -24,4 +33,4 @@ def check_task(name, extent):
 
     prepared = [program.prepare(Inputs(np), extent) for _ in range(5)]
     x = next(argument for argument in prepared.pop().args if isinstance(argument, np.ndarray))
-    assert_matches_differences(np, task, x, directions=1, tolerance=1e-4)
+    assert_matches_differences(np, task, x, directions=1, tolerance=1e-4, step=10 if "solar" in name else 1e-6)

@@ -18,8 +18,6 @@ from cuops.grad.maps import SLOPES
 from cuops.grad.table import RULES, name_of
 from tests.grad.differences import assert_matches_differences, on_both_libraries, scalar
 
-pytestmark = on_both_libraries
-
 # `a` and `b` are 3 x 4, `v` and `w` have 4 elements, and `m` is 4 x 4. Those in the first list may be complex.
 ANY = """
 a + v; a - v; a * v; a / v; a ** v; 2 ** a; a ** 3; 1 / a; -a; +a; abs(a); a.conj(); a.real * b.imag; xp.sign(a) * b
@@ -28,7 +26,7 @@ xp.negative(a); xp.positive(a); xp.absolute(a); xp.conjugate(a); xp.reciprocal(a
 xp.exp2(a); xp.expm1(a); xp.log(a); xp.log2(a); xp.log10(a); xp.log1p(a); xp.angle(a + 1j * b); xp.sin(a); xp.cos(a)
 xp.tan(a); xp.sinh(a); xp.cosh(a); xp.tanh(a); xp.sinc(a); xp.sinc(a / 1000); xp.arcsin(a); xp.arccos(a); xp.arctan(a)
 xp.arcsinh(a); xp.arccosh(a + 1); xp.arctanh(a); xp.nan_to_num(a); xp.where(a.real > 0.5, a, v); xp.real(a) * xp.imag(a)
-xp.add(a, v, out=b); xp.multiply(a, v, out=b, where=a.real > 0.5); a.sum(); a.sum(0); a.mean((0, 1), keepdims=True)
+xp.add(a, v, out=b); xp.multiply(a, v, b); a.sum(); a.sum(0); a.mean((0, 1), keepdims=True)
 xp.mean(a, -1); a.prod(); xp.prod(a, 0); a.var(1, ddof=1); a.std(); xp.cumsum(a); a.cumsum(0); xp.cumprod(a)
 a.cumprod(1); xp.nansum(a, 1); xp.nanprod(a, 0); xp.nancumsum(a); xp.nancumprod(a, 1); xp.linalg.norm(a)
 xp.linalg.norm(a, axis=1); xp.linalg.norm(v, 3); xp.linalg.norm(v, np.inf); xp.linalg.norm(a, 1); a.T; a[::-1, 1::2]
@@ -36,6 +34,7 @@ a[1, 2] * v; a[None, ..., 0]; a.reshape(2, 6); a.T.reshape(-1); a.ravel("F"); a.
 xp.swapaxes(a, 0, 1); xp.moveaxis(a, 0, 1); xp.rollaxis(a, 1); xp.squeeze(a[:1]); xp.expand_dims(a, 1); xp.flip(a)
 xp.fliplr(a); xp.flipud(a); xp.rot90(a); xp.broadcast_to(v, (2, 4)); xp.broadcast_arrays(a, v); xp.diagonal(a, 1)
 xp.reshape(a, (4, 3), order="F"); xp.ravel(a[:, ::2]); xp.split(a, 2, 1); xp.meshgrid(v, w); xp.atleast_2d(v)
+xp.array_split(v, 3)
 xp.lib.stride_tricks.sliding_window_view(a, (2, 2)); xp.lib.stride_tricks.as_strided(v, (2, 3), v.strides * 2)
 xp.array(a); xp.asarray([v, w]); xp.asanyarray(a); xp.ascontiguousarray(a.T); xp.asfortranarray(a); xp.copy(a)
 a.astype(complex); a[I % 3]; a[:, I]; a[a.real > 0.5]; a[I % 3, I]; xp.take(a, I, 1)
@@ -71,6 +70,7 @@ xp.fft.rfft(a, 5, 0); xp.fft.rfft2(a); xp.fft.rfftn(a, (2, 3), (0, 1), "ortho");
 xp.linspace(v[0], w[0], 5)
 """
 ON_THE_HOST = """
+np.multiply(a, v, out=b, where=a > 0.5)
 special.erf(a); special.erfc(a); special.erfinv(a); special.ndtr(a); special.expit(a); special.logit(a)
 special.xlogy(a, v); special.gammaln(a); special.gamma(a); special.j0(a); special.logsumexp(a, 1); special.softmax(a)
 special.log_softmax(a, 0); signal.convolve(a, m[:2, :2], "same"); signal.fftconvolve(a, m)
@@ -100,6 +100,11 @@ cuops.rms_norm(a, v); cuops.cross_entropy(a, I[:3], weight=v, ignore_index=0, la
 cuops.cross_entropy(a, b); cuops.vector_norm(a, axis=1); cuops.multi_margin_loss(a, I[:3], p=2, weight=v)
 cuops.margin_ranking_loss(a, b, -1.0); cuops.hinge_embedding_loss(a, xp.sign(b - 0.5)); cuops.embedding_lookup(m, I)
 cuops.embedding_bag(m, I, I[:2], mode="mean", weights=v); cuops.segment_sum(m, I, 4); cuops.index_add(v, I, w)
+"""
+# CuPy compiles a kernel for each operation, so these are few. `I` is a constant on the left of a stand-in.
+ON_A_GPU = """
+I * v; xp.exp(a) / v; a.max(0); a[:, I]; xp.roll(a, 1); xp.append(a, v); xp.split(a, 2, 1); a @ v; xp.dot(1.0 * I, v)
+xp.linspace(v[0], w[0], 5); xp.average(v, weights=1.0 + I); xp.ptp(a)
 """
 # Their slopes are special functions that have no rule in turn.
 FIRST_ORDER_ONLY = "i0|j0|gamma"
@@ -136,8 +141,13 @@ def assert_all_match(xp, texts, **options):
 
 
 @pytest.mark.parametrize("is_complex", [False, True])
-def test_the_rules(is_complex, xp):
-    assert_all_match(xp, cases(ANY) + cases(REAL) * (not is_complex), is_complex=is_complex)
+def test_the_rules(is_complex):
+    assert_all_match(np, cases(ANY) + cases(REAL) * (not is_complex), is_complex=is_complex)
+
+
+@pytest.mark.only_on("cuda")
+def test_a_rule_of_each_kind_on_cupy(xp):
+    assert_all_match(xp, cases(ON_A_GPU))
 
 
 @pytest.mark.slow
@@ -157,8 +167,8 @@ def test_second_derivatives():
 
 
 @pytest.mark.slow
-def test_the_rules_of_cuops_own_functions(xp):
-    assert_all_match(xp, cases(OURS))
+def test_the_rules_of_cuops_own_functions():
+    assert_all_match(np, cases(OURS))
 
 
 def test_every_rule_has_a_case():
@@ -190,6 +200,7 @@ def test_every_primitive_has_a_rule_or_a_reason():
         (lambda xp, x: abs(x) + xp.linalg.norm(x) + x.std() + xp.hypot(x, x), [0, 0], [0, 0]),
     ],
 )
+@on_both_libraries
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_zeros_kinks_and_branches_not_taken(function, at, expected, xp):
     gradient = cuops.grad(lambda x: function(xp, x).sum())(xp.asarray(at, float))

@@ -109,7 +109,7 @@ def call_of(name, dtype=torch.float64):
 def test_the_table_has_every_function():
     called = {getattr(function, "func", function) for function, _, _ in CALLS.values()}
     missing = {name for name in ours.__all__ if getattr(ours, name) not in called and name not in CALLS}
-    assert missing == {"nn", "floor_divide"}, "the second is the division that rounds down"
+    assert missing == {"function", "nn", "floor_divide"}, "the last is the division that rounds down"
 
 
 @each_call
@@ -117,11 +117,7 @@ def test_opcheck_gradcheck_and_second_derivatives(name):
     function, theirs, arguments = call_of(name)
     assert_sound(function, *arguments)
     assert_same_gradients(function, theirs, *arguments)
-    if any(word in name for word in ("loss", "entropy", "norm")):
-        with pytest.raises(NotImplementedError, match="has no second derivative"):
-            torch.autograd.gradgradcheck(function, arguments)
-    else:
-        assert torch.autograd.gradgradcheck(function, arguments)
+    assert torch.autograd.gradgradcheck(function, arguments)
 
 
 @each_call
