@@ -14,14 +14,8 @@ from tests.processes import ROOT, run_code
 
 # Each may import only those after it.
 LAYERS = [
-<<<<<<< HEAD
-    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "ops", "profiling", "jit"),
+    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "ops", "profiling", "grad", "jit"),
     *("tile", "tracing", "bytecode", "functions"),
-=======
-    *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "ops", "grad", "jit", "tile", "tracing"),
-    "bytecode",
-    "functions",
->>>>>>> 419ea0b (Differentiate NumPy and CuPy programs as they were written)
     *("primitives", "lowering", "schedule", "graph", "problems", "runtime"),
     *("autotune", "kernels", "backends", "scalars", "layout", "dtypes", "recent", "forks", "paths", "version"),
     "atomic_files",

@@ -126,7 +126,7 @@ def _cross_entropy_formula(
     logits: Tensor, target: Tensor, weight: Tensor | None, ignored: int, smoothing: float, check: bool, reduction: str
 ) -> Tensor:
     rows = logits.reshape(-1, logits.shape[-1]).to(torch.promote_types(logits.dtype, torch.float32))
-    is_soft, weight = target.is_floating_point(), None if weight is None else weight.to(rows.dtype)
+    is_soft, weight = target.is_floating_point(), None if weight is None else weight.detach().to(rows.dtype)
     losses = torch.nn.functional.cross_entropy(
         rows,
         target.reshape(rows.shape).to(rows.dtype) if is_soft else target.reshape(-1).long(),

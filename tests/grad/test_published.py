@@ -1,6 +1,9 @@
 """Gradients through published packages, as they were written."""
 
+import importlib.metadata
+
 import numpy as np
+import pytest
 
 from cuops.bench.programs import PROGRAMS
 from cuops.bench.programs.program import Inputs
