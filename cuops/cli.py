@@ -93,6 +93,7 @@ def parser() -> argparse.ArgumentParser:
     )
     command.add_argument("--programs", nargs="*", metavar="NAME", help="time these whole programs (default: all) only")
     command.add_argument("--tune", type=_seconds, metavar="SECONDS", help="also time each program tuned for so long")
+    command.add_argument("--gradients", action="store_true", help="time the gradients of a few programs only")
     command.add_argument("--plot", type=Path, metavar="FILE", help="also draw the figures (.png, .svg or .pdf)")
     command.add_argument("--peers", nargs="*", metavar="NAME", help="default: those that are installed")
     command.add_argument(
@@ -145,6 +146,8 @@ def _dispatch(args: argparse.Namespace) -> int:
             workloads, architecture=args.arch, json_path=args.json, dump=args.dump, is_sweep=bool(args.sweep)
         )
     backend = get_backend(args.device)
+    if getattr(args, "gradients", False):
+        return bench.run_gradients(backend, rounds=args.rounds, json_path=args.json)
     workloads = _workloads(args, backend.device.kind)
     is_narrowed = any((args.ops, args.dtypes, args.layouts, args.max_bytes, getattr(args, "sweep", None)))
     if args.command == "tune":

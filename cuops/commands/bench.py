@@ -9,9 +9,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from rich.table import Table
+
 from cuops.autotune import choose
 from cuops.autotune.files import check_writable
 from cuops.backends import Backend, compile_side_by_side
+from cuops.bench import gradients
 from cuops.bench.measure import measure
 from cuops.bench.peers import Torch, installed_peers
 from cuops.bench.programs.program import WholeProgram
@@ -62,6 +65,19 @@ def _compile_ahead(workloads: Sequence[Workload], backend: Backend) -> None:
     compile_side_by_side(
         backend, (launch for kernel in kernels for launch in kernel.launches(choose(kernel, device).config, device))
     )
+
+
+def run_gradients(backend: Backend, *, rounds: int, json_path: Path | None) -> int:
+    check_writable(json_path)
+    names = output.tracked([(name, name) for name in gradients.PROGRAMS], "timing")
+    found = {name: gradients.time_gradient(name, backend, rounds) for name in names}
+    table = Table("program", *next(iter(found.values())), title=f"Milliseconds on {backend.device.name}")
+    for name, seconds in found.items():
+        table.add_row(name, *(f"{1e3 * each:.1f}" for each in seconds.values()))
+    output.show(table)
+    if json_path:
+        output.write_json(json_path, found)
+    return 0
 
 
 def run(

@@ -8,6 +8,7 @@ import operator
 import sys
 import warnings
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, MethodType
 
@@ -53,6 +54,8 @@ _ITERATING |= {functools.reduce, itertools.starmap, itertools.accumulate, iterto
 _WRAPPING = {"functools", "contextlib", "copy"}
 # These modules of cuops are programs like any other.
 _OUR_PROGRAMS = ("cuops.bench.", "cuops.torch.functions")
+# These leave the slopes of a map as they are.
+_MAP_OPTIONS = {"dtype", "casting", "order", "subok", "nan", "posinf", "neginf"}
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "fmax": "nanmax", "fmin": "nanmin"}
 _CODES: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType]] = weakref.WeakKeyDictionary()
 
@@ -138,6 +141,13 @@ def _seen_within(value: Value, found: list[Value], depth: int = 0) -> Value:
     return plain(value)
 
 
+def _is_other_sequence(value: Value) -> bool:
+    """Whether it is such as a named tuple, with stand-ins in it."""
+    kind = type(value)
+    is_other = kind not in (tuple, list) and issubclass(kind, tuple | list | deque)
+    return is_other and any(is_active(seen(part)) for part in value)
+
+
 def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
     """Call what is a library's, or is compiled."""
     owner = getattr(function, "__self__", None)
@@ -146,9 +156,10 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
     if type(function) is MethodDescriptorType and args and is_active(seen(args[0])):
         return getattr(seen(args[0]), function.__name__)(*args[1:], **kwargs)
     found: list[Value] = []
+    if name := name_of(function):
+        args = tuple([list(arg) if _is_other_sequence(arg) else arg for arg in args])
     given, args = (*args, kwargs.get("out")), _seen_within(args, found)
     kwargs = {key: _seen_within(value, found) for key, value in kwargs.items()}
-    name = name_of(function)
     if not name and type(function) in (BuiltinFunctionType, type):
         if function in _ITERATING:
             args = tuple(resolved(arg) if callable(arg) else iterated(arg, function is not reversed) for arg in args)
@@ -180,6 +191,9 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         return _method_of_ufunc(owner, function.__name__, args, kwargs)
     if name and (result := _by_rule(name, function, args, kwargs)) is not NotImplemented:
         return next((old for old, new in zip(given, (*args, kwargs.get("out")), strict=True) if new is result), result)
+    if name in RULES and hasattr(np.ndarray, name.replace("am", "m")):
+        # Its source would only call the method, which leads here again.
+        found[0]._ref.buffer.tape.refuse(f"cuops has no rule for the gradient of {name} with these arguments")
     source = getattr(function, "_implementation", function)
     if type(source) is FunctionType and not source.__module__.startswith("cuops"):
         # NumPy's source would make its new arrays on the host.
@@ -202,6 +216,8 @@ def _by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[s
     out, short_name = options.pop("out", None), name.removeprefix("special.")
     is_map = name not in RULES and (short_name in SLOPES or name in FREE)
     count = getattr(function, "nin", None)
+    if type(function) is FunctionType and list(_signature(function).parameters)[len(args) - 1 :][:1] == ["out"]:
+        args, out = args[:-1], args[-1]
     if count and len(args) > count:
         args, out = args[:count], args[count:]
     out = out[0] if type(out) is tuple and len(out) == 1 else out
@@ -213,7 +229,9 @@ def _by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[s
     if name in FREE:
         result = function(*_constants(args), **_constants(options))
     elif is_map:
-        if len(args) != len(SLOPES[short_name]):
+        if "alpha" in options:
+            args = args[0], arithmetic("mul", args[1], options.pop("alpha"))
+        if len(args) != len(SLOPES[short_name]) or not _MAP_OPTIONS.issuperset(options):
             return NotImplemented
         result = mapped(short_name, functools.partial(function, **options) if options else function, args)
     elif name not in RULES:

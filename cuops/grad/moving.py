@@ -32,7 +32,7 @@ def _converted(f: Function, /, a: Value = None, *args: Value, **options: Value) 
 
 
 @rule("reshape ravel transpose permute_dims matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip")
-@rule("fliplr flipud rot90 broadcast_to diagonal as_strided sliding_window_view")
+@rule("fliplr flipud rot90 broadcast_to diag diagonal as_strided sliding_window_view")
 def _viewed(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
     options, must_copy = {name: value for name, value in options.items() if name != "copy"}, options.get("copy")
     if not must_copy and (found := view(lambda x: f(x, *args, **options), a)) is not None:
@@ -71,7 +71,7 @@ def _spaced(f: Function, /, start: Value, stop: Value, num: int = 50, endpoint: 
     return start + shares.reshape(-1, *[1] * span.ndim) * moved(span, library_of(shares))
 
 
-@rule("tile repeat take take_along_axis tril triu diag diagflat delete resize embedding_lookup")
+@rule("tile repeat take take_along_axis tril triu diagflat delete resize embedding_lookup")
 def _gathered(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
     """Doing the same to the elements' numbers tells where each came from. Number 0 stands for a zero."""
     a = as_array(a)
@@ -195,7 +195,8 @@ def _sorted(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
     axis = options.get("axis", (*args[f.__name__ == "partition" :], -1)[0])
     a, axis = (a.ravel(), 0) if axis is None else (a, axis)
     if f.__name__ == "sort":
-        return np.take_along_axis(a, np.argsort(plain(a), axis, kind="stable"), axis)
+        order = np.argsort(plain(a), axis, kind="stable")
+        return np.take_along_axis(a, np.flip(order, axis) if options.get("descending") else order, axis)
     # `argpartition` may leave another order than `partition` does, so the two results are matched by rank.
     ranks = np.argsort(np.argsort(f(plain(a), (*args, options.get("kth"))[0], axis), axis), axis)
     return np.take_along_axis(a, np.take_along_axis(np.argsort(plain(a), axis), ranks, axis), axis)

@@ -49,9 +49,16 @@ def _summed(
 
 @rule("max min amax amin nanmax nanmin")
 def _extreme(
-    f: Function, /, a: Value, axis: Value = None, out: None = None, keepdims: bool = False, initial: Value = None
+    f: Function,
+    /,
+    a: Value,
+    axis: Value = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Value = None,
+    where: Value = True,
 ) -> Value:
-    a = as_array(a)
+    a = as_array(a if where is True else maps.where(where, a, initial))
     axes, shape, _ = _axes_of(a, axis)
 
     def slope(g: Value, x: Value, r: Value) -> Value:
@@ -146,9 +153,17 @@ def _before(x: Value, axis: int) -> Value:
 
 @rule("prod")
 def _product(
-    f: Function, /, a: Value, axis: Value = None, dtype: Value = None, out: None = None, keepdims: bool = False
+    f: Function,
+    /,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: Value = True,
 ) -> Value:
-    a = as_array(a)
+    a = as_array(a if where is True else maps.where(where, a, 1))
     axes, shape, count = _axes_of(a, axis)
     first = tuple(range(len(axes)))
 

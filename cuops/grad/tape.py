@@ -252,9 +252,6 @@ class Tape:
     def seen(self, array: Value) -> Value:
         """Return the stand-in of an array that has been adopted, and any other array as it is."""
         root = root_of(array)
-        for argument in self.overwritten:
-            if root_of(argument) is root and may_overlap(argument, array):
-                self.refuse("a differentiated argument was written to, and is used by another name", "Pass a copy.")
         if id(root) not in self.adopted:
             return array
         region = region_in(root, array)
@@ -376,7 +373,11 @@ def unread(value: Value) -> Value:
 def seen(value: Value) -> Value:
     """Return a stand-in for an array that a differentiated value was stored into, and anything else as it is."""
     tape = TAPE.get()
-    return tape.seen(value) if tape and (tape.adopted or tape.overwritten) and is_array(value) else value
+    if tape and tape.overwritten and is_array(array := unread(value)):
+        for argument in tape.overwritten:
+            if root_of(argument) is root_of(array) and may_overlap(argument, array):
+                tape.refuse("a differentiated argument was written to, and is used by another name", "Pass a copy.")
+    return tape.seen(value) if tape and tape.adopted and is_array(value) else value
 
 
 def viewed(base: Value, region: Region) -> Value:

@@ -1,6 +1,7 @@
 """The public functions, and what begins and ends a differentiated call."""
 
 import functools
+import itertools
 import sys
 import traceback
 import weakref
@@ -194,7 +195,7 @@ class _Argument:
         self.given = given = given if is_active(given) else plain(given)
         copy = apply(lambda x: x.copy("K") if is_array(x) else x, (given,), lambda g: g)
         self.stand_in = copy if is_active(copy) else tape.source(copy)
-        self._on_entry: Value = None
+        self.on_entry: Value = None
         if is_array(unread(given)):
             buffer = self.stand_in._ref.buffer
             buffer.before_first_write, buffer.home = self._note_write, weakref.ref(given)
@@ -202,7 +203,7 @@ class _Argument:
     def _note_write(self) -> None:
         if not getattr(self.given.flags, "writeable", True):
             raise ValueError("assignment destination is read-only")
-        self._on_entry = plain(self.stand_in).copy("K")
+        self.on_entry = plain(self.stand_in).copy("K")
         self.stand_in._ref.buffer.tape.overwritten.append(plain(self.given))
 
     def write_back(self) -> None:
@@ -210,12 +211,11 @@ class _Argument:
         buffer.before_first_write, tape = None, buffer.tape
         if not is_array(unread(self.given)):
             return
-        tape.overwritten[:] = [array for array in tape.overwritten if array is not plain(self.given)]
         now = plain(seen(self.given))
-        if not are_equal(now, self.stand_in._memory if self._on_entry is None else self._on_entry):
+        if not are_equal(now, self.stand_in._memory if self.on_entry is None else self.on_entry):
             cause = "a differentiated argument was written to by another name"
             tape.refusal = tape.refusal or refusal(cause, "Pass a copy.")
-        elif self._on_entry is not None:
+        elif self.on_entry is not None:
             tape.check_unmarked(whole := self.stand_in._over_memory())
             store(self.given, ..., whole if tape.depth > 1 else plain(whole))
 
@@ -271,7 +271,7 @@ class Pullback:
             for position, found in arguments.items()
         }
         segment = tape.segments[-1]
-        first = len(segment.steps)
+        first, overwritten = len(segment.steps), len(tape.overwritten)
         try:
             outputs: list[Value] = []
             with fusing():
@@ -279,9 +279,11 @@ class Pullback:
             outputs = list(map(seen, outputs))
             self._segments = tape.segments if tape.depth == 1 else [Segment(segment.steps[first:])]
         finally:
-            for position, found in arguments.items():
-                for leaf in found:
-                    leaf.write_back()
+            tape.overwritten = tape.overwritten[:overwritten]
+            # One that was only read then finds out if it shares memory with one that was written.
+            for leaf in sorted(itertools.chain(*arguments.values()), key=lambda leaf: leaf.on_entry is None):
+                leaf.write_back()
+            for position in arguments:
                 _copy_items(originals[position], args[position])
         for output in outputs:
             tape.check_unmarked(output)

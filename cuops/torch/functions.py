@@ -16,23 +16,21 @@ def function(f: TorchFunction) -> TorchFunction:
     Arguments and results may be tuples, lists and dicts. `f` gets copies, so its writes do not reach the tensors.
     """
 
-    @functools.wraps(f, updated=())
-    @torch.compiler.disable
     def of_tensors(*args: Argument, **kwargs: Argument) -> Argument:
         leaves: list[Argument] = []
         structure = trees.flatten((args, kwargs), leaves, _unless_tensor)
         structures = []
 
         def flat(*arrays: Argument) -> tuple[Argument, ...]:
-            args, kwargs = trees.rebuilt(structure, iter(arrays))  # type: ignore[misc]
+            given: Argument = trees.rebuilt(structure, iter(arrays))
             results: list[Argument] = []
-            structures.append(trees.flatten(f(*args, **kwargs), results, _unless_numeric))
+            structures.append(trees.flatten(f(*given[0], **given[1]), results, _unless_numeric))
             return tuple(results)
 
         tensors = _applied(flat, leaves)
         return trees.rebuilt(structures[0], iter(tensors))
 
-    return of_tensors
+    return functools.wraps(f, updated=())(torch.compiler.disable(of_tensors))
 
 
 def _unless_tensor(value: object) -> trees.Constant | None:

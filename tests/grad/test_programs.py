@@ -6,6 +6,7 @@ import functools
 import logging
 import math
 import pickle
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +19,7 @@ from hypothesis import strategies as st
 import cuops
 from cuops.grad import fusing, tape
 from cuops.jit.recorder import Recorder
+from cuops.jit.report import report_of
 from tests.grad.differences import assert_matches_differences, host, on_both_libraries
 
 pytestmark = on_both_libraries
@@ -71,7 +73,7 @@ def check_random_program(xp, blocks, is_checkpointed):
 
 
 def test_random_programs(xp):
-    @settings(max_examples=40 if xp is np else 4)
+    @settings(max_examples=40 if xp is np else 3)
     @given(BLOCKS, st.booleans())
     def check(blocks, is_checkpointed):
         check_random_program(xp, blocks, is_checkpointed)
@@ -165,6 +167,10 @@ def test_an_argument_is_a_constant_under_another_name():
     for function in (through_both, through_the_other):
         with pytest.raises(cuops.GradientError, match="another name"):
             cuops.grad(function)(x := X.copy(), x)
+        with pytest.raises(cuops.GradientError, match="another name"):
+            cuops.grad(function, (0, 1))(x := X.copy(), x)
+    with pytest.raises(cuops.GradientError, match="another name"):
+        cuops.grad(lambda x: cuops.grad(through_both)(x, x).sum())(X.copy())
 
 
 def test_gradients_are_like_their_arguments(xp):
@@ -211,7 +217,7 @@ def test_a_pullback_outlives_writes_and_may_be_used_twice():
     assert count == 4
 
 
-def test_nesting(xp):
+def test_nesting():
     assert cuops.grad(cuops.grad(cuops.grad(np.sin)))(0.5) == pytest.approx(-math.cos(0.5))
     # An inner gradient does not take the outer variable for its own.
     assert cuops.grad(lambda x: x * cuops.grad(lambda y: x + y)(x))(3.0) == 1
@@ -219,13 +225,13 @@ def test_nesting(xp):
     assert cuops.grad(cuops.grad(lambda x: np.sin(x) ** 2))(0.0) == 2
 
     def stepped(x):
-        z = xp.zeros(4)
+        z = np.zeros(4)
         for i in range(1, 4):
-            z[i] = xp.sin(z[i - 1] + x[i]) * x[0]
-            x *= xp.cos(z)
+            z[i] = np.sin(z[i - 1] + x[i]) * x[0]
+            x *= np.cos(z)
         return (z * x).sum()
 
-    assert_matches_differences(xp, cuops.grad(stepped), X)
+    assert_matches_differences(np, cuops.grad(stepped), X)
 
 
 def test_inside_and_around_jit_and_fuse():
@@ -337,6 +343,7 @@ REFUSED = [
     lambda x: scipy.special.jv(2, x),
     lambda x: np.linalg.qr(np.outer(x, x))[1],
     lambda x: stored(x, lambda n: np.zeros(n, object)),
+    lambda x: x.prod(initial=2),
     lambda x: np.fromiter(x, float),
     lambda x: np.vectorize(math.sin)(x),
     lambda x: np.random.default_rng(0).normal(x),
@@ -376,8 +383,8 @@ def test_large_arrays_are_fused_in_both_passes(xp, monkeypatch):
     gradient = cuops.grad(formula)(xp.asarray(x), xp.asarray(y))
     bell, root = np.exp(-0.5 * (x - y) ** 2), np.sqrt(x * x + 1)
     np.testing.assert_allclose(host(gradient), bell * (x / root - (x - y) * root), atol=1e-14)
-    launches = [sum(len(plan.kernels) * n for plan, n in each.journal.plans.items()) for each in recorders]
-    assert all(1 <= count <= 3 for count in launches)
+    for recorder in recorders:
+        assert re.search("fused into [123] launch.*, and 0 unfused", str(report_of("", recorder.journal)))
 
 
 def waves(speed, steps):

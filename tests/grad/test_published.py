@@ -1,12 +1,15 @@
 """Gradients through published packages, as they were written."""
 
 import importlib.metadata
+import json
 
 import numpy as np
 import pytest
 
+from cuops.bench import gradients
 from cuops.bench.programs import PROGRAMS
 from cuops.bench.programs.program import Inputs
+from cuops.cli import main
 from cuops.runtime import trees
 from tests.grad.differences import assert_matches_differences
 
@@ -37,3 +40,12 @@ def test_a_task(name):
     prepared = [program.prepare(Inputs(np), extent) for _ in range(5)]
     x = next(argument for argument in prepared.pop().args if isinstance(argument, np.ndarray))
     assert_matches_differences(np, task, x, directions=1, tolerance=1e-4, step=10 if "solar" in name else 1e-6)
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_gradients(monkeypatch, tmp_path, capsys):
+    """It checks each gradient against PyTorch's."""
+    monkeypatch.setattr(gradients, "PROGRAMS", {name: (f, 12) for name, (f, _) in gradients.PROGRAMS.items()})
+    assert main(["bench", "--device", "cpu", "--gradients", "--rounds", "1", "--json", str(tmp_path / "t.json")]) == 0
+    assert "value_and_grad" in capsys.readouterr().out
+    assert list(json.loads((tmp_path / "t.json").read_text())) == ["formula", "heat", "reaction"]

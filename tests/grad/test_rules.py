@@ -70,6 +70,8 @@ xp.fft.rfft(a, 5, 0); xp.fft.rfft2(a); xp.fft.rfftn(a, (2, 3), (0, 1), "ortho");
 xp.linspace(v[0], w[0], 5)
 """
 ON_THE_HOST = """
+np.max(a, 1, initial=0.2, where=b > 0.5); np.prod(a, where=b > 0.5)
+np.concatenate(np.linalg.eigh(m)._replace(eigenvectors=v))
 np.multiply(a, v, out=b, where=a > 0.5)
 special.erf(a); special.erfc(a); special.erfinv(a); special.ndtr(a); special.expit(a); special.logit(a)
 special.xlogy(a, v); special.gammaln(a); special.gamma(a); special.j0(a); special.logsumexp(a, 1); special.softmax(a)
@@ -90,6 +92,7 @@ np.pad(a, 1, "mean"); np.linalg.cholesky(m, upper=True); np.matrix_transpose(a);
 np.asarray_chkfinite(a); np.linalg.matmul(a, m); np.linalg.vecdot(a, b); np.linalg.tensordot(a, b)
 """
 OURS = """
+cuops.add(a, v, alpha=3); cuops.elu(a - v, b); cuops.sort(a, descending=True); cuops.var(a, 1, ddof=1)
 cuops.relu(a - v); cuops.leaky_relu(a - v); cuops.prelu(a - b, v); cuops.elu(a - v, alpha=2); cuops.selu(a - v)
 cuops.gelu(a - v); cuops.gelu(a, approximate="tanh"); cuops.silu(a); cuops.mish(a); cuops.softplus(a, beta=2)
 cuops.hardtanh(3 * (a - v)); cuops.sigmoid(a); cuops.hardsigmoid(9 * (a - v)); cuops.hardswish(9 * (a - v))
