@@ -1,5 +1,6 @@
 """Measuring the rates of the cost model on a device."""
 
+import functools
 from collections.abc import Callable
 from types import ModuleType
 
@@ -51,9 +52,11 @@ def measure_rates(backend: Backend, most_bytes: int | None = None) -> Rates:
     with backend.activate():
         in_cache = cached_bytes(device) // 2
         plan = explain(negative, tiny := backend.to_device(np.ones(256, "f4")))
-        assert plan.kernel
-        launcher, addresses = plan.kernel.bind(plan.config, backend), [backend.address(tiny)] * 2
-        launch, call = least(lambda: launcher(addresses), _TINY_CALLS), least(lambda: xp.negative(tiny), _TINY_CALLS)
+        # A program's launches go in one list, so this is what one more of them costs.
+        launches = [*plan.launches] * _TINY_CALLS
+        fields = [field for one in launches for field in (*[backend.address(tiny)] * 2, one.constants)]
+        launch = least(functools.partial(backend.launcher(launches), None, *fields), 2) / len(launches)
+        call = least(lambda: xp.negative(tiny), _TINY_CALLS)
         cached_byte, memory_byte = (seconds(negative, nbytes) / 2 for nbytes in (in_cache, 2 * device.cache_bytes))
         ours, theirs = [], []
         for dtype, itemsize in (("f4", 4), ("f8", 8)):

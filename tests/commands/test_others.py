@@ -45,10 +45,11 @@ def test_bench_prints_a_table_and_writes_json_and_a_plot(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_bench_times_a_whole_program(tmp_path, capsys):
-    options = ["--peers", "--rounds", "1", "--json", str(tmp_path / "figures.json")]
+    options = ["--peers", "--rounds", "1", "--tune", "0.1", "--json", str(tmp_path / "figures.json")]
     assert main(["bench", "--device", "cpu", "--programs", "heat_2d/250k", *options]) == 0
     report = json.loads((tmp_path / "figures.json").read_text())
-    (timing,) = report["programs"]
+    timing, tuned = report["programs"]
+    assert (tuned["compiler"], tuned["error"]) == ("tuned jit", "")
     assert (timing["program"], timing["compiler"], timing["error"], report["measurements"]) == (
         "heat_2d/250k",
         "jit",
