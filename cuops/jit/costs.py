@@ -14,13 +14,15 @@ from cuops.recent import remember
 
 # What the hooks add to a call of the decorated function, to one of another, to an operation that is recorded, to one
 # that is not, to a flush, and to a look-up by all of a call's arguments. Kernels have emptied their caches.
-CALL, ENTERING, RECORDING, DECLINING, FLUSH, LOOKING_UP = 8, 4, 0.6, 3, 8, 5
+CALL, ENTERING, RECORDING, DECLINING, FLUSH, LOOKING_UP = 12, 5, 1.2, 4, 13, 6
 # What the hooks of a loop's head and of a stretch take, and those of instructions, by the starts of their names.
-ROUND, STRETCH = 1, 2
-_HOOKS = {"CALL": 2.0, "BINARY": 0.7, "STORE_SUBSCR": 1.0, "COMPARE": 0.4, "LOAD_ATTR": 0.4, "LOAD_METHOD": 0.4}
-_HOOKS |= {"BUILD": 0.3, "STORE_ATTR": 0.8, "LOAD_FAST": 0.1, "POP_JUMP": 0.2}
+ROUND, STRETCH = 2, 4
+_HOOKS = {"CALL": 3.0, "BINARY": 0.9, "STORE_SUBSCR": 1.5, "COMPARE": 0.6, "LOAD_ATTR": 0.5, "LOAD_METHOD": 0.8}
+_HOOKS |= {"BUILD": 0.4, "STORE_ATTR": 1.2, "LOAD_FAST": 0.15, "POP_JUMP": 0.3}
+# What each array that is new to a tape adds, to its recording and to its flush.
+LEAF = 1.5
 # What it takes to learn a stretch, and to learn it for one more point of the tape.
-LEARNING, RELEARNING = 100, 20
+LEARNING, RELEARNING = 150, 30
 # What the library takes to make a view.
 VIEW = 0.2
 # A shape that is met in the middle of a run waits until the library has spent as long on it as planning takes, or

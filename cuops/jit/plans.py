@@ -63,7 +63,7 @@ class Plan:
 
         operations = [step.overload for step in self.steps if not step.overload.is_view]
         self.library_time = sum(map(_library_time, self.steps))
-        self.recording_time = costs.FLUSH + costs.RECORDING * last.length
+        self.recording_time = costs.FLUSH + costs.RECORDING * last.length + costs.LEAF * len(last.leaves)
         self.executable: Executable | None = None
         self.kernels: list[str] = []
         self.microseconds_saved = -self.recording_time

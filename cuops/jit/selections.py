@@ -14,7 +14,7 @@ from cuops.jit.overloads import HOLE, CallShape, Overload
 from cuops.jit.pending import Pending, Selected, Selection, is_selection, known_type, real, under
 from cuops.jit.recorder import Recorder
 from cuops.jit.steps import Argument, Operand, Step
-from cuops.jit.twins import METHODS, is_cuops
+from cuops.jit.twins import is_cuops
 from cuops.jit.values import InternedType
 from cuops.primitives.primitive import Kind
 from cuops.schedule.terms import INSTRUCTIONS
@@ -122,6 +122,12 @@ def _storing(following: int) -> Twin:
     return Twin("store under a mask", traced, Kind.COMPOUND, 3, library_passes=3, original=by_the_library)
 
 
+# A count is as wide as the terms beside it, which keeps a CPU's lines in SIMD where `any` would not.
+_COUNT = Twin(
+    "count", lambda mask: reduce_under_mask("size", mask, mask), Kind.COMPOUND, original=lambda mask: mask.sum()
+)
+
+
 @functools.lru_cache(maxsize=1024)
 def _overload(line: SourceLine, twin: Twin, *types: InternedType) -> Overload | Declined:
     try:
@@ -153,7 +159,7 @@ def _reduced(recorder: Recorder, overload: Overload, operands: list[UsersObject]
     results = [applied(recorder, reducing, [whole, mask])]
     # CuPy's mean of nothing is NaN, as the kernel's is, so it need not wait.
     if name not in _DEFINED_FOR_NONE and (overload.backend.gpu is None or name in ("max", "min")):
-        asking = _overload(overload.line, METHODS["any"], known_type(mask))
+        asking = _overload(overload.line, _COUNT, known_type(mask))
         results.append(asking if isinstance(asking, Declined) else applied(recorder, asking, [mask]))
     if declined := [result for result in results if isinstance(result, Declined)]:
         return declined[0]

@@ -192,19 +192,19 @@ class _DryRun:
         if isinstance(hook, GetItem):
             return self._item(hook, *given)
         if isinstance(hook, SetItem):
-            # ``x[i] += y`` ends by assigning the view to itself.
-            source = self._nodes[node.operands[0]]
-            is_updated = source.kind == "hook" and isinstance(self._hooks[source.detail], InPlace)
-            is_same = is_updated and self._nodes[source.operands[0]].operands == node.operands[1:]
-            if (
-                is_same
-                and given[0].name
-                and CATEGORIES[type(given[0].value)] is ARRAY is CATEGORIES[type(given[1].value)]
-            ):
-                return given[0]
-            return self._store(hook, *given)
+            return given[0] if self._stores_its_own_view(node) else self._store(hook, *given)
         assert isinstance(hook, BeforeCall)
         return self._called(hook, given[0], given[1:])
+
+    def _stores_its_own_view(self, store: Node) -> bool:
+        """``x[i] += y`` ends by assigning the view to itself."""
+        update = self._nodes[store.operands[0]]
+        if update.kind != "hook" or not isinstance(self._hooks[update.detail], InPlace):
+            return False
+        view, arrays = self._nodes[update.operands[0]], (update.operands[0], store.operands[1])
+        is_taken = view.kind == "hook" and isinstance(self._hooks[view.detail], GetItem)
+        are_arrays = all(CATEGORIES[type(self._values[number].value)] in (ARRAY, PENDING) for number in arrays)
+        return is_taken and are_arrays and view.operands == store.operands[1:]
 
     def _attribute(self, hook: Attribute, owner: _Value) -> _Value:
         if CATEGORIES[type(owner.value)] not in (ARRAY, PENDING):

@@ -13,6 +13,7 @@ from cuops.jit.operations import Declined
 from cuops.jit.pending import Pending, Selected, is_selection, known_type
 from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.selections import mask_in, select, store_under_mask
+from cuops.jit.steps import Step
 from cuops.jit.twins import GATHER, INDEX, STORE, grid_twin, is_grid
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, INERT, PENDING, address_of, type_of
 from cuops.tracing.origins import UsersObject
@@ -137,6 +138,8 @@ class SetItem:
         recorder, key = _recorder(), None
         category, given = CATEGORIES[type(owner)], CATEGORIES[type(value)]
         is_idle = not (recorder.tape.length or recorder.selections)
+        if type(value) is Pending and value.step and _is_that_view(recorder, value.step, owner, index):
+            return
         if type(owner) is list and given <= INERT and type(index) is int:
             owner[index] = value
             return
@@ -187,6 +190,15 @@ class SetItem:
         is_part = CATEGORIES[type(owner)] is ARRAY and recorder.tape.length and is_basic(index)
         recorder.before_write(view if is_part and (view := view_for_store(owner, index)) is not None else owner)
         owner[index] = value
+
+
+def _is_that_view(recorder: Recorder, value: Step, owner: object, index: object) -> bool:
+    """``x[i] += y`` ends by assigning the view to itself."""
+    if value.overload.twin is not INDEX or not value.is_writeable or value.operands[0] is not recorder.reference(owner):
+        return False
+    return value.overload.call.arguments[1] is index or (
+        is_basic(index) and repr(value.overload.call.arguments[1]) == repr(index)
+    )
 
 
 def view_for_store(array: UsersObject, index: UsersObject) -> UsersObject:

@@ -59,6 +59,24 @@ def test_what_differs_from_the_runs_that_it_was_learnt_from(change, is_learnt_ch
         assert_alike(outcome(jitted, options), outcome(step, options))
 
 
+def test_only_a_view_of_the_target_is_not_stored():
+    def program(x, i):
+        t = x + i
+        t += x * 2
+        x[i] = t[2] * 1
+        t = x + i
+        t += x * 2
+        x[i] = t
+
+    jitted = cuops.jit(program)
+    for _ in range(5):
+        given, wanted = np.ones((3, LARGE)), np.ones((3, LARGE))
+        for function, x in ((jitted, given), (program, wanted)):
+            with pytest.raises(ValueError, match="could not broadcast"):
+                function(x, 0)
+        assert_alike(given, wanted)
+
+
 def test_a_time_step_takes_few_calls():
     def advance(u, v, steps):
         for _ in range(steps):
