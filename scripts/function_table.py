@@ -1,5 +1,6 @@
 """Rewrites the table of functions in docs/elementwise.md from their declarations."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import cuops
@@ -31,13 +32,15 @@ def described(bound: Bound) -> str:
 
 
 def table() -> str:
-    lines = ["| function | other names | computes in | bound |", "|---|---|---|---|"]
+    """Functions with the same dtypes and the same bound share a row."""
+    rows = defaultdict(list)
     for name, declaration in sorted(DECLARATIONS.items()):
         others = (other for other in cuops.__all__ if other != name and getattr(cuops, other) is ELEMENTWISE[name])
         families = (family for family, members in FAMILIES.items() if all(computes_in(declaration, d) for d in members))
         names = ", ".join(f"`{other}`" for other in others)
-        lines.append(f"| `{name}` | {names} | {', '.join(families)} | {described(declaration.bound)} |")
-    return "\n".join(lines) + "\n"
+        rows[", ".join(families), described(declaration.bound)].append(f"`{name}` ({names})" if names else f"`{name}`")
+    lines = [f"| {', '.join(functions)} | {families} | {bound} |" for (families, bound), functions in rows.items()]
+    return "\n".join(["| functions (other names) | compute in | bound |", "|---|---|---|", *lines]) + "\n"
 
 
 def updated_page() -> str:

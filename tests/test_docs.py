@@ -18,7 +18,8 @@ from tests.closeness import cases, normal
 from tests.processes import ROOT, finish, start
 from tests.values import assert_same
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+CONTRIBUTING = "docs/internals/contributing.md"
 
 
 def blocks_of(page, language="python"):
@@ -41,7 +42,7 @@ def test_the_readmes_examples(device, capsys):
 
 NEEDS = {"recommenders": "pandas", "frameworks": "torch", "scaling": "distributed"}
 SLOW = ["tutorial", "tuning", "scaling"]
-WITH_CODE = [page.stem for page in PAGES[1:] if blocks_of(page) and page.stem != "contributing"]
+WITH_CODE = {page.stem: page for page in PAGES[1:] if blocks_of(page) and page.stem != "contributing"}
 
 
 @pytest.mark.usefixtures("tuning_folders")
@@ -49,7 +50,7 @@ WITH_CODE = [page.stem for page in PAGES[1:] if blocks_of(page) and page.stem !=
 def test_the_code_of_a_page_passes_its_own_asserts(page, tmp_path, monkeypatch):
     pytest.importorskip(NEEDS.get(page, "numpy"))
     monkeypatch.chdir(tmp_path)
-    code = code_of(f"docs/{page}.md")
+    code = code_of(WITH_CODE[page])
     assert "assert" in code
     exec(code, {})
 
@@ -78,7 +79,7 @@ def test_only_the_recipe_for_real_gpus_is_not_run():
 
 @pytest.mark.slow
 def test_after_the_tutorials_commands_its_script_needs_no_compiler(tmp_path):
-    program, *_, improved = blocks_of("docs/tutorial.md")[:4]
+    program, *_, improved = blocks_of("docs/tutorial.md")[:3]
     (tmp_path / "clean.py").write_text(program + improved)
     for command in blocks_of("docs/tutorial.md", "sh")[0].splitlines():
         finish(start("-m", *command.split()[:-1], tmp_path / "clean.py", CUOPS_CACHE_DIR=tmp_path))
@@ -104,7 +105,7 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_page_and_public_name_is_listed():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in PAGES[0].read_text()] == []
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
     public = {*cuops.__all__, *cuops.ops.__all__, *cuops.recsys.__all__} - {"__version__"}
     assert {re.sub("(?<=_loss)_.*", "", name) for name in public} - words == set()
@@ -116,15 +117,14 @@ def test_the_table_of_functions_is_current():
 
 
 def test_the_limits_of_fuse_are_stated():
-    page = (ROOT / "docs" / "fuse.md").read_text()
-    assert f"| {MAX_OPERANDS} |" in page
-    assert f"| {MAX_NODES:,} |" in page
+    page = " ".join((ROOT / "docs" / "fuse.md").read_text().split())
+    assert f" {MAX_OPERANDS} arrays, numbers and results, and {MAX_NODES:,} operations" in page
 
 
 def test_the_architecture_page_shows_what_its_program_prints(tmp_path, capsys):
-    (tmp_path / "centre.py").write_text(code_of("docs/architecture.md"))
+    (tmp_path / "centre.py").write_text(code_of("docs/internals/architecture.md"))
     runpy.run_path(str(tmp_path / "centre.py"))
-    assert capsys.readouterr().out == "\n".join(blocks_of("docs/architecture.md", "text"))
+    assert capsys.readouterr().out == "\n".join(blocks_of("docs/internals/architecture.md", "text"))
 
 
 def run_in_edited_copy(folder, edits, *arguments):
@@ -143,7 +143,7 @@ def run_in_edited_copy(folder, edits, *arguments):
 
 @pytest.mark.slow
 def test_the_contributors_three_steps_add_a_map(tmp_path):
-    functor, (declaration, row) = blocks_of("docs/contributing.md", "cpp")[0], blocks_of("docs/contributing.md")[:2]
+    functor, (declaration, row) = blocks_of(CONTRIBUTING, "cpp")[0], blocks_of(CONTRIBUTING)[:2]
     edits = [
         ("cuda_src/functors/neural.cuh", "struct Relu {", functor),
         ("cuops/functions/neural.py", "\nrelu = ", f"\n{declaration}__all__ += ['softsign']"),
@@ -155,18 +155,30 @@ def test_the_contributors_three_steps_add_a_map(tmp_path):
     )
 
 
+USES_OF_PTP = """
+import dask.array as da, dask.callbacks, numpy as np, cuops
+
+x = np.random.default_rng(0).normal(size=(300, 500))
+expected, spread = x.max(1) - x.min(1), lambda x: np.ptp(2 * x, axis=1) / 2
+jitted = cuops.jit(spread)
+assert (cuops.ptp(x, axis=1) == expected).all()
+assert (cuops.fuse(spread)(x) == expected).all()
+assert (jitted(x) == expected).all() and "3 operations fused" in jitted.report()
+assert (cuops.ops.ReduceFwdOp(cuops.ptp, x.shape, x.dtype, axis=1)(x) == expected).all()
+# On Dask it is a tree, so no task is handed a whole row.
+sizes = []
+with dask.callbacks.Callback(posttask=lambda key, block, *_: sizes.append(np.shape(block)[1:])):
+    assert (cuops.ptp(da.from_array(x, chunks=100), axis=1).compute(optimize_graph=False) == expected).all()
+print(max(sizes) <= (100,))
+"""
+
+
 @pytest.mark.slow
 def test_the_contributors_two_steps_add_a_reduction(tmp_path):
     pytest.importorskip("dask")
-    reducer, (declaration, uses) = blocks_of("docs/contributing.md", "cpp")[1], blocks_of("docs/contributing.md")[2:]
+    reducer, declaration = blocks_of(CONTRIBUTING, "cpp")[1], blocks_of(CONTRIBUTING)[2]
     edits = [
         ("cuda_src/functors/reduce.cuh", "}  // namespace cuops", reducer),
         ("cuops/functions/reductions.py", "\nnanmin = ", f"\n{declaration}__all__ += ['ptp']"),
     ]
-    # On Dask it is a tree, so no task is handed a whole row.
-    largest_block = """
-sizes = []
-with dask.callbacks.Callback(posttask=lambda key, block, *_: sizes.append(np.shape(block)[1:])):
-    cuops.ptp(da.from_array(x, chunks=100), axis=1).compute(optimize_graph=False)
-print(max(sizes) <= (100,))"""
-    assert run_in_edited_copy(tmp_path, edits, "-c", f"import dask.callbacks\n{uses}{largest_block}") == "True\n"
+    assert run_in_edited_copy(tmp_path, edits, "-c", USES_OF_PTP) == "True\n"
