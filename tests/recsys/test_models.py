@@ -3,6 +3,7 @@ import pty
 import runpy
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import scipy.sparse
 from cuops.bench import datasets
 from cuops.recsys import ALS, BPR, Interactions, LightGCN, evaluate
 from cuops.recsys.sampling import Triples
+from cuops.tracing import fused
 from tests.closeness import slow, wide
 from tests.processes import ROOT, finish, start
 from tests.recsys.matrices import assert_near, on, ratings
@@ -55,6 +57,14 @@ def test_an_epoch_waits_for_the_device_once(simulator, name):
     model.iterations = 3
     model.fit(two_tastes()[0].to("cuda"), callback=lambda *_: counts.append(simulator.synchronizations))
     assert np.diff(counts).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["als", "lightgcn"])
+def test_nothing_is_traced_again_after_the_first_epoch(name, monkeypatch):
+    monkeypatch.setattr(fused, "TracedCall", traces := mock.Mock(wraps=fused.TracedCall))
+    counts = []
+    MODELS[name]().fit(two_tastes()[0], callback=lambda *_: counts.append(traces.call_count))
+    assert counts[0] == counts[-1]
 
 
 def test_the_loss_of_als_is_that_of_all_pairs(device):

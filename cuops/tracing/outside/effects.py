@@ -37,6 +37,8 @@ _IMPURE_NAMES = re.compile(
     "open|input|eval|exec|globals|locals|__import__|attrgetter|methodcaller|load|loadtxt|genfromtxt|fromfile|fromregex"
     "|(open_)?memmap|datetime64|(.*_)?rand.*|kmeans2?|differential_evolution|dual_annealing|basinhopping"
 )
+# A trace meets a private function of the recommenders only as the body of one that they fuse.
+_OUR_FUSED_BODIES = re.compile(r"cuops\.recsys\.\w+\._[a-z]\w*")
 # These only look something up and cost little, so a guard can call them again.
 _LOOK_UPS = {
     *("builtins.getattr", "builtins.hasattr", "builtins.vars", "builtins.len", "builtins.__getattribute__"),
@@ -58,6 +60,8 @@ def effect_of(function: object) -> Effect:
     module, _, name = (full_name := name_of(function)).rpartition(".")
     # A ufunc that was made of a Python function has one loop, for objects.
     hides_python = getattr(function, "ntypes", 0) == 1 and "O" in getattr(function, "types", [""])[0]
+    if _OUR_FUSED_BODIES.fullmatch(full_name):
+        return Effect.PURE
     if _IMPURE_NAMES.fullmatch(name) or module.startswith(_IMPURE_MODULES) or hides_python:
         return Effect.UNKNOWN
     if name in ("__exit__", "acquire", "release"):
