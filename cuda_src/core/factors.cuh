@@ -50,12 +50,22 @@ struct Factors {
     });
   }
 
-  // Adds `scale` times this to a row that other threads may be adding to.
+  // Adds `scale` times this to a row that other threads may be adding to. Unless it is atomic, one of two additions at
+  // the same moment may be lost.
+  template <bool IsAtomic>
   CUOPS_INLINE void add_to_row(char* table, u64 row, u32 lane, T scale) const {
-    each_line(lane, [&](int place, u32 column) CUOPS_LAMBDA {
+    if constexpr (IsAtomic) {
+      each_line(lane, [&](int place, u32 column) CUOPS_LAMBDA {
+        CUOPS_UNROLL
+        for (int k = 0; k < N; ++k) atomic_add(reinterpret_cast<T*>(table) + row * D + column + k, scale * at[place + k]);
+      });
+    } else {
+      Factors sum;
+      sum.load_row(table, row, lane);
       CUOPS_UNROLL
-      for (int k = 0; k < N; ++k) atomic_add(reinterpret_cast<T*>(table) + row * D + column + k, scale * at[place + k]);
-    });
+      for (int k = 0; k < size; ++k) sum.at[k] += scale * at[k];
+      sum.store_row(table, row, lane);
+    }
   }
 
   // this = keep * this + scale * other

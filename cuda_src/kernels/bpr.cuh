@@ -22,6 +22,7 @@ struct TripleConstants {
 
 // Triples that are read in order, which the processor foresees.
 struct InOrder {
+  static constexpr bool may_lose_updates = false;
   static CUOPS_INLINE void prefetch_after(const Slot*, const TripleConstants&, u64) {}
 };
 
@@ -49,6 +50,9 @@ template <bool ByUser, bool ByPopularity>
 struct DrawnTriples {
   using Unseen = UnseenItems<ByPopularity>;
   enum { pair_users = Unseen::slot_count, pair_items, run_starts, seed, first_number, slot_count };
+  // A lost update is only a draw that did not count. A CPU adds atomically one number at a time, which takes longer than
+  // all the rest, and its few threads rarely write to one row at once.
+  static constexpr bool may_lose_updates = lines_are_simd;
 
   static CUOPS_INLINE RandomBits bits_of(const Slot* slots, u64 index, u64 stream) {
     return philox(slots[seed].value[0], read<u64>(slots[first_number].pointer, 0) + index, stream);
@@ -77,8 +81,8 @@ struct DrawnTriples {
   }
 };
 
-// Written puts each gradient in a row of its own. Applied adds them to the tables at once, with
-// atomics: other triples may or may not see an update, but none is lost.
+// Written puts each gradient in a row of its own. Applied adds them to the tables at once: other triples may or may
+// not see an update, but none is lost, unless their source allows that.
 enum class Gradients { None, Written, Applied };
 
 template <class Stored, class Triples, Gradients Are, bool ListsRows, int D, int W, int BlockSize, int LineWidth>
@@ -139,10 +143,11 @@ struct Bpr {
       p.template store_row<Stored>(args.slots[d_positives].pointer, index, lane);
       n.template store_row<Stored>(args.slots[d_negatives].pointer, index, lane);
     } else if constexpr (Are == Gradients::Applied) {
+      constexpr bool is_atomic = !Triples::may_lose_updates;
       const T step = -bit_cast<T>(args.slots[rate].value);
-      u.add_to_row(args.slots[users].pointer, triple.user, lane, step);
-      p.add_to_row(args.slots[positives].pointer, triple.positive, lane, step);
-      n.add_to_row(args.slots[negatives].pointer, triple.negative, lane, step);
+      u.template add_to_row<is_atomic>(args.slots[users].pointer, triple.user, lane, step);
+      p.template add_to_row<is_atomic>(args.slots[positives].pointer, triple.positive, lane, step);
+      n.template add_to_row<is_atomic>(args.slots[negatives].pointer, triple.negative, lane, step);
     }
   }
 };

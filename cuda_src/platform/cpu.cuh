@@ -97,8 +97,9 @@ constexpr bool looks_ahead = true;
 
 template <int Bytes = 1>
 CUOPS_INLINE void prefetch(const char* first) {
-  // A line that is not aligned reaches into one more cache line.
-  for (int offset = 0; offset < Bytes + 63; offset += 64) __builtin_prefetch(first + offset);
+  for (int offset = 0; offset < Bytes; offset += 64) __builtin_prefetch(first + offset);
+  // Bytes that are not aligned reach into one more cache line.
+  if constexpr (Bytes > 1) __builtin_prefetch(first + Bytes - 1);
 }
 
 CUOPS_INLINE const char* global_memory_at(i64 address) { return reinterpret_cast<const char*>(address); }

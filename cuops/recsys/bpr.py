@@ -23,8 +23,8 @@ _LARGEST_RACING_BATCH = 1 << 22
 class BPR(Model):
     """SGD on the loss of `bpr_gradient`. An epoch draws as many triples as there are positives.
 
-    `negatives` is "uniform" or "popularity". Without `deterministic`, updates race: that is several
-    times faster on a GPU, but a seed no longer fixes the result.
+    `negatives` is "uniform" or "popularity". Without `deterministic`, updates race: that is
+    faster, but a seed no longer fixes the result, and on a CPU one of two that meet in a row may be lost.
     """
 
     learning_rate: float = 0.05

@@ -18,7 +18,7 @@ from cuops.runtime import options
 from cuops.tracing import fuse
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8
-# Each batch propagates over the whole graph, so with a fixed batch size an epoch would grow with the
+# Each batch propagates over most of the graph, so with a fixed batch size an epoch would grow with the
 # square of the data. The published batch size gives Gowalla 396 batches.
 _PUBLISHED_BATCH, _MOST_BATCHES = 2048, 400
 
@@ -68,34 +68,36 @@ class LightGCN(Model):
     def epochs(self, train: Interactions) -> Iterator[Epoch]:
         backend, dtype, users, nodes = train.backend, np.dtype(self.dtype), train.shape[0], sum(train.shape)
         tables = self._initial_factors(train, lambda rng, shape: rng.normal(0, 0.1, shape))
+        empty = functools.partial(self._empty_table, backend)
         moments = [[backend.to_device(np.zeros(table.shape, dtype)) for _ in _BETAS] for table in tables]
         triples = Triples(train, checked_seed(self.seed), "uniform", by_user=True)
         decays, corrections = backend.to_device(np.ones(2)), [backend.to_device(np.zeros((), dtype)) for _ in _BETAS]
         batch = min(self.batch_size or max(_PUBLISHED_BATCH, -(-triples.pairs // _MOST_BATCHES)), triples.pairs)
         ones = backend.to_device(np.ones((3 * batch, 1), dtype))
         # On a CPU, every new array of this size would be mapped and zeroed by the system.
-        buffers = [(copies.astype(tables[0], dtype), copies.astype(tables[1], dtype)) for _ in range(2)]
+        buffers = [(empty(users), empty(nodes - users)) for _ in range(2)]
         embed = functools.partial(layer_mean, train, dtype=dtype, layers=self.layers, buffers=buffers)
-        summed = backend.to_device(np.zeros((nodes, self.factors), dtype))
-        factors, rate, penalty = embed((tables[0], tables[1])), self.learning_rate, self.regularization
-        # With no layers, each embedding would be a new array, which a graph cannot follow.
-        factors = factors if self.layers else (tables[0], tables[1])
+        summed, rate, penalty = empty(nodes), self.learning_rate, self.regularization
+        factors = buffers[self.layers % len(buffers)] if self.layers else tables
+        embed_all = backend.repeated(lambda: embed(tables))
 
         def step(count: int) -> Array:
+            uses = embedding_backward(ones[: 3 * count], triples.next_rows(count, tables), nodes, check=False)
+            # The loss reads only the batch's rows, and only those have a gradient.
+            in_batch = uses[:users, 0], uses[users:, 0]
+            embed(tables, targets=in_batch)
             loss, gradients, rows = triples.take(count, "gradients", factors)
             embedding_backward(gradients, rows, nodes, out=summed, check=False)
-            uses = embedding_backward(ones[: 3 * count], rows, nodes, check=False)
-            backward = embed((summed[:users], summed[users:]))
+            backward = embed((summed[:users], summed[users:]), sources=in_batch)
             _next_corrections(decays, rate, *corrections)
             for table, (mean, square), gradient, table_uses in zip(
                 tables, moments, backward, (uses[:users], uses[users:]), strict=True
             ):
                 _adam_step(table, mean, square, gradient, table_uses, penalty, count, *corrections)
-            if self.layers:
-                embed((tables[0], tables[1]))
             return loss
 
         for loss in triples.epoch_losses(batch, dtype, step):
+            embed_all()
             yield Epoch(*(copies.astype(array, dtype) for array in (*factors, loss)))
 
     def _likely_cause(self) -> str:

@@ -16,8 +16,8 @@ from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 from cuops import dtypes
-from cuops.backends import Array, CallersArray, HostArray
-from cuops.functions import arithmetic, reductions
+from cuops.backends import Array, Backend, CallersArray, HostArray
+from cuops.functions import arithmetic, copies, reductions
 from cuops.kernels.factors import MAX_FACTORS
 from cuops.recsys import alignment, folding, saved, saved_ids, serving, warming
 from cuops.recsys.arguments import checked_seed
@@ -33,6 +33,7 @@ from cuops.runtime.arguments import host_array
 _DIVERGED_LOSS = 1000.0
 # The regularization and alpha with which a model other than ALS solves for a new user.
 _FOLDING = 1.0, 10.0
+_CACHE_LINE_BYTES = 64
 
 
 class Epoch(NamedTuple):
@@ -251,10 +252,21 @@ class Model(ABC):
 
     def _initial_factors(
         self, train: Interactions, draw: Callable[[np.random.Generator, tuple[int, int]], HostArray]
-    ) -> list[Array]:
+    ) -> tuple[Array, Array]:
         """Drawn on the host, so that they are the same on every device."""
-        rng = np.random.default_rng(self.seed)
-        return [train.backend.to_device(draw(rng, (count, self.factors)).astype(self.dtype)) for count in train.shape]
+        rng, backend = np.random.default_rng(self.seed), train.backend
+        users, items = (self._empty_table(backend, count) for count in train.shape)
+        for table in (users, items):
+            copies.copyto(table, backend.to_device(draw(rng, table.shape).astype(self.dtype)))
+        return users, items
+
+    def _empty_table(self, backend: Backend, rows: int) -> Array:
+        """It starts on a line of the cache. NumPy's own would have a row of 64 floats span five, and not four."""
+        dtype = np.dtype(self.dtype)
+        size, slack = rows * self.factors, _CACHE_LINE_BYTES // dtype.itemsize
+        memory = backend.allocator((size + slack,), dtype, (0,))()
+        first = -backend.address(memory) % _CACHE_LINE_BYTES // dtype.itemsize
+        return memory[first : first + size].reshape(rows, self.factors)
 
     def _fit(
         self,

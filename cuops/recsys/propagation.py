@@ -7,13 +7,14 @@ import numpy as np
 
 from cuops.backends import Array, CallersArray, HostArray
 from cuops.dtypes import DType
-from cuops.functions import copies
+from cuops.functions import copies, selection
 from cuops.primitives.primitive import Primitive
 from cuops.recsys.arguments import check_tables
 from cuops.recsys.interactions import Interactions, Matrix, as_interactions
 from cuops.recsys.programs.propagation import PROPAGATE, PropagateOptions
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
+from cuops.tracing import fuse
 
 # For the users, and for the items.
 _Optionals: TypeAlias = "tuple[Array | None, Array | None]"
@@ -41,6 +42,8 @@ def lightgcn_embed(
     with options.errors_of("lightgcn_embed"):
         dtype = check_tables(interactions, user_emb=user_emb, item_emb=item_emb)
         options.at_least(layers, 0, "layers")
+    if layers == 0:
+        return copies.astype(user_emb, dtype), copies.astype(item_emb, dtype)
     return layer_mean(interactions, (user_emb, item_emb), dtype, layers)
 
 
@@ -50,17 +53,21 @@ def layer_mean(
     dtype: DType,
     layers: int,
     buffers: Sequence[_Optionals] = (_NEITHER,),
+    *,
+    sources: _Optionals = _NEITHER,
+    targets: _Optionals = _NEITHER,
 ) -> tuple[Array, Array]:
     """By Horner's rule, so that each launch adds layer 0 and no running sum is read and written.
 
-    The layers, and so the result, are written to `buffers` in turn.
+    Layer n, and so the result, is written to ``buffers[n % len(buffers)]``. `sources` and `targets` have a number for
+    each node. It may be 0 for a source whose row of `first` is all zeros, and for a target whose result nobody reads.
     """
-    if layers == 0:
-        return copies.astype(first[0], dtype), copies.astype(first[1], dtype)
     tables = first
     for done in range(1, layers + 1):
-        scale = 1 / (layers + 1) if done == layers else 1.0
-        tables = layer(interactions, tables, dtype, first, scale, out=buffers[done % len(buffers)])
+        scale, wanted = (1 / (layers + 1), targets) if done == layers else (1.0, _NEITHER)
+        out = buffers[done % len(buffers)]
+        tables = layer(interactions, tables, dtype, first, scale, out=out, sources=sources, targets=wanted)
+        sources = _NEITHER
     return tables
 
 
@@ -72,12 +79,29 @@ def layer(
     scale: float = 1.0,
     primitive: Primitive[PropagateOptions] = PROPAGATE,
     out: _Optionals = _NEITHER,
+    sources: _Optionals = _NEITHER,
+    targets: _Optionals = _NEITHER,
 ) -> tuple[Array, Array]:
-    def pull(side: Interactions, table: Array, addend: Array | None, into: Array | None) -> Array:
-        arrays, chosen = edge_arguments(side, dtype)
-        return interactions.backend.keep_for_graph(primitive.call(chosen, table, *arrays, addend, scale, into))
+    """An edge is passed over if it comes from a 0 in `sources`, or goes to a 0 in `targets`."""
+    keep = interactions.backend.keep_for_graph
 
-    return pull(interactions, tables[1], added[0], out[0]), pull(interactions.T, tables[0], added[1], out[1])
+    def pull(side: Interactions, axis: int) -> Array:
+        (starts, neighbours, weights), chosen = edge_arguments(side, dtype)
+        if (counts := sources[1 - axis]) is not None:
+            neighbours = keep(_unless_zero(neighbours, counts, side.items))
+        if (counts := targets[axis]) is not None:
+            neighbours = keep(_unless_zero(neighbours, counts, side.on_device("users", side.entry_rows)))
+        return keep(
+            primitive.call(chosen, tables[1 - axis], starts, neighbours, weights, added[axis], scale, out[axis])
+        )
+
+    return pull(interactions, 0), pull(interactions.T, 1)
+
+
+@fuse
+def _unless_zero(neighbours: Array, counts: Array, nodes: Array) -> Array:
+    """The sum reads no row for a neighbour that is out of range."""
+    return selection.where(counts[nodes] != 0, neighbours, -1)
 
 
 def edge_arguments(side: Interactions, dtype: DType) -> tuple[tuple[Array, ...], PropagateOptions]:

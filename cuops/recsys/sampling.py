@@ -90,11 +90,13 @@ class Triples:
         """Run BPR on the next triples: a "repeatable" or "racing" step gives the mean loss, and "gradients" gives
         that, a gradient for each user, positive and negative, and their rows, with items numbered after users.
         """
-        results = BPR_DRAWN.call(
-            DrawnOptions(self._drawn, count, action), *tables, rate, regularization, *self._inputs, self._used
-        )
+        results = self._run(count, action, tables, rate, regularization)
         arithmetic.add(self._used, count, out=self._used)
         return results
+
+    def next_rows(self, count: int, tables: tuple[Array, Array]) -> Array:
+        """The rows that `take` will give next. Only the shapes of the tables matter."""
+        return self._run(count, "gradients", tables, 0.0, 0.0)[2]
 
     def epoch_losses(self, batch: int, dtype: DType, step: Callable[[int], Array]) -> Iterator[Array]:
         """Train for ever. `step` takes so many triples, returns their mean loss, and must suit `Backend.repeated`."""
@@ -110,3 +112,7 @@ class Triples:
             for count in counts:
                 steps[count]()
             yield total
+
+    def _run(self, count: int, action: str, tables: tuple[Array, Array], rate: float, regularization: float) -> Any:
+        chosen = DrawnOptions(self._drawn, count, action)
+        return BPR_DRAWN.call(chosen, *tables, rate, regularization, *self._inputs, self._used)

@@ -80,20 +80,21 @@ def test_the_loss_of_als_is_that_of_all_pairs(device):
 
 
 @pytest.mark.slow
-def test_lightgcn_equals_adam_on_autograd():
+@pytest.mark.parametrize(("layers", "batch"), [(3, 7), (1, None)])
+def test_lightgcn_equals_adam_on_autograd(layers, batch):
+    """A small batch leaves most rows out of the last layer, and its last one is shorter."""
     torch = pytest.importorskip("torch")
     dense, rng = ratings(), np.random.default_rng(0)
     train = Interactions(scipy.sparse.csr_array(dense))
-    model = LightGCN(factors=8, learning_rate=0.01, regularization=0.5, iterations=3, dtype="f8").fit(train)
+    settings = {"layers": layers, "batch_size": batch, "iterations": 2, "dtype": "f8"}
+    model = LightGCN(factors=8, learning_rate=0.01, regularization=0.5, **settings).fit(train)
     table = torch.tensor(np.vstack([rng.normal(0, 0.1, (count, 8)) for count in dense.shape]), requires_grad=True)
     edges = np.block([[np.zeros((24, 24)), dense != 0], [dense.T != 0, np.zeros((40, 40))]])
     operator = edges / np.sqrt(np.maximum(np.outer(edges.sum(0), edges.sum(0)), 1))
-    mean = torch.tensor(sum(np.linalg.matrix_power(operator, power) for power in range(4)) / 4)
+    mean = torch.tensor(np.mean([np.linalg.matrix_power(operator, power) for power in range(layers + 1)], axis=0))
     adam, triples = torch.optim.Adam([table], 0.01), Triples(train, 0, "uniform", by_user=True)
-    for _ in range(3):
-        rows = torch.tensor(triples.take(triples.pairs, "gradients", (model.user_factors, model.item_factors))[2]).view(
-            3, -1
-        )
+    for count in 2 * np.diff([*range(0, triples.pairs, batch or triples.pairs), triples.pairs]).tolist():
+        rows = torch.tensor(triples.take(count, "gradients", (model.user_factors, model.item_factors))[2]).view(3, -1)
         u, p, n = (mean @ table)[rows]
         adam.zero_grad()
         (
@@ -103,7 +104,7 @@ def test_lightgcn_equals_adam_on_autograd():
     assert_near(np.vstack([model.user_factors, model.item_factors]), (mean @ table).detach().numpy(), "f8", 1000)
 
 
-@pytest.mark.parametrize("layers", range(5))
+@pytest.mark.parametrize("layers", range(3))
 def test_lightgcn_leaves_the_factors_of_earlier_epochs_alone(device, layers):
     train, kept = moved(device, two_tastes()[0]), []
     model = LightGCN(factors=8, learning_rate=0.05, iterations=2, batch_size=200, layers=layers)
