@@ -49,6 +49,17 @@ CUOPS_INLINE Word rank_of(T value) {
   return By == Order::Smallest ? rank ^ all : rank;
 }
 
+// The value of a rank, of which there is just one but for NaN and zero.
+template <class T, Order By, class Word>
+CUOPS_INLINE T value_of_rank(Word rank) {
+  constexpr int spare = 8 * (sizeof(Word) - sizeof(T));
+  constexpr Word sign = Word(1) << (8 * sizeof(Word) - 1), all = Word(~Word(0) << spare);
+  rank ^= By == Order::Smallest ? all : 0;
+  if constexpr (is_same<T, boolean>) return {u8(rank != 0)};
+  else if constexpr (is_integer<T>) return T((rank ^ (is_signed<T> ? sign : 0)) >> spare);
+  else return bit_cast<T>(BitsOf<T>((rank & sign ? rank ^ sign : Word(0) - rank) >> spare));
+}
+
 // Radix selection, a byte at a time. When it is done, just the wanted keys are admitted.
 template <class Word>
 struct Selection {

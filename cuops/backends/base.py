@@ -155,6 +155,9 @@ class Backend(Protocol):
     def matmul(self, a: Array, b: Array, out: Array) -> None:
         """The platform's own product of C- or F-ordered matrices, into a C-ordered one. A graph cannot capture it."""
 
+    def sort_rows(self, address: int, shape: Shape, dtype: DType, k: int) -> None:
+        """The platform's own sort, in place, of the dense rows at `address`. Only the `k` smallest need be in order."""
+
     def sparse_to_device(self, host: SparseMatrix) -> SparseMatrix:
         """Copy a SciPy CSR matrix into one of this device's own library."""
 

@@ -25,6 +25,8 @@ _BYTES_PER_THREAD = 1 << 20
 # Blocks of sparse rows differ in cost, so a long launch is handed out in parts of a millisecond or more.
 _BYTES_PER_PART = 16 << 20
 _MAX_PARTS_PER_THREAD = 32
+# NumPy sorts an array in about the time of so many copies.
+_SORT_SLOWDOWN = 8
 
 _FUSED_NAME = re.compile(r"\b(?:cuops_)?Fused_\w*")
 
@@ -194,6 +196,21 @@ class CpuBackend:
             a = b.T
         with np.errstate(all="ignore"):
             np.matmul(a, b, out=out)
+
+    def sort_rows(self, address: int, shape: Shape, dtype: DType, k: int) -> None:
+        interface = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (address, False)}
+        rows = np.asarray(SimpleNamespace(__array_interface__=interface))
+
+        def sort(first: int, last: int) -> None:
+            if k < shape[1]:
+                rows[first:last].partition(k - 1)
+            rows[first:last, :k].sort()
+
+        threads = min(self.device.multiprocessors, shape[0], _SORT_SLOWDOWN * rows.nbytes // _BYTES_PER_THREAD)
+        if threads > 1:
+            cpu_threads.spread(sort, shape[0], threads)
+        else:
+            sort(0, shape[0])
 
     def sparse_to_device(self, host: SparseMatrix) -> SparseMatrix:
         return host.copy()

@@ -216,6 +216,14 @@ class CudaBackend:
                 f"the matrix product needs cuBLAS, which did not load ({error}); {INSTALL_HINT}"
             ) from error
 
+    def sort_rows(self, address: int, shape: Shape, dtype: DType, k: int) -> None:
+        cuda, (rows, length) = self._cupy.cuda, shape
+        memory = cuda.UnownedMemory(address, rows * length * dtype.itemsize, None, self.gpu)
+        # Thrust works on the current stream without waiting for it, and takes its temporaries from CuPy's allocator.
+        with self.keeping_for_graph():
+            for row in self._cupy.ndarray(shape, dtype, cuda.MemoryPointer(memory, 0)):
+                row.sort()
+
     def sparse_to_device(self, host: SparseMatrix) -> SparseMatrix:
         try:
             with self.activate():

@@ -30,7 +30,8 @@ class _Row:
             *(f"{found.instructions_per_element:.1f}{at_least}", f"{found.instructions_per_byte:.2f}{at_least}"),
             *(found.bytes_in_flight >> 10, found.blocks, found.launches, f"{found.traffic:.2f}"),
         )
-        return [found.workload, *map(str, figures), f"{self.share_of_limit:.2f}", ", ".join(self.limits_missed)]
+        missed = [*self.limits_missed, *["not known: it calls CuPy"] * found.uses_library]
+        return [found.workload, *map(str, figures), f"{self.share_of_limit:.2f}", ", ".join(missed)]
 
 
 def run(
@@ -52,9 +53,12 @@ def run(
     output.show(table)
     if any(row.found.is_lower_bound for row in rows):
         print("+ marks a lower bound: how often some loop runs depends on values that are not followed.")
+    if handed_over := sum(row.found.uses_library for row in rows):
+        print(f"{handed_over} of the calls leave their main work to CuPy. Only cuops' launches are counted in those.")
     shares, spread = [row.share_of_limit for row in rows], {}
     if is_sweep:
-        within, far = sum(share <= 1 for share in shares), sum(share > 2 for share in shares)
+        within = sum(row.share_of_limit <= 1 and not row.found.uses_library for row in rows)
+        far = sum(share > 2 for share in shares)
         spread = sweep.summary(shares)
         print(f"{within} of {len(rows)} calls are within the limits, and {far} more than twice outside.")
         print(f"Share of the limit: {sweep.in_words(spread)}")

@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,6 +39,13 @@ class TuningKey(NamedTuple):
 
     def __str__(self) -> str:
         return "/".join(map(str, self))
+
+
+class LibraryCall(NamedTuple):
+    """What the array library does after a kernel's first launch. Doing it twice must do no harm."""
+
+    description: str
+    run: Callable[[Backend, Sequence[int | bytes]], None]  # it takes the launches' values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +140,10 @@ class Kernel(ABC):
         """The memory through which the launches talk to each other. None: they take no such argument."""
         return None
 
+    def library_call(self, config: Config, device: Device) -> LibraryCall | None:
+        """The work that this config, with its knob `library`, leaves to the array library."""
+        return None
+
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
         """Whether two configs left the same result in a scratch output. Override if rounding may differ."""
         return backend.same_bytes(expected, actual)
@@ -189,10 +200,16 @@ class Kernel(ABC):
     def launcher(self, config: Config, backend: Backend) -> Launcher:
         """Compile, and return a function that runs the kernel. Its last value is the workspace's address, if any."""
         launches = self.checked_launches(config, backend.device)
-        if not launches:
-            return lambda values: None
-        run = backend.launcher(launches)
-        return lambda values: run(None, *[field for launch in launches for field in (*values, launch.constants)])
+        if not (call := self.library_call(config, backend.device)):
+            return _launcher(launches, backend)
+        before, after = _launcher(launches[:1], backend), _launcher(launches[1:], backend)
+
+        def run_with_library(values: Sequence[int | bytes]) -> None:
+            before(values)
+            call.run(backend, values)
+            after(values)
+
+        return run_with_library
 
     def bind(self, config: Config, backend: Backend) -> Launcher:
         """As `launcher`, but each run allocates its own workspace."""
@@ -206,3 +223,10 @@ class Kernel(ABC):
             launcher([*values, backend.address(workspace) if size else 0])
 
         return run_with_workspace
+
+
+def _launcher(launches: Sequence[Launch], backend: Backend) -> Launcher:
+    if not launches:
+        return lambda values: None
+    run = backend.launcher(launches)
+    return lambda values: run(None, *[field for launch in launches for field in (*values, launch.constants)])

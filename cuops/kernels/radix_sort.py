@@ -8,8 +8,9 @@ import numpy as np
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import C_NAMES, DType
-from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, LibraryCall, Scratch, TuningKey, ceil_divide, powers_of_two
 from cuops.kernels.indexing import divisor
+from cuops.kernels.library_sort import LibrarySort
 from cuops.kernels.rows import index_bytes, length_class
 from cuops.kernels.source import Record
 from cuops.kernels.view import UNUSED, View, start_record
@@ -20,6 +21,11 @@ _INPUT, _KEYS, _POSITIONS, _WORKSPACE = range(4)
 _FEW_CHUNKS = 64
 # A pass over a key takes a CPU about as long as copying this many bytes.
 _PASS_BYTES = 64
+_CPU_TILE = 8192
+# With AVX-512, NumPy sorts a long row of 32-bit keys, and one of 64-bit keys, in the time of so many passes.
+_NUMPY_PASSES = 0.9, 2.1
+# So many moves of a key take no longer than handing over to NumPy.
+_FEW_MOVES = 2000
 
 # A slot, and an offset into it.
 _Located = tuple[int, int]
@@ -37,12 +43,15 @@ class RadixSortProblem:
 
 
 class RadixSortKernel(Kernel):
-    """A block's tile has `unroll` keys for each thread."""
+    """A block's tile has `unroll` keys for each thread. With `library`, the array library sorts instead."""
 
     def __init__(self, problem: RadixSortProblem) -> None:
         self.problem = problem
         self._rows, self._length = problem.rows.shape
         self._word = index_bytes(self._length)
+        self._library = LibrarySort(
+            problem.rows, self._length, problem.descending, problem.gives_keys, problem.positions
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,34 +68,53 @@ class RadixSortKernel(Kernel):
 
     def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
-            return {"block_size": (1,), "unroll": powers_of_two(1024, 16384), "blocks": (2,)}
-        return {"block_size": powers_of_two(128, 512), "unroll": powers_of_two(2, 16), "blocks": powers_of_two(2, 16)}
+            return {"block_size": (1,), "unroll": powers_of_two(1024, 16384), "blocks": (2,), "library": (0, 1)}
+        return {
+            "block_size": powers_of_two(128, 512),
+            "unroll": powers_of_two(2, 16),
+            "blocks": powers_of_two(2, 16),
+            "library": (0, 1),
+        }
 
     def fits(self, config: Config, device: Device) -> bool:
+        if config.get("library"):
+            return self._library.is_offered(device)
         counts = (config["block_size"] // device.warp_size + 4) * _DIGITS * 4
         needed = counts + _tile(config) * max(self.problem.rows.itemsize, self._word)
         return needed <= device.shared_bytes and config["block_size"] <= device.max_block_size
 
     def default_config(self, device: Device) -> Config:
+        library = int(self._library.is_offered(device) and (device.kind != "cpu" or self._is_numpy_faster(device)))
         if device.kind == "cpu":
-            return {"block_size": 1, "unroll": 8192, "blocks": 2}
+            return {"block_size": 1, "unroll": _CPU_TILE, "blocks": 2, "library": library}
         # CUB takes 15 to 23 keys of 4 bytes a thread. Smaller tiles keep a small sort from running on a few blocks.
         enough = self._rows * self._length // (256 * device.multiprocessors)
         unroll = 16 if enough >= 16 or 2048 < self._length <= 4096 else 8 if enough >= 8 or self._length > 1024 else 4
         # Two rows in a tile would take a further pass to part.
         unroll = 8 if 1024 < self._length <= 2048 else unroll
-        return {"block_size": 256, "unroll": unroll, "blocks": 8}
+        return {"block_size": 256, "unroll": unroll, "blocks": 8, "library": library}
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         rows = self.problem.rows
         keys = rng.integers(0, 256, (1_000_003, rows.itemsize), np.uint8)
         keys[:, self.problem.passes :] = 0
-        return [rows.input(rng, keys.view(rows.dtype).ravel()), *(v.output() if v else UNUSED for v in self._outputs())]
+        values = keys.view(rows.dtype).ravel()
+        if rows.dtype.kind == "f":
+            # A GPU's library keeps the order of zeros, which the tuner so checks, but not the bits of NaNs.
+            values[np.isnan(values)] = np.resize([0.0, -0.0], np.isnan(values).sum())
+        return [rows.input(rng, values), *(v.output() if v else UNUSED for v in self._outputs())]
 
     def workspace_bytes(self, config: Config, device: Device) -> int:
+        if config.get("library"):
+            return self._library.workspace_bytes(device)
         return self._workspace(config, device)[-1] if self._length > _tile(config) else 0
 
+    def library_call(self, config: Config, device: Device) -> LibraryCall | None:
+        return self._library.call(device) if config.get("library") else None
+
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        if config.get("library"):
+            return self._library.launches(device)
         if self._length <= _tile(config):
             return [self._on_chip(config, device)]
         problem, count = self.problem, self.problem.passes
@@ -103,6 +131,14 @@ class RadixSortKernel(Kernel):
                 number, (*keys[number : number + 2], *positions[number : number + 2]), config, device
             )
         ]
+
+    def _is_numpy_faster(self, device: Device) -> bool:
+        """NumPy gives each row one thread, where a long row's passes use them all."""
+        by_rows = min(self._rows, device.multiprocessors)
+        threads = device.multiprocessors if self._length > _CPU_TILE else by_rows
+        is_wide = self.problem.positions is not None or self.problem.rows.itemsize == 8
+        is_faster = self.problem.passes / threads > _NUMPY_PASSES[is_wide] / by_rows
+        return is_faster and self._rows * self._length * self.problem.passes > _FEW_MOVES
 
     def _outputs(self) -> tuple[View | None, View | None]:
         problem = self.problem

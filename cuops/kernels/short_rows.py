@@ -12,6 +12,7 @@ from cuops.kernels.base import (
     Config,
     ConfigSpace,
     Kernel,
+    LibraryCall,
     Scratch,
     TuningKey,
     ceil_divide,
@@ -19,6 +20,7 @@ from cuops.kernels.base import (
     powers_of_two,
 )
 from cuops.kernels.indexing import divisor
+from cuops.kernels.library_sort import LibrarySort
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD
 from cuops.kernels.rows import SECTOR_BYTES, length_class
 from cuops.kernels.select import Order
@@ -34,6 +36,10 @@ _FEWEST_ROWS = 8
 _LEAST_GROUP = 4
 # Merging the runs of a row's threads is repaid once each has sorted this many.
 _RUNS_PER_THREAD = 4
+# For each element, the network slows as its runs grow, and NumPy speeds up. With AVX-512, they meet here.
+_LEAST_RUN_FOR_NUMPY = 32
+# Sorting so many elements takes no longer than handing over to NumPy.
+_FEW_ELEMENTS = 2000
 
 
 def _key_bytes(dtype: DType) -> int:
@@ -69,11 +75,15 @@ class _Shares(NamedTuple):
 
 
 class ShortRowsKernel(Kernel):
-    """A thread takes `line_width` rows at once, and up to `unroll` elements of each."""
+    """A thread takes `line_width` rows at once, and up to `unroll` elements of each. With `library`, NumPy sorts."""
 
     def __init__(self, problem: ShortRowsProblem) -> None:
         self.problem, self._run = problem, next_power_of_two(problem.k)
         self._rows, self._length = problem.x.shape
+        positions = INT64 if problem.gives_positions else None
+        self._library = LibrarySort(
+            problem.x, problem.k, problem.order == "Largest", problem.values is not None, positions
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -89,12 +99,12 @@ class ShortRowsKernel(Kernel):
 
     def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
-            return {"block_size": (1,), "line_width": powers_of_two(4, 32)}
+            return {"block_size": (1,), "line_width": powers_of_two(4, 32), "library": (0, 1)}
         return {"block_size": powers_of_two(64, 256), "line_width": powers_of_two(1, 8), "unroll": powers_of_two(4, 32)}
 
     def fits(self, config: Config, device: Device) -> bool:
         if device.kind == "cpu":
-            return True
+            return not config.get("library") or (self._library.is_offered(device) and not self.problem.is_softmax)
         shares, width = self._shares(config), config["line_width"]
         return (
             shares.group <= device.warp_size
@@ -107,7 +117,8 @@ class ShortRowsKernel(Kernel):
     def default_config(self, device: Device) -> Config:
         itemsize = self.problem.x.itemsize
         if device.kind == "cpu":
-            return {"block_size": 1, "line_width": 16 if itemsize <= 2 else 8}
+            library = self.fits({"library": 1}, device) and self._is_numpy_faster()
+            return {"block_size": 1, "line_width": 16 if itemsize <= 2 else 8, "library": int(library)}
         unroll = min(BYTES_IN_FLIGHT_PER_THREAD // itemsize, 32)
         config: Config = {"block_size": 128, "line_width": 1, "unroll": max(unroll, self._run // device.warp_size)}
         config["line_width"] = min(max(unroll // self._shares(config).loads, 1), 8)
@@ -115,7 +126,15 @@ class ShortRowsKernel(Kernel):
             config["line_width"] //= 2
         return config
 
+    def workspace_bytes(self, config: Config, device: Device) -> int | None:
+        return self._library.workspace_bytes(device) if config.get("library") else None
+
+    def library_call(self, config: Config, device: Device) -> LibraryCall | None:
+        return self._library.call(device) if config.get("library") else None
+
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        if config.get("library"):
+            return self._library.launches(device)
         problem, x, (group, items, loads) = self.problem, self.problem.x, self._shares(config)
         record = start_record(True, *map(bool, self._outputs()))
         record.fields(8, stride=x.stride(0), rows=self._rows)
@@ -146,6 +165,9 @@ class ShortRowsKernel(Kernel):
         if self.problem.is_softmax and values and expected.size == values.nbytes:
             return agree_but_for_rounding(expected, actual, backend, values.dtype)
         return backend.same_bytes(expected, actual)
+
+    def _is_numpy_faster(self) -> bool:
+        return self._run >= _LEAST_RUN_FOR_NUMPY and self._rows * self._length > _FEW_ELEMENTS
 
     def _outputs(self) -> list[View | None]:
         wanted = (self.problem.values, INT64 if self.problem.gives_positions else None)

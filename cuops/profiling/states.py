@@ -83,7 +83,7 @@ class Account:
             **dict.fromkeys(
                 (*compiling, TracedCall.__init__, TracedCall.schedules, Schedules.build), _doing(COMPILING)
             ),
-            **dict.fromkeys((Recorder._select, executable._run_host_step), _doing(LIBRARY)),
+            **dict.fromkeys((Recorder._select, executable._run_host_step, executable._run_library), _doing(LIBRARY)),
             Recorder._compile: functools.partial(self._for_a_plan, COMPILING),
             Recorder._launch: functools.partial(self._for_a_plan, RECORDING),
             Recorder._run_by_the_library: functools.partial(self._for_a_plan, LIBRARY),

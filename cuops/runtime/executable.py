@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from cuops.backends import Array, Backend, Launch, compile_side_by_side
 from cuops.backends.base import CallersArray, ListLauncher, Progress
 from cuops.dtypes import UINT8
+from cuops.kernels.base import LibraryCall
 from cuops.layout import ArrayType
 from cuops.runtime import recording
 from cuops.runtime.announcing import Work, announce
@@ -46,6 +47,18 @@ class _Planned(NamedTuple):
     step: KernelStep | HostStep
     launches: Sequence[Launch] = ()
     workspace: int | None = None  # its bytes, if the kernel takes one
+    library: LibraryCall | None = None
+
+    @property
+    def is_on_host(self) -> bool:
+        return isinstance(self.step, HostStep) or self.library is not None
+
+    def stages(self) -> Sequence["_Planned"]:
+        """Each is either launches or the host's work."""
+        if not self.library:
+            return [self]
+        before, after = (self._replace(launches=some, library=None) for some in (self.launches[:1], self.launches[1:]))
+        return before, self._replace(launches=()), after
 
 
 class _Writer:
@@ -66,8 +79,9 @@ class _Writer:
             if isinstance(step, HostStep):
                 planned.append(_Planned(step))
                 continue
-            asked = next(configs), backend.device
-            planned.append(_Planned(step, step.kernel.checked_launches(*asked), step.kernel.workspace_bytes(*asked)))
+            kernel, asked = step.kernel, (next(configs), backend.device)
+            launches = kernel.checked_launches(*asked)
+            planned.append(_Planned(step, launches, kernel.workspace_bytes(*asked), kernel.library_call(*asked)))
         compile_side_by_side(backend, [launch for step in planned for launch in step.launches])
         if backend.gpu is not None:
             text.lines.append(f"if {text.name(backend.current_gpu)}() != {text.name(backend.gpu)}:")
@@ -95,13 +109,14 @@ class _Writer:
         """Each run of kernels between host steps is one part."""
         text, backend = self._text, self._backend
         parts: list[tuple[str, str]] = []  # a function, and what it takes after the progress
-        first_write = len(planned)
-        for is_host, group in itertools.groupby(enumerate(planned), lambda pair: isinstance(pair[1].step, HostStep)):
+        stages = [(number, stage) for number, each in enumerate(planned) for stage in each.stages()]
+        first_write, latest = len(stages), None
+        for is_host, group in itertools.groupby(stages, lambda pair: pair[1].is_on_host):
             run = list(group)
             if any(value.slot in self._steps.written for _, each in run for value in each.step.operands):
                 first_write = min(first_write, len(parts))
             kernels, launches, fields = [], list[Launch](), list[str]()
-            for number, (step, its_launches, workspace) in run:
+            for number, (step, its_launches, workspace, library) in run:
                 if isinstance(step, HostStep):
                     run_step = text.name(functools.partial(_run_host_step, step, backend))
                     parts.append((run_step, ", ".join(map(self._object, step.operands))))
@@ -109,7 +124,10 @@ class _Writer:
                 values = [*map(self._at, step.operands)]
                 if workspace is not None:
                     values.append(f"pw + {text.name(self._in_arena[~number])}" if workspace else "0")
-                kernels.append(step.kernel)
+                if library:
+                    parts.append((text.name(functools.partial(_run_library, library, backend)), ", ".join(values)))
+                kernels += [step.kernel] * (number != latest)
+                latest = number
                 launches += its_launches
                 fields += [field for launch in its_launches for field in (*values, text.name(launch.constants))]
             if not is_host and launches:
@@ -228,6 +246,11 @@ def _run_host_step(step: HostStep, backend: Backend, progress: Progress | None, 
     # CuPy's own functions make temporaries too.
     with backend.keeping_for_graph():
         step.run(backend, *operands)
+    _count(progress)
+
+
+def _run_library(call: LibraryCall, backend: Backend, progress: Progress | None, *values: int | bytes) -> None:
+    call.run(backend, values)
     _count(progress)
 
 

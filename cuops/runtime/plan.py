@@ -58,6 +58,7 @@ class Plan:
     def _kernel_lines(self) -> list[str]:
         assert self.kernel
         scratch = self.kernel.workspace_bytes(self.config, self.device)
+        library = self.kernel.library_call(self.config, self.device)
         return [
             f"  kernel  {type(self.kernel).__name__}",
             f"  shape   {self.shape}",
@@ -65,6 +66,7 @@ class Plan:
             f"  config  {', '.join(f'{knob}={value}' for knob, value in self.config.items())}",
             f"  source  {self.source}" + (f" ({self.origin})" if self.origin else ""),
             f"  blocks  {', '.join(str(launch.grid_size) for launch in self.launches)}",
+            *([f"  host    {library.description}, after the first launch"] if library else []),
             f"  bytes   {self.kernel.bytes_moved:,}" + (f", and {scratch:,} of workspace" if scratch else ""),
         ]
 

@@ -3,10 +3,12 @@ import pytest
 from numpy import inf, nan
 
 import cuops
-from cuops.primitives.sorting import ARGSORT, SortOptions
+from cuops.backends.cuda_capture import captured
+from cuops.kernels import library_sort
+from cuops.primitives.sorting import ARGSORT, SORT, SortOptions
 from tests.closeness import cases, slow
 from tests.kernels.forcing import sampled_configs, with_configs
-from tests.values import BF16, REALS, assert_same, random_values, special_values
+from tests.values import BF16, FLOATS, REALS, assert_same, random_values, special_values
 
 F32 = np.dtype("f4")
 
@@ -76,6 +78,71 @@ def test_other_configs(device, shape):
     for config in sampled_configs(cuops.explain(cuops.argsort, array).kernel, device, 4):
         actual = with_configs(ARGSORT, sort=config).call(SortOptions(-1, False), array)
         assert_same(device.host(actual), stable_order(host, -1, False))
+
+
+def by_numpy(primitive):
+    config = {"block_size": 1, "unroll": 8192, "blocks": 2, "library": 1}
+    return with_configs(primitive, sort=config)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "descending"),
+    cases([("float32", False), ("bfloat16", True)], [(d.name, flag) for d in REALS for flag in (False, True)]),
+)
+def test_numpys_sort_is_made_stable_and_keeps_every_bit(dtype, descending):
+    host = with_ties(dtype, 3, 1001)[::-1, 1:]
+    host[0] = -host[0] if host.dtype in FLOATS else host[0, 0]
+    order, options = stable_order(host, -1, descending), SortOptions(-1, descending)
+    assert_same(by_numpy(ARGSORT).call(options, host), order)
+    assert by_numpy(SORT).call(options, host).tobytes() == np.take_along_axis(host, order, -1).tobytes()
+
+
+def test_doubles_that_differ_only_in_their_last_bits_beside_far_ones():
+    host = 1 + np.random.default_rng(0).integers(0, 3000, 5000) * np.finfo("f8").eps
+    host[[7, 900]] = -inf, nan
+    assert_same(by_numpy(ARGSORT).call(SortOptions(-1, False), host), np.argsort(host, kind="stable"))
+
+
+def test_the_rule_leaves_long_rows_to_numpy_and_says_so():
+    plan = cuops.explain(cuops.sort, np.empty((2000, 2000), "f4"))
+    assert plan.config["library"] == 1
+    assert "host    the array library's sort" in str(plan)
+    assert cuops.explain(cuops.sort, np.empty((2000, 4), "f4")).config["library"] == 0
+
+
+@pytest.mark.only_on("simulator", "cuda")
+def test_cupy_gets_one_long_row_with_no_negative_nan(device, monkeypatch):
+    host = with_ties(F32, 5001)
+    host[::50] = -nan
+
+    def sort_as_thrust_does(row):
+        values = device.host(row)
+        with np.errstate(invalid="ignore"):
+            order = np.lexsort((values, ~(np.isnan(values) & np.signbit(values))))
+        device.backend.copy_bytes(row, device.array(values[order]))
+
+    monkeypatch.setattr(library_sort, "_LEAST_GPU_LENGTH", 5000)
+    monkeypatch.setattr(device.backend.library.ndarray, "sort", sort_as_thrust_does)
+    array, sort = device.array(host), with_configs(SORT)
+    assert cuops.explain(cuops.sort, array).config["library"] == 1
+    assert_same(device.host(sort.call(SortOptions(-1, False), array)), np.sort(host, kind="stable"))
+
+
+@pytest.mark.only_on("cuda")
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_cupys_own_sort_gives_the_same_values_also_in_a_graph(device, dtype):
+    cupy, host = device.backend.library, with_ties(dtype, 1 << 20)
+    try:
+        cupy.sort(device.array(host[:9]))
+    except RuntimeError as error:
+        pytest.skip(f"this driver does not run Thrust ({error})")
+    array, stream, results = device.array(host), cupy.cuda.Stream(non_blocking=True), []
+    results.append(cuops.sort(array))
+    device.backend.synchronize()
+    captured(stream, lambda: results.append(cuops.sort(array))).launch(stream)
+    stream.synchronize()
+    for result in results:
+        assert_same(device.host(result), np.sort(host, kind="stable"))
 
 
 def test_bad_input():

@@ -92,6 +92,7 @@ SAMPLES = {
     "Emit": partial(cuops.softmax_topk, _LONG, 7),
     "RadixSort": partial(cuops.argsort, blank("f8", 3_000_000)),
     "RadixSort-on-chip": partial(cuops.argsort, blank("f8", 4, 2000)),
+    "RadixSort-by-library": partial(cuops.sort, blank("f4", 3_000_000)),
     "Gather": partial(cuops.embedding_lookup, _HALVES, _IDS),
     "GatherSum": partial(cuops.embedding_backward, _HALVES, _IDS, 9, check=False),
     "Scatter": partial(cuops.segment_sum, _HALVES, _IDS, 9, check=False),

@@ -45,6 +45,7 @@ class Inspection:
     launches: int
     traffic: float  # bytes of sectors moved, for each byte needed
     is_lower_bound: bool  # because an earlier launch's results decide how often some loop runs
+    uses_library: bool = False  # whose own launches are not counted
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ def inspect(workload: Workload, target: Target) -> tuple[Inspection, bytes]:
         launches=len(counted),
         traffic=round(sum(count.moved_bytes for count in counted) / workload.bytes_moved, 2),
         is_lower_bound=any(count.skips_loops for count in counted),
+        uses_library=any(one.library_call(one.default_config(target.device), target.device) for one in kernels),
     ), cubin
 
 
