@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Iterator, Set, ValuesView
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,7 +42,7 @@ def as_ids(values: object) -> HostArray:
 
 def numbered(values: Column, name: str) -> tuple[HostArray, HostArray]:
     """Return the distinct ids, sorted, and each value's position among them."""
-    if hasattr(values, "factorize") and values.dtype.kind == "O":
+    if hasattr(values, "factorize") and values.dtype.kind == "O" and not _holds_python_objects(values):
         # A data frame's own hashing does not make a Python object of each value.
         codes, distinct = (host_array(column) for column in values.factorize())
         _refuse_missing(codes < 0, name)
@@ -49,12 +51,19 @@ def numbered(values: Column, name: str) -> tuple[HostArray, HostArray]:
     values = as_ids(values)
     if values.ndim != 1:
         raise ValueError(f"{name} must be one column of ids, but has shape {values.shape}")
+    # Its hash tables are two to four times as fast, but importing it would cost what they save on a million ids.
+    pandas = sys.modules.get("pandas")
+    if pandas and values.dtype.kind in "iu" and values.dtype.isnative:
+        numbers, ids = pandas.factorize(values, sort=True)
+        return ids, numbers
     if values.dtype.kind not in "OSU":
         _refuse_missing(values != values, name)
         ids, numbers = np.unique(values, return_inverse=True)
         _refuse_inexact(ids, name)
         return ids, numbers
-    distinct, codes = _by_hash(values, name)
+    distinct, codes = _factorized(values, pandas)
+    # The code of -1 is for what pandas takes as missing.
+    _refuse_missing(np.array([*map(_is_missing, distinct), True])[codes], name)
     _refuse_inexact(distinct, name)
     try:
         order = np.array(sorted(range(len(distinct)), key=distinct.tolist().__getitem__), np.int64)
@@ -64,20 +73,20 @@ def numbered(values: Column, name: str) -> tuple[HostArray, HostArray]:
     return distinct[order], np.argsort(order)[codes]
 
 
-def _by_hash(values: HostArray, name: str) -> tuple[HostArray, HostArray]:
-    """The distinct values, and each one's position among them.
+def _holds_python_objects(column: Column) -> bool:
+    is_of_pandas = type(column).__module__.partition(".")[0] == "pandas"
+    return is_of_pandas and (column.dtype == object or getattr(column.dtype, "storage", "") == "python")
 
-    Sorting them all would compare strings many times over, and a large dict misses the cache thrice for each.
-    """
-    hashes, codes = np.unique(np.fromiter(map(hash, values.tolist()), np.int64, len(values)), return_inverse=True)
-    firsts = np.empty(hashes.size, np.int64)
-    firsts[codes] = np.arange(codes.size)
-    distinct = values[firsts]
-    _refuse_missing(np.fromiter(map(_is_missing, distinct), bool)[codes], name)
-    if (clashing := np.flatnonzero(distinct[codes] != values)).size:
-        others, numbers = np.unique(values[clashing], return_inverse=True)
-        distinct, codes[clashing] = np.concatenate((distinct, others)), hashes.size + numbers
-    return distinct, codes
+
+def _factorized(values: HostArray, pandas: ModuleType | None) -> tuple[HostArray, HostArray]:
+    """The distinct values, and each one's position among them. Sorting them all would compare strings many times."""
+    if pandas:
+        # In an array of nothing but strings, pandas 2 would end each at its first NUL.
+        codes, distinct = pandas.factorize(np.append(values, np.array([None])))
+        return distinct.astype(values.dtype, copy=False), codes[:-1]
+    firsts = np.fromiter(map(dict[object, int]().setdefault, values.tolist(), itertools.count()), np.int64, len(values))
+    is_first = firsts == np.arange(firsts.size)
+    return values[is_first], (np.cumsum(is_first) - 1)[firsts]
 
 
 def _is_missing(value: object) -> bool:

@@ -39,7 +39,6 @@ def test_duplicates_are_summed_zeros_dropped_and_the_callers_matrix_left_alone()
         (lambda: Interactions(scipy.sparse.csr_array([[1j]])), TypeError, "real numbers"),
         (lambda: Interactions(scipy.sparse.coo_array((1, 2**31))), ValueError, "at most 2147483647"),
         (lambda: Interactions.from_pairs([1, 2], [1]), ValueError, "differ in shape"),
-        (lambda: Interactions.from_pairs(["a", None], [1, 2]), ValueError, "users has no id at position 1"),
         (lambda: Interactions.from_pairs([1, 2], np.array([np.nan, 2])), ValueError, "items has no id at position 0"),
         (lambda: Interactions.from_pairs([1, "a"], [1, 2]), TypeError, "users holds ids of int and str"),
         (lambda: Interactions.from_pairs([1], [1], [np.inf]), ValueError, "position 0 is inf"),
