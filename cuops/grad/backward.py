@@ -6,23 +6,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from cuops.dtypes import DType
+from cuops.grad.constants import Kept
 from cuops.grad.fusing import fusing, is_large, run, settle
 from cuops.grad.memory import Region, Shape, Value, box_in, is_array, library_of, repeats_elements, whole
 from cuops.grad.stores import moved
 from cuops.grad.tape import (
     POSITIONS,
     TAPE,
+    Active,
     Buffer,
-    Kept,
+    Recipe,
     Ref,
     Segment,
     Step,
+    Tape,
+    assign,
+    computed,
     copy_of,
     is_active,
     needs_of,
-    owned,
     parameters_of,
     plain,
+    unread,
+    value_of,
     viewed,
     zeros_at,
 )
@@ -55,7 +61,7 @@ class Adjoints:
         buffer, region = ref
         gradient = self._lifted(gradient)
         if getattr(gradient, "shape", None) != region.shape or gradient.dtype != region.dtype:
-            gradient = self._run(_fitted, gradient, region.shape, region.dtype)
+            gradient = self._fitted(gradient, region.shape, region.dtype)
         if library_of(gradient) is not (library := buffer.gpu_library or np):
             gradient = self._run(moved, gradient, library)
         is_most = is_large(gradient) and buffer.region.size // 2 < region.size < buffer.region.size
@@ -76,6 +82,19 @@ class Adjoints:
         """Return a buffer's gradient, or None if nothing has used it."""
         memory = self._laid_out.pop(buffer, None)
         return self._shared.pop(buffer, None) if memory is None else viewed(memory, buffer.region)
+
+    def _fitted(self, gradient: Value, shape: Shape, dtype: DType) -> Value:
+        """Undo broadcasting and promotion."""
+        if not hasattr(gradient, "dtype"):
+            gradient = np.asarray(gradient)
+        if gradient.dtype.kind == "c" and dtype.kind != "c":
+            gradient = self._run(_real, gradient)
+        if gradient.shape != shape:
+            common = np.broadcast_shapes(gradient.shape, shape)
+            padded = (1,) * (len(common) - len(shape)) + shape
+            axes = tuple([axis for axis in range(len(common)) if padded[axis] != common[axis]])
+            gradient = self._run(_summed, gradient, common, axes, shape)
+        return gradient if gradient.dtype == dtype else self._run(_cast, gradient, dtype)
 
     def _add_to_repeated(self, buffer: Buffer, region: Region, gradient: Value) -> None:
         offset, shape, strides, dtype = region
@@ -99,7 +118,7 @@ class Adjoints:
                 memory = zeros_at(buffer.gpu_library or np, buffer.region)
                 memory = self._outer.source(memory) if self._outer else memory
                 if known is not None:
-                    self._run(_set, memory, ..., known)
+                    self._run(assign, memory, ..., known)
             self._laid_out[buffer] = memory
         return viewed(self._laid_out[buffer], region)
 
@@ -107,9 +126,11 @@ class Adjoints:
         """Inside another call every array is a stand-in, as CuPy's own would not give way to one."""
         if is_active(value):
             return value
+        if not self._outer:
+            return plain(value)
         value = plain(value)
-        is_lifted = self._outer and is_array(value) and type(value) is not np.ndarray and value.dtype.kind in "fc"
-        return self._outer.source(value.copy()) if self._outer and is_lifted else value
+        is_lifted = is_array(value) and type(value) is not np.ndarray and value.dtype.kind in "fc"
+        return self._outer.source(value.copy()) if is_lifted else value
 
     def _of_store(self, step: Step) -> Value:
         buffer, region = step.result
@@ -118,7 +139,7 @@ class Adjoints:
             return run(operator.getitem, viewed(known, region), step.index)
         return self._run(_read, self._view(buffer, region), step.index)
 
-    def _reverse(self, step: Step, kept: dict[int, Kept]) -> None:
+    def _reverse(self, step: Step, kept: dict[int, Kept | Recipe]) -> None:
         buffer = step.result.buffer
         if buffer not in self._shared and buffer not in self._laid_out:
             return
@@ -127,10 +148,15 @@ class Adjoints:
         else:
             gradient = self._of_store(step) if type(step.operands[0]) is Ref else None
             if not step.adds:
-                self._run(_set, self._view(*step.result), step.index, 0)
+                self._run(assign, self._view(*step.result), step.index, 0)
+
+        known: dict[int, Value] = {}
 
         def value_at(position: int) -> Value:
-            value = self._lifted(kept[position].value if position in kept else step.operands[position])
+            if position not in known:
+                value = value_of(kept[position] if position in kept else step.operands[position])
+                known[position] = self._lifted(value)
+            value = known[position]
             # Python's own numbers raise errors where NumPy's give infinities.
             return np.asarray(value)[()] if position in kept and type(value) in (float, complex) else value
 
@@ -148,10 +174,6 @@ def _add_to(target: Value, gradient: Value) -> None:
     target += gradient
 
 
-def _set(target: Value, index: Value, value: Value) -> None:
-    target[index] = value
-
-
 def _read(target: Value, index: Value) -> Value:
     return target[index].copy()
 
@@ -160,24 +182,21 @@ def _padded(gradient: Value, shape: Shape, widths: Value) -> Value:
     return np.pad(gradient.reshape(shape), widths)
 
 
-def _fitted(gradient: Value, shape: Shape, dtype: DType) -> Value:
-    """Undo broadcasting and promotion."""
-    if not hasattr(gradient, "dtype"):
-        gradient = np.asarray(gradient)
-    if gradient.dtype.kind == "c" and dtype.kind != "c":
-        gradient = gradient.real
-    if gradient.shape != shape:
-        common = np.broadcast_shapes(gradient.shape, shape)
-        padded = (1,) * (len(common) - len(shape)) + shape
-        gradient = np.broadcast_to(gradient, common)
-        if axes := tuple([axis for axis in range(len(common)) if padded[axis] != common[axis]]):
-            gradient = gradient.sum(axes)
-        gradient = gradient.reshape(shape)
-    return gradient if gradient.dtype == dtype else gradient.astype(dtype)
+def _summed(gradient: Value, common: Shape, axes: Shape, shape: Shape) -> Value:
+    gradient = gradient if gradient.shape == common else np.broadcast_to(gradient, common)
+    return (gradient.sum(axes) if axes else gradient).reshape(shape)
 
 
-def _recomputed(segment: Segment) -> list[dict[int, Kept]]:
-    """Run a segment's steps again, and return what each had kept."""
+def _cast(gradient: Value, dtype: DType) -> Value:
+    return gradient.astype(dtype)
+
+
+def _real(gradient: Value) -> Value:
+    return gradient.real
+
+
+def _recomputed(segment: Segment) -> list[dict[int, Kept | Recipe]]:
+    """Record a segment's steps again, on a tape of their own, and return what each keeps."""
     steps, needed, read = segment.steps, set[Step](), set[Buffer]()
     for step in reversed(steps):
         if step.result.buffer in read or needs_of(step):
@@ -185,51 +204,38 @@ def _recomputed(segment: Segment) -> list[dict[int, Kept]]:
             read.update(ref.buffer for ref in _refs_of(step))
     written = {step.result.buffer for step in steps if step.index is not None}
     last_use = {ref.buffer: step for step in steps if step in needed for ref in _refs_of(step)}
-    memories = {
-        buffer: _as_memory(segment.inputs[buffer].value, buffer, buffer in written)
-        for buffer in segment.inputs
+    tape = Tape(Active)
+    tape.depth, tape.has_checkpoints = 1, False
+    wholes = {
+        buffer: tape.source(computed(copy_of, buffer, kept.value) if buffer in written else kept.value)
+        for buffer, kept in segment.inputs.items()
         if buffer in read
     }
-    found: list[dict[int, Kept]] = []
-    for step in steps:
-        if step not in needed:
-            found.append({})
-            if step.ends_round:
-                settle()
-            continue
-        values = [viewed(memories[x.buffer], x.region) if type(x) is Ref else x for x in step.operands]
-        for position, kind in step.numbers.items():
-            values[position] = kind(run(operator.getitem, values[position], ()))
-        buffer, region = step.result
+
+    def stand_in_for(ref: Value) -> Value:
+        if type(ref) is not Ref:
+            return ref
+        return wholes[ref.buffer] if ref.region == ref.buffer.region else viewed(wholes[ref.buffer], ref.region)
+
+    def record(step: Step) -> dict[int, Kept | Recipe]:
+        operands, buffer = list(map(stand_in_for, step.operands)), step.result.buffer
         if step.index is None:
-            memories[buffer] = _as_memory(owned(run(step.forward, *values), values), buffer, False)
-            values.append(memories[buffer])
+            result = computed(step.forward, buffer, *[value_of(unread(operand)) for operand in operands])
+            wholes[buffer] = tape.record(step.forward, operands, step.slopes, result, step.is_map)
         else:
-            run(step.forward, viewed(memories[buffer], region), step.index, *values)
-        refs = [*step.operands, step.result]
-        found.append(
-            {
-                at: Kept(run(copy_of, values[at]) if refs[at].buffer in written else values[at])
-                for at in needs_of(step)
-                if type(refs[at]) is Ref
-            }
-        )
+            tape.write(step.forward, stand_in_for(step.result), step.index, operands[0], step.adds)
         for ref in _refs_of(step):
             if last_use[ref.buffer] is step:
-                memories.pop(ref.buffer, None)
+                wholes.pop(ref.buffer, None)
+        return tape.segments[-1].steps.pop().kept
+
+    found = []
+    for step in steps:
+        found.append(record(step) if step in needed else {})
         if step.ends_round:
-            values.clear()
-            settle()
+            tape.end_round()
     return found
 
 
 def _refs_of(step: Step) -> Sequence[Ref]:
     return [ref for ref in (*step.operands, step.result) if type(ref) is Ref]
-
-
-def _as_memory(value: Value, buffer: Buffer, is_written: bool) -> Value:
-    if is_array(value) and whole(value) == buffer.region and not is_written:
-        return value
-    memory = zeros_at(buffer.gpu_library or np, buffer.region)
-    run(_set, memory, ..., value)
-    return memory

@@ -1,7 +1,6 @@
 """What a call or an operator does under `grad`: it takes a rule, gets hooks of its own, or runs as it is."""
 
 import functools
-import inspect
 import itertools
 import math
 import operator
@@ -9,103 +8,164 @@ import sys
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, MethodType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+)
 
 import numpy as np
 
-from cuops.grad import linear, moving, neural, reductions  # noqa: F401
+from cuops.grad import algebra, moving, neural, products, reductions, signals  # noqa: F401
+from cuops.grad.dispatch import DESCRIBING, FREE, OPERATORS, arithmetic, by_rule, in_place, is_operand, with_out_by_name
 from cuops.grad.fusing import settle
-from cuops.grad.maps import SLOPES, mapped, where
+from cuops.grad.maps import mapped
 from cuops.grad.memory import Value, is_array, is_inexact, is_sparse, library_of
-from cuops.grad.rewriting import Hooks, rewritten
+from cuops.grad.refusals import GradientError
+from cuops.grad.rewriting import Hooks, has_hooks, rewritten
 from cuops.grad.stores import as_array, item, store
 from cuops.grad.table import RULES, name_of
 from cuops.grad.tape import TAPE, Active, Function, is_active, plain, seen, unread
+from cuops.grad.watching import (
+    before_unseen_code,
+    before_writes,
+    elements_of,
+    holds_stand_ins,
+    plain_within,
+    read,
+    seen_within,
+    with_seen_arguments,
+)
 from cuops.jit.callees import member_of
 from cuops.jit.decorator import Jitted
-from cuops.jit.values import NUMBERS
+from cuops.jit.values import CATEGORIES, FOREIGN, NUMBERS
 from cuops.runtime import trees
 from cuops.tracing.fused import Fused
 from cuops.tracing.origins import is_library, is_library_or_standard
 
-# Small changes of their arguments do not change these functions' results.
-_STEPWISE = """
-floor ceil trunc rint fix round around floor_divide floordiv signbit isfinite isinf isnan isposinf isneginf equal
-not_equal less less_equal greater greater_equal eq ne lt le gt ge isclose allclose array_equal logical_and logical_or
-logical_not logical_xor all any count_nonzero nonzero flatnonzero argwhere isin argmax argmin nanargmax nanargmin
-argsort argpartition lexsort searchsorted digitize spacing array2string array_str array_repr
-"""
-# These read no element.
-_DESCRIBING = """
-zeros_like ones_like empty_like shape ndim size result_type can_cast common_type iscomplexobj isrealobj isscalar
-iterable finfo may_share_memory shares_memory get_array_module
-"""
-DESCRIBING = set(_DESCRIBING.split())
-FREE = DESCRIBING.union(_STEPWISE.split())
 _FREE_BUILTINS = {print, math.floor, math.ceil, math.trunc, math.isnan, math.isinf, math.isfinite, math.isclose}
 # These look at their caller's frame, or at an object's identity.
-_LEFT_ALONE = {super, locals, globals, vars, dir, eval, exec, id, breakpoint, sys._getframe, warnings.warn}
-_LEFT_ALONE |= {range, len, isinstance, hasattr, setattr}
+_LEFT_ALONE = {super, locals, globals, vars, dir, id, sys._getframe, range, len, isinstance, hasattr}
+_RUNNING_CODE = {eval, exec, breakpoint, warnings.warn}
+# These compiled functions run no code but that of their arguments, and these methods of containers run none.
+_PLAIN_MODULES = {"builtins", "math", "cmath", "itertools", "_operator", "_functools"}
+_PLAIN_METHODS = {"append", "insert", "pop", "get", "setdefault", "items", "keys", "values", "copy", "clear"}
+# An installed package's calls of these are followed, as the user cannot take them out.
+_MATH_NAMES = "sin cos tan asin acos atan atan2 sinh cosh tanh exp expm1 log1p log2 log10 sqrt fabs radians degrees"
+_MATH = {getattr(math, name): getattr(np, name) for name in _MATH_NAMES.split()}
+# Without arguments, these methods of an array write to nothing.
+_READING_METHODS = {"copy", "ravel", "sum", "mean", "max", "min", "conj", "any", "all"}
 # These call the functions that they are given, or go over the arrays.
-_ITERATING = {map, filter, zip, enumerate, iter, reversed, sorted, sum, min, max, list, tuple, math.prod}
+_ITERATING = {map, filter, zip, enumerate, iter, reversed, sorted, min, max, list, tuple, math.prod}
 _ITERATING |= {functools.reduce, itertools.starmap, itertools.accumulate, itertools.product, itertools.chain}
 # The standard modules whose functions wrap the user's.
 _WRAPPING = {"functools", "contextlib", "copy"}
+# These libraries' classes are written in array operations.
+_ARRAY_CLASSES = ("scipy.integrate", "scipy.interpolate", "scipy.stats", "scipy.sparse.linalg", "numpy.polynomial")
 # These modules of cuops are programs like any other.
 _OUR_PROGRAMS = ("cuops.bench.", "cuops.torch.functions")
-# These leave the slopes of a map as they are.
-_MAP_OPTIONS = {"dtype", "casting", "order", "subok", "nan", "posinf", "neginf"}
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "fmax": "nanmax", "fmin": "nanmin"}
+_ASSOCIATIVE = {"maximum", "minimum", "fmax", "fmin", "logaddexp", "logaddexp2"}
 _CODES: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType]] = weakref.WeakKeyDictionary()
 
 
 def resolved(callee: Value, is_installed: bool = False) -> Value:
     """Return what to call in place of a callee."""
-    kind = type(callee)
-    if not TAPE.get():
+    kind, tape = type(callee), TAPE.get()
+    if not tape:
         return callee
     if kind is FunctionType:
         module = str(callee.__globals__.get("__name__"))
         if module.startswith(_OUR_PROGRAMS):
             return _hooked(callee)
         if module.startswith(("cuops.grad.", "cuops.runtime.trees")) or not is_library(module):
-            is_entered = not is_library_or_standard(module) or module in _WRAPPING
-            if is_entered:
+            if not is_library_or_standard(module) or module in _WRAPPING:
                 return _hooked(callee)
-            settle()
+            before_unseen_code()
             if module != "logging":
-                return callee
+                return functools.partial(with_seen_arguments, callee) if tape.adopted else callee
         # A library's public functions are entered only for stand-ins, and once no rule is found.
         elif not (name_of(callee) or module.startswith(("cuops.", "scipy.sparse._", "cupyx.scipy.sparse._"))):
             return _hooked(callee)
     elif kind is MethodType:
         if issubclass(type(callee.__self__), Active):
             return callee
+        if isinstance(callee.__self__, np.random.Generator | np.random.RandomState) and is_library(callee.__module__):
+            return functools.partial(call, callee)
         if is_sparse(callee.__self__) and callee.__name__ == "dot":
             return functools.partial(operate, "matmul", callee.__self__)
         return MethodType(resolved(callee.__func__), callee.__self__)
+    elif kind is np.vectorize and callee.signature is None and not callee.excluded:
+        return functools.partial(_vectorized, callee)
     elif kind is Jitted or kind is Fused:
         return resolved(callee.__wrapped__ if kind is Jitted else callee.function)
     elif kind is functools.partial:
         return functools.partial(resolved(callee.func), *callee.args, **callee.keywords)
-    elif kind is BuiltinFunctionType or kind is type:
-        if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict, set):
-            return callee
-        if callee in _LEFT_ALONE:
-            return callee
-        if callee is float and is_installed:
-            # The user cannot take it out of an installed package.
-            return lambda x=0.0: as_array(x).item() if is_active(x := seen(x)) else float(x)
+    elif (kind is BuiltinFunctionType or kind is type) and (found := _of_builtin(callee, is_installed)):
+        return found
     if issubclass(kind, type):
-        is_plain = member_of(kind, "__call__") is vars(type)["__call__"] and not is_library_or_standard(
-            callee.__module__
-        )
+        module = str(callee.__module__)
+        is_open = module in _WRAPPING or module.startswith(_ARRAY_CLASSES) or not is_library_or_standard(module)
+        is_plain = is_open and member_of(kind, "__call__") is vars(type)["__call__"]
         if is_plain and type(member_of(callee, "__init__")) is FunctionType:
             return functools.partial(_constructed, callee)
     elif type(method := member_of(kind, "__call__")) is FunctionType and not name_of(callee):
         return MethodType(resolved(method), callee)
     return functools.partial(call, callee)
+
+
+def _of_builtin(callee: Value, is_installed: bool) -> Value:
+    """Return None for what `call` takes."""
+    is_of_container = type(callee) is BuiltinFunctionType and type(callee.__self__) in (list, dict, set)
+    if callee in _RUNNING_CODE or (is_of_container and callee.__name__ not in _PLAIN_METHODS):
+        before_unseen_code()
+        return callee
+    if is_of_container or callee in _LEFT_ALONE:
+        return callee
+    if callee is setattr:
+        return lambda owner, name, value: set_attribute(name, value, owner)
+    if callee is abs:
+        return functools.partial(unary, "abs")
+    if callee is sum:
+        return lambda items, /, start=0: _sum(items, start)
+    if callee.__name__ == "_array_converter":
+        return lambda *values: (
+            moving.Converter(*values) if holds_stand_ins(seen_within(values, [])) else callee(*values)
+        )
+    if not is_installed:
+        return None
+    if callee is map:
+        return lambda function, *items, **options: map(resolved(function, True), *map(iterated, items), **options)
+    if callee is float:
+        return lambda x=0.0: as_array(x).item() if is_active(x := seen(x)) else float(x)
+    if callee in _MATH:
+        return lambda *args: _MATH[callee](*args).item() if any(map(is_active, args)) else callee(*args)
+    return None
+
+
+def _vectorized(function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """As `numpy.vectorize`, whose own loop is compiled. The function may find stand-ins anywhere."""
+    arrays = np.broadcast_arrays(*map(as_array, (*args, *kwargs.values())))
+    if not arrays or not arrays[0].size:
+        return function(*args, **kwargs)
+    each, results = resolved(function.pyfunc), []
+    for index in np.ndindex(arrays[0].shape):
+        given = [array.item(index) for array in arrays]
+        results.append(each(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True))))
+    columns = list(zip(*results, strict=True)) if type(results[0]) is tuple else [results]
+    dtypes = function.otypes or [as_array(column[0]).dtype for column in columns]
+    found = [as_array(part).astype(dtype).reshape(arrays[0].shape) for part, dtype in zip(columns, dtypes, strict=True)]
+    return tuple(found) if type(results[0]) is tuple else found[0]
+
+
+def _sum(items: Value, start: Value) -> Value:
+    """Python's own has a more exact sum of floats, which stays."""
+    items = list(iterated(items))
+    is_plain = NUMBERS.issuperset(map(type, items)) or isinstance(start, str | bytes)
+    return sum(items, start) if is_plain else functools.reduce(functools.partial(operate, "add"), items, start)
 
 
 def _hooked(function: Value) -> Function:
@@ -114,6 +174,8 @@ def _hooked(function: Value) -> Function:
     copies = _CODES.get(code) or _CODES.setdefault(code, {})
     if code.co_filename not in copies:
         copies[code.co_filename] = rewritten(code, _HOOKS)
+    if not has_hooks(copies[code.co_filename]) and code.co_names:
+        before_unseen_code()
     copy = FunctionType(
         copies[code.co_filename], function.__globals__, None, function.__defaults__, function.__closure__
     )
@@ -128,24 +190,24 @@ def _constructed(kind: Value, /, *args: Value, **kwargs: Value) -> Value:
     return instance
 
 
-def _seen_within(value: Value, found: list[Value], depth: int = 0) -> Value:
-    """Put stand-ins in place of adopted arrays, and collect all stand-ins. A container is copied only if it changes."""
-    if type(value) in (tuple, list):
-        if depth > trees.MAX_DEPTH or NUMBERS.issuperset(map(type, value)):
-            return value
-        items = [_seen_within(part, found, depth + 1) for part in value]
-        return value if all(map(operator.is_, items, value)) else type(value)(items)
-    if is_active(value := seen(value)):
-        found.append(value)
-        return value
-    return plain(value)
-
-
 def _is_other_sequence(value: Value) -> bool:
     """Whether it is such as a named tuple, with stand-ins in it."""
     kind = type(value)
     is_other = kind not in (tuple, list) and issubclass(kind, tuple | list | deque)
     return is_other and any(is_active(seen(part)) for part in value)
+
+
+def _as_operand(value: Value, name: str) -> Value:
+    """Return the list or the stand-in that a library's function would make of an object."""
+    kind = type(value)
+    if CATEGORIES[kind] is not FOREIGN or issubclass(kind, Active):
+        return value
+    if _is_other_sequence(value):
+        return list(value)
+    takes_over = not name.startswith(("as", "array")) and hasattr(kind, "__array_ufunc__")
+    if name not in DESCRIBING and not takes_over and (method := _python_method(value, "array")):
+        return array if is_active(array := seen(method(value))) else value
+    return value
 
 
 def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
@@ -157,21 +219,43 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         return getattr(seen(args[0]), function.__name__)(*args[1:], **kwargs)
     found: list[Value] = []
     if name := name_of(function):
-        args = tuple([list(arg) if _is_other_sequence(arg) else arg for arg in args])
-    given, args = (*args, kwargs.get("out")), _seen_within(args, found)
-    kwargs = {key: _seen_within(value, found) for key, value in kwargs.items()}
+        if name == "fromiter":
+            args = (
+                list(
+                    itertools.islice(
+                        iterated(args[0]), None if (n := (*args[2:], kwargs.get("count", -1))[0]) < 0 else n
+                    )
+                ),
+                *args[1:],
+            )
+        args = tuple([_as_operand(arg, name) for arg in args])
+    elif function is getattr and len(args) == 2:
+        return attribute(args[1], args[0])
+    given, args = (*args, kwargs.get("out")), seen_within(args, found)
+    kwargs = {key: seen_within(value, found) for key, value in kwargs.items()}
     if not name and type(function) in (BuiltinFunctionType, type):
         if function in _ITERATING:
-            args = tuple(resolved(arg) if callable(arg) else iterated(arg, function is not reversed) for arg in args)
-        elif function is getattr and len(args) == 2:
-            return attribute(args[1], given[0])
+            args = tuple(
+                resolved(arg) if callable(arg) else iterated(arg, function not in (reversed, list, tuple))
+                for arg in args
+            )
         elif function is type and len(args) == 1 and found:
             return args[0].__class__
         elif function.__module__ == "_operator" and len(args) == 2 and function.__name__.strip("_") in OPERATORS:
             return operate(function.__name__.strip("_"), *given[:2])
-    if not name:
-        # It may change the stream or the device, or hand work to another thread.
+    if not name and not hasattr(owner, "nin"):
         settle()
+        is_random = found and isinstance(owner, np.random.Generator | np.random.RandomState)
+        if is_random and (drawn := moving.drawn(function, *args, **kwargs)) is not NotImplemented:
+            return drawn
+        if found and type(owner).__name__ == "SuperLU" and function.__name__ == "solve":
+            return algebra.solved_by_factors(owner, *args, **kwargs)
+        if getattr(function, "__module__", None) not in _PLAIN_MODULES:
+            before_unseen_code()
+    if not (
+        name in DESCRIBING or (found and name in RULES) or (len(args) == getattr(function, "nin", -1) and not kwargs)
+    ):
+        before_writes((*args, *kwargs.values()))
     if not found:
         # An array of zeros needs no checkpoint once it is stored into.
         if name in ("empty", "empty_like"):
@@ -181,7 +265,9 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
             return result
         return function(*args, **kwargs)
     is_shown = type(function) is FunctionType and function.__module__ == "logging"
-    if name in FREE and "out" not in kwargs and len(args) <= getattr(function, "nin", len(args)):
+    if name and not hasattr(function, "nin"):
+        args, kwargs = with_out_by_name(function, args, kwargs)
+    if name in FREE and kwargs.get("out") is None and len(args) <= getattr(function, "nin", len(args)):
         is_shown = True
     if is_shown or (type(function) is BuiltinFunctionType and function in _FREE_BUILTINS):
         args, kwargs = trees.mapped(unread if name in DESCRIBING else plain, (args, kwargs))  # type: ignore[misc]
@@ -189,11 +275,13 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         return np.zeros_like(result) if name == "empty_like" else result
     if hasattr(owner, "nin"):
         return _method_of_ufunc(owner, function.__name__, args, kwargs)
-    if name and (result := _by_rule(name, function, args, kwargs)) is not NotImplemented:
-        return next((old for old, new in zip(given, (*args, kwargs.get("out")), strict=True) if new is result), result)
+    if name and (result := by_rule(name, function, args, kwargs)) is not NotImplemented:
+        return next((old for old in given if is_array(old) and _is_home_of(result, old)), result)
     if name in RULES and hasattr(np.ndarray, name.replace("am", "m")):
         # Its source would only call the method, which leads here again.
         found[0]._ref.buffer.tape.refuse(f"cuops has no rule for the gradient of {name} with these arguments")
+    if name == "poly1d":
+        return _constructed(function, *args, **kwargs)
     source = getattr(function, "_implementation", function)
     if type(source) is FunctionType and not source.__module__.startswith("cuops"):
         # NumPy's source would make its new arrays on the host.
@@ -204,55 +292,20 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         return mapped(name or function.__name__, function, args)
     if name or hasattr(function, "nin") or function is not source:
         found[0]._ref.buffer.tape.refuse(f"cuops has no rule for the gradient of {name or function.__name__}")
-    return function(*args, **kwargs)
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        # Compiled code rejects the class of a stand-in in words of its own.
+        is_plain = type(function) is FunctionType or getattr(function, "__module__", None) in _PLAIN_MODULES
+        if is_plain or isinstance(error, GradientError):
+            raise
+        cause = f"{getattr(function, '__name__', 'the function')} is compiled code, which would lose the gradient"
+        return found[0]._ref.buffer.tape.refuse(cause)
 
 
-def _constants(values: Value) -> Value:
-    return trees.mapped(plain, values)
-
-
-def _by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
-    options = {key: value for key, value in kwargs.items() if value is not np._NoValue}
-    out, short_name = options.pop("out", None), name.removeprefix("special.")
-    is_map = name not in RULES and (short_name in SLOPES or name in FREE)
-    count = getattr(function, "nin", None)
-    if type(function) is FunctionType and list(_signature(function).parameters)[len(args) - 1 :][:1] == ["out"]:
-        args, out = args[:-1], args[-1]
-    if count and len(args) > count:
-        args, out = args[:count], args[count:]
-    out = out[0] if type(out) is tuple and len(out) == 1 else out
-    mask = options.pop("where", True) if count or is_map else True
-    if name == "nan_to_num" and not options.pop("copy", (*args, True)[1]):
-        out = args[0]
-    if name == "nan_to_num":
-        args, options = args[:1], dict(zip(("nan", "posinf", "neginf"), args[2:], strict=False)) | options
-    if name in FREE:
-        result = function(*_constants(args), **_constants(options))
-    elif is_map:
-        if "alpha" in options:
-            args = args[0], arithmetic("mul", args[1], options.pop("alpha"))
-        if len(args) != len(SLOPES[short_name]) or not _MAP_OPTIONS.issuperset(options):
-            return NotImplemented
-        result = mapped(short_name, functools.partial(function, **options) if options else function, args)
-    elif name not in RULES:
-        return NotImplemented
-    else:
-        try:
-            bound = _signature(RULES[name]).bind(function, *args, **options)
-        except TypeError:
-            return NotImplemented
-        if bound.arguments.get("out") is not None:
-            out, bound.arguments["out"] = bound.arguments["out"], None
-        result = RULES[name](*bound.args, **bound.kwargs)
-    if out is ... and result is not NotImplemented:
-        result, out = as_array(result), None
-    if result is NotImplemented or out is None:
-        return result if mask is True or result is NotImplemented else where(mask, result, 0)
-    moving.copied_to(function, out, result, options.get("casting", "same_kind"), plain(mask))
-    return out
-
-
-_signature = functools.cache(inspect.signature)
+def _is_home_of(result: Value, array: Value) -> bool:
+    """Whether a result stands for that very array, as that of a call with `out` does."""
+    return is_active(result) and is_active(ours := seen(array)) and ours._ref == result._ref
 
 
 def _method_of_ufunc(ufunc: Value, method: str, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
@@ -270,46 +323,31 @@ def _method_of_ufunc(ufunc: Value, method: str, args: tuple[Value, ...], kwargs:
         return call(getattr(np, _REDUCTIONS[name]), args[0], **options)
     if method == "accumulate" and name in ("add", "multiply"):
         return call(getattr(np, f"cum{_REDUCTIONS[name]}"), args[0], **options)
+    if method == "reduceat" and name == "add" and len(args) + len(kwargs) <= 3 and set(kwargs) <= {"axis"}:
+        return reductions.summed_between(*args, **kwargs)
+    is_along_one = set(options) == {"axis"} and isinstance(options["axis"], int)
+    if method in ("reduce", "accumulate") and name in _ASSOCIATIVE and is_along_one and np.size(args[0]):
+        running = reductions.folded(functools.partial(call, ufunc), as_array(args[0]), options["axis"])
+        return running if method == "accumulate" else np.take(running, -1, options["axis"])
     if name in FREE and method != "at" and "out" not in options:
-        return getattr(ufunc, method)(*_constants(args), **_constants(kwargs))
+        return getattr(ufunc, method)(*plain_within(args), **plain_within(kwargs))
     found: list[Value] = []
-    _seen_within((args, tuple(kwargs.values())), found)
+    seen_within((args, tuple(kwargs.values())), found)
     return found[0]._ref.buffer.tape.refuse(f"cuops has no rule for the gradient of {name}.{method}")
 
 
 def _method_of_array(owner: Value, method: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
     found: list[Value] = []
-    array, args = _seen_within((owner, args), found)
-    kwargs = {key: _seen_within(value, found) for key, value in kwargs.items()}
+    array, args = seen_within((owner, args), found)
+    kwargs = {key: seen_within(value, found) for key, value in kwargs.items()}
     if not found:
+        if method.__name__ not in _READING_METHODS or args or kwargs:
+            before_writes((owner, *args, *kwargs.values()))
         return method(*args, **kwargs)
     if not is_active(array) and (ours := getattr(type(found[0]), method.__name__, None)):
         # A stand-in's methods take an ordinary array as well.
         return ours(array, *args, **kwargs)
     return getattr(array, method.__name__)(*args, **kwargs)
-
-
-OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "eq", "ne", "lt", "le", "gt", "ge")
-
-
-def is_operand(value: Value) -> bool:
-    return type(value) in NUMBERS or is_array(value) or type(value) in (list, tuple) or issubclass(type(value), Active)
-
-
-def arithmetic(name: str, left: Value, right: Value) -> Value:
-    """Apply an operator to numbers, arrays and stand-ins."""
-    function = getattr(operator, name)
-    if name in FREE:
-        return function(_constants(seen(left)), _constants(seen(right)))
-    return linear.matmul(function, left, right) if name == "matmul" else mapped(name, function, (left, right))
-
-
-def in_place(name: str, target: Value, value: Value) -> None:
-    value = as_array(value) if type(value) in (tuple, list) else value
-    if name in ("add", "sub") and np.can_cast(np.result_type(unread(value), target.dtype), target.dtype, "same_kind"):
-        store(target, ..., value if name == "add" else -value, adds=True)
-    else:
-        moving.copied_to(np.copyto, target, arithmetic(name, target, value))
 
 
 def operate(name: str, left: Value, right: Value) -> Value:
@@ -329,17 +367,26 @@ def operate(name: str, left: Value, right: Value) -> Value:
                 base == "mul" and "matrix" in type(matrix).__name__ and np.ndim(left) + np.ndim(right) > 2
             ):
                 return (
-                    linear.sparse_product(left, right) if matrix is left else linear.sparse_product(right.T, left.T).T
+                    products.sparse_product(left, right)
+                    if matrix is left
+                    else products.sparse_product(right.T, left.T).T
                 )
     if type(left) is str:
-        return function(left, _constants(right))
+        return function(left, plain_within(seen_within(right, [])))
+    if base != name:
+        before_writes((left,))
     if type(left) is type(right) or not isinstance(right, type(left)):
         methods = [(left, name, right), (left, base, right)][: 1 + (base != name)]
         methods += [(right, f"r{base}", left)] * (type(left) in NUMBERS or is_active(left))
         for owner, special, other in methods:
             if (method := _python_method(owner, special)) and (result := method(owner, other)) is not NotImplemented:
                 return result
-    return function(left, right)
+    return function(read(left), read(right))
+
+
+def unary(name: str, value: Value) -> Value:
+    method = _python_method(value, name)
+    return method(value) if method else getattr(operator, name)(read(value))
 
 
 def _python_method(owner: Value, name: str) -> Value:
@@ -352,43 +399,99 @@ def get_item(owner: Value, index: Value) -> Value:
         return owner[index]
     if is_active(owner := seen(owner)):
         return item(owner, index)
-    return method(owner, index) if (method := _python_method(owner, "getitem")) else owner[index]
+    return method(owner, index) if (method := _python_method(owner, "getitem")) else read(owner)[index]
 
 
 def set_item(value: Value, owner: Value, index: Value) -> None:
     if is_array(owner):
         found: list[Value] = []
-        _seen_within((owner, value), found)
+        seen_within((owner, value), found)
         if found and owner.dtype.kind != "O":
             store(owner, index, value)
             return
-    (_python_method(owner, "setitem") or operator.setitem)(owner, index, value)
+        before_writes((owner,))
+    if method := _python_method(owner, "setitem"):
+        method(owner, index, value)
+    elif type(owner) is np.flatiter and is_active(value := seen(value)):
+        call(np.put, owner.base, np.arange(owner.base.size)[index], value)
+    else:
+        read(owner)[index] = value
 
 
 def attribute(name: str, owner: Value) -> Value:
+    kind = type(owner)
     if is_array(owner):
         # Views and methods of an adopted array are found out when they are used.
         return getattr(seen(owner) if name in ("flat", "data", "ctypes") or name.startswith("__") else owner, name)
-    member = (
-        getattr(type(owner), name, None)
-        if member_of(type(owner), "__getattribute__") is vars(object)["__getattribute__"]
-        else None
-    )
-    if type(member) is property and type(member.fget) is FunctionType and not hasattr(type(owner), "__getattr__"):
-        return resolved(member.fget)(owner)
-    return getattr(owner, name)
+    if kind is ModuleType or issubclass(kind, Active | type):
+        return getattr(owner, name)
+    try:
+        if method := _python_method(owner, "getattribute"):
+            return method(owner, name)
+        member = member_of(kind, name)
+        if type(member) is property and member.fget:
+            return resolved(member.fget)(owner)
+        is_shadowed = not hasattr(type(member), "__set__") and member is not None and name in _members_of(owner)
+        if not is_shadowed and (method := _python_method(member, "get")):
+            return method(member, owner, kind)
+        return member_of(kind, "__getattribute__")(owner, name)
+    except AttributeError:
+        if not (method := _python_method(owner, "getattr")):
+            raise
+    return method(owner, name)
+
+
+def _members_of(owner: Value) -> Value:
+    return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else ()
+
+
+def set_attribute(name: str, value: Value, owner: Value) -> None:
+    if is_array(unread(owner)) and name in ("real", "imag", "flat") and (name != "imag" or owner.dtype.kind == "c"):
+        if name == "flat":
+            call(np.put, owner, np.arange(owner.size), value)
+        else:
+            set_item(value, getattr(owner, name), ...)
+    elif method := _python_method(owner, "setattr"):
+        method(owner, name, value)
+    elif type(member := member_of(type(owner), name)) is property and member.fset:
+        resolved(member.fset)(owner, value)
+    elif method := _python_method(member, "set"):
+        method(member, owner, value)
+    else:
+        before_writes((owner,))
+        setattr(owner, name, value)
+
+
+class _Managed:
+    """A context manager whose methods get hooks."""
+
+    def __init__(self, manager: Value) -> None:
+        self._manager = manager
+
+    def __enter__(self) -> Value:
+        return _python_method(self._manager, "enter")(self._manager)
+
+    def __exit__(self, *error: Value) -> Value:
+        return _python_method(self._manager, "exit")(self._manager, *error)
+
+
+def managed(manager: Value) -> Value:
+    _end_round(None)
+    if is_library(type(manager).__module__) or not TAPE.get():
+        return manager
+    is_python = all(type(member_of(type(manager), name)) is FunctionType for name in ("__enter__", "__exit__"))
+    if is_python and not hasattr(type(manager), "__aenter__"):
+        return _Managed(manager)
+    return read(manager)
 
 
 def iterated(items: Value, is_lazy: bool = True) -> Value:
     """An array may be adopted while a loop goes over its elements."""
     if is_lazy and type(items) is np.ndarray and items.ndim == 1 and is_inexact(items):
-        return _elements(items)
-    return seen(items)
-
-
-def _elements(array: Value) -> Iterator[Value]:
-    for position in range(len(array)):
-        yield seen(array)[position]
+        return elements_of(items)
+    if is_lazy and not issubclass(type(items), tuple | list | dict) and (method := _python_method(items, "iter")):
+        return read(method(items))
+    return read(items)
 
 
 def _end_round(_: None) -> None:
@@ -396,4 +499,6 @@ def _end_round(_: None) -> None:
         tape.end_round()
 
 
-_HOOKS = Hooks(resolved, operate, get_item, set_item, attribute, iterated, seen, _end_round)
+_HOOKS = Hooks(
+    resolved, operate, get_item, set_item, attribute, set_attribute, unary, iterated, managed, read, _end_round
+)

@@ -19,9 +19,13 @@ from cuops.jit.rewriting import rewritten
 # On fewer elements, NumPy does an operation in about the time that recording it takes here.
 LEAST_ELEMENTS = 1 << 15
 
-_OWNER = Owner("cuops.grad", rewritten)
+# A round of the backward pass drops all that it kept, and the gradients of the whole state.
+_OWNER = Owner("cuops.grad", rewritten, most_abandoned=24)
 # The recorder, and `_call` with its hooks. It is None within `run`, where those hooks see to everything.
 _FUSER: ContextVar[tuple[Recorder, Callable[..., Value]] | None] = ContextVar("cuops_gradient_fuser", default=None)
+# Whether any thread is within `run`, where looking at an element would cut a kernel in two, as would asking a context
+# variable. Only speed depends on it.
+is_recording = False
 
 
 def _call(function: Callable[..., Value], args: tuple[Value, ...]) -> Value:
@@ -53,11 +57,12 @@ def is_large(value: Value) -> bool:
 
 def run(function: Callable[..., Value], *args: Value) -> Value:
     """Call a function of ordinary arrays."""
+    global is_recording
     fuser = _FUSER.get()
     if not fuser or not (fuser[0].tape.length or any(map(is_large, args))):
         return function(*args)
     recorder, call = fuser
-    tokens = RECORDER.set(recorder), _FUSER.set(None)
+    tokens, is_recording = (RECORDER.set(recorder), _FUSER.set(None)), True
     try:
         result = recorder.placed_array(call(function, args))
         if recorder.selections:
@@ -67,6 +72,7 @@ def run(function: Callable[..., Value], *args: Value) -> Value:
         recorder.before_handler(error)
         raise
     finally:
+        is_recording = False
         RECORDER.reset(tokens[0])
         _FUSER.reset(tokens[1])
 
@@ -74,6 +80,11 @@ def run(function: Callable[..., Value], *args: Value) -> Value:
 def is_unfilled(array: Value) -> bool:
     """Whether its views must be made by `run`. Those of any other array are told apart by their addresses."""
     return bool((fuser := _FUSER.get()) and fuser[0].is_on_tape(array))
+
+
+def flushes() -> int:
+    """It grows whenever arrays may have been filled."""
+    return fuser[0].interruptions if (fuser := _FUSER.get()) else 0
 
 
 def settle() -> None:

@@ -22,13 +22,14 @@ def released(value: Value) -> Value:
     if home is not None and home.strides == buffer.region.strides:
         return view_of(home, region)
     buffer.tape.detach_readers(buffer)
-    return value._data
+    return value._elements
 
 
 def end(tape: Tape) -> None:
     """Put arrays in place of the stand-ins that the call left in attributes, variables, lists and dicts."""
     tape.give_back()
     tape.segments = []
+    tape.constants.close()
     # What an inner call kept is needed no more, except by a pullback, for which it is a constant now.
     for kept in list(tape.kept_stand_ins):
         kept.value = plain(kept.value)

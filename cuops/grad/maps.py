@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cuops.grad import fusing
-from cuops.grad.memory import Value, library_of
-from cuops.grad.refusals import GradientError, refusal
+from cuops.grad.memory import Value, is_array, library_of
+from cuops.grad.refusals import later_refusal
 from cuops.grad.stores import as_array
 from cuops.grad.tape import Active, Function, Slope, apply, unread
 from cuops.jit.values import NUMBERS
@@ -20,7 +20,9 @@ def conj(value: Value) -> Value:
 
 def special(name: str, x: Value, *others: Value) -> Value:
     """Call a function of `scipy.special`, or of CuPy's module for it."""
-    module = importlib.import_module("scipy.special" if library_of(x) is np else "cupyx.scipy.special")
+    module = importlib.import_module(
+        "scipy.special" if all(library_of(a) is np for a in (x, *others)) else "cupyx.scipy.special"
+    )
     return mapped(name, getattr(module, name), (x, *others))
 
 
@@ -29,9 +31,12 @@ def cleared(g: Value, share: Value) -> Value:
     # In a small array, looking for NaN costs less than replacing it.
     if type(share) in NUMBERS:
         return share if share == share or g != 0 else type(share)(0)
-    if type(share) is np.ndarray and share.size < fusing.LEAST_ELEMENTS and not np.isnan(share).any():
+    if not is_array(share):
+        # Where `g` is 0, the share still has a slope by it.
+        return np.where((g == 0) & (share != share), 0, share)
+    if type(share) is np.ndarray and not fusing.is_recording and not np.isnan(share).any():
         return share
-    return np.where((g == 0) & (share != share), 0, share)
+    return np.where(g == 0, 0, share)
 
 
 def _is_tame(factor: Value) -> bool:
@@ -79,6 +84,21 @@ def _sinc_slope(x: Value, r: Value) -> Value:
     is_small, t = abs(x) < 0.01, math.pi * x
     series = math.pi * t * (-1 / 3 + t * t * (1 / 30 + t * t * (t * t / 45360 - 1 / 840)))
     return where(is_small, series, (np.cos(t) - r) / (x + is_small))
+
+
+def _no_rule(g: Value) -> None:
+    """It marks an operand such as the order of a Bessel function."""
+
+
+def _of_bessel(name: str, lower: int, higher: int) -> tuple[Slope, ...]:
+    def slope(g: Value, x: Value, y: Value) -> Value:
+        return _times(g, (lower * special(name, x - 1.0, y) + higher * special(name, x + 1.0, y)) / 2)
+
+    return _no_rule, slope
+
+
+def _gamma_density(shape: Value, x: Value) -> Value:
+    return np.exp(special("xlogy", shape - 1.0, x) - x - special("gammaln", shape))
 
 
 _CHOICE = (lambda g, x, y, r: cleared(g, _share(g, x, y, r)), lambda g, x, y, r: cleared(g, _share(g, y, x, r)))
@@ -143,10 +163,42 @@ _SLOPES: dict[str, Slope | tuple[Slope, ...]] = {
     "expit sigmoid": lambda g, r: _times(g, r * (1 - r)),
     "logit": lambda g, x: _over(g, x * (1 - x)),
     "xlogy": (lambda g, y: _times(g, np.log(y)), lambda g, x, y: _times(g, x / (y + ((x == 0) & (y == 0))))),
-    "gammaln": lambda g, x: _times(g, special("psi", x)),
+    "erfcx": lambda g, x, r: _times(g, 2 * x * r - 2 / _ROOT_PI),
+    "erfcinv": lambda g, r: _times(g, -_ROOT_PI / 2 * np.exp(r * r)),
+    "wofz": lambda g, x, r: _times(g, 2j / _ROOT_PI - 2 * x * r),
+    "ndtri": lambda g, r: _times(g, math.sqrt(2 * math.pi) * np.exp(r * r / 2)),
+    "log_ndtr": lambda g, x: _over(g, math.sqrt(math.pi / 2) * special("erfcx", -x / math.sqrt(2))),
+    "log_expit": lambda g, x: _times(g, special("expit", -x)),
+    "xlog1py": (lambda g, y: _times(g, np.log1p(y)), lambda g, x, y: _times(g, x / (1 + y + ((x == 0) & (y == -1))))),
+    "entr": lambda g, x: _times(g, -1 - np.log(x)),
+    "rel_entr": (lambda g, x, y: _times(g, 1 + np.log(x / y)), lambda g, x, y: _times(g, -x / (y + (x == 0)))),
+    "huber": (
+        lambda g, x, y: _times(g, np.maximum(abs(y) - x, 0)),
+        lambda g, x, y: _times(g, np.minimum(np.maximum(y, -x), x)),
+    ),
+    "exp1": lambda g, x: _times(g, -np.exp(-x) / x),
+    "expi": lambda g, x: _times(g, np.exp(x) / x),
+    "gammaln loggamma": lambda g, x: _times(g, special("psi", x)),
     "gamma": lambda g, x, r: _times(g, r * special("psi", x)),
+    "psi": lambda g, x: _times(g, special("zeta", 2 + 0 * x, x)),
+    "betaln": (
+        lambda g, x, y: _times(g, special("psi", x) - special("psi", x + y)),
+        lambda g, x, y: _times(g, special("psi", y) - special("psi", x + y)),
+    ),
+    "gammainc": (_no_rule, lambda g, x, y: _times(g, _gamma_density(x, y))),
+    "gammaincc": (_no_rule, lambda g, x, y: _times(g, -_gamma_density(x, y))),
     "i0": lambda g, x: _times(g, special("i1", x)),
+    "i1": lambda g, x, r: _times(g, where(x == 0, 0.5, special("i0", x) - r / (x + (x == 0)))),
+    "i0e": lambda g, x, r: _times(g, special("i1e", x) - np.sign(x) * r),
     "j0": lambda g, x: _times(g, -special("j1", x)),
+    "j1": lambda g, x, r: _times(g, where(x == 0, 0.5, special("j0", x) - r / (x + (x == 0)))),
+    "y0": lambda g, x: _times(g, -special("y1", x)),
+    "y1": lambda g, x, r: _times(g, special("y0", x) - r / x),
+    "k0": lambda g, x: _times(g, -special("k1", x)),
+    "k1": lambda g, x, r: _times(g, -special("k0", x) - r / x),
+    **{name: _of_bessel(name, 1, -1) for name in ("jv", "yv", "hankel1", "hankel2")},
+    "iv": _of_bessel("iv", 1, 1),
+    "kv": _of_bessel("kv", -1, -1),
 }
 SLOPES = {
     name: slopes if isinstance(slopes, tuple) else (slopes,)
@@ -157,12 +209,13 @@ SLOPES = {
 
 def mapped(name: str, forward: Function, operands: Sequence[Value]) -> Value:
     operands = [as_array(operand) if type(operand) in (tuple, list) else operand for operand in operands]
-    if name in SLOPES:
-        return apply(forward, operands, *SLOPES[name], is_map=True)
-    # A result that the gradient never reaches, such as a p-value beside a statistic, does no harm.
-    message = str(refusal(f"cuops has no rule for the gradient of {name}"))
+    slopes: Sequence[Slope] = SLOPES.get(name) or [_no_rule] * len(operands)
+    if _no_rule in slopes:
+        # A result that the gradient never reaches, such as a p-value beside a statistic, does no harm.
+        refusal = later_refusal()
 
-    def missing(g: Value) -> None:
-        raise GradientError(message)
+        def missing(g: Value) -> None:
+            raise refusal(f"cuops has no rule for {'this' if name in SLOPES else 'the'} gradient of {name}")
 
-    return apply(forward, operands, *[missing] * len(operands))
+        slopes = [missing if slope is _no_rule else slope for slope in slopes]
+    return apply(forward, operands, *slopes, is_map=name in SLOPES)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from cuops.dtypes import DType
-from cuops.jit.values import ARRAY, CATEGORIES, address_of, overlap, type_of
+from cuops.jit.values import address_of, overlap, type_of
 from cuops.tracing.origins import UsersObject
 
 # An array of either library, a number, or a stand-in for one of those.
@@ -30,7 +30,9 @@ class Region(NamedTuple):
 
 
 def is_array(value: object) -> bool:
-    return CATEGORIES[type(value)] is ARRAY
+    """It looks nothing up, as `jit` would take that for foreign code, and flush."""
+    kind = type(value)
+    return kind is np.ndarray or (kind.__name__ == "ndarray" and kind.__module__ == "cupy")
 
 
 def is_sparse(value: object) -> bool:
@@ -97,7 +99,7 @@ def root_of(array: Value) -> Value:
     """Return the array that a view was taken from."""
     base = array.base
     while base is not None:
-        array, base = base if is_array(base) else array, getattr(base, "base", None)
+        array, base = base if is_array(base) or isinstance(base, np.ndarray) else array, getattr(base, "base", None)
     return array
 
 

@@ -12,18 +12,48 @@ from cuops.grad.memory import Value, is_array, library_of
 from cuops.grad.stores import as_array, moved, scattered, store, view
 from cuops.grad.table import rule
 from cuops.grad.tape import Function, apply, is_active, plain, seen, unread
+from cuops.runtime import trees
+
+
+class Converter:
+    """It takes the place of the compiled class by which NumPy's Python functions convert their arguments."""
+
+    def __init__(self, *values: Value) -> None:
+        self._values, self.scalar_input = (
+            values,
+            tuple([not np.ndim(as_array(v)) and not is_array(unread(v)) for v in values]),
+        )
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, position: int) -> Value:
+        return as_array(self._values[position])
+
+    def as_arrays(self, *, subok: bool = True, pyscalars: str = "convert_if_no_array") -> tuple[Value, ...]:
+        is_kept = pyscalars == "preserve" or (pyscalars != "convert" and not all(self.scalar_input))
+        return tuple([v if is_kept and type(unread(v)) in (int, float, complex) else as_array(v) for v in self._values])
+
+    def result_type(self, extra_dtype: Value = None, *, ensure_inexact: bool = False) -> Value:
+        extra = [*[extra_dtype] * (extra_dtype is not None), *[1.0] * ensure_inexact]
+        return np.result_type(*map(unread, self.as_arrays(pyscalars="preserve")), *extra)
+
+    def wrap(self, array: Value, to_scalar: bool | None = None) -> Value:
+        return array[()] if not array.ndim and (all(self.scalar_input) if to_scalar is None else to_scalar) else array
 
 
 def along(axis: int, index: Value) -> tuple[Value, ...]:
     return *[slice(None)] * axis, index
 
 
-@rule("array asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite copy astype asnumpy")
+@rule("array asarray fromiter asanyarray ascontiguousarray asfortranarray asarray_chkfinite copy astype asnumpy")
 @rule("float16 float32 float64 complex64 complex128 int32 int64 bool")
 def _converted(f: Function, /, a: Value = None, *args: Value, **options: Value) -> Value:
     a = options.pop("object") if a is None else a
     if isinstance(f, type) and not np.ndim(a):
         return apply(lambda x: f(plain(moved(x, np))), (a,), lambda g: g)
+    if f is np.fromiter:
+        return as_array(a).astype((*args, options.get("dtype"))[0])
     a = as_array(a)
     if not is_active(a):
         return f(a, *args, **options)
@@ -97,14 +127,14 @@ def _padded(f: Function, /, array: Value, pad_width: Value, mode: Value = "const
         return NotImplemented
     before = np.broadcast_to(pad_width, (array.ndim, 2))[:, 0]
     inner = tuple(slice(start, start + extent) for start, extent in zip(before, array.shape, strict=True))
-    return apply(lambda x, y, z: f(x, y, **z), (array, pad_width, options), lambda g: g[inner])
+    return apply(lambda x, y, z: f(x, y, **z), (array, pad_width, options), lambda g: g[inner], is_map=True)
 
 
 @rule("roll")
 def _rolled(f: Function, /, a: Value, shift: Value, axis: Value = None) -> Value:
     back = np.negative(shift).tolist()
     back = tuple(back) if type(back) is list else back
-    return apply(lambda x, y: f(x, y, axis), (as_array(a), shift), lambda g: np.roll(g, back, axis))
+    return apply(lambda x, y: f(x, y, axis), (as_array(a), shift), lambda g: np.roll(g, back, axis), is_map=True)
 
 
 @rule("fft.fftshift fft.ifftshift")
@@ -143,6 +173,52 @@ def _stacked(f: Function, /, arrays: Value, axis: int = 0, **options: Value) -> 
     at = normalize_axis_index(axis, parts[0].ndim + 1)
     slopes = [_part_at(along(at, position)) for position in range(len(parts))]
     return apply(lambda *parts: f(parts, at, **options), parts, *slopes)
+
+
+@rule("block")
+def _blocked(f: Function, /, arrays: Value) -> Value:
+    def depth_of(part: Value) -> int:
+        return 1 + depth_of(part[0]) if type(part) is list else 0
+
+    def joined(part: Value, depth: int) -> Value:
+        if depth:
+            return _joined(np.concatenate, [joined(inner, depth - 1) for inner in part], -depth)
+        return as_array(part).reshape((1,) * (rank - np.ndim(part)) + np.shape(part))
+
+    rank = f(trees.mapped(plain, arrays)).ndim
+    return joined(arrays, depth_of(arrays)).copy()
+
+
+@rule("choose")
+def _picked(f: Function, /, a: Value, choices: Value, *, mode: str = "raise") -> Value:
+    result = choices[0]
+    numbers = f(plain(a), library_of(a).arange(len(choices)), mode=mode)
+    for number, choice in enumerate(choices):
+        result = where(numbers == number, choice, result)
+    return result
+
+
+@rule("unique")
+def _distinct(f: Function, /, ar: Value, return_index: bool = False, *args: Value, **options: Value) -> Value:
+    if options.get("axis") is not None or len(args) > 2:
+        return NotImplemented
+    _, first, *others = f(plain(ar), True, *args, **options)
+    results = ar.ravel()[first], *[first] * return_index, *others
+    return results if len(results) > 1 else results[0]
+
+
+def drawn(method: Value, /, *args: Value, **options: Value) -> Value:
+    """A draw is a fixed one, moved and scaled. Return NotImplemented for a distribution of another kind."""
+    names = {"uniform": ("low", "high"), **dict.fromkeys(("normal", "laplace", "gumbel"), ("loc", "scale"))}
+    if method.__name__ not in names:
+        return NotImplemented
+    keys = (*names[method.__name__], "size")
+    given = dict(zip(keys, (0.0, 1.0, None), strict=True)) | dict(zip(keys, args, strict=False)) | options
+    start, scale, size = as_array(given[keys[0]]), as_array(given[keys[1]]), given["size"]
+    scale = scale - start if method.__name__ == "uniform" else scale
+    if (scale < 0).any():
+        return NotImplemented
+    return start + scale * method(size=np.broadcast_shapes(start.shape, scale.shape) if size is None else size)
 
 
 @rule("where")

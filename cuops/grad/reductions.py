@@ -7,9 +7,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from cuops.grad import maps
 from cuops.grad.maps import cleared, conj
-from cuops.grad.memory import Shape, Value
+from cuops.grad.memory import Shape, Value, library_of
 from cuops.grad.moving import along
-from cuops.grad.stores import as_array
+from cuops.grad.stores import as_array, scattered
 from cuops.grad.table import rule
 from cuops.grad.tape import Function, apply, plain
 
@@ -124,8 +124,10 @@ def _spread(
     return root(variance) if f.__name__ == "std" else variance
 
 
-@rule("linalg.norm")
-def _norm(f: Function, /, x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False) -> Value:
+@rule("linalg.norm scipy.linalg.norm")
+def _norm(
+    f: Function, /, x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False, check_finite: bool = True
+) -> Value:
     x = as_array(x)
     is_vector = len(_axes_of(x, axis)[0]) == 1
     if ord is None or ord == (2 if is_vector else "fro"):
@@ -143,6 +145,28 @@ def _vector_norm(f: Function, /, x: Value, *, axis: Value = None, keepdims: bool
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     total = np.sum(abs(x) ** ord, axis, keepdims=keepdims)
     return (total + (total == 0)) ** (1 / ord) * (total != 0)
+
+
+@rule("distance.cdist")
+def _distances(f: Function, /, XA: Value, XB: Value, metric: str = "euclidean") -> Value:
+    if metric not in ("euclidean", "sqeuclidean", "cityblock"):
+        return NotImplemented
+    gaps = as_array(XA).astype(float)[:, None] - as_array(XB)
+    total = (abs(gaps) if metric == "cityblock" else gaps**2).sum(-1)
+    return root(total) if metric == "euclidean" else total
+
+
+@rule("distance.pdist")
+def _distances_within(f: Function, /, X: Value, metric: str = "euclidean") -> Value:
+    found = _distances(f, X, X, metric)
+    return found if found is NotImplemented else found[library_of(X).triu_indices(len(X), 1)]
+
+
+@rule("distance.squareform")
+def _square_form(f: Function, /, X: Value) -> Value:
+    if X.ndim != 1:
+        return X[library_of(X).triu_indices(len(X), 1)]
+    return np.pad(X, (1, 0))[f(library_of(X).arange(1, X.size + 1))]
 
 
 def _before(x: Value, axis: int) -> Value:
@@ -198,6 +222,24 @@ def _scanned(
     result = apply(lambda x: f(x, axis=at, dtype=dtype), (a,), slope)
     widths = [(int(axis == at), 0) for axis in range(a.ndim)]
     return np.pad(result, widths, constant_values=int(not is_sum)) if include_initial else result
+
+
+def folded(combine: Function, a: Value, axis: int = 0) -> Value:
+    """Return the running results of an associative function. Each pass doubles their reach."""
+    at, reach = normalize_axis_index(axis, a.ndim), 1
+    while reach < a.shape[at]:
+        later = combine(a[along(at, slice(-reach))], a[along(at, slice(reach, None))])
+        a, reach = np.concatenate([a[along(at, slice(reach))], later], at), 2 * reach
+    return a.copy()
+
+
+def summed_between(a: Value, indices: Value, axis: int = 0) -> Value:
+    """As `add.reduceat`."""
+    a, starts = np.moveaxis(as_array(a), axis, 0), np.array(as_array(indices).tolist(), np.intp)
+    lengths = np.maximum(np.diff(starts, append=len(a)), 1)
+    rows = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    owners = library_of(a).asarray(np.repeat(np.arange(len(starts)), lengths))
+    return np.moveaxis(scattered(a[library_of(a).asarray(rows)], owners, (len(starts), *a.shape[1:])), 0, axis)
 
 
 @rule("median")

@@ -2,7 +2,7 @@
 
 import linecache
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FrameType
 
 from cuops.tracing.origins import is_installed, is_library_or_standard
@@ -15,6 +15,16 @@ class GradientError(TypeError):
 
 
 def refusal(cause: str, remedy: str = REMEDY, frames: Iterable[tuple[FrameType, int]] = ()) -> GradientError:
+    return GradientError((f"{cause}. {remedy}" if remedy else cause) + _lines_of(frames))
+
+
+def later_refusal() -> Callable[..., GradientError]:
+    """Return what makes a refusal in the backward pass, which names the lines that are running now."""
+    lines = _lines_of(())
+    return lambda cause, remedy=REMEDY: GradientError(f"{cause}. {remedy}{lines}")
+
+
+def _lines_of(frames: Iterable[tuple[FrameType, int]]) -> str:
     """Name the user's innermost line, and an installed package's if that is further in. Frames come innermost first."""
     lines: list[str] = []
     for frame, number in frames or traceback.walk_stack(None):
@@ -23,4 +33,4 @@ def refusal(cause: str, remedy: str = REMEDY, frames: Iterable[tuple[FrameType, 
             lines.append(f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'.rstrip())
             if not is_installed(file):
                 break
-    return GradientError((f"{cause}. {remedy}" if remedy else cause) + "".join(reversed(lines)))
+    return "".join(reversed(lines))

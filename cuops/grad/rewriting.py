@@ -14,9 +14,10 @@ from cuops.jit.rewriting import OPERATOR_NAMES
 from cuops.tracing.origins import is_installed
 
 # These use the elements of their last operand.
-_READING = {"UNARY_NEGATIVE", "UNARY_POSITIVE", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "CONTAINS_OP"}
-_READING |= {"FORMAT_SIMPLE", "CONVERT_VALUE"}
-_PAUSING = {"JUMP_BACKWARD", "BEFORE_WITH", "WITH_EXCEPT_START"}
+_READING = {"CONTAINS_OP", "FORMAT_SIMPLE", "CONVERT_VALUE", "UNARY_INVERT"}
+_ITERATING = {"GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"}
+_SIGNS = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "INTRINSIC_UNARY_POSITIVE": "pos"}
+_PAUSING = {"JUMP_BACKWARD", "WITH_EXCEPT_START"}
 
 
 class Hooks(NamedTuple):
@@ -25,8 +26,11 @@ class Hooks(NamedTuple):
     get_item: Callable[[Value, Value], Value]
     set_item: Callable[[Value, Value, Value], None]
     attribute: Callable[[str, Value], Value]
+    set_attribute: Callable[[str, Value, Value], None]
+    unary: Callable[[str, Value], Value]
     iterated: Callable[[Value], Value]
-    seen: Callable[[Value], Value]
+    managed: Callable[[Value], Value]
+    read: Callable[[Value], Value]
     # It also runs where a `with` begins or ends, which may change the stream.
     end_round: Callable[[None], None]
 
@@ -49,6 +53,10 @@ def rewritten(code: CodeType, hooks: Hooks) -> CodeType:
         return _Writer(code, hooks).edited()
     except NotRewritableError:
         return code.replace()
+
+
+def has_hooks(code: CodeType) -> bool:
+    return _Hook in map(type, code.co_consts)
 
 
 class _Writer(Editor):
@@ -74,8 +82,10 @@ class _Writer(Editor):
             self._hook(_Hook(hooks.get_item, spreads=True), 2)
         elif name == "STORE_SUBSCR":
             self._hook(_Hook(hooks.set_item, spreads=True), 3, 0)
-        elif name == "STORE_ATTR" and argument in ("real", "imag"):
-            self._hook(_Hook(functools.partial(_set_part, hooks, argument), spreads=True), 2, 0)
+        elif name == "STORE_ATTR":
+            self._hook(_Hook(functools.partial(hooks.set_attribute, argument), spreads=True), 2, 0)
+        elif sign := _SIGNS.get(argument.name if name == "CALL_INTRINSIC_1" else name):
+            self._hook(_Hook(functools.partial(hooks.unary, sign)))
         elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             self._hook(_Hook(functools.partial(hooks.attribute, argument[1] if type(argument) is tuple else argument)))
             self._add_empty_slot(step)
@@ -89,29 +99,27 @@ class _Writer(Editor):
             self.output.append(step)
 
     def _before(self, name: str, argument: Oparg) -> None:
-        if name == "GET_ITER":
-            self._hook(_Hook(self._hooks.iterated))
+        hooks = self._hooks
+        if name in _ITERATING:
+            self._hook(_Hook(hooks.iterated))
         elif name in _PAUSING:
-            self._hook(_Hook(self._hooks.end_round), 0, 0)
+            self._hook(_Hook(hooks.end_round), 0, 0)
+        elif name in ("BEFORE_WITH", "LOAD_SPECIAL"):
+            self._hook(_Hook(hooks.managed))
         elif name == "CALL_FUNCTION_EX":
-            depth = self._starred_depths()[0]
-            self._add(("SWAP", depth))
-            self._hook(self._callee)
-            self._add(("SWAP", depth))
-        elif (
-            name in _READING
-            or TESTS_TRUTH.fullmatch(name)
-            or getattr(argument, "name", "") == "INTRINSIC_UNARY_POSITIVE"
-            or (name == "FORMAT_VALUE" and not argument & 4)
-        ):
-            self._hook(_Hook(self._hooks.seen))
+            callee, arguments = self._starred_depths()
+            self._hook_below(callee, self._callee)
+            self._hook_below(arguments, _Hook(hooks.iterated))
+        elif name in ("FORMAT_WITH_SPEC", "FORMAT_VALUE"):
+            self._hook_below(2 if name == "FORMAT_WITH_SPEC" or argument & 4 else 1, _Hook(hooks.read))
+        elif name in _READING or TESTS_TRUTH.fullmatch(name):
+            self._hook(_Hook(hooks.read))
+
+    def _hook_below(self, depth: int, hook: _Hook) -> None:
+        swaps = [("SWAP", depth)] * (depth > 1)
+        self._add(*swaps)
+        self._hook(hook)
+        self._add(*swaps)
 
     def _operate(self, name: str) -> None:
         self._hook(_Hook(functools.partial(self._hooks.operate, name), spreads=True), 2)
-
-
-def _set_part(hooks: Hooks, name: str, value: Value, owner: Value) -> None:
-    if getattr(getattr(owner, "dtype", None), "kind", "") == "c" and hasattr(owner, "strides"):
-        hooks.set_item(value, getattr(owner, name), ...)
-    else:
-        setattr(owner, name, value)

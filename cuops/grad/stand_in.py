@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from cuops.grad import calls
+from cuops.grad import calls, dispatch
 from cuops.grad.maps import mapped
 from cuops.grad.memory import Value, is_array, library_of, whole
 from cuops.grad.stores import as_array, item, moved, store, view
@@ -30,18 +30,18 @@ class Differentiated(Active):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self._data)
+        return type(self._elements)
 
     def _leaving(self, how: str) -> Value:
         if is_active(self):
             self._ref.buffer.tape.refuse(f"{how} would lose the gradient of a differentiated value")
-        return self._data
+        return self._elements
 
     def __getattr__(self, name: str) -> Value:
-        if name in _DESCRIPTIONS or not hasattr(self._data, name):
-            return getattr(self._data if hasattr(self._data, "dtype") else np.asarray(self._data)[()], name)
+        if name in _DESCRIPTIONS or not hasattr(self._elements, name):
+            return getattr(self._elements if hasattr(self._elements, "dtype") else np.asarray(self._elements)[()], name)
         if name == "base" and is_active(self):
-            return None if self._data is self._memory else self._over_memory()
+            return None if self._elements is self._memory else self._over_memory()
         # NumPy asks for these before `__array__`.
         if name in ("__array_interface__", "__array_struct__"):
             raise AttributeError(name)
@@ -73,27 +73,36 @@ class Differentiated(Active):
         return complex(self._leaving("making it a Python number, as `complex` and `cmath` do,"))
 
     def __hash__(self) -> int:
-        hash(self._data)
+        hash(self._elements)
         return hash(self._leaving("using it as a key"))
 
     def __reduce_ex__(self, protocol: Value) -> Value:
         return self._leaving("pickling").__reduce_ex__(protocol)
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._elements)
 
     def __iter__(self) -> Iterator[Value]:
-        iter(self._data)
-        return (self[position] for position in range(len(self._data)))
+        iter(self._elements)
+        return (self[position] for position in range(len(self._elements)))
 
     def __getitem__(self, index: Value) -> Value:
-        return item(self, index) if is_active(self) else self._data[index]
+        return item(self, index) if is_active(self) else self._elements[index]
 
     def __setitem__(self, index: Value, value: Value) -> None:
         store(self, index, value)
 
     def __divmod__(self: Value, other: Value) -> Value:
         return self // other, self % other
+
+    def __rdivmod__(self: Value, other: Value) -> Value:
+        return other // self, other % self
+
+    def compress(self: Value, condition: Value, axis: int | None = None) -> Value:
+        return self.take(np.flatnonzero(plain(condition)), axis)
+
+    def __array_wrap__(self, array: Value, *_: Value) -> Value:
+        return array
 
     def __copy__(self, memo: object = None) -> Value:
         return self.copy("K")
@@ -109,7 +118,7 @@ class Differentiated(Active):
         reshaped = view(lambda x: x.reshape(shape), self)
         if reshaped is None:
             raise AttributeError("Incompatible shape for in-place modification. Use `.reshape()` to make a copy")
-        self._data, self._ref = reshaped._data, reshaped._ref
+        self._elements, self._ref = reshaped._elements, reshaped._ref
 
     real, imag = property(np.real), property(np.imag)
     T = property(lambda self: np.transpose(self) if self.ndim else self)
@@ -169,29 +178,31 @@ class Differentiated(Active):
         return [row.tolist() for row in self] if self.ndim else self.item()
 
     def get(self: Value) -> Value:
-        return moved(self, np) if library_of(self) is not np else self._data.get()
+        return moved(self, np) if library_of(self) is not np else self._elements.get()
 
 
 def _operators(name: str) -> dict[str, Function]:
     def forward(self: Value, other: Value) -> Value:
-        return calls.arithmetic(name, self, other) if calls.is_operand(other) else _with_foreign(name, self, other)
+        return (
+            dispatch.arithmetic(name, self, other) if dispatch.is_operand(other) else _with_foreign(name, self, other)
+        )
 
     def reflected(self: Value, other: Value) -> Value:
-        return calls.arithmetic(name, other, self) if calls.is_operand(other) else NotImplemented
+        return dispatch.arithmetic(name, other, self) if dispatch.is_operand(other) else NotImplemented
 
     def in_place(self: Value, other: Value) -> Value:
-        if not (is_array(self._data) and calls.is_operand(other)):
+        if not (is_array(self._elements) and dispatch.is_operand(other)):
             return NotImplemented
-        calls.in_place(name, self, other)
+        dispatch.in_place(name, self, other)
         return self
 
-    if name in calls.FREE and name != "floordiv":
-        return {f"__{name}__": lambda self, other: calls.arithmetic(name, self, other)}
+    if name in dispatch.FREE and name != "floordiv":
+        return {f"__{name}__": lambda self, other: dispatch.arithmetic(name, self, other)}
     return {f"__{name}__": forward, f"__r{name}__": reflected, f"__i{name}__": in_place}
 
 
 def _with_foreign(name: str, self: Value, other: Value) -> Value:
-    return NotImplemented if is_active(self) else getattr(operator, name)(self._data, other)
+    return NotImplemented if is_active(self) else getattr(operator, name)(self._elements, other)
 
 
 def _unary(name: str) -> Function:
@@ -206,7 +217,7 @@ def _free(function: Callable[..., object]) -> Function:
     return lambda self, *args: function(plain(self), *map(plain, args))
 
 
-_MEMBERS = {name: method for operation in calls.OPERATORS for name, method in _operators(operation).items()}
+_MEMBERS = {name: method for operation in dispatch.OPERATORS for name, method in _operators(operation).items()}
 _MEMBERS |= {f"__{name}__": _unary(name) for name in ("neg", "pos", "abs")}
 _MEMBERS |= {name: _as_function(name) for name in _AS_FUNCTIONS.split()}
 _MEMBERS |= {f"__{function.__name__}__": _free(function) for function in (bool, int, round, repr, str, format)}

@@ -7,7 +7,7 @@ import numpy as np
 
 from cuops.grad.fusing import run
 from cuops.grad.memory import Shape, Value, is_array, is_inexact, library_of, region_in, repeats_elements
-from cuops.grad.tape import Function, Ref, apply, copied, is_active, plain, seen, unread
+from cuops.grad.tape import TAPE, Function, Ref, apply, assign, copied, is_active, plain, seen, unread
 
 
 def as_array(value: Value) -> Value:
@@ -38,13 +38,13 @@ def moved(value: Value, library: Value) -> Value:
 def view(function: Function, base: Value) -> Value:
     """Return ``function(base)`` if it is a view, which needs no step, or else None."""
     base = as_array(base)
-    data = run(function, base._data)
-    region = region_in(base._memory, data) if type(data) is type(base._data) else None
+    data = run(function, base._elements)
+    region = region_in(base._memory, data) if type(data) is type(base._elements) else None
     if region is None:
         return None
     if data.dtype != base.dtype and data.dtype.char.lower() != base.dtype.char.lower():
         base._ref.buffer.tape.refuse(f"the bytes of a differentiated array are viewed as {data.dtype}")
-    return base if data is base._data else type(base)(data, base._memory, Ref(base._ref.buffer, region))
+    return base if data is base._elements else type(base)(data, base._memory, Ref(base._ref.buffer, region))
 
 
 def _is_basic(index: Value) -> bool:
@@ -78,10 +78,6 @@ def scattered(values: Value, index: Value, shape: Shape) -> Value:
     return apply(forward, (values, index), lambda g, y: g[y])
 
 
-def _set(target: Value, index: Value, values: Value) -> None:
-    target[index] = values
-
-
 def _add_to(target: Value, index: Value, values: Value) -> None:
     target[index] += values
 
@@ -98,15 +94,17 @@ def _add_at(target: Value, index: Value, values: Value) -> None:
 def store(target: Value, index: Value, value: Value, *, adds: bool = False) -> None:
     """``target[index] = value``, or with `adds`, ``add.at(target, index, value)``."""
     target, value = seen(target), as_array(value) if type(value) in (tuple, list) else seen(value)
-    forward = (_add_to if _is_basic(index) else _add_at) if adds else _set
+    forward = (_add_to if _is_basic(index) else _add_at) if adds else assign
     if not is_active(target):
         if not (is_active(value) and is_inexact(target)):
+            if tape := TAPE.get():
+                tape.constants.before_write(plain(target))
             # Integers have no gradient. Any other kind of array asks the stand-in itself.
             forward(plain(target), index, plain(value) if target.dtype.kind in "biu" else value)
             return
         target = value._ref.buffer.tape.adopt(plain(target))
     buffer, region = target._ref
-    if not is_array(target._data):
+    if not is_array(target._elements):
         raise TypeError(f"'{target.__class__.__name__}' object does not support item assignment")
     if target.size and repeats_elements(region.shape, region.strides) and getattr(target.flags, "writeable", True):
         buffer.tape.refuse("an array that repeats its elements is written to", "Write to a copy.")
@@ -118,7 +116,9 @@ def store(target: Value, index: Value, value: Value, *, adds: bool = False) -> N
                 return
     elif is_active(value) and not adds and not (is_array(index) and index.dtype == bool):
         value = _winning(target, index, value)
-    buffer.tape.write(forward, target, index, value, lambda g: g, adds)
+    constants = buffer.tape.constants
+    value = value if is_active(value) else constants.of(unread(value))
+    buffer.tape.write(forward, target, constants.copy_of(index), value, adds)
 
 
 def _winning(target: Value, index: Value, value: Value) -> Value:

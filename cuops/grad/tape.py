@@ -10,16 +10,15 @@ from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from cuops.grad.fusing import is_unfilled, run, settle
+from cuops.grad.constants import Constants, Kept
+from cuops.grad.fusing import flushes, is_unfilled, run, settle
 from cuops.grad.memory import (
     Region,
     Value,
-    are_equal,
     box_in,
     is_array,
     is_dense,
     is_inexact,
-    is_sparse,
     library_of,
     may_overlap,
     region_in,
@@ -30,7 +29,6 @@ from cuops.grad.memory import (
 from cuops.grad.refusals import REMEDY, GradientError, refusal
 from cuops.jit.flushing import UNHELD
 from cuops.jit.values import NUMBERS
-from cuops.recent import remember
 
 Function: TypeAlias = Callable[..., Value]
 # A slope gives one operand's gradient from `g`, the result's. Its other parameters name what must be kept for it: the
@@ -38,9 +36,11 @@ Function: TypeAlias = Callable[..., Value]
 Slope: TypeAlias = Function | None
 POSITIONS = {"x": 0, "y": 1, "z": 2, "r": -1}
 
-# A segment may keep this many bytes, and this many of the largest array, so that only long programs are recomputed.
-LEAST_BYTES, LEAST_ARRAYS = 4 << 20, 16
-_MOST_CONSTANTS = 256
+# A call may keep so many of its largest array, or so many bytes, before anything is left to be computed again. Of huge
+# arrays it keeps fewer.
+KEPT_ARRAYS, LEAST_BYTES, _MOST_BYTES, _KEPT_HUGE_ARRAYS = 64, 4 << 20, 1 << 30, 16
+# A value that takes more steps than this to compute again is stored.
+_LONGEST_RECIPE = 48
 
 
 class Buffer:
@@ -66,23 +66,19 @@ class Ref(NamedTuple):
 class Active:
     """A value that depends on a differentiated argument: its elements, its whole allocation, and where it lies."""
 
-    __slots__ = ("__weakref__", "_data", "_memory", "_ref")
+    __slots__ = ("__weakref__", "_elements", "_memory", "_ref")
 
     def __init__(self, data: Value, memory: Value, ref: Ref) -> None:
-        self._data, self._memory, self._ref = data, memory, ref
+        self._elements, self._memory, self._ref = data, memory, ref
         ref.buffer.tape.stand_ins[id(self)] = self
 
 
-class Kept:
-    """A value as it was when it was read. It is copied only once its buffer is about to be written.
+class Recipe(NamedTuple):
+    """How to compute a map again, in the backward pass's kernel, so that it is never stored."""
 
-    Inside another differentiated call it is a stand-in, so that the backward pass is recorded too.
-    """
-
-    __slots__ = ("__weakref__", "value")
-
-    def __init__(self, value: Value) -> None:
-        self.value = value
+    function: Function
+    operands: Sequence[Value]  # each a recipe, a `Kept` or a constant
+    length: int
 
 
 @dataclass(slots=True, eq=False)
@@ -90,12 +86,11 @@ class Step:
     """It makes `result`, or with an `index`, stores or adds its one operand there."""
 
     forward: Function
-    operands: list[Value]  # each a `Ref` or a constant
+    operands: list[Value]  # each a `Ref`, or a constant that may be in a `Kept`
     slopes: Sequence[Slope]
     result: Ref
-    kept: dict[int, Kept]
-    # The classes of those operands that are numbers, by position.
-    numbers: dict[int, type]
+    kept: dict[int, Kept | Recipe]
+    is_map: bool = False
     index: Value = None
     adds: bool = False
     # Both passes fuse up to here, so that all the rounds of a loop have the same kernels.
@@ -112,13 +107,12 @@ class Segment:
     is_dropped: bool = False
     # An inner call's backward pass needs what the steps kept.
     is_pinned: bool = False
-    has_only_maps: bool = True
 
 
 class Tape:
     """Calls that nest share one."""
 
-    def __init__(self, stand_in: type[Active]) -> None:
+    def __init__(self, stand_in: type[Active], *, may_borrow: bool = False) -> None:
         self.stand_in, self.segments, self.depth = stand_in, [Segment()], 0
         self.stand_ins: weakref.WeakValueDictionary[int, Active] = weakref.WeakValueDictionary()
         # The program's own arrays that were stored into, by identity. Each has a stand-in.
@@ -126,10 +120,12 @@ class Tape:
         # The differentiated arguments whose copies have been written to.
         self.overwritten: list[Value] = []
         self.kept_stand_ins: weakref.WeakSet[Kept] = weakref.WeakSet()
-        self.has_adopted = False
+        self.has_adopted, self.has_checkpoints = False, True
         self.refusal: GradientError | None = None
-        self._constants: Value = {}
-        self._checkpoint_bytes = self._largest = self._lasting = 0
+        self.constants = Constants(may_borrow=may_borrow)
+        # Those of the maps that have not run yet.
+        self._recipes: dict[Buffer, Recipe] = {}
+        self._checkpoint_bytes = self._largest = self._lasting = self._flushes = 0
 
     def refuse(self, cause: str, remedy: str = REMEDY) -> NoReturn:
         """The call fails even if the program catches the error, as it then goes another way than the plain function."""
@@ -142,63 +138,58 @@ class Tape:
         buffer = Buffer(self, memory, segment)
         return self.stand_in(memory, memory, Ref(buffer, buffer.region))
 
-    def record(self, forward: Function, operands: Sequence[Value], slopes: Sequence[Slope], result: Value) -> Value:
+    def record(
+        self, forward: Function, operands: Sequence[Value], slopes: Sequence[Slope], result: Value, is_map: bool = False
+    ) -> Value:
         stand_in = self.source(result, self.segments[-1])
-        self._add(Step(forward, [], slopes, stand_in._ref, {}, {}), operands, stand_in)
+        if self._flushes != (count := flushes()):
+            self._recipes, self._flushes = {}, count
+        if is_map and self.depth == 1 and is_unfilled(result):
+            parts = [self._source_of(operand) if is_active(operand) else operand for operand in operands]
+            length = 1 + sum([part.length for part in parts if type(part) is Recipe])
+            if length <= _LONGEST_RECIPE:
+                buffer = stand_in._ref.buffer
+                self._recipes[buffer] = Recipe(functools.partial(computed, forward, buffer), parts, length)
+        self._add(Step(forward, [], slopes, stand_in._ref, {}, is_map), operands, stand_in)
         return stand_in
 
-    def write(self, forward: Function, target: Active, index: Value, value: Value, slope: Slope, adds: bool) -> None:
-        """`forward` takes the target's elements, the index and the value."""
-        buffer, self.segments[-1].has_only_maps = target._ref.buffer, False
+    def write(self, forward: Function, target: Active, index: Value, value: Value, adds: bool) -> None:
+        """`forward` takes the target's elements, the index and the value. Constants are those of `constants`."""
+        buffer = target._ref.buffer
+        self._recipes.clear()
         if buffer.before_first_write:
             first, buffer.before_first_write = buffer.before_first_write, None
             first()
+        self.constants.before_write(target._memory)
         for operand in (target, value):
             if issubclass(type(operand), Active):
                 self._note_input(operand)
         self.detach_readers(buffer)
-        index, value = self.constant(index), value if is_active(value) else self.constant(unread(value))
-        run(forward, target._data, index, unread(value))
-        self._add(Step(forward, [], (slope,), target._ref, {}, {}, index, adds), (value,), target)
+        run(forward, target._elements, index, value_of(unread(value)))
+        self._add(Step(forward, [], _OF_A_STORE, target._ref, {}, False, index, adds), (value,), target)
 
     def end_round(self) -> None:
+        self._recipes.clear()
         settle()
         if steps := self.segments[-1].steps:
-            steps[-1].ends_round, self.segments[-1].has_only_maps = True, False
+            steps[-1].ends_round = True
         self._end_full_segment(1)
+
+    def move(self, buffer: Buffer, memory: Value) -> None:
+        """Let all that reads a buffer read a copy of it."""
+        for stand_in in list(self.stand_ins.values()):
+            if stand_in._ref.buffer is buffer:
+                is_whole = stand_in._elements is stand_in._memory
+                stand_in._elements = memory if is_whole else view_of(memory, stand_in._ref.region)
+                stand_in._memory = memory
+        for region, kept in list(buffer.readers.items()) if buffer.readers else ():
+            kept.value = memory if region is None else view_of(memory, region)
 
     def detach_readers(self, buffer: Buffer) -> None:
         readers, buffer.readers = buffer.readers, None
         for kept in list(readers.values()) if readers else ():
             is_recorded = is_active(kept.value)
             kept.value = copied(kept.value) if is_recorded else run(copy_of, unread(kept.value))
-
-    def constant(self, value: Value) -> Value:
-        """Return a copy, as any code may write to the original. One copy serves for as long as they are equal."""
-        if type(value) in (tuple, list):
-            return type(value)(map(self.constant, value))
-        if type(value) is dict:
-            return {name: self.constant(item) for name, item in value.items()}
-        if is_sparse(value):
-            matrix, known = value.tocsr(), self._constants.get(id(value))
-            parts = ("data", "indices", "indptr")
-            is_known = type(known) is type(matrix) and known.shape == matrix.shape
-            if not (is_known and all(are_equal(getattr(known, part), getattr(matrix, part)) for part in parts)):
-                remember(self._constants, id(value), known := matrix.copy(), _MOST_CONSTANTS)
-            return known
-        if not is_array(value):
-            return value
-        if type(value) is np.ndarray and value.size < 256:
-            return value.copy("K")
-        if 0 in value.strides and value.size:
-            distinct = value[tuple(slice(None if stride else 1) for stride in value.strides)]
-            if distinct.size < value.size:
-                return np.broadcast_to(self.constant(distinct), value.shape)
-        key = id(root := root_of(value)), region_in(root, value)
-        known = self._constants.get(key)
-        if type(known) is not type(value) or not are_equal(known, value):
-            remember(self._constants, key, known := value.copy("K"), _MOST_CONSTANTS)
-        return known
 
     def adopt(self, array: Value) -> Value:
         """Return a stand-in for an array of the program's own, which is about to be stored into.
@@ -207,12 +198,13 @@ class Tape:
         them for constants.
         """
         root = root_of(array)
-        if not (is_dense(root) and is_inexact(root)) or isinstance(root.base, np.memmap):
+        if not (is_dense(root) and is_inexact(root)) or not is_array(root):
             self.refuse(
                 "a differentiated value is stored in memory that cuops cannot follow", "Store it in a new array."
             )
         if type(root) is np.ndarray and not (array.flags.writeable and root.flags.writeable):
             raise ValueError("assignment destination is read-only")
+        self.constants.before_write(root)
         if root.any():
             stand_in = self.source(root.copy("K"))
         else:
@@ -237,7 +229,8 @@ class Tape:
                 self.refusal = self.refusal or refusal(cause)
             if not only_dropped:
                 self.check_unmarked(stand_in)
-                library_of(root).copyto(root, plain(stand_in), where=~is_unseen)
+                # The program may have given it another shape.
+                library_of(root).copyto(root, view_of(plain(stand_in), whole(root)), where=~is_unseen)
         self._lasting = len(self.adopted)
 
     def check_unmarked(self, value: Value) -> None:
@@ -260,7 +253,7 @@ class Tape:
 
     def _add(self, step: Step, operands: Sequence[Value], result: Active) -> None:
         segment = self.segments[-1]
-        for position, operand in enumerate(operands):
+        for operand in operands:
             if not is_active(operand):
                 step.operands.append(operand)
                 continue
@@ -271,70 +264,95 @@ class Tape:
             step.operands.append(operand._ref)
             if step.index is None:
                 self._note_input(operand)
-            if not is_array(operand._data):
-                step.numbers[position] = type(operand._data)
         for position in needs_of(step):
             if position < 0 or type(step.operands[position]) is Ref:
-                step.kept[position], added = self._keep(result if position < 0 else operands[position])
-                segment.kept_bytes += added
+                step.kept[position] = kept = self._keep(result if position < 0 else operands[position])
+                segment.kept_bytes += self._count(kept)
         segment.steps.append(step)
         segment.is_pinned |= self.depth > 1
         # A checkpoint is smallest at the end of a round, so it is worth waiting for one.
         self._end_full_segment(2)
 
     def _end_full_segment(self, budgets: int) -> None:
-        """Segments grow with the checkpoints, so both take memory as the square root of the program's length."""
-        segment = self.segments[-1]
-        budget = max(LEAST_BYTES, LEAST_ARRAYS * self._largest, self._checkpoint_bytes)
-        if self.depth == 1 and segment.kept_bytes > budgets * budget:
-            self._end_segment()
-
-    def before_other_than_a_map(self) -> None:
-        """Maps that have not run yet are computed again in the backward pass's kernel, and so are never stored."""
-        segment = self.segments[-1]
-        if segment.has_only_maps and self.depth == 1:
-            unfilled = {id(kept) for step in segment.steps for kept in step.kept.values() if is_unfilled(kept.value)}
-            if len(unfilled) > len(segment.inputs):
-                self._end_segment()
-        self.segments[-1].has_only_maps = False
-
-    def _end_segment(self) -> None:
-        segment = self.segments[-1]
-        segment.is_dropped = not segment.is_pinned
-        for step in segment.steps if segment.is_dropped else ():
-            step.kept.clear()
-        self.segments.append(Segment())
+        """Segments shrink as the checkpoints use the allowance up. Then they grow with those, as a square root does."""
+        segment, largest, checkpoints = self.segments[-1], self._largest, self._checkpoint_bytes
+        if segment.kept_bytes <= LEAST_BYTES or self.depth > 1 or not self.has_checkpoints:
+            return
+        allowance = min(KEPT_ARRAYS * largest, max(_KEPT_HUGE_ARRAYS * largest, _MOST_BYTES))
+        if segment.kept_bytes > budgets * max(allowance - checkpoints, checkpoints // 2):
+            segment.is_dropped = not segment.is_pinned
+            for step in segment.steps if segment.is_dropped else ():
+                step.kept.clear()
+            self.segments.append(Segment())
 
     def _note_input(self, operand: Active) -> None:
         buffer, segment = operand._ref.buffer, self.segments[-1]
-        if buffer.segment is not segment and buffer not in segment.inputs:
-            segment.inputs[buffer], added = self._share(buffer, None, operand._memory)
-            self._checkpoint_bytes += added
+        if self.has_checkpoints and buffer.segment is not segment and buffer not in segment.inputs:
+            segment.inputs[buffer] = kept = self._share(buffer, None, operand._memory)
+            self._checkpoint_bytes += self._count(kept)
 
-    def _keep(self, operand: Active) -> tuple[Kept, int]:
+    def _keep(self, operand: Active) -> Kept | Recipe:
+        if self.depth == 1:
+            return self._source_of(operand)
         buffer, region = operand._ref
-        if self.depth > 1:
-            kept, added = self._share(buffer, region._replace(offset=~region.offset), operand)
-            self.kept_stand_ins.add(kept)
-            return kept, added
-        return self._share(buffer, region, operand._data)
+        self.kept_stand_ins.add(kept := self._share(buffer, region._replace(offset=~region.offset), operand))
+        return kept
 
-    def _share(self, buffer: Buffer, key: Region | None, value: Value) -> tuple[Kept, int]:
-        """Return what keeps a value, and the bytes that this adds."""
+    def _source_of(self, operand: Active) -> Kept | Recipe:
+        """The slices of a stencil are kept as one array."""
+        buffer, region = operand._ref
+        source: Kept | Recipe | None = self._recipes.get(buffer)
+        if source is None:
+            if region is not buffer.region and 2 * region.size <= buffer.region.size:
+                return self._share(buffer, region, operand._elements)
+            source = self._share(buffer, None, operand._memory)
+        if region == buffer.region:
+            return source
+        return Recipe(viewed, (source, region), source.length if type(source) is Recipe else 0)
+
+    def _share(self, buffer: Buffer, key: Region | None, value: Value) -> Kept:
         if not is_array(unread(value)):
-            return Kept(value), 0
+            return Kept(value)
         if buffer.readers is None:
             buffer.readers = weakref.WeakValueDictionary()
-        if (kept := buffer.readers.get(key)) is not None:
-            return kept, 0
-        buffer.readers[key] = kept = Kept(value)
-        self._largest = max(self._largest, value.nbytes)
-        return kept, value.nbytes
+        if (kept := buffer.readers.get(key)) is None:
+            buffer.readers[key] = kept = Kept(value)
+        return kept
+
+    def _count(self, source: Value) -> int:
+        """Return the bytes that keeping it adds."""
+        if type(source) is Recipe:
+            return sum(map(self._count, source.operands))
+        if type(source) is not Kept or source.is_counted or not is_array(array := unread(source.value)):
+            return 0
+        source.is_counted, self._largest = True, max(self._largest, array.nbytes)
+        return int(array.nbytes)
 
 
 TAPE: ContextVar[Tape | None] = ContextVar("cuops_gradient_tape", default=None)
 # A NaN whose payload survives arithmetic, and a cast to float32.
 MARK = float(np.uint64(0x7FFC_5A5A_4000_0000).view(np.float64))
+_OF_A_STORE = (lambda g: g,)
+
+
+def value_of(source: Value) -> Value:
+    """Return what a recipe or a `Kept` stands for, and anything else as it is."""
+    if type(source) is Recipe:
+        return source.function(*map(value_of, source.operands))
+    return source.value if type(source) is Kept else source
+
+
+def computed(forward: Function, buffer: Buffer, *values: Value) -> Value:
+    """Compute a buffer again, as it was laid out."""
+    result = owned(run(forward, *values), values)
+    if not is_array(result) or whole(result) == buffer.region:
+        return result
+    run(assign, memory := zeros_at(buffer.gpu_library or np, buffer.region), ..., result)
+    return memory
+
+
+def assign(target: Value, index: Value, values: Value) -> None:
+    target[index] = values
 
 
 def needs_of(step: Step) -> set[int]:
@@ -362,12 +380,12 @@ def plain(value: Value) -> Value:
     if not issubclass(type(value), Active):
         return value
     settle()
-    return value._data
+    return value._elements
 
 
 def unread(value: Value) -> Value:
     """As `plain`, but the array may not be filled yet."""
-    return value._data if issubclass(type(value), Active) else value
+    return value._elements if issubclass(type(value), Active) else value
 
 
 def seen(value: Value) -> Value:
@@ -377,7 +395,14 @@ def seen(value: Value) -> Value:
         for argument in tape.overwritten:
             if root_of(argument) is root_of(array) and may_overlap(argument, array):
                 tape.refuse("a differentiated argument was written to, and is used by another name", "Pass a copy.")
-    return tape.seen(value) if tape and tape.adopted and is_array(value) else value
+    if not (tape and tape.adopted):
+        return value
+    if is_array(value):
+        return tape.seen(value)
+    other = value.obj if type(value) is memoryview else value
+    if issubclass(type(other), np.ndarray) and id(root_of(other)) in tape.adopted:
+        tape.refuse(f"an array that holds differentiated values is used through a {type(value).__name__}")
+    return value
 
 
 def viewed(base: Value, region: Region) -> Value:
@@ -425,19 +450,17 @@ def apply(forward: Function, operands: Sequence[Value], *slopes: Slope, is_map: 
     if not followed:
         return forward(*map(plain, operands))
     tape: Tape = followed[0]._ref.buffer.tape
-    if not is_map:
-        tape.before_other_than_a_map()
-    operands = [operand if is_active(operand) else tape.constant(unread(operand)) for operand in operands]
-    values = list(map(unread, operands))
+    operands = [operand if is_active(operand) else tape.constants.of(unread(operand)) for operand in operands]
+    values = [operand.value if type(operand) is Kept else unread(operand) for operand in operands]
     result = run(forward, *values)
     if type(result) not in NUMBERS and not (is_array(result) and result.dtype.kind != "O"):
         tape.refuse(f"a differentiated value would become part of a {type(result).__name__}")
     if not is_inexact(result):
         settle()
         return result
-    return tape.record(forward, operands, slopes, owned(result, values))
+    return tape.record(forward, operands, slopes, owned(result, values), is_map)
 
 
 def copied(value: Value) -> Value:
     """Return a new array, for a number too."""
-    return apply(copy_of, (value,), lambda g: g)
+    return apply(copy_of, (value,), lambda g: g, is_map=True)

@@ -14,7 +14,7 @@ from cuops.grad import calls
 from cuops.grad.backward import Adjoints
 from cuops.grad.fusing import fusing, settle
 from cuops.grad.leftovers import end, released
-from cuops.grad.memory import Value, are_equal, is_array, is_inexact, library_of
+from cuops.grad.memory import Value, are_equal, is_array, is_inexact, library_of, view_of
 from cuops.grad.refusals import GradientError, refusal
 from cuops.grad.stand_in import Differentiated
 from cuops.grad.stores import as_array, moved, store
@@ -32,10 +32,11 @@ from cuops.grad.tape import (
     unread,
     zeros_at,
 )
+from cuops.jit import jit
 from cuops.jit.flushing import UNHELD
 from cuops.jit.values import NUMBERS
 from cuops.runtime import trees
-from cuops.tracing.body import TRACING
+from cuops.tracing.body import TRACING, NeedsValues
 
 
 class _Transformed:
@@ -82,7 +83,7 @@ def _value_and_gradient(f: Function, argnums: Value, has_aux: bool, /, *args: Va
     positions = [argnums] if np.ndim(argnums) == 0 else list(argnums)
     if not all(-len(args) <= position < len(args) for position in positions):
         raise TypeError(f"grad: argnums is {argnums}, but there are {len(args)} positional arguments")
-    call = Pullback(f, args, kwargs, [position % len(args) for position in positions])
+    call = Pullback(f, args, kwargs, [position % len(args) for position in positions], is_used_at_once=True)
     if has_aux and not (type(call.result) in (tuple, list) and len(call.result) == 2):
         raise TypeError("grad: with has_aux, the function must return (value, aux)")
     value = plain(call.result[0] if has_aux else call.result)
@@ -143,7 +144,7 @@ def _custom(f: Function, backward: Function, /, *args: Value, **kwargs: Value) -
     if not floats:
         return result
     joined = library.concatenate([library.asarray(outputs[at]).ravel() for at in floats])
-    constants, shares = tape.constant(outputs), list[Value]()
+    constants, shares = tape.constants.copy_of(outputs), list[Value]()
     positions = [at for at, leaf in enumerate(leaves) if is_active(leaf)]
 
     def parted(whole: Value, others: Sequence[Value]) -> Value:
@@ -186,30 +187,37 @@ def _leaves_like(value: Value, like: Value) -> list[Value]:
 
 
 class _Argument:
-    """The function gets a copy, so that the same array is a constant under any other name."""
+    """The function gets a copy, if only once one is written to, so the array is a constant under any other name."""
 
     def __init__(self, tape: Tape, given: Value, name: str) -> None:
         if not (is_inexact(given) and (is_array(unread(given)) or type(unread(given)) in NUMBERS)):
             kind = getattr(given, "dtype", "") if is_array(given) else type(given).__name__
             raise TypeError(f"grad: {name} must be a float or complex array or number, not {kind}")
         self.given = given = given if is_active(given) else plain(given)
-        copy = apply(lambda x: x.copy("K") if is_array(x) else x, (given,), lambda g: g)
+        self._is_borrowed = tape.constants.borrow(given, self._take_copy)
+        copy = given if self._is_borrowed else apply(lambda x: x.copy("K") if is_array(x) else x, (given,), lambda g: g)
         self.stand_in = copy if is_active(copy) else tape.source(copy)
         self.on_entry: Value = None
         if is_array(unread(given)):
             buffer = self.stand_in._ref.buffer
             buffer.before_first_write, buffer.home = self._note_write, weakref.ref(given)
 
+    def _take_copy(self) -> None:
+        buffer, self._is_borrowed = self.stand_in._ref.buffer, False
+        copy = self.given.copy("K")
+        buffer.tape.move(buffer, copy if copy.strides == self.given.strides else view_of(copy, buffer.region))
+
     def _note_write(self) -> None:
         if not getattr(self.given.flags, "writeable", True):
             raise ValueError("assignment destination is read-only")
+        self.stand_in._ref.buffer.tape.constants.before_write(plain(self.given))
         self.on_entry = plain(self.stand_in).copy("K")
         self.stand_in._ref.buffer.tape.overwritten.append(plain(self.given))
 
     def write_back(self) -> None:
         buffer = self.stand_in._ref.buffer
         buffer.before_first_write, tape = None, buffer.tape
-        if not is_array(unread(self.given)):
+        if self._is_borrowed or not is_array(unread(self.given)):
             return
         now = plain(seen(self.given))
         if not are_equal(now, self.stand_in._memory if self.on_entry is None else self.on_entry):
@@ -223,12 +231,20 @@ class _Argument:
 class Pullback:
     """A call that has been recorded. Calling it with a cotangent gives the gradients of the arguments."""
 
-    def __init__(self, f: Function, args: Sequence[Value], kwargs: dict[str, Value], positions: Sequence[int]) -> None:
+    def __init__(
+        self,
+        f: Function,
+        args: Sequence[Value],
+        kwargs: dict[str, Value],
+        positions: Sequence[int],
+        *,
+        is_used_at_once: bool = False,
+    ) -> None:
         if TRACING.get():
-            raise refusal(
-                "grad cannot be traced by `fuse`", "Use `jit` there, or take the gradient of the fused function."
-            )
-        tape = TAPE.get() or Tape(Differentiated)
+            raise NeedsValues(jit)
+        if tape := TAPE.get():
+            tape.constants.before_unseen_code()
+        tape = tape or Tape(Differentiated, may_borrow=is_used_at_once)
         token, tape.depth = TAPE.set(tape), tape.depth + 1
         try:
             self._record(tape, f, list(args), kwargs, positions)
@@ -276,6 +292,7 @@ class Pullback:
             outputs: list[Value] = []
             with fusing():
                 structure = trees.flatten(calls.resolved(f)(*args, **kwargs), outputs, lambda _: None)
+                tape.end_round()
             outputs = list(map(seen, outputs))
             self._segments = tape.segments if tape.depth == 1 else [Segment(segment.steps[first:])]
         finally:
@@ -337,7 +354,7 @@ def _copy_items(original: Value, rebuilt: Value) -> None:
         )
         _copy_items(old, new)
         is_same = trees.is_branch(old) and type(old) is type(new)
-        home = new._ref.buffer.home if is_active(new) and new._data is new._memory else None
+        home = new._ref.buffer.home if is_active(new) and new._elements is new._memory else None
         items[key] = old if is_same or plain(new) is old or (home and home() is old) else new
     if isinstance(original, list):
         original[:] = items.values()

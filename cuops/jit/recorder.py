@@ -40,8 +40,6 @@ from cuops.tracing.origins import UsersObject
 _MOST_ITEMS = 64
 # Before a large array is placed, or more than so many, those that the program has dropped are freed.
 LARGE_BYTES, _MOST_PLACED = 1 << 18, 32
-# The tape may keep this many large arrays alive that the program has dropped.
-_MOST_ABANDONED = 2
 _ndarray = np.ndarray
 
 
@@ -58,6 +56,8 @@ class Owner:
     rewrite: Callable[[CodeType], Rewritten | str]
     # The instructions of installed code that were given hooks though no large array was in sight.
     speculated: int = 0
+    # A tape may keep this many large arrays alive that the program has dropped.
+    most_abandoned: int = 2
 
 
 class Recorder(TapeValues):
@@ -326,7 +326,7 @@ class Recorder(TapeValues):
         """Flush if the tape keeps large arrays alive that the plain function would have freed by now."""
         arguments = self.arguments
         large = [leaf.position for leaf in self.tape.leaves if leaf.owns_data and leaf.type.nbytes > LARGE_BYTES]
-        if sum([getrefcount(arguments[position]) <= UNHELD for position in large]) > _MOST_ABANDONED:
+        if sum([getrefcount(arguments[position]) <= UNHELD for position in large]) > self.owner.most_abandoned:
             self.flush()
 
     def _give(self, pending: Pending, array: Array) -> None:

@@ -46,7 +46,7 @@ def as_assigned(trace: Trace, value: object, dtype: DType) -> Traced:
 
 
 def assign(target: Traced, value: object, where: object = True) -> None:
-    if any(extent > 1 and not stride for extent, stride in zip(*target._layout[:2], strict=True)):
+    if target.size and any(extent > 1 and not stride for extent, stride in zip(*target._layout[:2], strict=True)):
         target.trace.leave_to_library("the target repeats its elements")
     if _is_copied_in_order(target, value):
         target.trace.leave_to_library("NumPy copies between these overlapping vectors element by element")

@@ -35,6 +35,13 @@ from cuops.tracing.trace import Trace
 TRACING: ContextVar[Trace | None] = ContextVar("cuops_tracing", default=None)
 
 
+class NeedsValues(BaseException):
+    """The body calls `grad`, which cannot work on symbols. `decorate` makes what runs the body in place of a replay."""
+
+    def __init__(self, decorate: Callable[[UsersObject], Callable[..., object]]) -> None:
+        self.decorate = decorate
+
+
 class TracedCall:
     """One run of the body. `results` are the leaves of what it returned, and `structure` the rest.
 

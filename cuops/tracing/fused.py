@@ -1,5 +1,6 @@
 """The decorator, and the look-up of a fused function's executables."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
@@ -7,7 +8,10 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
+import numpy as np
+
 from cuops.backends import Array, CallersArray
+from cuops.runtime import trees
 from cuops.runtime.arguments import CHOICES
 from cuops.runtime.calls import CallCache
 from cuops.runtime.executable import Detours, Executable
@@ -17,7 +21,7 @@ from cuops.runtime.overlap import Hazard
 from cuops.runtime.plan import Planned
 from cuops.runtime.planning import executable_for
 from cuops.runtime.tuning_block import recorded_graph
-from cuops.tracing.body import TRACING, TracedCall, run_inline
+from cuops.tracing.body import TRACING, NeedsValues, TracedCall, run_inline
 from cuops.tracing.origins import importable_name
 from cuops.tracing.outside.guards import Guards
 from cuops.tracing.signature import MAX_OPERANDS, Parameters, Signature
@@ -80,7 +84,11 @@ class Fused(Generic[_Parameters, _Result]):
             keywords, args = tuple(kwargs), (*args, *kwargs.values())
         if trace := TRACING.get():
             return run_inline(trace, self.function, self.parameters, keywords, args)
-        return (self._entries.get(len(args)) or self._entry(len(args)))(keywords, *args)
+        try:
+            return (self._entries.get(len(args)) or self._entry(len(args)))(keywords, *args)
+        except NeedsValues as need:
+            self._entries[len(args)] = functools.partial(self._untraced, need.decorate(self.function))
+        return self._entries[len(args)](keywords, *args)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> "Fused[_Parameters, _Result]": ...
@@ -109,6 +117,26 @@ class Fused(Generic[_Parameters, _Result]):
         if count not in self._entries:
             self._entries[count] = self._calls.entry(count, self._on_miss)
         return self._entries[count]
+
+    def _untraced(self, body: Callable[..., object], key: Signature | tuple[str, ...], *values: object) -> object:
+        if isinstance(key, Signature):
+            return self._on_miss(key, *values)
+        count = len(values) - len(key)
+        kwargs = dict(zip(key, values[count:], strict=True))
+        out = None if self.parameters.has_out_parameter else kwargs.pop("out", None)
+        returned = body(*values[:count], **kwargs)
+        if out is None:
+            return returned
+        results: list[CallersArray] = []
+        structure, outs = trees.flatten(returned, results, lambda _: None), trees.leaves_of(out)
+        if len(outs) != len(results):
+            raise ValueError(f"{self.name}: out must hold {len(results)} array(s), not {len(outs)}")
+        # All are read before any is written, as an `out` may be among the results.
+        for number, (result, target) in enumerate(zip(list(map(copy.copy, results)), outs, strict=True)):
+            if target is not None:
+                results[number] = target
+                np.copyto(results[number], result)
+        return trees.rebuilt(structure, iter(results))
 
     def call_with(self, signature: Signature, *leaves: object) -> object:
         return self._entry(len(leaves))(signature, *leaves)

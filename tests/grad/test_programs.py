@@ -1,8 +1,10 @@
 """Whole programs: stores, aliases, side effects, nesting, checkpoints, and ways to lose a gradient."""
 
+import contextlib
 import copy
 import ctypes
 import functools
+import heapq
 import logging
 import math
 import pickle
@@ -12,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.integrate
+import scipy.linalg
 import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -68,7 +72,7 @@ def check_random_program(xp, blocks, is_checkpointed):
     with pytest.MonkeyPatch.context() as patch:
         if is_checkpointed:
             patch.setattr(tape, "LEAST_BYTES", 0)
-            patch.setattr(tape, "LEAST_ARRAYS", 0)
+            patch.setattr(tape, "KEPT_ARRAYS", 0)
         assert_matches_differences(xp, scope["program"], *np.random.default_rng(0).uniform(-1, 1, (2, 6)))
 
 
@@ -153,7 +157,9 @@ def test_an_error_leaves_what_was_stored():
     assert (z.tolist(), x[0]) == ([0, *X[1:]], 5)
 
 
-def test_an_argument_is_a_constant_under_another_name():
+@pytest.mark.parametrize("least", [0, 100])
+def test_an_argument_is_a_constant_under_another_name(least, monkeypatch):
+    monkeypatch.setattr(fusing, "LEAST_ELEMENTS", least)
     assert cuops.grad(lambda y: (y * X).sum())(X).tolist() == X.tolist()
 
     def through_both(y, same):
@@ -171,6 +177,46 @@ def test_an_argument_is_a_constant_under_another_name():
             cuops.grad(function, (0, 1))(x := X.copy(), x)
     with pytest.raises(cuops.GradientError, match="another name"):
         cuops.grad(lambda x: cuops.grad(through_both)(x, x).sum())(X.copy())
+
+
+class Refilling:
+    def __init__(self, array):
+        self.array, self.rounds = array, (array.fill(7) for _ in range(1))
+
+    def __bool__(self):
+        self.array[:] = 7
+        return True
+
+
+WRITES = [
+    "c[:] = 7; c *= 7; c[::-1][:2] += 7; c.fill(7); c.sort(); c.flat = 7; c.flat[0] = 7; c.real = 7; c.shape = 2, 2",
+    "np.copyto(c, 7); np.sin(c, c); np.sin(c, out=c); np.add.at(c, 0, 7); np.cumsum(c, 0, None, c); c[:] = x",
+    "np.random.default_rng(0).shuffle(c); early[0] = 7.0; list(other.rounds); next(other.rounds); bool(other)",
+    "[0 for _ in zipped]; 1 if other else 0; cuops.fill(c, 7); in_a_thread(c.fill, 7); x *= 7; np.fft.fft(x); pass",
+]
+
+
+@pytest.mark.parametrize("writes", WRITES)
+def test_an_array_that_was_read_is_written_later(writes, recorded):
+    """Large arrays are not copied when they are read."""
+    for write in writes.split("; "):
+        c, scope = X.copy(), dict(globals())
+        scope |= {"c": c, "early": memoryview(c), "other": Refilling(c), "zipped": enumerate(Refilling(c).rounds)}
+        exec(f"def program(x, c=c):\n    total = (x[::-1] * x * c).sum()\n    {write}\n    return total", scope)
+        np.testing.assert_allclose(
+            cuops.grad(scope["program"])(X.copy()), 2 * X[::-1] * (X + X[::-1]) / 2, err_msg=write
+        )
+
+
+def test_the_vectors_of_a_repeated_eigenvalue():
+    def logarithm(x):
+        values, vectors = np.linalg.eigh(x)
+        return (vectors * np.log(values) @ vectors.T)[0, 1]
+
+    for diagonal in ([1.0, 1.0], [2.0, 2.0, 3.0]):
+        with pytest.raises(cuops.GradientError, match=r"(?s)repeated eigenvalue.*eigh\(x\)"):
+            cuops.grad(logarithm)(np.diag(diagonal))
+    assert_matches_differences(np, lambda x: np.linalg.eigh(np.outer(x, x))[1][:, -1] ** 2, X)
 
 
 def test_gradients_are_like_their_arguments(xp):
@@ -241,7 +287,12 @@ def test_inside_and_around_jit_and_fuse():
     expected = np.cos(X) * X + np.sin(X)
     for function in (cuops.grad(cuops.jit(loss)), cuops.grad(cuops.fuse(loss)), cuops.jit(cuops.grad(loss))):
         np.testing.assert_allclose(function(X), expected)
-    np.testing.assert_allclose(cuops.jit(lambda x: 2 * cuops.grad(loss)(x))(X), 2 * expected)
+    fused = cuops.fuse(lambda x: 2 * cuops.grad(loss)(x))
+    for function in (cuops.jit(fused.function), fused, fused, cuops.jit(lambda x: fused(x)), cuops.fuse(fused)):
+        np.testing.assert_allclose(function(X), 2 * expected)
+    out = np.zeros(4)
+    assert fused(X, out=out) is out
+    np.testing.assert_allclose(out, 2 * expected)
 
 
 def test_a_derivative_of_ones_own():
@@ -313,7 +364,57 @@ class Doubling:
         return 2 * stored(np.asarray(x))
 
 
+class Field:
+    """Each of its methods needs hooks."""
+
+    def __init__(self, values):
+        self.values = values
+
+    values = property(lambda self: self._values, lambda self, values: setattr(self, "_values", stored(values)))
+    doubled = functools.cached_property(lambda self: np.asarray(self.values) * 2)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+    def __neg__(self):
+        return Field(-np.asarray(self))
+
+    def __iter__(self):
+        yield from np.asarray(self.values)
+
+    def __getattr__(self, name):
+        if name != "squared":
+            raise AttributeError(name)
+        return np.asarray(self.values) ** 2
+
+    @contextlib.contextmanager
+    def scaled(self):
+        yield self
+        self.values[:] = np.asarray(self.values) ** 3
+
+
+def by_special_methods(x):
+    with Field(x).scaled() as field:
+        total = np.nansum(field) + np.fmax(-field, 0) + sum(field) + field.doubled + field.squared
+    return total * field.values
+
+
+def in_containers(x):
+    z, heap = np.zeros(4), []
+    z[:] = x
+    heapq.heappush(heap, (0, z))
+    assert "nan" not in f"{z!r:9} {heap[0][1]}"
+    first = sum({"z": z}.values()) + heap[0][1] + heapq.nlargest(1, z)[0] + (lambda a, *_: a)(*z)
+    z.shape = 2, 2
+    z.flat = x[:2]
+    return first * z[1, 0]
+
+
 RIGHT = [
+    by_special_methods,
+    in_containers,
+    lambda x: np.nan_to_num(x * [1, np.nan, 1, 1], nan=x[0]),
+    lambda x: scipy.integrate.solve_ivp(lambda t, y: -x * y, (0, 1), X, first_step=0.5, max_step=0.5).y,
     lambda x: x[0].item() * x.item(1) * sum(x.tolist()),
     lambda x: copy.deepcopy({"x": x})["x"] * copy.copy(x),
     lambda x: np.array(list(x)) * max(x) * math.prod(x) * sorted(x)[1],
@@ -340,13 +441,15 @@ REFUSED = [
     lambda x: x.view(np.int64).view(float),
     lambda x: np.from_dlpack(x),
     lambda x: pickle.loads(pickle.dumps(x)),
-    lambda x: scipy.special.jv(2, x),
-    lambda x: np.linalg.qr(np.outer(x, x))[1],
+    lambda x: scipy.special.jv(x, 2),
+    lambda x: np.linalg.eigvals(np.outer(x, x)).real,
+    lambda x: scipy.linalg.expm(np.outer(x, x)),
+    lambda x: stored(x, np.ma.zeros),
+    lambda x: max(0.0, by_an_early_buffer(x)),
     lambda x: stored(x, lambda n: np.zeros(n, object)),
     lambda x: x.prod(initial=2),
-    lambda x: np.fromiter(x, float),
     lambda x: np.vectorize(math.sin)(x),
-    lambda x: np.random.default_rng(0).normal(x),
+    lambda x: np.random.default_rng(0).gamma(abs(x)),
     lambda x: np.ma.masked_array(x).sum(),
     lambda x: functools.cache(np.sin)(x[0]),
     lambda x: in_a_thread(np.asarray, x),

@@ -9,11 +9,13 @@ import scipy.linalg
 import scipy.ndimage
 import scipy.signal
 import scipy.sparse
+import scipy.sparse.linalg
+import scipy.spatial
 import scipy.special
 
 import cuops
 from cuops.functions.factory import PRIMITIVE_OF
-from cuops.grad.calls import FREE
+from cuops.grad.dispatch import FREE
 from cuops.grad.maps import SLOPES
 from cuops.grad.table import RULES, name_of
 from tests.grad.differences import assert_matches_differences, on_both_libraries, scalar
@@ -56,6 +58,8 @@ xp.linalg.cholesky(m); xp.linalg.eigvalsh(m); xp.linalg.eigh(m, "U")[0]; abs(xp.
 xp.fft.fft(a, 6, 0, "ortho"); xp.fft.ifft(a, 3); xp.fft.fft2(a); xp.fft.ifft2(a, norm="forward")
 xp.fft.fftn(a, (2, 5), (0, 1)); xp.fft.ifftn(a, axes=(0,)); xp.fft.irfft(a); xp.fft.irfft(a, 5); xp.fft.irfft2(a)
 xp.fft.irfftn(a, (4, 9), (0, 1)); xp.fft.hfft(a); xp.convolve(v, w[:3]); xp.convolve(v[:2], w, "same")
+xp.linalg.qr(a.T); xp.linalg.pinv(a); xp.linalg.lstsq(a.T, v)[0]
+xp.choose(I % 2, [v, w]); xp.dot([v[0], 1], w[:2]); xp.take(a, I, 1, b) * b
 xp.convolve(v, w[:2], "valid"); xp.correlate(v, w[:2], "same"); xp.correlate(v[:2], w, "same")
 """
 REAL = """
@@ -67,7 +71,8 @@ xp.floor(3 * a) * a; xp.interp(a, xp.sort(v), w); xp.bincount(I, v); a.max(); a.
 xp.amin(a); xp.nanmax(a, 0); xp.nanmin(a); xp.nanmean(a, 0); xp.nanvar(a); xp.nanstd(a, 1); xp.sort(a); xp.sort(a, None)
 xp.partition(a, 1); xp.median(a, 1); xp.median(a[0, :3]); xp.ptp(a); xp.add.at(v, I, w) or v; xp.fft.rfft(a)
 xp.fft.rfft(a, 5, 0); xp.fft.rfft2(a); xp.fft.rfftn(a, (2, 3), (0, 1), "ortho"); xp.fft.ihfft(a)
-xp.linspace(v[0], w[0], 5)
+xp.linspace(v[0], w[0], 5); xp.linalg.svd(a, False); xp.linalg.svd(a.T, False); xp.unique(a)
+xp.linalg.svd(a + 1j * b, compute_uv=False)
 """
 ON_THE_HOST = """
 np.max(a, 1, initial=0.2, where=b > 0.5); np.prod(a, where=b > 0.5)
@@ -90,6 +95,26 @@ np.linalg.vector_norm(a, ord=1); np.r_[v, w]; np.select([a > 0.5], [b], v); np.c
 np.ones(np.broadcast(a, v).shape) * v; np.float64(v[0]); np.quantile(v, 0.4); np.array([[v[0], 1], [2, w[1]]])
 np.pad(a, 1, "mean"); np.linalg.cholesky(m, upper=True); np.matrix_transpose(a); a.view(complex); np.astype(a, complex)
 np.asarray_chkfinite(a); np.linalg.matmul(a, m); np.linalg.vecdot(a, b); np.linalg.tensordot(a, b)
+np.block([[a], [v]]); np.insert(v, 1, w[0]); np.geomspace(v[0], v[1], 3); np.fromiter(v * v, float); np.matvec(m, v)
+np.vecmat(v, m); np.cumsum(v, 0, None, w) * w; np.maximum.accumulate(a, 1); np.logaddexp.reduce(a); np.polyfit(w, v, 1)
+np.add.reduceat(v, [2, 0, 1]); np.vectorize(lambda x: x * x)(a); np.random.default_rng(0).normal(v, w); np.fft.fft(a=v)
+np.random.RandomState(0).uniform(v, 2, (2, 4)); np.linalg.lstsq(a.T, v)[1]; np.linalg.norm(a, 2); linalg.norm(v)
+np.linalg.lstsq(np.ones((4, 2)), v)[0]; linalg.eigh(m)[0]; linalg.eigvalsh(m, lower=False); linalg.svdvals(a)
+linalg.cho_solve(linalg.cho_factor(m), v); linalg.solve(m, v, assume_a="pos"); linalg.solve_triangular(m, v, "T")
+scipy.sparse.linalg.spsolve(SQUARE, v); scipy.sparse.linalg.splu(SQUARE).solve(v, "T")
+signal.lfilter([1, 2], [2, 1], a)
+signal.sosfilt([[1, 2, 1, 1, 0.5, 0.2]], a, 0); signal.correlate2d(a, m[:2, :3], "same"); ndimage.median_filter(a, 2)
+ndimage.maximum_filter(a, 2); ndimage.minimum_filter(a, 3); scipy.fft.hfft2(a); scipy.fft.ihfft2(a); scipy.fft.hfftn(a)
+scipy.fft.ihfftn(a, norm="ortho"); scipy.fft.dctn(a); scipy.fft.idctn(a, 3); scipy.fft.dstn(a, axes=0)
+scipy.fft.idstn(a); [f(a, t, 5, 0, n) for f in (scipy.fft.dct, scipy.fft.idct) for t in (1, 2, 3, 4) for n in NORMS]
+[scipy.fft.dst(a, t, norm=n) + scipy.fft.idst(a * a, t, norm=n) for t in (1, 2, 3, 4) for n in NORMS]
+scipy.fft.dct(a) + scipy.fft.idct(a); distance.cdist(a, b); distance.squareform(distance.pdist(a, "sqeuclidean"))
+special.erfcx(a); special.erfcinv(a); special.wofz(a); special.ndtri(a); special.log_ndtr(-9 * a); special.log_expit(a)
+special.xlog1py(a, v); special.entr(a); special.rel_entr(a, v); special.huber(v, a); special.exp1(a); special.expi(a)
+special.loggamma(a); special.psi(a); special.betaln(a, v); special.gammainc(2, a); special.gammaincc(3, a)
+special.i1(a)
+special.i0e(a); special.j1(a); special.y0(a); special.y1(a); special.k0(a); special.k1(a); special.jv(2, a)
+special.yv(1, a); special.hankel1(0, a); special.hankel2(1, a); special.iv(2, a); special.kv(0.5, a)
 """
 OURS = """
 cuops.add(a, v, alpha=3); cuops.elu(a - v, b); cuops.sort(a, descending=True); cuops.var(a, 1, ddof=1)
@@ -109,9 +134,11 @@ ON_A_GPU = """
 I * v; xp.exp(a) / v; a.max(0); a[:, I]; xp.roll(a, 1); xp.append(a, v); xp.split(a, 2, 1); a @ v; xp.dot(1.0 * I, v)
 xp.linspace(v[0], w[0], 5); xp.average(v, weights=1.0 + I); xp.ptp(a)
 """
-# Their slopes are special functions that have no rule in turn.
-FIRST_ORDER_ONLY = "i0|j0|gamma"
+# Their slopes are functions that have no rule in turn.
+FIRST_ORDER_ONLY = "i0e|psi|svd.*1j"
 SPARSE = scipy.sparse.random_array((5, 4), density=0.6, random_state=0)
+SQUARE = scipy.sparse.csc_array(np.triu(np.ones((4, 4)), -1) + np.eye(4))
+NORMS = (None, "ortho", "forward")
 
 
 def cases(text):
@@ -122,6 +149,7 @@ def check(xp, case, *, is_complex=False, is_nested=False):
     names = sorted(set(re.findall(r"(?<![\w.\"])[abvwm]\b", case)))
     scope = {name: getattr(scipy, name) for name in ("special", "signal", "ndimage", "linalg")}
     scope |= {"np": np, "xp": xp, "cuops": cuops, "scipy": scipy, "SPARSE": SPARSE, "I": xp.asarray([0, 2, 2, 3])}
+    scope |= {"SQUARE": SQUARE, "NORMS": NORMS, "distance": scipy.spatial.distance}
     function, rng = eval(f"lambda {', '.join(names)}: {case}", scope), np.random.default_rng(0)
     shapes = {"a": (3, 4), "b": (3, 4), "v": (4,), "w": (4,), "m": (4, 4)}
     arrays = [rng.uniform(0.1, 0.9, shapes[name]) + (3 * np.eye(4) if name == "m" else 0) for name in names]

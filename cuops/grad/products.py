@@ -1,0 +1,131 @@
+"""Rules for products of vectors, matrices and tensors."""
+
+import string
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from cuops.grad.maps import conj
+from cuops.grad.memory import Value
+from cuops.grad.stores import as_array
+from cuops.grad.table import rule
+from cuops.grad.tape import Function, apply, is_active, plain, viewed
+
+
+def adjoint(matrix: Value) -> Value:
+    return conj(matrix).swapaxes(-1, -2)
+
+
+@rule("matmul linalg.matmul")
+def matmul(f: Function, /, a: Value, b: Value) -> Value:
+    a, b = as_array(a), as_array(b)
+    is_row, is_column = a.ndim == 1, b.ndim == 1
+
+    def as_matrix(g: Value) -> Value:
+        g = g[..., None] if is_column else g
+        return g[..., None, :] if is_row else g
+
+    def of_first(g: Value, y: Value) -> Value:
+        return as_matrix(g) * conj(y) if is_column else as_matrix(g) @ adjoint(y)
+
+    def of_second(g: Value, x: Value) -> Value:
+        share = conj(x)[:, None] * as_matrix(g) if is_row else adjoint(x) @ as_matrix(g)
+        return share[..., 0] if is_column else share
+
+    return apply(f, (a, b), of_first, of_second)
+
+
+def sparse_product(matrix: Value, x: Value) -> Value:
+    return apply(lambda x, matrix: matrix @ x, (x, matrix), lambda g, y: _adjoint_product(y, g))
+
+
+def _adjoint_product(matrix: Value, g: Value) -> Value:
+    return conj(sparse_product(matrix.T, conj(g)))
+
+
+@rule("dot inner")
+def _dot(f: Function, /, a: Value, b: Value) -> Value:
+    if not (np.ndim(a) and np.ndim(b)):
+        return np.multiply(a, b)
+    a, b = as_array(a), as_array(b)
+    axis = -1 if f.__name__ == "inner" or b.ndim == 1 else -2
+    return matmul(np.matmul, a, b) if b.ndim == -axis else _tensordot(f, a, b, (-1, axis))
+
+
+@rule("tensordot linalg.tensordot")
+def _tensordot(f: Function, /, a: Value, b: Value, axes: Value = 2) -> Value:
+    a, b = as_array(a), as_array(b)
+    ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
+    ours, theirs = normalize_axis_tuple(ours, a.ndim), normalize_axis_tuple(theirs, b.ndim)
+    if [a.shape[axis] for axis in ours] != [b.shape[axis] for axis in theirs]:
+        raise ValueError("shape-mismatch for sum")
+    a, b = np.moveaxis(a, ours, range(-len(ours), 0)), np.moveaxis(b, theirs, range(len(theirs)))
+    rows, inner, columns = a.shape[: a.ndim - len(ours)], b.shape[: len(ours)], b.shape[len(ours) :]
+    sizes = [int(np.prod(shape)) for shape in (rows, inner, columns)]
+    return matmul(np.matmul, a.reshape(sizes[:2]), b.reshape(sizes[1:])).reshape(rows + columns)
+
+
+@rule("vdot")
+def _vdot(f: Function, /, a: Value, b: Value) -> Value:
+    return matmul(np.matmul, conj(as_array(a).ravel()), as_array(b).ravel())
+
+
+@rule("vecdot linalg.vecdot")
+def _vecdot(f: Function, /, a: Value, b: Value, *, axis: int = -1) -> Value:
+    return (np.moveaxis(conj(as_array(a)), axis, -1) * np.moveaxis(as_array(b), axis, -1)).sum(-1)
+
+
+@rule("matvec vecmat")
+def _with_vectors(f: Function, /, a: Value, b: Value) -> Value:
+    return (a @ b[..., None])[..., 0] if f.__name__ == "matvec" else (conj(a)[..., None, :] @ b)[..., 0, :]
+
+
+@rule("outer")
+def _outer(f: Function, /, a: Value, b: Value) -> Value:
+    return as_array(a).ravel()[:, None] * as_array(b).ravel()
+
+
+@rule("trace")
+def _trace(f: Function, /, a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Value = None) -> Value:
+    return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+
+
+@rule("einsum")
+def _einsum(f: Function, /, subscripts: Value, *arrays: Value, optimize: Value = False, **options: Value) -> Value:
+    if type(subscripts) is not str:
+        given, letters = (subscripts, *arrays), string.ascii_uppercase + string.ascii_lowercase
+        labels = [*given[1::2], *given[-1:] * (len(given) % 2)]
+        texts = ["".join("..." if label is ... else letters[label] for label in axes) for axes in labels]
+        arrays = given[: len(given) // 2 * 2 : 2]
+        subscripts = "->".join([",".join(texts[: len(arrays)]), *texts[len(arrays) :]])
+    operands = list(map(as_array, arrays))
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)
+    counts = [x.ndim - len(term.replace("...", "")) for term, x in zip(inputs.split(","), operands, strict=True)]
+    batch = spare[: max(counts)]
+    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(inputs.split(","), counts, strict=True)]
+    output = output if arrow else "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    output = output.replace("...", batch)
+    for at, (term, x) in enumerate(zip(terms, operands, strict=True)):
+        if is_active(x) and len(distinct := "".join(dict.fromkeys(term))) < len(term):
+            diagonal = np.einsum(f"{term}->{distinct}", plain(x))
+            strides = tuple(sum(s for c, s in zip(term, x.strides, strict=True) if c == letter) for letter in distinct)
+            terms[at], operands[at] = distinct, viewed(x, x._ref.region._replace(shape=diagonal.shape, strides=strides))
+    if len(operands) == 1 and sorted(terms[0]) == sorted(output) and not options:
+        return operands[0].transpose([terms[0].index(letter) for letter in output])[() if not output else ...]
+
+    def slope_at(at: int) -> Function:
+        others = [output, *terms[:at], *terms[at + 1 :]]
+        known = "".join(letter for letter in terms[at] if letter in "".join(others))
+        index = tuple(slice(None) if letter in known else None for letter in terms[at])
+
+        def slope(g: Value, operands: Sequence[Value]) -> Value:
+            factors = map(conj, (*operands[:at], *operands[at + 1 :]))
+            return np.einsum(f"{','.join(others)}->{known}", g, *factors, optimize=bool(optimize))[index]
+
+        return slope
+
+    whole = f"{','.join(terms)}->{output}"
+    slopes = map(slope_at, range(len(terms)))
+    return apply(lambda *parts: f(whole, *parts, optimize=optimize, **options), operands, *slopes)
