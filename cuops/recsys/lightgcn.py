@@ -1,8 +1,9 @@
 """LightGCN (He, Deng, Wang, Li, Zhang and Wang, 2020)."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,14 @@ def _next_corrections(decays: Array, rate: float, corrected_rate: Array, unbias:
     unbias[...] = 1 / (1 - decays[1])
 
 
+class Training(NamedTuple):
+    triples: Triples
+    batch: int
+    step: Callable[[int], Array]  # trains on so many triples, and returns their mean loss
+    embed: Callable[[], object]  # brings all of `factors` up to date
+    factors: tuple[Array, Array]
+
+
 @dataclass(kw_only=True, eq=False)
 class LightGCN(Model):
     """Adam on the BPR loss of `lightgcn_embed`, which gives the factors. The defaults are the published ones.
@@ -66,20 +75,25 @@ class LightGCN(Model):
     batch_size: int | None = None
 
     def epochs(self, train: Interactions) -> Iterator[Epoch]:
+        training, dtype = self.training(train), np.dtype(self.dtype)
+        for loss in training.triples.epoch_losses(training.batch, dtype, training.step):
+            training.embed()
+            yield Epoch(*(copies.astype(array, dtype) for array in (*training.factors, loss)))
+
+    def training(self, train: Interactions) -> Training:
         backend, dtype, users, nodes = train.backend, np.dtype(self.dtype), train.shape[0], sum(train.shape)
         tables = self._initial_factors(train, lambda rng, shape: rng.normal(0, 0.1, shape))
-        empty = functools.partial(self._empty_table, backend)
         moments = [[backend.to_device(np.zeros(table.shape, dtype)) for _ in _BETAS] for table in tables]
         triples = Triples(train, checked_seed(self.seed), "uniform", by_user=True)
         decays, corrections = backend.to_device(np.ones(2)), [backend.to_device(np.zeros((), dtype)) for _ in _BETAS]
         batch = min(self.batch_size or max(_PUBLISHED_BATCH, -(-triples.pairs // _MOST_BATCHES)), triples.pairs)
         ones = backend.to_device(np.ones((3 * batch, 1), dtype))
         # On a CPU, every new array of this size would be mapped and zeroed by the system.
-        buffers = [(empty(users), empty(nodes - users)) for _ in range(2)]
+        empty = functools.partial(self._empty_table, backend)
+        buffers, summed = [(empty(users), empty(nodes - users)) for _ in range(2)], empty(nodes)
         embed = functools.partial(layer_mean, train, dtype=dtype, layers=self.layers, buffers=buffers)
-        summed, rate, penalty = empty(nodes), self.learning_rate, self.regularization
         factors = buffers[self.layers % len(buffers)] if self.layers else tables
-        embed_all = backend.repeated(lambda: embed(tables))
+        rate, penalty = self.learning_rate, self.regularization
 
         def step(count: int) -> Array:
             uses = embedding_backward(ones[: 3 * count], triples.next_rows(count, tables), nodes, check=False)
@@ -96,9 +110,7 @@ class LightGCN(Model):
                 _adam_step(table, mean, square, gradient, table_uses, penalty, count, *corrections)
             return loss
 
-        for loss in triples.epoch_losses(batch, dtype, step):
-            embed_all()
-            yield Epoch(*(copies.astype(array, dtype) for array in (*factors, loss)))
+        return Training(triples, batch, step, backend.repeated(lambda: embed(tables)), factors)
 
     def _likely_cause(self) -> str:
         return f"learning_rate = {self.learning_rate:g} is probably too high"
