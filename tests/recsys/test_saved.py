@@ -101,7 +101,7 @@ def test_a_file_from_the_first_release_recommends_as_it_did(kind):
                 model.partial_fit(Interactions.from_pairs(["user 0"], [10]))
 
 
-@pytest.mark.parametrize("kind", [ALS, BPR])
+@pytest.mark.parametrize("kind", [ALS, BPR, LightGCN])
 def test_a_file_of_version_2_opens_whole(kind):
     """Version 0.2.0 wrote these files and their answers, from random counts with BM25 weights."""
     folder = Path(__file__).with_name("version_2")
