@@ -14,6 +14,10 @@ template <int C, int W, int BlockSize>
 struct RowLanes {
   Block<BlockSize> block;
 
+  CUOPS_INLINE u32 lane() const { return block.rank() / C % W; }
+  // Among those of the block.
+  CUOPS_INLINE u32 row() const { return block.rank() / (C * W) * C + block.rank() % C; }
+
   // Every lane gets the merged state.
   template <class Reducer, class State>
   CUOPS_INLINE State share(State state) const {

@@ -218,7 +218,7 @@ template <class T> constexpr bool has_line_shortcut<Power, T, T> = is_float<T>;
 struct Maximum {
   template <class T>
   CUOPS_INLINE T operator()(T a, T b) const {
-    if constexpr (is_float<T>) return (a != a) | (b != b) ? a + b : math::larger(a, b);
+    if constexpr (is_float<T>) return math::larger_or_nan(a, b);
     else return a > b ? a : b;
   }
 };
@@ -226,7 +226,7 @@ struct Maximum {
 struct Minimum {
   template <class T>
   CUOPS_INLINE T operator()(T a, T b) const {
-    if constexpr (is_float<T>) return (a != a) | (b != b) ? a + b : math::smaller(a, b);
+    if constexpr (is_float<T>) return math::smaller_or_nan(a, b);
     else return a < b ? a : b;
   }
 };

@@ -259,9 +259,14 @@ struct LogSumExpOf {
     T most = state.most, smaller[N];
     CUOPS_UNROLL
     for (int k = 0; k < N; ++k) {
-      const bool is_larger = values.at[k] > most;
-      smaller[k] = is_larger ? most : values.at[k];
-      most = is_larger ? values.at[k] : most;
+      if constexpr (is_same<T, float> && !lines_are_simd) {
+        smaller[k] = math::smaller_or_nan(most, values.at[k]);
+        most = math::larger(most, values.at[k]);
+      } else {
+        const bool is_larger = values.at[k] > most;
+        smaller[k] = is_larger ? most : values.at[k];
+        most = is_larger ? values.at[k] : most;
+      }
     }
     if (skips_line(is_infinite(most))) {
       CUOPS_UNROLL

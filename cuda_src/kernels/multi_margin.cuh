@@ -101,7 +101,7 @@ struct MultiMargin {
     Complex<T> sums;
     if constexpr (FromPartials) {
       const char* partials = args.slots[workspace].pointer + args.partials_offset;
-      sums = merge_partials<Sums>(group, partials, task.row * args.partials_per_row, 1, args.partials_per_row);
+      sums = merge_partials<Sums>(RowLanes<1, W, BlockSize>{block}, partials, task.row * args.partials_per_row, 1, args.partials_per_row);
     } else {
       const auto cut = RowCut<Index, LineWidth, Has>::template of<Stored>(has_gradient ? row.slopes : row.scores, args.tasks.length);
       sums = row.template take<LineWidth, Unroll>(args.tasks.first_line(task) + group.lane(), args.tasks.end_line(task, cut.lines),

@@ -7,6 +7,7 @@
 
 #include "core/interleaved.cuh"
 #include "core/row.cuh"
+#include "core/span.cuh"
 #include "functors/tally.cuh"
 #include "kernels/map.cuh"
 
@@ -50,7 +51,8 @@ struct ReducePlace {
   CUOPS_INLINE char* address(int k) const {
     const int shared = decltype(args.axes.reduced)::rank == 1 ? ahead : 0;
     char* first = slot<Op>().pointer + as_offset(args.axes.kept.offset(Op::slot, kept));
-    first += as_offset(args.axes.reduced.offset(Op::slot, reduced + (ahead - shared)));
+    if constexpr (AlongReduced && decltype(args.axes.reduced)::rank == 1 && Op::step_bytes > 0) first += u64(reduced) * Op::step_bytes;
+    else first += as_offset(args.axes.reduced.offset(Op::slot, reduced + (ahead - shared)));
     return first + shared * reduced_stride<Op>() + k * stride<Op>();
   }
 
@@ -194,15 +196,21 @@ struct ColumnReduce {
     }
   }
 
+  static CUOPS_INLINE Index first_of_line(const Args& args, Index line) {
+    const Index row = args.lines_in_row.divide(line);
+    return row * args.axes.kept.extents[0].value + (line - row * args.lines_in_row.value) * N;
+  }
+
   template <class T>
-  static CUOPS_INLINE void put(char* array, u64 first, Index skipped, const Line<T, N>& line) {
-    if (skips_line(Ragged && (skipped || (!lines_are_simd && first % N)))) {
+  static CUOPS_INLINE void put(char* first, Index skipped, const Line<T, N>& line) {
+    constexpr int word = least<sizeof(line) & (0 - sizeof(line)), widest_word>;
+    if (skips_line(Ragged && (skipped || (!lines_are_simd && reinterpret_cast<u64>(first) % word)))) {
       CUOPS_UNROLL
       for (int k = 0; k < N; ++k) {
-        if (k >= skipped) write(array, first + k, line.at[k]);
+        if (k >= skipped) write(first, k, line.at[k]);
       }
     } else {
-      store<Aligned<sizeof(line) & (0 - sizeof(line))>>(array + first * sizeof(T), line);
+      store<Aligned<word>>(first, line);
     }
   }
 
@@ -225,14 +233,27 @@ struct ColumnReduce {
     for (int k = 0; k < N; ++k) states.at[k] = tally.state(k);
     if constexpr (W > 1) merge_down(states, block);
 
-    if (!exists || block.rank() >= across) return;
+    const bool reports = exists && block.rank() < across;
     if (args.length_per_split < args.length) {
-      put(args.slots[Operation::operands].pointer, u64(split) * args.results + kept, skipped, states);
-    } else {
-      Line<decltype(Reducer::finish(State{}, 0)), N> finished;
+      if (reports) put(args.slots[Operation::operands].pointer + (u64(split) * args.results + kept) * sizeof(State), skipped, states);
+      return;
+    }
+    Line<decltype(Reducer::finish(State{}, 0)), N> finished;
+    if (reports) {
       CUOPS_UNROLL
       for (int k = 0; k < N; ++k) finished.at[k] = Reducer::finish(states.at[k], args.divisor);
-      put(args.slots[ResultSlot].pointer, kept, skipped, cast_line<Result>(finished));
+    }
+    char* results = args.slots[ResultSlot].pointer;
+    // A line that takes several stores would touch each sector as often.
+    if constexpr (!lines_are_simd && (Ragged || N * sizeof(Result) > widest_word)) {
+      using Results = Span<Spanned<Operand<ResultSlot, Result, Result, Access::Forward>, across * N * sizeof(Result), true>, BlockSize>;
+      const Index first_line = line - block.rank() % across, from = first_of_line(args, first_line);
+      Results span(results + u64(from) * sizeof(Result), results + u64(first_of_line(args, lesser<Index>(first_line + across, args.lines))) * sizeof(Result));
+      if (reports) put(Results::copy_of(span.first) + as_offset<Index>(kept - from) * i32(sizeof(Result)), skipped, cast_line<Result>(finished));
+      block.sync();
+      span.store(block);
+    } else if (reports) {
+      put(results + u64(kept) * sizeof(Result), skipped, cast_line<Result>(finished));
     }
   }
 };

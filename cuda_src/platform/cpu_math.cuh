@@ -40,6 +40,9 @@ CUOPS_INLINE T larger(T a, T b) {
 template <class T>
 CUOPS_INLINE T smaller(T a, T b) { return -larger(-a, -b); }
 
+template <class T> CUOPS_INLINE T larger_or_nan(T a, T b) { return (a != a) | (b != b) ? a + b : larger(a, b); }
+template <class T> CUOPS_INLINE T smaller_or_nan(T a, T b) { return (a != a) | (b != b) ? a + b : smaller(a, b); }
+
 // Says that x has been rounded. Despite -ffp-contract=off, GCC 12.2 fuses products into a sum and a
 // difference that lie side by side, as the parts of a complex number do.
 template <class T>

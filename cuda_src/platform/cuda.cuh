@@ -112,6 +112,18 @@ CUOPS_INLINE void to_floats(float (&to)[N], const Half (&from)[N]) {
   for (int k = 0; k < N; ++k) to[k] = to_float(from[k]);
 }
 
+// The upper of a pair needs only a mask. Taken by itself, it is moved down and up again.
+template <int N>
+CUOPS_INLINE void to_floats(float (&to)[N], const bfloat16 (&from)[N]) {
+  CUOPS_UNROLL
+  for (int k = 0; k + 1 < N; k += 2) {
+    u32 pair;
+    memcpy(&pair, &from[k], sizeof(pair));
+    to[k] = __uint_as_float(pair << 16), to[k + 1] = __uint_as_float(pair & 0xffff0000);
+  }
+  if constexpr (N % 2 == 1) to[N - 1] = to_float(from[N - 1]);
+}
+
 template <class Half, int N>
 CUOPS_INLINE void from_floats(Half (&to)[N], const float (&from)[N]) {
   CUOPS_UNROLL

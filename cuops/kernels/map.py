@@ -111,7 +111,7 @@ class MapProblem:
     @functools.cached_property
     def largest(self) -> MapOperand:
         """The operand whose layout decides how a reduction walks the elements."""
-        return max(self.operands, key=lambda operand: operand.distinct_bytes)
+        return max(self.operands, key=lambda operand: (operand.is_streamed, operand.distinct_bytes))
 
     @property
     def streamed_input_bytes(self) -> int:

@@ -40,6 +40,7 @@ from cuops.kernels.rows import (
     threads_to_fill,
 )
 from cuops.kernels.source import Record
+from cuops.kernels.spans import SPAN_UNIT
 from cuops.kernels.view import View, agree_but_for_rounding, start_record
 from cuops.layout import Shape, Strides
 
@@ -218,6 +219,7 @@ class RowReduceKernel(ReduceKernel, RowKernel):
         super().__init__(problem)
         self.lead = problem.elements.largest
         self.stores_rows = bool(problem.elements.outputs)
+        self.merging_cost = 1 + (problem.reducer.fields > 2)
 
     def layout_class(self, device: Device) -> str:
         return RowKernel.layout_class(self, device)
@@ -238,20 +240,13 @@ class RowReduceKernel(ReduceKernel, RowKernel):
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, width, tasks = self.problem, config["line_width"], self.tasks(config, device)
-        cut = RowCut(self.lead, width, device)
-        has_heads = cut.has_heads and len(problem.reduced) == 1 and self.lead.stride(-1) == self.lead.itemsize
-        edges = cut.edges if has_heads else "Edges::Tail" if self.length % width else "Edges::None"
-
-        def access_of(operand: MapOperand) -> Access:
-            strides = operand.steps
-            if has_heads and strides[-1] == operand.itemsize:
-                return cut.access(operand)
-            return Access.along_row(operand, device, width, 0, strides if has_heads else strides[:-1])
-
+        is_run = len(problem.reduced) == 1 and self.lead.stride(-1) == self.lead.itemsize
+        cut = RowCut(self.lead, width, device, may_peel=is_run)
         record = self._start_record()
         tasks.add_to(record, self._index_bytes)
-        shaping, grid_size = ("Lead", edges, tasks.group), tasks.grid_size(config["block_size"])
-        return self._launches(record, "RowReduce", shaping, access_of, grid_size, (tasks.splits, 1), config, device)
+        shaping, grid_size = ("Lead", cut.edges, tasks.group), tasks.grid_size(config["block_size"])
+        steps = (tasks.splits, 1)
+        return self._launches(record, "RowReduce", shaping, cut.along_row, grid_size, steps, config, device)
 
 
 class ColumnReduceKernel(ReduceKernel):
@@ -282,7 +277,7 @@ class ColumnReduceKernel(ReduceKernel):
             width <= row
             and (is_least or width * self.unroll(config) * self.loaded_bytes() <= MAX_LOADED_BYTES)
             and self._holds_states(config, device)
-            and config["block_size"] * width * self._state_bytes <= device.shared_bytes
+            and self._shared_bytes(config, device) <= device.shared_bytes
             and config["block_size"] <= device.max_block_size
             and self._blocks_across(config, device) * self.splits(config, device) <= device.max_grid_size
         )
@@ -330,6 +325,13 @@ class ColumnReduceKernel(ReduceKernel):
         record.fields(size, length_per_split=self._length_per_split(config, device))
         shaping, grid_size = (is_ragged, self._group(config, device)), across * self.splits(config, device)
         return self._launches(record, "ColumnReduce", shaping, access_of, grid_size, (1, self.results), config, device)
+
+    def _shared_bytes(self, config: Config, device: Device) -> int:
+        """For the states that a line's threads merge, and the span of the results."""
+        places, group = config["block_size"] * config["line_width"], self._group(config, device)
+        return (
+            places * self._state_bytes * (group > 1) + places // group * self.problem.result_dtype.itemsize + SPAN_UNIT
+        )
 
     def _lines(self, config: Config) -> int:
         return math.prod(self.problem.kept[:-1]) * ceil_divide(self.problem.kept[-1], config["line_width"])

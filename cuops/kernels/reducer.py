@@ -11,6 +11,8 @@ from cuops.kernels.source import Record
 
 # A thread of the second launch merges about this many partial states.
 _PARTIALS_PER_THREAD = 4
+# Where the states of neighbouring results lie together, so many fill a sector.
+_RESULTS_SIDE_BY_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,13 @@ def merge_launch(
     `slots` is their number and the result's; `counts` and `steps` are those of results and of splits.
     """
     results, splits = counts
-    group = min(next_power_of_two(ceil_divide(splits, _PARTIALS_PER_THREAD)), device.max_block_size, 512)
-    block_size = max(group, min(DEFAULT_BLOCK_SIZE, device.max_block_size))
+    across = min(_RESULTS_SIDE_BY_SIDE, next_power_of_two(results), device.warp_size) if steps[0] == 1 else 1
+    group = min(next_power_of_two(ceil_divide(splits, _PARTIALS_PER_THREAD)), min(device.max_block_size, 512) // across)
+    block_size = max(across * group, min(DEFAULT_BLOCK_SIZE, device.max_block_size))
     record.fields(8, results=results, splits=splits, result_step=steps[0], split_step=steps[1])
     return record.instantiate(
         "MergePartials",
-        (reducer, C_NAMES[result], *slots, group, block_size),
+        (reducer, C_NAMES[result], *slots, across, group, block_size),
         headers=("kernels/reduce_merge.cuh",),
         definitions=definitions,
         grid_size=ceil_divide(results * group, block_size),

@@ -99,10 +99,16 @@ class RowCut:
     lead: View
     width: int
     device: Device
+    may_peel: bool = True  # which takes rows that are one contiguous run
 
     @property
     def edges(self) -> str:
-        if self.width > 1 and not self._is_aligned(self._word) and self._is_aligned(self.lead.itemsize):
+        if (
+            self.may_peel
+            and self.width > 1
+            and not self._is_aligned(self._word)
+            and self._is_aligned(self.lead.itemsize)
+        ):
             return "Edges::HeadAndTail"
         return "Edges::Tail" if self.lead.shape[-1] % self.width else "Edges::None"
 
@@ -118,6 +124,13 @@ class RowCut:
         if view.itemsize == self.lead.itemsize and all((ours - theirs) % self._word == 0 for ours, theirs in pairs):
             return Access("Forward", self._word)
         return Access.aligned("Forward", self.device, view.itemsize, view.phase, self._starts(view)[1:])
+
+    def along_row(self, operand: View) -> Access:
+        """The access for any operand of the same shape."""
+        if self.has_heads and operand.steps[-1] == operand.itemsize:
+            return self.access(operand)
+        starts = operand.steps if self.has_heads else operand.steps[:-1]
+        return Access.along_row(operand, self.device, self.width, 0, starts)
 
     @property
     def _word(self) -> int:
@@ -138,6 +151,8 @@ class RowKernel(Kernel):
     lead: View
     # Whether threads store along the row as well, which is slow unless neighbours fill a sector.
     stores_rows = False
+    # How many times as much it takes to merge the threads' states as to add their sums.
+    merging_cost = 1
 
     @property
     @abstractmethod
@@ -176,7 +191,7 @@ class RowKernel(Kernel):
         config: Config = {
             "block_size": DEFAULT_BLOCK_SIZE,
             "line_width": width,
-            "unroll": next_power_of_two(min(wanted, lines_each, 8)),
+            "unroll": next_power_of_two(min(wanted * self.merging_cost, lines_each, 16)),
             "blocks": default_blocks(device),
         }
         return self.shrunk_to_fit(config, device)
@@ -206,7 +221,7 @@ class RowKernel(Kernel):
         # Where rows abound, fewer threads share each, and so fewer states are merged.
         line_bytes = config["line_width"] * self.lead.itemsize
         while (
-            group * line_bytes > max(CACHE_LINE_BYTES, line_bytes)
+            group * line_bytes > max(CACHE_LINE_BYTES // self.merging_cost, line_bytes)
             and rows * group >= threads_to_fill(config, device)
             and length < group * _ELEMENTS_TO_REPAY_MERGING
         ):

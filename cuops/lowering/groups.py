@@ -192,8 +192,13 @@ class _GroupLowering:
                     operands = tuple(replaced[operand] for operand in term.operands)
                     new = Apply(term.formula, operands, term.instructions)
                     replaced[term] = unique.setdefault((term.formula, operands), new)
+                elif term in group.local:
+                    replaced[term] = results[group.local[term]]
+                elif isinstance(term, Load) and group.axes is not None and not (term.reach or term.box):
+                    # A value of the row is loaded once, for the maps over the row and for those of its results.
+                    replaced[term] = unique.setdefault((term.version, term.dtype, group.lifted(term.layout)), term)
                 else:
-                    replaced[term] = results[group.local[term]] if term in group.local else term
+                    replaced[term] = term
             node, results[task] = task.node, replaced[task.results[0]]
             if isinstance(node, Reduce):
                 results[task] = RowResult(node.reducer, node.divisor, node.dtype, (results[task],))

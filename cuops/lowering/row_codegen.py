@@ -48,6 +48,9 @@ class RowWriter:
         self._results = [term for term in self._terms if isinstance(term, RowResult)]
         self._scans = [term for term in self._terms if isinstance(term, Running)]
         self.passes = max(self._pass_of.values())
+        # Maps that need no result of the last reductions are stored beside them, which spares a pass.
+        needs = (self._pass_of[term] for term, kind in stores if kind is not Store.OF_ROW)
+        self._storing = max([self.passes - (self.passes > 0 and not self._scans), *needs])
 
     @property
     def reducers(self) -> list[tuple[Reducer, float]]:
@@ -78,7 +81,7 @@ class RowWriter:
             earlier = {term: name for term, name in names.items() if kept[term] < number}
             writes = [(f"at.feed({name}, {{}});", result.operands[0]) for result, name in fed.items()]
             writes += [(f"at.kept({name}) = {{}};", term) for term, name in names.items() if kept[term] == number]
-            if number == self.passes:
+            if number == self._storing:
                 writes += [(f"at.template store<O{n}>({{}});", term) for n, term in self._stores_of(Store.OF_ELEMENT)]
                 writes += [(f"at.add({name}, {{}});", term) for (_, term), name in sums.items()]
             code += self._pass(source, number, writes, held, earlier, of_row)
@@ -103,14 +106,15 @@ class RowWriter:
             *indented(code),
             "}",
         ]
-        last = self._reached(self._wanted_in(self.passes), kept)
+        last = self._reached(self._wanted_in(self._storing), kept)
         live = (held, [*kept, *(term for term in held if term in last)])
         sizes = {
             term: (term.dtype if term in held else dtypes.computed(term.dtype)).itemsize for term in (*held, *kept)
         }
         held_bytes = max(sum(map(sizes.__getitem__, terms)) for terms in live)
         held_bytes += sum(term.dtype.itemsize for _, term in sums)
-        return RowBody(source.functor(members, *["scans"] * bool(self._scans)), max(held_bytes, 4))
+        functor = source.functor(members, *["scans"] * bool(self._scans))
+        return RowBody(functor, max(held_bytes, 4), self._storing, bool(self._scans))
 
     def _totals_of_parts(
         self, source: Source, number: int, held: dict[Term, str], of_row: dict[Term, str]
@@ -144,7 +148,7 @@ class RowWriter:
         return [result for result in self._results if self._pass_of[result] == number + 1]
 
     def _wanted_in(self, number: int) -> list[Term]:
-        stored = [term for term, kind in self._stores if kind is not Store.OF_ROW and number == self.passes]
+        stored = [term for term, kind in self._stores if kind is not Store.OF_ROW and number == self._storing]
         return [*(result.operands[0] for result in self._fed_in(number)), *stored]
 
     def _reached(self, results: Sequence[Term], at_hand: Collection[Term]) -> list[Term]:

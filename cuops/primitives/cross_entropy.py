@@ -15,6 +15,9 @@ from cuops.primitives.losses import REDUCTIONS, Loss
 from cuops.problems.program import float_for
 from cuops.runtime import options
 
+# Among so few, the target's logit is found in registers sooner than it is read again.
+_MOST_CLASSES_TO_SEARCH = 16
+
 
 class CrossEntropyOptions(NamedTuple):
     ignore_index: int
@@ -81,15 +84,14 @@ class _CrossEntropy:
     def _slopes_for_classes(self, scale: Expression, factor: Expression) -> Expression:
         """A confident row's target has a probability that rounds to 1, so its slope comes from the excess."""
         assert self._target
-        x, term = self._x, self._target_gap().apply(functors.EXP_OF_GAP)
+        term = self._target_gap().apply(functors.EXP_OF_GAP)
         total, at_target = self._target_share, self._target_share * (term - 1 - self._excess)
         if self._spread:
             total, at_target = total + self._spread_total(), at_target + term * self._spread_total()
-        # A GPU compares 32 bits in half the instructions.
-        narrow = INT32 if x.shape[-1] <= np.iinfo(INT32).max else INT64
-        is_target = x.of(x.graph.add(Index(x.shape[-1]))).to(narrow).equals(self._target.to(narrow))
-        slopes = is_target.apply(functors.LOGICAL_OR, self._is_ignored).choose(
-            self._unless_ignored(at_target * factor), self._exponentials * (total * factor)
+        slopes = (
+            self._is_target()
+            .apply(functors.LOGICAL_OR, self._is_ignored)
+            .choose(self._unless_ignored(at_target * factor), self._exponentials * (total * factor))
         )
         return slopes - self._unless_ignored(self._spread * scale) if self._spread else slopes
 
@@ -104,9 +106,18 @@ class _CrossEntropy:
         leading, others = self._is_leading.choose(self._spread, 0), self._is_leading.choose(0, self._spread)
         return leading.sum(self._row), others.sum(self._row)
 
+    def _is_target(self) -> Expression:
+        assert self._target
+        x = self._x
+        # A GPU compares 32 bits in half the instructions.
+        narrow = INT32 if x.shape[-1] <= np.iinfo(INT32).max else INT64
+        return x.of(x.graph.add(Index(x.shape[-1]))).to(narrow).equals(self._target.to(narrow))
+
     def _target_gap(self) -> Expression:
         assert self._target
         x, kept = self._x, {axis: axis for axis in self._batch}
+        if x.shape[-1] <= _MOST_CLASSES_TO_SEARCH:
+            return self._is_target().choose(self._gaps, 0).sum(self._row)
         chosen = indexing.gather(x.graph, x.node, {x.rank - 1: self._target.node}, kept, self._target.shape)
         return x.of(chosen) - self._most
 

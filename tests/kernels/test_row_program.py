@@ -63,6 +63,60 @@ def test_other_bodies(device, shape, axis, body, dtype, tolerance):
         check(device, body, normal(dtype, *shape), axis, tolerance)
 
 
+def whole_numbers(x, by_row, by_place, axis):
+    """Its results are exact in any order."""
+    most = x.max(axis, keepdims=True)
+    return np.cumsum(x * by_place + by_row, axis), x - most + by_row, (x * by_place).sum(axis), x.argmin(axis)
+
+
+def stored_and_summed(x, axis):
+    x += 1
+    return (x * x).sum(axis)
+
+
+# A dtype, a shape, an axis, and whether the array is a part of a larger one.
+UNEVEN = cases(
+    [("f2", (9, 317), 1, False), ("f4", (4001, 3), 0, True)],
+    [
+        ("f4", (37, 131), 1, True),
+        ("f8", (5, 2051), 1, False),
+        ("f4", (2, 70_003), 1, True),
+        ("f4", (131, 43), 1, False),
+        ("f2", (70, 113), 1, True),
+        ("f4", (1300, 2), 1, True),
+        ("f2", (41, 8, 14), 1, False),
+        ("f4", (7, 150, 3), 1, True),
+        ("f4", (2, 680, 23), 1, False),
+        ("f4", (2, 30_011, 3), 1, False),
+        ("f4", (333, 101), 0, True),
+        ("f4", (5003, 37), 0, False),
+    ],
+)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("dtype", "shape", "axis", "is_sliced"), UNEVEN)
+def test_heads_tails_and_spans(device, dtype, shape, axis, is_sliced):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-1, 2, (*shape[:-1], shape[-1] + is_sliced * (shape[-1] > 8))).astype(dtype)
+    x = x[..., 1:] if x.shape != shape else np.append(x, x.flat[:1])[is_sliced:][: x.size].reshape(shape)
+    by_row = rng.integers(-1, 2, [1 if n == axis else extent for n, extent in enumerate(shape)]).astype(dtype)
+    by_place = rng.integers(-1, 2, [extent if n == axis else 1 for n, extent in enumerate(shape)]).astype(dtype)
+    arrays = [device.mirror(array) for array in (x, by_row, by_place)]
+    results = cuops.fuse(whole_numbers, static="axis")(*arrays, axis)
+    for actual, expected in zip(results, whole_numbers(x, by_row, by_place, axis), strict=True):
+        np.testing.assert_array_equal(device.host(actual), expected)
+
+
+@pytest.mark.parametrize(("shape", "axis"), cases([((2, 70_003), 1)], [((37, 131), 1), ((30_011, 3), 0)]))
+def test_a_map_is_stored_in_the_pass_that_reduces_it(device, shape, axis):
+    host = np.random.default_rng(0).integers(-3, 3, shape).astype("f4")
+    array = device.array(host)
+    total = device.host(cuops.fuse(stored_and_summed, static="axis")(array, axis))
+    assert_same(device.host(array), host + 1)
+    assert_same(total, ((host + 1) ** 2).sum(axis))
+
+
 @pytest.mark.parametrize("length", cases([40], [50000]))
 def test_values_that_are_not_finite_and_far_from_zero(device, length):
     x = normal("f4", 5, length)

@@ -62,18 +62,29 @@ def unroll_sums_of_planes(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
             operand.base for operand in node.operands if isinstance(node, Map) and not node.formula.is_copy
         ):
             if isinstance(operand, Reduce) and 1 < operand.length <= _MOST_CHANNELS:
-                terms = operand.operands[0]
-                are_planes = order_of([terms], len(terms.shape))[-1] not in operand.axes
-                used[operand] = used.get(operand, True) and (are_planes or node.size == operand.size)
-    return {
-        node: as_maps
-        for node in nodes
-        if isinstance(node, Reduce)
-        and (node.operands[0] in stored or used.get(node))
-        and node.reducer.template in _STEPS
+                used[operand] = used.get(operand, True) and (_is_of_planes(operand) or node.size == operand.size)
+    reductions = [node for node in nodes if isinstance(node, Reduce)]
+    chosen = {
+        node
+        for node in reductions
+        if (node.operands[0] in stored or used.get(node)) and node.reducer.template in _STEPS
         if len(node.axes) == 1 and 1 < node.length <= _MOST_PLANES and node.size >= _LEAST_PLANE
         if node.dtype == node.operands[0].dtype == node.reducer.dtype and node.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
     }
+    # So does one that goes over the same rows anyway, as for the maximum of a softmax.
+    in_row_kernels = {
+        (node.operands[0].shape, node.axes) for node in reductions if node not in chosen and not _is_of_planes(node)
+    }
+    return {
+        node: as_maps
+        for node in reductions
+        if node in chosen and (node.operands[0] in stored or (node.operands[0].shape, node.axes) not in in_row_kernels)
+    }
+
+
+def _is_of_planes(node: Reduce) -> bool:
+    (terms,) = node.operands
+    return bool(terms.shape) and order_of([terms], len(terms.shape))[-1] not in node.axes
 
 
 def fill_empty_reductions(nodes: Sequence[Node]) -> dict[Node, Rewrite]:
