@@ -47,10 +47,10 @@ CUOPS_OF_LIBRARY(Tan, tan, float, double)
 CUOPS_OF_LIBRARY(RealExp, exp, double)
 CUOPS_OF_LIBRARY(Exp2, exp2, double)
 CUOPS_OF_LIBRARY(Expm1, expm1, double)
-CUOPS_OF_LIBRARY(Log, log, double)
 CUOPS_OF_LIBRARY(Tanh, tanh, double)
 
 CUOPS_OF_MATH(Hypot, hypot)
+CUOPS_OF_MATH(Log, log)
 CUOPS_OF_MATH(Rsqrt, rsqrt)
 CUOPS_OF_MATH(Sqrt, sqrt)
 

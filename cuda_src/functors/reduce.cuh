@@ -14,35 +14,11 @@ CUOPS_INLINE T worst() {
   else return Largest ? lowest<T> : highest<T>;
 }
 
-// exp(x) for x <= 0. Its error grows with -x, but so does that of the subtraction that gave x.
-template <class T>
-CUOPS_INLINE T exp_of_gap(T x) {
-  if constexpr (is_same<T, float>) return math::fast_exp2(x * 1.44269504f);
-  else return math::exp(x);
-}
-
-// A compiler makes SIMD of a float's by itself, but a double's must come from the library.
-template <class T> constexpr bool has_simd_exp_of_gap = math::simd::exists && is_same<T, double>;
+using math::exp_of_gap;
 
 struct ExpOfGap {
-  CUOPS_IN_SIMD(exp)
-  template <class T>
-  CUOPS_INLINE T operator()(T gap) const {
-    if constexpr (has_simd_exp_of_gap<T>) return one_in_simd<ExpOfGap, T, T>({gap});
-    else return exp_of_gap(gap);
-  }
+  template <class T> CUOPS_INLINE T operator()(T gap) const { return exp_of_gap(gap); }
 };
-template <class T> constexpr bool calls_simd_library<ExpOfGap, T> = has_simd_exp_of_gap<T>;
-
-template <class T, int N, class Functor = ExpOfGap>
-CUOPS_INLINE void exp_of_gaps(Line<T, N>& terms, const Line<T, N>& gaps) {
-  if constexpr (has_simd_exp_of_gap<T> && N > 1) {
-    Functor::in_simd(terms.at, gaps.at);
-  } else {
-    CUOPS_EACH_ELEMENT
-    for (int k = 0; k < N; ++k) terms.at[k] = exp_of_gap(gaps.at[k]);
-  }
-}
 
 template <class T, class Position>
 struct SumOf {
@@ -243,12 +219,11 @@ struct LogSumExpOf {
   static CUOPS_INLINE State nothing() { return {worst<T, true>(), -1}; }
   static CUOPS_INLINE State of(T value, Position) { return {value, 0}; }
 
-  static CUOPS_INLINE State merge(State a, State b) { return merge_by(a, b, exp_of_gap(gap(a, b))); }
+  static constexpr bool is_of_exponentials = true;
 
-  // Equal infinities are no gap apart.
-  static CUOPS_INLINE T gap(State a, State b) { return a.most == b.most ? T(0) : -math::fabs(a.most - b.most); }
-
-  static CUOPS_INLINE State merge_by(State a, State b, T factor) {
+  static CUOPS_INLINE State merge(State a, State b) {
+    // Equal infinities are no gap apart.
+    const T factor = exp_of_gap(a.most == b.most ? T(0) : -math::fabs(a.most - b.most));
     const bool second = b.most > a.most;
     return {second ? b.most : a.most, math::fma((second ? a.rest : b.rest) + 1, factor, second ? b.rest : a.rest)};
   }
@@ -323,7 +298,7 @@ struct IsOutside {
 
 // True of LogSumExpOf and its kin.
 template <class Reducer, class = void> constexpr bool sums_exponentials = false;
-template <class Reducer> constexpr bool sums_exponentials<Reducer, decltype(void(&Reducer::merge_by))> = true;
+template <class Reducer> constexpr bool sums_exponentials<Reducer, decltype(void(Reducer::is_of_exponentials))> = true;
 
 // True of a reducer with an add_line, which takes a line in fewer steps than its elements one by one.
 template <class Reducer> constexpr bool adds_lines = sums_exponentials<Reducer>;

@@ -70,6 +70,35 @@ struct VarianceTally {
   }
 };
 
+// For SIMD, which has no maximum of floats that keeps NaN and orders zeros. That of these integers does both.
+template <class T, bool Largest, int N>
+struct RankTally {
+  using Rank = Either<sizeof(T) == 4, i32, i64>;
+  using Bits = BitsOf<T>;
+  // Taking this off sends the worst infinity to the lowest rank, and the NaNs beyond it round to the highest.
+  static constexpr Bits fraction = (Bits(1) << (sizeof(T) == 4 ? 23 : 52)) - 1, turned = Largest ? 0 : sign_mask<T>;
+  Line<Rank, N> best;
+
+  static CUOPS_INLINE Bits ordered(Bits bits) { return bits ^ Bits(Rank(bits) >> (8 * sizeof(T) - 1)) >> 1; }
+  static CUOPS_INLINE T value_of(Rank rank) { return bit_cast<T>(Bits(ordered(Bits(rank) + fraction) ^ turned)); }
+
+  CUOPS_INLINE RankTally() { fill(best, lowest<Rank>); }
+  CUOPS_INLINE T state(int k) const { return value_of(best.at[k]); }
+
+  CUOPS_INLINE T total() const {
+    Rank all = lowest<Rank>;
+    CUOPS_LONG_SIMD_LOOP
+    for (int k = 0; k < N; ++k) all = greater(all, best.at[k]);
+    return value_of(all);
+  }
+
+  template <class Value, class Place>
+  CUOPS_INLINE void add(const Line<Value, N>& values, const Place&) {
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) best.at[k] = greater(best.at[k], Rank(ordered(bit_cast<Bits>(T(values.at[k])) ^ turned) - fraction));
+  }
+};
+
 // For lines in order, of which a later one wins only if it is better.
 template <class T, class Position, bool Largest, int N>
 struct ExtremeTally {
@@ -130,13 +159,9 @@ struct LogSumExpTally {
 
   template <class Other>
   CUOPS_INLINE void merge(Other other) {
-    Line<T, N> gaps, factors;
-    CUOPS_EACH_ELEMENT
-    for (int k = 0; k < N; ++k) gaps.at[k] = Reducer::gap(state(k), other(k));
-    exp_of_gaps(factors, gaps);
     CUOPS_EACH_ELEMENT
     for (int k = 0; k < N; ++k) {
-      const State merged = Reducer::merge_by(state(k), other(k), factors.at[k]);
+      const State merged = Reducer::merge(state(k), other(k));
       most.at[k] = merged.most;
       rest.at[k] = merged.rest;
     }
@@ -214,6 +239,8 @@ template <class T, class P, int N, bool O> struct Tally<VarianceOf<T, P>, N, O> 
 template <class T, class P, int N, bool O> struct Tally<DeviationOf<T, P>, N, O> : VarianceTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<CentredVarianceOf<T, P>, N, O> : CentredTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<CentredDeviationOf<T, P>, N, O> : CentredTally<T, P, N> {};
+template <class T, class P, bool L, int N, bool O>
+struct Tally<ExtremeOf<T, P, L>, N, O> : Either<lines_are_simd && is_float<T>, RankTally<T, L, N>, TallyOfStates<ExtremeOf<T, P, L>, N>> {};
 template <class T, class P, bool L, int N> struct Tally<PlaceOfExtreme<T, P, L>, N, true> : ExtremeTally<T, P, L, N> {};
 template <class T, class P, int N, bool O> struct Tally<LogSumExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<SumOfExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};

@@ -118,7 +118,8 @@ struct Map<Functor, List<In...>, List<Out...>, Mask> {
     if constexpr (works_on_lines<Functor>) {
       Functor{}(in..., out...);
     } else if constexpr (sizeof...(Out) == 1) {
-      apply_to_line<Functor>(out..., in...);
+      // A function by itself is short enough to have its commonest cases inline.
+      if (!lines_are_simd || !skips_line(took_line_shortcut<Functor>(out..., in...))) apply_to_line<Functor>(out..., in...);
     } else {
       CUOPS_UNROLL
       for (int k = 0; k < N; ++k) Functor{}(in.at[k]..., out.at[k]...);

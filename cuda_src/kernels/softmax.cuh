@@ -67,13 +67,9 @@ struct Softmax {
       fill(at_most, T(0));
       each([&](int u, u32) CUOPS_LAMBDA {
         const auto& x = cast_line<T>(raw[u]);
-        Line<T, Width> gaps;
-        CUOPS_EACH_ELEMENT
-        for (int k = 0; k < Width; ++k) gaps.at[k] = x.at[k] - shift;
-        exp_of_gaps(values[u], gaps);
         CUOPS_EACH_ELEMENT
         for (int k = 0; k < Width; ++k) {
-          const T term = values[u].at[k], one = Logarithm && x.at[k] == shift ? T(1) : T(0);
+          const T term = values[u].at[k] = exp_of_gap(x.at[k] - shift), one = Logarithm && x.at[k] == shift ? T(1) : T(0);
           sums.at[k] += Logarithm ? term - one : term;
           if constexpr (Logarithm) at_most.at[k] += one;
         }

@@ -9,21 +9,6 @@ namespace cuops::math {
 
 namespace detail {
 
-constexpr double ln2 = 0.6931471805599453;
-
-// Takes the coefficients from the constant one up. Terms are summed in pairs, which halves the latency.
-template <class... Higher>
-CUOPS_INLINE double polynomial(double x, double constant, double linear, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) return fma(linear, x, constant);
-  else return fma(polynomial(x, higher...), x * x, fma(linear, x, constant));
-}
-
-// Tests are masks of bits, because GCC would copy the series into each arm of a selection.
-template <class T> struct Mask { using Bits = u32; };
-template <> struct Mask<double> { using Bits = u64; };
-template <class T> CUOPS_INLINE auto mask(bool test) { return -typename Mask<T>::Bits(test); }
-template <class Bits> CUOPS_INLINE Bits pick(Bits where, Bits yes, Bits no) { return (where & yes) | (~where & no); }
-
 // The power of a positive, finite base. It is meant only if it is not far beyond the type's range.
 template <class T>
 struct OrdinaryPower {
@@ -32,7 +17,7 @@ struct OrdinaryPower {
 };
 
 CUOPS_INLINE OrdinaryPower<float> ordinary_power(float x, float y) {
-  const Octave parts = octave_of(x);
+  const auto parts = octave_of(x);
   // log(1 + f) is 2 atanh(s).
   const double f = parts.fraction, s = f / (2 + f);
   const double series = polynomial(s * s, 1., 1. / 3, 1. / 5, 1. / 7, 1. / 9, 1. / 11);
@@ -59,21 +44,16 @@ CUOPS_INLINE Pair product(Pair a, double b) {
 
 // Within about 2**-64 of the natural logarithm of a positive, finite x, relatively.
 CUOPS_INLINE Pair wide_log(double x) {
-  // x is 2**n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
-  const u64 is_subnormal = mask<double>(x < 0x1p-1022), one = bit_cast<u64>(1.);
-  const u64 bits = pick(is_subnormal, bit_cast<u64>(x * 0x1p52), bit_cast<u64>(x));
-  const u64 biased = (bits + (one - bit_cast<u64>(0.7071067811865476))) >> 52;
-  const double n = bit_cast<double>(bit_cast<u64>(0x1p52) + 52 - (is_subnormal & 52) + biased) - (0x1p52 + 1075);
-  const double f = bit_cast<double>(bits + one - (biased << 52)) - 1;
+  const auto [n, f] = octave_of(x);
   // log(1 + f) is 2 atanh(t / 2), whose series starts t + t**3 / 12.
   const double t = f / fma(f, 0.5, 1.), z = t * t;
   const double of_rounding_t = fma(-0.5 * t, f, f - t) * (fma(t, -0.5, 1.) * fma(z, 0.25, 1.));
   const Pair cube = product({z, fma(t, t, -z)}, t), cubic = product(cube, 1. / 12);
   const double series = polynomial(z, 0x1p-4 / 5, 0x1p-6 / 7, 0x1p-8 / 9, 0x1p-10 / 11, 0x1p-12 / 13, 0x1p-14 / 15,
                                    0x1p-16 / 17, 0x1p-18 / 19, 0x1p-20 / 21, 0x1p-22 / 23);
-  // The constants are what a double lacks of 1 / 12, and ln(2) as a part with spare low bits and the rest.
-  const Pair first = exact_sum(n * 0x1.62e42fefa38p-1, t), second = exact_sum(first.high, cubic.high);
-  const double small = fma(n, 0x1.ef35793c7673p-45, of_rounding_t + cubic.low) + (first.low + second.low);
+  // The constant is what a double lacks of 1 / 12.
+  const Pair first = exact_sum(n * wide_ln2_high, t), second = exact_sum(first.high, cubic.high);
+  const double small = fma(n, wide_ln2_low, of_rounding_t + cubic.low) + (first.low + second.low);
   return exact_sum(second.high, fma(cube.high, fma(series, z, 0x1p-56 / 3), small));
 }
 
@@ -83,10 +63,7 @@ CUOPS_INLINE OrdinaryPower<double> ordinary_power(double x, double y) {
   // Doubles of this size are spaced by 1, so the addition does the rounding.
   constexpr double shift = 0x1.8p52;
   const double shifted = fma(logarithm.high, 1 / ln2, shift), n = shifted - shift;
-  // The constant is what a double lacks of ln(2).
-  const double r = fma(n, -ln2, logarithm.high), low = fma(n, -0x1.abc9e3b39803fp-56, logarithm.low);
-  const double tail = r * r * polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
-                                         1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+  const double r = fma(n, -ln2, logarithm.high), low = fma(n, -ln2_rest, logarithm.low), tail = r * r * exp_tail(r);
   const Pair head = exact_sum(1, r);
   const double near_one = head.high + fma(low, head.high + tail, head.low + tail);
   // It is scaled in two steps, so that it may be subnormal or infinite. The 32-bit integer also makes a compiler work

@@ -28,7 +28,7 @@ CUOPS_SIMD_1(erfc) CUOPS_SIMD_1(exp2) CUOPS_SIMD_1(expm1) CUOPS_SIMD_1(log1p) CU
 CUOPS_SIMD_2(atan2)
 
 namespace library {
-CUOPS_SIMD_1(acos) CUOPS_SIMD_1(asin) CUOPS_SIMD_1(cbrt) CUOPS_SIMD_1(cos) CUOPS_SIMD_1(exp) CUOPS_SIMD_1(log)
+CUOPS_SIMD_1(acos) CUOPS_SIMD_1(asin) CUOPS_SIMD_1(cbrt) CUOPS_SIMD_1(cos) CUOPS_SIMD_1(exp)
 CUOPS_SIMD_1(log10) CUOPS_SIMD_1(log2) CUOPS_SIMD_1(sin) CUOPS_SIMD_1(tan)
 }
 
@@ -69,7 +69,6 @@ template <class V>
 CUOPS_INLINE V logarithm(V (*function)(V), V x) {
   return unless(!(x > 0), x == 0 ? V{} - __builtin_inff() : nans(x), function, x);
 }
-template <class V> CUOPS_INLINE V log(V x) { return logarithm(library::log, x); }
 template <class V> CUOPS_INLINE V log2(V x) { return logarithm(library::log2, x); }
 
 // The library would miss whole results, such as log10(1000.0) and cbrt(27).

@@ -15,6 +15,7 @@
 #define CUOPS_UNROLL _Pragma("unroll")
 #define CUOPS_EACH_ELEMENT CUOPS_UNROLL
 #define CUOPS_KEEP_LOOP _Pragma("unroll 1")
+#define CUOPS_LONG_SIMD_LOOP CUOPS_UNROLL
 // NVRTC has no offsetof.
 #if defined(__CUDACC_RTC__)
 #define CUOPS_OFFSET_OF(Record, member) __INTADDR__(&((Record*)0)->member)

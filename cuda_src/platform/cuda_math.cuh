@@ -12,8 +12,9 @@ namespace cuops::math {
 #define CUOPS_INEXACT_1 CUOPS_EXACT_1
 #define CUOPS_INEXACT_2 CUOPS_EXACT_2
 #define CUOPS_COMMON_1 CUOPS_EXACT_1
-// The CPU has its own versions of these two.
+// The CPU has its own versions of these three.
 CUOPS_INEXACT_2(hypot)
+CUOPS_INEXACT_1(log)
 CUOPS_INEXACT_2(pow)
 #include "platform/libm.cuh"
 
@@ -27,6 +28,10 @@ CUOPS_INLINE double rsqrt(double x) { return ::rsqrt(x); }
 // Within 2 ulp. With subnormals flushed, exp2f is the one instruction ex2.approx.
 CUOPS_INLINE float fast_exp2(float x) { return ::exp2f(x); }
 CUOPS_INLINE double fast_exp2(double x) { return ::exp2(x); }
+
+// For x <= 0. A float's error grows with -x, but so does that of the subtraction that gave x.
+CUOPS_INLINE float exp_of_gap(float x) { return fast_exp2(x * 1.44269504f); }
+CUOPS_INLINE double exp_of_gap(double x) { return exp(x); }
 
 // Within 2 ulp, as a reciprocal and a product. A divisor above 2**126 counts as infinite.
 CUOPS_INLINE float fast_divide(float a, float b) { return __fdividef(a, b); }

@@ -18,7 +18,7 @@ REMAINDER, MAXIMUM = (
 MINIMUM = Functor("Minimum", _ARITHMETIC)
 EXP, SQUARE = Functor("Exp", _ELEMENTARY, "medium", library_dtypes="dFD"), Functor("Square", _ELEMENTARY)
 # The exponential of a number that is not above 0.
-EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium", library_dtypes="d")
+EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium")
 LOG1P = Functor("Log1p", _ELEMENTARY, "medium", library_dtypes="fd")
 EXPM1 = Functor("Expm1", _ELEMENTARY, "medium", library_dtypes="d")
 SQRT, RSQRT = Functor("Sqrt", _ELEMENTARY, "medium"), Functor("Rsqrt", _ELEMENTARY)
