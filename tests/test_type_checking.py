@@ -18,7 +18,7 @@ from cuops.jit.recorder import Recorder
 from cuops.kernels import Config, Functor
 from cuops.kernels.gather import GatherProblem
 from cuops.kernels.reducer import SUM_OF
-from cuops.kernels.softmax import SoftmaxProblem
+from cuops.kernels.row_program import RowProblem
 from cuops.primitives.composition import Expression, composed
 from cuops.primitives.primitive import NoOptions
 from cuops.primitives.reduction import ReduceOptions
@@ -37,7 +37,7 @@ program: Program
 recorder: Recorder
 x: Value
 rows: GatherProblem
-softmax: SoftmaxProblem
+row_program: RowProblem
 
 def product(options: NoOptions, x: Expression, y: Expression) -> Expression: return x * y
 
@@ -73,7 +73,7 @@ Reduce(node, SUM_OF, «(0,), FLOAT32|FLOAT32, (0,)»)
 program.add(roles.«gather|gahter»(rows, table=x, ids=x, out=x))
 program.add(«roles.gather(rows, table=x, ids=x, out=x)|"gather", rows, x, x, x»)
 program.add(roles.«gather|gather_sum»(rows, table=x, ids=x, out=x))
-program.add(roles.gather(«rows|softmax», table=x, ids=x, out=x))
+program.add(roles.gather(«rows|row_program», table=x, ids=x, out=x))
 program.add(roles.gather(rows, table=x, «ids=x, |»out=x))
 program.add(roles.gather(rows, «table=x, ids=x, out=x|x, x, x»))
 recorder.«journal|jornal»

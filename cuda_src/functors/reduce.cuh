@@ -271,25 +271,18 @@ struct ExcessOfExpOf : LogSumExpOf<T, Position> {
   static CUOPS_INLINE T finish(typename LogSumExpOf<T, Position>::State state, double) { return state.rest + (state.most - state.most); }
 };
 
-// Finishes as the pair that a softmax needs of its row: the maximum, and the reciprocal or the
-// logarithm of the sum. A row with no finite maximum gets NaN.
-template <class T, class Position, bool Logarithm>
-struct RowScaleOf : LogSumExpOf<T, Position> {
+// Finishes as the pair that a softmax needs of its row: the maximum, and the reciprocal of the sum. A row with no
+// finite maximum gets NaN.
+template <class T, class Position>
+struct SoftmaxScaleOf : LogSumExpOf<T, Position> {
   static CUOPS_INLINE Complex<T> finish(typename LogSumExpOf<T, Position>::State state, double) {
-    const T rest = state.rest + (state.most - state.most);
-    return {state.most, Logarithm ? math::log1p(rest) : 1 / (1 + rest)};
+    return {state.most, 1 / (1 + (state.rest + (state.most - state.most)))};
   }
 };
 
-template <class T, class Position> using SoftmaxScaleOf = RowScaleOf<T, Position, false>;
-
-// These apply those pairs.
+// It applies that pair.
 struct ScaleToProbability {
   template <class T> CUOPS_INLINE T operator()(T x, T most, T scale) const { return exp_of_gap(x - most) * scale; }
-};
-
-struct ShiftToLogProbability {
-  template <class T> CUOPS_INLINE T operator()(T x, T most, T log_sum) const { return (x - most) - log_sum; }
 };
 
 struct IsOutside {

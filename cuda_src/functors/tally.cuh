@@ -246,6 +246,6 @@ template <class T, class P, int N, bool O> struct Tally<LogSumExpOf<T, P>, N, O>
 template <class T, class P, int N, bool O> struct Tally<SumOfExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<ExcessOfExpOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};
 template <class T, class P, int N, bool O> struct Tally<ExcessOverOneOf<T, P>, N, O> : ExcessTally<T, P, N> {};
-template <class T, class P, bool L, int N, bool O> struct Tally<RowScaleOf<T, P, L>, N, O> : LogSumExpTally<T, P, N> {};
+template <class T, class P, int N, bool O> struct Tally<SoftmaxScaleOf<T, P>, N, O> : LogSumExpTally<T, P, N> {};
 
 }  // namespace cuops

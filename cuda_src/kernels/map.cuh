@@ -15,6 +15,17 @@ struct Lines {
   Line<typename Op::Stored, N> at[Unroll];
 };
 
+// For a walk through memory in steps of `Bytes`. A CPU's own prefetcher stops at the end of each page, and a costly
+// functor leaves it no room to run ahead. On an EPYC, 2 KiB ahead did as well as 4.
+constexpr int bytes_ahead = 2048;
+
+template <int Bytes>
+CUOPS_INLINE void prefetch_stream(const char* first) {
+  if constexpr (looks_ahead && Bytes >= 32) {
+    for (int line = 0; line < Bytes; line += 64) prefetch(first + bytes_ahead + line);
+  }
+}
+
 // `share.line(u)` is a cursor for the thread's line u.
 template <class Op, int N, int Unroll, class Share>
 CUOPS_INLINE Lines<Op, N, Unroll> load_lines(const Share& share) {

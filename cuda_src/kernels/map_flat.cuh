@@ -55,7 +55,12 @@ struct FlatMap {
     Index first;
 
     CUOPS_INLINE Cursor<N> line(int u) const { return {args, first, u * BlockSize * N}; }
-    template <class Op> CUOPS_INLINE Lines<Op, N, Count> fetch() const { return load_lines<Op, N, Count>(*this); }
+    template <class Op>
+    CUOPS_INLINE Lines<Op, N, Count> fetch() const {
+      if constexpr (Op::access == Access::Dense) prefetch_stream<N * Count * sizeof(typename Op::Stored)>(line(0).template address<Op>(0));
+      return load_lines<Op, N, Count>(*this);
+    }
+
     template <class... Fetched> CUOPS_INLINE void arrange(Fetched&...) const {}
   };
 

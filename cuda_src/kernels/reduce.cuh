@@ -56,13 +56,12 @@ struct ReducePlace {
     return first + shared * reduced_stride<Op>() + k * stride<Op>();
   }
 
-  // A CPU's own prefetcher does not follow a walk down the columns, and along a row it stops at the end of each page. On
-  // an EPYC, 2 KiB ahead did as well as 4.
+  // A CPU's own prefetcher does not follow a walk down the columns at all.
   template <class Op, int N>
   CUOPS_INLINE void look_ahead() const {
-    constexpr int bytes = N * sizeof(typename Op::Stored), steps = bytes < 512 ? 2048 / bytes : 4;
+    constexpr int bytes = N * sizeof(typename Op::Stored), steps = bytes < 512 ? bytes_ahead / bytes : 4;
     if constexpr (looks_ahead && Op::access == Access::Forward && bytes >= 64) {
-      if constexpr (AlongReduced) for (int line = 0; line < bytes; line += 64) prefetch<1>(address<Op>(steps * N) + line);
+      if constexpr (AlongReduced) prefetch_stream<bytes>(address<Op>(0));
       else prefetch<bytes>(address<Op>(0) + steps * reduced_stride<Op>());
     }
   }

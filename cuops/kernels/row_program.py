@@ -500,10 +500,9 @@ class RowProgramKernel(Kernel):
         elements = self.problem.elements
         if self.problem.summed or not interleaved.is_packed(elements, self.problem.kept_rank, self._lead):
             return False
-        row_bytes = self.shape[1] * max(self.problem.resident.held_bytes, self._lead.itemsize)
-        return (
-            interleaved.are_worth_turning(*elements.shape[-2:], self._lead.itemsize) and row_bytes <= _BYTES_PER_THREAD
-        )
+        rows, length = elements.shape[-2:]
+        row_bytes = length * max(self.problem.resident.held_bytes, self._lead.itemsize)
+        return interleaved.are_worth_turning(rows, length, self._lead.itemsize) and row_bytes <= _BYTES_PER_THREAD
 
     def _access(self, operand: MapOperand, device: Device, width: int) -> Access:
         elements, rank = self.problem.elements, self.problem.kept_rank

@@ -15,7 +15,6 @@ from cuops.kernels.scatter import ScatterKernel
 from cuops.kernels.select import FilterSelectKernel, RadixSelectKernel
 from cuops.kernels.several_maps import SeveralMapsKernel
 from cuops.kernels.short_rows import ShortRowsKernel
-from cuops.kernels.softmax import SoftmaxKernel
 from cuops.kernels.sort import SortKernel
 from cuops.runtime.arguments import Value
 
@@ -141,11 +140,6 @@ def gather_sum(
     out: Value,
 ) -> Slots:
     return table, ids, starts, weights, other, scale, out
-
-
-@role("on_chip", SoftmaxKernel)
-def softmax(*, x: Value, out: Value) -> Slots:
-    return x, out
 
 
 @role("multi_margin", MultiMarginKernel)

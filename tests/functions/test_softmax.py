@@ -27,14 +27,14 @@ def check(actual, host, axis=-1, logarithm=False):
     ("dtype", "length"),
     cases(
         [
-            *(("f4", n) for n in (1, 3, 64, 131, 1024, 1028, 32_768, 32_769)),
+            *(("f4", n) for n in (1, 3, 131, 1024, 32_769)),
             ("f2", 1031),
             (BF16, 4096),
             ("f8", 100),
             ("i1", 100),
         ],
         [
-            *(("f4", n) for n in (2, 10, 63, 65, 4099, 16_384, 16_388, 32_767)),
+            *(("f4", n) for n in (2, 10, 63, 64, 65, 1028, 4099, 16_384, 16_388, 32_767, 32_768)),
             ("f2", 32_768),
             ("f2", 50_257),
             ("f8", 16_384),
@@ -45,10 +45,6 @@ def check(actual, host, axis=-1, logarithm=False):
 def test_row_lengths(device, dtype, length):
     host = (3 * normal("f8", 3 if length > 2000 else 37, length)).astype(dtype)
     check(device.call(cuops.softmax, host), host)
-    on_chip = length <= (16_384 if dtype == "f8" else 32_768)
-    assert type(cuops.explain(cuops.softmax, host).kernel).__name__ == (
-        "SoftmaxKernel" if on_chip and length not in (2, 3, 10) else "RowProgramKernel"
-    )
 
 
 @pytest.mark.parametrize("logarithm", [False, True])
@@ -139,7 +135,7 @@ def test_other_configs(device, dtype, length):
     host = normal(dtype, 11, length)
     array = device.array(host)
     for config in sampled_configs(cuops.explain(cuops.softmax, array).kernel, device, 8):
-        check(device.host(with_configs(SOFTMAX, on_chip=config).call(SoftmaxOptions(-1), array)), host)
+        check(device.host(with_configs(SOFTMAX, row_program=config).call(SoftmaxOptions(-1), array)), host)
 
 
 @pytest.mark.parametrize("length", [2, 131, 1028])
