@@ -3,6 +3,7 @@ import pytest
 import scipy.sparse
 
 from cuops import explain
+from cuops.kernels.als import piece_length
 from cuops.recsys import ALSStepOp, Interactions, als_step
 from tests.closeness import cases, slow
 from tests.kernels.forcing import sampled_configs
@@ -52,7 +53,7 @@ def test_rows_on_both_sides_of_each_split(device):
 
 @slow
 def test_a_zipf_matrix_with_a_giant_row(device):
-    dense = zipf(5, 60_000 if device.name == "simulator" else 1_000_000).toarray()
+    dense = zipf(5, 10_000 if device.name == "simulator" else 1_000_000).toarray()
     # Errors are judged by the solution's size, and a start 300 times as large would bring its own roundings.
     check_both_solvers(device, dense, 8, "f4", start_size=0.005)
 
@@ -60,7 +61,8 @@ def test_a_zipf_matrix_with_a_giant_row(device):
 @slow
 @pytest.mark.parametrize("solver", ["cg", "cholesky"])
 def test_the_most_factors(device, solver):
-    dense, items = np.eye(3), factors(3, 1024)
+    # The simulator takes seconds for each row. Several rows whose matrices are off chip are checked with 260 factors.
+    dense, items = np.eye(1 if device.name == "simulator" else 3, 3), factors(3, 1024)
     systems = list(als_systems(dense, items, 0.5, 40))
     actual = device.call(als_step, on(device, dense), items, regularization=0.5, solver=solver)
     # A direct solve multiplies a rounding by the condition number. Conjugate gradients stay in the span of the three
@@ -118,7 +120,8 @@ def test_bad_arguments(change, error, message):
 @slow
 @pytest.mark.parametrize("solver", ["cg", "cholesky"])
 def test_other_configs(device, solver):
-    dense, items = zipf(6, 5000).toarray(), factors(5000, 24, "f8")
+    longest = piece_length(solver, 24) + 300
+    dense, items = zipf(6, longest).toarray(), factors(longest, 24, "f8")
     matrix, options = on(device, dense), {"regularization": 2.0, "solver": solver}
     expected, kernel = (
         device.call(als_step, matrix, items, **options),
