@@ -44,7 +44,6 @@ CUOPS_OF_LIBRARY(Sinh, sinh, float, double)
 CUOPS_OF_LIBRARY(Tan, tan, float, double)
 
 // A CPU has these inline for floats.
-CUOPS_OF_LIBRARY(RealExp, exp, double)
 CUOPS_OF_LIBRARY(Exp2, exp2, double)
 CUOPS_OF_LIBRARY(Expm1, expm1, double)
 CUOPS_OF_LIBRARY(Tanh, tanh, double)
@@ -58,23 +57,17 @@ CUOPS_OF_MATH(Sqrt, sqrt)
 #undef CUOPS_OF_LIBRARY
 
 struct Exp;
-template <class T> constexpr bool calls_simd_library<Exp, T> = math::simd::exists && !is_same<T, float>;
+template <class T> constexpr bool calls_simd_library<Exp, T> = math::simd::exists && is_complex<T>;
 
 struct Exp {
   template <class T, int N>
   static CUOPS_INLINE void in_simd(T (&out)[N], const T (&x)[N]) {
-    if constexpr (is_complex<T>) {
-      decltype(T::re) exponents[N], angles[N], factors[N], cosines[N], sines[N];
-      for (int k = 0; k < N; ++k) exponents[k] = math::exponent_of_factor(x[k]), angles[k] = x[k].im;
-      in_simd(factors, exponents), Cos::in_simd(cosines, angles), Sin::in_simd(sines, angles);
-      CUOPS_EACH_ELEMENT
-      for (int k = 0; k < N; ++k) out[k] = math::exp_from(x[k], factors[k], cosines[k], sines[k]);
-    } else if constexpr (calls_simd_library<RealExp, T>) {
-      RealExp::in_simd(out, x);
-    } else {
-      CUOPS_EACH_ELEMENT
-      for (int k = 0; k < N; ++k) out[k] = math::exp(x[k]);
-    }
+    decltype(T::re) angles[N], factors[N], cosines[N], sines[N];
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) factors[k] = math::exp(math::exponent_of_factor(x[k])), angles[k] = x[k].im;
+    Cos::in_simd(cosines, angles), Sin::in_simd(sines, angles);
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) out[k] = math::exp_from(x[k], factors[k], cosines[k], sines[k]);
   }
 
   template <class T>

@@ -1,5 +1,6 @@
 // Exponentials and logarithms on a CPU. A call to the C library would keep a line from
-// becoming SIMD, so these are inline and have no branches.
+// becoming SIMD, so these are inline and have no branches. Nor have they tables, as glibc's vector versions
+// do: on an Intel processor with slow gathers, those took four times as long.
 #pragma once
 
 namespace cuops::math {
@@ -92,6 +93,19 @@ CUOPS_INLINE float exp(float x) {
   x = x > 89 ? 89 : x;
   const detail::Whole n = detail::nearest_whole(x * 1.44269504f);
   return detail::scaled(detail::exp_near_zero(detail::minus_ln2_times(x, n.value)), n.integer);
+}
+
+CUOPS_INLINE double exp(double x) {
+  using namespace detail;
+  x = x < -746 ? -2046 * ln2 : x;
+  x = x > 710 ? 710 : x;
+  // Doubles of this size are spaced by 1, so the addition does the rounding, and leaves the integer in the low bits.
+  constexpr double shift = 0x1.8p52;
+  const double shifted = fma(x, 1 / ln2, shift), n = shifted - shift;
+  const double high = fma(n, -ln2, x), low = n * -ln2_rest, r = high + low;
+  // The biased exponents of two factors, so that the result may be subnormal or infinite.
+  const u64 first = bit_cast<u64>(fma(n, 0.5, shift + 1023)), second = bit_cast<u64>(shifted) + 2046 - first;
+  return (1 + (high + fma(exp_tail(r), r * r, low))) * bit_cast<double>(first << 52) * bit_cast<double>(second << 52);
 }
 
 CUOPS_INLINE float expm1(float x) {

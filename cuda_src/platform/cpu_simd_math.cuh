@@ -28,7 +28,7 @@ CUOPS_SIMD_1(erfc) CUOPS_SIMD_1(exp2) CUOPS_SIMD_1(expm1) CUOPS_SIMD_1(log1p) CU
 CUOPS_SIMD_2(atan2)
 
 namespace library {
-CUOPS_SIMD_1(acos) CUOPS_SIMD_1(asin) CUOPS_SIMD_1(cbrt) CUOPS_SIMD_1(cos) CUOPS_SIMD_1(exp)
+CUOPS_SIMD_1(acos) CUOPS_SIMD_1(asin) CUOPS_SIMD_1(cbrt) CUOPS_SIMD_1(cos)
 CUOPS_SIMD_1(log10) CUOPS_SIMD_1(log2) CUOPS_SIMD_1(sin) CUOPS_SIMD_1(tan)
 }
 
@@ -58,7 +58,6 @@ template <class V> CUOPS_INLINE V nans(V) { return V{} + __builtin_nanf(""); }
 template <class V> CUOPS_INLINE V acos(V x) { return unless(!(x * x <= 1), nans(x), library::acos, x); }
 template <class V> CUOPS_INLINE V asin(V x) { return unless(!(x * x <= 1), nans(x), library::asin, x); }
 template <class V> CUOPS_INLINE V tan(V x) { return unless(x != x, x, library::tan, x); }
-template <class V> CUOPS_INLINE V exp(V x) { return unless(!(x > -746), x != x ? x : V{}, library::exp, x); }
 
 // The library's may exceed 1 by an ulp, which would make acos(cos(x)) NaN.
 template <class V> CUOPS_INLINE V within_one(V x) { return x > 1 ? V{} + 1 : x < -1 ? V{} - 1 : x; }

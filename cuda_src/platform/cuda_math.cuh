@@ -12,7 +12,8 @@ namespace cuops::math {
 #define CUOPS_INEXACT_1 CUOPS_EXACT_1
 #define CUOPS_INEXACT_2 CUOPS_EXACT_2
 #define CUOPS_COMMON_1 CUOPS_EXACT_1
-// The CPU has its own versions of these three.
+// The CPU has its own versions of these.
+CUOPS_INEXACT_1(exp)
 CUOPS_INEXACT_2(hypot)
 CUOPS_INEXACT_1(log)
 CUOPS_INEXACT_2(pow)

@@ -30,7 +30,6 @@ CUOPS_INEXACT_1(tan)
 CUOPS_INEXACT_2(atan2)
 
 // For float, the CPU has its own versions of these, which vectorise.
-CUOPS_COMMON_1(exp)
 CUOPS_COMMON_1(exp2)
 CUOPS_COMMON_1(expm1)
 CUOPS_COMMON_1(tanh)

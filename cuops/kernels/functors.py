@@ -16,7 +16,7 @@ REMAINDER, MAXIMUM = (
     Functor("Maximum", _ARITHMETIC),
 )
 MINIMUM = Functor("Minimum", _ARITHMETIC)
-EXP, SQUARE = Functor("Exp", _ELEMENTARY, "medium", library_dtypes="dFD"), Functor("Square", _ELEMENTARY)
+EXP, SQUARE = Functor("Exp", _ELEMENTARY, "medium", library_dtypes="FD"), Functor("Square", _ELEMENTARY)
 # The exponential of a number that is not above 0.
 EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium")
 LOG1P = Functor("Log1p", _ELEMENTARY, "medium", library_dtypes="fd")
