@@ -30,6 +30,8 @@ _MOST_SPECULATED = 12_000
 _MOST_IDLE = 20_000
 # After so many calls without array work, large arrays among the attributes of its arguments no longer count.
 _MOST_TRIES = 16
+# A package's checks of its input then run plainly, but for one call in so many, which may find work after all.
+_RETRY_PERIOD = 7
 _MOST_ITEMS = 32
 
 
@@ -44,7 +46,7 @@ class _Origin(enum.Enum):
 class _Profile:
     """What is known of a code object."""
 
-    __slots__ = ("has_worked", "idle_calls", "instructions", "is_ordinary", "lines", "origin", "package", "rewritten")
+    __slots__ = ("has_worked", "idle_calls", "instructions", "is_ordinary", "origin", "package", "rewritten", "tries")
 
     def __init__(self, function: FunctionType) -> None:
         module = str(function.__globals__.get("__name__"))
@@ -59,10 +61,8 @@ class _Profile:
         # An instruction takes about this many bytes, with its cache.
         self.instructions = len(function.__code__.co_code) // 6
         self.rewritten: Rewritten | str | None = None
-        # The lines of the instructions with hooks that have called a package, by their offsets.
-        self.lines: dict[int, SourceLine] = {}
-        # Whether an operation was ever recorded while it ran, and how often it was called until then.
-        self.has_worked, self.idle_calls = False, 0
+        # Whether an operation was ever recorded while it ran, and its calls until then: without large arrays, and with.
+        self.has_worked, self.idle_calls, self.tries = False, 0, 0
 
 
 # Code is looked up by its identity, as equal code may stem from two files. A copy with hooks has its original's.
@@ -84,9 +84,9 @@ class ArrayMethod(NamedTuple):
         return getattr(real(self.owner[0]), self.name)(*args, **kwargs)
 
 
-def with_hooks(function: FunctionType, recorder: Recorder) -> FunctionType | str:
-    """Return a copy for one call, or why there can be none."""
-    return _copy_of(function, _profile_of(function), recorder)
+def with_hooks(function: FunctionType, recorder: Recorder, line: SourceLine | None = None) -> FunctionType | str:
+    """Return a copy for one call from that line, or why there can be none."""
+    return _copy_of(function, _profile_of(function), recorder, line)
 
 
 def has_hooks(code: CodeType) -> bool:
@@ -99,7 +99,9 @@ def is_ordinary(function: FunctionType) -> bool:
     return (_PROFILES.get(id(function.__code__)) or _profile_of(function)).is_ordinary
 
 
-def entered(function: FunctionType, recorder: Recorder, arguments: Sequence[object]) -> FunctionType | None:
+def entered(
+    function: FunctionType, recorder: Recorder, arguments: Sequence[object], line: SourceLine
+) -> FunctionType | None:
     """Return a copy with hooks, if the call is worth one."""
     profile = _PROFILES.get(id(function.__code__)) or _profile_of(function)
     if profile.has_worked and profile.is_ordinary:
@@ -108,35 +110,37 @@ def entered(function: FunctionType, recorder: Recorder, arguments: Sequence[obje
             note_work()
     elif not _is_worth_entering(profile, recorder, arguments):
         return None
-    copy = _copy_of(function, profile, recorder)
+    copy = _copy_of(function, profile, recorder, line)
     return None if isinstance(copy, str) else copy
 
 
-def hooked(callee: UsersObject, recorder: Recorder, arguments: Sequence[object]) -> Callable[..., object] | None:
+def hooked(
+    callee: UsersObject, recorder: Recorder, arguments: Sequence[object], line: SourceLine
+) -> Callable[..., object] | None:
     """Return what to call in place of a function, a method, a class or a callable object, if that is worth hooks."""
     kind = type(callee)
     if kind is FunctionType:
-        return entered(callee, recorder, arguments)
+        return entered(callee, recorder, arguments, line)
     if issubclass(kind, Decorated):
-        return hooked(callee.__wrapped__, recorder, arguments)
+        return hooked(callee.__wrapped__, recorder, arguments, line)
     if kind is type:
         is_plain = member_of(callee, "__new__") is object.__new__ and not member_of(callee, "__del__")
-        initialise = is_plain and hooked(member_of(callee, "__init__"), recorder, arguments)
+        initialise = is_plain and hooked(member_of(callee, "__init__"), recorder, arguments, line)
         return functools.partial(_construct, callee, initialise) if initialise else None
     function, receiver = (
         (callee.__func__, callee.__self__) if kind is MethodType else (member_of(kind, "__call__"), callee)
     )
     is_python = type(function) is FunctionType or issubclass(type(function), Decorated)
-    found = hooked(function, recorder, [receiver, *arguments]) if is_python else None
+    found = hooked(function, recorder, [receiver, *arguments], line) if is_python else None
     return found and MethodType(found, receiver)
 
 
 def special_method(
-    owner: object, name: str, recorder: Recorder, arguments: Sequence[object]
+    owner: object, name: str, recorder: Recorder, arguments: Sequence[object], line: SourceLine
 ) -> Callable[..., object] | None:
     """Return the method behind an instruction, bound and with hooks, if it is worth those."""
     method = member_of(type(owner), name)
-    found = hooked(method, recorder, arguments) if type(method) is FunctionType else None
+    found = hooked(method, recorder, arguments, line) if type(method) is FunctionType else None
     return found and MethodType(found, owner)
 
 
@@ -191,7 +195,7 @@ def _is_worth_entering(profile: _Profile, recorder: Recorder, arguments: Sequenc
     is_speculative = origin is not _Origin.USERS and profile.rewritten is None
     if not profile.is_ordinary or is_speculative:
         if (profile.has_worked and origin is not _Origin.ARRAY_CODE) or has_much(arguments, 2):
-            return True
+            return _try(profile, recorder)
         if origin is _Origin.ARRAY_CODE or (is_speculative and owner.speculated > _MOST_SPECULATED):
             return False
         owner.speculated += profile.instructions * is_speculative
@@ -199,9 +203,8 @@ def _is_worth_entering(profile: _Profile, recorder: Recorder, arguments: Sequenc
         tape, count = recorder.idle_instructions
         recorder.idle_instructions = recorder.tape, (count := profile.instructions + count * (tape is recorder.tape))
         return count < _MOST_IDLE
-    if has_much(arguments, 2 if profile.idle_calls < _MOST_TRIES else 1):
-        profile.idle_calls += profile.idle_calls < _MOST_TRIES
-        return True
+    if has_much(arguments, 2 if profile.idle_calls + profile.tries < _MOST_TRIES else 1):
+        return _try(profile, recorder)
     # Its arrays may be out of sight, or yet to be made. So it is tried at its first, second and fourth call, and so on.
     profile.idle_calls += 1
     is_tried = profile.idle_calls.bit_count() == 1 or not Thresholds.least_elements
@@ -209,35 +212,35 @@ def _is_worth_entering(profile: _Profile, recorder: Recorder, arguments: Sequenc
     return is_tried
 
 
-def _copy_of(function: FunctionType, profile: _Profile, recorder: Recorder) -> FunctionType | str:
+def _try(profile: _Profile, recorder: Recorder) -> bool:
+    """Whether to enter a function for the large arrays that it is given."""
+    if profile.has_worked or recorder.tape.length or recorder.selections:
+        return True
+    profile.tries += 1
+    is_idle = profile.tries > _MOST_TRIES and profile.origin is not _Origin.USERS and Thresholds.least_elements
+    if is_idle and profile.tries % _RETRY_PERIOD:
+        return False
+    recorder.is_speculating = True
+    return True
+
+
+def _copy_of(
+    function: FunctionType, profile: _Profile, recorder: Recorder, line: SourceLine | None
+) -> FunctionType | str:
     if (found := profile.rewritten) is None:
         found = profile.rewritten = recorder.owner.rewrite(function.__code__)
         if not isinstance(found, str):
             _PROFILES[id(found.code)] = profile
     if isinstance(found, str):
         return found
-    recorder.journal.microseconds_saved -= found.microseconds
-    if profile.origin is not _Origin.USERS and profile.package != recorder.owner.package:
-        recorder.journal.note_caller(found.code.co_filename, _users_line(recorder), recorder.tape.length)
+    journal = recorder.journal
+    journal.microseconds_saved -= found.microseconds
+    # The decorated function's package counts as the user's. Another one passes on the user's line that called it.
+    if profile.package != recorder.owner.package and profile.origin is not _Origin.USERS:
+        journal.note_caller(found.code.co_filename, line and journal.callers.get(line.file, line), recorder.tape.length)
     copy = FunctionType(found.code, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
     return copy
-
-
-def _users_line(recorder: Recorder) -> SourceLine | None:
-    """Return the line behind the call that a hook is preparing. The decorated function's package is the user's."""
-    frame: FrameType | None = sys._getframe(3)
-    while frame and frame.f_globals.get("__package__") == __package__:
-        frame = frame.f_back
-    if not frame or not has_hooks(code := frame.f_code):
-        return None
-    profile = _PROFILES[id(code)]
-    if profile.origin is not _Origin.USERS and profile.package != recorder.owner.package:
-        return recorder.journal.callers.get(code.co_filename)
-    # Python finds a frame's line by reading the whole table up to it.
-    return profile.lines.get(at := frame.f_lasti) or profile.lines.setdefault(
-        at, SourceLine(code.co_filename, frame.f_lineno)
-    )
 
 
 def _profile_of(function: FunctionType) -> _Profile:

@@ -114,7 +114,9 @@ class BeforeCall:
         is_bound = type(callee) is MethodType
         function = callee.__func__ if is_bound else callee
         if (
-            copy := callees.entered(function, recorder, [callee.__self__, *arguments] if is_bound else arguments)
+            copy := callees.entered(
+                function, recorder, [callee.__self__, *arguments] if is_bound else arguments, self._line
+            )
         ) is None:
             return self._foreign(recorder, callee, arguments)
         found = MethodType(copy, callee.__self__) if is_bound else copy
@@ -123,7 +125,7 @@ class BeforeCall:
         return found
 
     def _other(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
-        if (function := callees.hooked(callee, recorder, arguments)) is not None:
+        if (function := callees.hooked(callee, recorder, arguments, self._line)) is not None:
             _place_packed(recorder, function, arguments, self.keywords)
             return function
         if (receiver := library.receiver_if_trusted(callee)) is None:
@@ -224,7 +226,11 @@ class BeforeCall:
                 else CATEGORIES[type(value)] <= CONTAINER
                 for value in arguments
             )
-        copy = callees.with_hooks(function, recorder) if is_plain and _may_be_large(arguments, combined=True) else ""
+        copy = (
+            callees.with_hooks(function, recorder, self._line)
+            if is_plain and _may_be_large(arguments, combined=True)
+            else ""
+        )
         if isinstance(copy, str):
             return self._other(recorder, callee, arguments)
         _place_packed(recorder, copy, arguments, self.keywords)

@@ -1,24 +1,30 @@
 """A model of what recording costs and what fusing saves, in microseconds.
 
 Nothing is timed, so a program is fused alike on every run. The device's rates give what the library and the
-kernels cost. The hooks' figures are rounded from a server processor's.
+kernels cost. The hooks' figures are their Python instructions, at 50 to the microsecond.
 """
 
 import functools
 import sys
 
-from cuops.autotune.rates import rates_of
+from cuops.autotune.rates import cached_bytes, rates_of
 from cuops.backends import Backend, Device
 from cuops.dtypes import DType
 from cuops.recent import remember
 
 # What the hooks add to a call of the decorated function, to one of another, to an operation that is recorded, to one
-# that is not, to a flush, and to a look-up by all of a call's arguments. Kernels have emptied their caches.
-CALL, ENTERING, RECORDING, DECLINING, FLUSH, LOOKING_UP = 12, 5, 1.2, 4, 13, 6
+# that is not, and to a flush.
+CALL, ENTERING, RECORDING, DECLINING, FLUSH = 12, 5, 1.2, 4, 13
+# What it takes to look a step up by all of a call's arguments, and then to check a call that has none there.
+LOOKING_UP, CHECKING = 6, 12
+# What the library's run adds to a flush, and to each of its steps.
+REPLAY, REPLAYING = 6, 2
 # What the hooks of a loop's head and of a stretch take, and those of instructions, by the starts of their names.
 ROUND, STRETCH = 2, 4
-_HOOKS = {"CALL": 3.0, "BINARY": 0.9, "STORE_SUBSCR": 1.5, "COMPARE": 0.6, "LOAD_ATTR": 0.5, "LOAD_METHOD": 0.8}
+_HOOKS = {"CALL": 4.0, "BINARY": 0.9, "STORE_SUBSCR": 1.5, "COMPARE": 0.6, "LOAD_ATTR": 0.5, "LOAD_METHOD": 0.8}
 _HOOKS |= {"BUILD": 0.4, "STORE_ATTR": 1.2, "LOAD_FAST": 0.15, "POP_JUMP": 0.3}
+# The hooks take this share longer where kernels keep emptying the cache.
+COLD_SHARE = 0.5
 # What each array that is new to a tape adds, to its recording and to its flush.
 LEAF = 1.5
 # What it takes to learn a stretch, and to learn it for one more point of the tape.
@@ -73,6 +79,11 @@ def saved_on_maths(instructions: int, dtype: DType, backend: Backend) -> float:
     """A kernel does its mathematics in SIMD, where NumPy may not, and among its loads and stores."""
     rates = rates_of(backend.device)
     return 1e6 * instructions * (rates.of_instruction(dtype, in_library=True) - rates.of_instruction(dtype))
+
+
+def empties_the_cache(nbytes: int, backend: Backend) -> bool:
+    """Whether moving so much drives Python's own objects out of the core's cache."""
+    return backend.gpu is None and nbytes > cached_bytes(backend.device) / 2
 
 
 def _of_call(seconds: float, nbytes: int, device: Device) -> float:

@@ -41,13 +41,18 @@ _LOSING = "recording cost more than fusing saved in an earlier call with argumen
 class _Account:
     """The time that calls of some sizes have saved, and the last one's journal."""
 
-    __slots__ = ("balance", "journal", "plain_calls")
+    __slots__ = ("balance", "is_learning", "journal", "plain_calls")
 
     def __init__(self, journal: Journal) -> None:
         self.balance, self.plain_calls, self.journal = 0.0, 0, journal
+        # A first call that has work for kernels also pays for finding its steps, so it is not judged.
+        self.is_learning = any(not plan.is_alone for plan, *_ in journal.flushes)
 
     def add(self, journal: Journal, *, is_large: bool) -> None:
         saved, self.journal = journal.microseconds_saved, journal
+        if self.is_learning:
+            self.is_learning = False
+            return
         self.balance = saved + (max(self.balance, 0) if saved > 0 else self.balance)
         if self.balance < 0 and -saved > Thresholds.patience / (4 if is_large else 100):
             self.plain_calls = min(int(-self.balance / _LOSS_FOR_A_PLAIN_CALL), _MOST_PLAIN_CALLS)

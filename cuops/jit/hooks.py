@@ -28,10 +28,10 @@ _USING = ("__bool__", "__len__", "__iter__", "__getitem__", "__contains__")
 
 
 class Attribute:
-    __slots__ = ("_getters", "_plain", "method", "name", "views")
+    __slots__ = ("_getters", "_line", "_plain", "method", "name", "views")
 
     def __init__(self, line: SourceLine, name: str, *, is_called: bool) -> None:
-        self.name, self.method = name, METHODS.get(name) if is_called else None
+        self._line, self.name, self.method = line, name, METHODS.get(name) if is_called else None
         self.views = InlineCache(line, ATTRIBUTES[name], [Slot.UNKNOWN]) if name in ATTRIBUTES else None
         # The classes in which looking it up ran no code, and those in which it is a property written in Python.
         self._plain: dict[type, None] = {ModuleType: None}
@@ -45,7 +45,7 @@ class Attribute:
         if category is PENDING or category is ARRAY:
             return self._of_array(owner)
         if kind in self._getters and getattr(kind, name, None) is self._getters[kind]:
-            if getter := callees.hooked(self._getters[kind].fget, _recorder(), (owner,)):
+            if getter := callees.hooked(self._getters[kind].fget, _recorder(), (owner,), self._line):
                 return getter(owner)
             _recorder().before_foreign_code()
         elif self.is_plain(owner, name):

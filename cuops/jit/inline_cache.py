@@ -121,7 +121,7 @@ class InlineCache:
         return result
 
     def _record_anew(self, recorder: Recorder, values: list[UsersObject], keys: list[object]) -> UsersObject:
-        recorder.journal.microseconds_saved -= costs.LOOKING_UP
+        recorder.journal.microseconds_saved -= costs.CHECKING
         if self.twin.name == "power" and len(values) > 1 and _is_number_in_an_array(recorder, values[1]):
             values[1], keys = values[1][()], []
         types = self.key(values, _type_or_class, operands := list[UsersObject]())
@@ -156,6 +156,8 @@ class InlineCache:
         if recorder.tape is tape and is_repeatable(step) and references == list(map(recorder.reference, operands)):
             keys = [self.key(values, recorder.reference, []), *keys * (not overload.gives_a_scalar)]
             tape.following.update(dict.fromkeys(keys, step))
+            # Only what will come again counts against recording.
+            recorder.journal.microseconds_saved += costs.CHECKING
         return _result_of(recorder, step, values, operands)
 
     def key(self, values: Sequence[UsersObject], describe: _Describe, operands: list[object]) -> tuple[object, ...]:

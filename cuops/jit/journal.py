@@ -43,10 +43,11 @@ class Operations(NamedTuple):
 class Journal:
     """It refers to no array."""
 
-    __slots__ = ("_changes", "_declined", "callers", "flushes", "microseconds_saved", "unfused")
+    __slots__ = ("_changes", "_declined", "_saved_at_flush", "callers", "flushes", "microseconds_saved", "unfused")
 
     def __init__(self) -> None:
         self.microseconds_saved: float = -costs.CALL
+        self._saved_at_flush = 0.0
         # Each file of a package has the user's line that last called into it.
         self.callers: dict[str, _Caller] = {}
         self._changes: tuple[_Change, ...] = ()
@@ -71,7 +72,12 @@ class Journal:
         """With a `reason`, the library ran the plan."""
         self.flushes[plan, reason, tuple(self.callers.values()), self._changes] += 1
         self._changes = ()
-        self.microseconds_saved += plan.microseconds_saved
+        saved = plan.microseconds_saved
+        if plan.empties_the_cache:
+            saved -= costs.COLD_SHARE * (plan.recording_time + self._saved_at_flush - self.microseconds_saved)
+        if reason:
+            saved -= costs.REPLAY + costs.REPLAYING * len(plan.steps)
+        self.microseconds_saved = self._saved_at_flush = self.microseconds_saved + saved
 
     def operations(self) -> Iterator[tuple[Operations, Plan | None]]:
         """Yield all that the call did, each with the plan that fused it."""

@@ -7,6 +7,7 @@ from types import CodeType, FunctionType, MethodType
 
 import numpy as np
 
+from cuops.graph.nodes import SourceLine
 from cuops.jit import callees
 from cuops.jit.pending import real
 from cuops.jit.recorder import RECORDER, acts_on_errors
@@ -50,10 +51,10 @@ class _Entering:
 class WithBlock:
     """The hook at the start of a `with`. It notes whether a manager here has ever looked at exceptions."""
 
-    __slots__ = ("sees_errors",)
+    __slots__ = ("_line", "sees_errors")
 
-    def __init__(self) -> None:
-        self.sees_errors = False
+    def __init__(self, line: SourceLine) -> None:
+        self._line, self.sees_errors = line, False
 
     def __getitem__(self, manager: UsersObject) -> object:
         recorder, leave = _recorder(), callees.member_of(type(manager), "__exit__")
@@ -64,7 +65,7 @@ class WithBlock:
             and type(leave) is FunctionType
             and not _reads_arguments(leave.__code__)
         ):
-            if enter := callees.special_method(manager, "__enter__", recorder, [manager]):
+            if enter := callees.special_method(manager, "__enter__", recorder, [manager], self._line):
                 return _Entering(enter, MethodType(leave, manager))
         else:
             self.sees_errors = True

@@ -91,7 +91,7 @@ class Operator:
                 recorder.before_sharing(operands)
             return self.function(*operands)
         if most is FOREIGN:
-            if (result := _by_a_special_method(recorder, self._name, operands)) is not NotImplemented:
+            if (result := _by_a_special_method(recorder, self._name, operands, self._line)) is not NotImplemented:
                 return result
             if callees.has_much(operands):
                 recorder.journal.note(self._line, self._name, "an operand is no plain array", operands)
@@ -117,12 +117,12 @@ def _convert_numbers(operands: list[UsersObject], position: int) -> None:
         operands[position] = np.array(numbers)
 
 
-def _by_a_special_method(recorder: Recorder, name: str, operands: list[UsersObject]) -> object:
+def _by_a_special_method(recorder: Recorder, name: str, operands: list[UsersObject], line: SourceLine) -> object:
     """Apply an object's operator to an array, with hooks. NotImplemented leaves the operator to Python."""
     first, second = operands
     if CATEGORIES[type(second)] not in (ARRAY, PENDING) or name in _READING_ITEMS or isinstance(first, _ndarray):
         return NotImplemented
-    method = callees.special_method(first, f"__{name}__", recorder, operands)
+    method = callees.special_method(first, f"__{name}__", recorder, operands, line)
     if method is None or (result := method(second)) is not NotImplemented:
         return NotImplemented if method is None else result
     # Python would now try the array's reflected method, and must not run this one again.

@@ -168,11 +168,11 @@ class _Writer(LoopEditor):
         if blocks:
             self._hook(managers.LeavingTry(blocks), 0, 0)
 
-    def _enter_with(self, position: int) -> None:
+    def _enter_with(self, position: int, line: SourceLine) -> None:
         outer = self._flow.catchers(position)
         inner = (self._flow.catchers(later) for later in self._steps if later > position)
         catcher = next((found[0] for found in itertools.islice(inner, 8) if len(found) > len(outer)), -1)
-        self._hook(self._with_blocks.setdefault(catcher, managers.WithBlock()))
+        self._hook(self._with_blocks.setdefault(catcher, managers.WithBlock(line)))
 
     def _replace(self, position: int, step: Instr) -> None:
         name, stack = name_of(step), self._flow.stacks[position]
@@ -239,7 +239,7 @@ class _Writer(LoopEditor):
         elif name == "UNPACK_SEQUENCE":
             self._hook(hooks.Unpacking(line, argument))
         elif name == "BEFORE_WITH" or (name, following) == ("COPY", "LOAD_SPECIAL"):
-            self._enter_with(position)
+            self._enter_with(position, line)
         elif name == "IMPORT_NAME":
             self._hook(hooks.Importing(argument[-1] if isinstance(argument, tuple) else argument), 0, 0)
         elif name in _FORMATTING:

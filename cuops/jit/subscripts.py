@@ -63,7 +63,8 @@ class GetItem:
         if category is ARRAY and is_basic(index):
             view = owner[index]
             if type(view) is not type(owner):
-                return self._by_the_library(recorder, operands) if recorder.is_dirty else view
+                is_stale = recorder.is_dirty and recorder.is_written(owner)
+                return self._by_the_library(recorder, operands) if is_stale else view
             is_worth_a_step = key and (view.size >= Thresholds.least_elements or id(owner) in recorder.references)
             if not is_worth_a_step or type(result := self.views.record(recorder, operands, key)) is Declined:
                 return view
@@ -77,7 +78,7 @@ class GetItem:
             if is_grid(operands[0]):
                 return self._grid(recorder, *operands)
             if CATEGORIES[type(operands[0])] is FOREIGN and (
-                method := callees.special_method(operands[0], "__getitem__", recorder, operands)
+                method := callees.special_method(operands[0], "__getitem__", recorder, operands, self.views.line)
             ):
                 _realise_index(recorder, operands)
                 return method(operands[1])
