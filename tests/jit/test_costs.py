@@ -42,6 +42,7 @@ def compiled(monkeypatch):
 
 # A step that reads its target's neighbours goes through a temporary, which a second launch copies.
 @pytest.mark.parametrize(("function", "launches"), [(diffuse, 20_000), (decay, 10_000)])
+@pytest.mark.usefixtures("patient")
 def test_a_long_loop_compiles_what_a_short_one_does_and_its_memory_stays_flat(function, launches, compiled):
     u = np.linspace(0, 1, 4 * LARGE)
     cuops.jit(function)(u, 2)
@@ -142,6 +143,7 @@ def test_a_stencil_gets_the_kernels_that_fuse_gives_it(device, stencil, monkeypa
 
 
 @ON_REAL_LIBRARIES
+@pytest.mark.usefixtures("patient")
 def test_views_whose_shifts_vary_take_two_kernels_and_stay_right(device):
     def correlate(x, out):
         for lag in range(1, 40):

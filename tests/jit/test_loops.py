@@ -169,6 +169,7 @@ def test_an_index_that_moves_through_a_written_array_cuts_the_tape(device, patie
     assert counts(jitted)[0] >= 3 * 40
 
 
+@pytest.mark.usefixtures("patient")
 def test_small_arrays_are_compiled_only_once_they_keep_coming():
     def relax(u, steps):
         for _ in range(steps):
