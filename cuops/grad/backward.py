@@ -8,7 +8,7 @@ import numpy as np
 from cuops.dtypes import DType
 from cuops.grad.constants import Kept
 from cuops.grad.fusing import fusing, is_large, run, settle
-from cuops.grad.memory import Region, Shape, Value, box_in, is_array, library_of, repeats_elements, whole
+from cuops.grad.memory import Region, Shape, Value, box_in, for_sums, is_array, library_of, repeats_elements, whole
 from cuops.grad.stores import moved
 from cuops.grad.tape import (
     POSITIONS,
@@ -27,6 +27,7 @@ from cuops.grad.tape import (
     needs_of,
     parameters_of,
     plain,
+    unchanged,
     unread,
     value_of,
     viewed,
@@ -93,14 +94,14 @@ class Adjoints:
             common = np.broadcast_shapes(gradient.shape, shape)
             padded = (1,) * (len(common) - len(shape)) + shape
             axes = tuple([axis for axis in range(len(common)) if padded[axis] != common[axis]])
-            gradient = self._run(_summed, gradient, common, axes, shape)
+            gradient = self._run(_summed, gradient, common, axes, shape, for_sums(gradient.dtype))
         return gradient if gradient.dtype == dtype else self._run(_cast, gradient, dtype)
 
     def _add_to_repeated(self, buffer: Buffer, region: Region, gradient: Value) -> None:
         offset, shape, strides, dtype = region
         settle()
         if broadcast := tuple(axis for axis, stride in enumerate(strides) if not stride and shape[axis] > 1):
-            gradient = gradient.sum(broadcast, keepdims=True)
+            gradient = gradient.sum(broadcast, for_sums(gradient.dtype), keepdims=True)
             self.add(Ref(buffer, Region(offset, gradient.shape, strides, dtype)), gradient)
             return
         # Windows are added one tap at a time.
@@ -166,7 +167,8 @@ class Adjoints:
                     list(map(value_at, range(len(step.operands)))) if name == "operands" else value_at(POSITIONS[name])
                     for name in parameters_of(slope)
                 ]
-                if (share := self._run(slope, gradient, *values)) is not None:
+                share = gradient if slope is unchanged else self._run(slope, gradient, *values)
+                if share is not None:
                     self.add(operand, share)
 
 
@@ -182,9 +184,9 @@ def _padded(gradient: Value, shape: Shape, widths: Value) -> Value:
     return np.pad(gradient.reshape(shape), widths)
 
 
-def _summed(gradient: Value, common: Shape, axes: Shape, shape: Shape) -> Value:
+def _summed(gradient: Value, common: Shape, axes: Shape, shape: Shape, dtype: DType) -> Value:
     gradient = gradient if gradient.shape == common else np.broadcast_to(gradient, common)
-    return (gradient.sum(axes) if axes else gradient).reshape(shape)
+    return (gradient.sum(axes, dtype) if axes else gradient).reshape(shape)
 
 
 def _cast(gradient: Value, dtype: DType) -> Value:

@@ -184,7 +184,8 @@ def _hooked(function: Value) -> Function:
 
 
 def _constructed(kind: Value, /, *args: Value, **kwargs: Value) -> Value:
-    instance = resolved(kind.__new__)(kind, *args, **kwargs)
+    new = kind.__new__
+    instance = new(kind) if new is object.__new__ else resolved(new)(kind, *args, **kwargs)
     if isinstance(instance, kind):
         resolved(instance.__init__)(*args, **kwargs)
     return instance
@@ -431,8 +432,8 @@ def attribute(name: str, owner: Value) -> Value:
         member = member_of(kind, name)
         if type(member) is property and member.fget:
             return resolved(member.fget)(owner)
-        is_shadowed = not hasattr(type(member), "__set__") and member is not None and name in _members_of(owner)
-        if not is_shadowed and (method := _python_method(member, "get")):
+        method = _python_method(member, "get")
+        if method and (hasattr(type(member), "__set__") or name not in _members_of(owner)):
             return method(member, owner, kind)
         return member_of(kind, "__getattribute__")(owner, name)
     except AttributeError:

@@ -6,6 +6,7 @@ import operator
 
 import numpy as np
 
+from cuops.functions.factory import ELEMENTWISE
 from cuops.grad import moving, products
 from cuops.grad.maps import SLOPES, mapped, where
 from cuops.grad.memory import Value, is_array
@@ -68,7 +69,7 @@ def by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[st
     if count and len(args) > count:
         args, out = args[:count], args[count:]
     out = out[0] if type(out) is tuple and len(out) == 1 else out
-    mask = options.pop("where", True) if count or is_map else True
+    mask = options.pop("where", True) if count or is_map or ELEMENTWISE.get(name) is function else True
     if name == "nan_to_num" and not options.pop("copy", (*args, True)[1]):
         out = args[0]
     if name == "nan_to_num":

@@ -10,7 +10,7 @@ from cuops.grad import fusing
 from cuops.grad.memory import Value, is_array, library_of
 from cuops.grad.refusals import later_refusal
 from cuops.grad.stores import as_array
-from cuops.grad.tape import Active, Function, Slope, apply, unread
+from cuops.grad.tape import Active, Function, Slope, apply, unchanged, unread
 from cuops.jit.values import NUMBERS
 
 
@@ -104,22 +104,22 @@ def _gamma_density(shape: Value, x: Value) -> Value:
 _CHOICE = (lambda g, x, y, r: cleared(g, _share(g, x, y, r)), lambda g, x, y, r: cleared(g, _share(g, y, x, r)))
 _ROOT_PI = math.sqrt(math.pi)
 _SLOPES: dict[str, Slope | tuple[Slope, ...]] = {
-    "add": (lambda g: g, lambda g: g),
-    "subtract sub": (lambda g: g, lambda g: -g),
+    "add": (unchanged, unchanged),
+    "subtract sub": (unchanged, lambda g: -g),
     "multiply mul": (lambda g, y: _times(g, y), lambda g, x: _times(g, x)),
     "divide true_divide truediv": (lambda g, y: _over(g, y), lambda g, y, r: _times(g, -r / y)),
     "power pow float_power": (_of_base, _of_exponent),
-    "remainder mod": (lambda g: g, lambda g, x, y: _times(g, -(x // y))),
-    "fmod": (lambda g: g, lambda g, x, y, r: _times(g, np.rint((r - x) / y))),
+    "remainder mod": (unchanged, lambda g, x, y: _times(g, -(x // y))),
+    "fmod": (unchanged, lambda g, x, y, r: _times(g, np.rint((r - x) / y))),
     "maximum minimum fmax fmin": _CHOICE,
     "where": (None, lambda g, x: where(x, g, 0), lambda g, x: where(x, 0, g)),
-    "positive pos": lambda g: g,
+    "positive pos": unchanged,
     "negative neg": lambda g: -g,
     "conjugate conj": lambda g: conj(g),
     "absolute abs fabs": lambda g, x: cleared(g, g * np.sign(x)),
     "copysign": (lambda g, x, r: g * np.sign(x) * np.sign(r), None),
     "heaviside": (None, lambda g, x: g * (x == 0)),
-    "nextafter": (lambda g: g, None),
+    "nextafter": (unchanged, None),
     "ldexp": (lambda g, y: np.ldexp(g, y), None),
     "nan_to_num": lambda g, x: where(np.isfinite(x), g, 0),
     "reciprocal": lambda g, r: _times(g, -r * r),

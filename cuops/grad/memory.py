@@ -50,6 +50,11 @@ def is_inexact(value: Value) -> bool:
     return dtype.kind in "fc" or dtype.name == "bfloat16"
 
 
+def for_sums(dtype: DType) -> DType:
+    """A sum of 16-bit floats stops growing after a few thousand terms."""
+    return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
+
+
 def whole(value: Value) -> Region:
     if is_array(value):
         return Region(0, value.shape, value.strides, value.dtype)

@@ -11,7 +11,7 @@ from cuops.grad.maps import where
 from cuops.grad.memory import Value, is_array, library_of
 from cuops.grad.stores import as_array, moved, scattered, store, view
 from cuops.grad.table import rule
-from cuops.grad.tape import Function, apply, is_active, plain, seen, unread
+from cuops.grad.tape import Function, apply, is_active, plain, seen, unchanged, unread
 from cuops.runtime import trees
 
 
@@ -51,14 +51,14 @@ def along(axis: int, index: Value) -> tuple[Value, ...]:
 def _converted(f: Function, /, a: Value = None, *args: Value, **options: Value) -> Value:
     a = options.pop("object") if a is None else a
     if isinstance(f, type) and not np.ndim(a):
-        return apply(lambda x: f(plain(moved(x, np))), (a,), lambda g: g)
+        return apply(lambda x: f(plain(moved(x, np))), (a,), unchanged)
     if f is np.fromiter:
         return as_array(a).astype((*args, options.get("dtype"))[0])
     a = as_array(a)
     if not is_active(a):
         return f(a, *args, **options)
     found = view(lambda x: f(x, *args, **options), a)
-    return apply(lambda x: f(x, *args, **options), (a,), lambda g: g) if found is None else found
+    return apply(lambda x: f(x, *args, **options), (a,), unchanged) if found is None else found
 
 
 @rule("reshape ravel transpose permute_dims matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip")
@@ -68,7 +68,7 @@ def _viewed(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
     if not must_copy and (found := view(lambda x: f(x, *args, **options), a)) is not None:
         return found
     order = options.get("order") or next((arg for arg in args if type(arg) is str), "C")
-    dense = apply(lambda x: x.copy(order), (as_array(a),), lambda g: g)
+    dense = apply(lambda x: x.copy(order), (as_array(a),), unchanged)
     found = view(lambda x: f(x, *args, **options), dense)
     return _gathered(f, a, *args, **options) if found is None else found
 

@@ -190,7 +190,7 @@ def _in_scipy(f: Function, /, x: Value, axis: Value = None, **options: Value) ->
 
 
 @rule("index_add")
-def _index_add(f: Function, /, x: Value, indices: Value, values: Value, axis: int = 0) -> Value:
+def _index_add(f: Function, /, x: Value, indices: Value, values: Value, axis: int = 0, *, check: bool = True) -> Value:
     f(np.zeros_like(plain(x)), indices, plain(values), axis)
     store(x, (*[slice(None)] * (axis % x.ndim), indices), values, adds=True)
     return x

@@ -1,12 +1,13 @@
 """Rules for products of vectors, matrices and tensors."""
 
+import functools
 import string
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from cuops.grad.maps import conj
+from cuops.grad.maps import cleared, conj
 from cuops.grad.memory import Value
 from cuops.grad.stores import as_array
 from cuops.grad.table import rule
@@ -15,6 +16,18 @@ from cuops.grad.tape import Function, apply, is_active, plain, viewed
 
 def adjoint(matrix: Value) -> Value:
     return conj(matrix).swapaxes(-1, -2)
+
+
+def _spared(product: Function, g: Value, *factors: Value) -> Value:
+    """A sum of products, to which what the result did not use adds nothing, even if it is not finite."""
+    share = product(g, *factors)
+    if not np.isnan(share).any():
+        return share
+    used, finite = (g != 0).astype(float), [np.isfinite(factor) for factor in factors]
+    terms = product(used, *[np.ones_like(mask, float) for mask in finite])
+    is_finite = terms == product(used, *[mask.astype(float) for mask in finite])
+    others = [np.where(mask, factor, 0) for mask, factor in zip(finite, factors, strict=True)]
+    return np.where(is_finite, product(g, *others), share)
 
 
 @rule("matmul linalg.matmul")
@@ -27,10 +40,13 @@ def matmul(f: Function, /, a: Value, b: Value) -> Value:
         return g[..., None, :] if is_row else g
 
     def of_first(g: Value, y: Value) -> Value:
-        return as_matrix(g) * conj(y) if is_column else as_matrix(g) @ adjoint(y)
+        return (
+            cleared(as_matrix(g), as_matrix(g) * conj(y)) if is_column else _spared(np.matmul, as_matrix(g), adjoint(y))
+        )
 
     def of_second(g: Value, x: Value) -> Value:
-        share = conj(x)[:, None] * as_matrix(g) if is_row else adjoint(x) @ as_matrix(g)
+        g = as_matrix(g)
+        share = cleared(g, conj(x)[:, None] * g) if is_row else _spared(lambda g, x: x @ g, g, adjoint(x))
         return share[..., 0] if is_column else share
 
     return apply(f, (a, b), of_first, of_second)
@@ -122,7 +138,8 @@ def _einsum(f: Function, /, subscripts: Value, *arrays: Value, optimize: Value =
 
         def slope(g: Value, operands: Sequence[Value]) -> Value:
             factors = map(conj, (*operands[:at], *operands[at + 1 :]))
-            return np.einsum(f"{','.join(others)}->{known}", g, *factors, optimize=bool(optimize))[index]
+            product = functools.partial(np.einsum, f"{','.join(others)}->{known}", optimize=bool(optimize))
+            return _spared(product, g, *factors)[index]
 
         return slope
 

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from cuops.grad import maps
 from cuops.grad.maps import cleared, conj
-from cuops.grad.memory import Shape, Value, library_of
+from cuops.grad.memory import Shape, Value, for_sums, library_of
 from cuops.grad.moving import along
 from cuops.grad.stores import as_array, scattered
 from cuops.grad.table import rule
@@ -41,9 +41,15 @@ def _summed(
     axes, shape, count = _axes_of(a, axis)
     if where is not True:
         total = np.sum(maps.where(where, a, 0), axis, dtype, keepdims=keepdims)
-        counts = np.broadcast_to(where, a.shape).sum(axes, total.dtype, keepdims=keepdims)
-        return total / counts if f.__name__ == "mean" else _with_initial("add", total, initial)
-    slope = (lambda g: g.reshape(shape) / count) if f.__name__ == "mean" else (lambda g: g.reshape(shape))
+        counts = np.broadcast_to(where, a.shape).sum(axes, for_sums(total.dtype), keepdims=keepdims)
+        return (
+            (total / counts).astype(total.dtype, copy=False)
+            if f.__name__ == "mean"
+            else _with_initial("add", total, initial)
+        )
+    # A count may be too large for 16 bits.
+    divisor = np.float32(count) if a.dtype.itemsize == 2 else count
+    slope = (lambda g: g.reshape(shape) / divisor) if f.__name__ == "mean" else (lambda g: g.reshape(shape))
     return _with_initial("add", apply(lambda x: f(x, axis, dtype, keepdims=keepdims), (a,), slope), initial)
 
 
@@ -63,7 +69,7 @@ def _extreme(
 
     def slope(g: Value, x: Value, r: Value) -> Value:
         g, is_chosen = g.reshape(shape), x == r.reshape(shape)
-        return cleared(g, is_chosen * (g / is_chosen.sum(axes, g.dtype, keepdims=True)))
+        return cleared(g, is_chosen * (g / is_chosen.sum(axes, for_sums(g.dtype), keepdims=True)))
 
     if not a.size and initial is not None:
         return f(plain(a), axis, keepdims=keepdims, initial=initial)

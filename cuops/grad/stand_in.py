@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from cuops.grad import calls, dispatch
+from cuops.grad import calls, dispatch, primitives
 from cuops.grad.maps import mapped
 from cuops.grad.memory import Value, is_array, library_of, whole
 from cuops.grad.stores import as_array, item, moved, store, view
-from cuops.grad.tape import Active, Function, Ref, apply, is_active, plain
+from cuops.grad.tape import Active, Function, Ref, apply, is_active, plain, unchanged
 from cuops.primitives.primitive import AnyPrimitive, StandIn
 
 _DESCRIPTIONS = {"dtype", "ndim", "size", "strides", "itemsize", "nbytes", "device", "flags", "__array_namespace__"}
@@ -63,7 +63,9 @@ class Differentiated(Active):
         return calls.call(function, *args, **kwargs)
 
     def bind(self, primitive: AnyPrimitive, options: Value, operands: Sequence[Value], out: Value) -> Value:
-        self._leaving(f"{primitive.name}, which is called where cuops cannot see it,")
+        if is_active(self) and (result := primitives.called(primitive, options, operands, out)) is not NotImplemented:
+            return result
+        self._leaving(f"{primitive.name}, which has no rule with these options,")
         return primitive.call(options, *map(plain, (*operands, out)))
 
     def __float__(self) -> float:
@@ -138,7 +140,7 @@ class Differentiated(Active):
         return self.ravel(order).copy()
 
     def copy(self: Value, order: str = "C") -> Value:
-        return apply(lambda x: x.copy(order) if is_array(x) else x, (self,), lambda g: g)
+        return apply(lambda x: x.copy(order) if is_array(x) else x, (self,), unchanged)
 
     def astype(self: Value, dtype: Value, order: str = "K", *, copy: bool = True, **options: Value) -> Value:
         if not copy and self.dtype == dtype and order == "K":
@@ -146,7 +148,7 @@ class Differentiated(Active):
         return apply(
             lambda x: np.asanyarray(x)[()].astype(dtype) if not is_array(x) else x.astype(dtype, order, **options),
             (self,),
-            lambda g: g,
+            unchanged,
         )
 
     def view(self: Value, *args: Value, **kwargs: Value) -> Value:
@@ -172,7 +174,7 @@ class Differentiated(Active):
         array = as_array(self)
         index = index[0] if len(index) == 1 and type(index[0]) is tuple else index or (0,)
         element = array.ravel()[index] if len(index) == 1 else array[index]
-        return apply(lambda x: x.item(), (element,), lambda g: g)
+        return apply(lambda x: x.item(), (element,), unchanged)
 
     def tolist(self: Value) -> Value:
         return [row.tolist() for row in self] if self.ndim else self.item()

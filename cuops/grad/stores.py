@@ -6,8 +6,8 @@ import operator
 import numpy as np
 
 from cuops.grad.fusing import run
-from cuops.grad.memory import Shape, Value, is_array, is_inexact, library_of, region_in, repeats_elements
-from cuops.grad.tape import TAPE, Function, Ref, apply, assign, copied, is_active, plain, seen, unread
+from cuops.grad.memory import Shape, Value, for_sums, is_array, is_inexact, library_of, region_in, repeats_elements
+from cuops.grad.tape import TAPE, Function, Ref, apply, assign, copied, is_active, plain, seen, unchanged, unread
 
 
 def as_array(value: Value) -> Value:
@@ -61,19 +61,19 @@ def item(base: Value, index: Value) -> Value:
         return apply(operator.getitem, (base, index), lambda g, y: scattered(g, y, shape))
     if (found := view(lambda x: x[index], base)) is not None:
         return found
-    return apply(lambda x: x[()], (view(lambda x: x[*np.index_exp[index], ...], base),), lambda g: g)
+    return apply(lambda x: x[()], (view(lambda x: x[*np.index_exp[index], ...], base),), unchanged)
 
 
 def scattered(values: Value, index: Value, shape: Shape) -> Value:
     """Return zeros with the values added at an index."""
 
     def forward(values: Value, index: Value) -> Value:
-        result = library_of(values).zeros(shape, values.dtype)
+        result = library_of(values).zeros(shape, for_sums(values.dtype))
         if is_array(index) and index.dtype == bool:
             result[index] = values
         else:
             _add_at(result, index, values)
-        return result
+        return result if result.dtype == values.dtype else result.astype(values.dtype)
 
     return apply(forward, (values, index), lambda g, y: g[y])
 

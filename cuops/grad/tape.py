@@ -166,7 +166,7 @@ class Tape:
                 self._note_input(operand)
         self.detach_readers(buffer)
         run(forward, target._elements, index, value_of(unread(value)))
-        self._add(Step(forward, [], _OF_A_STORE, target._ref, {}, False, index, adds), (value,), target)
+        self._add(Step(forward, [], (unchanged,), target._ref, {}, False, index, adds), (value,), target)
 
     def end_round(self) -> None:
         self._recipes.clear()
@@ -332,7 +332,11 @@ class Tape:
 TAPE: ContextVar[Tape | None] = ContextVar("cuops_gradient_tape", default=None)
 # A NaN whose payload survives arithmetic, and a cast to float32.
 MARK = float(np.uint64(0x7FFC_5A5A_4000_0000).view(np.float64))
-_OF_A_STORE = (lambda g: g,)
+
+
+def unchanged(g: Value) -> Value:
+    """The commonest slope, which the backward pass need not call."""
+    return g
 
 
 def value_of(source: Value) -> Value:
@@ -463,4 +467,4 @@ def apply(forward: Function, operands: Sequence[Value], *slopes: Slope, is_map: 
 
 def copied(value: Value) -> Value:
     """Return a new array, for a number too."""
-    return apply(copy_of, (value,), lambda g: g, is_map=True)
+    return apply(copy_of, (value,), unchanged, is_map=True)

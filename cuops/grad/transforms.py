@@ -29,6 +29,7 @@ from cuops.grad.tape import (
     is_active,
     plain,
     seen,
+    unchanged,
     unread,
     zeros_at,
 )
@@ -48,7 +49,10 @@ class _Transformed:
         if not callable(function):
             raise TypeError(f"{name}: the function must be callable, not {function!r}")
         functools.update_wrapper(self, function, updated=())
-        self._run = run
+        self._name, self._run = name, run
+
+    def __repr__(self) -> str:
+        return f"<{self._name} of {self.__wrapped__!r}>"
 
     def __call__(self, /, *args: Value, **kwargs: Value) -> Value:
         return self._run(*args, **kwargs)
@@ -195,7 +199,7 @@ class _Argument:
             raise TypeError(f"grad: {name} must be a float or complex array or number, not {kind}")
         self.given = given = given if is_active(given) else plain(given)
         self._is_borrowed = tape.constants.borrow(given, self._take_copy)
-        copy = given if self._is_borrowed else apply(lambda x: x.copy("K") if is_array(x) else x, (given,), lambda g: g)
+        copy = given if self._is_borrowed else apply(lambda x: x.copy("K") if is_array(x) else x, (given,), unchanged)
         self.stand_in = copy if is_active(copy) else tape.source(copy)
         self.on_entry: Value = None
         if is_array(unread(given)):

@@ -14,6 +14,7 @@ import scipy.spatial
 import scipy.special
 
 import cuops
+import cuops.ops
 from cuops.functions.factory import PRIMITIVE_OF
 from cuops.grad.dispatch import FREE
 from cuops.grad.maps import SLOPES
@@ -128,6 +129,9 @@ cuops.rms_norm(a, v); cuops.cross_entropy(a, I[:3], weight=v, ignore_index=0, la
 cuops.cross_entropy(a, b); cuops.vector_norm(a, axis=1); cuops.multi_margin_loss(a, I[:3], p=2, weight=v)
 cuops.margin_ranking_loss(a, b, -1.0); cuops.hinge_embedding_loss(a, xp.sign(b - 0.5)); cuops.embedding_lookup(m, I)
 cuops.embedding_bag(m, I, I[:2], mode="mean", weights=v); cuops.segment_sum(m, I, 4); cuops.index_add(v, I, w)
+cuops.relu(a - v, where=b > 0.5); cuops.where(a > 0.5, a, v, b, where=b > 0.5)
+ops.MulFwdOp(a.shape, v.shape, a.dtype)(a, v); ops.SoftmaxFwdOp(a.shape, a.dtype, axis=0)(a, b) * b
+ops.LayerNormFwdOp(a.shape, a.dtype, eps=0.1)(a, v, w); ops.VarFwdOp(a.shape, a.dtype, axis=1, ddof=1)(a)
 """
 # CuPy compiles a kernel for each operation, so these are few. `I` is a constant on the left of a stand-in.
 ON_A_GPU = """
@@ -149,7 +153,7 @@ def check(xp, case, *, is_complex=False, is_nested=False):
     names = sorted(set(re.findall(r"(?<![\w.\"])[abvwm]\b", case)))
     scope = {name: getattr(scipy, name) for name in ("special", "signal", "ndimage", "linalg")}
     scope |= {"np": np, "xp": xp, "cuops": cuops, "scipy": scipy, "SPARSE": SPARSE, "I": xp.asarray([0, 2, 2, 3])}
-    scope |= {"SQUARE": SQUARE, "NORMS": NORMS, "distance": scipy.spatial.distance}
+    scope |= {"SQUARE": SQUARE, "NORMS": NORMS, "ops": cuops.ops, "distance": scipy.spatial.distance}
     function, rng = eval(f"lambda {', '.join(names)}: {case}", scope), np.random.default_rng(0)
     shapes = {"a": (3, 4), "b": (3, 4), "v": (4,), "w": (4,), "m": (4, 4)}
     arrays = [rng.uniform(0.1, 0.9, shapes[name]) + (3 * np.eye(4) if name == "m" else 0) for name in names]
@@ -202,6 +206,15 @@ def test_the_rules_of_cuops_own_functions():
     assert_all_match(np, cases(OURS))
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_many_terms_in_16_bits():
+    def total(x):
+        return (x * np.ones((5000, 2), "float16")).sum() + x[np.zeros(3000, int)].sum()
+
+    assert cuops.grad(total)(np.ones(2, "float16")).tolist() == [8000, 5000]
+    assert cuops.grad(np.mean)(np.ones(1 << 16, "float16"))[0] == 2.0**-16
+
+
 def test_every_rule_has_a_case():
     text = ANY + REAL + ON_THE_HOST + OURS
     aliases = {"mul", "truediv", "true_divide", "pow", "mod", "pos", "neg", "concat", "permute_dims", "asnumpy"}
@@ -222,6 +235,8 @@ def test_every_primitive_has_a_rule_or_a_reason():
     [
         (lambda xp, x: xp.where(x > 1, xp.sqrt(x), 3 * x), [4, 0.5, 0, -9], [0.25, 3, 3, 3]),
         (lambda xp, x: xp.where(x > 0, x * xp.log(x) / x, 0), [1, 0, -1], [1, 0, 0]),
+        (lambda xp, x: xp.where(xp.arange(2) < 1, xp.asarray([[1, 2], [np.nan, 1]]) @ x, 0), [1, 1], [1, 2]),
+        (lambda xp, x: xp.einsum("ij,j", xp.asarray([[1, np.inf], [np.nan, 1]]), x)[0], [1, 1], [1, np.inf]),
         (lambda xp, x: xp.cumprod(x), [2, 0, 5, 3], [1, 42, 0, 0]),
         (lambda xp, x: xp.prod(x), [2, 0, 5], [0, 10, 0]),
         (lambda xp, x: x[[0, 2, 2, -1, 3]] ** 2, [1, 2, 3, 4], [2, 0, 12, 16]),
