@@ -31,33 +31,48 @@ struct alignas(2 * sizeof(Word)) Key {
 // NaN is the largest value, except that LargestNumber puts it last. The two zeros tie.
 enum class Order { Largest, Smallest, LargestNumber };
 
-// Made from the bits alone, so that a GPU tells subnormals apart too. It fills a word from the top.
+// A rank fills a word from the top.
+template <class T, class Word>
+struct RankBits {
+  static constexpr int spare = 8 * (sizeof(Word) - sizeof(T));
+  static constexpr Word sign = Word(1) << (8 * sizeof(Word) - 1), unit = Word(1) << spare, all = Word(0) - unit;
+  static constexpr Word infinite =
+      Word(is_same<T, float16> ? 0x7c00 : is_same<T, bfloat16> ? 0x7f80 : sizeof(T) == 4 ? 0x7f800000 : 0x7ffull << 52) << spare;
+  // A float's rank is its size away from that of zero. The numbers reach one end of the word, so NaNs of both signs wrap
+  // around into what is left.
+  template <Order By> static constexpr Word zero = By == Order::Largest ? infinite : all - infinite;
+};
+
+// Made from the bits alone, so that a GPU tells subnormals apart too.
 template <class Word, Order By, class T>
 CUOPS_INLINE Word rank_of(T value) {
-  constexpr int spare = 8 * (sizeof(Word) - sizeof(T));
-  constexpr Word sign = Word(1) << (8 * sizeof(Word) - 1), all = Word(~Word(0) << spare);
-  Word rank;
+  using Bits = RankBits<T, Word>;
+  constexpr Word flip = By == Order::Smallest ? Bits::all : 0;
   if constexpr (is_same<T, boolean>) {
-    rank = value.bits ? sign : 0;
+    return (value.bits ? Bits::sign : 0) ^ flip;
   } else if constexpr (is_integer<T>) {
-    rank = Word(Word(value) << spare) ^ (is_signed<T> ? sign : 0);
+    return Word(Word(value) << Bits::spare) ^ (is_signed<T> ? Bits::sign : 0) ^ flip;
   } else {
-    constexpr u64 infinite = is_same<T, float16> ? 0x7c00 : is_same<T, bfloat16> ? 0x7f80 : sizeof(T) == 4 ? 0x7f800000 : 0x7ffull << 52;
-    const Word bits = Word(bit_cast<BitsOf<T>>(value)) << spare, size = bits & ~sign;
-    rank = size > Word(infinite << spare) ? (By == Order::LargestNumber ? 0 : all) : bits & sign ? sign - size : sign + size;
+    constexpr Word zero = Bits::template zero<By>, past_numbers = Bits::infinite + Bits::unit;
+    const Word bits = Word(bit_cast<BitsOf<T>>(value)) << Bits::spare, number = bits & Bits::sign ? Bits::sign - bits : bits;
+    const Word rank = By == Order::Smallest ? zero - number : zero + number;
+    return By == Order::Largest ? lesser<Word>(rank, zero + past_numbers) : greater<Word>(rank, zero - past_numbers);
   }
-  return By == Order::Smallest ? rank ^ all : rank;
 }
 
-// The value of a rank, of which there is just one but for NaN and zero.
+// The value of a rank, of which there is just one but for NaN and zero. A rank past the numbers gives NaN.
 template <class T, Order By, class Word>
 CUOPS_INLINE T value_of_rank(Word rank) {
-  constexpr int spare = 8 * (sizeof(Word) - sizeof(T));
-  constexpr Word sign = Word(1) << (8 * sizeof(Word) - 1), all = Word(~Word(0) << spare);
-  rank ^= By == Order::Smallest ? all : 0;
-  if constexpr (is_same<T, boolean>) return {u8(rank != 0)};
-  else if constexpr (is_integer<T>) return T((rank ^ (is_signed<T> ? sign : 0)) >> spare);
-  else return bit_cast<T>(BitsOf<T>((rank & sign ? rank ^ sign : Word(0) - rank) >> spare));
+  using Bits = RankBits<T, Word>;
+  constexpr Word flip = By == Order::Smallest ? Bits::all : 0;
+  if constexpr (is_same<T, boolean>) {
+    return {u8((rank ^ flip) != 0)};
+  } else if constexpr (is_integer<T>) {
+    return T((rank ^ flip ^ (is_signed<T> ? Bits::sign : 0)) >> Bits::spare);
+  } else {
+    const Word number = By == Order::Smallest ? Bits::template zero<By> - rank : rank - Bits::template zero<By>;
+    return bit_cast<T>(BitsOf<T>((number & Bits::sign ? Bits::sign - number : number) >> Bits::spare));
+  }
 }
 
 // Radix selection, a byte at a time. When it is done, just the wanted keys are admitted.

@@ -71,7 +71,7 @@ struct Network {
   // Shared memory for every thread's keys, if a run is wider than a warp.
   Keys* shared = nullptr;
 
-  // A CPU leaves out the keys from `count` on, which must be zero.
+  // A CPU leaves out the keys from `count` on, which must be the worst, and in order.
   CUOPS_INLINE void sort(Held& keys, u32 count) const {
     const int used = steps_over<Items>(count);
     CUOPS_UNROLL

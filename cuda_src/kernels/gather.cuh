@@ -22,6 +22,11 @@ struct GatherRows {
     Index lines;
   };
 
+  static CUOPS_INLINE u64 id_of(const Args& args, Index row) {
+    const i64 given = element_of<Id>(args.slots[ids], args.id_stride, row);
+    return given + (given < 0 ? args.wrap : 0);
+  }
+
   static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
     const Index first = Index(block.index) * (BlockSize * Unroll) + block.rank();
     // Past the end, a thread reads the last line again: that costs less than a branch for each.
@@ -33,10 +38,7 @@ struct GatherRows {
     };
     u64 id[Unroll];
     CUOPS_UNROLL
-    for (int u = 0; u < Unroll; ++u) {
-      const i64 given = element_of<Id>(args.slots[ids], args.id_stride, row_at(u));
-      id[u] = given + (given < 0 ? args.wrap : 0);
-    }
+    for (int u = 0; u < Unroll; ++u) id[u] = id_of(args, row_at(u));
     Bytes held[Unroll];
     CUOPS_UNROLL
     for (int u = 0; u < Unroll; ++u) {
@@ -50,6 +52,48 @@ struct GatherRows {
     for (int u = 0; u < Unroll; ++u) {
       const u64 offset = Ragged ? row_at(u) * args.row_bytes + column_at(u) : (u64(first) + u * BlockSize) * LineBytes;
       if (first + u * BlockSize < args.lines) store<Aligned<LineBytes>>(args.slots[out].pointer + offset, held[u]);
+    }
+  }
+};
+
+// The same for a GPU, where rows can be cut only into lines of a byte or two. A line of the result is put together from
+// the elements of up to two rows, and so needs only two ids. The arguments count elements in place of lines.
+template <class Id, class TableAlignment, class Index, class Element, int BlockSize, int LineBytes, int Unroll>
+struct GatherAcrossRows {
+  static constexpr int block_size = BlockSize, width = LineBytes / sizeof(Element);
+  using Rows = GatherRows<Id, TableAlignment, Index, false, BlockSize, LineBytes, Unroll>;
+  using Args = typename Rows::Args;
+
+  static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
+    const Index first = (Index(block.index) * (BlockSize * Unroll) + block.rank()) * width, last = args.lines - 1;
+    Line<Element, width> held[Unroll];
+    CUOPS_UNROLL
+    for (int u = 0; u < Unroll; ++u) {
+      const Index start = lesser<Index>(first + u * BlockSize * width, last), row = args.lines_in_row.divide(start);
+      const Index column = start - row * args.lines_in_row.value, left = args.lines_in_row.value - column;
+      const bool goes_on = left < width && start + left <= last;
+      const u64 id = Rows::id_of(args, row), next = goes_on ? Rows::id_of(args, row + 1) : args.table_rows;
+      const u64 from = id * args.row_stride + column * sizeof(Element), then = next * args.row_stride - left * sizeof(Element);
+      const char* table = args.slots[Rows::table].pointer;
+      CUOPS_UNROLL
+      for (int k = 0; k < width; ++k) {
+        held[u].at[k] = 0;
+        if (k < left && id < args.table_rows) held[u].at[k] = load<Element, TableAlignment>(table + i64(from + k * sizeof(Element)));
+        if (k >= left && next < args.table_rows) held[u].at[k] = load<Element, TableAlignment>(table + i64(then + k * sizeof(Element)));
+      }
+    }
+    CUOPS_UNROLL
+    for (int u = 0; u < Unroll; ++u) {
+      const Index start = first + u * BlockSize * width;
+      char* to = args.slots[Rows::out].pointer + u64(start) * sizeof(Element);
+      if (start + width <= args.lines) {
+        store<Aligned<LineBytes>>(to, held[u]);
+      } else {
+        CUOPS_UNROLL
+        for (int k = 0; k < width; ++k) {
+          if (start + k < args.lines) write(to, k, held[u].at[k]);
+        }
+      }
     }
   }
 };

@@ -31,28 +31,36 @@ struct GatherSum {
   // A last line that would be cut short starts early, and repeats some columns.
   static CUOPS_INLINE u64 column_of(const Args& args, u64 line) { return lesser<u64>(line * N, args.columns - N); }
 
+  // The rows of up to Count entries. An id outside the table adds nothing.
   template <int Count>
-  static CUOPS_INLINE void add_entries(Sum& sum, const Args& args, u64 line, u64 first) {
-    const char* column = args.slots[table].pointer + i64(column_of(args, line)) * args.column_stride;
-    u64 id[Count];
+  struct Batch {
+    bool exists[Count];
     T weight[Count];
     Line<Stored, N> rows[Count];
-    CUOPS_UNROLL
-    for (int u = 0; u < Count; ++u) {
-      id[u] = element_of<Id>(args.slots[ids], args.id_stride, first + u);
-      if constexpr (Weight::access != Access::Absent) weight[u] = element_of<Weight>(args.slots[weights], args.weight_stride, first + u);
-    }
-    CUOPS_UNROLL
-    for (int u = 0; u < Count; ++u) {
-      if (id[u] < args.table_rows) load_from_row<Table>(rows[u], column + i64(id[u]) * args.row_stride, 0);
-      if constexpr (looks_ahead) {
-        const u64 later = element_of<Id>(args.slots[ids], args.id_stride, lesser(first + u + rows_ahead, args.segments.entries - 1));
-        prefetch<sizeof(rows[u])>(column + i64(lesser(later, args.table_rows)) * args.row_stride);
+
+    CUOPS_INLINE Batch(const Args& args, u64 line, u64 first, u32 count = Count) {
+      const char* column = args.slots[table].pointer + i64(column_of(args, line)) * args.column_stride;
+      u64 id[Count];
+      CUOPS_UNROLL
+      for (int u = 0; u < Count; ++u) {
+        id[u] = u < count ? element_of<Id>(args.slots[ids], args.id_stride, first + u) : -1;
+        if constexpr (Weight::access != Access::Absent) {
+          if (u < count) weight[u] = element_of<Weight>(args.slots[weights], args.weight_stride, first + u);
+        }
+      }
+      CUOPS_UNROLL
+      for (int u = 0; u < Count; ++u) {
+        exists[u] = id[u] < args.table_rows;
+        if (exists[u]) load_from_row<Table>(rows[u], column + i64(id[u]) * args.row_stride, 0);
+        if constexpr (looks_ahead) {
+          const u64 later = element_of<Id>(args.slots[ids], args.id_stride, lesser(first + u + rows_ahead, args.segments.entries - 1));
+          prefetch<sizeof(rows[u])>(column + i64(lesser(later, args.table_rows)) * args.row_stride);
+        }
       }
     }
-    CUOPS_UNROLL
-    for (int u = 0; u < Count; ++u) {
-      if (skips_line(id[u] >= args.table_rows)) continue;
+
+    CUOPS_INLINE void add(int u, Sum& sum) const {
+      if (skips_line(!exists[u])) return;
       const auto& row = cast_line<T>(rows[u]);
       CUOPS_UNROLL
       for (int k = 0; k < N; ++k) {
@@ -60,6 +68,13 @@ struct GatherSum {
         else sum.at[k] = math::fma(weight[u], row.at[k], sum.at[k]);
       }
     }
+  };
+
+  template <int Count>
+  static CUOPS_INLINE void add_entries(Sum& sum, const Args& args, u64 line, u64 first) {
+    const Batch<Count> batch(args, line, first);
+    CUOPS_UNROLL
+    for (int u = 0; u < Count; ++u) batch.add(u, sum);
   }
 
   static CUOPS_INLINE void finish(Sum& sum, const Args& args, u64 segment, u64 length, u64 line) {

@@ -38,6 +38,17 @@ struct EmitSelected {
   }
 };
 
+// Each row's k keys, in the order of its positions.
+struct ReorderKeys {
+  enum { keys, positions, out, slot_count };
+  struct Constants { Divisor<u64> k; };
+
+  static CUOPS_INLINE void run(const Slot* slots, const Constants& job, u64 item) {
+    const u64 from = job.k.divide(item) * job.k.value + read<u64>(slots[positions].pointer, item);
+    write(slots[out].pointer, item, read<Key<u64>>(slots[keys].pointer, from));
+  }
+};
+
 // Ids as the sort takes them. Those that are not below the limit count as the limit.
 template <class Id, class Word>
 struct KeysOfIds {

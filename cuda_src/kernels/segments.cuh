@@ -5,7 +5,10 @@
 // chunks of chunks, and so on; a launch for each level sums the part of a long segment that starts
 // where a chunk does. The last launch, level 0, adds those sums to the entries before the first.
 //
-// A Job has the Args, the operand Start, the slot `workspace`, a Sum, `add_entries` and `finish`.
+// Where segments are short, a thread takes Together of them, and loads their entries in batches across their ends.
+//
+// A Job has the Args, the operand Start, the slot `workspace`, a Sum, `add_entries` and `finish`. For Together, it has a
+// Batch too, which loads entries and adds them one at a time.
 #pragma once
 
 #include "functors/arithmetic.cuh"
@@ -15,11 +18,11 @@ namespace cuops {
 
 struct Segments {
   i64 start_stride;
-  u64 entries, start_count, level, levels, threads;
+  u64 entries, start_count, count, level, levels, threads;
   Divisor<u64> lines_in_row;
 };
 
-template <class Job, int ChunkBits, int BlockSize, int Unroll>
+template <class Job, int ChunkBits, int BlockSize, int Unroll, int Together>
 struct SegmentSums {
   static constexpr int block_size = BlockSize;
   using Args = typename Job::Args;
@@ -54,7 +57,42 @@ struct SegmentSums {
     const u64 thread = u64(block.index) * BlockSize + block.rank();
     if (thread >= list.threads) return;
     const u64 task = list.lines_in_row.divide(thread), line = thread - task * list.lines_in_row.value;
+    if constexpr (Together == 1) {
+      sum_one(args, task, line);
+    } else {
+      const u64 first = task * Together, end = lesser(first + Together, list.count);
+      const u64 start = start_of(args, first), entries = greater(start, start_of(args, end)) - start;
+      if (entries <= u64(1) << ChunkBits) return sum_several(args, first, u32(end - first), start, u32(entries), line);
+      CUOPS_KEEP_LOOP
+      for (u64 segment = first; segment < end; ++segment) sum_one(args, segment, line);
+    }
+  }
 
+  // `begun` and `ends` count from `start`, and keep within the entries whatever the starts hold.
+  static CUOPS_INLINE void sum_several(const Args& args, u64 segment, u32 segments, u64 start, u32 entries, u64 line) {
+    const auto end_of = [&](u32 begun) CUOPS_LAMBDA {
+      return segments == 1 ? entries : u32(lesser<u64>(greater(start_of(args, segment + 1), start + begun) - start, entries));
+    };
+    u32 begun = 0, ends = end_of(0);
+    Sum sum;
+    fill(sum, Job::zero());
+    for (u32 at = 0;; at += Unroll) {
+      const typename Job::template Batch<Unroll> batch(args, line, start + at, entries - at);
+      CUOPS_UNROLL
+      for (int u = 0; u < Unroll; ++u) {
+        CUOPS_KEEP_LOOP
+        for (; at + u == ends; ends = end_of(begun = ends)) {
+          Job::finish(sum, args, segment++, ends - begun, line);
+          if (--segments == 0) return;
+          fill(sum, Job::zero());
+        }
+        batch.add(u, sum);
+      }
+    }
+  }
+
+  static CUOPS_INLINE void sum_one(const Args& args, u64 task, u64 line) {
+    const Segments& list = args.segments;
     u64 segment = task, at = task << list.level * ChunkBits;
     if (list.level > 0) {
       segment = partition_point(list.start_count, [&](u64 probe) CUOPS_LAMBDA { return start_of(args, probe + 1) <= at; });
@@ -71,7 +109,7 @@ struct SegmentSums {
 
     Sum sum;
     fill(sum, Job::zero());
-    add_range<Unroll>(sum, args, line, at, end_of_level(0));
+    add_range<Together == 1 ? Unroll : least<Unroll, 4>>(sum, args, line, at, end_of_level(0));
     at = end_of_level(0);
     for (u64 level = 1; level <= top; at = end_of_level(level++)) {
       const char* parts = partial(args, level, 0, line);
@@ -86,5 +124,9 @@ struct SegmentSums {
     else Job::finish(sum, args, segment, stop - start, line);
   }
 };
+
+// The compiler would spill to fit one block more.
+template <class Job, int ChunkBits, int BlockSize, int Unroll, int Together>
+constexpr int resident_blocks<SegmentSums<Job, ChunkBits, BlockSize, Unroll, Together>> = Together > 1 || Unroll > 8;
 
 }  // namespace cuops

@@ -131,7 +131,7 @@ struct FilterSelect {
 
     if constexpr (scales) {
       char* states = args.slots[From::workspace].pointer + args.states_offset;
-      if constexpr (From::holds_keys) state = merge_partials<Reducer>(group, states, task.row * args.states_per_row, 1, args.states_per_row);
+      if constexpr (From::holds_keys) state = merge_partials<Reducer>(RowLanes<1, block_size, block_size>{block}, states, task.row * args.states_per_row, 1, args.states_per_row);
       else state = group.reduce(state, Merging<Reducer>{});
       if (block.rank() != 0) return;
       if (is_last) write(args.slots[From::scales].pointer, task.row, Reducer::finish(state, 0));
@@ -141,6 +141,6 @@ struct FilterSelect {
 };
 
 template <class From, class Scale, int K, int Capacity>
-constexpr int resident_blocks<FilterSelect<From, Scale, K, Capacity>> = 1;
+constexpr int resident_blocks<FilterSelect<From, Scale, K, Capacity>> = 768 / From::block_size < 24 ? 768 / From::block_size : 1;
 
 }  // namespace cuops

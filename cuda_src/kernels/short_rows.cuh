@@ -20,13 +20,17 @@ struct ShortKeys {
   using Keys = KeyLine<Word, Either<is_tagged, Either<lines_are_simd, u64, u32>, void>, N>;
   static constexpr u32 last_tag = 0xffff;
 
-  static CUOPS_INLINE void make(Keys& keys, const Line<T, N>& values, u32 position, bool exists) {
-    const u32 tag = exists ? last_tag - position : 0;
+  // What stands in past a row's end. It ties with the worst value, and its position puts it behind.
+  static CUOPS_INLINE T filler() { return value_of_rank<T, By>(Wrapping<T>(0)); }
+
+  static CUOPS_INLINE void make(Keys& keys, const Line<T, N>& values, u32 position) {
+    const u32 tag = last_tag - position;
     CUOPS_EACH_ELEMENT
     for (int k = 0; k < N; ++k) {
-      const Word rank = rank_of<Wrapping<T>, By>(values.at[k]) & (Wrapping<T>(0) - exists);
+      const Word rank = rank_of<Wrapping<T>, By>(values.at[k]);
       if constexpr (is_tagged) keys.set(k, rank, tag);
-      else keys.words.at[k] = rank << (sizeof(T) == 4 ? 32 : 0) | tag;
+      else if constexpr (sizeof(T) == 4) keys.words.at[k] = rank << 32 | tag;
+      else keys.words.at[k] = as_word(rank) + tag;
     }
   }
 
@@ -78,16 +82,20 @@ struct ShortRows {
     for (u32 start = 0; start < (IsOneStep ? 1 : args.length); start += W * Loads) {
       const int left = int(args.length - start - group.lane());
       Line<Stored, N> lines[Loads];
-      CUOPS_UNROLL
-      for (int u = 0; u < Loads; ++u) {
-        if (skips_line(u * W >= left)) {
-          fill(lines[u], Stored{});
-        } else {
-          CUOPS_UNROLL
-          for (int k = 0; k < N; ++k) lines[u].at[k] = element(rows[k] + start * sizeof(Stored), u * W);
-          if constexpr (IsSoftmax && lines_are_simd) tally.add(cast_line<T>(lines[u]), 0);
+      const auto load_step = [&](bool is_whole) CUOPS_LAMBDA {
+        CUOPS_UNROLL
+        for (int u = 0; u < Loads; ++u) {
+          if (skips_line(!is_whole && u * W >= left)) {
+            fill(lines[u], Maker::filler());
+          } else {
+            CUOPS_UNROLL
+            for (int k = 0; k < N; ++k) lines[u].at[k] = element(rows[k] + start * sizeof(Stored), u * W);
+            if constexpr (IsSoftmax && lines_are_simd) tally.add(cast_line<T>(lines[u]), 0);
+          }
         }
-      }
+      };
+      if (!lines_are_simd && !IsOneStep && start + W * Loads <= args.length) load_step(true);
+      else load_step(false);
       CUOPS_UNROLL
       for (int run = 0; run < Loads; run += Items) {
         if (run > 0 && start + run * W >= args.length) break;
@@ -95,7 +103,7 @@ struct ShortRows {
         Keys(&keys)[Items] = IsOneStep && run == 0 ? best : fresh;
         CUOPS_UNROLL
         for (int u = run; u < run + Items; ++u) {
-          Maker::make(keys[u - run], lines[u], start + u * W + group.lane(), u * W < left);
+          Maker::make(keys[u - run], lines[u], start + u * W + group.lane());
           if constexpr (IsSoftmax && !lines_are_simd) {
             if (u * W < left) tally.add(cast_line<T>(lines[u]), 0);
           }
@@ -112,13 +120,14 @@ struct ShortRows {
     CUOPS_KEEP_LOOP
     for (u32 apart = K / Items; apart < W; apart *= 2) network.merge(best, best, apart);
 
-    // Positions change hands, so that neighbouring threads write neighbouring results.
-    CUOPS_SHARED u32 chosen[Items][N][BlockSize | 1];
+    // Positions change hands, so that neighbouring threads write neighbouring results. Gaps keep threads apart in the banks.
+    constexpr u32 pitch = W * (Items + 2);
+    CUOPS_SHARED u16 chosen[N * groups * pitch];
     CUOPS_SHARED Complex<T> scales[N * groups];
     CUOPS_UNROLL
     for (int u = 0; u < steps_over<Items>(args.k.value); ++u) {
       CUOPS_UNROLL
-      for (int k = 0; k < N; ++k) chosen[u][k][block.rank()] = Maker::position(best[u], k);
+      for (int k = 0; k < N; ++k) chosen[(k * BlockSize + block.rank()) * (Items + 2) + u] = u16(Maker::position(best[u], k));
     }
     CUOPS_UNROLL
     for (int k = 0; IsSoftmax && k < N; ++k) {
@@ -128,9 +137,11 @@ struct ShortRows {
     block.sync();
     char* values_out = args.slots[values].pointer + first_row * args.k.value * sizeof(Either<is_same<Value, void>, u8, Value>);
     char* positions_out = args.slots[positions].pointer + first_row * args.k.value * sizeof(i64);
+    values_out = as_one_address(values_out), positions_out = as_one_address(positions_out);
+    first = as_one_address(const_cast<char*>(first));
     for (u32 at = block.rank(); at < row_count * args.k.value; at += BlockSize) {
       const u32 row = args.k.divide(at), place = at - row * args.k.value;
-      const u32 position = chosen[place % Items][row / groups][row % groups * W + place / Items];
+      const u32 position = chosen[row * pitch + place + place / Items * 2];
       if constexpr (!is_same<Value, void>) {
         const Stored value = element(first + row * args.stride, position);
         if constexpr (IsSoftmax) write(values_out, at, cast<Value>(ScaleToProbability{}(cast<T>(value), scales[row].re, scales[row].im)));
@@ -140,5 +151,10 @@ struct ShortRows {
     }
   }
 };
+
+// In a sort of long runs, the compiler would spill to fit one block more.
+template <class X, Order By, class Value, bool GivesPositions, bool IsSoftmax, bool IsOneStep, int K, int W, int BlockSize, int N, int Loads>
+constexpr int resident_blocks<ShortRows<X, By, Value, GivesPositions, IsSoftmax, IsOneStep, K, 32, W, BlockSize, N, Loads>> =
+    sizeof(typename X::Stored) <= 2 && N == 1 && K == W * Loads && IsOneStep && !IsSoftmax ? 768 / BlockSize : 0;
 
 }  // namespace cuops

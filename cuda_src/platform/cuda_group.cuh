@@ -23,21 +23,33 @@ CUOPS_INLINE T shuffle_xor(T value, int flip) {
 // The place of the lowest bit that is set. There must be one.
 CUOPS_INLINE u32 lowest_bit(u32 bits) { return __ffs(int(bits)) - 1; }
 
-// Of the warp's lanes that hold the same byte as this one: how many come before it, and how many there are.
-struct Peers { u32 earlier, count; };
+CUOPS_INLINE u32 count_bits(u32 bits) { return __popc(bits); }
 
-// By votes, as in CUB: the match instruction takes a round for each distinct value.
-CUOPS_INLINE Peers peers_by_byte(u32 byte) {
+// Hides that a number is narrow, or the compiler widens or tests it anew at each use.
+CUOPS_INLINE u32 as_word(u32 number) {
+  asm("" : "+r"(number));
+  return number;
+}
+
+// Hides how an address in global memory was summed, or the compiler adds its terms anew to each index.
+CUOPS_INLINE char* as_one_address(char* address) {
+  return const_cast<char*>(global_memory_at(i64(u64(as_word(u32(u64(address) >> 32))) << 32 | as_word(u32(u64(address))))));
+}
+
+// Byte `place` of a word, from the least significant.
+CUOPS_INLINE u32 byte_of(u32 word, u32 place) { return __byte_perm(word, 0, 0x4440 | place); }
+CUOPS_INLINE u32 byte_of(u64 word, u32 place) { return __byte_perm(u32(word), u32(word >> 32), place) & 255; }
+
+// The warp's lanes that hold the same byte as this one. By votes, as the match instruction takes a round for each value.
+CUOPS_INLINE u32 lanes_with_byte(u32 byte) {
   u32 lanes = ~0u;
   CUOPS_UNROLL
   for (u32 bit = 1; bit < 256; bit *= 2) {
-    u32 own = byte & bit;
-    // Hides that this is one bit, or the compiler tests it in two ways, with twice the instructions.
-    asm("" : "+r"(own));
+    const u32 own = as_word(byte & bit);
     const u32 votes = __ballot_sync(~0u, own);
     lanes &= own ? votes : ~votes;
   }
-  return {u32(__popc(lanes & ((1u << threadIdx.x % warp_size) - 1))), u32(__popc(lanes))};
+  return lanes;
 }
 
 CUOPS_INLINE void sync_warp() { __syncwarp(); }
@@ -46,6 +58,7 @@ CUOPS_INLINE bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 // Both return the old value. `shared_add` is for memory that only this block sees.
 template <class T> CUOPS_INLINE T atomic_add(T* address, T value) { return atomicAdd(address, value); }
 CUOPS_INLINE u32 shared_add(u32* address, u32 value) { return atomicAdd(address, value); }
+CUOPS_INLINE void shared_or(u32* address, u32 bits) { atomicOr(address, bits); }
 
 // The steps of a loop over a thread's array: all of them, as only a fixed count keeps it in registers.
 template <int Most> CUOPS_INLINE constexpr int steps_over(u64) { return Most; }

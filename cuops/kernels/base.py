@@ -16,7 +16,7 @@ from cuops.layout import PHASES
 
 # The knobs of cuops' kernels and schedules. Nothing checks them at run time, so a user's kernel may have others.
 Knob: TypeAlias = (
-    Literal["block_size", "line_width", "unroll", "blocks"]
+    Literal["block_size", "line_width", "unroll", "blocks", "votes"]
     | Literal["library", "storing_instructions", "joins_reductions", "row_reductions", "kernel_instructions"]
     | Literal["kernel_arrays", "nested_pieces", "rim_instructions", "look_back"]
 )

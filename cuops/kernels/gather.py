@@ -1,5 +1,6 @@
 """Reading a table's rows by id: copies (cuda_src/kernels/gather.cuh) and sums (gather_sum.cuh)."""
 
+import dataclasses
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -12,7 +13,16 @@ from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
 from cuops.kernels.access import Access
-from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import (
+    Config,
+    ConfigSpace,
+    Kernel,
+    Scratch,
+    TuningKey,
+    ceil_divide,
+    power_of_two_within,
+    powers_of_two,
+)
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE
 from cuops.kernels.rows import index_bytes, length_class
@@ -24,6 +34,10 @@ from cuops.kernels.view import UNUSED, View, absent, start_record
 _CPU_LINE_BYTES = 256
 # With four elements to a line, a warp's single loads touch at most four lines of the cache.
 _LEAST_LINE_BYTES, _RAGGED_WIDTH = 8, 4
+# A thread that sums several segments has entries for about so many batches, which keeps the last from mattering.
+_BATCHES, _MOST_TOGETHER = 2, 16
+# Of the threads that a GPU can hold, this kernel's registers leave room for about so many.
+_LEAST_SHARE_OF_THREADS = 0.5
 
 # What becomes of a segment's sum (gather_sum.cuh).
 SumInto: TypeAlias = Literal["Plain", "Mean", "Blend", "Update"]
@@ -48,7 +62,7 @@ class _TableKernel(Kernel):
                 "unroll": (1, 2, 4, 8),
             }
         widths = powers_of_two(1, device.word_bytes // size)
-        return {"block_size": powers_of_two(64, 512), "line_width": widths, "unroll": (1, 2, 4, 8)}
+        return {"block_size": powers_of_two(64, 512), "line_width": widths, "unroll": powers_of_two(1, 16)}
 
     def fits(self, config: Config, device: Device) -> bool:
         width, table = config["line_width"], self.table
@@ -71,9 +85,9 @@ class _TableKernel(Kernel):
             config["unroll"] *= 2
         return config
 
+    @abstractmethod
     def _cuts_rows(self, width: int, device: Device) -> bool:
-        """A last line that starts early is misaligned."""
-        return self.table.shape[1] % width == 0 or (width < self.table.shape[1] and not device.needs_alignment)
+        """Whether lines of this width serve. A last one that starts early would be misaligned."""
 
     @abstractmethod
     def _grid_size(self, config: Config) -> int: ...
@@ -108,8 +122,11 @@ class GatherKernel(_TableKernel):
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         table, ids, width = self.table, self.problem.ids, config["line_width"]
-        lines_in_row = ceil_divide(table.shape[1], width)
-        size, access = index_bytes(ids.shape[0] * lines_in_row), table.lines(device, width)
+        is_ragged = table.shape[1] % width > 0
+        # Lines that cross the rows' ends are counted in elements.
+        unit = 1 if is_ragged and device.needs_alignment else width
+        lines_in_row = ceil_divide(table.shape[1], unit)
+        size, access = index_bytes(ids.shape[0] * lines_in_row), table.lines(device, unit)
         record = start_record(True, True, True)
         record.fields(8, row_stride=table.stride(0), line_stride=table.stride(1) * width, id_stride=ids.stride(0))
         record.fields(8, table_rows=table.shape[0], wrap=table.shape[0] * self.problem.counts_from_end)
@@ -118,10 +135,10 @@ class GatherKernel(_TableKernel):
         record.fields(size, lines=ids.shape[0] * lines_in_row)
         return [
             record.instantiate(
-                "GatherRows",
+                "GatherRows" if unit == width else "GatherAcrossRows",
                 (
                     *(ids.by_element(1, device, INT64), f"Aligned<{access.modulus}, {access.skew}>"),
-                    *(f"u{8 * size}", table.shape[1] % width > 0),
+                    *(f"u{8 * size}", is_ragged if unit == width else f"u{8 * table.itemsize}"),
                     *(config["block_size"], width * table.itemsize, config["unroll"]),
                 ),
                 headers=("kernels/gather.cuh",),
@@ -134,9 +151,15 @@ class GatherKernel(_TableKernel):
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         return [self.table.input(rng), self.problem.ids.ids(rng, self.table.shape[0]), self._out.output()]
 
+    def _cuts_rows(self, width: int, device: Device) -> bool:
+        columns = self.table.shape[1]
+        is_narrow = math.gcd(columns, width) * self.table.itemsize <= 2
+        return columns % width == 0 or (width < columns and (is_narrow or not device.needs_alignment))
+
     def _grid_size(self, config: Config) -> int:
-        rows, columns = self._out.shape
-        return ceil_divide(rows * ceil_divide(columns, config["line_width"]), config["block_size"] * config["unroll"])
+        (rows, columns), width = self._out.shape, config["line_width"]
+        lines = rows * ceil_divide(columns, width) if config["block_size"] == 1 else ceil_divide(rows * columns, width)
+        return ceil_divide(lines, config["block_size"] * config["unroll"])
 
 
 @dataclass(frozen=True)
@@ -189,6 +212,20 @@ class GatherSumKernel(_TableKernel):
             self._out.output(),
         ]
 
+    def default_config(self, device: Device) -> Config:
+        config = super().default_config(device)
+        # An element that is loaded singly takes a register, however narrow it is.
+        is_ragged = self.table.shape[1] % config["line_width"] > 0
+        return config if device.kind == "cpu" else {**config, "unroll": 8 if is_ragged else 2 * config["unroll"]}
+
+    def _segments_on(self, config: Config, device: Device) -> Segments:
+        """A GPU thread takes enough short segments to fill its batch of loads, if there are threads to spare."""
+        to_fill = ceil_divide(_BATCHES * config["unroll"] * self.problem.segments, max(self._entries, 1))
+        threads = self._grid_size(config) * config["block_size"]
+        spare = int(threads / (_LEAST_SHARE_OF_THREADS * device.multiprocessors * device.threads_per_multiprocessor))
+        together = power_of_two_within(min(to_fill, spare, _MOST_TOGETHER))
+        return self._segments if device.kind == "cpu" else dataclasses.replace(self._segments, together=together)
+
     def _cuts_rows(self, width: int, device: Device) -> bool:
         # Lines that overlap would apply an update twice.
         columns = self.table.shape[1]
@@ -222,7 +259,7 @@ class GatherSumKernel(_TableKernel):
             record.fields(8, weight_stride=weights.stride(0) if weights else 0)
             record.fields(8, table_rows=table.shape[0], columns=table.shape[1])
 
-        return self._segments.launches(
+        return self._segments_on(config, device).launches(
             f"GatherSum<{', '.join(operands)}, SumInto::{problem.into}, {width}>",
             (True, True, True, bool(weights), bool(other), False, True, True),
             add_constants,

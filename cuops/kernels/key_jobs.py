@@ -55,6 +55,29 @@ class EmitKernel(ForEachKernel):
 
 
 @dataclass(frozen=True)
+class ReorderProblem:
+    """Dense rows of keys of two 64-bit words, and for each a 64-bit position in its row."""
+
+    rows: int
+    k: int
+
+
+class ReorderKernel(ForEachKernel):
+    family, header, item_bytes, slots = "reorder", "kernels/key_jobs.cuh", 40, (True,) * 3
+
+    def __init__(self, problem: ReorderProblem) -> None:
+        self.problem, self.count = problem, problem.rows * problem.k
+
+    def job(self, record: Record, device: Device) -> str:
+        record.constants("job.k", 8, divisor(self.problem.k, 64))
+        return "ReorderKeys"
+
+    def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
+        keys = keys_view(8, self.count)
+        return [keys.input(rng), View.dense(INT64, self.count).ids(rng, self.problem.k), keys.output()]
+
+
+@dataclass(frozen=True)
 class IdsProblem:
     ids: View  # one-dimensional
     limit: int

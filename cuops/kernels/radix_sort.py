@@ -8,7 +8,17 @@ import numpy as np
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import C_NAMES, DType
-from cuops.kernels.base import Config, ConfigSpace, Kernel, LibraryCall, Scratch, TuningKey, ceil_divide, powers_of_two
+from cuops.kernels.base import (
+    Config,
+    ConfigSpace,
+    Kernel,
+    LibraryCall,
+    Scratch,
+    TuningKey,
+    ceil_divide,
+    next_power_of_two,
+    powers_of_two,
+)
 from cuops.kernels.indexing import divisor
 from cuops.kernels.library_sort import LibrarySort
 from cuops.kernels.rows import index_bytes, length_class
@@ -18,7 +28,9 @@ from cuops.kernels.view import UNUSED, View, start_record
 _DIGITS = 256
 _INPUT, _KEYS, _POSITIONS, _WORKSPACE = range(4)
 # A block that moves keys sums so many counts by itself, in less than a launch would take.
-_FEW_CHUNKS = 64
+_FEW_CHUNKS = 128
+# A block counts its way through a chunk in a signed int.
+_LONGEST_CHUNK = 1 << 27
 # A pass over a key takes a CPU about as long as copying this many bytes.
 _PASS_BYTES = 64
 _CPU_TILE = 8192
@@ -43,7 +55,10 @@ class RadixSortProblem:
 
 
 class RadixSortKernel(Kernel):
-    """A block's tile has `unroll` keys for each thread. With `library`, the array library sorts instead."""
+    """A block's tile has `unroll` keys for each thread. The template explains `votes`.
+
+    With `library`, the array library sorts instead.
+    """
 
     def __init__(self, problem: RadixSortProblem) -> None:
         self.problem = problem
@@ -72,27 +87,31 @@ class RadixSortKernel(Kernel):
         return {
             "block_size": powers_of_two(128, 512),
             "unroll": powers_of_two(2, 16),
-            "blocks": powers_of_two(2, 16),
+            "blocks": (2, 3, 4, 8, 16),
+            "votes": (0, 1),
             "library": (0, 1),
         }
 
     def fits(self, config: Config, device: Device) -> bool:
         if config.get("library"):
             return self._library.is_offered(device)
-        counts = (config["block_size"] // device.warp_size + 4) * _DIGITS * 4
-        needed = counts + _tile(config) * max(self.problem.rows.itemsize, self._word)
+        problem, counters = self.problem, config["block_size"] // device.warp_size * _DIGITS * 2 * self._word
+        moves_words = self._length <= _tile(config) and problem.positions is None and problem.rows.itemsize < 8
+        # The counters and the keys that move take turns in the same memory.
+        needed = max(counters, _tile(config) * (4 if moves_words else 8)) + 2 * _DIGITS * self._word
         return needed <= device.shared_bytes and config["block_size"] <= device.max_block_size
 
     def default_config(self, device: Device) -> Config:
         library = int(self._library.is_offered(device) and (device.kind != "cpu" or self._is_numpy_faster(device)))
         if device.kind == "cpu":
             return {"block_size": 1, "unroll": _CPU_TILE, "blocks": 2, "library": library}
-        # CUB takes 15 to 23 keys of 4 bytes a thread. Smaller tiles keep a small sort from running on a few blocks.
-        enough = self._rows * self._length // (256 * device.multiprocessors)
-        unroll = 16 if enough >= 16 or 2048 < self._length <= 4096 else 8 if enough >= 8 or self._length > 1024 else 4
-        # Two rows in a tile would take a further pass to part.
-        unroll = 8 if 1024 < self._length <= 2048 else unroll
-        return {"block_size": 256, "unroll": unroll, "blocks": 8, "library": library}
+        # Smaller tiles keep a small sort from running on a few blocks.
+        unroll = min(max(next_power_of_two(self._rows * self._length // (256 * _FEW_CHUNKS)), 4), 16)
+        shapes = [(256, unroll), (256, 8), (256, 16), (512, 16)]
+        # Three blocks fit on a multiprocessor, and so run as one wave.
+        configs: list[Config] = [{"block_size": b, "unroll": u, "blocks": 3, "votes": 0} for b, u in shapes]
+        fitting = (config for config in configs if self._length <= _tile(config) and self.fits(config, device))
+        return {**next(fitting, configs[0]), "library": library}
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         rows = self.problem.rows
@@ -171,22 +190,22 @@ class RadixSortKernel(Kernel):
         )
 
     def _on_chip(self, config: Config, device: Device) -> Launch:
-        problem = self.problem
-        rows_in_tile = min(_tile(config) // self._length, _DIGITS)
+        problem, record = self.problem, self._start_record(self.problem.rows.stride(0))
+        record.fields(4, passes=problem.passes)
         if device.kind != "cpu":
-            # A GPU thread works on all of its items, so it gets hardly more than there are.
-            needed = ceil_divide(rows_in_tile * self._length, 2 * config["block_size"]) * 2
-            config = {**config, "unroll": needed}
-        record = self._start_record(problem.rows.stride(0))
-        record.fields(4, passes=problem.passes, rows_in_tile=rows_in_tile)
-        record.constants("length", 4, divisor(self._length, 32))
+            # A GPU thread works on all of its items, so there are hardly more than the row needs.
+            threads = ceil_divide(self._length, config["unroll"] * device.warp_size) * device.warp_size
+            config = {**config, "block_size": threads, "unroll": 2 * ceil_divide(self._length, 2 * threads)}
         arguments = (*self._ordering(problem.rows, device), problem.gives_keys, self._position(), *_knobs(config))
-        grid_size = ceil_divide(self._rows, rows_in_tile)
-        return self._launch(record, "SortOnChip", arguments, grid_size, config, problem.passes)
+        return self._launch(record, "SortOnChip", arguments, self._rows, config, problem.passes)
 
     def _chunk_length(self, config: Config, device: Device) -> int:
-        chunks = ceil_divide(config["blocks"] * device.multiprocessors, self._rows)
-        return ceil_divide(self._length, chunks * _tile(config)) * _tile(config)
+        tile = _tile(config)
+        to_fill = config["blocks"] * device.multiprocessors // self._rows
+        chunks = max(to_fill, ceil_divide(self._length, _LONGEST_CHUNK))
+        # A second tile for each block takes no longer than a launch for the sums.
+        chunks = min(chunks, _FEW_CHUNKS) if self._length <= 2 * tile * _FEW_CHUNKS else chunks
+        return ceil_divide(self._length, chunks * tile) * tile
 
     def _workspace(self, config: Config, device: Device) -> list[int]:
         """Where the counts, two arrays of keys and two of positions start, and last the size."""
@@ -194,7 +213,7 @@ class RadixSortKernel(Kernel):
         chunks = ceil_divide(self._length, self._chunk_length(config, device))
         keys, positions = count * problem.rows.itemsize, count * self._word * (problem.positions is not None)
         first, second = problem.passes > 1, problem.passes > 2
-        counts = self._rows * _DIGITS * chunks * self._word
+        counts = self._rows * _DIGITS * (chunks if chunks > 1 else problem.passes) * self._word
         sizes = counts, keys * first, keys * second * (not problem.gives_keys), positions * first, positions * second
         return [0, *itertools.accumulate(ceil_divide(size, 16) * 16 for size in sizes)]
 
@@ -203,27 +222,29 @@ class RadixSortKernel(Kernel):
         rows = View.dense(problem.rows.dtype, *self.shape) if number else problem.rows
         chunk_length = self._chunk_length(config, device)
         chunks, ordering = ceil_divide(self._length, chunk_length), self._ordering(rows, device)
+        counts = (_WORKSPACE, number * self._rows * _DIGITS * self._word * (chunks == 1))
 
         def launch(template: str, arguments: Sequence[object], grid_size: int, passes: float) -> Launch:
             record = self._start_record(rows.stride(0))
             record.fields(8, shift=8 * number, chunk_length=chunk_length, are_summed=int(chunks > _FEW_CHUNKS))
             record.constants("chunks", 8, divisor(chunks, 64))
-            record.constants("counts", 8, itertools.chain((_WORKSPACE, 0), *arrays))
+            record.constants("counts", 8, itertools.chain(counts, *arrays))
             return self._launch(record, template, arguments, grid_size, config, passes)
 
         position = self._position() if is_last or problem.positions is None else word
         is_first = number == 0 and problem.positions is not None
         moving = (*ordering, word, is_first, problem.gives_keys or not is_last, position, *_knobs(config))
         summing_blocks = self._rows * _DIGITS * device.warp_size // config["block_size"]
+        counting = (*ordering, word, 1 if chunks > 1 else problem.passes, *_knobs(config)[:2])
         return [
-            launch("CountDigits", (*ordering, word, *_knobs(config)), self._rows * chunks, 1 / 4),
+            *[launch("CountDigits", counting, self._rows * chunks, 1 / 4)] * (chunks > 1 or number == 0),
             *[launch("SumCounts", (word, config["block_size"]), summing_blocks, 0)] * (chunks > _FEW_CHUNKS),
             launch("MoveByDigit", moving, self._rows * chunks, 1),
         ]
 
 
-def _knobs(config: Config) -> tuple[int, int]:
-    return config["block_size"], config["unroll"]
+def _knobs(config: Config) -> tuple[int, int, bool]:
+    return config["block_size"], config["unroll"], bool(config.get("votes", 1))
 
 
 def _tile(config: Config) -> int:

@@ -21,6 +21,7 @@ class Segments:
     starts: View  # the last one given ends where the entries do
     columns: int
     longest: int  # a bound on the segments' lengths
+    together: int = 1  # the segments that a thread takes
 
     @property
     def layout_class(self) -> str:
@@ -48,14 +49,15 @@ class Segments:
         for level in (*range(1, self._levels + 1), 0):
             record, lines = start_record(*pointers), self._lines_in_row(config)
             record.fields(8, "segments.", start_stride=self.starts.stride(0), entries=self.entries)
-            record.fields(8, "segments.", start_count=self.starts.shape[0], level=level, levels=self._levels)
+            record.fields(8, "segments.", start_count=self.starts.shape[0], count=self.count)
+            record.fields(8, "segments.", level=level, levels=self._levels)
             record.fields(8, "segments.", threads=self._tasks(level) * lines)
             record.constants("segments.lines_in_row", 8, divisor(lines, 64))
             add_constants(record)
             launches.append(
                 record.instantiate(
                     "SegmentSums",
-                    (job, _CHUNK_BITS, config["block_size"], config["unroll"]),
+                    (job, _CHUNK_BITS, config["block_size"], config["unroll"], 1 if level else self.together),
                     headers=headers,
                     definitions=definitions,
                     grid_size=self.grid_size(config, level),
@@ -70,7 +72,7 @@ class Segments:
         return max((self.longest - 1).bit_length() - 1, 0) // _CHUNK_BITS
 
     def _tasks(self, level: int) -> int:
-        return ceil_divide(self.entries, 1 << level * _CHUNK_BITS) if level else self.count
+        return ceil_divide(self.entries, 1 << level * _CHUNK_BITS) if level else ceil_divide(self.count, self.together)
 
     def _lines_in_row(self, config: Config) -> int:
         return ceil_divide(self.columns, config["line_width"])

@@ -195,6 +195,11 @@ class RadixSelectKernel(SelectKernel):
 
     family = "select_radix"
 
+    def tasks(self, config: Config, device: Device) -> RowTasks:
+        # A split costs a launch for each round, which only idle multiprocessors repay.
+        is_filled = self.shape[0] >= device.multiprocessors
+        return super().tasks({**config, "blocks": 0} if is_filled else config, device)
+
     def workspace_bytes(self, config: Config, device: Device) -> int:
         return self.shape[0] * _PROGRESS_WORDS * self.problem.word * (self.tasks(config, device).splits > 1)
 

@@ -28,8 +28,11 @@ from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_recor
 
 # A warp holds a run. Keys take up to half of a thread's 255 registers, and a selection holds two runs.
 _KEY_BYTES_PER_THREAD, _WARP = 384, 32
-# From here on, a selection that dismisses most keys with one comparison repays what it costs each row.
-_LONGEST_SELECTED = 4096
+# In longer rows, a selection that dismisses most keys with one comparison repays what it costs each row. It does so
+# sooner for a large k, whose runs are costly to sort.
+_LONGEST_SELECTED, _FEW_SELECTED, _LONGEST_FOR_MANY = 4095, 32, 1536
+# A radix sort takes fewer instructions for longer rows, or for those twice as long if it needs 8 passes.
+_LONGEST_SORTED = 256
 # A CPU takes neighbouring rows as the lanes of its SIMD.
 _FEWEST_ROWS = 8
 # With fewer threads to a row, a warp's load would touch more than eight lines of the cache.
@@ -53,7 +56,11 @@ def _most_items(dtype: DType, k: int, length: int) -> int:
 
 def are_short(rows: View, k: int) -> bool:
     count, length = rows.shape
-    return count >= _FEWEST_ROWS and length < _LONGEST_SELECTED and k <= _WARP * _most_items(rows.dtype, k, length)
+    if k == length:
+        longest = _LONGEST_SORTED * (2 if rows.itemsize == 8 else 1)
+    else:
+        longest = _LONGEST_SELECTED if k <= _FEW_SELECTED else _LONGEST_FOR_MANY
+    return count >= _FEWEST_ROWS and length <= longest and k <= _WARP * _most_items(rows.dtype, k, length)
 
 
 @dataclass(frozen=True)

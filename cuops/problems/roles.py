@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from cuops.kernels import BandedMapKernel, ContiguousMapKernel, Kernel, StridedMapKernel, TiledMapKernel
 from cuops.kernels.gather import GatherKernel, GatherSumKernel
-from cuops.kernels.key_jobs import EmitKernel, KeysOfIdsKernel, RunsOfIdsKernel, SegmentsOfIdsKernel
+from cuops.kernels.key_jobs import EmitKernel, KeysOfIdsKernel, ReorderKernel, RunsOfIdsKernel, SegmentsOfIdsKernel
 from cuops.kernels.multi_margin import MultiMarginKernel
 from cuops.kernels.radix_sort import RadixSortKernel
 from cuops.kernels.reduce import ColumnReduceKernel, RowReduceKernel
@@ -15,7 +15,6 @@ from cuops.kernels.scatter import ScatterKernel
 from cuops.kernels.select import FilterSelectKernel, RadixSelectKernel
 from cuops.kernels.several_maps import SeveralMapsKernel
 from cuops.kernels.short_rows import ShortRowsKernel
-from cuops.kernels.sort import SortKernel
 from cuops.runtime.arguments import Value
 
 _Problem = TypeVar("_Problem")
@@ -93,9 +92,9 @@ def several_maps(*, of_boxes: Sequence[Value], of_main: Sequence[Value]) -> Slot
     return *of_boxes, *of_main
 
 
-@role("sort", SortKernel)
-def sort_keys(*, keys: Value, out: Value) -> Slots:
-    return keys, out
+@role("reorder", ReorderKernel)
+def reorder(*, keys: Value, positions: Value, out: Value) -> Slots:
+    return keys, positions, out
 
 
 @role("emit", EmitKernel)
@@ -158,6 +157,6 @@ def multi_margin(
 
 MAP_KERNELS = kernels_of(contiguous_map, strided_map, tiled_map, banded_map)
 REDUCE_KERNELS = kernels_of(reduce_rows, reduce_columns)
-SELECT_KERNELS = kernels_of(filter_select, radix_select, sort_keys, emit, short_rows)
+SELECT_KERNELS = kernels_of(filter_select, radix_select, radix_sort, reorder, emit, short_rows)
 ID_KERNELS = kernels_of(keys_of_ids, radix_sort, runs_of_ids, segments_of_ids)
 GRAPH_KERNELS = MAP_KERNELS | REDUCE_KERNELS | kernels_of(scatter) | ID_KERNELS | kernels_of(row_program, several_maps)

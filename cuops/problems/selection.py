@@ -3,24 +3,38 @@
 import numpy as np
 
 from cuops import dtypes
-from cuops.dtypes import DType
-from cuops.kernels.key_jobs import EmitProblem, Emitted
+from cuops.dtypes import INT64, DType
+from cuops.kernels.base import ceil_divide
+from cuops.kernels.key_jobs import EmitProblem, Emitted, ReorderProblem
+from cuops.kernels.radix_sort import RadixSortProblem
 from cuops.kernels.reducer import SOFTMAX_SCALE_OF
 from cuops.kernels.select import MAX_FILTERED_K, Order, SelectProblem
 from cuops.kernels.short_rows import ShortRowsProblem, are_short
-from cuops.kernels.sort import SortProblem
 from cuops.problems import roles
 from cuops.problems.program import Program
 from cuops.problems.reduce import Elements, add_reduction
 from cuops.runtime.arguments import Value
 
+_LONGEST_WORD = np.dtype("u8")
 
-def _add_sort(program: Program, keys: Value) -> Value:
+
+def _add_sort(program: Program, keys: Value, row_length: int) -> Value:
     """Return rows of keys sorted, best first."""
-    rows, length, _ = keys.shape
-    in_order = program.new(keys.shape, keys.dtype)
-    program.add(roles.sort_keys(SortProblem(rows, length, keys.itemsize), keys=keys, out=in_order))
-    return in_order
+    (rows, k, _), size = keys.shape, 2 * keys.itemsize
+    if size == _LONGEST_WORD.itemsize:
+        whole = keys.viewed((rows, k), (k * size, size), dtype=_LONGEST_WORD)
+        in_order, problem = program.new(keys.shape, keys.dtype), RadixSortProblem(whole.view, size, descending=True)
+        program.add(roles.radix_sort(problem, rows=whole, values=in_order, positions=None))
+        return in_order
+    # A wider key takes a stable sort by each half: first the position, and then the rank.
+    for offset, passes in ((0, ceil_divide((row_length - 1).bit_length(), 8)), (keys.itemsize, keys.itemsize)):
+        halves = program.dense(keys.viewed((rows, k), (k * size, size), offset))
+        order, in_order = program.new((rows, k), INT64), program.new(keys.shape, keys.dtype)
+        problem = RadixSortProblem(halves.view, passes, descending=True, gives_keys=False, positions=INT64)
+        program.add(roles.radix_sort(problem, rows=halves, values=None, positions=order))
+        program.add(roles.reorder(ReorderProblem(rows, k), keys=keys, positions=order, out=in_order))
+        keys = in_order
+    return keys
 
 
 def _add_row_scales(program: Program, rows: Value, dtype: DType) -> Value:
@@ -59,6 +73,6 @@ def add_selection(
         select(problem, rows=rows, excluded=excluded, keys=keys, scales=scales if is_filtered else None), main=True
     )
     if not is_filtered:
-        keys = _add_sort(program, keys)
+        keys = _add_sort(program, keys, rows.shape[1])
     emitted = EmitProblem(problem, what, values.dtype)
     program.add(roles.emit(emitted, rows=rows, keys=keys, scales=scales, values=values, positions=positions))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import cuops
+from cuops.kernels import gather
 from cuops.primitives.embedding import BAG, LOOKUP, BagOptions
 from cuops.primitives.primitive import Checked
 from tests.closeness import assert_close, cases, normal, slow, wide
@@ -16,6 +17,7 @@ def ids(count, limit, dtype="i8", seed=0):
 TABLES = {
     "wide rows": lambda: normal("f4", 50, 64),
     "odd rows": lambda: normal("f2", 50, 7),
+    "long odd rows": lambda: normal("f2", 50, 21),
     "bytes": lambda: random_values(np.dtype("i1"), (50, 48)),
     "offset": lambda: normal("f4", 50, 17)[::-1, 1:],
     "transposed": lambda: normal("f8", 6, 50).T,
@@ -150,6 +152,19 @@ def test_backward_sums_repeated_ids(device, dtype, count):
     actual = device.call(cuops.embedding_backward, dy, indices, 80)
     assert_close(actual, total, dtype, size)
     assert_same(actual, cuops.embedding_backward(dy, indices, 80))
+
+
+@pytest.mark.only_on("simulator", "cuda")
+@pytest.mark.parametrize(("dtype", "columns", "mode"), cases([("f4", 16, "mean")], [("f2", 11, "sum")]))
+def test_a_thread_that_takes_several_short_bags_gives_the_same_bits(device, dtype, columns, mode, monkeypatch):
+    lengths = [*np.random.default_rng(0).poisson(1.2, 300), 129, 0, 0, 128, 1, 0]
+    indices, offsets, _ = bags(lengths)
+    indices[5] = 50
+    arrays = normal(dtype, 50, columns), indices, offsets, normal("f4", indices.size)
+    monkeypatch.setattr(gather, "_LEAST_SHARE_OF_THREADS", 1e-9)
+    options, on_device = BagOptions(mode, False), [*map(device.array, arrays)]
+    assert ", 1>;" not in cuops.explain(cuops.embedding_bag, *on_device[:3]).launches[-1].source.replace("\n   ", "")
+    assert_same(device.host(with_configs(BAG).call(options, *on_device)), BAG.call(options, *arrays))
 
 
 def test_backward_of_nothing_is_zero(device):

@@ -80,6 +80,14 @@ def test_other_configs(device, shape):
         assert_same(device.host(actual), stable_order(host, -1, False))
 
 
+@pytest.mark.parametrize(("length", "blocks", "votes"), cases([], [(1001, 0, 1), (1001, 0, 0), (66_001, 3, 0)]))
+@pytest.mark.only_on("simulator", "cuda")
+def test_rows_of_one_chunk_and_of_many(device, length, blocks, votes):
+    host, config = with_ties("f2", 2, length), {"block_size": 128, "unroll": 2, "blocks": blocks, "votes": votes}
+    actual = with_configs(ARGSORT, sort=config).call(SortOptions(-1, True), device.array(host))
+    assert_same(device.host(actual), stable_order(host, -1, True))
+
+
 def by_numpy(primitive):
     config = {"block_size": 1, "unroll": 8192, "blocks": 2, "library": 1}
     return with_configs(primitive, sort=config)

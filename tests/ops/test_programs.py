@@ -9,7 +9,6 @@ import cuops
 from cuops import ops
 from cuops.autotune.scratch import Testbed as Bench
 from cuops.kernels.reduce import RowReduceKernel
-from cuops.kernels.sort import SortKernel
 from tests.closeness import cases, normal
 from tests.kernels.forcing import sampled_configs
 from tests.values import assert_same
@@ -188,7 +187,10 @@ def test_tune_true_and_kernel_map(device, tuning_folders):
         (lambda: ops.TopKFwdOp((2,), "f4", k=3), "TopKFwdOp: k must be from 0 to 2"),
         (lambda: ops.MultiMarginLossFwdOp((2, 3), "f4", margin="wide"), "MultiMarginLossFwdOp: margin must be"),
         (lambda: ops.SumFwdOp((2,), "f4", kernel_map={"fast": RowReduceKernel}), "unknown role 'fast'"),
-        (lambda: ops.SortFwdOp((2,), "f4", kernel_map={"sort": SortKernel}), "must be a subclass of RadixSortKernel"),
+        (
+            lambda: ops.SortFwdOp((2,), "f4", kernel_map={"sort": RowReduceKernel}),
+            "must be a subclass of RadixSortKernel",
+        ),
         (lambda: ops.SumFwdOp((2,), "f4")(np.ones(3, "f4")), r"a has shape \(3,\), but the op was built for \(2,\)"),
         (lambda: ops.SumFwdOp((2,), "f4")(np.ones(2)), "a has dtype float64, but the op was built for float32"),
     ],

@@ -35,6 +35,11 @@ SIM_INLINE float __uint_as_float(unsigned bits) { return sim_bits<float>(bits); 
 SIM_INLINE void* __cvta_global_to_generic(unsigned long address) { return reinterpret_cast<void*>(address); }
 SIM_INLINE int __popc(unsigned bits) { return __builtin_popcount(bits); }
 SIM_INLINE int __ffs(int bits) { return __builtin_ffs(bits); }
+SIM_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  unsigned word = 0;
+  for (int k = 0; k < 4; ++k) word |= unsigned(((unsigned long long)high << 32 | low) >> 8 * (choices >> 4 * k & 7) & 255) << 8 * k;
+  return word;
+}
 SIM_INLINE unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 SIM_INLINE unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
 
@@ -48,6 +53,8 @@ SIM_INLINE T atomicAdd(T* address, T value) {
   *address = old + value;
   return old;
 }
+
+SIM_INLINE void atomicOr(unsigned* address, unsigned bits) { *address |= bits; }
 
 template <class T>
 SIM_INLINE T __shfl_sync(unsigned mask, T value, int source, int width = 32) {
