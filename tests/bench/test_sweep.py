@@ -49,7 +49,7 @@ MISSED = {
     40: {"traffic": 1.2},
     42: {"instructions": 1.2},
     43: {"instructions": 1.9},
-    46: {"instructions": 4.5, "bytes in flight": 2},
+    46: {"instructions": 1.9, "bytes in flight": 2},
     47: {"launches": 1.25},
 }
 GPU_CALLS = [
