@@ -50,7 +50,6 @@ MISSED = {
     42: {"instructions": 1.2},
     43: {"instructions": 1.9},
     46: {"instructions": 1.9, "bytes in flight": 2},
-    47: {"launches": 1.25},
 }
 GPU_CALLS = [
     known_misses.case(workload, MISSED.get(number, {}), workload.name)
