@@ -42,7 +42,7 @@ def as_ids(values: object) -> HostArray:
 
 def numbered(values: Column, name: str) -> tuple[HostArray, HostArray]:
     """Return the distinct ids, sorted, and each value's position among them."""
-    if hasattr(values, "factorize") and values.dtype.kind == "O" and not _holds_python_objects(values):
+    if hasattr(values, "factorize") and values.dtype.kind == "O" and not _would_join_strings(values):
         # A data frame's own hashing does not make a Python object of each value.
         codes, distinct = (host_array(column) for column in values.factorize())
         _refuse_missing(codes < 0, name)
@@ -73,17 +73,23 @@ def numbered(values: Column, name: str) -> tuple[HostArray, HostArray]:
     return distinct[order], np.argsort(order)[codes]
 
 
-def _holds_python_objects(column: Column) -> bool:
-    is_of_pandas = type(column).__module__.partition(".")[0] == "pandas"
-    return is_of_pandas and (column.dtype == object or getattr(column.dtype, "storage", "") == "python")
+@functools.cache
+def _reads_whole_strings(pandas: ModuleType) -> bool:
+    """Older versions end a Python string at its first NUL."""
+    return len(pandas.factorize(np.array(["\0a", "\0b"], object))[1]) == 2
+
+
+def _would_join_strings(column: Column) -> bool:
+    if type(column).__module__.partition(".")[0] != "pandas" or _reads_whole_strings(sys.modules["pandas"]):
+        return False
+    return bool(column.dtype == object or getattr(column.dtype, "storage", "") == "python")
 
 
 def _factorized(values: HostArray, pandas: ModuleType | None) -> tuple[HostArray, HostArray]:
     """The distinct values, and each one's position among them. Sorting them all would compare strings many times."""
-    if pandas:
-        # In an array of nothing but strings, pandas 2 would end each at its first NUL.
-        codes, distinct = pandas.factorize(np.append(values, np.array([None])))
-        return distinct.astype(values.dtype, copy=False), codes[:-1]
+    if pandas and _reads_whole_strings(pandas):
+        codes, distinct = pandas.factorize(values.astype(object, copy=False))
+        return distinct.astype(values.dtype, copy=False), codes
     firsts = np.fromiter(map(dict[object, int]().setdefault, values.tolist(), itertools.count()), np.int64, len(values))
     is_first = firsts == np.arange(firsts.size)
     return values[is_first], (np.cumsum(is_first) - 1)[firsts]
