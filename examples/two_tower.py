@@ -1,4 +1,4 @@
-"""A two-tower recommender, trained once with cuops' modules and once with PyTorch's, from the same weights."""
+"""A two-tower recommender, trained once with `cuops.torch` and once with PyTorch alone, from the same weights."""
 
 import torch
 
@@ -7,20 +7,30 @@ import cuops.torch
 USERS, ITEMS, WIDTH, BATCH, HISTORY = 200, 300, 32, 64, 8
 
 
+def loss_in_torch(users, items):
+    """The other users' items serve as wrong answers."""
+    return torch.nn.functional.cross_entropy(users @ items.T, torch.arange(len(users), device=users.device))
+
+
+@cuops.torch.function
+def loss_in_cuops(users, items):
+    """The same, on NumPy or CuPy arrays. cuops derives its gradient."""
+    return (cuops.logsumexp(users @ items.T, axis=1) - (users * items).sum(1)).mean()
+
+
 class TwoTowers(torch.nn.Module):
     """`nn` is `torch.nn` or `cuops.torch.nn`. A user is known by an id and some recent items."""
 
-    def __init__(self, nn):
+    def __init__(self, nn, loss):
         super().__init__()
         self.users, self.history = nn.Embedding(USERS, WIDTH), nn.EmbeddingBag(ITEMS, WIDTH)
         self.user_tower = torch.nn.Sequential(nn.LayerNorm(WIDTH), torch.nn.Linear(WIDTH, WIDTH))
         self.item_tower = torch.nn.Sequential(nn.Embedding(ITEMS, WIDTH), nn.RMSNorm(WIDTH))
-        self.loss = nn.CrossEntropyLoss()
+        self.loss = loss
 
     def forward(self, users, history, items):
-        scores = self.user_tower(self.users(users) + self.history(history)) @ self.item_tower(items).T
-        # The other users' items serve as wrong answers.
-        return self.loss(scores / WIDTH**0.5, torch.arange(len(users), device=users.device))
+        tastes = self.user_tower(self.users(users) + self.history(history))
+        return self.loss(tastes, self.item_tower(items) / WIDTH**0.5)
 
 
 def batches(count):
@@ -45,7 +55,7 @@ def train(model, device, steps=300):
 
 def main():
     torch.manual_seed(0)
-    plain, ours = TwoTowers(torch.nn), TwoTowers(cuops.torch.nn)
+    plain, ours = TwoTowers(torch.nn, loss_in_torch), TwoTowers(cuops.torch.nn, loss_in_cuops)
     ours.load_state_dict(plain.state_dict())
     device = "cuda" if torch.cuda.is_available() else "cpu"
     expected, losses = train(plain, device), train(ours, device)

@@ -1,4 +1,4 @@
-"""A training step of the model in examples/two_tower.py, at a larger size, with `cuops.torch.nn` and with PyTorch's."""
+"""A training step of the model in examples/two_tower.py, at a larger size, with `cuops.torch` and without."""
 
 import importlib
 import importlib.util
@@ -8,14 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cuops.backends import Backend, CallersArray
+from cuops.backends import Array, Backend, CallersArray
 from cuops.bench.peers import Torch, TorchCompile
 from cuops.bench.spellings import ONLY_TORCH
 from cuops.bench.workload import TaskWorkload, Workload
 from cuops.dtypes import FLOAT32
-from cuops.functions import losses
+from cuops.functions import reductions
 
 _WIDTH, _BATCH, _HISTORY, _IDS_PER_ROW = 64, 4096, 20, 10
+
+
+def _in_batch_loss(users: Array, items: Array) -> CallersArray:
+    return (reductions.logsumexp(users @ items.T, axis=1) - (users * items).sum(1)).mean()
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,8 @@ class _TwoTowers(TaskWorkload):
         return 4 * self.elements * self.dtype.itemsize
 
     def sample_call(self) -> Callable[[], object]:
-        scores, target = np.empty((self.rows, self.rows), self.dtype), np.zeros(self.rows, np.int64)
-        return lambda: losses.cross_entropy_backward(1, scores, target, reduction="sum", check=False)
+        scores = np.empty((self.rows, self.rows), self.dtype)
+        return lambda: reductions.logsumexp(scores, axis=1)
 
     def runs_on(self, backend: Backend) -> bool:
         return Torch(backend).version() is not None
@@ -54,14 +58,20 @@ class _TwoTowers(TaskWorkload):
         nn = importlib.import_module("cuops.torch.nn") if contender == "cuops" else torch.nn
         torch.manual_seed(0)
         tables = nn.Embedding(ids, _WIDTH), nn.EmbeddingBag(ids, _WIDTH), nn.Embedding(ids, _WIDTH)
-        layers = nn.LayerNorm(_WIDTH), torch.nn.Linear(_WIDTH, _WIDTH), nn.RMSNorm(_WIDTH), nn.CrossEntropyLoss()
+        layers = nn.LayerNorm(_WIDTH), torch.nn.Linear(_WIDTH, _WIDTH), nn.RMSNorm(_WIDTH)
         model = torch.nn.ModuleList([*tables, *layers]).to(device)
         batch = [torch.randint(ids, (self.rows, *more)).to(device) for more in ((), (_HISTORY,), ())]
         target, optimizer = torch.arange(self.rows, device=device), torch.optim.SGD(model.parameters(), lr=1)
 
+        def cross_entropy(users: CallersArray, items: CallersArray) -> CallersArray:
+            return torch.nn.functional.cross_entropy(users @ items.T, target)
+
+        is_ours = contender == "cuops"
+        criterion = importlib.import_module("cuops.torch").function(_in_batch_loss) if is_ours else cross_entropy
+
         def loss_of() -> CallersArray:
             user, history, item = (table(indices) for table, indices in zip(tables, batch, strict=True))
-            return layers[3](layers[1](layers[0](user + history)) @ (layers[2](item) / _WIDTH**0.5).T, target)
+            return criterion(layers[1](layers[0](user + history)), layers[2](item) / _WIDTH**0.5)
 
         forward = torch.compile(loss_of) if contender == TorchCompile.name else loss_of
 
