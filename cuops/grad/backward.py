@@ -70,8 +70,8 @@ class Adjoints:
         if is_most and (box := box_in(buffer.region, region)):
             widths = tuple((part.start, n - part.stop) for part, n in zip(box, buffer.region.shape, strict=True))
             shape = tuple(part.stop - part.start for part in box)
-            gradient, region = self._run(_padded, gradient, shape, widths), buffer.region
-        if region == buffer.region:
+            self._shared[buffer] = self._run(_with_padded, self.take(buffer), gradient, shape, widths)
+        elif region == buffer.region:
             known = self.take(buffer)
             self._shared[buffer] = gradient if known is None else self._run(operator.add, known, gradient)
         elif repeats_elements(region.shape, region.strides):
@@ -180,8 +180,9 @@ def _read(target: Value, index: Value) -> Value:
     return target[index].copy()
 
 
-def _padded(gradient: Value, shape: Shape, widths: Value) -> Value:
-    return np.pad(gradient.reshape(shape), widths)
+def _with_padded(known: Value, gradient: Value, shape: Shape, widths: Value) -> Value:
+    padded = np.pad(gradient if gradient.shape == shape else gradient.reshape(shape), widths)
+    return padded if known is None else known + padded
 
 
 def _summed(gradient: Value, common: Shape, axes: Shape, shape: Shape, dtype: DType) -> Value:

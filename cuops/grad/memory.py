@@ -36,7 +36,9 @@ def is_array(value: object) -> bool:
 
 
 def is_sparse(value: object) -> bool:
-    return type(value).__module__.startswith(("scipy.sparse._", "cupyx.scipy.sparse._")) and hasattr(value, "tocsr")
+    return str(type(value).__module__).startswith(("scipy.sparse._", "cupyx.scipy.sparse._")) and hasattr(
+        value, "tocsr"
+    )
 
 
 def library_of(value: object) -> UsersObject:

@@ -19,6 +19,7 @@ from cuops.grad.memory import (
     is_array,
     is_dense,
     is_inexact,
+    is_sparse,
     library_of,
     may_overlap,
     region_in,
@@ -403,8 +404,8 @@ def seen(value: Value) -> Value:
         return value
     if is_array(value):
         return tape.seen(value)
-    other = value.obj if type(value) is memoryview else value
-    if issubclass(type(other), np.ndarray) and id(root_of(other)) in tape.adopted:
+    other = value.obj if type(value) is memoryview else getattr(value, "data", None) if is_sparse(value) else value
+    if (is_array(other) or issubclass(type(other), np.ndarray)) and id(root_of(other)) in tape.adopted:
         tape.refuse(f"an array that holds differentiated values is used through a {type(value).__name__}")
     return value
 

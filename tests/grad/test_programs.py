@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.linalg
+import scipy.sparse
 import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -334,6 +335,12 @@ def by_an_early_buffer(x, *, writes=False):
     return z.sum() if writes else early[0]
 
 
+def by_a_sparse_matrix(x):
+    matrix = scipy.sparse.eye_array(4, format="csr")
+    matrix.data[:] = x
+    return np.nansum(matrix @ X)
+
+
 def by_an_early_iterator(x):
     z = np.ones(5)
     for i, element in enumerate(z[:4]):
@@ -455,6 +462,7 @@ REFUSED = [
     lambda x: in_a_thread(np.asarray, x),
     lambda x: by_an_early_buffer(x, writes=True),
     by_an_early_buffer,
+    by_a_sparse_matrix,
     swallowed,
 ]
 
