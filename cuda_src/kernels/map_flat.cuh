@@ -10,6 +10,9 @@
 
 namespace cuops {
 
+// A smaller array is likely to be in a CPU core's cache, where prefetching only takes time.
+constexpr int least_streamed_bytes = 1 << 20;
+
 // Whether lines run over the end of a row. One that does is indexed element by element.
 enum class Crossing { Never, Sometimes, Always };
 
@@ -57,7 +60,10 @@ struct FlatMap {
     CUOPS_INLINE Cursor<N> line(int u) const { return {args, first, u * BlockSize * N}; }
     template <class Op>
     CUOPS_INLINE Lines<Op, N, Count> fetch() const {
-      if constexpr (Op::access == Access::Dense) prefetch_stream<N * Count * sizeof(typename Op::Stored)>(line(0).template address<Op>(0));
+      if constexpr (looks_ahead && Op::access == Access::Dense) {
+        constexpr int size = sizeof(typename Op::Stored);
+        if (skips_line(args.count > least_streamed_bytes / size)) prefetch_stream<N * Count * size>(line(0).template address<Op>(0));
+      }
       return load_lines<Op, N, Count>(*this);
     }
 

@@ -1,5 +1,4 @@
-// Reductions of any map. The map's first output is never stored: it feeds a reducer. Further
-// outputs are stored as usual, which gives a loss and its gradient from one pass.
+// Reductions of any map. The map's one output is never stored: it feeds a reducer.
 //
 // Results are dense. A reduction that is split leaves partial states in the last slot instead,
 // for kernels/reduce_merge.cuh. Nothing is atomic, so the same config gives the same bits.
@@ -85,12 +84,8 @@ struct Feeder : Place {
 };
 
 template <class Op, class Mask, class Place, class Fed, class T, int N>
-CUOPS_INLINE void store_line(const Feeder<Place, Fed>& cursor, const Line<T, N>& line, const Line<boolean, N>& mask) {
-  if constexpr (Op::access == Access::Absent) {
-    cursor.tally.add(cast_line<Computed<T>>(line), cursor);
-  } else {
-    store_line<Op, Mask>(static_cast<const Place&>(cursor), line, mask);
-  }
+CUOPS_INLINE void store_line(const Feeder<Place, Fed>& cursor, const Line<T, N>& line, const Line<boolean, N>&) {
+  cursor.tally.add(cast_line<Computed<T>>(line), cursor);
 }
 
 // A thread's `Count` lines: `step` apart along the reduced axes, as far as `end`.

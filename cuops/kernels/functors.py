@@ -25,6 +25,7 @@ SQRT, RSQRT = Functor("Sqrt", _ELEMENTARY, "medium"), Functor("Rsqrt", _ELEMENTA
 ABS, CONJ = Functor("Abs", _PARTS), Functor("Conj", _PARTS)
 WHERE, CLIP = Functor("Where", _SELECTION), Functor("Clip", _SELECTION)
 LOGICAL_OR, NOT_EQUAL = Functor("LogicalOr", ("functors/logic.cuh",)), Functor("NotEqual", _COMPARISON)
+HINGE, HINGE_SLOPE = Functor("Hinge", ("functors/loss.cuh",)), Functor("HingeSlope", ("functors/loss.cuh",))
 IS_OUTSIDE = Functor("IsOutside", ("functors/reduce.cuh",))
 EQUAL, GREATER = Functor("Equal", _COMPARISON), Functor("Greater", _COMPARISON)
 FROM_END, OFFSET_OF = Functor("FromEnd", _GATHER), Functor("OffsetOf", _GATHER)

@@ -59,9 +59,9 @@ _BYTES_FOR_PARTIAL_BYTE = 20
 
 @dataclass(frozen=True)
 class ReduceProblem:
-    """The kernel takes the map's inputs, then the dense results, then the map's outputs."""
+    """The kernel takes the map's inputs, and then the dense results."""
 
-    # Over the kept axes and then the reduced ones, each coalesced. Its outputs are those stored on the side.
+    # Over the kept axes and then the reduced ones, each coalesced. It has no outputs.
     elements: MapProblem
     kept_rank: int
     value_dtype: DType  # of the functor's first result
@@ -81,13 +81,13 @@ class ReduceProblem:
     @property
     def is_by_columns(self) -> bool:
         """Whether it takes the regime for columns, and not that for rows."""
-        return (self.elements.is_across(self.kept_rank) and not self.elements.outputs) or self.is_interleaved
+        return self.elements.is_across(self.kept_rank) or self.is_interleaved
 
     @property
     def is_interleaved(self) -> bool:
         """Whether the rows are so short that the regime for columns is better."""
         is_packed = interleaved.is_packed(self.elements, self.kept_rank, self.elements.largest)
-        return is_packed and interleaved.are_very_short(*self.elements.shape[-2:]) and not self.elements.outputs
+        return is_packed and interleaved.are_very_short(*self.elements.shape[-2:])
 
 
 class ReduceKernel(Kernel):
@@ -124,21 +124,14 @@ class ReduceKernel(Kernel):
     def tuning_key(self, device: Device) -> TuningKey:
         elements, reducer = self.problem.elements, self.problem.reducer
         cost = "medium" if reducer.fields > 1 and elements.functor.cost == "light" else elements.functor.cost
-        inputs, outputs = (
-            ",".join(sorted(str(operand.itemsize) for operand in operands if operand.is_streamed))
-            for operands in (elements.inputs, elements.outputs)
-        )
+        inputs = ",".join(sorted(str(operand.itemsize) for operand in elements.inputs if operand.is_streamed))
         # Tuning files count at most three of a state's numbers.
         state = self._state_bytes // reducer.fields * min(reducer.fields, 3)
-        return self.key("reduce", cost, f"{inputs}>{outputs}>{state}", self.layout_class(device))
+        return self.key("reduce", cost, f"{inputs}>>{state}", self.layout_class(device))
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem = self.problem
-        return [
-            *problem.elements.sample_values(rng)[: len(problem.elements.inputs)],
-            View.dense(problem.result_dtype, self.results).output(),
-            *(operand.output() for operand in problem.elements.outputs),
-        ]
+        return [*problem.elements.sample_values(rng), View.dense(problem.result_dtype, self.results).output()]
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
         return agree_but_for_rounding(expected, actual, backend, self.problem.result_dtype)
@@ -157,10 +150,7 @@ class ReduceKernel(Kernel):
         return device.kind == "cpu" or config["line_width"] * self._state_bytes <= _MAX_STATE_BYTES
 
     def _start_record(self) -> Record:
-        elements = self.problem.elements
-        record = start_record(
-            *(operand.is_pointer for operand in elements.inputs), *[True] * (2 + len(elements.outputs))
-        )
+        record = start_record(*(operand.is_pointer for operand in self.problem.elements.inputs), True, True)
         record.real("divisor", self.problem.divisor)
         return record
 
@@ -177,18 +167,14 @@ class ReduceKernel(Kernel):
     ) -> list[Launch]:
         problem, elements, size = self.problem, self.problem.elements, self._index_bytes
         functor, reducer, rank, result = elements.functor, problem.reducer, problem.kept_rank, len(elements.inputs)
-        strides = [operand.steps for operand in elements.operands]
-        strides.insert(result, (0,) * len(elements.shape))
+        strides = [*(operand.steps for operand in elements.inputs), (0,) * len(elements.shape)]
         positions = problem.positions or (0,) * len(problem.reduced)
         add_axes(record, size, elements.shape, rank, strides, positions)
 
-        types = [
-            operand.spelled(slot + (slot >= result), access_of(operand))
-            for slot, operand in enumerate(elements.operands)
-        ]
-        lead = types[elements.operands.index(elements.largest)]
-        types.insert(result, Access("Absent").operand(result, reducer.dtype, problem.value_dtype))
-        operation = f"Map<{functor.name}, List<{', '.join(types[:result])}>, List<{', '.join(types[result:])}>>"
+        types = [operand.spelled(slot, access_of(operand)) for slot, operand in enumerate(elements.inputs)]
+        lead = types[elements.inputs.index(elements.largest)]
+        fed = Access("Absent").operand(result, reducer.dtype, problem.value_dtype)
+        operation = f"Map<{functor.name}, List<{', '.join(types)}>, List<{fed}>>"
         defined = reducer.definition and reducer.definition + reducer.assertion(size)
         first = record.instantiate(
             template,
@@ -206,7 +192,7 @@ class ReduceKernel(Kernel):
         splits = self.splits(config, device)
         if splits == 1:
             return [first]
-        slots, counts, merging = (len(types) + 1, result), (self.results, splits), reducer.instance(size)
+        slots, counts, merging = (result + 2, result), (self.results, splits), reducer.instance(size)
         record = self._start_record()
         merge = merge_launch(record, merging, problem.result_dtype, slots, counts, partial_steps, device, defined)
         return [first, merge]
@@ -218,7 +204,6 @@ class RowReduceKernel(ReduceKernel, RowKernel):
     def __init__(self, problem: ReduceProblem) -> None:
         super().__init__(problem)
         self.lead = problem.elements.largest
-        self.stores_rows = bool(problem.elements.outputs)
         self.merging_cost = 1 + (problem.reducer.fields > 2)
 
     def layout_class(self, device: Device) -> str:

@@ -2,21 +2,20 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Concatenate, Generic, NamedTuple
+from collections.abc import Callable
+from typing import Generic, NamedTuple
 
-from cuops import dtypes
+from cuops import dtypes, layout
 from cuops.dtypes import DType
-from cuops.kernels import Functor
+from cuops.graph.nodes import Literal, Parameter
+from cuops.kernels import functors
 from cuops.kernels.multi_margin import MultiMarginProblem
-from cuops.kernels.reducer import MEAN_OF, SUM_OF
 from cuops.layout import Shape
+from cuops.primitives.composition import Composed, Expression
 from cuops.primitives.primitive import Handwritten, Options, Primitive
 from cuops.problems import roles
 from cuops.problems.indices import check_indices
-from cuops.problems.program import KernelMap, Program, float_for, require_array
-from cuops.problems.reduce import Elements, add_reduction
+from cuops.problems.program import Program, float_for, require_array
 from cuops.problems.roles import REDUCE_KERNELS, kernels_of
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
@@ -40,26 +39,53 @@ class Loss(NamedTuple, Generic[Options]):
     and_grad: Primitive[Options]
 
 
-def _declare(
-    name: str,
-    operands: tuple[str, ...],
-    build: Callable[Concatenate[Program, Options, bool, bool, ...], None],
-    kernels: KernelMap,
-) -> Loss[Options]:
-    """After the options, `build` takes whether the loss and the gradient are wanted, dy or None, and the operands."""
+def _ranking(x1: Expression, x2: Expression, y: Expression, margin: Expression) -> tuple[Expression, ...]:
+    loss = (margin - y * (x1 - x2)).apply(functors.HINGE)
+    slope = y * loss.apply(functors.HINGE_SLOPE)
+    return loss, slope * -1, slope
 
-    def without_dy(has_gradient: bool, program: Program, chosen: Options, *values: Value | None) -> None:
-        build(program, chosen, True, has_gradient, None, *values)
 
-    def backward(program: Program, chosen: Options, *values: Value | None) -> None:
-        build(program, chosen, False, True, *values)
+def _embedding(x: Expression, y: Expression, margin: Expression) -> tuple[Expression, ...]:
+    loss = y.exceeds(0).choose(x, y.equals(y).choose((margin - x).apply(functors.HINGE), y))
+    return loss, y.exceeds(0).choose(x.equals(x).choose(1, x), loss.apply(functors.HINGE_SLOPE) * -1)
 
-    declare = functools.partial(Handwritten[Options], kernels=kernels, optional=("weight",))
-    return Loss(
-        declare(name, operands, functools.partial(without_dy, False)),
-        declare(f"{name}_backward", ("dy", *operands), backward),
-        declare(f"{name}_and_grad", operands, functools.partial(without_dy, True)),
-    )
+
+def _pairwise(
+    terms: Callable[..., tuple[Expression, ...]],
+    has_loss: bool,
+    has_gradient: bool,
+    chosen: PairwiseOptions,
+    dy: Expression | None,
+    *operands: Expression,
+) -> tuple[Expression, ...]:
+    """`terms` takes the scores, the label and the margin. It gives each element's loss, and its slope by each score."""
+    *scores, _, margin = (operand.require() for operand in operands)
+    reduction = options.choice(chosen.reduction, REDUCTIONS, "reduction")
+    margin.require_shape((), "as a number has")
+    arrays = [score for score in scores if not isinstance(score.node.base, Parameter | Literal)]
+    dtype = float_for(dtypes.common([score.dtype for score in arrays or scores], None)[-1])
+    shape = layout.broadcast_shapes([(operand.name, operand.shape) for operand in operands[:-1]])
+    loss, *slopes = terms(*(operand.to(dtypes.computed(dtype)) for operand in operands))
+    axes, results = range(len(shape)), []
+    if has_loss:
+        reduced = loss if reduction == "none" else (loss.mean if reduction == "mean" else loss.sum)(axes).without(axes)
+        results.append(reduced.labelled(dtype))
+    scale = loss.passed(1 / max(math.prod(shape), 1) if reduction == "mean" else 1)
+    if dy:
+        _check_upstream(dy.require().shape, shape if reduction == "none" else ())
+        scale = dy.to(loss.dtype) * scale
+    for score, slope in zip(scores, slopes, strict=True) if has_gradient else ():
+        # Adding 0 turns -0 into 0. The gradient of a broadcast score is a sum.
+        gradient, missing = slope * scale + 0, len(shape) - score.rank
+        if spread := [axis for axis, extent in enumerate((*[1] * missing, *score.shape)) if extent != shape[axis]]:
+            gradient = gradient.sum(spread)
+        results.append(gradient.without(range(missing)).labelled(dtype))
+    return tuple(results)
+
+
+def _check_upstream(shape: Shape, loss_shape: Shape) -> None:
+    if shape not in ((), loss_shape):
+        raise ValueError(f"dy must be a scalar or have the loss's shape {loss_shape}, but has shape {shape}")
 
 
 def _upstream(program: Program, dy: Value | None, loss_shape: Shape, dtype: DType) -> Value:
@@ -67,72 +93,8 @@ def _upstream(program: Program, dy: Value | None, loss_shape: Shape, dtype: DTyp
         return program.constant(1, dtype)
     if dy.is_array:
         require_array(dy)
-    if dy.shape not in ((), loss_shape):
-        raise ValueError(f"dy must be a scalar or have the loss's shape {loss_shape}, but has shape {dy.shape}")
+    _check_upstream(dy.shape, loss_shape)
     return program.operand(dy, dtype)
-
-
-def _functor(name: str) -> Functor:
-    return Functor(name, ("functors/loss.cuh",))
-
-
-@dataclass(frozen=True)
-class _PairwiseLoss:
-    """A loss of each element: of one or two scores, a label and the margin."""
-
-    loss: str
-    slope: str  # by the first score; that by a second is its negative
-    slopes: str
-    loss_and_slopes: str
-
-    def build(
-        self,
-        program: Program,
-        chosen: PairwiseOptions,
-        has_loss: bool,
-        has_gradient: bool,
-        dy: Value | None,
-        *rest: Value,
-    ) -> None:
-        *scores, y, margin = rest
-        reduction = options.choice(chosen.reduction, REDUCTIONS, "reduction")
-        for value in (*scores, y):
-            if value.is_array:
-                require_array(value)
-        dtype = float_for(dtypes.common([score.type for score in scores], None)[-1])
-        computed = dtypes.computed(dtype)
-        inputs = [*(program.operand(value, computed) for value in (*scores, y)), program.number(margin, computed)]
-        elements = Elements(_functor(self.loss), inputs, [computed] * len(inputs), computed)
-        shape, order = elements.shape, elements.order
-        loss_shape, count = shape if reduction == "none" else (), math.prod(shape) if reduction == "mean" else 1
-        scaling = [_upstream(program, dy, loss_shape, computed), program.constant(1 / max(count, 1), computed)]
-
-        # The gradient of a broadcast score is a sum, which takes a pass of its own.
-        in_one_pass = has_gradient and all(score.shape == shape for score in scores)
-        gradients = [program.new(shape, dtype, order) for _ in scores if in_one_pass]
-        losses = [program.new(loss_shape, dtype, order if loss_shape else ())] if has_loss else []
-        if in_one_pass:
-            functor = _functor(self.loss_and_slopes if has_loss else self.slopes)
-            elements = Elements(functor, [*inputs, *scaling], [computed] * (len(inputs) + 2), computed)
-        if has_loss and reduction != "none":
-            axes, mean = range(len(shape)), MEAN_OF.of(computed)
-            add_reduction(program, elements, axes, mean, losses[0], sides=gradients, divisor=count, main=True)
-        elif has_loss or in_one_pass:
-            program.map(elements.functor, elements.inputs, [*losses, *gradients], computed, main=True)
-        if has_gradient and not in_one_pass:
-            for score, sign in zip(scores, (1, -1), strict=False):
-                signed = [*inputs, scaling[0], program.constant(sign / max(count, 1), computed)]
-                gradients.append(self._summed_slope(program, signed, score.shape, dtype))
-        program.results = (*losses, *gradients)
-
-    def _summed_slope(self, program: Program, inputs: Sequence[Value], shape: Shape, dtype: DType) -> Value:
-        computed = dtypes.computed(dtype)
-        slopes = Elements(_functor(self.slope), inputs, [computed] * len(inputs), computed)
-        missing = len(slopes.shape) - len(shape)
-        axes = [axis for axis, extent in enumerate((*[1] * missing, *shape)) if extent == 1]
-        gradient = program.new(shape, dtype, [axis - missing for axis in slopes.order if axis >= missing])
-        add_reduction(program, slopes, axes, SUM_OF.of(computed), gradient)
-        return gradient
 
 
 def _multi_margin(
@@ -189,23 +151,35 @@ def _multi_margin(
     program.add(call, main=True)
 
 
-MARGIN_RANKING = _declare(
-    "margin_ranking_loss",
-    ("x1", "x2", "y", "margin"),
-    _PairwiseLoss("MarginRankingLoss", "MarginRankingSlope", "MarginRankingSlopes", "MarginRankingLossAndSlopes").build,
-    REDUCE_KERNELS,
-)
-HINGE_EMBEDDING = _declare(
-    "hinge_embedding_loss",
-    ("x", "y", "margin"),
-    _PairwiseLoss(
-        "HingeEmbeddingLoss", "HingeEmbeddingSlope", "HingeEmbeddingSlope", "HingeEmbeddingLossAndSlope"
-    ).build,
-    REDUCE_KERNELS,
-)
-MULTI_MARGIN = _declare(
-    "multi_margin_loss",
-    ("x", "target", "weight", "margin"),
-    _multi_margin,
-    kernels_of(roles.multi_margin) | REDUCE_KERNELS,
-)
+def _declare_pairwise(
+    name: str, operands: tuple[str, ...], terms: Callable[..., tuple[Expression, ...]]
+) -> Loss[PairwiseOptions]:
+    def without_dy(has_gradient: bool, chosen: PairwiseOptions, *given: Expression) -> tuple[Expression, ...]:
+        return _pairwise(terms, True, has_gradient, chosen, None, *given)
+
+    return Loss(
+        Composed(name, operands, functools.partial(without_dy, False)),
+        Composed(f"{name}_backward", ("dy", *operands), functools.partial(_pairwise, terms, False, True)),
+        Composed(f"{name}_and_grad", operands, functools.partial(without_dy, True)),
+    )
+
+
+def _declare_multi_margin(name: str, operands: tuple[str, ...]) -> Loss[MultiMarginOptions]:
+    def without_dy(has_gradient: bool, program: Program, chosen: MultiMarginOptions, *values: Value) -> None:
+        _multi_margin(program, chosen, True, has_gradient, None, *values)
+
+    def backward(program: Program, chosen: MultiMarginOptions, *values: Value) -> None:
+        _multi_margin(program, chosen, False, True, *values)
+
+    kernels = kernels_of(roles.multi_margin) | REDUCE_KERNELS
+    declare = functools.partial(Handwritten[MultiMarginOptions], kernels=kernels, optional=("weight",))
+    return Loss(
+        declare(name, operands, functools.partial(without_dy, False)),
+        declare(f"{name}_backward", ("dy", *operands), backward),
+        declare(f"{name}_and_grad", operands, functools.partial(without_dy, True)),
+    )
+
+
+MARGIN_RANKING = _declare_pairwise("margin_ranking_loss", ("x1", "x2", "y", "margin"), _ranking)
+HINGE_EMBEDDING = _declare_pairwise("hinge_embedding_loss", ("x", "y", "margin"), _embedding)
+MULTI_MARGIN = _declare_multi_margin("multi_margin_loss", ("x", "target", "weight", "margin"))

@@ -67,21 +67,20 @@ def add_reduction(
     reducer: Reducer,
     result: Value,
     *,
-    sides: Sequence[Value] = (),
     divisor: float = 1,
     main: bool = False,
 ) -> None:
-    """`result` is dense, as `result_layout` says. `sides` take the functor's further results."""
+    """`result` is dense, as `result_layout` says."""
     shape, order = elements.shape, elements.order
     if math.prod(extent for axis, extent in enumerate(shape) if axis not in axes) == 0:
         return
-    arrays, count = (*elements.inputs, *sides), len(elements.inputs)
-    loop_dtypes = (*elements.loop_dtypes, *[elements.dtype] * len(sides))
-    kept_rank, extents, operands, positions = walk(shape, order, axes, arrays, loop_dtypes, reducer.finds_position)
-    mapped = MapProblem(elements.functor, extents, operands[:count], operands[count:])
+    kept_rank, extents, operands, positions = walk(
+        shape, order, axes, elements.inputs, elements.loop_dtypes, reducer.finds_position
+    )
+    mapped = MapProblem(elements.functor, extents, operands, ())
     problem = ReduceProblem(mapped, kept_rank, elements.dtype, reducer, result.dtype, divisor, positions)
     role = roles.reduce_columns if problem.is_by_columns else roles.reduce_rows
-    program.add(role(problem, inputs=elements.inputs, result=result, sides=sides), main=main)
+    program.add(role(problem, inputs=elements.inputs, result=result), main=main)
 
 
 def add_row_program(

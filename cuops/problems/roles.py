@@ -61,8 +61,8 @@ def _map_slots(*, inputs: Sequence[Value], outs: Sequence[Value]) -> Slots:
     return *inputs, *outs
 
 
-def _reduce_slots(*, inputs: Sequence[Value], result: Value, sides: Sequence[Value]) -> Slots:
-    return *inputs, result, *sides
+def _reduce_slots(*, inputs: Sequence[Value], result: Value) -> Slots:
+    return *inputs, result
 
 
 def _select_slots(*, rows: Value, excluded: tuple[Value, Value] | None, keys: Value, scales: Value | None) -> Slots:
