@@ -16,8 +16,8 @@ struct Placed : Op {
   static constexpr int guide = Guide, anchor = Anchor, down = Down, right = Right;
 };
 
-// Unless Ragged, no band is cut short by either extent.
-template <class Operation, class Index, int Rank, bool Ragged, int BlockSize, int LineWidth, int Rows>
+// Unless Ragged, no band is cut short by either extent, and a thread may take several, a block's width apart.
+template <class Operation, class Index, int Rank, bool Ragged, int Bands, int BlockSize, int LineWidth, int Rows>
 struct BandedMap {
   static constexpr int block_size = BlockSize;
 
@@ -35,7 +35,12 @@ struct BandedMap {
     Index band;
     int x, y;
 
-    CUOPS_INLINE Share line(int u) const { return {args, band, x, y + u}; }
+    // Past the last band, it repeats the first one's work.
+    CUOPS_INLINE Share line(int u) const {
+      const Index wanted = band + u / Rows * BlockSize;
+      return {args, u < Rows || wanted < args.count ? wanted : band, x, y + u % Rows};
+    }
+
     CUOPS_INLINE bool inside() const { return true; }
     CUOPS_INLINE bool holds(int) const { return true; }
     CUOPS_INLINE bool within_row() const { return true; }
@@ -59,14 +64,14 @@ struct BandedMap {
 
     template <class Op>
     CUOPS_INLINE Lines<Op, N, Count> fetch() const {
-      if constexpr (Op::access == Access::Interleaved && Count == Rows && !lines_are_simd) {
-        Line<typename Op::Stored, N * Rows> all;
-        load_into<typename Op::template LineAlignment<N>>(all, address<Op>(0));
+      if constexpr (Op::access == Access::Interleaved && Count >= Rows && !lines_are_simd) {
         Lines<Op, N, Count> lines;
         CUOPS_UNROLL
-        for (int k = 0; k < N; ++k) {
+        for (int first = 0; first < Count; first += Rows) {
+          Line<typename Op::Stored, N * Rows> all;
+          load_into<typename Op::template LineAlignment<N>>(all, line(first).template address<Op>(0));
           CUOPS_UNROLL
-          for (int u = 0; u < Rows; ++u) lines.at[u].at[k] = all.at[k * Rows + u];
+          for (int k = 0; k < N * Rows; ++k) lines.at[first + k % Rows].at[k / Rows] = all.at[k];
         }
         return lines;
       } else {
@@ -76,12 +81,12 @@ struct BandedMap {
   };
 
   static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
-    const Index band = Index(block.index) * BlockSize + block.rank();
+    const Index band = Index(block.index) * (Bands * BlockSize) + block.rank();
     if (band >= args.count) return;
     const Index columns = args.extent_x - args.bands.template coordinate<0>(band) * LineWidth;
     const Index rows = args.extent_y - args.bands.template coordinate<1>(band) * Rows;
     if (!skips_line(Ragged && (columns < LineWidth || rows < Rows))) {
-      return Operation::template run<LineWidth, Rows>(Share<LineWidth, Rows>{args, band, 0, 0});
+      return Operation::template run<LineWidth, Bands * Rows>(Share<LineWidth, Bands * Rows>{args, band, 0, 0});
     }
     CUOPS_KEEP_LOOP
     for (int y = 0; y < Rows && y < rows; ++y) {
@@ -90,5 +95,9 @@ struct BandedMap {
     }
   }
 };
+
+// Long lines are turned in many registers.
+template <class Operation, class Index, int Rank, bool Ragged, int Bands, int BlockSize, int Rows>
+constexpr int resident_blocks<BandedMap<Operation, Index, Rank, Ragged, Bands, BlockSize, 8, Rows>> = 1;
 
 }  // namespace cuops

@@ -28,8 +28,8 @@ struct TiledMap {
     Indexer<Index, Rank, Operation::operands> tiles;
   };
 
-  // The line that starts at (x, y) of a tile, and runs along x, or along y if Staged.
-  template <bool Staged>
+  // The line that starts at (x, y) of a tile, and runs along x, or along y if Staged. A Whole tile checks no bound.
+  template <bool Staged, bool Whole>
   struct Cursor {
     const Args& args;
     Index tile;
@@ -38,8 +38,8 @@ struct TiledMap {
     template <class Op> CUOPS_INLINE const Slot& slot() const { return args.slots[Op::slot]; }
     template <class Op> CUOPS_INLINE i64 stride() const { return as_offset(args.strides[Op::slot][Staged]); }
 
-    CUOPS_INLINE bool fits_x(u32 at) const { return at < args.extent_x - args.tiles.template coordinate<0>(tile) * tile_x; }
-    CUOPS_INLINE bool fits_y(u32 at) const { return at < args.extent_y - args.tiles.template coordinate<1>(tile) * tile_y; }
+    CUOPS_INLINE bool fits_x(u32 at) const { return Whole || at < args.extent_x - args.tiles.template coordinate<0>(tile) * tile_x; }
+    CUOPS_INLINE bool fits_y(u32 at) const { return Whole || at < args.extent_y - args.tiles.template coordinate<1>(tile) * tile_y; }
     CUOPS_INLINE bool inside() const { return fits_x(x) & fits_y(y); }
     CUOPS_INLINE bool holds(int k) const { return !Ragged || (Staged ? fits_y(y + k) : fits_x(x + k)); }
     CUOPS_INLINE bool within_row() const { return holds(N - 1); }
@@ -52,13 +52,13 @@ struct TiledMap {
     }
   };
 
-  template <bool Staged>
+  template <bool Staged, bool Whole>
   struct Share {
     const Args& args;
     Block<BlockSize> block;
     char* tiles;
 
-    CUOPS_INLINE Cursor<Staged> line(int u) const {
+    CUOPS_INLINE Cursor<Staged, Whole> line(int u) const {
       constexpr u32 per_row = Staged ? lines_along_y : LinesAlongX;
       // Sizes are powers of two, so the thread's part and the unrolled part never carry.
       const u32 along = (block.rank() % per_row + u * BlockSize % per_row) * N;
@@ -68,12 +68,12 @@ struct TiledMap {
 
     template <class Op>
     CUOPS_INLINE Lines<Op, N, Unroll> fetch() const {
-      return load_lines<Op, N, Unroll>(Share<Op::access == Access::Staged>{args, block, tiles});
+      return load_lines<Op, N, Unroll>(Share<Op::access == Access::Staged, Whole>{args, block, tiles});
     }
 
     template <class... Op>
     CUOPS_INLINE void arrange(Lines<Op, N, Unroll>&... lines) const {
-      (stage(Share<true>{args, block, tiles}, lines), ...);
+      (stage(Share<true, Whole>{args, block, tiles}, lines), ...);
       block.sync();
       (unstage(*this, lines), ...);
     }
@@ -87,8 +87,8 @@ struct TiledMap {
     return tile + (x * tile_y + (y ^ (x / N % lines_along_y * N))) * Op::staged_bytes;
   }
 
-  template <class Op>
-  static CUOPS_INLINE void stage(const Share<true>& share, const Lines<Op, N, Unroll>& lines) {
+  template <class Op, bool Whole>
+  static CUOPS_INLINE void stage(const Share<true, Whole>& share, const Lines<Op, N, Unroll>& lines) {
     if constexpr (Op::access == Access::Staged) {
       CUOPS_UNROLL
       for (int u = 0; u < Unroll; ++u) {
@@ -99,8 +99,8 @@ struct TiledMap {
     }
   }
 
-  template <class Op>
-  static CUOPS_INLINE void unstage(const Share<false>& share, Lines<Op, N, Unroll>& lines) {
+  template <class Op, bool Whole>
+  static CUOPS_INLINE void unstage(const Share<false, Whole>& share, Lines<Op, N, Unroll>& lines) {
     if constexpr (Op::access == Access::Staged) {
       using T = typename Op::Stored;
       CUOPS_UNROLL
@@ -115,7 +115,13 @@ struct TiledMap {
 
   static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
     alignas(32) CUOPS_SHARED char tiles[tile_x * tile_y * Operation::template staged_bytes<Operation::operands>];
-    Operation::template run<N, Unroll>(Share<false>{args, block, tiles});
+    // Only narrow lines take so many checks that a second copy of the code pays.
+    if constexpr (!lines_are_simd && N <= 2) {
+      if (Cursor<false, false>{args, Index(block.index), tile_x - 1, tile_y - 1}.inside()) {
+        return Operation::template run<N, Unroll>(Share<false, true>{args, block, tiles});
+      }
+    }
+    Operation::template run<N, Unroll>(Share<false, false>{args, block, tiles});
   }
 };
 

@@ -573,4 +573,11 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
   }
 };
 
+// The exponentials of doubles that stream by take many registers.
+template <class Body, class Operands, class Lead, class Index, int KeptRank, int ReducedRank, int Reductions, int Passes,
+          int Storing, bool Along, Edges Has, bool Ragged, bool Split, int C, int W, int BlockSize, int LineWidth, int Unroll>
+constexpr int resident_blocks<RowProgram<Body, Operands, Lead, Index, KeptRank, ReducedRank, Reductions, Passes, Storing, Along,
+                                         Has, Ragged, false, Split, C, W, 1, BlockSize, LineWidth, Unroll>> =
+    Along && sizeof(typename Lead::Stored) == 8;
+
 }  // namespace cuops

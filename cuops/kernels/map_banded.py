@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cuops.backends import Device, Launch
 from cuops.dtypes import DType
 from cuops.kernels.access import ADDRESS, Access
-from cuops.kernels.base import Config, ConfigSpace, ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, ceil_divide, power_of_two_within, powers_of_two
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
 from cuops.kernels.map_flat import StridedMapKernel
 from cuops.kernels.map_tiled import transposed_axis
@@ -74,7 +74,7 @@ class _PlacedAccess(Access):
 
 
 class BandedMapKernel(StridedMapKernel):
-    """`unroll` is a stencil's rows in a band. Where bands gain nothing on a device, this is the strided path."""
+    """`unroll` is a stencil's rows in a band, or else a thread's bands. Where they gain nothing, it is strided."""
 
     def __init__(self, problem: MapProblem) -> None:
         super().__init__(problem)
@@ -98,8 +98,8 @@ class BandedMapKernel(StridedMapKernel):
             return space
         if self._is_stencil:
             # Neighbouring threads take neighbouring elements, so that views of any alignment fill their sectors.
-            return {**space, "line_width": (1,), "unroll": powers_of_two(1, 16)}
-        return {**space, "unroll": (1,)}
+            return {**space, "line_width": powers_of_two(1, self._stencil_width()), "unroll": powers_of_two(1, 16)}
+        return {**space, "unroll": (1,) if device.kind == "cpu" else powers_of_two(1, 16)}
 
     def fits(self, config: Config, device: Device) -> bool:
         if not self._is_banded(device):
@@ -108,7 +108,8 @@ class BandedMapKernel(StridedMapKernel):
         return (
             (device.kind == "cpu" or is_small)
             and config["block_size"] <= device.max_block_size
-            and ceil_divide(math.prod(self._counts(config)), config["block_size"]) <= device.max_grid_size
+            and (self._bands(config) == 1 or self._extent_x % config["line_width"] == 0)
+            and self._grid_size(config) <= device.max_grid_size
         )
 
     def default_config(self, device: Device) -> Config:
@@ -116,9 +117,16 @@ class BandedMapKernel(StridedMapKernel):
             return super().default_config(device)
         if device.kind == "cpu":
             return {"block_size": 1, "line_width": _CPU_LINE_WIDTH, "unroll": 1}
-        rows = _MOST_ROWS[self.problem.functor.cost] if self._is_stencil else 1
-        width = 1 if self._is_stencil else math.gcd(self._word_width(device), self._extent_x)
-        return self.shrunk_to_fit({"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": rows}, device)
+        most = _MOST_ROWS[self.problem.functor.cost]
+        if self._is_stencil:
+            # Single elements of 16 bits take a larger band to pay for its index.
+            width = self._stencil_width()
+            unroll = most * (2 if self.problem.outputs[0].itemsize * width <= 2 else 1)
+        else:
+            width = math.gcd(self._word_width(device), self._extent_x)
+            wanted = ceil_divide(self._unroll_for_bandwidth(width), self._extent_y)
+            unroll = min(power_of_two_within(wanted), 2 * most)
+        return self.shrunk_to_fit({"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}, device)
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         if not self._is_banded(device):
@@ -132,8 +140,21 @@ class BandedMapKernel(StridedMapKernel):
             _PlacedAccess(**vars(self._access_of_band(operand, device, width)), position=position)
             for operand, position in zip(self.problem.operands, self._positions, strict=True)
         ]
-        grid_size, knobs = ceil_divide(math.prod(counts), config["block_size"]), {**config, "unroll": rows}
-        return [self._launch(record, "BandedMap", is_ragged, accesses, knobs, grid_size, "kernels/map_banded.cuh")]
+        shaping, knobs = f"{is_ragged}, {self._bands(config)}", {**config, "unroll": rows}
+        header = "kernels/map_banded.cuh"
+        return [self._launch(record, "BandedMap", shaping, accesses, knobs, self._grid_size(config), header)]
+
+    def _stencil_width(self) -> int:
+        """Elements of 16 bits go in pairs if those are aligned, so that a warp's store wastes less of its sectors."""
+        out = self.problem.outputs[0]
+        starts = (out.phase, *out.steps[:-1], self._extent_x * out.itemsize)
+        return 2 if out.itemsize == out.steps[-1] == 2 and all(start % 4 == 0 for start in starts) else 1
+
+    def _bands(self, config: Config) -> int:
+        return 1 if self._is_stencil else config["unroll"]
+
+    def _grid_size(self, config: Config) -> int:
+        return ceil_divide(math.prod(self._counts(config)), config["block_size"] * self._bands(config))
 
     def _is_banded(self, device: Device) -> bool:
         """A CPU's stencil is quick along rows, and a GPU's strided path has no trouble with short rows."""
@@ -157,7 +178,7 @@ class BandedMapKernel(StridedMapKernel):
             if operand.strides
             for row in range(self._rows(config))
         }
-        return sum(loaded.values())
+        return sum(loaded.values()) * self._bands(config)
 
     def _position_of(self, slot: int) -> _Position:
         operands = self.problem.operands

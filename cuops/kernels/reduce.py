@@ -204,7 +204,7 @@ class RowReduceKernel(ReduceKernel, RowKernel):
     def __init__(self, problem: ReduceProblem) -> None:
         super().__init__(problem)
         self.lead = problem.elements.largest
-        self.merging_cost = 1 + (problem.reducer.fields > 2)
+        self.merging_cost = 1 + (problem.reducer.fields > 1)
 
     def layout_class(self, device: Device) -> str:
         return RowKernel.layout_class(self, device)
@@ -248,7 +248,7 @@ class ColumnReduceKernel(ReduceKernel):
         return {
             "block_size": powers_of_two(64, 512),
             "line_width": powers_of_two(1, max(device.word_bytes // self.problem.elements.largest.itemsize, 1)),
-            "unroll": powers_of_two(1, 16),
+            "unroll": powers_of_two(1, 32),
             "blocks": BLOCKS_PER_MULTIPROCESSOR_CHOICES,
         }
 
@@ -282,7 +282,7 @@ class ColumnReduceKernel(ReduceKernel):
         config: Config = {
             "block_size": DEFAULT_BLOCK_SIZE,
             "line_width": width,
-            "unroll": next_power_of_two(min(wanted, self.length, 16)),
+            "unroll": next_power_of_two(min(wanted, self.length, 32)),
             "blocks": default_blocks(device),
         }
         return self.shrunk_to_fit(config, device)
