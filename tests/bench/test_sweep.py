@@ -40,15 +40,8 @@ def test_drawn_calls_are_right(workload):
 
 # The calls that miss a limit, by their number in the sweep, and the most of each limit that they may take.
 MISSED = {
-    10: {"bytes in flight": 1.2, "traffic": 1.25},
-    12: {"instructions": 1.1, "traffic": 1.25},
     14: {"bytes in flight": 1.1},
     15: {"launches": 1.25},
-    25: {"traffic": 1.7},
-    37: {"traffic": 1.1},
-    40: {"traffic": 1.2},
-    42: {"instructions": 1.2},
-    43: {"instructions": 1.9},
     46: {"instructions": 1.9, "bytes in flight": 2},
 }
 GPU_CALLS = [

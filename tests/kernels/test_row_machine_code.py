@@ -6,10 +6,9 @@ import pytest
 import cuops
 from cuops.bench import array_workloads, fused_workloads, row_workloads
 from cuops.bench.inputs import ArraySpec
-from cuops.bench.machine_code.inspection import inspect, shares_of_limits
+from cuops.bench.machine_code.inspection import inspect, misses
 from cuops.bench.machine_code.nvrtc import compile_cubin
 from cuops.paths import CUDA_SOURCES
-from tests import known_misses
 from tests.closeness import slow
 from tests.kernels.test_machine_code import H100
 
@@ -56,18 +55,10 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
     assert launch.worst_conflict <= 2 or workload.op == "topk"
 
 
-# The limits that docs/performance.md says are missed, and the most of each that the call may take.
-_MISSED = {
-    ("cross_entropy", "bfloat16"): {"instructions": 1.2},
-    ("layer_norm_backward", "bfloat16"): {"instructions": 1.4, "bytes in flight": 1.5},
-}
-_CALLS = [known_misses.case(w, _MISSED.get((w.op, w.dtype.name), {}), w.name) for w in array_workloads.workloads()]
-
-
 @slow
-@pytest.mark.parametrize(("workload", "allowed"), _CALLS)
-def test_norms_scans_sorts_and_scatters_meet_the_limits(workload, allowed):
-    known_misses.assert_within_limits(shares_of_limits(workload, inspect(workload, H100)[0], H100), allowed)
+@pytest.mark.parametrize("workload", array_workloads.workloads(), ids=lambda w: w.name)
+def test_norms_scans_sorts_and_scatters_meet_the_limits(workload):
+    assert misses(workload, inspect(workload, H100)[0], H100) == []
 
 
 @pytest.mark.parametrize("workload", [w for w in array_workloads.workloads() if w.share_of_copy], ids=lambda w: w.name)
