@@ -346,7 +346,7 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
       constexpr bool in_step = !lines_are_simd && (scans<Body> || has_spans);
       u32 steps = 0;
       for (Index start = first; start < (in_step ? common_end + lane() * lane_step : end); start += Unroll * W * reach) {
-        if constexpr (has_spans) bring(block, span_in_step(inputs, start)...);
+        if constexpr (has_spans) bring(block, span_in_step<Op>(start)...);
         (fetch(inputs, start), ...);
         try_run(pass, visit, start);
         const bool ends_chain = ++steps % (chain / (Unroll * N / States<SumOf<float, Index>>::count)) == 0;
@@ -483,8 +483,6 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
     const Index common = start - lane() * lane_step;
     return span_of<O>(args, first_kept, common, last_kept, lesser<Index>(common + Unroll * W * reach, common_end) - 1);
   }
-
-  template <class O> CUOPS_INLINE auto span_in_step(Held<O>&, Index start) const { return span_in_step<O>(start); }
 
   template <class... Spans>
   static CUOPS_INLINE void bring(Block<BlockSize> block, Spans... spans) {

@@ -95,7 +95,8 @@ class TiledMapKernel(FlatMapKernel):
         if device.kind == "cpu":
             config: Config = {"block_size": 1, "line_width": width, "unroll": _CPU_TILE_ELEMENTS // width}
         else:
-            most = 2 if self.problem.functor.cost == "heavy" else 16 if width * self.problem.outputs[0].itemsize <= 2 else 8
+            is_narrow = width * self.problem.outputs[0].itemsize <= 2
+            most = 2 if self.problem.functor.cost == "heavy" else 16 if is_narrow else 8
             unroll = min(next_power_of_two(self._unroll_for_bandwidth(width)), most)
             config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
         plane = next_power_of_two(self._extent_x) * next_power_of_two(self._extent_y)

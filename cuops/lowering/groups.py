@@ -250,7 +250,8 @@ class _GroupLowering:
         streamed = [
             term
             for term, value in zip(self._inputs, self.values, strict=True)
-            if term in varying and all(arrays[term]) and value.dtype not in (COUNTER, ADDRESS)
+            if term in varying and value.dtype not in (COUNTER, ADDRESS)
+            if all(stride or extent == 1 for stride, extent in zip(arrays[term], domain, strict=True))
         ]
         kinds = [_kind_of(task, domain) for task in self._stores]
         writer = RowWriter(
