@@ -70,8 +70,9 @@ def whole_numbers(x, by_row, by_place, axis):
 
 
 def stored_and_summed(x, axis):
+    total = (x * x).sum(axis)
     x += 1
-    return (x * x).sum(axis)
+    return total
 
 
 # A dtype, a shape, an axis, and whether the array is a part of a larger one.
@@ -113,9 +114,10 @@ def test_heads_tails_and_spans(device, dtype, shape, axis, is_sliced):
 def test_a_map_is_stored_in_the_pass_that_reduces_it(device, shape, axis):
     host = np.random.default_rng(0).integers(-3, 3, shape).astype("f4")
     array = device.array(host)
-    total = device.host(cuops.fuse(stored_and_summed, static="axis")(array, axis))
+    fused = cuops.fuse(stored_and_summed, static="axis")
+    assert [type(step.kernel) for step in cuops.explain(fused, array, axis).sequence] == [RowProgramKernel]
+    assert_same(device.host(fused(array, axis)), (host * host).sum(axis))
     assert_same(device.host(array), host + 1)
-    assert_same(total, ((host + 1) ** 2).sum(axis))
 
 
 @pytest.mark.parametrize("length", cases([40], [50000]))
