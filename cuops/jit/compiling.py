@@ -75,6 +75,8 @@ def compile_plan(plan: Plan, values: Sequence[object]) -> None:
     saved = plan.library_time - _fused_time(schedules.steps(schedules.chosen), plan.backend)
     if entry := schedules.entry:
         saved = max(saved, 1e6 * (entry.default_seconds - entry.seconds))
+    passes = sum(step.overload.library_passes for step in plan.steps if not step.overload.is_view)
+    saved += costs.allowance_for(passes - len(plan.kernels), plan.backend)
     plan.microseconds_saved, plan.executable = saved - plan.recording_time, executable
 
 

@@ -7,7 +7,7 @@ kernels cost. The hooks' figures are their Python instructions, at 50 to the mic
 import functools
 import sys
 
-from cuops.autotune.rates import cached_bytes, rates_of
+from cuops.autotune.rates import cached_bytes, estimated_rates, rates_of
 from cuops.backends import Backend, Device
 from cuops.dtypes import DType
 from cuops.recent import remember
@@ -29,6 +29,8 @@ COLD_SHARE = 0.5
 LEAF = 1.5
 # What it takes to learn a stretch, and to learn it for one more point of the tape.
 LEARNING, RELEARNING = 150, 30
+# On a GPU whose rates are only estimated, hooks may take this much more for each launch that they save.
+_ALLOWANCE = 100
 # What the library takes to make a view.
 VIEW = 0.2
 # A shape that is met in the middle of a run waits until the library has spent as long on it as planning takes, or
@@ -79,6 +81,12 @@ def saved_on_maths(instructions: int, dtype: DType, backend: Backend) -> float:
     """A kernel does its mathematics in SIMD, where NumPy may not, and among its loads and stores."""
     rates = rates_of(backend.device)
     return 1e6 * instructions * (rates.of_instruction(dtype, in_library=True) - rates.of_instruction(dtype))
+
+
+def allowance_for(saved_launches: int, backend: Backend) -> float:
+    """CuPy's arrays are fused at any size, until `cuops tune` has measured what their launches cost."""
+    is_estimated = backend.gpu is not None and rates_of(backend.device) == estimated_rates(backend.device)
+    return _ALLOWANCE * max(saved_launches, 0) * is_estimated
 
 
 def empties_the_cache(nbytes: int, backend: Backend) -> bool:

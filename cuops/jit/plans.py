@@ -88,6 +88,7 @@ class Plan:
         if (self._is_small and spent < Thresholds.repeated_time) or (is_first and not may_compile_at_once):
             # A loop must go on recording for it to come again.
             self.microseconds_saved = self.library_time * _USUAL_SAVING - self.recording_time
+            self.microseconds_saved += costs.allowance_for(len(self.steps) // 2, self.backend)
             return "it has not run for long enough to repay compiling"
         self._last.plans += 1
         return ""

@@ -37,7 +37,8 @@ def test_every_public_function_has_a_signature_and_a_docstring():
     for function in filter(inspect.isfunction, functions):
         assert function.__doc__
         parameters = inspect.signature(function).parameters.values()
-        assert function is cuops.explain or all(p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
+        is_forwarding = function in (cuops.explain, cuops.vjp)
+        assert is_forwarding or all(p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
 
 
 @pytest.mark.parametrize(

@@ -165,3 +165,69 @@ def test_a_value_read_on_the_host_is_not_frozen(array):
 
 def test_products_are_rounded_before_they_are_added(array):
     assert_starts_with(cuops.jit(lambda x, y: x * x - y == 0)(array([0.1]), array([0.1 * 0.1])), [True])
+
+
+def test_padding_is_kept_beside_a_reduction(device):
+    def offsets(x, xp):
+        return xp.pad(xp.cumsum((x > 0).sum(1)), (1, 0)) * 2 + 1
+
+    result = cuops.jit(offsets)(device.array(np.ones((1, LARGE))), device.backend.library)
+    assert host(result).tolist() == [1, 2 * LARGE + 1]
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "wrap"])
+def test_padding_wider_than_its_axis_keeps_its_period(device, mode):
+    xp, rows = device.backend.library, np.arange(3.0 * LARGE).reshape(-1, 3)
+    assert_agrees(lambda x: xp.pad(x + 1, ((0, 0), (1, 8)), mode) * 2, lambda: [device.array(rows)], fuses=True)
+
+
+def test_an_empty_piece_takes_part_in_promotion(device, array):
+    xp = device.backend.library
+    join = cuops.jit(lambda empty, x: xp.concatenate([empty, x + x]) * 100)
+    result = join(array([], "f4"), array([100], "i1"))
+    assert result.dtype == np.float32
+    assert_starts_with(result, [-5600])
+
+
+def test_grids_keep_their_dtypes_and_are_no_views(device):
+    def grids(a, b):
+        first, second = device.backend.library.meshgrid(a, b)
+        first[1] = 7
+        return first, second
+
+    assert_agrees(grids, lambda: [device.array(np.arange(60, dtype=dtype)) for dtype in ("u1", "f4")], fuses=True)
+
+
+def test_a_copy_is_taken_before_its_source_is_overwritten(device):
+    def swap(x):
+        a, b = x[:LARGE] * 1, x[LARGE:].copy()
+        x[:LARGE] = b
+        x[LARGE:] = a
+
+    assert_agrees(swap, lambda: [device.array(np.arange(2.0 * LARGE))], fuses=True)
+
+
+def test_an_array_is_stored_into_its_own_transpose(device):
+    def update(x):
+        x[...] = x.T * 2
+        x += x.T * 10
+
+    assert_agrees(update, lambda: [device.array(np.arange(3600.0).reshape(60, 60))], fuses=True)
+
+
+def test_a_repeated_row_is_updated_once(device):
+    def update(t, rows):
+        t[rows] += t[rows] * 2
+
+    cuops.jit(update)(t := device.array(np.ones((4, LARGE))), device.array(np.array([2, 0, 2, 2])))
+    np.testing.assert_array_equal(host(t), np.tile([[3], [1], [3], [1]], LARGE))
+
+
+@pytest.mark.usefixtures("patient")
+def test_a_number_that_changes_late_in_a_loop_is_not_frozen(device):
+    def decay(u):
+        for step in range(30):
+            rate = 0.5 if step == 20 else 0.01
+            u -= rate * u * u
+
+    assert_agrees(decay, lambda: [device.array(np.linspace(0, 1, LARGE))], calls=2, fuses=True)
