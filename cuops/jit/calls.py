@@ -135,7 +135,7 @@ class BeforeCall:
         return callee
 
     def _foreign(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
-        if has_much(arguments):
+        if not callees.is_idle(callee) and has_much(arguments):
             recorder.journal.note(self._line, _name_of(callee), NOT_ENTERED, arguments)
         recorder.before_foreign_code()
         arguments[:] = map(real, arguments)
@@ -149,7 +149,7 @@ class BeforeCall:
         """`values` begins with what the callee is a method of, if that is an array or a container."""
         if NUMBERS.issuperset(map(type, values)):
             return callee
-        if has_much(values):
+        if has_much(values) and not callees.is_idle(callee):
             recorder.journal.note(self._line, name := _name_of(callee), NO_KERNEL, values)
             if name in _WAITING:
                 recorder.before_wait()

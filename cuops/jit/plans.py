@@ -64,7 +64,7 @@ class Plan:
         operations = [step.overload for step in self.steps if not step.overload.is_view]
         self.library_time = sum(map(_library_time, self.steps))
         self.recording_time = costs.FLUSH + costs.RECORDING * last.length + costs.LEAF * len(last.leaves)
-        arrays = [operand.type for operand in (*self.arguments, *self.stored) if operand.type]
+        arrays = [operand.type for operand in list[Operand]((*self.arguments, *self.stored)) if operand.type]
         self.empties_the_cache = costs.empties_the_cache(sum(array.nbytes for array in arrays), self.backend)
         self.executable: Executable | None = None
         self.kernels: list[str] = []
