@@ -122,7 +122,15 @@ template <int BlockSize, class Word>
 CUOPS_INLINE Key<Word> keep_best(Block<BlockSize> block, Key<Word>* keys, u32 count, u32 wanted, u32* cursor) {
   CUOPS_SHARED u32 counts[256];
   auto selection = Selection<Word>::of(wanted);
+  if constexpr (lines_are_simd) {
+    // One pass finds the bits that all keys share. In a row with ties, those spare most of the rounds.
+    Key<Word> differing{0, 0};
+    for (u32 at = 0; at < count; ++at) differing = {differing.tag | (keys[at].tag ^ keys[0].tag), differing.rank | (keys[at].rank ^ keys[0].rank)};
+    selection.mask = {Word(~differing.tag), Word(~differing.rank)};
+    selection.prefix = selection.masked(keys[0]);
+  }
   for (u32 digit = sizeof(Key<Word>) - 1; selection.undecided; --digit) {
+    if (lines_are_simd && selection.mask.byte(digit) == 255) continue;
     for (u32 bin = block.rank(); bin < 256; bin += BlockSize) counts[bin] = 0;
     block.sync();
     if (block.rank() == 0) *cursor = 0;

@@ -11,18 +11,19 @@
 
 namespace cuops {
 
+template <int Slots>
 struct LibrarySortArgs {
-  // The rows, the first k values of each in order, their positions, and the workspace.
-  Slot slots[4];
+  // The rows and the first k values of each in order. The workspace is the last, and the positions have their own.
+  Slot slots[Slots];
   i64 row_stride;
-  u64 rows, length, k, keys_slot, rows_in_block, position_bits;
+  u64 rows, length, k, positions_slot, keys_slot, rows_in_block, position_bits;
 };
 
 // A GPU's library sorts the values themselves, stably, but would put a NaN with a sign first.
 template <class In, int BlockSize, int Items>
 struct CopyWithPositiveNaNs {
   static constexpr int block_size = BlockSize;
-  using Args = LibrarySortArgs;
+  using Args = LibrarySortArgs<4>;
   using T = typename In::Stored;
 
   static CUOPS_INLINE void run(const Args& args, Block<BlockSize> block) {
@@ -43,8 +44,8 @@ struct CopyWithPositiveNaNs {
   }
 };
 
-// `Position` is void if none are wanted. The keys may lie where a result of their size will.
-template <class In, class Word, Order By, bool GivesValues, class Position>
+// `Position` is void if none are wanted, or a Key for a selection's. The keys may lie where a result of their size will.
+template <class In, class Word, Order By, bool GivesValues, class Position, int Slots>
 struct LibraryKeys {
   using T = typename In::Stored;
   using Rank = Wrapping<T>;
@@ -52,16 +53,18 @@ struct LibraryKeys {
   static constexpr bool is_plain = is_same<Word, T> && sizeof(T) > 2 && By == Order::Largest && !has_positions;
   static constexpr int width = 64 / sizeof(Rank), dropped_bits = sizeof(Word) == 2 ? 16 : 0;
 
-  const LibrarySortArgs& args;
+  using Args = LibrarySortArgs<Slots>;
+
+  const Args& args;
   const char* row;
   char *keys, *values, *positions;
 
-  CUOPS_INLINE LibraryKeys(const LibrarySortArgs& args, u64 number)
+  CUOPS_INLINE LibraryKeys(const Args& args, u64 number)
       : args(args),
         row(args.slots[0].pointer + i64(number) * args.row_stride),
         keys(args.slots[args.keys_slot].pointer + number * args.length * sizeof(Word)),
         values(GivesValues ? args.slots[1].pointer + number * args.k * sizeof(T) : nullptr),
-        positions(has_positions ? args.slots[2].pointer + number * args.k * sizeof(Either<has_positions, Position, u8>) : nullptr) {}
+        positions(has_positions ? args.slots[args.positions_slot].pointer + number * args.k * sizeof(Either<has_positions, Position, u8>) : nullptr) {}
 
   CUOPS_INLINE T value(u64 at) const { return load<T, Aligned<1>>(row + at * sizeof(T)); }
   CUOPS_INLINE Rank rank(u64 at) const { return rank_of<Rank, By>(value(at)); }
@@ -88,8 +91,12 @@ struct LibraryKeys {
 
   CUOPS_INLINE void make() const {
     // A 64-bit rank gives up low bits to the position, but first the high ones in which the row does not differ.
-    Rank least = ~Rank(0), most = 0;
-    for (u64 at = 0; has_positions && sizeof(T) == 8 && at < args.length; ++at) least = lesser(least, rank(at)), most = greater(most, rank(at));
+    // Floats seldom agree in many, so a selection, which has few keys to mend, spares itself that pass.
+    Rank least = 0, most = ~Rank(0);
+    if (has_positions && sizeof(T) == 8 && (is_integer<T> || args.k == args.length)) {
+      least = most, most = 0;
+      for (u64 at = 0; at < args.length; ++at) least = lesser(least, rank(at)), most = greater(most, rank(at));
+    }
     const int spare = __builtin_clzll((most - least) | 1);
     const u64 low = (u64(1) << args.position_bits) - 1;
     transform<T, Word>(row, keys, args.length, [&](T value, u64 at) CUOPS_LAMBDA -> Word {
@@ -106,7 +113,13 @@ struct LibraryKeys {
       const u64 low = (u64(1) << args.position_bits) - 1;
       if constexpr (sizeof(T) == 8) order_near_ties(low);
       for (u64 at = 0; GivesValues && at < args.k; ++at) write(values, at, value(key(at) & low));
-      transform<Word, Position>(keys, positions, args.k, [&](Word key, u64) CUOPS_LAMBDA { return Position(key & low); });
+      if constexpr (is_integer<Position>) {
+        transform<Word, Position>(keys, positions, args.k, [&](Word key, u64) CUOPS_LAMBDA { return Position(key & low); });
+      } else {
+        using Half = decltype(Position::rank);
+        constexpr Order best = By == Order::Smallest ? Order::Largest : Order::Smallest;
+        for (u64 at = 0; at < args.k; ++at) write(positions, at, Position::of(rank_of<Half, best>(value(key(at) & low)), Half(key(at) & low)));
+      }
     } else if constexpr (is_integer<T> || is_same<T, boolean>) {
       give_values();
     } else {
@@ -147,11 +160,29 @@ struct LibraryKeys {
 
   // Keys that agree above the position are in its order, which is wrong if their ranks differ in the bits given up.
   CUOPS_INLINE void order_near_ties(u64 low) const {
-    for (u64 first = 0, end; first < args.length; first = end) {
+    const u64 count = args.k < args.length ? args.k + gather_rivals(low) : args.k;
+    for (u64 first = 0, end; first < count; first = end) {
       bool is_in_order = true;
-      for (end = first + 1; end < args.length && (key(end) ^ key(first)) <= low; ++end) is_in_order &= rank(key(end - 1) & low) <= rank(key(end) & low);
+      for (end = first + 1; end < count && (key(end) ^ key(first)) <= low; ++end) {
+        is_in_order &= end < args.k && rank(key(end - 1) & low) <= rank(key(end) & low);
+      }
       if (!is_in_order) heap_sort(reinterpret_cast<u64*>(keys) + first, end - first, low);
     }
+  }
+
+  // Puts behind the first k keys those of the others that belong before one of them, and returns how many there are.
+  CUOPS_INLINE u64 gather_rivals(u64 low) const {
+    const u64 last = key(args.k - 1);
+    u64 worst = 0, first = args.k, end = args.k;
+    for (; first > 0 && (key(first - 1) ^ last) <= low; --first) worst = greater(worst, rank(key(first - 1) & low));
+    // Counting is SIMD, and mostly shows that there are none.
+    u64 missing = 0;
+    for (u64 at = 0; at < args.length; ++at) missing += rank(at) < worst;
+    for (u64 at = first; at < args.k; ++at) missing -= rank(key(at) & low) < worst;
+    for (u64 at = args.k; missing > first && at < args.length; ++at) {
+      if ((key(at) ^ last) <= low && rank(key(at) & low) < worst) write(keys, end++, key(at));
+    }
+    return end - args.k;
   }
 
   CUOPS_INLINE void heap_sort(u64* run, u64 count, u64 low) const {
@@ -172,7 +203,7 @@ struct LibraryKeys {
 template <class Keys, bool IsBefore>
 struct AroundLibrarySort {
   static constexpr int block_size = 1;
-  using Args = LibrarySortArgs;
+  using Args = typename Keys::Args;
 
   static CUOPS_INLINE void run(const Args& given, Block<1> block) {
     // A copy, which the stores cannot be taken to change.

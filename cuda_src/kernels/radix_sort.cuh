@@ -339,9 +339,13 @@ struct MoveByDigit {
       } else if constexpr (has_positions) {
         tile.template load_items<Aligned<sizeof(Word)>>(positions, args.at(args.positions_from) + (row_start + first) * sizeof(Word), Word(0));
       }
-      tile.template place<By>(places, targets, keys, shift, shared.counters, [&](u32 digit, u32 count) CUOPS_LAMBDA { return (next[digit] += count) - count; });
-      // Neighbouring threads then write neighbouring keys. A CPU's cache gathers its stores anyway.
-      if constexpr (!lines_are_simd) {
+      if constexpr (lines_are_simd) {
+        // One thread takes the keys in order, and its cache gathers the stores.
+        tile.each([&](int u, int) CUOPS_LAMBDA { places[u] = keys[u].template digit<By>(shift); });
+        tile.each([&](int u, int) CUOPS_LAMBDA { targets[u] = {next[places[u]]++}; });
+      } else {
+        tile.template place<By>(places, targets, keys, shift, shared.counters, [&](u32 digit, u32 count) CUOPS_LAMBDA { return (next[digit] += count) - count; });
+        // Neighbouring threads then write neighbouring keys.
         tile.move(places, shared.buffer, keys, targets);
         if constexpr (has_positions) tile.move(places, shared.buffer, positions);
       }

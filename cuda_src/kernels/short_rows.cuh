@@ -120,14 +120,18 @@ struct ShortRows {
     CUOPS_KEEP_LOOP
     for (u32 apart = K / Items; apart < W; apart *= 2) network.merge(best, best, apart);
 
-    // Positions change hands, so that neighbouring threads write neighbouring results. Gaps keep threads apart in the banks.
-    constexpr u32 pitch = W * (Items + 2);
-    CUOPS_SHARED u16 chosen[N * groups * pitch];
+    // Positions change hands, so that neighbouring threads write neighbouring results. On a GPU, gaps keep threads apart
+    // in the banks. A CPU stores a line of rows at once.
+    using Chosen = Either<lines_are_simd, u32, u16>;
+    CUOPS_SHARED Chosen chosen[N * BlockSize * (Items + 2)];
+    const auto slot_of = [](u32 row, u32 place) CUOPS_LAMBDA {
+      return lines_are_simd ? place * N + row : row * (W * (Items + 2)) + place + place / Items * 2;
+    };
     CUOPS_SHARED Complex<T> scales[N * groups];
     CUOPS_UNROLL
     for (int u = 0; u < steps_over<Items>(args.k.value); ++u) {
       CUOPS_UNROLL
-      for (int k = 0; k < N; ++k) chosen[(k * BlockSize + block.rank()) * (Items + 2) + u] = u16(Maker::position(best[u], k));
+      for (int k = 0; k < N; ++k) chosen[slot_of(k * groups + group.place_in_block(), group.lane() * Items) + u * (lines_are_simd ? N : 1)] = Chosen(Maker::position(best[u], k));
     }
     CUOPS_UNROLL
     for (int k = 0; IsSoftmax && k < N; ++k) {
@@ -141,7 +145,7 @@ struct ShortRows {
     first = as_one_address(const_cast<char*>(first));
     for (u32 at = block.rank(); at < row_count * args.k.value; at += BlockSize) {
       const u32 row = args.k.divide(at), place = at - row * args.k.value;
-      const u32 position = chosen[row * pitch + place + place / Items * 2];
+      const u32 position = chosen[slot_of(row, place)];
       if constexpr (!is_same<Value, void>) {
         const Stored value = element(first + row * args.stride, position);
         if constexpr (IsSoftmax) write(values_out, at, cast<Value>(ScaleToProbability{}(cast<T>(value), scales[row].re, scales[row].im)));

@@ -32,6 +32,8 @@ from cuops.kernels.view import UNUSED, View, absent, start_record
 
 # Eight AVX registers: a row of 64 floats is summed without leaving them.
 _CPU_LINE_BYTES = 256
+# A CPU's block copies `unroll` times so many rows, which repay reading its arguments.
+_CPU_ROWS = 16
 # With four elements to a line, a warp's single loads touch at most four lines of the cache.
 _LEAST_LINE_BYTES, _RAGGED_WIDTH = 8, 4
 # A thread that sums several segments has entries for about so many batches, which keeps the last from mattering.
@@ -122,10 +124,9 @@ class GatherKernel(_TableKernel):
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         table, ids, width = self.table, self.problem.ids, config["line_width"]
-        is_ragged = table.shape[1] % width > 0
-        # Lines that cross the rows' ends are counted in elements.
-        unit = 1 if is_ragged and device.needs_alignment else width
-        lines_in_row = ceil_divide(table.shape[1], unit)
+        # Lines that cross the rows' ends are counted in elements. A CPU counts whole rows.
+        unit = 1 if table.shape[1] % width and device.kind != "cpu" else width
+        lines_in_row = 1 if device.kind == "cpu" else table.shape[1] // unit
         size, access = index_bytes(ids.shape[0] * lines_in_row), table.lines(device, unit)
         record = start_record(True, True, True)
         record.fields(8, row_stride=table.stride(0), line_stride=table.stride(1) * width, id_stride=ids.stride(0))
@@ -133,14 +134,17 @@ class GatherKernel(_TableKernel):
         record.fields(8, row_bytes=table.shape[1] * table.itemsize)
         record.constants("lines_in_row", size, divisor(lines_in_row, 8 * size))
         record.fields(size, lines=ids.shape[0] * lines_in_row)
+        knobs: tuple[int | str, ...] = (config["block_size"], width * table.itemsize, config["unroll"])
+        if device.kind == "cpu":
+            template, knobs = "GatherRowByRow", (_CPU_ROWS * config["unroll"], width * table.itemsize)
+        elif unit == width:
+            template = "GatherRows"
+        else:
+            template, knobs = "GatherAcrossRows", (f"u{8 * table.itemsize}", *knobs)
         return [
             record.instantiate(
-                "GatherRows" if unit == width else "GatherAcrossRows",
-                (
-                    *(ids.by_element(1, device, INT64), f"Aligned<{access.modulus}, {access.skew}>"),
-                    *(f"u{8 * size}", is_ragged if unit == width else f"u{8 * table.itemsize}"),
-                    *(config["block_size"], width * table.itemsize, config["unroll"]),
-                ),
+                template,
+                (ids.by_element(1, device, INT64), f"Aligned<{access.modulus}, {access.skew}>", f"u{8 * size}", *knobs),
                 headers=("kernels/gather.cuh",),
                 grid_size=self._grid_size(config),
                 block_size=config["block_size"],
@@ -158,8 +162,9 @@ class GatherKernel(_TableKernel):
 
     def _grid_size(self, config: Config) -> int:
         (rows, columns), width = self._out.shape, config["line_width"]
-        lines = rows * ceil_divide(columns, width) if config["block_size"] == 1 else ceil_divide(rows * columns, width)
-        return ceil_divide(lines, config["block_size"] * config["unroll"])
+        if config["block_size"] == 1:
+            return ceil_divide(rows, _CPU_ROWS * config["unroll"])
+        return ceil_divide(rows * columns, width * config["block_size"] * config["unroll"])
 
 
 @dataclass(frozen=True)

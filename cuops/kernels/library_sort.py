@@ -12,7 +12,7 @@ from cuops.kernels.base import LibraryCall, ceil_divide
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE
 from cuops.kernels.view import View, start_record
 
-_VALUES, _POSITIONS, _WORKSPACE = 1, 2, 3
+_VALUES = 1
 # CuPy has a radix sort only for one row of these, and compares others one by one. A shorter row is all launches.
 _CUPYS_RADIX_TYPES, _LEAST_GPU_LENGTH = "bBhHiIlLqQfd", 1 << 20
 # A CPU's block takes rows of so many elements in all, which repays its call.
@@ -34,18 +34,21 @@ class LibrarySort:
     descending: bool
     gives_values: bool
     positions: DType | None
+    # A selection has other slots, and takes its own keys in place of positions: two words, of the dtype `positions`.
+    gives_pairs: bool = False
+    positions_slot: int = 2
+    workspace_slot: int = 3
 
     def is_offered(self, device: Device) -> bool:
         count, length = self.rows.shape
         if device.kind == "cpu":
-            # The keys of 64-bit values lack some bits, which only a whole row in order makes up for.
-            return length <= 2**32 and (self.k == length or (self.positions is not None and self.rows.itemsize < 8))
+            return length <= 2**32 and (self.k == length or self.positions is not None)
         is_plain = count == 1 and self.k == length and not self.descending and self.positions is None
         is_aligned = self.rows.phase % self.rows.itemsize == 0
         return is_plain and is_aligned and length >= _LEAST_GPU_LENGTH and self.rows.dtype.char in _CUPYS_RADIX_TYPES
 
     def workspace_bytes(self, device: Device) -> int:
-        return self.rows.size * self._key_dtype(device).itemsize * (self._keys_slot(device) == _WORKSPACE)
+        return self.rows.size * self._key_dtype(device).itemsize * (self._keys_slot(device) == self.workspace_slot)
 
     def call(self, device: Device) -> LibraryCall:
         slot, dtype = self._keys_slot(device), self._key_dtype(device)
@@ -66,8 +69,10 @@ class LibrarySort:
             return [self._launch("CopyWithPositiveNaNs", arguments, blocks, DEFAULT_BLOCK_SIZE, device)]
         order = "Smallest" if self.descending else "Largest"
         position = "void" if self.positions is None else C_NAMES[self.positions]
+        position = f"Key<{position}>" if self.gives_pairs else position
         word = C_NAMES[self._key_dtype(device)]
-        keys = f"LibraryKeys<{source}, {word}, Order::{order}, {str(self.gives_values).lower()}, {position}>"
+        results = f"{str(self.gives_values).lower()}, {position}, {self.workspace_slot + 1}"
+        keys = f"LibraryKeys<{source}, {word}, Order::{order}, {results}>"
         blocks = ceil_divide(rows.shape[0], self._rows_in_block)
         return [self._launch("AroundLibrarySort", (keys, is_before), blocks, 1, device) for is_before in (True, False)]
 
@@ -81,17 +86,17 @@ class LibrarySort:
         return self.rows.dtype if is_plain or device.kind != "cpu" else np.dtype(f"u{size}")
 
     def _keys_slot(self, device: Device) -> int:
-        slot, result = (_VALUES, self.rows.dtype) if self.positions is None else (_POSITIONS, self.positions)
+        slot, result = (_VALUES, self.rows.dtype) if self.positions is None else (self.positions_slot, self.positions)
         has_room = self.k == self.rows.shape[1] and result.itemsize == self._key_dtype(device).itemsize
-        return slot if has_room else _WORKSPACE
+        return slot if has_room and not self.gives_pairs else self.workspace_slot
 
     def _launch(self, template: str, arguments: Sequence[object], blocks: int, threads: int, device: Device) -> Launch:
-        record, (count, length) = (
-            start_record(True, self.gives_values, self.positions is not None, True),
-            self.rows.shape,
-        )
+        used = (0, _VALUES * self.gives_values, self.positions_slot * (self.positions is not None), self.workspace_slot)
+        record = start_record(*(slot in used for slot in range(self.workspace_slot + 1)))
+        count, length = self.rows.shape
         record.fields(8, row_stride=self.rows.stride(0), rows=count, length=length, k=self.k)
-        record.fields(8, keys_slot=self._keys_slot(device), rows_in_block=self._rows_in_block)
+        record.fields(8, positions_slot=self.positions_slot, keys_slot=self._keys_slot(device))
+        record.fields(8, rows_in_block=self._rows_in_block)
         record.fields(8, position_bits=(length - 1).bit_length())
         return record.instantiate(
             template,

@@ -1,5 +1,6 @@
 """Selecting the k best keys of each row (cuda_src/kernels/select_filter.cuh and select_radix.cuh)."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -8,7 +9,17 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import INT32, INT64, DType
-from cuops.kernels.base import Config, ConfigSpace, Scratch, TuningKey, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import (
+    Config,
+    ConfigSpace,
+    LibraryCall,
+    Scratch,
+    TuningKey,
+    ceil_divide,
+    next_power_of_two,
+    powers_of_two,
+)
+from cuops.kernels.library_sort import LibrarySort
 from cuops.kernels.reducer import SOFTMAX_SCALE_OF
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
@@ -28,7 +39,11 @@ _LEAST_PART = 8192
 _RULE_BLOCKS_PER_MULTIPROCESSOR = 4
 # The words of RadixSelect::Progress.
 _PROGRESS_WORDS = 782
-_WORKSPACE_SLOT = 5
+_KEYS_SLOT, _WORKSPACE_SLOT = 3, 5
+# Keeping a key takes a CPU about as long as NumPy takes to partition so many.
+_NUMPY_KEYS_PER_KEPT = 64
+# A selection from fewer elements takes no longer than handing over to NumPy.
+_FEW_ELEMENTS = 2000
 
 # Which keys are the best (core/keys.cuh).
 Order: TypeAlias = Literal["Largest", "Smallest", "LargestNumber"]
@@ -62,12 +77,14 @@ class SelectProblem:
 
 
 class SelectKernel(RowKernel):
-    """A block takes a row, or a part of one."""
+    """A block takes a row, or a part of one. With `library`, NumPy selects instead."""
 
     family: str
 
     def __init__(self, problem: SelectProblem) -> None:
         self.problem, self.lead = problem, problem.x
+        is_descending, word = problem.order == "Largest", np.dtype(f"u{problem.word}")
+        self._library = LibrarySort(problem.x, problem.k, is_descending, False, word, True, _KEYS_SLOT, _WORKSPACE_SLOT)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,18 +100,23 @@ class SelectKernel(RowKernel):
 
     def config_space(self, device: Device) -> ConfigSpace:
         space = super().config_space(device)
-        return (
-            space if device.kind == "cpu" else {**space, "block_size": powers_of_two(32, 512), "unroll": (1, 2, 4, 8)}
-        )
+        if device.kind == "cpu":
+            return {**space, "library": (0, 1)}
+        return {**space, "block_size": powers_of_two(32, 512), "unroll": (1, 2, 4, 8)}
 
     def fits(self, config: Config, device: Device) -> bool:
+        if config.get("library"):
+            problem = self.problem
+            is_plain = not problem.excludes and problem.scale_dtype is None and problem.order != "LargestNumber"
+            return is_plain and self._library.is_offered(device)
         # Each element that a thread holds is a bit of a 32-bit mask.
         return config["line_width"] * config["unroll"] <= 32 and super().fits(config, device)
 
     def default_config(self, device: Device) -> Config:
         config = super().default_config(device)
         if device.kind == "cpu":
-            return config
+            library = self.fits({"library": 1}, device) and self._is_numpy_faster(config, device)
+            return {**config, "library": int(library)}
         lines = ceil_divide(self.shape[1], config["line_width"])
         block_size = min(max(next_power_of_two(ceil_divide(lines, 8)), device.warp_size), config["block_size"])
         unroll = min(config["unroll"], next_power_of_two(ceil_divide(lines, block_size)))
@@ -106,6 +128,31 @@ class SelectKernel(RowKernel):
         return RowTasks.cut(
             rows, length, config["block_size"], max(min(to_fill, length // self._least_part), 1), config
         )
+
+    def workspace_bytes(self, config: Config, device: Device) -> int:
+        return self._library.workspace_bytes(device) if config.get("library") else self._own_workspace(config, device)
+
+    def library_call(self, config: Config, device: Device) -> LibraryCall | None:
+        return self._library.call(device) if config.get("library") else None
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        return self._library.launches(device) if config.get("library") else self._own_launches(config, device)
+
+    @abstractmethod
+    def _own_workspace(self, config: Config, device: Device) -> int: ...
+
+    @abstractmethod
+    def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]: ...
+
+    def _is_numpy_faster(self, config: Config, device: Device) -> bool:
+        """NumPy gives each row one thread, where a split row uses several."""
+        (rows, length), cores = self.shape, device.multiprocessors
+        threads = min(self.tasks(config, device).count, cores) / min(rows, cores)
+        return rows * length > _FEW_ELEMENTS and self._cost_over_numpys > threads
+
+    @property
+    def _cost_over_numpys(self) -> float:
+        return self.problem.k * _NUMPY_KEYS_PER_KEPT / self.shape[1]
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem, rows = self.problem, self.shape[0]
@@ -151,11 +198,11 @@ class FilterSelectKernel(SelectKernel):
 
     family = "select_filter"
 
-    def workspace_bytes(self, config: Config, device: Device) -> int:
+    def _own_workspace(self, config: Config, device: Device) -> int:
         tasks = self.tasks(config, device)
         return (self._keys.nbytes * tasks.splits + 16 * tasks.count) * (tasks.splits > 1)
 
-    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+    def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, tasks, key_bytes = self.problem, self.tasks(config, device), 2 * self.problem.word
         capacity = min(
             max(_CAPACITY_PER_K * next_power_of_two(problem.k), _LEAST_CAPACITY), _MAX_COLLECTED_BYTES // key_bytes
@@ -194,16 +241,18 @@ class RadixSelectKernel(SelectKernel):
     """A few reads, for any k. The keys come out in no order."""
 
     family = "select_radix"
+    # Whatever k is, its passes take a CPU two to four times as long as NumPy's partition.
+    _cost_over_numpys = 2.5
 
     def tasks(self, config: Config, device: Device) -> RowTasks:
         # A split costs a launch for each round, which only idle multiprocessors repay.
         is_filled = self.shape[0] >= device.multiprocessors
         return super().tasks({**config, "blocks": 0} if is_filled else config, device)
 
-    def workspace_bytes(self, config: Config, device: Device) -> int:
+    def _own_workspace(self, config: Config, device: Device) -> int:
         return self.shape[0] * _PROGRESS_WORDS * self.problem.word * (self.tasks(config, device).splits > 1)
 
-    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+    def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]:
         tasks, source = self.tasks(config, device), (self._rows_of_x(config, device),)
         rounds = self.lead.itemsize + ceil_divide((tasks.length - 1).bit_length(), 8)
         if tasks.splits == 1:

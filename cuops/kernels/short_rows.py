@@ -39,7 +39,8 @@ _FEWEST_ROWS = 8
 _LEAST_GROUP = 4
 # Merging the runs of a row's threads is repaid once each has sorted this many.
 _RUNS_PER_THREAD = 4
-# For each element, the network slows as its runs grow, and NumPy speeds up. With AVX-512, they meet here.
+# For each element, the network slows as its runs grow, and NumPy speeds up. With AVX-512, they meet here,
+# or at half of it for 64-bit values alone, whose keys in the network are twice as wide as NumPy's.
 _LEAST_RUN_FOR_NUMPY = 32
 # Sorting so many elements takes no longer than handing over to NumPy.
 _FEW_ELEMENTS = 2000
@@ -174,7 +175,8 @@ class ShortRowsKernel(Kernel):
         return backend.same_bytes(expected, actual)
 
     def _is_numpy_faster(self) -> bool:
-        return self._run >= _LEAST_RUN_FOR_NUMPY and self._rows * self._length > _FEW_ELEMENTS
+        is_wide_sort = self.problem.x.itemsize == 8 and not self.problem.gives_positions
+        return self._run * (1 + is_wide_sort) >= _LEAST_RUN_FOR_NUMPY and self._rows * self._length > _FEW_ELEMENTS
 
     def _outputs(self) -> list[View | None]:
         wanted = (self.problem.values, INT64 if self.problem.gives_positions else None)

@@ -63,6 +63,22 @@ def test_short_rows(device, dtype, length, k):
     check(device, np.random.default_rng(0).choice(pool, (19, length + 1))[:, 1:], k, largest=k % 2 == 0)
 
 
+@pytest.mark.only_on("cpu")
+@pytest.mark.parametrize(("rows", "length", "k"), cases([(2, 3000, 200)], [(9, 400, 70), (2, 9000, 1500)]))
+def test_numpy_selects_among_doubles_that_differ_only_in_their_last_bits(device, rows, length, k):
+    host = 1 + np.random.default_rng(0).integers(0, 2 * length, (rows, length)) * np.finfo("f8").eps
+    assert cuops.explain(cuops.topk, host, k).config["library"] == 1
+    check(device, host, k, largest=k != 70)
+
+
+@pytest.mark.only_on("cpu")
+@pytest.mark.parametrize(("role", "k"), [("filter", 200), ("radix", 1100)])
+def test_a_cpu_can_also_select_without_numpy(device, role, k):
+    op = with_configs(TOPK, **{role: {"block_size": 1, "line_width": 32, "unroll": 1, "library": 0}})
+    for host in (np.round(normal("f4", 2, 3000)), np.ones((2, 3000), "f4")):
+        check(device, host, k, run=lambda x, k, axis, largest: op.call(TopKOptions(k, axis, largest), x))
+
+
 def test_ties_nan_zeros_and_subnormals(device):
     assert device.call(cuops.topk, np.array([5, 5, 5, 5, 5, 1], "f4"), 2)[1].tolist() == [0, 1]
     host = np.array([-0.0, inf, -nan, 0.0, 2e-45, nan, 3e-44, -0.0], "f4")
