@@ -1,13 +1,11 @@
-"""Presenting measurements: a table, a verdict on the targets, JSON and a plot."""
+"""Presenting measurements: a table, a verdict on the targets, and JSON."""
 
 import dataclasses
-import importlib
 import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 
 from rich import box
 from rich.table import Column, Table
@@ -25,8 +23,6 @@ _MEAN_TARGETS = {"cupy": 2.0, "torch": 1.3}
 _LEAST_OF_BEST_PEER = 0.98
 _PROGRAM_TARGETS = {PUBLISHED: 4.0, SHORT_STEPS: 5.0, TIME_STEPS: 5.0}
 _SWEEP_TARGET = 0.85
-
-PLOT_HINT = 'in a checkout of cuops, run pip install ".[plot]"'
 
 
 @dataclass
@@ -160,28 +156,6 @@ class Report:
             *([f"{len(self.not_reached)} workloads were not reached."] if self.not_reached else []),
         ]
 
-    def plot(self, path: Path) -> None:
-        """The plot has only the large workloads, if there are any, as the targets concern those."""
-        rows = [found for found in self.measurements if "copy" in found.seconds]
-        rows = sorted([found for found in rows if found.is_large] or rows, key=lambda found: found.workload)
-        # A bare Figure needs no display.
-        figure = import_matplotlib().Figure(figsize=(9, 1.5 + 0.2 * len(rows)), layout="constrained")
-        axes = figure.subplots()
-        for name, marker in zip(("cuops", *self.peers), "osD^v<>", strict=False):
-            points = [
-                (100 * found.seconds["copy"] / found.seconds[name], y)
-                for y, found in enumerate(rows)
-                if name in found.seconds
-            ]
-            if points:
-                axes.plot(*zip(*points, strict=True), marker, label=name, markersize=5)
-        axes.axvline(100, color="gray", linewidth=1)
-        axes.set_yticks(range(len(rows)), [found.workload for found in rows], fontsize=8)
-        axes.set(xlabel="bandwidth, % of a plain copy", title=self.title, xlim=(0, None), ylim=(len(rows), -1))
-        axes.grid(alpha=0.25)
-        figure.legend(loc="outside lower center", ncols=6)
-        figure.savefig(path, dpi=100)
-
     def _large_additions(self) -> Sequence[Measurement]:
         targeted = (found for found in self.measurements if found.is_large and found.share_of_copy_target)
         return [found for found in targeted if found.workload.startswith("add ")]
@@ -191,13 +165,6 @@ def new_table(title: str, first: str, *headings: str) -> Table:
     """The first column holds names, and the others figures."""
     figures = (Column(heading, justify="right", no_wrap=True) for heading in headings)
     return Table(Column(first, no_wrap=True), *figures, title=title, box=box.SIMPLE_HEAD, pad_edge=False)
-
-
-def import_matplotlib() -> ModuleType:
-    try:
-        return importlib.import_module("matplotlib.figure")
-    except ImportError as error:
-        raise RuntimeError(f"a plot needs Matplotlib; {PLOT_HINT}") from error
 
 
 def _shown(value: float | None, template: str) -> str:

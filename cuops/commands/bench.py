@@ -14,12 +14,12 @@ from rich.table import Table
 from cuops.autotune import choose
 from cuops.autotune.files import check_writable
 from cuops.backends import Backend, compile_side_by_side
-from cuops.bench import gradients
+from cuops.bench import charts, gradients
 from cuops.bench.measure import measure
 from cuops.bench.peers import Torch, installed_peers
 from cuops.bench.programs.program import WholeProgram
 from cuops.bench.programs.timing import JIT, TORCH_COMPILE, TUNED_JIT, time_program
-from cuops.bench.report import Report, import_matplotlib
+from cuops.bench.report import Report
 from cuops.bench.workload import TaskWorkload, Workload
 from cuops.commands import output
 from cuops.version import __version__
@@ -98,7 +98,7 @@ def run(
     check_writable(json_path)
     check_writable(plot_path)
     if plot_path:
-        formats = import_matplotlib().Figure().canvas.get_supported_filetypes()
+        formats = charts.import_matplotlib().Figure().canvas.get_supported_filetypes()
         if plot_path.suffix[1:].lower() not in formats:
             raise ValueError(f"the plot's name must end in one of {', '.join(formats)}, not {plot_path.name!r}")
     peers = installed_peers(backend, peer_names)
@@ -145,6 +145,6 @@ def run(
             output.show(report.program_table())
         print("\n".join(report.notes()))
     if plot_path:
-        report.plot(plot_path)
+        charts.plot(report, plot_path)
     has_failed = any(found.error for found in report.programs if found.compiler != TORCH_COMPILE)
     return int(has_failed or any("cuops" in found.errors for found in report.measurements))

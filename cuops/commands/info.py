@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from cuops import paths
 from cuops.autotune import cache, files
 from cuops.backends import backend_at, cpu_build, cuda, get_backend
-from cuops.bench import report
+from cuops.bench import charts
 from cuops.bench.machine_code import sass
 from cuops.version import __version__
 
@@ -15,7 +15,7 @@ _PACKAGES = {
     "numpy": "run pip install numpy",
     "ml_dtypes": "run pip install ml_dtypes",
     "optuna": "tuning needs it; run pip install optuna",
-    "matplotlib": f"plots need it; {report.PLOT_HINT}",
+    "matplotlib": f"plots need it; {charts.PLOT_HINT}",
     "torch": "it is an optional peer in benchmarks; run pip install torch",
 }
 
