@@ -56,7 +56,7 @@ def test_memory_traffic_meets_the_limits(simulator, workload):
 
 
 @slow
-@pytest.mark.parametrize("workload", array_workloads.workloads(), ids=lambda w: w.name)
+@pytest.mark.parametrize("workload", list(array_workloads.workloads()), ids=lambda w: w.name)
 def test_norms_scans_sorts_and_scatters_meet_the_limits(workload):
     assert misses(workload, inspect(workload, H100)[0], H100) == []
 
