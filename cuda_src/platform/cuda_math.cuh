@@ -56,7 +56,7 @@ CUOPS_INLINE double smaller(double a, double b) { return ::fmin(a, b); }
 // These give NaN if either operand is one. From sm_80 on, a float's takes one instruction.
 template <class T> CUOPS_INLINE T larger_or_nan(T a, T b) { return (a != a) | (b != b) ? a + b : larger(a, b); }
 template <class T> CUOPS_INLINE T smaller_or_nan(T a, T b) { return (a != a) | (b != b) ? a + b : smaller(a, b); }
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#if defined(__CUDACC_RTC__) && __CUDA_ARCH__ >= 800
 CUOPS_INLINE float larger_or_nan(float a, float b) {
   asm("max.ftz.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
