@@ -8,11 +8,14 @@
 namespace cuops {
 
 // An operand that moves in this way, at most `Bytes` at a time. An input may have gaps, which are read too.
-template <class Op, int Bytes, bool IsOutput>
-struct Spanned : Op {};
+// `Pitch` is its stride along a row, so that a thread's elements lie at constant offsets.
+template <class Op, int Bytes, bool IsOutput, int Pitch = 0>
+struct Spanned : Op {
+  static constexpr int pitch = Pitch;
+};
 
 template <class Op> constexpr bool is_spanned = false;
-template <class Op, int Bytes, bool IsOutput> constexpr bool is_spanned<Spanned<Op, Bytes, IsOutput>> = true;
+template <class Op, int Bytes, bool IsOutput, int Pitch> constexpr bool is_spanned<Spanned<Op, Bytes, IsOutput, Pitch>> = true;
 
 // The bytes from `first` up to `end`. Other operands have nothing to move.
 template <class Op, int BlockSize>
@@ -23,8 +26,8 @@ struct Span {
   CUOPS_INLINE void store(Block<BlockSize>) {}
 };
 
-template <class Op, int Bytes, bool IsOutput, int BlockSize>
-struct Span<Spanned<Op, Bytes, IsOutput>, BlockSize> {
+template <class Op, int Bytes, bool IsOutput, int Pitch, int BlockSize>
+struct Span<Spanned<Op, Bytes, IsOutput, Pitch>, BlockSize> {
   using T = typename Op::Stored;
   using Word = Line<u32, widest_word / 4>;
   static constexpr int words_each = (Bytes + BlockSize * widest_word - 1) / (BlockSize * widest_word);

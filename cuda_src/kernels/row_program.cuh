@@ -74,6 +74,8 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
   static constexpr int N = LineWidth;
   static constexpr int results = Along ? 1 : N;
   static constexpr bool has_spans = (is_spanned<Op> || ...);
+  // A step's span has room for the lines past the end, which so need no test, unless their values could be addresses.
+  template <class O> static constexpr bool has_room = is_spanned<O> && !Resident && !(Op::locates || ...);
   // Whether the host says how many lines a block takes, so that they are whole rows of memory.
   static constexpr bool in_slabs = has_spans || (!Along && !lines_are_simd);
   // Unless a warp lies along the row, a scan gives each thread a run of lines, and threads meet once for all of those.
@@ -114,7 +116,7 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
       if constexpr (is_spanned<O>) {
         const char* first = Corner{this->args, first_kept, first_reduced}.template address<O>(0);
         char* own = Span<O, BlockSize>::copy_of(first) + i32(Corner{this->args, this->kept, this->reduced}.template address<O>(0) - first);
-        return own + i32(this->ahead * this->template reduced_stride<O>()) + i32(k * this->template stride<O>());
+        return own + this->ahead * O::pitch + i32(k * this->template stride<O>());
       } else {
         return Corner::template address<O>(k);
       }
@@ -200,7 +202,8 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
 
     template <class O, class T>
     CUOPS_INLINE void store(const Line<T, Width>& line) const {
-      if (!Trial && (lines_are_simd || has_row)) store_at<O>(place, line);
+      // A thread without a row repeats another's. After a trial, both have read the same, and may store it in a span.
+      if (!Trial && (lines_are_simd || (in_runs && has_room<O>) || has_row)) store_at<O>(place, line);
     }
 
     template <class T>
@@ -413,7 +416,8 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
   // Replaces each element by the reduction of the row up to it.
   template <class Reducer, class T, int Width, bool Trial>
   CUOPS_INLINE void scan(const At<Width, Trial>& at, Carry<Reducer>& carry, Line<T, Width>& line) const {
-    if (skips_line(!at.place.exists || (Along && at.place.skipped))) {
+    // Without edges, a line that is missing comes after all the others, and so spoils none.
+    if (skips_line((Has != Edges::None && !at.place.exists) || (Along && at.place.skipped))) {
       CUOPS_UNROLL
       for (int k = 0; k < Width; ++k) line.at[k] = at.place.exists && k >= at.place.skipped ? line.at[k] : Reducer::nothing();
     }
@@ -516,7 +520,7 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
     const Addressed<O, Place> own(place);
     if constexpr (O::locates) load_line<O>(line, or_first_line(place));
     else if constexpr (O::counts || O::access == Access::Value) load_line<O>(line, place);
-    else if (skips_line(!place.exists)) fill(line, T{});
+    else if (!has_room<O> && skips_line(!place.exists)) fill(line, T{});
     else load_line<O>(line, own);
   }
 
@@ -541,7 +545,7 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
   template <class O, class Where, class T, int Width>
   static CUOPS_INLINE void store_at(const Where& where, const Line<T, Width>& line) {
     const Addressed<O, Where> place(where);
-    if (skips_line(!place.exists)) return;
+    if (!has_room<O> && skips_line(!place.exists)) return;
     const Line<typename O::Stored, Width> stored = cast_line<typename O::Stored, signs>(line);
     if (!skips_line(Ragged && place.skipped)) return store_line<O, NoMask>(place, stored, Line<boolean, Width>());
     CUOPS_UNROLL

@@ -19,6 +19,8 @@ from cuops.kernels.spans import SPAN_UNIT, span_bytes
 
 # A shorter row would be mostly head and tail. One of two sectors or more that fills them has neither.
 LEAST_PEELED_BYTES, _LEAST_WHOLE_BYTES = 400, 2 * SECTOR_BYTES
+# A thread takes turns until it has this much of a span. Three quarters of the usual will do, as it holds only one turn.
+_LEAST_SPANNED_BYTES = BYTES_IN_FLIGHT_PER_THREAD * 3 // 4
 # Whether rows lie close enough for a span is judged by so many, which a small block has.
 _ROWS_IN_SPAN = 128
 # A CPU puts interleaved lines together element by element, so a row of them should stay in registers.
@@ -166,7 +168,7 @@ class Rows:
         block_size = max(config["block_size"], group * side_by_side)
         if block_size > self.device.max_block_size or self.inner % width:
             return None
-        to_keep_busy = ceil_divide(BYTES_IN_FLIGHT_PER_THREAD, steps * width * self.itemsize)
+        to_keep_busy = ceil_divide(_LEAST_SPANNED_BYTES, steps * width * self.itemsize)
         turns = min(ceil_divide(config["unroll"], steps), to_keep_busy) if group == 1 else 1
         across = 1 if group == 1 else min(block_size // group, self._most_across())
         lines = turns * block_size // group // in_slab * in_slab

@@ -242,7 +242,8 @@ class RowProgramKernel(Kernel):
         ]
         lead, cut = types[elements.operands.index(rows.aligned)], rows.cut(geometry, width)
         for slot, span in ((slot, span) for slot, span in enumerate(geometry.spans) if span):
-            types[slot] = f"Spanned<{types[slot]}, {span}, {str(slot >= len(elements.inputs)).lower()}>"
+            is_output, pitch = str(slot >= len(elements.inputs)).lower(), elements.operands[slot].steps[-1]
+            types[slot] = f"Spanned<{types[slot]}, {span}, {is_output}, {pitch}>"
         arguments = (
             *(functor.name, f"List<{', '.join(types)}>", lead, f"u{8 * size}", len(self._kept), len(self._reduced)),
             *(len(problem.reducers), problem.passes, problem.resident.storing_pass, rows.is_along),
