@@ -40,17 +40,17 @@ struct GatherSum {
 
     CUOPS_INLINE Batch(const Args& args, u64 line, u64 first, u32 count = Count) {
       const char* column = args.slots[table].pointer + i64(column_of(args, line)) * args.column_stride;
-      u64 id[Count];
+      Either<is_same<typename Id::Stored, u32>, u32, u64> id[Count];
       CUOPS_UNROLL
       for (int u = 0; u < Count; ++u) {
-        id[u] = u < count ? element_of<Id>(args.slots[ids], args.id_stride, first + u) : -1;
+        id[u] = u < count ? element_of<Id>(args.slots[ids], args.id_stride, first + u) : 0;
         if constexpr (Weight::access != Access::Absent) {
           if (u < count) weight[u] = element_of<Weight>(args.slots[weights], args.weight_stride, first + u);
         }
       }
       CUOPS_UNROLL
       for (int u = 0; u < Count; ++u) {
-        exists[u] = id[u] < args.table_rows;
+        exists[u] = u < count && id[u] < args.table_rows;
         if (exists[u]) load_from_row<Table>(rows[u], column + i64(id[u]) * args.row_stride, 0);
         if constexpr (looks_ahead) {
           const u64 later = element_of<Id>(args.slots[ids], args.id_stride, lesser(first + u + rows_ahead, args.segments.entries - 1));

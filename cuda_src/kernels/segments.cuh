@@ -127,6 +127,6 @@ struct SegmentSums {
 
 // The compiler would spill to fit one block more.
 template <class Job, int ChunkBits, int BlockSize, int Unroll, int Together>
-constexpr int resident_blocks<SegmentSums<Job, ChunkBits, BlockSize, Unroll, Together>> = Together > 1 || Unroll > 8;
+constexpr int resident_blocks<SegmentSums<Job, ChunkBits, BlockSize, Unroll, Together>> = Together > 1 || Unroll * sizeof(Job::Sum::at[0]) > 32;
 
 }  // namespace cuops
