@@ -244,6 +244,11 @@ class RadixSelectKernel(SelectKernel):
     # Whatever k is, its passes take a CPU two to four times as long as NumPy's partition.
     _cost_over_numpys = 2.5
 
+    def default_config(self, device: Device) -> Config:
+        config = super().default_config(device)
+        # Keys of two 64-bit words leave room for fewer threads, so each loads more.
+        return {**config, "unroll": 8} if device.kind != "cpu" and self.lead.itemsize == 8 else config
+
     def tasks(self, config: Config, device: Device) -> RowTasks:
         # A split costs a launch for each round, which only idle multiprocessors repay.
         is_filled = self.shape[0] >= device.multiprocessors
