@@ -90,6 +90,7 @@ struct LibraryKeys {
   }
 
   CUOPS_INLINE void make() const {
+    if constexpr (is_plain) return void(__builtin_memcpy(keys, row, args.length * sizeof(T)));
     // A 64-bit rank gives up low bits to the position, but first the high ones in which the row does not differ.
     // Floats seldom agree in many, so a selection, which has few keys to mend, spares itself that pass.
     Rank least = 0, most = ~Rank(0);
@@ -101,11 +102,20 @@ struct LibraryKeys {
     const u64 low = (u64(1) << args.position_bits) - 1;
     transform<T, Word>(row, keys, args.length, [&](T value, u64 at) CUOPS_LAMBDA -> Word {
       const Rank rank = rank_of<Rank, By>(value);
-      if constexpr (is_plain) return value;
-      else if constexpr (!has_positions) return Word(rank >> dropped_bits);
+      if constexpr (!has_positions) return Word(rank >> dropped_bits);
       else if constexpr (sizeof(T) == 8) return ((rank - least) << spare & ~low) | at;
       else return u64(rank) << 32 | at;
     });
+  }
+
+  // Whether NumPy may change bits of these values, by taking one NaN or zero for another.
+  static CUOPS_INLINE bool may_change(const char* values, u64 count) {
+    Rank found = 0;
+    for (u64 at = 0; at < count; ++at) {
+      const T value = read<T>(values, at);
+      found |= (value != value) | (bit_cast<Rank>(value) == sign_mask<T>);
+    }
+    return found;
   }
 
   CUOPS_INLINE void give_results() const {
@@ -208,9 +218,18 @@ struct AroundLibrarySort {
   static CUOPS_INLINE void run(const Args& given, Block<1> block) {
     // A copy, which the stores cannot be taken to change.
     const Args args = given;
-    for (u64 row = block.index * args.rows_in_block; row < lesser(args.rows, (block.index + 1) * args.rows_in_block); ++row) {
+    const u64 first = block.index * args.rows_in_block, end = lesser(args.rows, first + args.rows_in_block);
+    // Floats that are their own keys seldom need mending. A byte in the workspace says whether a block's do.
+    constexpr bool is_noted = Keys::is_plain && is_float<typename Keys::T>;
+    if constexpr (is_noted && !IsBefore) {
+      if (!read<u8>(args.slots[3].pointer, block.index)) return;
+    }
+    for (u64 row = first; row < end; ++row) {
       if constexpr (IsBefore) Keys(args, row).make();
       else Keys(args, row).give_results();
+    }
+    if constexpr (is_noted && IsBefore) {
+      write(args.slots[3].pointer, block.index, u8(Keys::may_change(Keys(args, first).keys, (end - first) * args.length)));
     }
   }
 };

@@ -48,7 +48,10 @@ class LibrarySort:
         return is_plain and is_aligned and length >= _LEAST_GPU_LENGTH and self.rows.dtype.char in _CUPYS_RADIX_TYPES
 
     def workspace_bytes(self, device: Device) -> int:
-        return self.rows.size * self._key_dtype(device).itemsize * (self._keys_slot(device) == self.workspace_slot)
+        """It holds the keys if no result has room for them, and else a byte for each block."""
+        if self._keys_slot(device) == self.workspace_slot:
+            return self.rows.size * self._key_dtype(device).itemsize
+        return ceil_divide(self.rows.shape[0], self._rows_in_block) * (device.kind == "cpu")
 
     def call(self, device: Device) -> LibraryCall:
         slot, dtype = self._keys_slot(device), self._key_dtype(device)
