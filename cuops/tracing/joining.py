@@ -151,8 +151,8 @@ def _roll(a: object, shift: UsersObject, axis: UsersObject = None) -> Traced:
     pairs = np.broadcast(shift, normalize_axis_tuple(axis, array.ndim, allow_duplicate=True))
     if pairs.ndim > 1:
         raise ValueError("roll: shift and axis must be numbers or flat sequences")
-    if not pairs.size:
-        trace.leave_to_library("it rolls along no axis")
+    if not (pairs.size and array.size):
+        trace.leave_to_library("it rolls no elements, or along no axis")
     for by, along in pairs:
         shifts[along] += operator.index(by)
     # Each axis has its pieces as pairs of a source and a target.

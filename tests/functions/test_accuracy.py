@@ -22,7 +22,7 @@ from tests.values import (
 )
 
 F16, F32, F64 = map(np.dtype, ("f2", "f4", "f8"))
-_QUICK = [np.dtype(name) for name in ("bool", "i1", "u8")] + FLOATS
+_QUICK = [np.dtype(name) for name in ("bool", "i1", "u8", "f4", "f8")]
 GATED = ("silu_and_mul", "gelu_and_mul")
 
 

@@ -89,7 +89,7 @@ def compare(expression, actual, expected, operands):
 
 
 def cases():
-    quick = {("operators", "f4"), ("operators", "i4"), ("others", "f8")}
+    quick = {("operators", "f4"), ("operators", "i4")}
     for group in EXPRESSIONS:
         for name in ("f8", "f4", "f2", "i4", "u1", "i8", "?", "c16", "f4 i8", "u8 i1"):
             yield pytest.param(group, name, marks=() if (group, name) in quick else pytest.mark.slow)

@@ -111,11 +111,12 @@ def test_64_bit_indices_compile():
 
 
 def large_workloads(quick):
-    return [
-        pytest.param(workload, id=workload.name, marks=() if workload.dtype.name in quick else pytest.mark.slow)
-        for workload in (*map_workloads.workloads(), *function_workloads.workloads())
-        if workload.is_large
+    """The quick suite has each op's first workload in those dtypes."""
+    large = [
+        workload for workload in (*map_workloads.workloads(), *function_workloads.workloads()) if workload.is_large
     ]
+    first = {workload.op: workload.name for workload in large[::-1] if workload.dtype.name in quick}.values()
+    return [pytest.param(one, id=one.name, marks=() if one.name in first else pytest.mark.slow) for one in large]
 
 
 # Instructions an element, stated here so that a workload cannot loosen its own limit.
