@@ -155,7 +155,9 @@ class Rows:
             across = max(min(widest, block_size // group if is_aligned else room_across), least)
             block_size = max(block_size, across * group)
             slab_lines = block_size // group // in_slab * in_slab if self.want_spans else 0
-            return Geometry(True, across, group, block_size, ceil_divide(self.length, group), slab_lines=slab_lines)
+            return Geometry(
+                True, across, group, block_size, ceil_divide(self.steps(width), group), slab_lines=slab_lines
+            )
         across = unsplit if streams else widest
         geometry = Geometry(False, across, block_size // across, block_size, config["unroll"])
         return geometry if streams else self._split_to_fill(geometry, config)

@@ -40,9 +40,9 @@ def test_every_legal_config(device, name, dtype, share):
     a, b, out = PROBLEMS[name](dtype)
     inputs = device.mirror(a), device.mirror(b)
     kernel = cuops.explain(cuops.subtract, *inputs, out=device.mirror(out)).kernel
-    configs = list(kernel.legal_configs(device.backend.device))[share::SHARES]
-    assert configs
-    for config in configs:
+    configs = list(kernel.legal_configs(device.backend.device))
+    # A CPU may have fewer configs than there are shares.
+    for config in configs[share % len(configs) :: SHARES]:
         op, target = with_config(SUBTRACT, config), device.mirror(out)
         assert cuops.explain(op.apply, inputs, target).config == config
         assert_same(device.host(op.apply(inputs, target)), a - b)

@@ -91,7 +91,7 @@ def test_functions_with_kernels_of_their_own(device):
     def body(x, ids, margin):
         values, places = cuops.topk(cuops.negative(cuops.embedding_lookup(x, cuops.subtract(ids[::-1], 1))), 3)
         cuops.add(values[0], 1, out=values[0])
-        return values, cuops.add(places, 1), cuops.hinge_embedding_loss(values, cuops.sign(values), margin=margin)
+        return values, cuops.add(places, 1), cuops.multi_margin_loss(values, cuops.remainder(ids, 3), margin=margin)
 
     function, ids = cuops.fuse(body), np.array([3, 1, 12])
     for actual, expected in zip(device.call(function, X, ids, 0.5), device.call(body, X, ids, 0.5), strict=True):
