@@ -3,6 +3,7 @@
 import collections
 import functools
 import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,9 @@ def why_not(name):
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", choices=DEVICES, help="run only this device's share of the tests")
     parser.addoption(
-        "--third", type=int, help="of each long sweep, run only this third, or sixth of the longest; any number will do"
+        "--third",
+        type=int,
+        help="of the slow cases, run only this third, or this sixth of a long sweep; any number will do",
     )
     parser.addoption("--no-pool", action="store_true", help="allocate each GPU array alone, for compute-sanitizer")
 
@@ -69,8 +72,9 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", [name for name in names if not only or name in only.args], indirect=True)
 
 
-# Of a sweep with this many cases, only a sixth runs, which keeps CI well within 45 minutes.
-LONGEST_SWEEPS = 60
+def _period_of(cases, device):
+    """One in so many of a test's slow cases runs at a commit, which keeps CI well within 45 minutes."""
+    return 6 if len(cases) >= 9 else 3 if len(cases) >= 3 or device == "simulator" else 1
 
 
 def _left_out_of_sweeps(items, third):
@@ -78,13 +82,14 @@ def _left_out_of_sweeps(items, third):
     for item in items:
         if item.get_closest_marker("slow"):
             sweeps[item.function, _device_of(item)].append(item)
-    # Each device starts elsewhere, so that two thirds of the cases run on one or the other.
-    return {
-        item
-        for (_, device), cases in sweeps.items()
-        for number, item in enumerate(cases, device == "simulator")
-        if len(cases) >= 3 and (number - third) % (6 if len(cases) >= LONGEST_SWEEPS else 3)
-    }
+    left_out = set()
+    for (function, device), cases in sweeps.items():
+        # Each device starts elsewhere, so that more cases run on one or the other. So does each short test.
+        first = (device == "simulator") + (len(cases) < 3) * zlib.crc32(function.__name__.encode())
+        left_out.update(
+            item for number, item in enumerate(cases, first) if (number - third) % _period_of(cases, device)
+        )
+    return left_out
 
 
 def _device_of(item):
@@ -93,11 +98,11 @@ def _device_of(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    left_out = set() if config.getoption("third") is None else _left_out_of_sweeps(items, config.getoption("third"))
     for item in () if config.getoption("device") else items:
         # The simulator's builds take longest, so the quick suite has only the share with every kernel family.
         if _device_of(item) == "simulator" and not any(map(item.get_closest_marker, ("sanitize", "only_on"))):
             item.add_marker("slow")
+    left_out = set() if config.getoption("third") is None else _left_out_of_sweeps(items, config.getoption("third"))
 
     def is_wanted(item):
         if item in left_out:
