@@ -27,7 +27,9 @@ def test_the_readmes_program(device, tmp_path):
     second, _ = finish(start(script, CUOPS_CACHE_DIR=tmp_path))
 
     assert "user" not in sources_of_configs(first)
-    assert sources_of_configs(second) == ["user"]
+    # On a GPU, the lines before the loop have a kernel too, which is launched once and so is tuned last.
+    of_the_loop, *others = sources_of_configs(second)
+    assert (of_the_loop, len(others)) == ("user", device.name == "cuda")
     exec(program.replace("@cuops.jit", "").replace("print(diffuse.report())", ""), plain := {})
     np.testing.assert_array_equal(np.load(saved), plain["heat"], strict=True)
 

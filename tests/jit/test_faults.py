@@ -178,7 +178,9 @@ def test_padding_is_kept_beside_a_reduction(device):
 @pytest.mark.parametrize("mode", ["reflect", "symmetric", "wrap"])
 def test_padding_wider_than_its_axis_keeps_its_period(device, mode):
     xp, rows = device.backend.library, np.arange(3.0 * LARGE).reshape(-1, 3)
-    assert_agrees(lambda x: xp.pad(x + 1, ((0, 0), (1, 8)), mode) * 2, lambda: [device.array(rows)], fuses=True)
+    # CuPy has its own way to pad so widely, and so keeps that call.
+    fuses = device.name == "cpu"
+    assert_agrees(lambda x: xp.pad(x + 1, ((0, 0), (1, 8)), mode) * 2, lambda: [device.array(rows)], fuses=fuses)
 
 
 def test_an_empty_piece_takes_part_in_promotion(device, array):
