@@ -170,6 +170,20 @@ def test_an_index_that_moves_through_a_written_array_cuts_the_tape(device, patie
 
 
 @pytest.mark.usefixtures("patient")
+def test_a_series_with_tabled_coefficients_is_cut_alike_on_every_call():
+    def series(table, x):
+        total = 0.0
+        for row in range(len(table)):
+            total += table[row, 0] * (table[row, 1] + x)
+        return total
+
+    jitted = cuops.jit(series)
+    for _ in range(8):
+        jitted(np.ones((12, 2)), np.ones(8 * LARGE))
+        assert counts(jitted)[1] == 1
+
+
+@pytest.mark.usefixtures("patient")
 def test_small_arrays_are_compiled_only_once_they_keep_coming():
     def relax(u, steps):
         for _ in range(steps):
