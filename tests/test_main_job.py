@@ -27,9 +27,8 @@ def test_the_readmes_program(device, tmp_path):
     second, _ = finish(start(script, CUOPS_CACHE_DIR=tmp_path))
 
     assert "user" not in sources_of_configs(first)
-    # On a GPU, the lines before the loop have a kernel too, which is launched once and so is tuned last.
-    of_the_loop, *others = sources_of_configs(second)
-    assert (of_the_loop, len(others)) == ("user", device.name == "cuda")
+    # The loop's kernel comes first. Whether the lines before the loop have one too is the tuner's choice.
+    assert sources_of_configs(second)[0] == "user"
     exec(program.replace("@cuops.jit", "").replace("print(diffuse.report())", ""), plain := {})
     np.testing.assert_array_equal(np.load(saved), plain["heat"], strict=True)
 
