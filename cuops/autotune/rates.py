@@ -1,45 +1,14 @@
-"""The cost model, which makes the choices that were not tuned. Its few constants are a device's rates."""
+"""The rates of the cost model, which makes the choices that were not tuned, as they were measured on a device."""
 
 import functools
-from typing import NamedTuple
 
 from cuops.autotune import cache
 from cuops.backends import Device
-from cuops.dtypes import COMPLEX128, FLOAT64, DType
+from cuops.backends.rates import Rates, estimated_rates
 from cuops.kernels import TuningKey
 
-# The GPUs that are built for servers have stacked memory, and float64 at half of float32's rate. The simulator is 00.
-_SERVER_GPUS = {"sm_00", "sm_70", "sm_80", "sm_90", "sm_100"}
 # A rate that is further than this from what the properties give comes from a damaged file.
 _MOST_DEVIATION = 1000
-
-
-class Rates(NamedTuple):
-    """The seconds for one of each. An instruction is a policy's: a rough one, for one element."""
-
-    launch: float
-    library_call: float
-    cached_byte: float
-    memory_byte: float
-    instruction: float
-    float64_instruction: float
-    # NumPy has SIMD for only some of the costly functions.
-    library_instruction: float
-    library_float64_instruction: float
-
-    def of_moving(self, nbytes: int, device: Device) -> float:
-        cached = min(nbytes, cached_bytes(device))
-        return cached * self.cached_byte + (nbytes - cached) * self.memory_byte
-
-    def of_instruction(self, dtype: DType, *, in_library: bool = False) -> float:
-        if dtype in (FLOAT64, COMPLEX128):
-            return self.library_float64_instruction if in_library else self.float64_instruction
-        return self.library_instruction if in_library else self.instruction
-
-
-def cached_bytes(device: Device) -> int:
-    """How much one kernel can move at the cache's rate. A processor's last level is shared, and little faster."""
-    return device.cache_bytes // (2 if device.kind == "cuda" else 16)
 
 
 def key_of(rate: str) -> TuningKey:
@@ -58,16 +27,3 @@ def _rates_of(device: Device, generation: int) -> Rates:
         measured = (entry.seconds for entry in cache.entries_for(device, key_of(name)))
         rates[name] = next((s for s in measured if 1 / _MOST_DEVIATION < s / estimate < _MOST_DEVIATION), estimate)
     return Rates(**rates)
-
-
-def estimated_rates(device: Device) -> Rates:
-    """From the device's properties, and from what is usual for one core or one multiprocessor of its kind."""
-    if device.kind == "cpu":
-        # A core of 3 GHz takes 8 float32 at a time, and NumPy takes half as many on average.
-        return Rates(5e-7, 8e-7, 1 / 25e9, 1 / 10e9, 4e-11, 8e-11, 8e-11, 16e-11)
-    is_server = device.architecture in _SERVER_GPUS
-    memory_byte = 1 / (device.multiprocessors * (22e9 if is_server else 7e9))
-    # A multiprocessor runs 128 lanes at about 1.7 GHz, and a rough instruction is two real ones.
-    single = 2 / (device.multiprocessors * 128 * 1.7e9)
-    double = single * (2 if is_server else 64)
-    return Rates(5e-6, 1e-5, memory_byte / 2, memory_byte, single, double, single, double)

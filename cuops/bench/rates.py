@@ -6,9 +6,9 @@ from types import ModuleType
 
 import numpy as np
 
-from cuops.autotune.rates import Rates, cached_bytes
 from cuops.autotune.timing import ROUNDS, in_turns
 from cuops.backends import Array, Backend
+from cuops.backends.rates import Rates, cached_bytes
 from cuops.functions.parts import negative
 from cuops.runtime.plan import explain
 from cuops.schedule.terms import INSTRUCTIONS

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from cuops.autotune import cache, files
 from cuops.autotune.campaign import MAX_CANDIDATES, Job, run_jobs
-from cuops.autotune.rates import Rates, key_of
+from cuops.autotune.rates import key_of
 from cuops.autotune.report import TuningReport
 from cuops.backends import Backend, Device
+from cuops.backends.rates import Rates
 from cuops.bench.programs.program import Inputs, WholeProgram
 from cuops.bench.programs.timing import ARRAY_API
 from cuops.bench.rates import measure_rates

@@ -7,8 +7,9 @@ kernels cost. The hooks' figures are their Python instructions, at 50 to the mic
 import functools
 import sys
 
-from cuops.autotune.rates import cached_bytes, estimated_rates, rates_of
+from cuops.autotune.rates import rates_of
 from cuops.backends import Backend, Device
+from cuops.backends.rates import cached_bytes, estimated_rates
 from cuops.dtypes import DType
 from cuops.recent import remember
 

@@ -1,14 +1,16 @@
 """Sorting and selecting by the array library, between two small launches (cuda_src/kernels/library_sort.cuh)."""
 
 import functools
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cuops.backends import Backend, Device, Launch
+from cuops.backends.rates import estimated_rates
 from cuops.dtypes import C_NAMES, DType
-from cuops.kernels.base import LibraryCall, ceil_divide
+from cuops.kernels.base import Config, Kernel, LibraryCall, ceil_divide
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE
 from cuops.kernels.view import View, start_record
 
@@ -17,12 +19,22 @@ _VALUES = 1
 _CUPYS_RADIX_TYPES, _LEAST_GPU_LENGTH = "bBhHiIlLqQfd", 1 << 20
 # A CPU's block takes rows of so many elements in all, which repays its call.
 _BLOCK_ELEMENTS = 4096
+# The work of a sort is counted in moves of single keys. Each touches a line of the cache, and so costs as much as one.
+MOVE_BYTES = 64
+# Handing over makes an array of the keys, slices it twice, partitions it and sorts it.
+_LIBRARY_CALLS = 5
 
 
 @functools.cache
 def _narrowest_simd_key() -> int:
     """NumPy sorts 16-bit integers in SIMD only on some processors with AVX-512."""
     return 2 if "AVX512_ICL" in str(np.show_config("dicts").get("SIMD Extensions", {}).get("found")) else 4
+
+
+def moves_to_hand_over(device: Device) -> float:
+    """How many keys a CPU moves in the time of the library route's launches and calls."""
+    rates = estimated_rates(device)
+    return (2 * rates.launch + _LIBRARY_CALLS * rates.library_call) / (MOVE_BYTES * rates.cached_byte)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,19 @@ class LibrarySort:
         is_plain = count == 1 and self.k == length and not self.descending and self.positions is None
         is_aligned = self.rows.phase % self.rows.itemsize == 0
         return is_plain and is_aligned and length >= _LEAST_GPU_LENGTH and self.rows.dtype.char in _CUPYS_RADIX_TYPES
+
+    def is_faster_than(self, moves: float, threads: int, device: Device) -> bool:
+        """Whether NumPy would beat a kernel that shares so many moves among `threads`. It gives each row one thread."""
+        (count, length), key_bytes = self.rows.shape, self._key_dtype(device).itemsize
+        # Quicksort passes over the keys once for each halving, and quickselect twice in all. They move whole vectors.
+        partitioned = self.k * self.k.bit_length() + 2 * length * (self.k < length)
+        vector_bytes = 64 if "avx512" in device.architecture else device.word_bytes
+        # The two launches make the keys and unpack them a word at a time, and fetch values by position one by one.
+        around = 2 * length * key_bytes / device.word_bytes + self.k * (
+            self.gives_values and self.positions is not None
+        )
+        of_numpy = count * (partitioned * key_bytes / vector_bytes + around) / min(count, device.multiprocessors)
+        return of_numpy + moves_to_hand_over(device) < moves / min(threads, device.multiprocessors)
 
     def workspace_bytes(self, device: Device) -> int:
         """It holds the keys if no result has room for them, and else a byte for each block."""
@@ -109,3 +134,24 @@ class LibrarySort:
             block_size=threads,
             effort=4 * self.rows.nbytes,
         )
+
+
+class SortingKernel(Kernel):
+    """A kernel that sorts or selects. A config with the knob `library` leaves that to the array library."""
+
+    _library: LibrarySort
+
+    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
+        return self._library.launches(device) if config.get("library") else self._own_launches(config, device)
+
+    def workspace_bytes(self, config: Config, device: Device) -> int | None:
+        return self._library.workspace_bytes(device) if config.get("library") else self._own_workspace(config, device)
+
+    def library_call(self, config: Config, device: Device) -> LibraryCall | None:
+        return self._library.call(device) if config.get("library") else None
+
+    @abstractmethod
+    def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]: ...
+
+    def _own_workspace(self, config: Config, device: Device) -> int | None:
+        return None

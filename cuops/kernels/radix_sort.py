@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuops.backends import Device, Launch
+from cuops.backends.rates import estimated_rates
 from cuops.dtypes import C_NAMES, DType
 from cuops.kernels.base import (
     Config,
     ConfigSpace,
-    Kernel,
-    LibraryCall,
     Scratch,
     TuningKey,
     ceil_divide,
@@ -20,7 +19,7 @@ from cuops.kernels.base import (
     powers_of_two,
 )
 from cuops.kernels.indexing import divisor
-from cuops.kernels.library_sort import LibrarySort
+from cuops.kernels.library_sort import MOVE_BYTES, LibrarySort, SortingKernel
 from cuops.kernels.rows import index_bytes, length_class
 from cuops.kernels.source import Record
 from cuops.kernels.view import UNUSED, View, start_record
@@ -31,13 +30,7 @@ _INPUT, _KEYS, _POSITIONS, _WORKSPACE = range(4)
 _FEW_CHUNKS = 128
 # A block counts its way through a chunk in a signed int.
 _LONGEST_CHUNK = 1 << 27
-# A pass over a key takes a CPU about as long as copying this many bytes.
-_PASS_BYTES = 64
 _CPU_TILE = 8192
-# With AVX-512, NumPy sorts a long row of 32-bit keys, and one of 64-bit keys, in the time of so many passes.
-_NUMPY_PASSES = 0.9, 2.1
-# So many moves of a key take no longer than handing over to NumPy.
-_FEW_MOVES = 2000
 
 # A slot, and an offset into it.
 _Located = tuple[int, int]
@@ -54,11 +47,8 @@ class RadixSortProblem:
     positions: DType | None = None
 
 
-class RadixSortKernel(Kernel):
-    """A block's tile has `unroll` keys for each thread. The template explains `votes`.
-
-    With `library`, the array library sorts instead.
-    """
+class RadixSortKernel(SortingKernel):
+    """A block's tile has `unroll` keys for each thread. The template explains `votes`."""
 
     def __init__(self, problem: RadixSortProblem) -> None:
         self.problem = problem
@@ -123,17 +113,10 @@ class RadixSortKernel(Kernel):
             values[np.isnan(values)] = np.resize([0.0, -0.0], np.isnan(values).sum())
         return [rows.input(rng, values), *(v.output() if v else UNUSED for v in self._outputs())]
 
-    def workspace_bytes(self, config: Config, device: Device) -> int:
-        if config.get("library"):
-            return self._library.workspace_bytes(device)
+    def _own_workspace(self, config: Config, device: Device) -> int:
         return self._workspace(config, device)[-1] if self._length > _tile(config) else 0
 
-    def library_call(self, config: Config, device: Device) -> LibraryCall | None:
-        return self._library.call(device) if config.get("library") else None
-
-    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        if config.get("library"):
-            return self._library.launches(device)
+    def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]:
         if self._length <= _tile(config):
             return [self._on_chip(config, device)]
         problem, count = self.problem, self.problem.passes
@@ -152,12 +135,14 @@ class RadixSortKernel(Kernel):
         ]
 
     def _is_numpy_faster(self, device: Device) -> bool:
-        """NumPy gives each row one thread, where a long row's passes use them all."""
-        by_rows = min(self._rows, device.multiprocessors)
-        threads = device.multiprocessors if self._length > _CPU_TILE else by_rows
-        is_wide = self.problem.positions is not None or self.problem.rows.itemsize == 8
-        is_faster = self.problem.passes / threads > _NUMPY_PASSES[is_wide] / by_rows
-        return is_faster and self._rows * self._length * self.problem.passes > _FEW_MOVES
+        problem, rates, has_positions = self.problem, estimated_rates(device), self.problem.positions is not None
+        # A pass reads a key to count it, reads it again and writes it. A position adds a read and a write.
+        moves = problem.rows.size * problem.passes * (5 / 3 if has_positions else 1)
+        # Its writes are scattered, so they wait for memory once a row and its copy outgrow the cache.
+        row_bytes = 2 * self._length * (problem.rows.itemsize + self._word * has_positions)
+        slowdown = rates.of_moving(row_bytes, device) / (row_bytes * rates.cached_byte)
+        threads = device.multiprocessors if self._length > _CPU_TILE else self._rows
+        return self._library.is_faster_than(moves * slowdown, threads, device)
 
     def _outputs(self) -> tuple[View | None, View | None]:
         problem = self.problem
@@ -186,7 +171,7 @@ class RadixSortKernel(Kernel):
             headers=("kernels/radix_sort.cuh",),
             grid_size=grid_size,
             block_size=config["block_size"],
-            effort=int(passes * self._rows * self._length * _PASS_BYTES),
+            effort=int(passes * self._rows * self._length * MOVE_BYTES),
         )
 
     def _on_chip(self, config: Config, device: Device) -> Launch:

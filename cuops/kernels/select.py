@@ -12,14 +12,13 @@ from cuops.dtypes import INT32, INT64, DType
 from cuops.kernels.base import (
     Config,
     ConfigSpace,
-    LibraryCall,
     Scratch,
     TuningKey,
     ceil_divide,
     next_power_of_two,
     powers_of_two,
 )
-from cuops.kernels.library_sort import LibrarySort
+from cuops.kernels.library_sort import LibrarySort, SortingKernel
 from cuops.kernels.reducer import SOFTMAX_SCALE_OF
 from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
 from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
@@ -40,10 +39,6 @@ _RULE_BLOCKS_PER_MULTIPROCESSOR = 4
 # The words of RadixSelect::Progress.
 _PROGRESS_WORDS = 782
 _KEYS_SLOT, _WORKSPACE_SLOT = 3, 5
-# Keeping a key takes a CPU about as long as NumPy takes to partition so many.
-_NUMPY_KEYS_PER_KEPT = 64
-# A selection from fewer elements takes no longer than handing over to NumPy.
-_FEW_ELEMENTS = 2000
 
 # Which keys are the best (core/keys.cuh).
 Order: TypeAlias = Literal["Largest", "Smallest", "LargestNumber"]
@@ -76,8 +71,8 @@ class SelectProblem:
         return word_bytes(max(length, rows * ceil_divide(length, _LEAST_PART)), self.x.itemsize)
 
 
-class SelectKernel(RowKernel):
-    """A block takes a row, or a part of one. With `library`, NumPy selects instead."""
+class SelectKernel(SortingKernel, RowKernel):
+    """A block takes a row, or a part of one."""
 
     family: str
 
@@ -115,7 +110,8 @@ class SelectKernel(RowKernel):
     def default_config(self, device: Device) -> Config:
         config = super().default_config(device)
         if device.kind == "cpu":
-            library = self.fits({"library": 1}, device) and self._is_numpy_faster(config, device)
+            moves, threads = self.shape[0] * self._moves_in_row(), self.tasks(config, device).count
+            library = self.fits({"library": 1}, device) and self._library.is_faster_than(moves, threads, device)
             return {**config, "library": int(library)}
         lines = ceil_divide(self.shape[1], config["line_width"])
         block_size = min(max(next_power_of_two(ceil_divide(lines, 8)), device.warp_size), config["block_size"])
@@ -129,30 +125,9 @@ class SelectKernel(RowKernel):
             rows, length, config["block_size"], max(min(to_fill, length // self._least_part), 1), config
         )
 
-    def workspace_bytes(self, config: Config, device: Device) -> int:
-        return self._library.workspace_bytes(device) if config.get("library") else self._own_workspace(config, device)
-
-    def library_call(self, config: Config, device: Device) -> LibraryCall | None:
-        return self._library.call(device) if config.get("library") else None
-
-    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        return self._library.launches(device) if config.get("library") else self._own_launches(config, device)
-
     @abstractmethod
-    def _own_workspace(self, config: Config, device: Device) -> int: ...
-
-    @abstractmethod
-    def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]: ...
-
-    def _is_numpy_faster(self, config: Config, device: Device) -> bool:
-        """NumPy gives each row one thread, where a split row uses several."""
-        (rows, length), cores = self.shape, device.multiprocessors
-        threads = min(self.tasks(config, device).count, cores) / min(rows, cores)
-        return rows * length > _FEW_ELEMENTS and self._cost_over_numpys > threads
-
-    @property
-    def _cost_over_numpys(self) -> float:
-        return self.problem.k * _NUMPY_KEYS_PER_KEPT / self.shape[1]
+    def _moves_in_row(self) -> int:
+        """The work of a CPU, in moves of single keys."""
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem, rows = self.problem, self.shape[0]
@@ -198,6 +173,10 @@ class FilterSelectKernel(SelectKernel):
 
     family = "select_filter"
 
+    def _moves_in_row(self) -> int:
+        """Most keys are dismissed a vector at a time. The work is in the sorting network for those that are kept."""
+        return self.problem.k * (self.problem.k - 1).bit_length() ** 2
+
     def _own_workspace(self, config: Config, device: Device) -> int:
         tasks = self.tasks(config, device)
         return (self._keys.nbytes * tasks.splits + 16 * tasks.count) * (tasks.splits > 1)
@@ -241,8 +220,10 @@ class RadixSelectKernel(SelectKernel):
     """A few reads, for any k. The keys come out in no order."""
 
     family = "select_radix"
-    # Whatever k is, its passes take a CPU two to four times as long as NumPy's partition.
-    _cost_over_numpys = 2.5
+
+    def _moves_in_row(self) -> int:
+        """Each key is counted, and then tested again. Unlike NumPy's, the best still need a pass for each byte."""
+        return 2 * self.shape[1] + self.problem.k * 2 * self.problem.word
 
     def default_config(self, device: Device) -> Config:
         config = super().default_config(device)

@@ -11,8 +11,6 @@ from cuops.dtypes import C_NAMES, INT64, DType
 from cuops.kernels.base import (
     Config,
     ConfigSpace,
-    Kernel,
-    LibraryCall,
     Scratch,
     TuningKey,
     ceil_divide,
@@ -20,7 +18,7 @@ from cuops.kernels.base import (
     powers_of_two,
 )
 from cuops.kernels.indexing import divisor
-from cuops.kernels.library_sort import LibrarySort
+from cuops.kernels.library_sort import LibrarySort, SortingKernel, moves_to_hand_over
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD
 from cuops.kernels.rows import SECTOR_BYTES, length_class
 from cuops.kernels.select import Order
@@ -39,11 +37,8 @@ _FEWEST_ROWS = 8
 _LEAST_GROUP = 4
 # Merging the runs of a row's threads is repaid once each has sorted this many.
 _RUNS_PER_THREAD = 4
-# For each element, the network slows as its runs grow, and NumPy speeds up. With AVX-512, they meet here,
-# or at half of it for 64-bit values alone, whose keys in the network are twice as wide as NumPy's.
-_LEAST_RUN_FOR_NUMPY = 32
-# Sorting so many elements takes no longer than handing over to NumPy.
-_FEW_ELEMENTS = 2000
+# No CPU has more vector registers. A run of keys that does not stay in them is sorted sooner by NumPy.
+_CPU_REGISTERS = 32
 
 
 def _key_bytes(dtype: DType) -> int:
@@ -82,8 +77,8 @@ class _Shares(NamedTuple):
     loads: int  # elements that each loads at once
 
 
-class ShortRowsKernel(Kernel):
-    """A thread takes `line_width` rows at once, and up to `unroll` elements of each. With `library`, NumPy sorts."""
+class ShortRowsKernel(SortingKernel):
+    """A thread takes `line_width` rows at once, and up to `unroll` elements of each."""
 
     def __init__(self, problem: ShortRowsProblem) -> None:
         self.problem, self._run = problem, next_power_of_two(problem.k)
@@ -125,7 +120,7 @@ class ShortRowsKernel(Kernel):
     def default_config(self, device: Device) -> Config:
         itemsize = self.problem.x.itemsize
         if device.kind == "cpu":
-            library = self.fits({"library": 1}, device) and self._is_numpy_faster()
+            library = self.fits({"library": 1}, device) and self._is_numpy_faster(device)
             return {"block_size": 1, "line_width": 16 if itemsize <= 2 else 8, "library": int(library)}
         unroll = min(BYTES_IN_FLIGHT_PER_THREAD // itemsize, 32)
         config: Config = {"block_size": 128, "line_width": 1, "unroll": max(unroll, self._run // device.warp_size)}
@@ -134,15 +129,7 @@ class ShortRowsKernel(Kernel):
             config["line_width"] //= 2
         return config
 
-    def workspace_bytes(self, config: Config, device: Device) -> int | None:
-        return self._library.workspace_bytes(device) if config.get("library") else None
-
-    def library_call(self, config: Config, device: Device) -> LibraryCall | None:
-        return self._library.call(device) if config.get("library") else None
-
-    def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        if config.get("library"):
-            return self._library.launches(device)
+    def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, x, (group, items, loads) = self.problem, self.problem.x, self._shares(config)
         record = start_record(True, *map(bool, self._outputs()))
         record.fields(8, stride=x.stride(0), rows=self._rows)
@@ -174,9 +161,10 @@ class ShortRowsKernel(Kernel):
             return agree_but_for_rounding(expected, actual, backend, values.dtype)
         return backend.same_bytes(expected, actual)
 
-    def _is_numpy_faster(self) -> bool:
+    def _is_numpy_faster(self, device: Device) -> bool:
+        # For 64-bit values alone, the network's keys are twice as wide as NumPy's.
         is_wide_sort = self.problem.x.itemsize == 8 and not self.problem.gives_positions
-        return self._run * (1 + is_wide_sort) >= _LEAST_RUN_FOR_NUMPY and self._rows * self._length > _FEW_ELEMENTS
+        return self._run * (1 + is_wide_sort) >= _CPU_REGISTERS and self.problem.x.size > moves_to_hand_over(device)
 
     def _outputs(self) -> list[View | None]:
         wanted = (self.problem.values, INT64 if self.problem.gives_positions else None)

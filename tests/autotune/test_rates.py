@@ -7,7 +7,8 @@ import pytest
 
 import cuops
 from cuops.autotune import cache, files
-from cuops.autotune.rates import estimated_rates, key_of, rates_of
+from cuops.autotune.rates import key_of, rates_of
+from cuops.backends.rates import estimated_rates
 from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.schedule.policy import policy_for
 
