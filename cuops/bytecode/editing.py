@@ -13,6 +13,7 @@ from types import CodeType
 from typing import TypeVar
 
 from bytecode import BinaryOp, Bytecode, Instr
+from bytecode.instr import InstrLocation
 
 from cuops.bytecode.flow import EMPTY_FOLLOWS_CALLEE, Flow, Item, Oparg, Slot, Stack, loads_for_a_call
 
@@ -24,6 +25,9 @@ TESTS_TRUTH = re.compile("TO_BOOL|UNARY_NOT|.*JUMP.*_IF_(TRUE|FALSE).*")
 _COMMON_LITERALS = {"CONSTANT_NONE": None, "CONSTANT_TRUE": True, "CONSTANT_FALSE": False, "CONSTANT_MINUS_ONE": -1}
 # A hook needs up to this many slots more on the stack: for copies of a call's operands, their list and itself.
 _HOOKS_STACK = 8
+# The bytecode package writes a later column as a byte that starts a new entry of the line table. Python then misnumbers
+# the lines, and under a trace function writes past the end of a buffer.
+_COLUMNS = 128
 
 _Result = TypeVar("_Result")
 
@@ -157,6 +161,8 @@ def _simplified(item: Item) -> Iterator[Item]:
     if not isinstance(item, Instr):
         yield item
         return
+    if (at := item.location) and at.lineno == at.end_lineno and (at.end_col_offset or 0) >= _COLUMNS:
+        item.location = InstrLocation(at.lineno, at.lineno, None, None)
     name, argument = item.name.replace("_BORROW", ""), item.arg
     if isinstance(argument, tuple) and name.count("_FAST") == 2:
         names = re.findall("[A-Z]+_FAST", name)

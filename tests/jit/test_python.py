@@ -320,6 +320,20 @@ def test_it_agrees_with_the_plain_function(function):
     assert_agrees(function, lambda: [ramp()], calls=2)
 
 
+@pytest.mark.parametrize("width", [100, 130, 215, 245, 300])
+def test_long_lines_keep_the_numbers_of_later_lines(width):
+    source = f"def wide(x):\n    y = x\n    y = ({' ' * width}x) * 2\n    y = y + 1\n    raise KeyError"
+    exec(source, names := {})
+    with pytest.raises(KeyError) as raised:
+        cuops.jit(names["wide"])(np.ones(LARGE))
+    frame, line = list(traceback.walk_tb(raised.tb))[-1]
+    assert line == 5
+    ranges = list(frame.f_code.co_lines())
+    assert {number for *_, number in ranges} <= {None, 1, 2, 3, 4, 5}
+    # A trace function makes Python fill a buffer of the code's length from these ranges.
+    assert ranges[-1][1] == len(frame.f_code.co_code)
+
+
 def test_an_error_is_raised_at_the_users_line():
     @cuops.jit
     def mismatched(x):
