@@ -4,7 +4,6 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator, Set, ValuesView
-from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,19 +50,17 @@ def numbered(values: Column, name: str) -> tuple[HostArray, HostArray]:
     values = as_ids(values)
     if values.ndim != 1:
         raise ValueError(f"{name} must be one column of ids, but has shape {values.shape}")
-    # Its hash tables are two to four times as fast, but importing it would cost what they save on a million ids.
-    pandas = sys.modules.get("pandas")
-    if pandas and values.dtype.kind in "iu" and values.dtype.isnative:
-        numbers, ids = pandas.factorize(values, sort=True)
-        return ids, numbers
+    if values.dtype.kind in "iu" and values.size and values.min() >= 0 and values.max() < values.size:
+        # Counting small integers is much faster than sorting them.
+        is_used = np.bincount(slots := values.astype(np.intp, copy=False)) > 0
+        return np.flatnonzero(is_used).astype(values.dtype), (np.cumsum(is_used) - 1)[slots]
     if values.dtype.kind not in "OSU":
         _refuse_missing(values != values, name)
         ids, numbers = np.unique(values, return_inverse=True)
         _refuse_inexact(ids, name)
         return ids, numbers
-    distinct, codes = _factorized(values, pandas)
-    # The code of -1 is for what pandas takes as missing.
-    _refuse_missing(np.array([*map(_is_missing, distinct), True])[codes], name)
+    distinct, codes = _factorized(values)
+    _refuse_missing(np.array([*map(_is_missing, distinct)], bool)[codes], name)
     _refuse_inexact(distinct, name)
     try:
         order = np.array(sorted(range(len(distinct)), key=distinct.tolist().__getitem__), np.int64)
@@ -73,23 +70,16 @@ def numbered(values: Column, name: str) -> tuple[HostArray, HostArray]:
     return distinct[order], np.argsort(order)[codes]
 
 
-@functools.cache
-def _reads_whole_strings(pandas: ModuleType) -> bool:
-    """Older versions end a Python string at its first NUL."""
-    return len(pandas.factorize(np.array(["\0a", "\0b"], object))[1]) == 2
-
-
 def _would_join_strings(column: Column) -> bool:
-    if type(column).__module__.partition(".")[0] != "pandas" or _reads_whole_strings(sys.modules["pandas"]):
+    """Older versions of pandas end each Python string at its first NUL."""
+    holds_objects = column.dtype == object or getattr(column.dtype, "storage", "") == "python"
+    if not (holds_objects and type(column).__module__.startswith("pandas")):
         return False
-    return bool(column.dtype == object or getattr(column.dtype, "storage", "") == "python")
+    return len(sys.modules["pandas"].factorize(np.array(["\0a", "\0b"], object))[1]) == 1
 
 
-def _factorized(values: HostArray, pandas: ModuleType | None) -> tuple[HostArray, HostArray]:
+def _factorized(values: HostArray) -> tuple[HostArray, HostArray]:
     """The distinct values, and each one's position among them. Sorting them all would compare strings many times."""
-    if pandas and _reads_whole_strings(pandas):
-        codes, distinct = pandas.factorize(values.astype(object, copy=False))
-        return distinct.astype(values.dtype, copy=False), codes
     firsts = np.fromiter(map(dict[object, int]().setdefault, values.tolist(), itertools.count()), np.int64, len(values))
     is_first = firsts == np.arange(firsts.size)
     return values[is_first], (np.cumsum(is_first) - 1)[firsts]
@@ -176,10 +166,8 @@ class Numbering:
     def _find_integers(self, given: HostArray, ids: HostArray) -> HostArray:
         if given.size > 64 and self._table is not None:
             # Unsigned, so that an id below the first is past the end too.
-            numbers: HostArray = self._table[
-                np.minimum((given - ids[0]).view(np.uint64), self._table.size - 1).view(int)
-            ]
-            return numbers
+            slots = np.minimum((given - ids[0]).view(np.uint64), self._table.size - 1)
+            return np.asarray(self._table[slots.view(int)])
         numbers = ids.searchsorted(given)
         return np.where(ids.take(numbers, mode="clip") == given, numbers, -1)
 

@@ -2,7 +2,6 @@
 
 import datetime
 import pickle
-import sys
 import warnings
 
 import numpy as np
@@ -140,20 +139,12 @@ def test_a_user_who_came_after_a_split_by_time_is_new():
     assert model.recommend("c", 4, unknown="popular")[1].tolist() == [1, 1, 1, 1]
 
 
-@pytest.fixture(params=["with pandas", "without pandas"])
-def either_way(request, monkeypatch):
-    if request.param == "with pandas":
-        pytest.importorskip("pandas")
-    else:
-        monkeypatch.delitem(sys.modules, "pandas", raising=False)
-
-
-@pytest.mark.usefixtures("either_way")
 def test_ids_are_sorted_and_stay_apart():
     assert hash(-1) == hash(-2)
     for ids in (
         np.array([-1, 2**70, -2, -1]),
         np.array(["a\0c", "a", "a\0b", "a\0c", "\ud800", "\ud801"], object),
+        *(np.array([3, 0, 3, 1, 0], dtype) for dtype in ("i1", ">i4", "u8")),
         np.fromiter([(1, "b"), (1, "a"), (1, "b")], object),
         *(np.array([100, 9, 100, 20]).astype(dtype) for dtype in ("i1", ">i4", "u8", "f4", "S3", "U5")),
     ):
@@ -162,7 +153,6 @@ def test_ids_are_sorted_and_stay_apart():
         assert data.user_ids[data.tocsr().tocsc().indices].tolist() == ids.tolist()
 
 
-@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("missing", [None, np.nan, np.datetime64("NaT")])
 def test_a_missing_id_is_named(missing):
     with pytest.raises(ValueError, match="users has no id at position 2"):
