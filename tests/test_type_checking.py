@@ -19,7 +19,8 @@ from cuops.kernels import Config, Functor
 from cuops.kernels.gather import GatherProblem
 from cuops.kernels.reducer import SUM_OF
 from cuops.kernels.row_program import RowProblem
-from cuops.primitives.composition import Expression, composed
+from cuops.graph.expression import Expression
+from cuops.primitives.composition import composed
 from cuops.primitives.primitive import NoOptions
 from cuops.primitives.reduction import ReduceOptions
 from cuops.problems import roles

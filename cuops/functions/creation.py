@@ -9,8 +9,9 @@ from numpy.typing import DTypeLike
 
 from cuops import dtypes
 from cuops.backends import Array, CallersArray
+from cuops.graph.expression import Expression
 from cuops.graph.nodes import Index
-from cuops.primitives.composition import Expression, composed
+from cuops.primitives.composition import composed
 
 __all__ = ["arange"]
 

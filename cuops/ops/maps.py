@@ -1,9 +1,10 @@
 """The op classes of elementwise functions."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import ClassVar, NoReturn
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,8 +14,10 @@ from cuops.backends import Array, CallersArray
 from cuops.functions import arithmetic
 from cuops.ops.base import Extents, Op, Scalar, as_value_error, op_class
 from cuops.primitives.elementwise import USUAL_OPTIONS, Elementwise
-from cuops.primitives.primitive import Options, Primitive, StandIn
+from cuops.primitives.primitive import AnyPrimitive, Options, Primitive
 from cuops.problems.program import KernelMap
+from cuops.tracing.arrays import Traced, empty_array
+from cuops.tracing.record import Recording
 
 
 class MapOp(Op):
@@ -179,9 +182,7 @@ class UnaryFwdOp(MapOp):
         super().__init__(kernel_map=kernel_map, tune=tune)
         self.function, self.shape, self.dtype = function, layout.as_shape(shape, f"{self.name}: shape"), dtype
         try:
-            primitive, numbers = function(_Probe(self.shape, dtype), **options)
-            if not isinstance(primitive, Elementwise):
-                raise TypeError("it is not a cuops function")
+            primitive, numbers = _map_called_by(functools.partial(function, **options), self.shape, dtype)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{self.name}: cannot run {getattr(function, '__name__', function)!r}: {error}") from None
         self._fix_map(primitive, {"input": self.shape}, *numbers)
@@ -190,20 +191,30 @@ class UnaryFwdOp(MapOp):
         return self._call(input, *self._rest, out)
 
 
-class _Probe(StandIn):
-    """Finds out which primitive a function picks for its options, and the numbers that it passes."""
+class _CallList(Recording):
+    """A trace that only lists the calls, each of which gives back its first operand."""
 
-    def __init__(self, shape: layout.Shape, dtype: DTypeLike) -> None:
-        self.shape, self.dtype = shape, dtypes.supported(dtype, "dtype")
+    calls: tuple[tuple[AnyPrimitive, tuple[object, ...], Sequence[Array], Array], ...] = ()
 
-    def bind(
-        self, primitive: Primitive[Options], options: Options, operands: Sequence[Array], out: Array
-    ) -> CallersArray:
-        if not isinstance(primitive, Elementwise):
-            raise TypeError(f"{primitive.name} is not an elementwise function")
-        if out is not None or operands[-1] is not True or options[0] is not None:
-            raise TypeError("out, where and dtype are not options of the op")
-        return primitive, operands[1:-1]
+    def record(self, primitive: Primitive[Options], options: Options, operands: Sequence[Array], out: Array) -> Array:
+        self.calls += ((primitive, options, operands, out),)
+        return operands[0]
 
-    def __getitem__(self, index: object) -> NoReturn:
+
+def _map_called_by(
+    function: Callable[[Traced], object], shape: layout.Shape, dtype: DTypeLike
+) -> tuple[Elementwise, Sequence[object]]:
+    """Return the primitive that a function's options choose, and the numbers that it passes after the array."""
+    trace = _CallList("the op", [], np.ndarray)
+    x = empty_array(trace, shape, dtypes.supported(dtype, "dtype"))
+    result = function(x)
+    if len(trace.calls) != 1:
+        raise TypeError("it is not a cuops function")
+    ((primitive, options, (first, *others), out),) = trace.calls
+    if not isinstance(primitive, Elementwise):
+        raise TypeError(f"{primitive.name} is not an elementwise function")
+    if out is not None or others[-1] is not True or options[0] is not None:
+        raise TypeError("out, where and dtype are not options of the op")
+    if not (result is first is x):
         raise TypeError("its result has another shape than its input")
+    return primitive, others[:-1]

@@ -1,15 +1,16 @@
 """Taking elements by index, and summing them by index."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cuops import dtypes, layout
 from cuops.dtypes import FLOAT64, INT64
+from cuops.graph.expression import Expression
 from cuops.kernels import functors
 from cuops.kernels.gather import GatherProblem
 from cuops.layout import Layout, Shape
 from cuops.primitives import indexing
-from cuops.primitives.composition import Composed, Expression, composed
+from cuops.primitives.composition import Composed, composed
 from cuops.primitives.embedding import LOOKUP
 from cuops.primitives.primitive import Kind
 from cuops.problems import roles
@@ -40,17 +41,11 @@ def within(indices: Expression, count: int, mode: object, check: object) -> Expr
     """Bring the indices into range(count), by one of NumPy's modes."""
     mode, is_checked = options.choice(mode, MODES, "mode"), options.flag(check, "check")
     if is_checked and (mode == "raise" or not count):
-        indexing.record_index_check(
-            indices.graph, indices.name, indices.require("iu").node, count, "elements", lowest=-count
-        )
+        indexing.record_index_check(indices.require("iu"), count, "elements", lowest=-count)
     wide = indices.require("iu").to(INT64)
     if mode == "clip":
         return wide.apply(functors.CLIP, 0, wide.passed(count - 1))
     return wide.apply(functors.REMAINDER if mode == "wrap" else functors.FROM_END, wide.passed(count))
-
-
-def _gathered(x: Expression, indices: Mapping[int, Expression], kept: Mapping[int, int], shape: Shape) -> Expression:
-    return x.of(indexing.gather(x.graph, x.node, {axis: index.node for axis, index in indices.items()}, kept, shape))
 
 
 def _take(chosen: IndexOptions, x: Expression, indices: Expression) -> Expression:
@@ -60,7 +55,7 @@ def _take(chosen: IndexOptions, x: Expression, indices: Expression) -> Expressio
     shape = (*x.shape[:along], *indices.shape, *x.shape[along + 1 :])
     positions = within(indices, x.shape[along], mode, check).among_axes(range(along, along + count), len(shape))
     kept = {other: other + (count - 1) * (other > along) for other in range(x.rank) if other != along}
-    return _gathered(x, {along: positions}, kept, shape)
+    return x.gathered({along: positions}, kept, shape)
 
 
 def _take_along_axis(chosen: IndexOptions, x: Expression, indices: Expression) -> Expression:
@@ -74,7 +69,7 @@ def _take_along_axis(chosen: IndexOptions, x: Expression, indices: Expression) -
     others = tuple(1 if other == along else extent for other, extent in enumerate(x.shape))
     shape = layout.broadcast_shapes([("the other axes of x", others), ("indices", indices.shape)])
     kept = {other: other for other in range(x.rank) if other != along}
-    return _gathered(x, {along: within(indices, x.shape[along], mode, check)}, kept, shape)
+    return x.gathered({along: within(indices, x.shape[along], mode, check)}, kept, shape)
 
 
 def subscript(x: Expression, indices: Sequence[Expression], start: int) -> Expression:
@@ -82,9 +77,7 @@ def subscript(x: Expression, indices: Sequence[Expression], start: int) -> Expre
     common, others = layout.broadcast_shapes([("", index.shape) for index in indices]), x.shape[len(indices) :]
     shape, end = (*others[:start], *common, *others[start:]), start + len(common)
     positions = {axis: index.among_axes(range(end - index.rank, end), len(shape)) for axis, index in enumerate(indices)}
-    return _gathered(
-        x, positions, {len(indices) + n: n + len(common) * (n >= start) for n in range(len(others))}, shape
-    )
+    return x.gathered(positions, {len(indices) + n: n + len(common) * (n >= start) for n in range(len(others))}, shape)
 
 
 def flat_index(indices: Sequence[Expression], counts: Shape) -> Expression:
@@ -101,7 +94,7 @@ def last_entries(ids: Expression, count: int) -> Expression:
     positions, starts = indexing.sorted_ids(graph, ids.node, count, is_by_row=True)
     step = starts.dtype.itemsize
     begins, ends = (ids.of(graph.view(starts, starts.dtype, Layout((count,), (step,), at))) for at in (0, step))
-    last = _gathered(ids.of(positions), {0: ends.to(INT64) - 1}, {}, (count,))
+    last = ids.of(positions).gathered({0: ends.to(INT64) - 1}, {}, (count,))
     return ends.exceeds(begins).choose(last.to(INT64), -1)
 
 
@@ -137,7 +130,7 @@ def _index_add(chosen: IndexOptions, x: Expression, indices: Expression, values:
     if mode is not None:
         indices = within(indices, x.shape[along], mode, check)
     elif options.flag(check, "check"):
-        indexing.record_index_check(x.graph, indices.name, indices.node, x.shape[along], "rows")
+        indexing.record_index_check(indices, x.shape[along], "rows")
     return x.of(indexing.scatter_add(x.graph, x.node, along, indices.node, values.node))
 
 
@@ -148,7 +141,7 @@ def _segment_sum(chosen: SegmentOptions, values: Expression, ids: Expression) ->
     graph, count = values.graph, options.at_least(num_segments, 0, "num_segments")
     dtype = {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(values.dtype.kind, values.dtype)
     if options.flag(check, "check"):
-        indexing.record_index_check(graph, ids.name, ids.node, count, "segments")
+        indexing.record_index_check(ids, count, "segments")
     dense = Layout.dense((count, *values.shape[ids.rank :]), dtype.itemsize)
     sums = indexing.scatter_add(graph, graph.fresh(graph.literal(0, dtype), dense), 0, ids.node, values.node)
     return values.of(graph.view(sums, dtype, dense))

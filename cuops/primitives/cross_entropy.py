@@ -7,10 +7,11 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.dtypes import INT32, INT64
+from cuops.graph.expression import Expression
 from cuops.graph.nodes import Index
 from cuops.kernels import functors
 from cuops.primitives import indexing
-from cuops.primitives.composition import Expression, composed
+from cuops.primitives.composition import composed
 from cuops.primitives.losses import REDUCTIONS, Loss
 from cuops.problems.program import float_for
 from cuops.runtime import options
@@ -68,14 +69,14 @@ class _CrossEntropy:
         losses = self._unless_ignored(sum(parts[1:], parts[0]))
         if self._reduction == "none":
             return losses.without(self._row).labelled(self._dtype)
-        total = x.of(x.graph.in_memory(losses.node)).sum(self._batch)
+        total = losses.in_memory().sum(self._batch)
         return (
             (total / self._count if self._reduction == "mean" else total).without(range(x.rank)).labelled(self._dtype)
         )
 
     def gradient(self, dy: Expression | None) -> Expression:
         x = self._x
-        scale = self._upstream(dy) if dy else x.of(x.graph.literal(1, x.dtype))
+        scale = self._upstream(dy) if dy else x.constant(1)
         scale = scale / self._count if self._reduction == "mean" else scale
         factor = scale / (self._excess + 1)
         slopes = self._slopes_for_classes(scale, factor) if self._target else self._slopes_for_probabilities() * factor
@@ -118,25 +119,24 @@ class _CrossEntropy:
         x, kept = self._x, {axis: axis for axis in self._batch}
         if x.shape[-1] <= _MOST_CLASSES_TO_SEARCH:
             return self._is_target().choose(self._gaps, 0).sum(self._row)
-        chosen = indexing.gather(x.graph, x.node, {x.rank - 1: self._target.node}, kept, self._target.shape)
-        return x.of(chosen) - self._most
+        return x.gathered({x.rank - 1: self._target}, kept, self._target.shape) - self._most
 
     def _take_classes(self, target: Expression, ignored: int, is_checked: bool) -> None:
-        x, graph, classes = self._x, self._x.graph, self._x.shape[-1]
+        x, classes = self._x, self._x.shape[-1]
         if dtypes.kind_of(target.dtype) not in "iu":
             raise TypeError(
                 f"target must hold integer classes, or probabilities of shape {x.shape}, not {target.dtype}"
             )
         target.require_shape(x.shape[:-1], "one class for each row of logits")
         if is_checked:
-            indexing.record_index_check(graph, "target", target.node, classes, "classes", spared=ignored)
+            indexing.record_index_check(target, classes, "classes", spared=ignored)
         self._target = target = target.to(INT64).among_axes(self._batch, x.rank)
         self._is_ignored = target.equals(target.passed(ignored))
-        weight = x.of(graph.literal(1, x.dtype))
+        weight = x.constant(1)
         if self._weight:
-            weight = x.of(indexing.gather(graph, self._weight.node, {0: target.node}, {}, target.shape))
+            weight = self._weight.gathered({0: target}, {}, target.shape)
         self._count = self._unless_ignored(weight).sum(self._batch)
-        is_no_class = target.of(indexing.is_outside(graph, target.node, 0, classes))
+        is_no_class = indexing.is_outside(target, 0, classes)
         self._target_share = is_no_class.choose(math.nan, weight * x.passed(1 - self._smoothing))
 
     def _upstream(self, dy: Expression) -> Expression:

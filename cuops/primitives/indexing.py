@@ -1,24 +1,18 @@
 """Reading and adding by index, as nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cuops import dtypes
 from cuops.backends import Array, Backend, HostArray
 from cuops.dtypes import BOOL, INT64
 from cuops.graph.builder import Graph
-from cuops.graph.nodes import (
-    Check,
-    Formula,
-    Gather,
-    Node,
-    Reduce,
-    Scatter,
-)
+from cuops.graph.expression import Expression
+from cuops.graph.nodes import Check, Node, Scatter
 from cuops.kernels import functors
 from cuops.kernels.reducer import MAXIMUM_OF
-from cuops.layout import Layout, Shape
-from cuops.primitives.primitive import Handwritten
+from cuops.layout import Layout
+from cuops.primitives.primitive import Handwritten, Options
 from cuops.problems.indices import complain_of_indices
 from cuops.problems.program import Program
 from cuops.problems.reduce import add_check
@@ -85,11 +79,6 @@ _SORT_IDS = Handwritten("sort_ids", ("ids",), _sort_ids, kernels=ID_KERNELS)
 _CHECK = Handwritten("check_indices", ("is_any_bad", "indices"), _check)
 
 
-def gather(graph: Graph, source: Node, indices: Mapping[int, Node], kept: Mapping[int, int], shape: Shape) -> Node:
-    """By the source's axes: `indices` has nodes that broadcast to `shape`, and `kept` the others' axes in that."""
-    return graph.copy(graph.add(Gather(source, indices, kept, shape)))
-
-
 def sorted_ids(graph: Graph, ids: Node, rows: int, *, is_by_row: bool) -> list[Node]:
     """The nodes of the lists that `add_sorted_ids` describes."""
     return _SORT_IDS.expand(graph, _SortedIdsOptions(rows, is_by_row), [graph.in_memory(ids)], None)
@@ -110,37 +99,39 @@ def scatter_add(graph: Graph, target: Node, axis: int, indices: Node, values: No
     return graph.add(Scatter(target, axis, terms, lists))
 
 
-def is_outside(graph: Graph, indices: Node, lowest: int, count: int) -> Node:
-    bounds = graph.passed(0 if indices.dtype.kind == "u" else lowest, INT64), graph.passed(count - 1, INT64)
-    return graph.map(Formula(functors.IS_OUTSIDE, (INT64,) * 3, BOOL), [indices, *bounds], indices.shape)
+def is_outside(indices: Expression, lowest: int, count: int) -> Expression:
+    bounds = (_int64(indices, bound) for bound in (0 if indices.dtype.kind == "u" else lowest, count - 1))
+    return indices.apply(functors.IS_OUTSIDE, *bounds, working=INT64, result=BOOL)
+
+
+def _int64(beside: Expression, number: int) -> Expression:
+    return beside.of(beside.graph.passed(number, INT64))
 
 
 def record_index_check(
-    graph: Graph, name: str, indices: Node, count: int, counted: str, *, lowest: int = 0, spared: int | None = None
+    indices: Expression, count: int, counted: str, *, lowest: int = 0, spared: int | None = None
 ) -> None:
     """Stop the call before any later write, unless each index is from `lowest` to below `count`, or is `spared`."""
-    if not indices.size:
+    if not indices.node.size:
         return
-    indices = graph.in_memory(indices)
-    is_bad = is_outside(graph, indices, lowest, count)
+    indices = indices.in_memory()
+    is_bad = is_outside(indices, lowest, count)
     if spared is not None:
-        differs = graph.map(
-            Formula(functors.NOT_EQUAL, (INT64, INT64), BOOL), [indices, graph.passed(spared, INT64)], indices.shape
-        )
-        is_bad = graph.apply(functors.MULTIPLY, BOOL, is_bad, differs)
-    is_any_bad = graph.add(Reduce(is_bad, MAXIMUM_OF.of(BOOL), tuple(range(len(indices.shape))), BOOL))
-    operands, chosen = [is_any_bad, indices], _CheckOptions(name, count, counted, lowest, spared)
-    graph.checks.append(graph.add(Check(_CHECK, chosen, _CHECK.described_nodes(operands), (), operands)))
+        is_bad *= indices.apply(functors.NOT_EQUAL, _int64(indices, spared), working=INT64, result=BOOL)
+    is_any_bad = is_bad.reduced(MAXIMUM_OF, range(indices.rank))
+    _record(_CHECK, _CheckOptions(indices.name, count, counted, lowest, spared), is_any_bad, indices)
 
 
-def record_check(graph: Graph, is_bad: Node, message: str) -> None:
+def record_check(is_bad: Expression, message: str) -> None:
     """Stop the call with a ValueError before any later write, if this bool is true."""
-    flag = graph.in_memory(is_bad)
-    graph.checks.append(graph.add(Check(_FAIL, (message,), _FAIL.described_nodes([flag]), (), [flag])))
+    _record(_FAIL, (message,), is_bad.in_memory())
 
 
-def record_order_check(graph: Graph, table: Node) -> None:
+def record_order_check(table: Expression) -> None:
     """Stop the call before any later write, unless this vector is sorted and has no NaN."""
-    operands = [graph.in_memory(table)]
-    described = _CHECK_ORDER.described_nodes(operands)
-    graph.checks.append(graph.add(Check(_CHECK_ORDER, _OrderOptions(), described, (), operands)))
+    _record(_CHECK_ORDER, _OrderOptions(), table.in_memory())
+
+
+def _record(check: Handwritten[Options], options: Options, *operands: Expression) -> None:
+    graph, nodes = operands[0].graph, [operand.node for operand in operands]
+    graph.checks.append(graph.add(Check(check, options, check.described_nodes(nodes), (), nodes)))

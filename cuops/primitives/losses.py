@@ -7,11 +7,12 @@ from typing import Generic, NamedTuple
 
 from cuops import dtypes, layout
 from cuops.dtypes import DType
+from cuops.graph.expression import Expression
 from cuops.graph.nodes import Literal, Parameter
 from cuops.kernels import functors
 from cuops.kernels.multi_margin import MultiMarginProblem
 from cuops.layout import Shape
-from cuops.primitives.composition import Composed, Expression
+from cuops.primitives.composition import Composed
 from cuops.primitives.primitive import Handwritten, Options, Primitive
 from cuops.problems import roles
 from cuops.problems.indices import check_indices

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from cuops import dtypes
 from cuops.dtypes import DType
+from cuops.graph.expression import Expression
 from cuops.kernels import functors
-from cuops.primitives.composition import Composed, Expression
+from cuops.primitives.composition import Composed
 from cuops.primitives.primitive import Kind, NoOptions
 from cuops.problems.program import float_for
 

@@ -5,8 +5,9 @@ import math
 from typing import NamedTuple
 
 from cuops import dtypes
+from cuops.graph.expression import Expression
 from cuops.kernels import functors
-from cuops.primitives.composition import Composed, Expression, composed
+from cuops.primitives.composition import Composed, composed
 from cuops.primitives.primitive import Kind
 from cuops.problems.program import float_for
 from cuops.runtime import options
@@ -28,7 +29,7 @@ def _softmax(logarithm: bool, chosen: SoftmaxOptions, x: Expression) -> Expressi
     if logarithm:
         return (gaps - weights.excess_over_one(axes).apply(functors.LOG1P)).labelled(dtype)
     sums = weights.sum(axes)
-    return (weights * (x.of(x.graph.literal(1, x.dtype)) / sums)).labelled(dtype)
+    return (weights * (x.constant(1) / sums)).labelled(dtype)
 
 
 def _softmax_backward(logarithm: bool, chosen: SoftmaxOptions, dy: Expression, y: Expression) -> Expression:

@@ -9,12 +9,13 @@ from numpy.typing import DTypeLike
 
 from cuops import dtypes, layout
 from cuops.dtypes import BOOL, INT64
+from cuops.graph.expression import Expression
 from cuops.graph.nodes import Fresh, Scan
 from cuops.kernels import functors
 from cuops.kernels import reducer as reducers
 from cuops.kernels.reducer import Reducer
 from cuops.layout import Layout
-from cuops.primitives.composition import Composed, Expression, composed
+from cuops.primitives.composition import Composed, composed
 from cuops.primitives.primitive import Kind
 from cuops.primitives.reduction import working_dtype
 from cuops.problems.program import float_for

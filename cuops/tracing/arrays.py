@@ -1,4 +1,4 @@
-"""What a function is given while it is traced, in layout of its arrays."""
+"""What a function is given while it is traced, in place of its arrays."""
 
 import math
 import operator
@@ -13,8 +13,9 @@ from cuops import dtypes
 from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, DType
 from cuops.functions import copies, parts
-from cuops.graph.nodes import Formula, Input, Node
-from cuops.kernels import Functor
+from cuops.graph.expression import Expression
+from cuops.graph.nodes import Formula, Fresh, Input, Node
+from cuops.kernels import Functor, functors
 from cuops.layout import Layout, Shape
 from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias, homes_of
@@ -83,6 +84,10 @@ class Traced(Symbol):
     def sort(self, *args: object, **kwargs: object) -> None:
         self.write(self.trace.twin_named("sort")(self, *args, **kwargs).read())
 
+    def expression(self, name: str = "a value") -> Expression:
+        """What it holds now. Unlike the array, that value stays as it is after a write."""
+        return Expression(self.trace.graph, self.read(), name)
+
     def described(self, name: str) -> Value:
         return Value(self.dtype, self._shape, self._layout.strides, name=name)
 
@@ -113,7 +118,7 @@ class Traced(Symbol):
         self.trace.note_line()
         wanted = self.dtype if dtype is None else dtype
         layout = Layout.dense(self._shape, wanted.itemsize, axes)
-        return new_array(self.trace, library_casts.cast(self.trace, self.read(), wanted, layout))
+        return new_array(self.trace, library_casts.cast(self.trace, self.expression(), wanted, layout))
 
     def converted(self, dtype: object, order: str, *, copy: bool = True) -> "Traced":
         """Return an array of that dtype and order. Unless `copy`, it is this one if that will do."""
@@ -353,6 +358,17 @@ def stand_ins_for(trace: Trace, values: Sequence[Value], aliases: Iterable[Alias
 def new_array(trace: Trace, node: Node) -> Stored:
     """The node is not in the memory of another array."""
     return Stored(trace, Storage(trace.graph, node.base), node.dtype, node.layout)
+
+
+def empty_array(trace: Trace, shape: Shape, dtype: DType, axes: Sequence[int] | None = None) -> Stored:
+    """Its axes lie in that order, slowest first, or else in C order."""
+    trace.note_line()
+    return new_array(trace, trace.graph.add(Fresh(dtype, Layout.dense(shape, dtype.itemsize, axes))))
+
+
+def multiply_add(x: Traced, factor: Traced, term: Traced) -> Stored:
+    """Return ``x * factor + term`` in the dtype of `x`, rounded once."""
+    return new_array(x.trace, x.expression().apply(functors.MULTIPLY_ADD, factor.expression(), term.expression()).node)
 
 
 def as_scalar(result: object) -> CallersArray:

@@ -12,7 +12,6 @@ from cuops.backends import CallersArray
 from cuops.functions import copies, indexing, selection
 from cuops.graph.nodes import order_of
 from cuops.primitives import by_index
-from cuops.primitives.composition import Expression
 from cuops.primitives.indexing import record_index_check
 from cuops.runtime.trees import leaves_of
 from cuops.tracing import assignment
@@ -71,10 +70,10 @@ def _choose(a: object, choices: Sequence[object], out: Traced | None = None, mod
     if indices.dtype == dtypes.UINT64:
         trace.leave_to_library("NumPy refuses indices of uint64")
     is_bool = indices.dtype == dtypes.BOOL
-    node = (copies.astype(indices, dtypes.INT64) if is_bool else indices).read()
+    given = (copies.astype(indices, dtypes.INT64) if is_bool else indices).expression("a")
     if mode == "raise" and not (is_bool and len(choices) > 1):
-        record_index_check(trace.graph, "a", node, len(choices), "choices")
-    indices = new_array(trace, by_index.within(Expression(trace.graph, node, "a"), len(choices), mode, False).node)
+        record_index_check(given, len(choices), "choices")
+    indices = new_array(trace, by_index.within(given, len(choices), mode, False).node)
     return _delivered(_chosen([indices == number for number in range(len(choices))], [*choices, choices[0]]), out)
 
 

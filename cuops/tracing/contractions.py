@@ -10,10 +10,9 @@ from cuops import dtypes
 from cuops.dtypes import BOOL, DType
 from cuops.functions import reductions
 from cuops.graph.nodes import Update
-from cuops.kernels import functors
 from cuops.layout import Layout
 from cuops.primitives.products import MATMUL
-from cuops.tracing.arrays import Stored, Traced, new_array
+from cuops.tracing.arrays import Stored, Traced, multiply_add, new_array
 
 # A sum of up to this many terms is written out, and so stays a map. That covers a 3 x 3 window.
 _MOST_UNROLLED = 9
@@ -133,8 +132,7 @@ def _written_out(arrays: Sequence[Traced], lengths: Sequence[int], *, rounds_onc
     for index in np.ndindex(*lengths):
         first, *others = (array[(..., *map(min, index, np.subtract(array.shape[rank:], 1)))] for array in arrays)
         if rounds_once:
-            operands = math.prod(others[:-1], start=first), others[-1], total
-            total = new_array(trace, trace.graph.apply(functors.MULTIPLY_ADD, dtype, *(x.read() for x in operands)))
+            total = multiply_add(math.prod(others[:-1], start=first), others[-1], total)
         else:
             total = total + math.prod(others, start=first)
     return total

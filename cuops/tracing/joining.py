@@ -9,13 +9,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
 from cuops import dtypes
-from cuops.dtypes import Casting, DType
+from cuops.dtypes import Casting
 from cuops.functions import copies
-from cuops.graph.nodes import Fresh
-from cuops.layout import Layout, Shape
 from cuops.runtime.trees import leaves_of
 from cuops.tracing import views
-from cuops.tracing.arrays import Traced, as_array, new_array, trace_among
+from cuops.tracing.arrays import Traced, as_array, empty_array, trace_among
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol
 from cuops.tracing.trace import Trace
@@ -43,16 +41,11 @@ def _array(trace: Trace, value: object) -> Traced:
     if not isinstance(value, list | tuple):
         return as_array(trace, value)
     if not value:
-        return _empty(trace, (0,), dtypes.FLOAT64, [0])
+        return empty_array(trace, (0,), dtypes.FLOAT64, [0])
     items = [_array(trace, item) for item in value]
     if len({item.dtype for item in items}) > 2:
         trace.leave_to_library("NumPy has its own way to find the dtype of a list")
     return _stack(items).copy()
-
-
-def _empty(trace: Trace, shape: Shape, dtype: DType, order: Sequence[int]) -> Traced:
-    trace.note_line()
-    return new_array(trace, trace.graph.add(Fresh(dtype, Layout.dense(shape, dtype.itemsize, order))))
 
 
 def _order_in_numpy(arrays: Sequence[Traced], axis: int) -> list[int]:
@@ -104,7 +97,7 @@ def _concatenate(
         order = _order_in_numpy(full, along)
         if len(full) < len(pieces) and order != sorted(order):
             trace.leave_to_library("an empty array decides the order of the result")
-    joined = _empty(trace, shape, found, order)
+    joined = empty_array(trace, shape, found, order)
     for piece, (start, end) in zip(pieces, itertools.pairwise(ends), strict=True):
         copies.copyto(joined[_along(along, start, end)], piece, casting)
     result: Traced = joined if out is None else copies.copy(joined, out)
@@ -190,7 +183,7 @@ def _pad(array: object, pad_width: UsersObject, mode: UsersObject = "constant", 
         raise ValueError(f"pad: pad_width is negative: {pad_width!r}")
     pairs = _pairs(source, widths).tolist()
     shape = tuple(before + extent + after for extent, (before, after) in zip(source.shape, pairs, strict=True))
-    padded = _empty(trace, shape, source.dtype, views.axes_of_copy(source._layout, source.itemsize, "A"))
+    padded = empty_array(trace, shape, source.dtype, views.axes_of_copy(source._layout, source.itemsize, "A"))
     inner = [slice(before, before + extent) for extent, (before, _) in zip(source.shape, pairs, strict=True)]
     padded[(*inner, ...)] = source
     values = _constants(source, options.get("constant_values", 0)) if mode == "constant" else None

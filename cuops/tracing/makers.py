@@ -11,11 +11,9 @@ from cuops import dtypes, layout
 from cuops.backends import CallersArray
 from cuops.dtypes import FLOAT64, INT32, INT64, DType
 from cuops.functions import copies, rounding, selection
-from cuops.graph.nodes import Fresh, Index
-from cuops.kernels import functors
-from cuops.layout import Layout, Shape
+from cuops.graph.nodes import Index
 from cuops.tracing import views
-from cuops.tracing.arrays import Traced, as_arrays, new_array
+from cuops.tracing.arrays import Traced, as_arrays, empty_array, multiply_add, new_array
 from cuops.tracing.conversions import check_options
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.symbols import Symbol, TracedNumber
@@ -27,17 +25,11 @@ _Table = dict[str, Callable[..., CallersArray]]
 _EXACT_INTEGERS = 2**53
 
 
-def _new(trace: Trace, shape: Shape, dtype: object, axes: Sequence[int]) -> Traced:
-    trace.note_line()
-    wanted = dtypes.supported(dtype, "dtype")
-    return new_array(trace, trace.graph.add(Fresh(wanted, Layout.dense(shape, wanted.itemsize, axes))))
-
-
 def _empty(trace: Trace, shape: object, dtype: object = None, order: str = "C", *, device: object = None) -> Traced:
     check_options(trace, device=device)
     extents = layout.as_shape(shape, "shape")
     axes = range(len(extents))[:: -1 if views.order_letter(order, "CF", "C") == "F" else 1]
-    return _new(trace, extents, FLOAT64 if dtype is None else dtype, axes)
+    return empty_array(trace, extents, FLOAT64 if dtype is None else dtypes.supported(dtype, "dtype"), axes)
 
 
 def _empty_like(
@@ -53,13 +45,13 @@ def _empty_like(
     (array,) = as_arrays(a)
     trace, letter = array.trace, views.order_letter(order, "CFAK", "K")
     check_options(trace, subok, device)
-    wanted = array.dtype if dtype is None else dtype
+    wanted = array.dtype if dtype is None else dtypes.supported(dtype, "dtype")
     extents = array._shape if shape is None else layout.as_shape(shape, "shape")
     if extents != array._shape and (1 in array._shape or letter == "A" or not extents):
         trace.leave_to_library("the library chooses the order of this array")
     if len(extents) != array.ndim:
         return _empty(trace, extents, wanted, "F" if letter == "F" else "C")
-    return _new(trace, extents, wanted, views.axes_of_copy(array._layout, array.itemsize, letter))
+    return empty_array(trace, extents, wanted, views.axes_of_copy(array._layout, array.itemsize, letter))
 
 
 def _filled(array: Traced, value: UsersObject) -> Traced:
@@ -116,9 +108,7 @@ def _evenly_spaced(index: Traced, first: UsersObject, gap: UsersObject, dtype: D
         return steps
     start, step = _passed(trace, first, dtype), _passed(trace, gap, dtype)
     if rounds_once and dtype.kind == "f":
-        return new_array(
-            trace, trace.graph.apply(functors.MULTIPLY_ADD, dtype, steps.read(), step.read(), start.read())
-        )
+        return multiply_add(steps, step, start)
     spaced: Traced = steps * step + start
     return spaced
 

@@ -125,7 +125,7 @@ def record_masked(
         return selected._with(trace.record(primitive, options._replace(axis=axes), [whole], None))
     if primitive.name in EXTREMES:
         is_empty = ~reductions.any(mask)
-        record_check(trace.graph, is_empty.read(), f"{primitive.name} has no elements to choose from under the mask")
+        record_check(is_empty.expression(), f"{primitive.name} has no elements to choose from under the mask")
     given = {name: value for name, value in options._asdict().items() if value or name == "axis"}
     return reduce_under_mask(primitive.name, whole, mask, **given)
 

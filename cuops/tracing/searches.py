@@ -36,7 +36,7 @@ def _operands(name: str, *given: object) -> list[Traced]:
         if tables[0].size > keys.size:
             trace.leave_to_library("checking the table would take longer than searching it")
         # Each of NumPy's searches starts from the last one, which shows if the table is not sorted.
-        record_order_check(trace.graph, tables[0].read())
+        record_order_check(tables[0].expression())
     return [keys, *tables]
 
 
@@ -93,7 +93,7 @@ def _digitize(x: object, bins: Traced, right: bool = False) -> CallersArray:
     rises = (table[0] <= table[-1]) | (comparison.isnan(table[-1]) > comparison.isnan(table[0]))
     rising = selection.where(rises, table, table[::-1])
     if trace.has_scalars:
-        record_check(trace.graph, reductions.any(rising[1:] < rising[:-1]).read(), "digitize: bins must rise or fall")
+        record_check(reductions.any(rising[1:] < rising[:-1]).expression(), "digitize: bins must rise or fall")
     positions = _positions(rising, keys, right=not right)
     return as_scalar(selection.where(rises, positions, table.size - positions))
 

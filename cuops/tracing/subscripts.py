@@ -10,10 +10,10 @@ import numpy as np
 from cuops import dtypes, layout
 from cuops.backends import CallersArray
 from cuops.functions import copies, indexing, selection
+from cuops.graph.expression import Expression
 from cuops.graph.nodes import order_of
 from cuops.layout import Shape
 from cuops.primitives import by_index
-from cuops.primitives.composition import Expression
 from cuops.tracing.arrays import Traced, as_array, as_scalar, new_array
 from cuops.tracing.assignment import as_assigned, as_filled, assign, type_of
 from cuops.tracing.masks import Masked, spread
@@ -55,7 +55,7 @@ class Subscript(NamedTuple):
         """The arrays, within their axes."""
         trace = self.view.trace
         return [
-            by_index.within(Expression(trace.graph, index.read(), f"index {number}"), count, *library_mode(trace))
+            by_index.within(index.expression(f"index {number}"), count, *library_mode(trace))
             for number, (index, count) in enumerate(zip(self.indices, self.view._shape, strict=False))
         ]
 
@@ -129,8 +129,7 @@ def _gathered(subscript: Subscript) -> Traced:
         pieces = [entry.viewed(lambda array: np.expand_dims(array, start)) for entry in subscript.entries()]
         result: Traced = trace.twin_named("concatenate")(pieces, start).reshape(subscript.result_shape)
     else:
-        source = Expression(trace.graph, view.read())
-        result = new_array(trace, by_index.subscript(source, subscript.positions(), start).node)
+        result = new_array(trace, by_index.subscript(view.expression(), subscript.positions(), start).node)
     # NumPy makes the indices' axes the slowest, wherever they stand, and keeps the order of the others.
     follows_indices = not subscript.is_listed and math.prod(subscript.others) == 1
     leading = order_of([index.read() for index in indices] if follows_indices else [], len(shape))
