@@ -50,14 +50,29 @@ def _lerp_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[D
 
 ADD = Elementwise("add", functors.ADD, like(np.add), kinds=ALL_KINDS)
 SUBTRACT = Elementwise("subtract", functors.SUBTRACT, like(np.subtract), kinds=ALL_KINDS)
-ADD_SCALED = Elementwise("add", _functor("AddScaled"), like(np.add), numbers=("alpha",), kinds=ALL_KINDS)
-SUBTRACT_SCALED = Elementwise(
-    "subtract", _functor("SubtractScaled"), like(np.subtract), numbers=("alpha",), kinds=ALL_KINDS
+ADD_SCALED = Elementwise(
+    "add",
+    _functor("AddScaled"),
+    like(np.add),
+    numbers=("alpha",),
+    kinds=ALL_KINDS,
+    in_numpy=lambda x1, x2, alpha: x1 + alpha * x2,
+)
+SUBTRACT_SCALED = dataclasses.replace(
+    ADD_SCALED,
+    name="subtract",
+    functor=_functor("SubtractScaled"),
+    types=like(np.subtract),
+    in_numpy=lambda x1, x2, alpha: x1 - alpha * x2,
 )
 MULTIPLY = Elementwise("multiply", functors.MULTIPLY, like(np.multiply), kinds=ALL_KINDS, bound=Bound(complex_ulps=3))
 DIVIDE = Elementwise("divide", functors.DIVIDE, like(np.divide), kinds=ALL_KINDS, bound=Bound(complex_ulps=6))
-TRUNC_DIVIDE = Elementwise("divide", _functor("TruncDivide", "medium"), like(np.floor_divide))
-FLOOR_DIVIDE = Elementwise("floor_divide", _functor("FloorDivide", "heavy"), like(np.floor_divide))
+TRUNC_DIVIDE = Elementwise(
+    "divide", _functor("TruncDivide", "medium"), like(np.floor_divide), in_numpy=lambda x1, x2: np.trunc(x1 / x2)
+)
+FLOOR_DIVIDE = Elementwise(
+    "floor_divide", _functor("FloorDivide", "heavy"), like(np.floor_divide), in_numpy=np.floor_divide
+)
 REMAINDER = Elementwise("remainder", functors.REMAINDER, like(np.remainder))
 POWER = Elementwise(
     "power",
@@ -76,6 +91,7 @@ LERP = Elementwise(
     ("start", "end", "weight"),
     unrounded=("weight",),
     bound=Bound(2, note="in ulps of the larger end, for a weight from 0 to 1"),
+    in_numpy=lambda start, end, weight: start + weight * (end - start),
 )
 
 DIVISIONS = {None: DIVIDE, "trunc": TRUNC_DIVIDE, "floor": dataclasses.replace(FLOOR_DIVIDE, name="divide")}

@@ -79,6 +79,7 @@ class _Fields(TypedDict, total=False):
     bound: Bound
     needs_stored: bool
     library_passes: int
+    in_numpy: Callable[..., CallersArray]
 
 
 class Declare(Protocol):

@@ -1,6 +1,8 @@
 """Activation functions, with PyTorch's definitions and defaults."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 from numbers import Real
 from typing import Literal, TypeAlias
 
@@ -10,6 +12,7 @@ from numpy.typing import DTypeLike
 from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, common, like
 from cuops.functions.copies import require_array
+from cuops.functions.elementary import erfc
 from cuops.functions.factory import Operand, declarer, elementwise, public, unary
 from cuops.kernels.map import Cost
 from cuops.layout import Shape
@@ -37,33 +40,69 @@ Approximation: TypeAlias = Literal["none", "tanh"]
 
 _declare = declarer("neural.cuh")
 _BOUND = Bound(4, 1e-6)
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _activation(name: str, functor: str, cost: Cost = "medium", *numbers: str, bound: Bound = _BOUND) -> Elementwise:
-    return _declare(name, functor, like(np.exp), cost=cost, numbers=numbers, kinds="f", bound=bound)
+def _sigmoid(x: Array) -> CallersArray:
+    return np.exp(-np.logaddexp(0, -x))
 
 
-def _gated(name: str, functor: str) -> Elementwise:
-    bound = Bound(9, 1e-6, note="the absolute part is times the second half")
-    return _declare(name, functor, like(np.hypot), ("x", "x's second half"), cost="medium", bound=bound)
+def _silu(x: Array) -> CallersArray:
+    return x * _sigmoid(x)
 
 
-_GELU, _ELU = _activation("gelu", "Gelu"), _activation("elu", "Elu", "medium", "alpha")
-_LEAKY_RELU = _activation("leaky_relu", "LeakyRelu", "light", "negative_slope", bound=Bound(2))
-_PRELU = _declare("prelu", "LeakyRelu", like(np.hypot), ("x", "weight"), unrounded=("weight",))
-_HARDTANH = _activation("hardtanh", "Clip", "light", "min_val", "max_val", bound=Bound())
-_SOFTPLUS = _activation(
-    "softplus",
-    "Softplus",
-    "heavy",
-    "beta",
-    "threshold",
-    bound=dataclasses.replace(_BOUND, note="for a beta of 1 or more"),
-)
-_SILU_AND_MUL, _GELU_AND_MUL = _gated("silu_and_mul", "SiluAndMul"), _gated("gelu_and_mul", "GeluAndMul")
+def _gelu(x: Array) -> CallersArray:
+    return x * erfc(x * -math.sqrt(0.5)) / 2
 
-_GELUS = {"none": _GELU, "tanh": _activation("gelu", "GeluTanh")}
-_GATED_GELUS = {"none": _GELU_AND_MUL, "tanh": _gated("gelu_and_mul", "GeluTanhAndMul")}
+
+def _gelu_by_tanh(x: Array) -> CallersArray:
+    return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+
+
+def _elu(x: Array, alpha: float) -> Array:
+    return np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x)))
+
+
+def _leaky(x: Array, slope: Array) -> Array:
+    return np.where(x > 0, x, slope * x)
+
+
+def _clamped(x: Array, low: float, high: float) -> Array:
+    """Unlike `clip`, it has no slope at its ends."""
+    return np.where(x <= low, low, np.where(x >= high, high, x))
+
+
+def _hard_sigmoid(x: Array) -> Array:
+    return _clamped(x / 6 + 0.5, 0, 1)
+
+
+def _softplus(x: Array, beta: float, threshold: float) -> Array:
+    return np.where(beta * x > threshold, x, np.logaddexp(0, beta * x) / beta)
+
+
+def _activation(
+    name: str, functor: str, in_numpy: Callable[..., Array], cost: Cost = "medium", *numbers: str, bound: Bound = _BOUND
+) -> Elementwise:
+    return _declare(name, functor, like(np.exp), cost=cost, numbers=numbers, kinds="f", bound=bound, in_numpy=in_numpy)
+
+
+def _gated(name: str, functor: str, gate: Callable[[Array], Array]) -> Elementwise:
+    bound, halves = Bound(9, 1e-6, note="the absolute part is times the second half"), ("x", "x's second half")
+    return _declare(
+        name, functor, like(np.hypot), halves, cost="medium", bound=bound, in_numpy=lambda x, y: gate(x) * y
+    )
+
+
+_GELU, _ELU = _activation("gelu", "Gelu", _gelu), _activation("elu", "Elu", _elu, "medium", "alpha")
+_LEAKY_RELU = _activation("leaky_relu", "LeakyRelu", _leaky, "light", "negative_slope", bound=Bound(2))
+_PRELU = _declare("prelu", "LeakyRelu", like(np.hypot), ("x", "weight"), unrounded=("weight",), in_numpy=_leaky)
+_HARDTANH = _activation("hardtanh", "Clip", _clamped, "light", "min_val", "max_val", bound=Bound())
+_SOFTPLUS_BOUND = dataclasses.replace(_BOUND, note="for a beta of 1 or more")
+_SOFTPLUS = _activation("softplus", "Softplus", _softplus, "heavy", "beta", "threshold", bound=_SOFTPLUS_BOUND)
+_SILU_AND_MUL, _GELU_AND_MUL = _gated("silu_and_mul", "SiluAndMul", _silu), _gated("gelu_and_mul", "GeluAndMul", _gelu)
+
+_GELUS = {"none": _GELU, "tanh": _activation("gelu", "GeluTanh", _gelu_by_tanh)}
+_GATED_GELUS = {"none": _GELU_AND_MUL, "tanh": _gated("gelu_and_mul", "GeluTanhAndMul", _gelu_by_tanh)}
 
 
 def _approximated(primitives: dict[str, Elementwise], approximate: object) -> Elementwise:
@@ -80,13 +119,25 @@ def _halves(caller: str, x: Array) -> tuple[CallersArray, CallersArray]:
     return x[..., :half], x[..., half:]
 
 
-relu = unary(_declare("relu", "Relu", common), "Return ``maximum(x, 0)``.")
-sigmoid = unary(_activation("sigmoid", "Sigmoid"), "Return ``1 / (1 + exp(-x))``.")
-silu = unary(_activation("silu", "Silu"), "Return ``x * sigmoid(x)``.")
-mish = unary(_activation("mish", "Mish"), "Return ``x * tanh(softplus(x))``.")
-selu = unary(_activation("selu", "Selu"), "Return ``1.0507... * elu(x, alpha=1.6732...)``.")
-hardsigmoid = unary(_activation("hardsigmoid", "HardSigmoid", "light"), "Return ``clip(x / 6 + 1 / 2, 0, 1)``.")
-hardswish = unary(_activation("hardswish", "HardSwish", "light"), "Return ``x * hardsigmoid(x)``.")
+relu = unary(_declare("relu", "Relu", common, in_numpy=lambda x: np.where(x <= 0, 0, x)), "Return ``maximum(x, 0)``.")
+sigmoid = unary(
+    _declare("sigmoid", "Sigmoid", like(np.exp), cost="medium", kinds="f", bound=_BOUND),
+    "Return ``1 / (1 + exp(-x))``.",
+)
+silu = unary(_activation("silu", "Silu", _silu), "Return ``x * sigmoid(x)``.")
+mish = unary(
+    _activation("mish", "Mish", lambda x: x * np.tanh(np.logaddexp(0, x))), "Return ``x * tanh(softplus(x))``."
+)
+selu = unary(
+    _activation("selu", "Selu", lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA)),
+    "Return ``1.0507... * elu(x, alpha=1.6732...)``.",
+)
+hardsigmoid = unary(
+    _activation("hardsigmoid", "HardSigmoid", _hard_sigmoid, "light"), "Return ``clip(x / 6 + 1 / 2, 0, 1)``."
+)
+hardswish = unary(
+    _activation("hardswish", "HardSwish", lambda x: x * _hard_sigmoid(x), "light"), "Return ``x * hardsigmoid(x)``."
+)
 
 
 @elementwise(_GELU)

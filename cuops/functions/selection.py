@@ -35,6 +35,10 @@ def _as_the_first(operands: Sequence[OperandType], dtype: DType | None) -> tuple
     return common(operands[:1], dtype)[:1] * (len(operands) + 1)
 
 
+def _filled(x: Array, mask: Array, value: Operand) -> Array:
+    return np.where(mask, value, x).astype(x.dtype, copy=False)
+
+
 # As in NumPy, a Python integer that no element can pass is no bound at all.
 _LOOSE_BOUNDS = {
     "min": lambda dtype, bound: max(bound, np.iinfo(dtype).min) if dtype.kind in "iu" else bound,
@@ -47,7 +51,9 @@ def _as_clip(declaration: Elementwise, *bounds: str) -> Elementwise:
 
 
 _WHERE = _declare("where", functors.WHERE, _where_types, ("condition", "x1", "x2"), kinds=ALL_KINDS)
-_MASKED_FILL = _declare("masked_fill", "MaskedFill", _masked_types, ("x", "mask", "value"), kinds=ALL_KINDS)
+_MASKED_FILL = _declare(
+    "masked_fill", "MaskedFill", _masked_types, ("x", "mask", "value"), kinds=ALL_KINDS, in_numpy=_filled
+)
 _CLIP = _declare("clip", functors.CLIP, common, ("x", "min", "max"), adjusters=_LOOSE_BOUNDS)
 _NAN_TO_NUM = _declare("nan_to_num", "NanToNum", common, numbers=("nan", "posinf", "neginf"), library_passes=6)
 

@@ -19,6 +19,7 @@ from types import (
 
 import numpy as np
 
+from cuops.functions.factory import PRIMITIVE_OF
 from cuops.grad import algebra, moving, neural, products, reductions, signals  # noqa: F401
 from cuops.grad.dispatch import DESCRIBING, FREE, OPERATORS, arithmetic, by_rule, in_place, is_operand, with_out_by_name
 from cuops.grad.fusing import settle
@@ -221,14 +222,8 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
     found: list[Value] = []
     if name := name_of(function):
         if name == "fromiter":
-            args = (
-                list(
-                    itertools.islice(
-                        iterated(args[0]), None if (n := (*args[2:], kwargs.get("count", -1))[0]) < 0 else n
-                    )
-                ),
-                *args[1:],
-            )
+            count = (*args[2:], kwargs.get("count", -1))[0]
+            args = list(itertools.islice(iterated(args[0]), None if count < 0 else count)), *args[1:]
         args = tuple([_as_operand(arg, name) for arg in args])
     elif function is getattr and len(args) == 2:
         return attribute(args[1], args[0])
@@ -253,9 +248,9 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
             return algebra.solved_by_factors(owner, *args, **kwargs)
         if getattr(function, "__module__", None) not in _PLAIN_MODULES:
             before_unseen_code()
-    if not (
-        name in DESCRIBING or (found and name in RULES) or (len(args) == getattr(function, "nin", -1) and not kwargs)
-    ):
+    is_primitive = bool(name) and function in PRIMITIVE_OF
+    only_reads = name in DESCRIBING or (len(args) == getattr(function, "nin", -1) and not kwargs)
+    if not (only_reads or (found and (name in RULES or is_primitive))):
         before_writes((*args, *kwargs.values()))
     if not found:
         # An array of zeros needs no checkpoint once it is stored into.
@@ -276,7 +271,11 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         return np.zeros_like(result) if name == "empty_like" else result
     if hasattr(owner, "nin"):
         return _method_of_ufunc(owner, function.__name__, args, kwargs)
-    if name and (result := by_rule(name, function, args, kwargs)) is not NotImplemented:
+    result = by_rule(name, function, args, kwargs) if name else NotImplemented
+    if result is NotImplemented and is_primitive:
+        # It hands its primitive to the stand-in.
+        result = function(*args, **kwargs)
+    if result is not NotImplemented:
         return next((old for old in given if is_array(old) and _is_home_of(result, old)), result)
     if name in RULES and hasattr(np.ndarray, name.replace("am", "m")):
         # Its source would only call the method, which leads here again.

@@ -77,8 +77,6 @@ def by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[st
     if name in FREE:
         result = function(*plain_within(args), **plain_within(options))
     elif is_map:
-        if "alpha" in options:
-            args = args[0], arithmetic("mul", args[1], options.pop("alpha"))
         if any(map(is_active, options.values())):
             return NotImplemented
         if len(args) != len(SLOPES[short_name]) or not _MAP_OPTIONS.issuperset(options):
@@ -94,9 +92,16 @@ def by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[st
         result = RULES[name](*bound.args, **bound.kwargs)
     if out is ... and result is not NotImplemented:
         result, out = as_array(result), None
-    if result is NotImplemented or out is None:
-        return result if mask is True or result is NotImplemented else where(mask, result, 0)
-    moving.copied_to(function, out, result, options.get("casting", "same_kind"), plain(mask))
+    return delivered(result, out, mask, options.get("casting", "same_kind"))
+
+
+def delivered(result: Value, out: Value, mask: Value = True, casting: str = "same_kind") -> Value:
+    """Return a result as a function with `out` and `where` gives it. NotImplemented stays as it is."""
+    if result is NotImplemented:
+        return result
+    if out is None:
+        return result if mask is True else where(mask, result, 0)
+    moving.copied_to(np.copyto, out, result, casting, plain(mask))
     return out
 
 

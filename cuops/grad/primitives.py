@@ -1,50 +1,48 @@
-"""Finding the rule of a primitive that is called without its function, as an op class calls it."""
+"""What a call of one of cuops' primitives does under `grad`, whether a function makes it or an op class."""
 
-import dataclasses
-import functools
-import inspect
 from collections.abc import Sequence
 
 from cuops.functions.factory import PRIMITIVE_OF
-from cuops.grad import calls
+from cuops.grad.dispatch import by_rule, delivered
 from cuops.grad.memory import Value
-from cuops.grad.tape import Function, plain
+from cuops.grad.neural import DEFINITIONS
+from cuops.grad.table import name_of
+from cuops.grad.tape import plain, unread
+from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import AnyPrimitive
 
-# In these, an op's copy of a primitive differs from the one that was declared.
-_OF_AN_OP = {"name", "operands", "kernels", "check_operands", "tunes"}
+# Of the functions that share a primitive, this has the first.
+_FUNCTION_OF = {primitive: function for function, primitive in reversed(PRIMITIVE_OF.items())}
 
 
 def called(primitive: AnyPrimitive, options: Value, operands: Sequence[Value], out: Value) -> Value:
-    """Return NotImplemented if no function makes that call."""
-    if (function := _function_of(primitive)) is None:
-        return NotImplemented
-    # An op refuses other shapes than its own.
-    primitive.described([*map(plain, operands), plain(out)])
-    given = dict(zip(PRIMITIVE_OF[function].operand_names, operands, strict=True))
-    given |= (
-        options._asdict() if hasattr(options, "_asdict") else dict(zip(("dtype", "casting"), options, strict=False))
-    )
-    given = {name: value for name, value in (given | {"out": out}).items() if value is not None}
-    args, kwargs = [], {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        value = given.pop(name, parameter.default)
-        if value is parameter.empty:
-            return NotImplemented
-        if parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
-            args.append(value)
-        elif value is not parameter.default and not (type(value) is str and value == parameter.default):
-            kwargs[name] = value
+    """Return NotImplemented if there is no rule for that call."""
+    if primitive.check_operands:
+        primitive.described([*map(unread, operands), unread(out)])
+    declared = primitive.declared or primitive
+    if isinstance(declared, Elementwise):
+        (dtype, casting), (*inputs, mask) = options, operands
+        return delivered(_mapped(declared, inputs, dtype), out, mask, casting)
+    if declared in DEFINITIONS:
+        if hasattr(options, "check") and not getattr(declared, "updates_first", False):
+            # The kernels check the indices, with their own errors.
+            primitive.call(options._replace(check=True), *map(plain, operands))
+        return delivered(DEFINITIONS[declared](options, *operands), out)
     defaults = getattr(options, "_field_defaults", {})
-    if any(name not in defaults or value != defaults[name] for name, value in given.items()):
-        return NotImplemented
-    return calls.call(function, *args, **kwargs)
+    chosen = options._asdict() if options else {}
+    keywords = {name: value for name, value in chosen.items() if name not in defaults or value is not defaults[name]}
+    return delivered(_as_its_function(declared, operands, keywords), out)
 
 
-@functools.lru_cache(maxsize=256)
-def _function_of(primitive: AnyPrimitive) -> Function | None:
-    names = [field.name for field in dataclasses.fields(primitive) if field.name not in _OF_AN_OP]
-    for function, declared in PRIMITIVE_OF.items():
-        if type(declared) is type(primitive) and all(getattr(declared, n) is getattr(primitive, n) for n in names):
-            return function
-    return None
+def _mapped(primitive: Elementwise, inputs: Sequence[Value], dtype: object) -> Value:
+    if primitive.in_numpy:
+        return primitive.in_numpy(*inputs) if dtype is None else NotImplemented
+    count = len(primitive.operands)
+    numbers = dict(zip(primitive.numbers, inputs[count:], strict=True))
+    return _as_its_function(primitive, inputs[:count], numbers if dtype is None else {**numbers, "dtype": dtype})
+
+
+def _as_its_function(primitive: AnyPrimitive, operands: Sequence[Value], keywords: dict[str, Value]) -> Value:
+    """A function of cuops' shares the rule of its namesake in NumPy or SciPy."""
+    function = _FUNCTION_OF.get(primitive)
+    return by_rule(name_of(function), function, tuple(operands), keywords) if function else NotImplemented

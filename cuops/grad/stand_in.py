@@ -19,7 +19,7 @@ _AS_FUNCTIONS = (
 )
 
 
-class Differentiated(Active):
+class Differentiated(Active, StandIn):
     """It passes for the array or the number that it stands for, but gives its elements to no other code.
 
     Once its call has ended, it is that value in all but its class.
@@ -63,10 +63,11 @@ class Differentiated(Active):
         return calls.call(function, *args, **kwargs)
 
     def bind(self, primitive: AnyPrimitive, options: Value, operands: Sequence[Value], out: Value) -> Value:
-        if is_active(self) and (result := primitives.called(primitive, options, operands, out)) is not NotImplemented:
-            return result
-        self._leaving(f"{primitive.name}, which has no rule with these options,")
-        return primitive.call(options, *map(plain, (*operands, out)))
+        if not (active := list(filter(is_active, (*operands, out)))):
+            return primitive.call(options, *map(plain, (*operands, out)))
+        if (result := primitives.called(primitive, options, operands, out)) is NotImplemented:
+            active[0]._leaving(f"{primitive.name}, which has no rule with these options,")
+        return result
 
     def __float__(self) -> float:
         return float(self._leaving("making it a Python number, as `float` and `math` do,"))
@@ -226,4 +227,3 @@ _MEMBERS |= {f"__{function.__name__}__": _free(function) for function in (bool, 
 _MEMBERS["__contains__"] = _free(operator.contains)
 for _name, _member in _MEMBERS.items():
     setattr(Differentiated, _name, _member)
-StandIn.register(Differentiated)

@@ -103,7 +103,12 @@ class Op:
             data = {name for name in self._shapes if not isinstance(operands[name], Other)}
             check = functools.partial(_check_operands, self._shapes, data, dtypes.supported(self.dtype, "dtype"))
             self._primitive: AnyPrimitive = dataclasses.replace(
-                primitive, name=self.name, kernels=self.kernel_map, check_operands=check, tunes=self.tune
+                primitive,
+                name=self.name,
+                declared=primitive.declared or primitive,
+                kernels=self.kernel_map,
+                check_operands=check,
+                tunes=self.tune,
             )
             program = self._primitive.program_for(options, [*values, None])
             for extra in program.extras:

@@ -25,7 +25,8 @@ class MapOp(Op):
 
     def _fix_map(self, primitive: Elementwise, shapes: Mapping[str, Extents], *numbers: object) -> None:
         """The arrays go by the op's names for them. `numbers` follow them in every call."""
-        primitive = dataclasses.replace(primitive, operands=(*shapes, *primitive.operands[len(shapes) :]))
+        operands = (*shapes, *primitive.operands[len(shapes) :])
+        primitive = dataclasses.replace(primitive, operands=operands, declared=primitive)
         scalars = zip(primitive.input_names[len(shapes) :], map(Scalar, numbers), strict=True)
         self._fix(primitive, USUAL_OPTIONS, **shapes, **dict(scalars))
         self._rest = (*numbers, True)

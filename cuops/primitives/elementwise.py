@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cuops import dtypes, scalars
-from cuops.backends import Array
+from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, DType, TypeRule
 from cuops.kernels import Functor
 from cuops.primitives.primitive import Dispatcher, Kind, Primitive
@@ -68,6 +68,9 @@ class Elementwise(Primitive[MapOptions]):
     bound: Bound = Bound()
     # Whether the result depends on the width of a 16-bit operand, which fusing must then not widen.
     needs_stored: bool = False
+    # The same function of the operands and numbers, in NumPy's operations. `grad` follows this to get the derivative.
+    # A function that has its namesake's slopes needs none.
+    in_numpy: Callable[..., CallersArray] | None = None
     kind: Kind = field(default=Kind.MAP, kw_only=True)
 
     @property

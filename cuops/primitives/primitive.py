@@ -53,8 +53,11 @@ class Kind(enum.Enum):
     OTHER = enum.auto()
 
 
-class StandIn(ABC):
+class StandIn:
     """An operand that takes over the primitives that it is passed to, as the values inside a fused function do."""
+
+    # It is no `ABC`, for which `isinstance` takes several times as long.
+    __slots__ = ()
 
     @abstractmethod
     def bind(self, primitive: "Primitive[Options]", options: Options, operands: Sequence[Array], out: Array) -> Array:
@@ -87,7 +90,8 @@ class Primitive(ABC, Generic[Options]):
     out_casting: Casting = "same_kind"
     # How often NumPy and CuPy go over the elements for it, from which `jit` judges what fusing saves.
     library_passes: int = 1
-    # An op class sets these two. The first refuses arrays that the op was not built for.
+    # An op class makes a copy of the `declared` primitive, which refuses arrays that the op was not built for.
+    declared: "AnyPrimitive | None" = None
     check_operands: Callable[[Sequence[Value | None]], None] | None = None
     tunes: bool = False
 

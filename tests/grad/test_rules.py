@@ -18,6 +18,7 @@ import cuops.ops
 from cuops.functions.factory import PRIMITIVE_OF
 from cuops.grad.dispatch import FREE
 from cuops.grad.maps import SLOPES
+from cuops.grad.neural import DEFINITIONS
 from cuops.grad.table import RULES, name_of
 from tests.grad.differences import assert_matches_differences, on_both_libraries, scalar
 
@@ -132,6 +133,10 @@ cuops.embedding_bag(m, I, I[:2], mode="mean", weights=v); cuops.segment_sum(m, I
 cuops.relu(a - v, where=b > 0.5); cuops.where(a > 0.5, a, v, b, where=b > 0.5)
 ops.MulFwdOp(a.shape, v.shape, a.dtype)(a, v); ops.SoftmaxFwdOp(a.shape, a.dtype, axis=0)(a, b) * b
 ops.LayerNormFwdOp(a.shape, a.dtype, eps=0.1)(a, v, w); ops.VarFwdOp(a.shape, a.dtype, axis=1, ddof=1)(a)
+ops.AddFwdOp(a.shape, v.shape, a.dtype, alpha=2)(a, v); ops.SortFwdOp(a.shape, a.dtype, descending=True)(a)
+ops.UnaryFwdOp(cuops.gelu, a.shape, a.dtype, approximate="tanh")(a); ops.CumsumFwdOp(a.shape, a.dtype, axis=1)(a)
+ops.TakeFwdOp(a.shape, I.shape, a.dtype, axis=1)(a, I); ops.LogSumExpFwdOp(a.shape, a.dtype, axis=0)(a)
+cuops.div(9 * a, v, rounding_mode="trunc") * a; cuops.div(9 * a, v, rounding_mode="floor") * a
 """
 # CuPy compiles a kernel for each operation, so these are few. `I` is a constant on the left of a stand-in.
 ON_A_GPU = """
@@ -215,6 +220,15 @@ def test_many_terms_in_16_bits():
     assert cuops.grad(np.mean)(np.ones(1 << 16, "float16"))[0] == 2.0**-16
 
 
+@pytest.mark.parametrize(
+    "call",
+    [lambda x: cuops.gelu(x, approximate="fast"), lambda x: cuops.hinge_embedding_loss(x, 1.0, reduction="total")],
+)
+def test_a_bad_option_is_an_error_here_too(call):
+    with pytest.raises(ValueError, match="must be"):
+        cuops.grad(lambda x: call(x).sum())(np.ones(3))
+
+
 def test_every_rule_has_a_case():
     text = ANY + REAL + ON_THE_HOST + OURS
     aliases = {"mul", "truediv", "true_divide", "pow", "mod", "pos", "neg", "concat", "permute_dims", "asnumpy"}
@@ -226,7 +240,9 @@ def test_every_rule_has_a_case():
 def test_every_primitive_has_a_rule_or_a_reason():
     for_integers = re.compile("bitwise_.*|invert|.*_shift|gcd|lcm|arange")
     is_a_gradient = re.compile(".*_backward|.*_and_grad")
-    names = {name_of(function) for function in PRIMITIVE_OF} - {*RULES, *SLOPES, *FREE}
+    defined = {*DEFINITIONS, *(one for one in PRIMITIVE_OF.values() if getattr(one, "in_numpy", None))}
+    names = {name_of(function) for function, one in PRIMITIVE_OF.items() if one not in defined}
+    names -= {*RULES, *SLOPES, *FREE}
     assert not {name for name in names if not (for_integers.fullmatch(name) or is_a_gradient.fullmatch(name))}
 
 
