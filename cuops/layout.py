@@ -35,7 +35,9 @@ def as_shape(shape: Any, argument: str) -> Shape:
 
 def broadcast_shapes(shapes: Sequence[tuple[str, Shape]]) -> Shape:
     """Broadcast (name, shape) pairs together, or raise ValueError naming them."""
-    extents = [1] * max((len(shape) for _, shape in shapes), default=0)
+    if len(distinct := {shape for _, shape in shapes if shape}) < 2:
+        return max(distinct, default=())
+    extents = [1] * max(map(len, distinct))
     for _, shape in shapes:
         for axis, extent in enumerate(shape, len(extents) - len(shape)):
             if extents[axis] == 1:
@@ -48,8 +50,9 @@ def broadcast_shapes(shapes: Sequence[tuple[str, Shape]]) -> Shape:
 
 def broadcast_strides(shape: Shape, strides: Strides, rank: int) -> Strides:
     """Strides over `rank` right-aligned axes, with 0 wherever the array does not vary."""
-    varying = (0 if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True))
-    return (0,) * (rank - len(shape)) + tuple(varying)
+    if 1 in shape:
+        strides = tuple([0 if extent == 1 else stride for extent, stride in zip(shape, strides, strict=True)])
+    return (0,) * (rank - len(shape)) + strides
 
 
 def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Strides:
@@ -63,6 +66,11 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
 
 def memory_order(operands: Sequence[Strides], rank: int) -> list[int]:
     """The axes, slowest first, of a result in NumPy's "K" order: C order wins where operands disagree."""
+    return list(_memory_order(tuple(operands), rank))
+
+
+@functools.lru_cache(maxsize=1024)
+def _memory_order(operands: tuple[Strides, ...], rank: int) -> Sequence[int]:
     order: list[int] = []
     for axis in reversed(range(rank)):
         index = 0

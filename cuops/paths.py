@@ -1,9 +1,12 @@
 """Where cuops finds its own files, installed or in a checkout, and where it keeps the user's."""
 
+import functools
 import os
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
+# Each plan asks for the tuning folder several times, and parsing a path is slow.
+_path = functools.lru_cache(maxsize=16)(Path)
 
 
 def _bundled(installed: str, in_checkout: str) -> Path:
@@ -20,11 +23,11 @@ def get_include() -> str:
     return str(CUDA_SOURCES)
 
 
-def cache_dir() -> Path:
-    """The folder of the user's tuning files and CPU builds. It may not exist, or be read-only."""
+def cache_dir(*below: str) -> Path:
+    """The folder of the user's tuning files and CPU builds, or one below it. It may not exist, or be read-only."""
     if chosen := os.environ.get("CUOPS_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "cuops"
+        return _path(os.path.expanduser(chosen), *below)
+    return _path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "cuops", *below)
 
 
 def cupy_cache_dir() -> Path:

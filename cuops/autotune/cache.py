@@ -45,7 +45,7 @@ def user_file(device: Device) -> Path:
 
 
 def user_folder() -> Path:
-    return paths.cache_dir() / "tuning"
+    return paths.cache_dir("tuning")
 
 
 def choose(kernel: Kernel, device: Device) -> Choice:
@@ -152,7 +152,7 @@ def _candidates(kernel: Kernel, device: Device) -> Iterator[tuple[str, TuningFil
     shared = kernel.tuning_key(device)
     keys = dict.fromkeys((kernel.search_key(device, shared), shared))
     wanted = next(iter(keys)).size_bucket
-    for group in (of_device, related, distant):
+    for group in filter(None, (of_device, related, distant)):
         for bucket in _buckets_near(wanted):
             for key in (key._replace(size_bucket=bucket) for key in keys):
                 for source, file in group:

@@ -41,7 +41,7 @@ class Formula(NamedTuple):
 
     @property
     def is_copy(self) -> bool:
-        return self.functor == COPY_FUNCTOR
+        return self.functor.name == COPY_FUNCTOR.name
 
 
 class Node:
@@ -53,11 +53,7 @@ class Node:
 
     def __init__(self, dtype: DType, layout: Layout, *operands: "Node") -> None:
         self.dtype, self.layout, self.shape = dtype, layout, layout.shape
-        self.operands, self.serial = operands, next(_serials)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+        self.operands, self.serial, self.size = operands, next(_serials), math.prod(layout.shape)
 
     @property
     def base(self) -> "Node":

@@ -1,7 +1,9 @@
 """From terms to C++. Nothing of the user's reaches the source but one cleaned name, and numbers as bits."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -10,11 +12,17 @@ from cuops.dtypes import C_NAMES, FLOAT32, DType
 from cuops.graph.nodes import Literal
 from cuops.kernels import Functor
 from cuops.kernels.map import Cost
-from cuops.schedule.terms import Apply, Running, Term, in_order, instructions_of
+from cuops.recent import remember
+from cuops.schedule.terms import Apply, RowResult, Running, Term, in_order, instructions_of
 
 # The most instructions that a functor of each cost class has.
 _MOST_INSTRUCTIONS: dict[Cost, int] = {"light": 12, "medium": 48}
 _LONGEST_NAME = 64
+# A large program has some dozens of kernels.
+_MOST_WRITTEN = 256
+
+_Code = TypeVar("_Code")
+_written: dict[Hashable, object] = {}
 
 
 def held_in(dtype: DType) -> str:
@@ -117,7 +125,30 @@ class Source:
         return arguments
 
 
+def written_once(write: Callable[[], _Code], traits: Hashable, *groups: Collection[Term]) -> _Code:
+    """Return ``write()``, whose code depends only on `traits` and on what these groups of terms compute.
+
+    Most new shapes change only what the terms load, and so find their code here.
+    """
+    numbers = {term: number for number, term in enumerate(in_order(itertools.chain(*groups)))}
+    computed = [(type(term), term.dtype, _operation(term), *map(numbers.get, term.operands)) for term in numbers]
+    key = traits, tuple(computed), *[tuple(map(numbers.get, group)) for group in groups]
+    if (code := _written.get(key)) is None:
+        remember(_written, key, code := write(), _MOST_WRITTEN)
+    return cast(_Code, code)
+
+
+def _operation(term: Term) -> Hashable:
+    if isinstance(term, Apply):
+        return term.formula, term.instructions
+    return term.stored if isinstance(term, Literal) else term.reducer if isinstance(term, RowResult | Running) else None
+
+
 def map_functor(name: str, inputs: Sequence[Term], results: Sequence[Term]) -> Functor:
+    return written_once(lambda: _map_functor(name, inputs, results), name, results, inputs)
+
+
+def _map_functor(name: str, inputs: Sequence[Term], results: Sequence[Term]) -> Functor:
     source = Source(name, in_order(results))
     given, outputs = {term: source.variable() for term in inputs}, [(source.variable("r"), term) for term in results]
     parameters = [

@@ -267,7 +267,7 @@ class _GroupLowering:
                 axes,
                 self.values,
                 self._outs,
-                bodies=(writer.body(keeps=False), writer.body(keeps=True)),
+                bodies=writer.bodies(),
                 reducers=writer.reducers,
                 passes=writer.passes,
                 summed=SummedOutputs(tuple(parts), max(parts.values())) if parts else None,

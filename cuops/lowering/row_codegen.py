@@ -8,7 +8,7 @@ from cuops.graph.nodes import Literal
 from cuops.kernels import functors
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_program import RowBody
-from cuops.lowering.codegen import Source, held_in, indented
+from cuops.lowering.codegen import Source, held_in, indented, written_once
 from cuops.schedule.terms import INSTRUCTIONS, Apply, RowResult, Running, Term, in_order, instructions_of
 
 # Costly values that are kept from one pass to a later one. Each takes as many registers as an input.
@@ -57,7 +57,15 @@ class RowWriter:
         """The reducers, each with its divisor."""
         return [*((term.reducer, term.divisor) for term in self._results), *((term.reducer, 1) for term in self._scans)]
 
-    def body(self, *, keeps: bool) -> RowBody:
+    def bodies(self) -> tuple[RowBody, RowBody]:
+        """The second keeps costly values from one pass to a later one."""
+        results, kinds = zip(*self._stores, strict=True)
+        uses = tuple([(term in self._varying, term in self._streamed) for term in self._inputs])
+        return written_once(
+            lambda: (self._body(keeps=False), self._body(keeps=True)), (self._name, kinds, uses), results, self._inputs
+        )
+
+    def _body(self, *, keeps: bool) -> RowBody:
         source, kept = Source(self._name, self._terms, self._divisions()), self._worth_keeping() if keeps else {}
         source.carries = {scan: source.variable("c") for scan in self._scans}
         held = {term: source.variable("h") for term in self._inputs if term in self._streamed}

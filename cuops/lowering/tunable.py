@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import math
 from collections.abc import Callable, Sequence
 
 from cuops import dtypes
@@ -50,9 +49,12 @@ def schedules_of(
     space, rule = dict(KNOBS), {knob: getattr(policy, knob) for knob in KNOBS}
     if by_the_library:
         space[LIBRARY], rule[LIBRARY] = (0, 1), 0
-    digest = hashlib.sha256(repr(_structure(nodes)).encode()).hexdigest()[:12]
-    bucket = min(max(_bytes_of(largest).bit_length() - 1, 0), 99) if largest else 0
-    key = TuningKey(SCHEDULE, digest, "", "jit" if by_the_library else "fuse", bucket)
+
+    def key() -> TuningKey:
+        digest = hashlib.sha256(repr(_structure(nodes)).encode()).hexdigest()[:12]
+        bucket = min(max(_bytes_of(largest).bit_length() - 1, 0), 99) if largest else 0
+        return TuningKey(SCHEDULE, digest, "", "jit" if by_the_library else "fuse", bucket)
+
     shape = largest.shape if largest else ()
     lines = sorted(set(filter(None, (node.line for node in nodes))))
     where = f" at {line_text(lines[0])}" + f" and {len(lines) - 1} more" * (len(lines) > 1) if lines else ""
@@ -60,7 +62,7 @@ def schedules_of(
 
 
 def _bytes_of(node: Node) -> int:
-    return math.prod(node.shape) * node.dtype.itemsize
+    return node.size * node.dtype.itemsize
 
 
 def _structure(nodes: Sequence[Node]) -> list[object]:

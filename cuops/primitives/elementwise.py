@@ -114,6 +114,15 @@ class Elementwise(Primitive[MapOptions]):
         """Check the inputs and the options, and settle the types."""
         dtypes.check_casting(casting)
         dtype = None if wanted is None else dtypes.supported(wanted, "dtype")
+        key = casting, dtype, *[(one.name, one.dtype, one.python_type, one.is_array) for one in inputs]
+        return self._loops.get(key) or self._loops.setdefault(key, self._loop_for(inputs, dtype, casting))
+
+    @functools.cached_property
+    def _loops(self) -> dict[Hashable, Loop]:
+        """A new shape needs no new loop."""
+        return {}
+
+    def _loop_for(self, inputs: Sequence[Value], dtype: DType | None, casting: Casting) -> Loop:
         operands, numbers = inputs[: len(self.operands)], inputs[len(self.operands) :]
         try:
             *loop, result = self.types([operand.type for operand in operands], dtype)

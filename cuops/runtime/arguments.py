@@ -1,7 +1,6 @@
 """Reading a call's arguments: quickly, for the op cache's key, and in full, for planning."""
 
 import builtins
-import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -110,13 +109,9 @@ class Value(ArrayType):
         return self.viewed((end - first, *self.shape[1:]), strides, first * strides[0])
 
     def viewed(self, shape: Shape, strides: Strides, offset: int = 0, dtype: DType | None = None) -> "Value":
-        return dataclasses.replace(
-            self,
-            dtype=self.dtype if dtype is None else dtype,
-            shape=shape,
-            strides=strides,
-            offset=self.offset + offset,
-            phase=(self.phase + offset) % PHASES,
+        dtype, phase = self.dtype if dtype is None else dtype, (self.phase + offset) % PHASES
+        return Value(
+            dtype, shape, strides, phase, self.gpu, name=self.name, slot=self.slot, offset=self.offset + offset
         )
 
     def transposed(self, axes: Sequence[int]) -> "Value":

@@ -31,7 +31,7 @@ class Schedules:
     name: str
     lines: str  # the user's, for a report
     backend: Backend
-    key: TuningKey
+    make_key: Callable[[], TuningKey]
     shape: Shape  # of its largest array
     space: ConfigSpace
     rule: Config
@@ -42,7 +42,14 @@ class Schedules:
     _lowered: dict[tuple[int, ...], Steps] = field(default_factory=dict)
 
     @functools.cached_property
+    def key(self) -> TuningKey:
+        """It takes a digest of the graph, which a device with no entries for schedules is spared."""
+        return self.make_key()
+
+    @functools.cached_property
     def entry(self) -> Entry | None:
+        if not cache.has_schedules(self.backend.device):
+            return None
         keys = (self.key._replace(size_bucket=self.key.size_bucket + step) for step in _NEAR_SIZES)
         entries = (entry for key in keys for entry in cache.entries_for(self.backend.device, key))
         return next(filter(self.config_from, entries), None)

@@ -153,7 +153,8 @@ def in_order(
         if is_ready:
             found[term] = None
         elif term not in found:
-            pending += [(term, True), *((operand, False) for operand in reversed(operands_of(term)))]
+            pending.append((term, True))
+            pending += [(operand, False) for operand in reversed(operands_of(term))]
     return list(found)
 
 

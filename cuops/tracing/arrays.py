@@ -88,8 +88,8 @@ class Traced(Symbol):
         """What it holds now. Unlike the array, that value stays as it is after a write."""
         return Expression(self.trace.graph, self.read(), name)
 
-    def described(self, name: str) -> Value:
-        return Value(self.dtype, self._shape, self._layout.strides, name=name)
+    def described(self, name: str, slot: int = -1) -> Value:
+        return Value(self.dtype, self._shape, self._layout.strides, name=name, slot=slot)
 
     def viewed(self, take: Callable[[Phantom], Phantom], library: ModuleType = np) -> "Traced":
         """`take` gives a view of an array of that library. It must never copy."""

@@ -136,7 +136,7 @@ def deliver(trace: Trace, node: Node, out: UsersObject, name: str, casting: Cast
 
 def _described(trace: Trace, name: str, value: object, slot: int = -1) -> Value:
     if isinstance(value, Traced):
-        return dataclasses.replace(value.described(name), slot=slot) if slot >= 0 else value.described(name)
+        return value.described(name, slot)
     value = checked(trace, value, name)
     return describe(name, trace.numbers[value.slot] if isinstance(value, TracedNumber) else value, slot)
 
