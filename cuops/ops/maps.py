@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -200,6 +200,9 @@ class _CallList(Recording):
     def record(self, primitive: Primitive[Options], options: Options, operands: Sequence[Array], out: Array) -> Array:
         self.calls += ((primitive, options, operands, out),)
         return operands[0]
+
+    def twin_of(self, original: object) -> NoReturn:
+        raise TypeError("it is not a cuops function")
 
 
 def _map_called_by(
