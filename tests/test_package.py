@@ -17,7 +17,19 @@ LAYERS = [
     *("__main__", "cli", "commands", "bench", "torch", "dask", "recsys", "ops", "profiling", "grad", "jit"),
     *("tile", "tracing", "bytecode", "functions"),
     *("primitives", "lowering", "schedule", "graph", "problems", "runtime"),
-    *("autotune", "kernels", "backends", "scalars", "layout", "dtypes", "recent", "forks", "paths", "version"),
+    *(
+        "autotune",
+        "kernels",
+        "backends",
+        "scalars",
+        "layout",
+        "dtypes",
+        "recent",
+        "forks",
+        "integers",
+        "paths",
+        "version",
+    ),
     "atomic_files",
 ]
 

@@ -72,6 +72,10 @@ class Device:
     needs_alignment: bool  # whether a word must be aligned to its size
     cache_bytes: int  # the last-level cache
 
+    def word_width(self, itemsize: int) -> int:
+        """How many elements of this size the widest load takes."""
+        return max(self.word_bytes // itemsize, 1)
+
 
 @dataclass(frozen=True)
 class Launch:

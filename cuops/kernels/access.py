@@ -10,8 +10,6 @@ from cuops.backends import Device
 from cuops.dtypes import C_NAMES, DType
 from cuops.layout import ArrayType
 
-SLOT_BYTES = 16
-
 # The dtype of 0, 1, 2 and so on as int64, an array that is in no memory: an element is worked out from its address.
 COUNTER: DType = np.dtype([("index", np.int64)])
 # The dtype of an array that gives each element's address as an int64, from which a functor reads where it likes.

@@ -10,9 +10,11 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Array, Backend, Device, HostArray, Launch
 from cuops.dtypes import C_NAMES, INT32, INT64, DType
-from cuops.kernels.base import Config, ConfigSpace, Scratch, ceil_divide, powers_of_two
+from cuops.integers import ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Scratch
 from cuops.kernels.factors import FactorKernel, small_factors
-from cuops.kernels.view import UNUSED, View, start_record
+from cuops.kernels.source import Grid, Record
+from cuops.kernels.view import UNUSED, View
 
 # A warp needs about as long for this many entries as the whole GPU for a million in short rows.
 _CG_PIECE = 1024
@@ -37,7 +39,7 @@ class TaskCounts(NamedTuple):
 def plan_tasks(starts: HostArray, longest: int) -> tuple[HostArray, TaskCounts]:
     """The AlsTasks for a CSR matrix, with no piece longer than `longest`.
 
-    Rows are binned by the bit length of their own, longest first, and keep their order within a bin.
+    Rows are binned by the number of bits in their length, longest first, and keep their order within a bin.
     """
     starts = starts.astype(np.int64)
     lengths = np.diff(starts)
@@ -52,9 +54,8 @@ def plan_tasks(starts: HostArray, longest: int) -> tuple[HostArray, TaskCounts]:
         (split, ends - counts, ends),
         (owners, firsts, np.minimum(firsts + longest, starts[split + 1][owners])),
     )
-    return np.concatenate([np.stack(columns, axis=1) for columns in lists]), TaskCounts(
-        whole.size, split.size, owners.size
-    )
+    tasks = np.concatenate([np.stack(columns, axis=1) for columns in lists])
+    return tasks, TaskCounts(whole.size, split.size, owners.size)
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,10 @@ class _AlsKernel(FactorKernel):
     flags_failures = False
 
     def __init__(self, problem: AlsProblem) -> None:
-        self.problem, self.table = problem, problem.factors
-        self.count = problem.counts.whole_rows + problem.counts.split_rows
-        self._types = C_NAMES[self.table.dtype], C_NAMES[problem.rating_dtype]
+        super().__init__(problem.factors, problem.counts.whole_rows + problem.counts.split_rows)
+        self.problem = problem
+        self.bytes_moved = (problem.entries + self.count) * self.row_bytes + 8 * problem.entries
         self._epsilon = float(np.finfo(self.table.dtype).eps)
-
-    @property
-    def bytes_moved(self) -> int:
-        return (self.problem.entries + self.count) * self.factors * self.table.itemsize + 8 * self.problem.entries
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem, dtype, (whole, split, pieces) = self.problem, self.table.dtype, self.problem.counts
@@ -105,42 +102,20 @@ class _AlsKernel(FactorKernel):
         ]
 
     def _launch(
-        self,
-        template: str,
-        arguments: Sequence[object],
-        sizes: tuple[int, int],
-        effort: int,
-        tolerance: float,
-        **stage: int,
+        self, arguments: Sequence[object], grid: Grid, effort: int, tolerance: float, stage: int, round_number: int = 0
     ) -> Launch:
-        problem, (grid_size, block_size) = self.problem, sizes
-        record = start_record(
-            True, True, problem.has_start, True, True, True, False, False, True, self.flags_failures, True
-        )
+        problem = self.problem
+        record = Record(True, True, problem.has_start, True, True, True, False, False, True, self.flags_failures, True)
         record.real("tolerance", tolerance)
-        record.fields(
-            8,
-            **problem.counts._asdict(),
-            **{"stage": 0, "round": 0, **stage},
-            rounds=problem.steps + 1,
-            blocks=grid_size,
-            entries=problem.entries,
-        )
-        headers = (f"kernels/{self.family}.cuh",)
-        return record.instantiate(
-            template,
-            (*self._types, *arguments),
-            headers=headers,
-            grid_size=grid_size,
-            block_size=block_size,
-            effort=effort,
-        )
+        record.fields(8, **problem.counts._asdict(), stage=stage, round=round_number, rounds=problem.steps + 1)
+        record.fields(8, blocks=grid.blocks, entries=problem.entries)
+        return self.launch(record, (C_NAMES[problem.rating_dtype], *arguments), grid, effort)
 
 
 class AlsConjugateGradientsKernel(_AlsKernel):
     """`unroll` is the number of entries whose rows are in flight together."""
 
-    family = "als_cg"
+    family, template = "als_cg", "AlsConjugateGradients"
 
     def config_space(self, device: Device) -> ConfigSpace:
         return {**super().config_space(device), "unroll": (1, 2, 4, 8)}
@@ -148,7 +123,7 @@ class AlsConjugateGradientsKernel(_AlsKernel):
     def fits(self, config: Config, device: Device) -> bool:
         group = self.group(config, device)
         held = (config["unroll"] + 4) * ceil_divide(self.factors, group) * self.table.itemsize
-        spread = self.block_size(config, device) // group * self.factors * self.table.itemsize
+        spread = self.block_size(config, device) // group * self.row_bytes
         return (device.kind == "cpu" or held <= 512) and spread <= device.shared_bytes and super().fits(config, device)
 
     def default_config(self, device: Device) -> Config:
@@ -171,24 +146,15 @@ class AlsConjugateGradientsKernel(_AlsKernel):
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, (whole_rows, split_rows, pieces) = self.problem, self.problem.counts
-        row_bytes = self.factors * self.table.itemsize
-        stages = [
-            (0, 0, whole_rows, (problem.steps + 1) * (self.bytes_moved + whole_rows * self.factors * row_bytes // 8))
-        ]
-        for number in range(problem.steps + 1):
+        row_bytes, rounds = self.row_bytes, problem.steps + 1
+        # Each has its kind, its round, its groups and its effort.
+        stages = [(0, 0, whole_rows, rounds * (self.bytes_moved + whole_rows * self.factors * row_bytes // 8))]
+        for number in range(rounds):
             stages.append((1, number, pieces, pieces * _CG_PIECE * row_bytes))
             stages.append((2, number, split_rows, split_rows * self.factors * row_bytes // 8))
         arguments = (problem.has_start, *self.knobs(config, device), config["unroll"])
         return [
-            self._launch(
-                "AlsConjugateGradients",
-                arguments,
-                (self.grid_size(groups, config, device), self.block_size(config, device)),
-                effort,
-                self._epsilon**2,
-                stage=stage,
-                round=number,
-            )
+            self._launch(arguments, self.grid(groups, config, device), effort, self._epsilon**2, stage, number)
             for stage, number, groups, effort in stages
             if groups
         ]
@@ -197,7 +163,7 @@ class AlsConjugateGradientsKernel(_AlsKernel):
 class AlsCholeskyKernel(_AlsKernel):
     """A block takes a row. `unroll` is the number of entries that it stages at a time."""
 
-    family, flags_failures = "als_cholesky", True
+    family, template, flags_failures = "als_cholesky", "AlsCholesky", True
 
     def config_space(self, device: Device) -> ConfigSpace:
         widths = powers_of_two(1, (4 if device.kind == "cpu" else 1) * device.word_bytes // self.table.itemsize)
@@ -221,7 +187,7 @@ class AlsCholeskyKernel(_AlsKernel):
         # With no regularization, what is left of a dependent column is the rounding of all the steps before.
         tolerance = self._epsilon * (2 if problem.is_regularized else 16 * math.sqrt(self.factors))
         return [
-            self._launch("AlsCholesky", arguments, (blocks, block_size), effort // (1 + stage), tolerance, stage=stage)
+            self._launch(arguments, Grid(blocks, block_size), effort // (1 + stage), tolerance, stage)
             for stage, blocks in ((1, problem.counts.pieces), (0, self._blocks(config, device)))
             if blocks
         ]

@@ -74,25 +74,12 @@ def realistic_values(dtype: DType, rng: np.random.Generator) -> HostArray:
     return rng.uniform(0.5, 2, count).astype(dtype)
 
 
-def powers_of_two(first: int, last: int) -> tuple[int, ...]:
-    return tuple(1 << power for power in range(first.bit_length() - 1, last.bit_length()))
-
-
-def next_power_of_two(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
-def power_of_two_within(number: int) -> int:
-    """The largest that is not above it, and at least 1."""
-    return 1 << max(number, 1).bit_length() - 1
-
-
-def ceil_divide(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 class Kernel(ABC):
     """A kernel for one problem: its types and layout are fixed, its device and config are not."""
+
+    shape: tuple[int, ...]  # the extents that it works over, for `explain`
+    bytes_moved: int  # the least memory traffic: each array's own elements, once
+    generated_source: str = ""  # the text of a functor that no header has, such as a fused function's
 
     @classmethod
     def takes_problems_of(cls, other: type["Kernel"]) -> bool:
@@ -102,16 +89,6 @@ class Kernel(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape})"
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, ...]:
-        """The extents that the kernel works over, for `explain`."""
-
-    @property
-    @abstractmethod
-    def bytes_moved(self) -> int:
-        """The least memory traffic: each array's own elements, once."""
 
     @abstractmethod
     def tuning_key(self, device: Device) -> TuningKey: ...
@@ -147,11 +124,6 @@ class Kernel(ABC):
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
         """Whether two configs left the same result in a scratch output. Override if rounding may differ."""
         return backend.same_bytes(expected, actual)
-
-    @property
-    def generated_source(self) -> str:
-        """The text of a functor that no header has, such as a fused function's."""
-        return ""
 
     def search_key(self, device: Device, shared: TuningKey | None = None) -> TuningKey:
         """The key that a search of this kernel is saved under: one for each fused function, and else the shared one."""
@@ -197,32 +169,24 @@ class Kernel(ABC):
             )
         return launches
 
-    def launcher(self, config: Config, backend: Backend) -> Launcher:
-        """Compile, and return a function that runs the kernel. Its last value is the workspace's address, if any."""
-        launches = self.checked_launches(config, backend.device)
-        if not (call := self.library_call(config, backend.device)):
-            return _launcher(launches, backend)
-        before, after = _launcher(launches[:1], backend), _launcher(launches[1:], backend)
-
-        def run_with_library(values: Sequence[int | bytes]) -> None:
-            before(values)
-            call.run(backend, values)
-            after(values)
-
-        return run_with_library
-
     def bind(self, config: Config, backend: Backend) -> Launcher:
-        """As `launcher`, but each run allocates its own workspace."""
-        launcher, size = self.launcher(config, backend), self.workspace_bytes(config, backend.device)
-        if size is None:
-            return launcher
-        allocate = backend.allocator((size,), UINT8, (0,))
+        """Compile, and return a function that runs the kernel by itself. Each run allocates its own workspace."""
+        device = backend.device
+        launches, library = self.checked_launches(config, device), self.library_call(config, device)
+        first, rest = (launches[:1], launches[1:]) if library else (launches, ())
+        before, after, size = _launcher(first, backend), _launcher(rest, backend), self.workspace_bytes(config, device)
+        allocate = backend.allocator((size,), UINT8, (0,)) if size else None
 
-        def run_with_workspace(values: Sequence[int | bytes]) -> None:
-            workspace = backend.keep_for_graph(allocate()) if size else None
-            launcher([*values, backend.address(workspace) if size else 0])
+        def run(values: Sequence[int | bytes]) -> None:
+            workspace = backend.keep_for_graph(allocate()) if allocate else None
+            if size is not None:
+                values = [*values, backend.address(workspace) if size else 0]
+            before(values)
+            if library:
+                library.run(backend, values)
+                after(values)
 
-        return run_with_workspace
+        return run
 
 
 def _launcher(launches: Sequence[Launch], backend: Backend) -> Launcher:

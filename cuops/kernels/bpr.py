@@ -12,7 +12,8 @@ from cuops.dtypes import INT32, INT64
 from cuops.kernels.base import Config, Scratch
 from cuops.kernels.factors import FactorKernel, small_factors
 from cuops.kernels.sampling import Seen
-from cuops.kernels.view import UNUSED, View, start_record
+from cuops.kernels.source import Record
+from cuops.kernels.view import UNUSED, View
 
 # What the kernel does with the gradients.
 Gradients: TypeAlias = Literal["None", "Written", "Applied"]
@@ -45,14 +46,14 @@ class BprProblem:
 
 
 class BprKernel(FactorKernel):
-    family = "bpr"
+    family, template = "bpr", "Bpr"
 
     def __init__(self, problem: BprProblem) -> None:
-        self.problem, self.table, self.count = problem, problem.user_factors, problem.count
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.count * self.factors * self.table.itemsize * (3 if self.problem.gradients == "None" else 6)
+        super().__init__(problem.user_factors, problem.count)
+        self.problem, self.bytes_moved = (
+            problem,
+            self.count * self.row_bytes * (3 if problem.gradients == "None" else 6),
+        )
 
     def variant(self) -> str:
         return self.problem.gradients.lower() + "_drawn" * isinstance(self.problem.triples, Drawn)
@@ -68,23 +69,20 @@ class BprKernel(FactorKernel):
             source = f"GivenTriples<{', '.join(ids.by_element(0, device, INT64) for ids in triples)}>"
             slots, strides = [True] * 3, [ids.stride(0) for ids in triples]
         is_written = problem.gradients == "Written"
-        record = start_record(True, True, True, False, False, True, *[is_written] * 3, problem.lists_rows, *slots)
+        record = Record(True, True, True, False, False, True, *[is_written] * 3, problem.lists_rows, *slots)
         record.fields(8, count=self.count)
-        record.fields(
-            8, "from.", user_count=self.table.shape[0], item_count=problem.item_factors.shape[0], choices=choices
-        )
+        record.fields(8, "from.", user_count=self.table.shape[0], item_count=problem.item_factors.shape[0])
+        record.fields(8, "from.", choices=choices)
         record.constants("from.strides", 8, strides)
-        arguments = source, f"Gradients::{problem.gradients}", problem.lists_rows
-        return [self.launch(record, "Bpr", arguments, config, device, 4 * self.bytes_moved)]
+        arguments = source, f"Gradients::{problem.gradients}", problem.lists_rows, *self.knobs(config, device)
+        return [self.launch(record, arguments, self.grid(self.count, config, device), 4 * self.bytes_moved)]
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem, dtype = self.problem, self.table.dtype
         gradient = View.dense(dtype, self.count, self.factors).output() if problem.gradients == "Written" else UNUSED
+        tables = self.table, problem.item_factors, problem.item_factors
         return [
-            *(
-                table.input(rng, small_factors(rng))
-                for table in (self.table, problem.item_factors, problem.item_factors)
-            ),
+            *(table.input(rng, small_factors(rng)) for table in tables),
             np.full(1, 0.01, dtypes.computed(dtype)).tobytes(),
             # A rate of 0 does all the work, and leaves the tables as they were for the next candidate.
             bytes(8),

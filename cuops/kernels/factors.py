@@ -9,21 +9,13 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import C_NAMES, INT64
-from cuops.kernels.base import (
-    Config,
-    ConfigSpace,
-    Kernel,
-    Scratch,
-    TuningKey,
-    ceil_divide,
-    next_power_of_two,
-    powers_of_two,
-)
+from cuops.integers import ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey
 from cuops.kernels.indexing import add_indexer
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE
 from cuops.kernels.rows import length_class
-from cuops.kernels.source import Record
-from cuops.kernels.view import View, agree_but_for_rounding, start_record
+from cuops.kernels.source import Grid, Record
+from cuops.kernels.view import View, agree_but_for_rounding
 
 MAX_FACTORS = 1024
 # Several rows are held at once, so a wide row is spread over more than a warp.
@@ -36,19 +28,13 @@ def small_factors(rng: np.random.Generator) -> np.ndarray[tuple[int], np.dtype[n
 
 
 class FactorKernel(Kernel):
-    """`table` is a dense table of factors, and `count` the number of groups."""
+    family: ClassVar[str]  # also the name of its header
+    template: ClassVar[str]
 
-    family: ClassVar[str]
-    table: View
-    count: int
-
-    @property
-    def factors(self) -> int:
-        return self.table.shape[1]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.count, self.factors
+    def __init__(self, table: View, count: int) -> None:
+        """`table` is a dense table of factors, and `count` the number of groups."""
+        self.table, self.count, self.factors = table, count, table.shape[1]
+        self.shape, self.row_bytes = (count, self.factors), self.factors * table.itemsize
 
     def variant(self) -> str:
         """What else sets kernels of this family apart in their tuning."""
@@ -62,10 +48,7 @@ class FactorKernel(Kernel):
         return {"block_size": (1,) if device.kind == "cpu" else powers_of_two(64, 512), "line_width": widths}
 
     def fits(self, config: Config, device: Device) -> bool:
-        return (
-            self.factors % config["line_width"] == 0
-            and self.grid_size(self.count, config, device) <= device.max_grid_size
-        )
+        return self.factors % config["line_width"] == 0 and self.grid(self.count, config, device).fits(device)
 
     def default_config(self, device: Device) -> Config:
         width = math.gcd(self.factors, device.word_bytes // self.table.itemsize)
@@ -75,33 +58,24 @@ class FactorKernel(Kernel):
         return agree_but_for_rounding(expected, actual, backend, self.table.dtype)
 
     def group(self, config: Config, device: Device) -> int:
-        lanes = max(
-            min(self.factors // config["line_width"], device.warp_size), ceil_divide(self.factors, _MOST_PER_LANE)
-        )
-        return min(next_power_of_two(lanes), device.max_block_size)
+        lines = min(self.factors // config["line_width"], device.warp_size)
+        return min(next_power_of_two(max(lines, ceil_divide(self.factors, _MOST_PER_LANE))), device.max_block_size)
 
     def block_size(self, config: Config, device: Device) -> int:
         return max(config["block_size"], self.group(config, device))
 
-    def grid_size(self, groups: int, config: Config, device: Device) -> int:
-        return ceil_divide(groups * self.group(config, device), self.block_size(config, device))
+    def grid(self, groups: int, config: Config, device: Device) -> Grid:
+        block_size = self.block_size(config, device)
+        return Grid(ceil_divide(groups * self.group(config, device), block_size), block_size)
 
     def knobs(self, config: Config, device: Device) -> tuple[int, ...]:
         """The template arguments D, W, BlockSize and LineWidth."""
         return self.factors, self.group(config, device), self.block_size(config, device), config["line_width"]
 
-    def launch(
-        self, record: Record, template: str, arguments: Sequence[object], config: Config, device: Device, effort: int
-    ) -> Launch:
-        """The launch of ``template<dtype, arguments, knobs>``, with a group for each of `count`."""
-        return record.instantiate(
-            template,
-            (C_NAMES[self.table.dtype], *arguments, *self.knobs(config, device)),
-            headers=(f"kernels/{self.family}.cuh",),
-            grid_size=self.grid_size(self.count, config, device),
-            block_size=self.block_size(config, device),
-            effort=effort,
-        )
+    def launch(self, record: Record, arguments: Sequence[object], grid: Grid, effort: int) -> Launch:
+        """The launch of ``template<dtype, arguments>``."""
+        arguments, headers = (C_NAMES[self.table.dtype], *arguments), [f"kernels/{self.family}.cuh"]
+        return record.instantiate(self.template, arguments, grid, headers=headers, effort=effort)
 
 
 @dataclass(frozen=True)
@@ -115,22 +89,20 @@ class PairDotProblem:
 
 
 class PairDotKernel(FactorKernel):
-    family = "pair_dot"
+    family, template = "pair_dot", "PairDot"
 
     def __init__(self, problem: PairDotProblem) -> None:
-        self.problem, self.table, self.count = problem, problem.user_factors, math.prod(problem.users.shape)
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.count * (2 * self.factors + 1) * self.table.itemsize
+        super().__init__(problem.user_factors, problem.users.size)
+        self.problem, self.bytes_moved = problem, self.count * (2 * self.row_bytes + self.table.itemsize)
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, ids = self.problem, (self.problem.users, self.problem.items)
-        record = start_record(*[True] * 5)
+        record = Record(*[True] * 5)
         record.fields(8, count=self.count, user_count=self.table.shape[0], item_count=problem.item_factors.shape[0])
         add_indexer(record, "ids", 8, problem.users.shape[::-1], [(view.stride(1), view.stride(0)) for view in ids])
         operands = (view.by_element(slot, device, INT64) for slot, view in enumerate(ids, 2))
-        return [self.launch(record, "PairDot", [*operands], config, device, self.bytes_moved)]
+        grid = self.grid(self.count, config, device)
+        return [self.launch(record, (*operands, *self.knobs(config, device)), grid, self.bytes_moved)]
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         problem = self.problem

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from cuops.backends import Device, Launch
-from cuops.kernels.base import Config, ConfigSpace, Kernel, TuningKey, ceil_divide, powers_of_two
+from cuops.integers import ceil_divide, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, TuningKey
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE
-from cuops.kernels.source import Record
-from cuops.kernels.view import start_record
+from cuops.kernels.source import Grid, Record
 
 
 class ForEachKernel(Kernel):
@@ -20,21 +20,15 @@ class ForEachKernel(Kernel):
     item_bytes: ClassVar[int] = 16
     slowdown: ClassVar[int] = 4
 
-    count: int
     # For each slot, whether it holds an address.
     slots: Sequence[bool]
+
+    def __init__(self, count: int) -> None:
+        self.count, self.shape, self.bytes_moved = count, (count,), count * self.item_bytes
 
     @abstractmethod
     def job(self, record: Record, device: Device) -> str:
         """Add the job's constants to the record, and return its type."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.count,)
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.count * self.item_bytes
 
     def tuning_key(self, device: Device) -> TuningKey:
         return self.key(self.family, "medium", str(self.item_bytes), "items")
@@ -45,28 +39,18 @@ class ForEachKernel(Kernel):
         return {"block_size": powers_of_two(64, 512), "unroll": (1, 2, 4)}
 
     def fits(self, config: Config, device: Device) -> bool:
-        return config["block_size"] <= device.max_block_size and self._grid_size(config) <= device.max_grid_size
+        return self._grid(config).fits(device)
 
     def default_config(self, device: Device) -> Config:
-        return (
-            {"block_size": 1, "unroll": 256}
-            if device.kind == "cpu"
-            else {"block_size": DEFAULT_BLOCK_SIZE, "unroll": 1}
-        )
+        unroll = self.config_space(device)["unroll"][0]
+        return {"block_size": min(DEFAULT_BLOCK_SIZE, device.max_block_size), "unroll": unroll}
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
-        record = start_record(*self.slots)
+        record = Record(*self.slots)
         record.fields(8, count=self.count)
-        return [
-            record.instantiate(
-                "ForEach",
-                (self.job(record, device), config["block_size"], config["unroll"]),
-                headers=(self.header,),
-                grid_size=self._grid_size(config),
-                block_size=config["block_size"],
-                effort=self.bytes_moved * self.slowdown,
-            )
-        ]
+        arguments = self.job(record, device), config["block_size"], config["unroll"]
+        effort = self.bytes_moved * self.slowdown
+        return [record.instantiate("ForEach", arguments, self._grid(config), headers=[self.header], effort=effort)]
 
-    def _grid_size(self, config: Config) -> int:
-        return ceil_divide(self.count, config["block_size"] * config["unroll"])
+    def _grid(self, config: Config) -> Grid:
+        return Grid(ceil_divide(self.count, config["block_size"] * config["unroll"]), config["block_size"])

@@ -11,11 +11,8 @@ ADD, SUBTRACT = Functor("Add", _ARITHMETIC), Functor("Subtract", _ARITHMETIC)
 MULTIPLY, DIVIDE = Functor("Multiply", _ARITHMETIC), Functor("Divide", _ARITHMETIC, "medium")
 MULTIPLY_ADD = Functor("MultiplyAdd", _AS_NUMPY)
 POWER = Functor("Power", _ARITHMETIC, "heavy", shortcut_operands=(1,), library_dtypes="d")
-REMAINDER, MAXIMUM = (
-    Functor("Remainder", _ARITHMETIC, "heavy", shortcut_operands=(0, 1)),
-    Functor("Maximum", _ARITHMETIC),
-)
-MINIMUM = Functor("Minimum", _ARITHMETIC)
+REMAINDER = Functor("Remainder", _ARITHMETIC, "heavy", shortcut_operands=(0, 1))
+MAXIMUM, MINIMUM = Functor("Maximum", _ARITHMETIC), Functor("Minimum", _ARITHMETIC)
 EXP, SQUARE = Functor("Exp", _ELEMENTARY, "medium", library_dtypes="FD"), Functor("Square", _ELEMENTARY)
 # The exponential of a number that is not above 0.
 EXP_OF_GAP = Functor("ExpOfGap", ("functors/reduce.cuh",), "medium")

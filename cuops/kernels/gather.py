@@ -12,23 +12,15 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
+from cuops.integers import ceil_divide, power_of_two_within, powers_of_two
 from cuops.kernels.access import Access
-from cuops.kernels.base import (
-    Config,
-    ConfigSpace,
-    Kernel,
-    Scratch,
-    TuningKey,
-    ceil_divide,
-    power_of_two_within,
-    powers_of_two,
-)
-from cuops.kernels.indexing import divisor
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey
+from cuops.kernels.indexing import divisor, index_bytes
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE
-from cuops.kernels.rows import index_bytes, length_class
+from cuops.kernels.rows import length_class
 from cuops.kernels.segments import Segments
-from cuops.kernels.source import Record
-from cuops.kernels.view import UNUSED, View, absent, start_record
+from cuops.kernels.source import Grid, Record
+from cuops.kernels.view import UNUSED, View, absent
 
 # Eight AVX registers: a row of 64 floats is summed without leaving them.
 _CPU_LINE_BYTES = 256
@@ -48,37 +40,27 @@ SumInto: TypeAlias = Literal["Plain", "Mean", "Blend", "Update"]
 class _TableKernel(Kernel):
     """A thread takes a line of a row of `table`, which has two axes."""
 
-    table: View
-    _out: View
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._out.shape
+    def __init__(self, table: View, out: View) -> None:
+        self.table, self._out, self.shape = table, out, out.shape
 
     def config_space(self, device: Device) -> ConfigSpace:
         size = self.table.itemsize
         if device.kind == "cpu":
-            return {
-                "block_size": (1,),
-                "line_width": powers_of_two(1, 2 * _CPU_LINE_BYTES // size),
-                "unroll": (1, 2, 4, 8),
-            }
+            widths = powers_of_two(1, 2 * _CPU_LINE_BYTES // size)
+            return {"block_size": (1,), "line_width": widths, "unroll": (1, 2, 4, 8)}
         widths = powers_of_two(1, device.word_bytes // size)
         return {"block_size": powers_of_two(64, 512), "line_width": widths, "unroll": powers_of_two(1, 16)}
 
     def fits(self, config: Config, device: Device) -> bool:
         width, table = config["line_width"], self.table
-        return (
-            (width == 1 or (table.stride(1) == table.itemsize and self._cuts_rows(width, device)))
-            and config["block_size"] <= device.max_block_size
-            and self._grid_size(config) <= device.max_grid_size
-        )
+        has_lines = width == 1 or (table.stride(1) == table.itemsize and self._cuts_rows(width, device))
+        return has_lines and self._grid(config).fits(device)
 
     def default_config(self, device: Device) -> Config:
-        line_bytes = _CPU_LINE_BYTES if device.kind == "cpu" else device.word_bytes
+        width = (_CPU_LINE_BYTES if device.kind == "cpu" else device.word_bytes) // self.table.itemsize
         config: Config = {
             "block_size": min(DEFAULT_BLOCK_SIZE, device.max_block_size),
-            "line_width": line_bytes // self.table.itemsize,
+            "line_width": width,
             "unroll": 4,
         }
         while config["line_width"] > 1 and not self.fits(config, device):
@@ -92,7 +74,7 @@ class _TableKernel(Kernel):
         """Whether lines of this width serve. A last one that starts early would be misaligned."""
 
     @abstractmethod
-    def _grid_size(self, config: Config) -> int: ...
+    def _grid(self, config: Config) -> Grid: ...
 
 
 @dataclass(frozen=True)
@@ -106,19 +88,15 @@ class GatherProblem:
 
 class GatherKernel(_TableKernel):
     def __init__(self, problem: GatherProblem) -> None:
-        self.problem, self.table = problem, problem.table
-        self._out = View.dense(self.table.dtype, problem.ids.shape[0], self.table.shape[1])
-
-    @property
-    def bytes_moved(self) -> int:
-        return 2 * self._out.nbytes + self.problem.ids.nbytes
+        super().__init__(problem.table, View.dense(problem.table.dtype, problem.ids.shape[0], problem.table.shape[1]))
+        self.problem, self.bytes_moved = problem, 2 * self._out.nbytes + problem.ids.nbytes
 
     def tuning_key(self, device: Device) -> TuningKey:
         return self.key("gather", "light", str(self.table.itemsize), length_class(self.table.shape[1]))
 
     def default_config(self, device: Device) -> Config:
         config = super().default_config(device)
-        while config["unroll"] > 1 and self._grid_size(config) < BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors:
+        while config["unroll"] > 1 and self._grid(config).blocks < BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors:
             config["unroll"] //= 2
         return config
 
@@ -128,7 +106,7 @@ class GatherKernel(_TableKernel):
         unit = 1 if table.shape[1] % width and device.kind != "cpu" else width
         lines_in_row = 1 if device.kind == "cpu" else table.shape[1] // unit
         size, access = index_bytes(ids.shape[0] * lines_in_row), table.lines(device, unit)
-        record = start_record(True, True, True)
+        record = Record(True, True, True)
         record.fields(8, row_stride=table.stride(0), line_stride=table.stride(1) * width, id_stride=ids.stride(0))
         record.fields(8, table_rows=table.shape[0], wrap=table.shape[0] * self.problem.counts_from_end)
         record.fields(8, row_bytes=table.shape[1] * table.itemsize)
@@ -141,15 +119,10 @@ class GatherKernel(_TableKernel):
             template = "GatherRows"
         else:
             template, knobs = "GatherAcrossRows", (f"u{8 * table.itemsize}", *knobs)
+        ids_and_table = ids.by_element(1, device, INT64), f"Aligned<{access.modulus}, {access.skew}>"
+        arguments, effort = (*ids_and_table, f"u{8 * size}", *knobs), 2 * self.bytes_moved
         return [
-            record.instantiate(
-                template,
-                (ids.by_element(1, device, INT64), f"Aligned<{access.modulus}, {access.skew}>", f"u{8 * size}", *knobs),
-                headers=("kernels/gather.cuh",),
-                grid_size=self._grid_size(config),
-                block_size=config["block_size"],
-                effort=2 * self.bytes_moved,
-            )
+            record.instantiate(template, arguments, self._grid(config), headers=["kernels/gather.cuh"], effort=effort)
         ]
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
@@ -160,11 +133,11 @@ class GatherKernel(_TableKernel):
         is_narrow = math.gcd(columns, width) * self.table.itemsize <= 2
         return columns % width == 0 or (width < columns and (is_narrow or not device.needs_alignment))
 
-    def _grid_size(self, config: Config) -> int:
-        (rows, columns), width = self._out.shape, config["line_width"]
-        if config["block_size"] == 1:
-            return ceil_divide(rows, _CPU_ROWS * config["unroll"])
-        return ceil_divide(rows * columns, width * config["block_size"] * config["unroll"])
+    def _grid(self, config: Config) -> Grid:
+        (rows, columns), block_size = self.shape, config["block_size"]
+        if block_size == 1:
+            return Grid(ceil_divide(rows, _CPU_ROWS * config["unroll"]), 1)
+        return Grid(ceil_divide(rows * columns, config["line_width"] * block_size * config["unroll"]), block_size)
 
 
 @dataclass(frozen=True)
@@ -185,16 +158,12 @@ class GatherSumProblem:
 
 class GatherSumKernel(_TableKernel):
     def __init__(self, problem: GatherSumProblem) -> None:
-        self.problem, self.table = problem, problem.table
-        self._dtype = dtypes.computed(self.table.dtype)
-        self._entries = problem.ids.shape[0]
-        self._out = View.dense(problem.result_dtype, problem.segments, self.table.shape[1])
+        super().__init__(problem.table, View.dense(problem.result_dtype, problem.segments, problem.table.shape[1]))
+        self.problem, self._dtype, self._entries = problem, dtypes.computed(self.table.dtype), problem.ids.shape[0]
+        gathered_bytes = self._entries * self.table.shape[1] * self.table.itemsize
+        self.bytes_moved = gathered_bytes + problem.ids.nbytes + self._out.nbytes
         longest = self._entries if problem.longest is None else problem.longest
         self._segments = Segments(self._entries, problem.segments, problem.starts, self.table.shape[1], longest)
-
-    @property
-    def bytes_moved(self) -> int:
-        return self._entries * self.table.shape[1] * self.table.itemsize + self.problem.ids.nbytes + self._out.nbytes
 
     def tuning_key(self, device: Device) -> TuningKey:
         layout = f"{length_class(self.table.shape[1])}_{self._segments.layout_class}"
@@ -226,7 +195,7 @@ class GatherSumKernel(_TableKernel):
     def _segments_on(self, config: Config, device: Device) -> Segments:
         """A GPU thread takes enough short segments to fill its batch of loads, if there are threads to spare."""
         to_fill = ceil_divide(_BATCHES * config["unroll"] * self.problem.segments, max(self._entries, 1))
-        threads = self._grid_size(config) * config["block_size"]
+        threads = math.prod(self._grid(config))
         spare = int(threads / (_LEAST_SHARE_OF_THREADS * device.multiprocessors * device.threads_per_multiprocessor))
         together = power_of_two_within(min(to_fill, spare, _MOST_TOGETHER))
         return self._segments if device.kind == "cpu" else dataclasses.replace(self._segments, together=together)
@@ -240,8 +209,8 @@ class GatherSumKernel(_TableKernel):
         is_narrow = math.gcd(columns, width) * self.table.itemsize < _LEAST_LINE_BYTES
         return width < columns and (not device.needs_alignment or (is_narrow and width <= _RAGGED_WIDTH))
 
-    def _grid_size(self, config: Config) -> int:
-        return self._segments.grid_size(config)
+    def _grid(self, config: Config) -> Grid:
+        return self._segments.grid(config)
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, table, width = self.problem, self.table, config["line_width"]

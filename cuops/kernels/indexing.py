@@ -6,6 +6,11 @@ from cuops.kernels.source import Record
 from cuops.layout import Shape, Strides
 
 
+def index_bytes(*reaches: int) -> int:
+    """The width of indices that go as far as these. The margin covers threads that lie past the end."""
+    return 4 if max(reaches) < 2**31 - 2**20 else 8
+
+
 def divisor(value: int, bits: int) -> tuple[int, int, int]:
     """Return (value, multiplier, shift), by Granlund and Montgomery's method of rounding up."""
     shift = (value - 1).bit_length()

@@ -32,9 +32,8 @@ class EmitKernel(ForEachKernel):
     family, header, item_bytes = "emit", "kernels/key_jobs.cuh", 24
 
     def __init__(self, problem: EmitProblem) -> None:
-        self.problem = problem
-        self.count = problem.selected.x.shape[0] * problem.selected.k
-        self.slots = (True, True, problem.what == "Probabilities", True, True)
+        super().__init__(problem.selected.x.shape[0] * problem.selected.k)
+        self.problem, self.slots = problem, (True, True, problem.what == "Probabilities", True, True)
 
     def job(self, record: Record, device: Device) -> str:
         problem, selected = self.problem, self.problem.selected
@@ -66,7 +65,8 @@ class ReorderKernel(ForEachKernel):
     family, header, item_bytes, slots = "reorder", "kernels/key_jobs.cuh", 40, (True,) * 3
 
     def __init__(self, problem: ReorderProblem) -> None:
-        self.problem, self.count = problem, problem.rows * problem.k
+        super().__init__(problem.rows * problem.k)
+        self.problem = problem
 
     def job(self, record: Record, device: Device) -> str:
         record.constants("job.k", 8, divisor(self.problem.k, 64))
@@ -94,13 +94,20 @@ class IdsProblem:
         return rng.integers(0, max(min(self.limit, np.iinfo(self.ids.dtype).max), 1), self.ids.shape[0])
 
 
-class KeysOfIdsKernel(ForEachKernel):
-    """It writes a key for each id."""
-
-    family, header, slots = "keys_of_ids", "kernels/key_jobs.cuh", (True, True)
+class _IdsKernel(ForEachKernel):
+    header = "kernels/key_jobs.cuh"
+    # Whether there is an item for each id from 0 to the limit, and not for each that was given.
+    covers_range = False
 
     def __init__(self, problem: IdsProblem) -> None:
-        self.problem, self.count = problem, problem.ids.shape[0]
+        super().__init__(problem.limit + 1 if self.covers_range else problem.ids.shape[0])
+        self.problem = problem
+
+
+class KeysOfIdsKernel(_IdsKernel):
+    """It writes a key for each id."""
+
+    family, slots = "keys_of_ids", (True, True)
 
     def job(self, record: Record, device: Device) -> str:
         ids = self.problem.ids
@@ -112,14 +119,11 @@ class KeysOfIdsKernel(ForEachKernel):
         return [problem.ids.input(rng, problem.samples(rng)), problem.words(self.count).output()]
 
 
-class RunsOfIdsKernel(ForEachKernel):
+class RunsOfIdsKernel(_IdsKernel):
     """It writes where each id from 0 to the limit starts among the sorted keys."""
 
-    family, header, slowdown = "runs_of_ids", "kernels/key_jobs.cuh", 16
+    family, slowdown, covers_range = "runs_of_ids", 16, True
     slots: Sequence[bool] = (True,) * 2
-
-    def __init__(self, problem: IdsProblem) -> None:
-        self.problem, self.count = problem, problem.limit + 1
 
     def job(self, record: Record, device: Device) -> str:
         record.fields(8, "job.", count=self.problem.ids.shape[0])
@@ -134,10 +138,7 @@ class RunsOfIdsKernel(ForEachKernel):
 class SegmentsOfIdsKernel(RunsOfIdsKernel):
     """It writes the start and the row of each sorted key's segment."""
 
-    family, slots, slowdown = "segments_of_ids", (True,) * 3, 4
-
-    def __init__(self, problem: IdsProblem) -> None:
-        self.problem, self.count = problem, problem.ids.shape[0]
+    family, slots, slowdown, covers_range = "segments_of_ids", (True,) * 3, 4, False
 
     def job(self, record: Record, device: Device) -> str:
         record.fields(8, "job.", count=self.count, second=self.problem.second)

@@ -10,9 +10,11 @@ import numpy as np
 from cuops.backends import Backend, Device, Launch
 from cuops.backends.rates import estimated_rates
 from cuops.dtypes import C_NAMES, DType
-from cuops.kernels.base import Config, Kernel, LibraryCall, ceil_divide
+from cuops.integers import ceil_divide
+from cuops.kernels.base import Config, Kernel, LibraryCall
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE
-from cuops.kernels.view import View, start_record
+from cuops.kernels.source import Grid, Record
+from cuops.kernels.view import View
 
 _VALUES = 1
 # CuPy has a radix sort only for one row of these, and compares others one by one. A shorter row is all launches.
@@ -94,15 +96,15 @@ class LibrarySort:
             items = min(BYTES_IN_FLIGHT_PER_THREAD // rows.itemsize, 32)
             blocks = ceil_divide(rows.size, DEFAULT_BLOCK_SIZE * items)
             arguments = (source, DEFAULT_BLOCK_SIZE, items)
-            return [self._launch("CopyWithPositiveNaNs", arguments, blocks, DEFAULT_BLOCK_SIZE, device)]
+            return [self._launch("CopyWithPositiveNaNs", arguments, Grid(blocks, DEFAULT_BLOCK_SIZE), device)]
         order = "Smallest" if self.descending else "Largest"
         position = "void" if self.positions is None else C_NAMES[self.positions]
         position = f"Key<{position}>" if self.gives_pairs else position
         word = C_NAMES[self._key_dtype(device)]
         results = f"{str(self.gives_values).lower()}, {position}, {self.workspace_slot + 1}"
         keys = f"LibraryKeys<{source}, {word}, Order::{order}, {results}>"
-        blocks = ceil_divide(rows.shape[0], self._rows_in_block)
-        return [self._launch("AroundLibrarySort", (keys, is_before), blocks, 1, device) for is_before in (True, False)]
+        grid = Grid(ceil_divide(rows.shape[0], self._rows_in_block), 1)
+        return [self._launch("AroundLibrarySort", (keys, is_before), grid, device) for is_before in (True, False)]
 
     @property
     def _rows_in_block(self) -> int:
@@ -118,22 +120,15 @@ class LibrarySort:
         has_room = self.k == self.rows.shape[1] and result.itemsize == self._key_dtype(device).itemsize
         return slot if has_room and not self.gives_pairs else self.workspace_slot
 
-    def _launch(self, template: str, arguments: Sequence[object], blocks: int, threads: int, device: Device) -> Launch:
+    def _launch(self, template: str, arguments: Sequence[object], grid: Grid, device: Device) -> Launch:
         used = (0, _VALUES * self.gives_values, self.positions_slot * (self.positions is not None), self.workspace_slot)
-        record = start_record(*(slot in used for slot in range(self.workspace_slot + 1)))
+        record = Record(*(slot in used for slot in range(self.workspace_slot + 1)))
         count, length = self.rows.shape
         record.fields(8, row_stride=self.rows.stride(0), rows=count, length=length, k=self.k)
         record.fields(8, positions_slot=self.positions_slot, keys_slot=self._keys_slot(device))
-        record.fields(8, rows_in_block=self._rows_in_block)
-        record.fields(8, position_bits=(length - 1).bit_length())
-        return record.instantiate(
-            template,
-            arguments,
-            headers=("kernels/library_sort.cuh",),
-            grid_size=blocks,
-            block_size=threads,
-            effort=4 * self.rows.nbytes,
-        )
+        record.fields(8, rows_in_block=self._rows_in_block, position_bits=(length - 1).bit_length())
+        headers, effort = ["kernels/library_sort.cuh"], 4 * self.rows.nbytes
+        return record.instantiate(template, arguments, grid, headers=headers, effort=effort)
 
 
 class SortingKernel(Kernel):

@@ -11,11 +11,12 @@ import numpy as np
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
-from cuops.kernels.access import ADDRESS, COUNTER, SLOT_BYTES, Access, counter_at
-from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, ceil_divide, realistic_values
-from cuops.kernels.indexing import add_indexer
-from cuops.kernels.source import Record
-from cuops.kernels.view import View, start_record
+from cuops.integers import ceil_divide
+from cuops.kernels.access import ADDRESS, COUNTER, Access, counter_at
+from cuops.kernels.base import Config, Kernel, Scratch, TuningKey, realistic_values
+from cuops.kernels.indexing import add_indexer, index_bytes
+from cuops.kernels.source import SLOT_BYTES, Grid, Record
+from cuops.kernels.view import View
 from cuops.layout import Shape
 
 # An H100 needs 32 KiB in flight on each multiprocessor to reach its bandwidth, and an H200 48 KiB
@@ -75,6 +76,24 @@ class MapOperand(View):
     def spelled(self, slot: int, access: Access) -> str:
         return access.operand(slot, self.dtype, self.loop_dtype)
 
+    def sample(self, rng: np.random.Generator, span: range, *, is_input: bool, by_address: bool) -> Scratch | bytes:
+        """A stand-in to tune on, which has the bytes `span`, counted from this operand's first element."""
+        if self.dtype == COUNTER:
+            return counter_at(-span.start)
+        # Offsets of 0 keep a functor that reads by address within the scratch buffer.
+        is_zeroed = by_address and self.dtype in (ADDRESS, INT64)
+        pattern = np.zeros(2, INT64) if is_zeroed else realistic_values(self.dtype, rng)
+        if self.strides is None:
+            return pattern[:1].tobytes()
+        span = range(span.start, span.stop + SLOT_BYTES * (self.dtype == ADDRESS))
+        return Scratch.spanning(span, self.phase, pattern if is_input else None)
+
+
+def span_of(views: Sequence[MapOperand], origin: int = 0) -> range:
+    """The bytes that some views of one array reach, counted from the offset `origin`."""
+    reaches = [(view.offset - origin, view.reach) for view in views]
+    return range(min(at + reach.start for at, reach in reaches), max(at + reach.stop for at, reach in reaches))
+
 
 @dataclass(frozen=True)
 class MapProblem:
@@ -127,16 +146,11 @@ class MapProblem:
     def bytes_moved(self) -> int:
         apart = [operand for operand in self.operands if operand.is_pointer and operand.array is None]
         arrays = {view.array: self._views(view) for view in self.inputs if view.array is not None}.values()
-        shared = (min(len(self._span(views[-1])), sum(view.distinct_bytes for view in views)) for views in arrays)
+        shared = (min(len(span_of(views)), sum(view.distinct_bytes for view in views)) for views in arrays)
         return sum(operand.distinct_bytes for operand in apart) + sum(shared)
 
     def _views(self, operand: MapOperand) -> Sequence[MapOperand]:
         return [operand] if operand.array is None else [view for view in self.inputs if view.array == operand.array]
-
-    def _span(self, operand: MapOperand) -> range:
-        """The bytes that the views of its array reach, counted from its own start."""
-        reaches = [(view.offset - operand.offset, view.reach) for view in self._views(operand)]
-        return range(min(at + reach.start for at, reach in reaches), max(at + reach.stop for at, reach in reaches))
 
     @property
     def item_sizes(self) -> str:
@@ -149,21 +163,11 @@ class MapProblem:
         return f"{sizes(self.sources)}>{sizes(self.outputs)}"
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
-        values: list[Scratch | bytes] = []
-        # Offsets of 0 keep a functor that reads by address within the scratch buffer.
-        zeroed = (ADDRESS, INT64) if self.reads_by_address else ()
-        for slot, operand in enumerate(self.operands):
-            if operand.dtype == COUNTER:
-                values.append(counter_at(-operand.reach.start))
-                continue
-            pattern = np.zeros(2, INT64) if operand.dtype in zeroed else realistic_values(operand.dtype, rng)
-            if operand.strides is None:
-                values.append(pattern[:1].tobytes())
-                continue
-            span = self._span(operand)
-            span = range(span.start, span.stop + SLOT_BYTES * (operand.dtype == ADDRESS))
-            values.append(Scratch.spanning(span, operand.phase, pattern if slot < len(self.sources) else None))
-        return values
+        spans = (span_of(self._views(operand), operand.offset) for operand in self.operands)
+        return [
+            operand.sample(rng, span, is_input=slot < len(self.sources), by_address=self.reads_by_address)
+            for slot, (operand, span) in enumerate(zip(self.operands, spans, strict=True))
+        ]
 
 
 class MapKernel(Kernel):
@@ -173,25 +177,14 @@ class MapKernel(Kernel):
     header: ClassVar[str]
 
     def __init__(self, problem: MapProblem) -> None:
-        self.problem = problem
+        self.problem, self.shape = problem, problem.shape
+        self.bytes_moved, self.generated_source = problem.bytes_moved, problem.functor.definition
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.problem.functor.name}, shape={self.problem.shape})"
 
-    @property
-    def shape(self) -> Shape:
-        return self.problem.shape
-
-    @property
-    def generated_source(self) -> str:
-        return self.problem.functor.definition
-
     @abstractmethod
     def layout_class(self, device: Device) -> str: ...
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.problem.bytes_moved
 
     def tuning_key(self, device: Device) -> TuningKey:
         return self.key("map", self.problem.functor.cost, self.problem.item_sizes, self.layout_class(device))
@@ -204,7 +197,7 @@ class MapKernel(Kernel):
 
     def _word_width(self, device: Device) -> int:
         """The line width at which the widest streamed operand fills a word."""
-        return max(device.word_bytes // max(self._streamed_sizes(), default=1), 1)
+        return device.word_width(max(self._streamed_sizes(), default=1))
 
     def _loaded_bytes(self) -> int:
         """The bytes that an element holds in registers between its loads and its store."""
@@ -222,12 +215,10 @@ class MapKernel(Kernel):
             sum([abs(stride) * (extent - 1) for extent, stride in zip(problem.shape, strides, strict=True)])
             for strides in {operand.strides for operand in problem.operands if operand.strides}
         )
-        reach = max(problem.count, max(reaches, default=0) + SLOT_BYTES)
-        # The margin covers the threads of a last block that lie past the end.
-        return 4 if reach < 2**31 - 2**20 else 8
+        return index_bytes(problem.count, max(reaches, default=0) + SLOT_BYTES)
 
     def _start_record(self) -> Record:
-        return start_record(*(operand.is_pointer for operand in self.problem.operands))
+        return Record(*(operand.is_pointer for operand in self.problem.operands))
 
     @staticmethod
     def _x_y_rest(values: Sequence[int], axes: tuple[int, int]) -> list[int]:
@@ -255,7 +246,7 @@ class MapKernel(Kernel):
         shaping: str,
         accesses: Sequence[Access],
         config: Config,
-        grid_size: int,
+        blocks: int,
         header: str = "",
     ) -> Launch:
         """Instantiate ``template<Operation, Index, Rank, shaping, block size, line width, unroll>``."""
@@ -268,14 +259,10 @@ class MapKernel(Kernel):
         lists = [f"List<{','.join(types[:inputs])}>", f"List<{','.join(types[sources:])}>", *types[inputs:sources]]
         knobs = f"{config['block_size']}, {config['line_width']}, {config['unroll']}"
         index = f"u{8 * self.index_bytes()}"
-        return record.launch(
-            entry=f"cuops_{functor.name}_{self.path}",
-            headers=(header or self.header, *functor.headers),
-            definitions=(
-                f"{functor.definition}using Operation = Map<{functor.name}, {', '.join(lists)}>;\n"
-                f"using Kernel = {template}<Operation, {index}, {len(problem.shape)}, {shaping}, {knobs}>;"
-            ),
-            grid_size=grid_size,
-            block_size=config["block_size"],
-            effort=max(self.bytes_moved, 4 * problem.count) * _CPU_SLOWDOWN[functor.cost],
+        definitions = (
+            f"{functor.definition}using Operation = Map<{functor.name}, {', '.join(lists)}>;\n"
+            f"using Kernel = {template}<Operation, {index}, {len(problem.shape)}, {shaping}, {knobs}>;"
         )
+        entry, headers = f"cuops_{functor.name}_{self.path}", (header or self.header, *functor.headers)
+        effort = max(self.bytes_moved, 4 * problem.count) * _CPU_SLOWDOWN[functor.cost]
+        return record.launch(entry, definitions, Grid(blocks, config["block_size"]), headers=headers, effort=effort)

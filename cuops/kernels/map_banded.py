@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import DType
+from cuops.integers import ceil_divide, power_of_two_within, powers_of_two
 from cuops.kernels.access import ADDRESS, Access
-from cuops.kernels.base import Config, ConfigSpace, ceil_divide, power_of_two_within, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
 from cuops.kernels.map_flat import StridedMapKernel
 from cuops.kernels.map_tiled import transposed_axis
+from cuops.kernels.source import Grid
 
 # A short axis is a template argument, and a thread holds all of it.
 _MOST_CHANNELS = 8
@@ -105,12 +107,8 @@ class BandedMapKernel(StridedMapKernel):
         if not self._is_banded(device):
             return super().fits(config, device)
         is_small = config["line_width"] * config["unroll"] == 1 or self._registers(config) <= _MOST_LOADS
-        return (
-            (device.kind == "cpu" or is_small)
-            and config["block_size"] <= device.max_block_size
-            and (self._bands(config) == 1 or self._extent_x % config["line_width"] == 0)
-            and self._grid_size(config) <= device.max_grid_size
-        )
+        is_whole = self._bands(config) == 1 or self._extent_x % config["line_width"] == 0
+        return (device.kind == "cpu" or is_small) and is_whole and self._grid(config).fits(device)
 
     def default_config(self, device: Device) -> Config:
         if not self._is_banded(device):
@@ -142,7 +140,7 @@ class BandedMapKernel(StridedMapKernel):
         ]
         shaping, knobs = f"{is_ragged}, {self._bands(config)}", {**config, "unroll": rows}
         header = "kernels/map_banded.cuh"
-        return [self._launch(record, "BandedMap", shaping, accesses, knobs, self._grid_size(config), header)]
+        return [self._launch(record, "BandedMap", shaping, accesses, knobs, self._grid(config).blocks, header)]
 
     def _stencil_width(self) -> int:
         """Elements of 16 bits go in pairs if those are aligned, so that a warp's store wastes less of its sectors."""
@@ -153,8 +151,9 @@ class BandedMapKernel(StridedMapKernel):
     def _bands(self, config: Config) -> int:
         return 1 if self._is_stencil else config["unroll"]
 
-    def _grid_size(self, config: Config) -> int:
-        return ceil_divide(math.prod(self._counts(config)), config["block_size"] * self._bands(config))
+    def _grid(self, config: Config) -> Grid:
+        block_size = config["block_size"]
+        return Grid(ceil_divide(math.prod(self._counts(config)), block_size * self._bands(config)), block_size)
 
     def _is_banded(self, device: Device) -> bool:
         """A CPU's stencil is quick along rows, and a GPU's strided path has no trouble with short rows."""
@@ -169,11 +168,9 @@ class BandedMapKernel(StridedMapKernel):
         return self._tile_counts(self._axes, (config["line_width"], self._rows(config)))
 
     def _registers(self, config: Config) -> int:
-        sources = zip(self.problem.sources, self._positions, strict=False)
+        sources, width = zip(self.problem.sources, self._positions, strict=False), config["line_width"]
         loaded = {
-            (position.anchor, position.down + row, position.right): ceil_divide(
-                config["line_width"] * operand.itemsize, 4
-            )
+            (position.anchor, position.down + row, position.right): ceil_divide(width * operand.itemsize, 4)
             for operand, position in sources
             if operand.strides
             for row in range(self._rows(config))

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
+from cuops.integers import ceil_divide, next_power_of_two, power_of_two_within, powers_of_two
 from cuops.kernels.access import Access
-from cuops.kernels.base import Config, ConfigSpace, ceil_divide, next_power_of_two, power_of_two_within, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace
 from cuops.kernels.indexing import add_indexer, divisor
 from cuops.kernels.map import BLOCKS_PER_MULTIPROCESSOR, DEFAULT_BLOCK_SIZE, MapKernel, MapOperand
+from cuops.kernels.source import Grid
 from cuops.layout import dense_strides
 
 # Of a thread's 255 registers, loaded lines may take half before anything is likely to spill.
@@ -38,9 +40,7 @@ class FlatMapKernel(MapKernel):
         if crossing := {"Always": "narrow", "Sometimes": "ragged"}.get(self._crossing(device, width)):
             return crossing
         words = (min(width * operand.itemsize, device.word_bytes) for operand in self.problem.operands)
-        lines = (
-            (a, word) for a, word in zip(accesses, words, strict=True) if a.how in ("Dense", "Forward", "Backward")
-        )
+        lines = (line for line in zip(accesses, words, strict=True) if line[0].how in ("Dense", "Forward", "Backward"))
         if any(access.skew or access.modulus < word for access, word in lines):
             return "misaligned"
         return "contiguous" if len(self.problem.shape) == 1 else "broadcast"
@@ -48,17 +48,14 @@ class FlatMapKernel(MapKernel):
     def config_space(self, device: Device) -> ConfigSpace:
         if device.kind == "cpu":
             return {"block_size": (1,), "line_width": (1, *powers_of_two(8, 128)), "unroll": (1, 2, 4)}
-        widest = max(device.word_bytes // min(self._streamed_sizes(), default=1), 1)
+        widest = device.word_width(min(self._streamed_sizes(), default=1))
         return {"block_size": powers_of_two(64, 512), "line_width": powers_of_two(1, widest), "unroll": (1, 2, 4, 8)}
 
     def fits(self, config: Config, device: Device) -> bool:
         elements = config["line_width"] * config["unroll"]
         in_registers = elements <= _MAX_THREAD_ELEMENTS and elements * self._loaded_bytes() <= _MAX_LOADED_BYTES
-        return (
-            (device.kind == "cpu" or elements == 1 or in_registers)
-            and config["block_size"] <= device.max_block_size
-            and self._grid(config, device)[1] <= device.max_grid_size
-        )
+        grid = Grid(self._blocks(config, device)[1], config["block_size"])
+        return (device.kind == "cpu" or elements == 1 or in_registers) and grid.fits(device)
 
     def default_config(self, device: Device) -> Config:
         width = self._rule_width(device)
@@ -75,7 +72,7 @@ class FlatMapKernel(MapKernel):
         wanted = BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
         floors: Config = {"unroll": 1, "block_size": 128}
         for knob, least in floors.items():
-            while config[knob] > least and self._grid(config, device)[0] < wanted:
+            while config[knob] > least and self._blocks(config, device)[0] < wanted:
                 config[knob] //= 2
         return config
 
@@ -84,11 +81,9 @@ class FlatMapKernel(MapKernel):
         # A single function is short enough to compile twice, for lines and for a tail. One build then serves any size.
         if device.kind == "cpu" and (len(problem.shape) > 1 or problem.functor.definition):
             return [self._along_rows(width, device)]
-        body_blocks, grid_size = self._grid(config, device)
+        body_blocks, grid_size = self._blocks(config, device)
         record = self._start_record()
-        record.constants("count", size, [problem.count])
-        record.constants("head", size, [self._head(device, width)])
-        record.constants("body_blocks", size, [body_blocks])
+        record.fields(size, count=problem.count, head=self._head(device, width), body_blocks=body_blocks)
         strides = [operand.steps[::-1] for operand in problem.operands]
         add_indexer(record, "indexer", size, problem.shape[::-1], strides)
         crossing = f"Crossing::{self._crossing(device, width)}"
@@ -139,7 +134,7 @@ class FlatMapKernel(MapKernel):
             return 0
         return min(-out.phase % min(width * out.itemsize, device.word_bytes) // out.itemsize, self.problem.count)
 
-    def _grid(self, config: Config, device: Device) -> tuple[int, int]:
+    def _blocks(self, config: Config, device: Device) -> tuple[int, int]:
         """The blocks of the body, and of the whole grid."""
         block_elements = config["block_size"] * config["line_width"] * config["unroll"]
         body_blocks = (self.problem.count - self._head(device, config["line_width"])) // block_elements

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 from cuops.backends import Device, Launch
+from cuops.integers import next_power_of_two, powers_of_two
 from cuops.kernels.access import ADDRESS, Access
-from cuops.kernels.base import Config, ConfigSpace, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
 from cuops.kernels.map_flat import FlatMapKernel
+from cuops.kernels.source import Grid
 
 # Below these, neighbouring threads of the strided path already share cache lines.
 _MIN_ROW = 16
@@ -79,13 +81,9 @@ class TiledMapKernel(FlatMapKernel):
         width = config["line_width"]
         lines = config["block_size"] * config["unroll"]
         held = width * config["unroll"] * self._loaded_bytes()
-        return (
-            config["block_size"] <= device.max_block_size
-            and lines * width * sum(self._staged.values()) <= device.shared_bytes
-            and held
-            <= (device.shared_bytes * 4 if device.kind == "cpu" else max(_MAX_LOADED_BYTES, self._loaded_bytes()))
-            and self._grid_size(config) <= device.max_grid_size
-        )
+        most_held = device.shared_bytes * 4 if device.kind == "cpu" else max(_MAX_LOADED_BYTES, self._loaded_bytes())
+        staged = lines * width * sum(self._staged.values())
+        return staged <= device.shared_bytes and held <= most_held and self._grid(config).fits(device)
 
     def default_config(self, device: Device) -> Config:
         if not self._is_tiled(device):
@@ -101,7 +99,7 @@ class TiledMapKernel(FlatMapKernel):
             config = {"block_size": DEFAULT_BLOCK_SIZE, "line_width": width, "unroll": unroll}
         plane = next_power_of_two(self._extent_x) * next_power_of_two(self._extent_y)
         while config["unroll"] > unrolls[0] and (
-            math.prod(self._tile(config)) > plane or self._grid_size(config) < device.multiprocessors
+            math.prod(self._tile(config)) > plane or self._grid(config).blocks < device.multiprocessors
         ):
             config["unroll"] //= 2
         return self.shrunk_to_fit(config, device)
@@ -114,7 +112,7 @@ class TiledMapKernel(FlatMapKernel):
         self._add_tiles(record, "tiles", self._axes, tile)
         accesses = [self._access_in_tile(slot, operand, device, width) for slot, operand in enumerate(problem.operands)]
         shaping = f"{tile[0] // width}, {str(self._is_ragged(width)).lower()}"
-        return [self._launch(record, "TiledMap", shaping, accesses, config, self._grid_size(config))]
+        return [self._launch(record, "TiledMap", shaping, accesses, config, self._grid(config).blocks)]
 
     def _is_ragged(self, width: int) -> bool:
         return bool(self._extent_x % width or self._extent_y % width)
@@ -134,8 +132,8 @@ class TiledMapKernel(FlatMapKernel):
         tile_x = max(min(tile_x, next_power_of_two(self._extent_x), elements // width), width)
         return tile_x, elements // tile_x
 
-    def _grid_size(self, config: Config) -> int:
-        return math.prod(self._tile_counts(self._axes, self._tile(config)))
+    def _grid(self, config: Config) -> Grid:
+        return Grid(math.prod(self._tile_counts(self._axes, self._tile(config))), config["block_size"])
 
     def _access_in_tile(self, slot: int, operand: MapOperand, device: Device, width: int) -> Access:
         strides = operand.steps

@@ -1,6 +1,5 @@
 """The multi-margin loss and its gradient (cuda_src/kernels/multi_margin.cuh)."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,11 +8,13 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import INT64
-from cuops.kernels.base import Config, Scratch, TuningKey, ceil_divide, next_power_of_two
+from cuops.integers import ceil_divide, next_power_of_two
+from cuops.kernels.base import Config, Scratch, TuningKey
+from cuops.kernels.indexing import index_bytes
 from cuops.kernels.reducer import MEAN_OF, merge_launch
-from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
+from cuops.kernels.rows import RowCut, RowKernel, RowTasks
 from cuops.kernels.source import Record
-from cuops.kernels.view import UNUSED, View, absent, agree_but_for_rounding, start_record
+from cuops.kernels.view import UNUSED, View, absent, agree_but_for_rounding
 
 _LOSS_SLOT, _GRADIENT_SLOT, _SLOTS = 5, 6, 8
 
@@ -34,7 +35,8 @@ class MultiMarginProblem:
 
 class MultiMarginKernel(RowKernel):
     def __init__(self, problem: MultiMarginProblem) -> None:
-        self.problem = problem
+        self.problem, self.shape = problem, (problem.x.shape[0], problem.x.shape[1])
+        self.bytes_moved = problem.x.nbytes * (1 + problem.has_gradient) + problem.target.nbytes
         self.stores_rows = problem.has_gradient
         self._gradient = View.dense(problem.x.dtype, *problem.x.shape)
         self.lead = self._gradient if problem.has_gradient else problem.x
@@ -42,14 +44,6 @@ class MultiMarginKernel(RowKernel):
         self._index_bytes = index_bytes(self.shape[0] * self.shape[1])
         self._has_total = problem.has_loss and problem.reduction != "none"
         self._divisor = self.shape[0] if problem.reduction == "mean" else 1
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.problem.x.shape[0], self.problem.x.shape[1]
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.lead.nbytes * (1 + self.problem.has_gradient) + self.problem.target.nbytes
 
     def tuning_key(self, device: Device) -> TuningKey:
         size = self.lead.itemsize
@@ -69,10 +63,9 @@ class MultiMarginKernel(RowKernel):
         if self._has_total:
             record = self._start_record()
             record.real("divisor", self._divisor)
-            reducer, counts = MEAN_OF.of(self._dtype).instance(4), (1, last.grid_size(config["block_size"]))
-            launches.append(
-                merge_launch(record, reducer, self.lead.dtype, (_SLOTS, _LOSS_SLOT), counts, (0, 1), device)
-            )
+            reducer, counts = MEAN_OF.of(self._dtype).instance(4), (1, last.grid(config["block_size"]).blocks)
+            slots = _SLOTS, _LOSS_SLOT
+            launches.append(merge_launch(record, reducer, self.lead.dtype, slots, counts, (0, 1), device))
         return launches
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
@@ -99,13 +92,13 @@ class MultiMarginKernel(RowKernel):
 
     def _partials_offset(self, tasks: RowTasks, config: Config) -> int:
         """The blocks' totals come first in the workspace."""
-        blocks = self._last_tasks(tasks, config).grid_size(config["block_size"])
+        blocks = self._last_tasks(tasks, config).grid(config["block_size"]).blocks
         return ceil_divide(blocks * self._dtype.itemsize * self._has_total, 16) * 16
 
     def _start_record(self) -> Record:
         problem = self.problem
         given = (problem.weight.is_array, problem.upstream.is_array)
-        return start_record(True, True, *given, False, problem.has_loss, problem.has_gradient, True)
+        return Record(True, True, *given, False, problem.has_loss, problem.has_gradient, True)
 
     def _launch(self, tasks: RowTasks, first: RowTasks, config: Config, device: Device) -> Launch:
         problem, cut = self.problem, RowCut(self.lead, config["line_width"], device)
@@ -117,20 +110,14 @@ class MultiMarginKernel(RowKernel):
         tasks.add_to(record, self._index_bytes)
         gradient = self._gradient.operand(_GRADIENT_SLOT, cut.access(self._gradient))
         output = "None" if not problem.has_loss else "Total" if self._has_total else "EachRow"
-        launch = record.instantiate(
-            "MultiMargin",
-            (
-                problem.x.operand(0, cut.access(problem.x)),
-                problem.target.by_element(1, device, INT64),
-                problem.weight.by_element(2, device, self._dtype),
-                problem.upstream.by_element(3, device, self._dtype),
-                gradient if problem.has_gradient else absent(_GRADIENT_SLOT, self.lead.dtype),
-                *(f"LossOutput::{output}", problem.power, f"u{8 * self._index_bytes}", tasks is not first, cut.edges),
-                *(tasks.group, config["block_size"], config["line_width"], config["unroll"]),
-            ),
-            headers=("kernels/multi_margin.cuh",),
-            grid_size=tasks.grid_size(config["block_size"]),
-            block_size=config["block_size"],
-            effort=2 * self.bytes_moved,
+        arguments = (
+            problem.x.operand(0, cut.access(problem.x)),
+            problem.target.by_element(1, device, INT64),
+            problem.weight.by_element(2, device, self._dtype),
+            problem.upstream.by_element(3, device, self._dtype),
+            gradient if problem.has_gradient else absent(_GRADIENT_SLOT, self.lead.dtype),
+            *(f"LossOutput::{output}", problem.power, f"u{8 * self._index_bytes}", tasks is not first, cut.edges),
+            *(tasks.group, config["block_size"], config["line_width"], config["unroll"]),
         )
-        return launch if tasks is first else dataclasses.replace(launch, effort=16 * first.count)
+        grid, effort = tasks.grid(config["block_size"]), 2 * self.bytes_moved if tasks is first else 16 * first.count
+        return record.instantiate("MultiMargin", arguments, grid, headers=["kernels/multi_margin.cuh"], effort=effort)

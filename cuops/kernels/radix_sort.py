@@ -9,20 +9,13 @@ import numpy as np
 from cuops.backends import Device, Launch
 from cuops.backends.rates import estimated_rates
 from cuops.dtypes import C_NAMES, DType
-from cuops.kernels.base import (
-    Config,
-    ConfigSpace,
-    Scratch,
-    TuningKey,
-    ceil_divide,
-    next_power_of_two,
-    powers_of_two,
-)
-from cuops.kernels.indexing import divisor
+from cuops.integers import ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Scratch, TuningKey
+from cuops.kernels.indexing import divisor, index_bytes
 from cuops.kernels.library_sort import MOVE_BYTES, LibrarySort, SortingKernel
-from cuops.kernels.rows import index_bytes, length_class
-from cuops.kernels.source import Record
-from cuops.kernels.view import UNUSED, View, start_record
+from cuops.kernels.rows import length_class
+from cuops.kernels.source import Grid, Record
+from cuops.kernels.view import UNUSED, View
 
 _DIGITS = 256
 _INPUT, _KEYS, _POSITIONS, _WORKSPACE = range(4)
@@ -51,20 +44,11 @@ class RadixSortKernel(SortingKernel):
     """A block's tile has `unroll` keys for each thread. The template explains `votes`."""
 
     def __init__(self, problem: RadixSortProblem) -> None:
-        self.problem = problem
-        self._rows, self._length = problem.rows.shape
-        self._word = index_bytes(self._length)
-        self._library = LibrarySort(
-            problem.rows, self._length, problem.descending, problem.gives_keys, problem.positions
-        )
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.problem.rows.shape
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.problem.rows.nbytes + sum(view.nbytes for view in self._outputs() if view)
+        self.problem, self.shape = problem, problem.rows.shape
+        self._rows, self._length = self.shape
+        self._word, given = index_bytes(self._length), (problem.gives_keys, problem.positions)
+        self._library = LibrarySort(problem.rows, self._length, problem.descending, *given)
+        self.bytes_moved = problem.rows.nbytes + sum(view.nbytes for view in self._outputs() if view)
 
     def tuning_key(self, device: Device) -> TuningKey:
         sizes = ",".join(str(view.itemsize if view else 0) for view in self._outputs())
@@ -121,18 +105,11 @@ class RadixSortKernel(SortingKernel):
             return [self._on_chip(config, device)]
         problem, count = self.problem, self.problem.passes
         _, *buffers, _ = ((_WORKSPACE, offset) for offset in self._workspace(config, device))
-        keys = [
-            (_INPUT, 0),
-            *_alternating(count, (_KEYS, 0), buffers[0], (_KEYS, 0) if problem.gives_keys else buffers[1]),
-        ]
+        spare = (_KEYS, 0) if problem.gives_keys else buffers[1]
+        keys = [(_INPUT, 0), *_alternating(count, (_KEYS, 0), buffers[0], spare)]
         positions = [(_INPUT, 0), *_alternating(count, (_POSITIONS, 0), buffers[2], buffers[3])]
-        return [
-            launch
-            for number in range(count)
-            for launch in self._pass(
-                number, (*keys[number : number + 2], *positions[number : number + 2]), config, device
-            )
-        ]
+        arrays = ((*keys[number : number + 2], *positions[number : number + 2]) for number in range(count))
+        return [launch for number, used in enumerate(arrays) for launch in self._pass(number, used, config, device)]
 
     def _is_numpy_faster(self, device: Device) -> bool:
         problem, rates, has_positions = self.problem, estimated_rates(device), self.problem.positions is not None
@@ -152,7 +129,7 @@ class RadixSortKernel(SortingKernel):
         )
 
     def _start_record(self, row_stride: int) -> Record:
-        record = start_record(True, *map(bool, self._outputs()), True, member="all.slots")
+        record = Record(True, *map(bool, self._outputs()), True, member="all.slots")
         record.fields(8, "all.", row_stride=row_stride, rows=self._rows, length=self._length)
         return record
 
@@ -162,17 +139,9 @@ class RadixSortKernel(SortingKernel):
     def _position(self) -> str:
         return "void" if self.problem.positions is None else C_NAMES[self.problem.positions]
 
-    def _launch(
-        self, record: Record, template: str, arguments: Sequence[object], grid_size: int, config: Config, passes: float
-    ) -> Launch:
-        return record.instantiate(
-            template,
-            arguments,
-            headers=("kernels/radix_sort.cuh",),
-            grid_size=grid_size,
-            block_size=config["block_size"],
-            effort=int(passes * self._rows * self._length * MOVE_BYTES),
-        )
+    def _launch(self, record: Record, template: str, arguments: Sequence[object], grid: Grid, passes: float) -> Launch:
+        effort = int(passes * self._rows * self._length * MOVE_BYTES)
+        return record.instantiate(template, arguments, grid, headers=["kernels/radix_sort.cuh"], effort=effort)
 
     def _on_chip(self, config: Config, device: Device) -> Launch:
         problem, record = self.problem, self._start_record(self.problem.rows.stride(0))
@@ -182,7 +151,7 @@ class RadixSortKernel(SortingKernel):
             threads = ceil_divide(self._length, config["unroll"] * device.warp_size) * device.warp_size
             config = {**config, "block_size": threads, "unroll": 2 * ceil_divide(self._length, 2 * threads)}
         arguments = (*self._ordering(problem.rows, device), problem.gives_keys, self._position(), *_knobs(config))
-        return self._launch(record, "SortOnChip", arguments, self._rows, config, problem.passes)
+        return self._launch(record, "SortOnChip", arguments, Grid(self._rows, config["block_size"]), problem.passes)
 
     def _chunk_length(self, config: Config, device: Device) -> int:
         tile = _tile(config)
@@ -209,12 +178,12 @@ class RadixSortKernel(SortingKernel):
         chunks, ordering = ceil_divide(self._length, chunk_length), self._ordering(rows, device)
         counts = (_WORKSPACE, number * self._rows * _DIGITS * self._word * (chunks == 1))
 
-        def launch(template: str, arguments: Sequence[object], grid_size: int, passes: float) -> Launch:
+        def launch(template: str, arguments: Sequence[object], blocks: int, passes: float) -> Launch:
             record = self._start_record(rows.stride(0))
             record.fields(8, shift=8 * number, chunk_length=chunk_length, are_summed=int(chunks > _FEW_CHUNKS))
             record.constants("chunks", 8, divisor(chunks, 64))
             record.constants("counts", 8, itertools.chain(counts, *arrays))
-            return self._launch(record, template, arguments, grid_size, config, passes)
+            return self._launch(record, template, arguments, Grid(blocks, config["block_size"]), passes)
 
         position = self._position() if is_last or problem.positions is None else word
         is_first = number == 0 and problem.positions is not None

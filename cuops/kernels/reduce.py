@@ -10,19 +10,11 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import C_NAMES, DType
+from cuops.integers import ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels import interleaved
 from cuops.kernels.access import Access
-from cuops.kernels.base import (
-    Config,
-    ConfigSpace,
-    Kernel,
-    Scratch,
-    TuningKey,
-    ceil_divide,
-    next_power_of_two,
-    powers_of_two,
-)
-from cuops.kernels.indexing import add_axes, divisor
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey
+from cuops.kernels.indexing import add_axes, divisor, index_bytes
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
 from cuops.kernels.reducer import Reducer, merge_launch
 from cuops.kernels.rows import (
@@ -34,14 +26,13 @@ from cuops.kernels.rows import (
     RowKernel,
     cpu_short_line,
     default_blocks,
-    index_bytes,
     length_class,
     splits_of,
     threads_to_fill,
 )
-from cuops.kernels.source import Record
+from cuops.kernels.source import Grid, Record
 from cuops.kernels.spans import SPAN_UNIT
-from cuops.kernels.view import View, agree_but_for_rounding, start_record
+from cuops.kernels.view import View, agree_but_for_rounding
 from cuops.layout import Shape, Strides
 
 # A thread keeps a state for each element of a line.
@@ -93,33 +84,24 @@ class ReduceProblem:
 class ReduceKernel(Kernel):
     """What the two regimes share."""
 
+    shape: tuple[int, int]
+
     def __init__(self, problem: ReduceProblem) -> None:
-        self.problem = problem
-        elements = problem.elements
-        self.results, self.length = math.prod(problem.kept), math.prod(problem.reduced)
+        self.problem, elements = problem, problem.elements
+        self.shape = self.results, self.length = math.prod(problem.kept), math.prod(problem.reduced)
+        self.bytes_moved = elements.bytes_moved + self.results * problem.result_dtype.itemsize
+        self.generated_source = elements.functor.definition
         self._index_bytes = index_bytes(self.results, elements.count, elements.farthest_byte)
         self._state_bytes = problem.reducer.state_bytes(self._index_bytes)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.problem.reducer.name}, {self.problem.kept} by {self.problem.reduced})"
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.results, self.length
-
-    @property
-    def generated_source(self) -> str:
-        return self.problem.elements.functor.definition
-
     @abstractmethod
     def layout_class(self, device: Device) -> str: ...
 
     @abstractmethod
     def splits(self, config: Config, device: Device) -> int: ...
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.problem.elements.bytes_moved + self.results * self.problem.result_dtype.itemsize
 
     def tuning_key(self, device: Device) -> TuningKey:
         elements, reducer = self.problem.elements, self.problem.reducer
@@ -150,7 +132,7 @@ class ReduceKernel(Kernel):
         return device.kind == "cpu" or config["line_width"] * self._state_bytes <= _MAX_STATE_BYTES
 
     def _start_record(self) -> Record:
-        record = start_record(*(operand.is_pointer for operand in self.problem.elements.inputs), True, True)
+        record = Record(*(operand.is_pointer for operand in self.problem.elements.inputs), True, True)
         record.real("divisor", self.problem.divisor)
         return record
 
@@ -160,7 +142,7 @@ class ReduceKernel(Kernel):
         template: str,
         shaping: Sequence[object],
         access_of: Callable[[MapOperand], Access],
-        grid_size: int,
+        grid: Grid,
         partial_steps: tuple[int, int],
         config: Config,
         device: Device,
@@ -176,19 +158,14 @@ class ReduceKernel(Kernel):
         fed = Access("Absent").operand(result, reducer.dtype, problem.value_dtype)
         operation = f"Map<{functor.name}, List<{', '.join(types)}>, List<{fed}>>"
         defined = reducer.definition and reducer.definition + reducer.assertion(size)
-        first = record.instantiate(
-            template,
-            (
-                *(operation, reducer.instance(size), C_NAMES[problem.result_dtype], result, f"u{8 * size}"),
-                *(rank, len(problem.reduced), *(lead if part == "Lead" else part for part in shaping)),
-                *(config["block_size"], config["line_width"], self.unroll(config)),
-            ),
-            headers=("kernels/reduce.cuh", *functor.headers),
-            definitions=functor.definition + defined,
-            grid_size=grid_size,
-            block_size=config["block_size"],
-            effort=max(self.bytes_moved, 4 * elements.count) * (1 if self.tuning_key(device).cost == "light" else 4),
+        arguments = (
+            *(operation, reducer.instance(size), C_NAMES[problem.result_dtype], result, f"u{8 * size}"),
+            *(rank, len(problem.reduced), *(lead if part == "Lead" else part for part in shaping)),
+            *(config["block_size"], config["line_width"], self.unroll(config)),
         )
+        headers, definitions = ("kernels/reduce.cuh", *functor.headers), functor.definition + defined
+        effort = max(self.bytes_moved, 4 * elements.count) * (1 if self.tuning_key(device).cost == "light" else 4)
+        first = record.instantiate(template, arguments, grid, headers=headers, effort=effort, definitions=definitions)
         splits = self.splits(config, device)
         if splits == 1:
             return [first]
@@ -229,9 +206,8 @@ class RowReduceKernel(ReduceKernel, RowKernel):
         cut = RowCut(self.lead, width, device, may_peel=is_run)
         record = self._start_record()
         tasks.add_to(record, self._index_bytes)
-        shaping, grid_size = ("Lead", cut.edges, tasks.group), tasks.grid_size(config["block_size"])
-        steps = (tasks.splits, 1)
-        return self._launches(record, "RowReduce", shaping, cut.along_row, grid_size, steps, config, device)
+        shaping, grid = ("Lead", cut.edges, tasks.group), tasks.grid(config["block_size"])
+        return self._launches(record, "RowReduce", shaping, cut.along_row, grid, (tasks.splits, 1), config, device)
 
 
 class ColumnReduceKernel(ReduceKernel):
@@ -247,7 +223,7 @@ class ColumnReduceKernel(ReduceKernel):
             return {"block_size": (1,), "line_width": powers_of_two(1, 512), "unroll": (1, 2, 4)}
         return {
             "block_size": powers_of_two(64, 512),
-            "line_width": powers_of_two(1, max(device.word_bytes // self.problem.elements.largest.itemsize, 1)),
+            "line_width": powers_of_two(1, device.word_width(self.problem.elements.largest.itemsize)),
             "unroll": powers_of_two(1, 32),
             "blocks": BLOCKS_PER_MULTIPROCESSOR_CHOICES,
         }
@@ -263,8 +239,7 @@ class ColumnReduceKernel(ReduceKernel):
             and (is_least or width * self.unroll(config) * self.loaded_bytes() <= MAX_LOADED_BYTES)
             and self._holds_states(config, device)
             and self._shared_bytes(config, device) <= device.shared_bytes
-            and config["block_size"] <= device.max_block_size
-            and self._blocks_across(config, device) * self.splits(config, device) <= device.max_grid_size
+            and self._grid(config, device).fits(device)
         )
 
     def default_config(self, device: Device) -> Config:
@@ -308,15 +283,17 @@ class ColumnReduceKernel(ReduceKernel):
         record.constants("lines_in_row", size, divisor(ceil_divide(problem.kept[-1], width), 8 * size))
         record.fields(size, lines=self._lines(config), results=self.results, length=self.length)
         record.fields(size, length_per_split=self._length_per_split(config, device))
-        shaping, grid_size = (is_ragged, self._group(config, device)), across * self.splits(config, device)
-        return self._launches(record, "ColumnReduce", shaping, access_of, grid_size, (1, self.results), config, device)
+        shaping, grid = (is_ragged, self._group(config, device)), self._grid(config, device)
+        return self._launches(record, "ColumnReduce", shaping, access_of, grid, (1, self.results), config, device)
 
     def _shared_bytes(self, config: Config, device: Device) -> int:
         """For the states that a line's threads merge, and the span of the results."""
-        places, group = config["block_size"] * config["line_width"], self._group(config, device)
-        return (
-            places * self._state_bytes * (group > 1) + places // group * self.problem.result_dtype.itemsize + SPAN_UNIT
-        )
+        states, group = config["block_size"] * config["line_width"], self._group(config, device)
+        result_bytes = states // group * self.problem.result_dtype.itemsize
+        return states * self._state_bytes * (group > 1) + result_bytes + SPAN_UNIT
+
+    def _grid(self, config: Config, device: Device) -> Grid:
+        return Grid(self._blocks_across(config, device) * self.splits(config, device), config["block_size"])
 
     def _lines(self, config: Config) -> int:
         return math.prod(self.problem.kept[:-1]) * ceil_divide(self.problem.kept[-1], config["line_width"])

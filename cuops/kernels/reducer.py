@@ -5,9 +5,9 @@ from typing import Literal
 
 from cuops.backends import Device, Launch
 from cuops.dtypes import C_NAMES, FLOAT32, DType
-from cuops.kernels.base import ceil_divide, next_power_of_two
+from cuops.integers import ceil_divide, next_power_of_two
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE
-from cuops.kernels.source import Record
+from cuops.kernels.source import Grid, Record
 
 # A thread of the second launch merges about this many partial states.
 _PARTIALS_PER_THREAD = 4
@@ -89,12 +89,7 @@ def merge_launch(
     group = min(next_power_of_two(ceil_divide(splits, _PARTIALS_PER_THREAD)), min(device.max_block_size, 512) // across)
     block_size = max(across * group, min(DEFAULT_BLOCK_SIZE, device.max_block_size))
     record.fields(8, results=results, splits=splits, result_step=steps[0], split_step=steps[1])
-    return record.instantiate(
-        "MergePartials",
-        (reducer, C_NAMES[result], *slots, across, group, block_size),
-        headers=("kernels/reduce_merge.cuh",),
-        definitions=definitions,
-        grid_size=ceil_divide(results * group, block_size),
-        block_size=block_size,
-        effort=16 * results * splits,
-    )
+    arguments = reducer, C_NAMES[result], *slots, across, group, block_size
+    grid, headers = Grid(ceil_divide(results * group, block_size), block_size), ["kernels/reduce_merge.cuh"]
+    effort = 16 * results * splits
+    return record.instantiate("MergePartials", arguments, grid, headers=headers, effort=effort, definitions=definitions)

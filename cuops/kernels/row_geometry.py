@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cuops.backends import Device
+from cuops.integers import ceil_divide, next_power_of_two, power_of_two_within
 from cuops.kernels import interleaved
 from cuops.kernels.access import Access
-from cuops.kernels.base import Config, ceil_divide, next_power_of_two, power_of_two_within
+from cuops.kernels.base import Config
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, MapOperand, MapProblem
 from cuops.kernels.rows import CACHE_LINE_BYTES, ON_CHIP_BYTES, SECTOR_BYTES, RowCut
+from cuops.kernels.source import Grid
 from cuops.kernels.spans import SPAN_UNIT, span_bytes
 
 # A shorter row would be mostly head and tail. One of two sectors or more that fills them has neither.
@@ -90,8 +92,8 @@ class Rows:
             return self.summed_parts or math.prod(self.kept)
         return math.prod(self.kept[:-1]) * ceil_divide(self.inner, width)
 
-    def grid_size(self, geometry: Geometry, width: int) -> int:
-        return ceil_divide(self.lines(width), geometry.lines_in_block) * geometry.splits
+    def grid(self, geometry: Geometry, width: int) -> Grid:
+        return Grid(ceil_divide(self.lines(width), geometry.lines_in_block) * geometry.splits, geometry.block_size)
 
     def length_per_split(self, geometry: Geometry, width: int) -> int:
         step = geometry.group * geometry.unroll * (width if self.is_along else 1)
@@ -155,9 +157,8 @@ class Rows:
             across = max(min(widest, block_size // group if is_aligned else room_across), least)
             block_size = max(block_size, across * group)
             slab_lines = block_size // group // in_slab * in_slab if self.want_spans else 0
-            return Geometry(
-                True, across, group, block_size, ceil_divide(self.steps(width), group), slab_lines=slab_lines
-            )
+            unroll = ceil_divide(self.steps(width), group)
+            return Geometry(True, across, group, block_size, unroll, slab_lines=slab_lines)
         across = unsplit if streams else widest
         geometry = Geometry(False, across, block_size // across, block_size, config["unroll"])
         return geometry if streams else self._split_to_fill(geometry, config)
@@ -219,7 +220,7 @@ class Rows:
 
     def _split_to_fill(self, geometry: Geometry, config: Config) -> Geometry:
         width = config["line_width"]
-        to_fill = config["blocks"] * self.device.multiprocessors // self.grid_size(geometry, width)
+        to_fill = config["blocks"] * self.device.multiprocessors // self.grid(geometry, width).blocks
         steps = self.steps(width) // (geometry.group * geometry.unroll)
         return self._split(geometry, min(to_fill, math.isqrt(self.length) // 4, steps), width)
 

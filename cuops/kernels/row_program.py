@@ -10,18 +10,9 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import DType, kind_of
-from cuops.kernels.base import (
-    Config,
-    ConfigSpace,
-    Kernel,
-    Scratch,
-    TuningKey,
-    ceil_divide,
-    next_power_of_two,
-    power_of_two_within,
-    powers_of_two,
-)
-from cuops.kernels.indexing import add_axes, divisor
+from cuops.integers import ceil_divide, next_power_of_two, power_of_two_within, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey
+from cuops.kernels.indexing import add_axes, divisor, index_bytes
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE, Functor, MapProblem
 from cuops.kernels.reducer import Reducer
 from cuops.kernels.row_geometry import LEAST_PEELED_BYTES, Geometry, Rows
@@ -31,11 +22,10 @@ from cuops.kernels.rows import (
     ON_CHIP_BYTES,
     SECTOR_BYTES,
     cpu_short_line,
-    index_bytes,
     length_class,
 )
 from cuops.kernels.source import Record
-from cuops.kernels.view import agree_but_for_rounding, start_record
+from cuops.kernels.view import agree_but_for_rounding
 from cuops.layout import Strides
 
 # What a thread may hold of its row in the largest block. In one of half or a quarter that size, it has more registers.
@@ -112,6 +102,9 @@ class RowProgramKernel(Kernel):
         self.problem = problem
         elements, rank = problem.elements, problem.kept_rank
         self._kept, self._reduced = elements.shape[:rank], elements.shape[rank:]
+        self.shape = math.prod(self._kept), math.prod(self._reduced)
+        self.bytes_moved = elements.bytes_moved + sum(self._further_parts().values())
+        self.generated_source = elements.functor.definition
         self._itemsize = elements.largest.itemsize
         self._rows_on: dict[Device, Rows] = {}
         # Sums need the row on chip, so a row that is too long for that spills.
@@ -122,18 +115,6 @@ class RowProgramKernel(Kernel):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.problem.elements.functor.name}, {self._kept} by {self._reduced})"
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return math.prod(self._kept), math.prod(self._reduced)
-
-    @property
-    def generated_source(self) -> str:
-        return self.problem.elements.functor.definition
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.problem.elements.bytes_moved + sum(self._further_parts().values())
 
     def tuning_key(self, device: Device) -> TuningKey:
         elements, rows = self.problem.elements, self._rows(device)
@@ -148,7 +129,7 @@ class RowProgramKernel(Kernel):
             return {"block_size": (1,), "line_width": (1, *powers_of_two(4, widest))}
         return {
             "block_size": powers_of_two(64, 512),
-            "line_width": powers_of_two(1, self._word_width(device)),
+            "line_width": powers_of_two(1, device.word_width(self._itemsize)),
             "unroll": powers_of_two(1, _MOST_LINES),
             "blocks": BLOCKS_PER_MULTIPROCESSOR_CHOICES,
         }
@@ -161,11 +142,10 @@ class RowProgramKernel(Kernel):
         geometry = rows.geometry(config)
         most = min(_BYTES_PER_THREAD * device.max_block_size // geometry.block_size, _MOST_BYTES_PER_THREAD)
         return (
-            geometry.block_size <= device.max_block_size
-            and (inner % width == 0 or (rows.may_have_edges and not geometry.spans and inner >= 2 * width))
+            (inner % width == 0 or (rows.may_have_edges and not geometry.spans and inner >= 2 * width))
             and (width * geometry.unroll * self._held_bytes <= most or width * geometry.unroll == 1)
             and (geometry.is_resident or not self.problem.summed)
-            and rows.grid_size(geometry, width) <= device.max_grid_size
+            and rows.grid(geometry, width).fits(device)
         )
 
     def default_config(self, device: Device) -> Config:
@@ -251,21 +231,17 @@ class RowProgramKernel(Kernel):
             *(is_split, geometry.across, geometry.group, geometry.turns, geometry.block_size, width, geometry.unroll),
         )
         reducers = dict.fromkeys(reducer for reducer, _ in problem.reducers)
-        definitions = "".join(dict.fromkeys(reducer.definition for reducer in reducers)) + functor.definition
-        launches, effort = [], 4 * max(self.bytes_moved, 4 * elements.count)
+        source = "".join(dict.fromkeys(reducer.definition for reducer in reducers)) + functor.definition
+        source += "".join(reducer.assertion(size) for reducer in reducers)
+        launches, headers = [], ("kernels/row_program.cuh", *functor.headers)
+        of_pass = 4 * max(self.bytes_moved, 4 * elements.count)
         for number in range(problem.passes + 1 if is_split else 1):
             only_merges = number > problem.resident.storing_pass
             blocks = geometry._replace(splits=1) if only_merges else geometry
+            record, grid = self._record(rows, geometry, blocks.splits, width, number), rows.grid(blocks, width)
+            effort = self.workspace_bytes(config, device) if only_merges else of_pass
             launches.append(
-                self._record(rows, geometry, blocks.splits, width, number).instantiate(
-                    "RowProgram",
-                    arguments,
-                    headers=("kernels/row_program.cuh", *functor.headers),
-                    definitions=definitions + "".join(reducer.assertion(size) for reducer in reducers),
-                    grid_size=rows.grid_size(blocks, width),
-                    block_size=geometry.block_size,
-                    effort=self.workspace_bytes(config, device) if only_merges else effort,
-                )
+                record.instantiate("RowProgram", arguments, grid, headers=headers, effort=effort, definitions=source)
             )
         return launches
 
@@ -278,7 +254,7 @@ class RowProgramKernel(Kernel):
     def _record(self, rows: Rows, geometry: Geometry, splits: int, width: int, number: int) -> Record:
         problem, size, rank = self.problem, self._index_bytes, self.problem.kept_rank
         elements = problem.elements
-        record = start_record(*(operand.is_pointer for operand in elements.operands), True)
+        record = Record(*(operand.is_pointer for operand in elements.operands), True)
         for index, count in enumerate([*(count for _, count in problem.reducers), 0]):
             record.real(f"divisors[{index}]", count)
         record.constants("partials", 8, self._partial_offsets(geometry))
@@ -307,16 +283,13 @@ class RowProgramKernel(Kernel):
             offsets.append(offsets[-1] + ceil_divide(size, 16) * 16)
         return offsets
 
-    def _word_width(self, device: Device) -> int:
-        return max(device.word_bytes // self._itemsize, 1)
-
     def _rule_width(self, device: Device) -> int:
         rows = self._rows(device)
         inner = rows.inner
         if device.kind != "cpu":
             most = _BYTES_PER_THREAD // self._held_bytes
             most = min(most, _MOST_STATE_BYTES // self._state_bytes, _WIDEST_ACROSS) if rows.is_across else most
-            width = min(self._word_width(device), power_of_two_within(most))
+            width = min(device.word_width(self._itemsize), power_of_two_within(most))
             is_long = inner * self._itemsize >= LEAST_PEELED_BYTES
             return width if is_long and rows.may_have_edges else math.gcd(width, inner)
         if rows.is_interleaved:

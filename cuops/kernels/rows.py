@@ -1,15 +1,15 @@
 """The host's half of cuda_src/core/row.cuh, and what kernels that stream rows have in common."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuops.backends import Device
+from cuops.integers import ceil_divide, next_power_of_two, powers_of_two
 from cuops.kernels.access import Access
-from cuops.kernels.base import Config, ConfigSpace, Kernel, ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Kernel
 from cuops.kernels.indexing import divisor
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD, DEFAULT_BLOCK_SIZE
-from cuops.kernels.source import Record
+from cuops.kernels.source import Grid, Record
 from cuops.kernels.view import View
 
 SECTOR_BYTES = 32
@@ -27,11 +27,6 @@ _LEAST_STEPS_TO_SPLIT = 8
 _ELEMENTS_TO_REPAY_MERGING = 96
 # Of a thread's 255 registers, loaded lines may take a quarter; the rest of these kernels needs more than a map.
 MAX_LOADED_BYTES = 256
-
-
-def index_bytes(*reaches: int) -> int:
-    """The width of indices that go as far as these. The margin covers threads that lie past the end."""
-    return 4 if max(reaches) < 2**31 - 2**20 else 8
 
 
 # Across rows, a wide line prefetches better, but only a walk down more rows than this repays its states in memory.
@@ -84,8 +79,8 @@ class RowTasks:
     def count(self) -> int:
         return self.rows * self.splits
 
-    def grid_size(self, block_size: int) -> int:
-        return ceil_divide(self.count * self.group, block_size)
+    def grid(self, block_size: int) -> Grid:
+        return Grid(ceil_divide(self.count * self.group, block_size), block_size)
 
     def add_to(self, record: Record, size: int) -> None:
         record.constants("tasks.splits", size, divisor(self.splits, 8 * size))
@@ -103,12 +98,8 @@ class RowCut:
 
     @property
     def edges(self) -> str:
-        if (
-            self.may_peel
-            and self.width > 1
-            and not self._is_aligned(self._word)
-            and self._is_aligned(self.lead.itemsize)
-        ):
+        is_shifted = self.width > 1 and self._is_aligned(self.lead.itemsize) and not self._is_aligned(self._word)
+        if self.may_peel and is_shifted:
             return "Edges::HeadAndTail"
         return "Edges::Tail" if self.lead.shape[-1] % self.width else "Edges::None"
 
@@ -147,17 +138,13 @@ class RowCut:
 class RowKernel(Kernel):
     """A kernel in which a group of threads streams each row, or each part of a long one."""
 
+    shape: tuple[int, int]  # the number of rows, and their length
     # The rows that lines are aligned to. The last axis is the row.
     lead: View
     # Whether threads store along the row as well, which is slow unless neighbours fill a sector.
     stores_rows = False
     # How many times as much it takes to merge the threads' states as to add their sums.
     merging_cost = 1
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, int]:
-        """The number of rows, and their length."""
 
     def layout_class(self, device: Device) -> str:
         is_ragged = RowCut(self.lead, self.rule_width(device), device).edges != "Edges::None"
@@ -168,18 +155,15 @@ class RowKernel(Kernel):
             return {"block_size": (1,), "line_width": (1, *powers_of_two(4, 64)), "unroll": (1, 2, 4)}
         return {
             "block_size": powers_of_two(64, 512),
-            "line_width": powers_of_two(1, self._word_width(device)),
+            "line_width": powers_of_two(1, device.word_width(self.lead.itemsize)),
             "unroll": powers_of_two(1, 16),
             "blocks": BLOCKS_PER_MULTIPROCESSOR_CHOICES,
         }
 
     def fits(self, config: Config, device: Device) -> bool:
         elements = config["line_width"] * config["unroll"]
-        return (
-            (device.kind == "cpu" or elements == 1 or elements * self.loaded_bytes() <= MAX_LOADED_BYTES)
-            and config["block_size"] <= device.max_block_size
-            and self.tasks(config, device).grid_size(config["block_size"]) <= device.max_grid_size
-        )
+        in_registers = device.kind == "cpu" or elements == 1 or elements * self.loaded_bytes() <= MAX_LOADED_BYTES
+        return in_registers and self.tasks(config, device).grid(config["block_size"]).fits(device)
 
     def default_config(self, device: Device) -> Config:
         width = self.rule_width(device)
@@ -204,7 +188,7 @@ class RowKernel(Kernel):
         length = self.shape[1]
         if device.kind == "cpu":
             return 32 if length >= 256 or (length and length % 32 == 0) else 8 if length >= 8 else 1
-        width = self._word_width(device)
+        width = device.word_width(self.lead.itemsize)
         # A short row that is cut unevenly would be mostly edges.
         while length < 16 * width and RowCut(self.lead, width, device).edges != "Edges::None":
             width //= 2
@@ -232,6 +216,3 @@ class RowKernel(Kernel):
 
     def _least_group(self, width: int) -> int:
         return ceil_divide(SECTOR_BYTES, width * self.lead.itemsize) if self.stores_rows else 1
-
-    def _word_width(self, device: Device) -> int:
-        return max(device.word_bytes // self.lead.itemsize, 1)

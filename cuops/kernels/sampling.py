@@ -52,8 +52,8 @@ class SampleNegativesKernel(ForEachKernel):
     family, header, slowdown = "sample_negatives", "kernels/sampling.cuh", 32
 
     def __init__(self, problem: SampleProblem) -> None:
-        self.problem, self.count = problem, problem.users.shape[0] * problem.per_user
-        self.slots = (*problem.seen.slots, True, False, True)
+        super().__init__(problem.users.shape[0] * problem.per_user)
+        self.problem, self.slots = problem, (*problem.seen.slots, True, False, True)
 
     def job(self, record: Record, device: Device) -> str:
         seen, users = self.problem.seen, self.problem.users

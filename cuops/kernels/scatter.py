@@ -10,11 +10,12 @@ import numpy as np
 from cuops import dtypes
 from cuops.backends import Device, Launch
 from cuops.dtypes import INT64, DType
+from cuops.integers import powers_of_two
 from cuops.kernels.access import Access
-from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, powers_of_two
-from cuops.kernels.indexing import add_axes
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey
+from cuops.kernels.indexing import add_axes, index_bytes
 from cuops.kernels.map import DEFAULT_BLOCK_SIZE, MapOperand, MapProblem
-from cuops.kernels.rows import index_bytes, length_class
+from cuops.kernels.rows import length_class
 from cuops.kernels.segments import Segments
 from cuops.kernels.source import Record
 from cuops.kernels.view import UNUSED, View, absent
@@ -47,20 +48,9 @@ class ScatterKernel(Kernel):
         starts = View.dense(problem.word, count + problem.is_by_row)
         self._segments = Segments(entries, count, starts, math.prod(self._kept), entries)
         self._index_bytes = index_bytes(elements.count, elements.farthest_byte)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self._segments.entries, self._segments.columns
-
-    @property
-    def generated_source(self) -> str:
-        return self.problem.elements.functor.definition
-
-    @property
-    def bytes_moved(self) -> int:
-        (entries, columns), problem = self.shape, self.problem
-        updated = 2 * min(problem.rows, entries) * columns * self._out.itemsize
-        return problem.elements.bytes_moved + updated + entries * problem.word.itemsize
+        self.shape, self.generated_source = (entries, self._segments.columns), elements.functor.definition
+        updated_bytes = 2 * min(problem.rows, entries) * self._segments.columns * self._out.itemsize
+        self.bytes_moved = elements.bytes_moved + updated_bytes + entries * problem.word.itemsize
 
     def tuning_key(self, device: Device) -> TuningKey:
         elements, layout = self.problem.elements, f"{length_class(self._kept[-1])}_{self._segments.layout_class}"
@@ -71,11 +61,7 @@ class ScatterKernel(Kernel):
         return {"block_size": blocks, "line_width": powers_of_two(1, self._widest(device)), "unroll": (1, 2, 4, 8)}
 
     def fits(self, config: Config, device: Device) -> bool:
-        return (
-            self._kept[-1] % config["line_width"] == 0
-            and config["block_size"] <= device.max_block_size
-            and self._segments.grid_size(config) <= device.max_grid_size
-        )
+        return self._kept[-1] % config["line_width"] == 0 and self._segments.grid(config).fits(device)
 
     def default_config(self, device: Device) -> Config:
         width = math.gcd(self._widest(device), self._kept[-1])
@@ -136,7 +122,6 @@ class ScatterKernel(Kernel):
     def _access(self, operand: MapOperand, device: Device, width: int) -> Access:
         if operand is self._out and operand.strides:
             # Each row has its own elements, even if it has just one.
-            operand = dataclasses.replace(
-                operand, strides=(*operand.strides, self.problem.row_stride or operand.itemsize)
-            )
+            row_stride = self.problem.row_stride or operand.itemsize
+            operand = dataclasses.replace(operand, strides=(*operand.strides, row_stride))
         return Access.along_axis(operand, self.problem.kept_rank - 1, device, width)

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cuops.backends import Launch
-from cuops.kernels.base import Config, ceil_divide
+from cuops.integers import ceil_divide
+from cuops.kernels.base import Config
 from cuops.kernels.indexing import divisor
-from cuops.kernels.source import Record
-from cuops.kernels.view import View, start_record
+from cuops.kernels.source import Grid, Record
+from cuops.kernels.view import View
 
 # A thread sums at most 2**7 entries, and as many partial sums of each level. Fewer would add
 # launches and traffic; more would leave the threads of short segments waiting for the long ones.
@@ -30,8 +31,9 @@ class Segments:
     def workspace_elements(self, config: Config) -> int:
         return sum(map(self._tasks, range(1, self._levels + 1))) * self._lines_in_row(config) * config["line_width"]
 
-    def grid_size(self, config: Config, level: int = 0) -> int:
-        return ceil_divide(self._tasks(level) * self._lines_in_row(config), config["block_size"])
+    def grid(self, config: Config, level: int = 0) -> Grid:
+        threads = self._tasks(level) * self._lines_in_row(config)
+        return Grid(ceil_divide(threads, config["block_size"]), config["block_size"])
 
     def launches(
         self,
@@ -44,25 +46,21 @@ class Segments:
         effort: int,
         definitions: str = "",
     ) -> list[Launch]:
-        """`pointers` says which slots hold one. `add_constants` adds the job's own."""
+        """`pointers` says which slots hold one. `add_constants` adds the job's constants to a record."""
         launches = []
         for level in (*range(1, self._levels + 1), 0):
-            record, lines = start_record(*pointers), self._lines_in_row(config)
+            record, lines = Record(*pointers), self._lines_in_row(config)
             record.fields(8, "segments.", start_stride=self.starts.stride(0), entries=self.entries)
             record.fields(8, "segments.", start_count=self.starts.shape[0], count=self.count)
             record.fields(8, "segments.", level=level, levels=self._levels)
             record.fields(8, "segments.", threads=self._tasks(level) * lines)
             record.constants("segments.lines_in_row", 8, divisor(lines, 64))
             add_constants(record)
+            arguments = job, _CHUNK_BITS, config["block_size"], config["unroll"], 1 if level else self.together
+            grid, share = self.grid(config, level), effort >> (level and 1 + (level - 1) * _CHUNK_BITS)
             launches.append(
                 record.instantiate(
-                    "SegmentSums",
-                    (job, _CHUNK_BITS, config["block_size"], config["unroll"], 1 if level else self.together),
-                    headers=headers,
-                    definitions=definitions,
-                    grid_size=self.grid_size(config, level),
-                    block_size=config["block_size"],
-                    effort=effort >> (level and 1 + (level - 1) * _CHUNK_BITS),
+                    "SegmentSums", arguments, grid, headers=headers, effort=share, definitions=definitions
                 )
             )
         return launches

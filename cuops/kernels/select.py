@@ -9,19 +9,14 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import INT32, INT64, DType
-from cuops.kernels.base import (
-    Config,
-    ConfigSpace,
-    Scratch,
-    TuningKey,
-    ceil_divide,
-    next_power_of_two,
-    powers_of_two,
-)
+from cuops.integers import ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Scratch, TuningKey
+from cuops.kernels.indexing import index_bytes
 from cuops.kernels.library_sort import LibrarySort, SortingKernel
 from cuops.kernels.reducer import SOFTMAX_SCALE_OF
-from cuops.kernels.rows import RowCut, RowKernel, RowTasks, index_bytes
-from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
+from cuops.kernels.rows import RowCut, RowKernel, RowTasks
+from cuops.kernels.source import Grid, Record
+from cuops.kernels.view import UNUSED, View, agree_but_for_rounding
 
 # Above this, the keys that a block collects would not fit in its shared memory twice over.
 MAX_FILTERED_K = 1024
@@ -74,20 +69,15 @@ class SelectProblem:
 class SelectKernel(SortingKernel, RowKernel):
     """A block takes a row, or a part of one."""
 
-    family: str
+    family: str  # also the name of its header
+    template: str
 
     def __init__(self, problem: SelectProblem) -> None:
-        self.problem, self.lead = problem, problem.x
+        self.problem, self.lead, self.shape = problem, problem.x, (problem.x.shape[0], problem.x.shape[1])
+        self._keys = keys_view(problem.word, self.shape[0], problem.k)
+        self.bytes_moved = self.lead.nbytes + self._keys.nbytes
         is_descending, word = problem.order == "Largest", np.dtype(f"u{problem.word}")
         self._library = LibrarySort(problem.x, problem.k, is_descending, False, word, True, _KEYS_SLOT, _WORKSPACE_SLOT)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.lead.shape[0], self.lead.shape[1]
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.lead.nbytes + self._keys.nbytes
 
     def tuning_key(self, device: Device) -> TuningKey:
         layout = f"{self.layout_class(device)}_k{next_power_of_two(self.problem.k)}"
@@ -121,9 +111,8 @@ class SelectKernel(SortingKernel, RowKernel):
     def tasks(self, config: Config, device: Device) -> RowTasks:
         rows, length = self.shape
         to_fill = config.get("blocks", _RULE_BLOCKS_PER_MULTIPROCESSOR) * device.multiprocessors // rows
-        return RowTasks.cut(
-            rows, length, config["block_size"], max(min(to_fill, length // self._least_part), 1), config
-        )
+        splits = max(min(to_fill, length // self._least_part), 1)
+        return RowTasks.cut(rows, length, config["block_size"], splits, config)
 
     @abstractmethod
     def _moves_in_row(self) -> int:
@@ -144,34 +133,26 @@ class SelectKernel(SortingKernel, RowKernel):
     def _least_part(self) -> int:
         return _LEAST_PART
 
-    @property
-    def _keys(self) -> View:
-        return keys_view(self.problem.word, self.shape[0], self.problem.k)
-
     def _rows_of_x(self, config: Config, device: Device) -> str:
         problem, cut = self.problem, RowCut(self.lead, config["line_width"], device)
         x, excludes = problem.x.operand(0, cut.access(problem.x)), str(problem.excludes).lower()
         knobs = f"{config['block_size']}, {config['line_width']}, {config['unroll']}"
         return f"SelectFrom<{x}, u{8 * problem.word}, Order::{problem.order}, {excludes}, {cut.edges}, {knobs}>"
 
-    def _launch(
-        self, template: str, arguments: Sequence[object], tasks: RowTasks, effort: int, **constants: int
-    ) -> Launch:
+    def _launch(self, arguments: Sequence[object], tasks: RowTasks, effort: int, **constants: int) -> Launch:
         problem = self.problem
-        record = start_record(True, problem.excludes, problem.excludes, True, bool(problem.scale_dtype), True)
+        record = Record(True, problem.excludes, problem.excludes, True, bool(problem.scale_dtype), True)
         usual = {"stride": self.lead.stride(0), "k": problem.k, "first_excluded": problem.first_excluded}
         record.fields(8, **{**usual, "states_offset": 0, "states_per_row": 0, "round": 0, "rounds": 0, **constants})
         tasks.add_to(record, problem.word)
-        headers = (f"kernels/{self.family}.cuh",)
-        return record.instantiate(
-            template, arguments, headers=headers, grid_size=tasks.count, block_size=tasks.group, effort=effort
-        )
+        grid, headers = Grid(tasks.count, tasks.group), [f"kernels/{self.family}.cuh"]
+        return record.instantiate(self.template, arguments, grid, headers=headers, effort=effort)
 
 
 class FilterSelectKernel(SelectKernel):
     """One read, for k up to MAX_FILTERED_K. The keys come out sorted."""
 
-    family = "select_filter"
+    family, template = "select_filter", "FilterSelect"
 
     def _moves_in_row(self) -> int:
         """Most keys are dismissed a vector at a time. The work is in the sorting network for those that are kept."""
@@ -183,25 +164,20 @@ class FilterSelectKernel(SelectKernel):
 
     def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, tasks, key_bytes = self.problem, self.tasks(config, device), 2 * self.problem.word
-        capacity = min(
-            max(_CAPACITY_PER_K * next_power_of_two(problem.k), _LEAST_CAPACITY), _MAX_COLLECTED_BYTES // key_bytes
-        )
+        wanted = max(_CAPACITY_PER_K * next_power_of_two(problem.k), _LEAST_CAPACITY)
+        capacity = min(wanted, _MAX_COLLECTED_BYTES // key_bytes)
         scale = SOFTMAX_SCALE_OF.of(problem.scale_dtype).instance(4) if problem.scale_dtype else "void"
         states = {"states_offset": self._keys.nbytes * tasks.splits, "states_per_row": tasks.splits}
         sizes = max(next_power_of_two(problem.k), _LEAST_SORTED), capacity
         arguments = (self._rows_of_x(config, device), scale, *sizes)
-        launches = [self._launch("FilterSelect", arguments, tasks, 4 * self.bytes_moved, **states)]
+        launches = [self._launch(arguments, tasks, 4 * self.bytes_moved, **states)]
         if tasks.splits > 1:
             key, length = f"Key<u{8 * problem.word}>", tasks.splits * problem.k
             keys = f"Operand<{_WORKSPACE_SLOT}, {key}, {key}, Access::Forward, {key_bytes}>"
             source = f"SelectFrom<{keys}, u{8 * problem.word}, Order::Largest, false, Edges::None, {tasks.group}, 1, 4>"
             whole_rows = RowTasks(tasks.rows, length, tasks.group, 1, length)
-            effort = 16 * tasks.rows * length * key_bytes
-            launches.append(
-                self._launch(
-                    "FilterSelect", (source, scale, *sizes), whole_rows, effort, stride=length * key_bytes, **states
-                )
-            )
+            stride, arguments = length * key_bytes, (source, scale, *sizes)
+            launches.append(self._launch(arguments, whole_rows, 16 * tasks.rows * stride, stride=stride, **states))
         return launches
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
@@ -219,7 +195,7 @@ class FilterSelectKernel(SelectKernel):
 class RadixSelectKernel(SelectKernel):
     """A few reads, for any k. The keys come out in no order."""
 
-    family = "select_radix"
+    family, template = "select_radix", "RadixSelect"
 
     def _moves_in_row(self) -> int:
         """Each key is counted, and then tested again. Unlike NumPy's, the best still need a pass for each byte."""
@@ -242,18 +218,17 @@ class RadixSelectKernel(SelectKernel):
         tasks, source = self.tasks(config, device), (self._rows_of_x(config, device),)
         rounds = self.lead.itemsize + ceil_divide((tasks.length - 1).bit_length(), 8)
         if tasks.splits == 1:
-            return [self._launch("RadixSelect", source, tasks, 32 * self.bytes_moved, round=1, rounds=rounds)]
+            return [self._launch(source, tasks, 32 * self.bytes_moved, round=1, rounds=rounds)]
         return [
-            self._launch("RadixSelect", source, RowTasks(tasks.rows, tasks.length, tasks.group), 0, rounds=rounds),
+            self._launch(source, RowTasks(tasks.rows, tasks.length, tasks.group), 0, rounds=rounds),
             *(
-                self._launch("RadixSelect", source, tasks, 8 * self.bytes_moved, round=number, rounds=rounds)
+                self._launch(source, tasks, 8 * self.bytes_moved, round=number, rounds=rounds)
                 for number in range(1, rounds + 2)
             ),
         ]
 
     def outputs_agree(self, expected: Array, actual: Array, backend: Backend) -> bool:
-        keys = self._keys
         first, second = (
-            backend.to_host(raw).view(keys.dtype).reshape(keys.shape)[..., 0] for raw in (expected, actual)
+            backend.to_host(raw).view(self._keys.dtype).reshape(self._keys.shape) for raw in (expected, actual)
         )
-        return np.array_equal(np.sort(first), np.sort(second))
+        return np.array_equal(np.sort(first[..., 0]), np.sort(second[..., 0]))

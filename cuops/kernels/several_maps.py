@@ -4,17 +4,17 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cuops.backends import Device, Launch
-from cuops.dtypes import INT64
-from cuops.kernels.access import ADDRESS, COUNTER, SLOT_BYTES, Access, counter_at
-from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey, ceil_divide, realistic_values
-from cuops.kernels.map import MapKernel, MapOperand, MapProblem
-from cuops.kernels.source import RECORD_BYTES, map_record_bytes
-from cuops.kernels.view import start_record
+from cuops.integers import ceil_divide
+from cuops.kernels.access import Access
+from cuops.kernels.base import Config, ConfigSpace, Kernel, Scratch, TuningKey
+from cuops.kernels.indexing import index_bytes
+from cuops.kernels.map import MapKernel, MapOperand, MapProblem, span_of
+from cuops.kernels.source import RECORD_BYTES, SLOT_BYTES, Grid, Record, map_record_bytes
 from cuops.layout import Shape
 
 # A CPU's block finds its box and its operands once for this many elements.
@@ -45,8 +45,8 @@ class SeveralMapsProblem:
     @functools.cached_property
     def index_bytes(self) -> int:
         """No block has less than an element, so the count of those bounds the grid."""
-        spans = (max(-span.start, span.stop) for span in map(_span, self.slots))
-        return 4 if max(*spans, sum(one.count for one in (self.main.problem, *self.boxes))) < 2**31 - 2**20 else 8
+        spans = (max(-span.start, span.stop) for span in map(span_of, self.slots))
+        return index_bytes(*spans, sum(one.count for one in (self.main.problem, *self.boxes)))
 
     @property
     def fits_record(self) -> bool:
@@ -64,22 +64,13 @@ class SeveralMapsKernel(Kernel):
     def __init__(self, problem: SeveralMapsProblem) -> None:
         self.problem, self._main = problem, problem.main
         self._kinds = list(dict.fromkeys(box.functor for box in problem.boxes))
+        self.shape, self.generated_source = problem.main.shape, problem.main.generated_source
+        # What a box reads of the main map's arrays lies beside what that reads, so only its results count.
+        self._box_bytes = 2 * sum(out.nbytes for box in problem.boxes for out in box.outputs)
+        self.bytes_moved = problem.main.bytes_moved + self._box_bytes
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._main!r}, boxes={len(self.problem.boxes)})"
-
-    @property
-    def shape(self) -> Shape:
-        return self._main.shape
-
-    @property
-    def bytes_moved(self) -> int:
-        """What a box reads of the main map's arrays lies beside what that reads, so only its results count."""
-        return self._main.bytes_moved + 2 * sum(out.nbytes for box in self.problem.boxes for out in box.outputs)
-
-    @property
-    def generated_source(self) -> str:
-        return self._main.generated_source
 
     def tuning_key(self, device: Device) -> TuningKey:
         return self._main.tuning_key(device)
@@ -95,24 +86,18 @@ class SeveralMapsKernel(Kernel):
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         outputs = {out.array for box in self.problem.boxes for out in box.outputs}
-        # Offsets of 0 keep a functor that reads by address within the scratch buffer.
-        zeroed = (ADDRESS, INT64) if any(box.reads_by_address for box in self.problem.boxes) else ()
-        values: list[Scratch | bytes] = []
+        by_address, values = any(box.reads_by_address for box in self.problem.boxes), []
         for users in self.problem.slots:
-            first, span = users[0], _span(users)
-            if first.dtype == COUNTER:
-                values.append(counter_at(-span.start))
-                continue
-            pattern = np.zeros(2, INT64) if first.dtype in zeroed else realistic_values(first.dtype, rng)
-            span, phase = range(span.start, span.stop + SLOT_BYTES), first.phase - first.offset
-            scratch = Scratch.spanning(span, phase, None if first.array in outputs else pattern)
-            values.append(scratch if first.is_array else pattern[:1].tobytes())
+            whole = replace(users[0], phase=users[0].phase - users[0].offset)
+            # Any of its users may read by address, and so a whole slot past its own elements.
+            span = range(span_of(users).start, span_of(users).stop + SLOT_BYTES)
+            values.append(whole.sample(rng, span, is_input=whole.array not in outputs, by_address=by_address))
         return [*values, *self._main.sample_values(rng)]
 
     def launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, size, run = self.problem, self.problem.index_bytes, _CPU_RUN if device.kind == "cpu" else 1
         (main,) = self._main.launches(config, device)
-        table, record = self._table(main, run, device), start_record(*(users[0].is_pointer for users in problem.slots))
+        table, record = self._table(main, run, device), Record(*(users[0].is_pointer for users in problem.slots))
         record.embed("main", main)
         record.fields(size, main_blocks=main.grid_size)
         for member, rows in table.items():
@@ -122,17 +107,10 @@ class SeveralMapsKernel(Kernel):
         counts = ", ".join(map(str, (problem.rank, run, most, arrays, len(problem.slots), *map(len, table.values()))))
         kinds = "".join(f",\n  {self._operation(kind, device)}" for kind in range(len(self._kinds)))
         headers = dict.fromkeys(["kernels/several_maps.cuh", *(name for kind in self._kinds for name in kind.headers)])
-        return [
-            record.launch(
-                entry=f"{main.entry}_and_boxes",
-                headers=list(headers),
-                definitions="".join(kind.definition for kind in self._kinds if kind != self._main.problem.functor)
-                + f"using Kernel = SeveralMaps<Embedded, u{8 * size}, {counts}{kinds}>;",
-                grid_size=table["boxes"][-1][0],
-                block_size=main.block_size,
-                effort=main.effort + _CPU_SLOWDOWN * (self.bytes_moved - self._main.bytes_moved),
-            )
-        ]
+        definitions = "".join(kind.definition for kind in self._kinds if kind != self._main.problem.functor)
+        definitions += f"using Kernel = SeveralMaps<Embedded, u{8 * size}, {counts}{kinds}>;"
+        grid, effort = Grid(table["boxes"][-1][0], main.block_size), main.effort + _CPU_SLOWDOWN * self._box_bytes
+        return [record.launch(f"{main.entry}_and_boxes", definitions, grid, headers=list(headers), effort=effort)]
 
     def _table(self, main: Launch, run: int, device: Device) -> dict[str, list[tuple[int, ...]]]:
         """Return the words of each of the kernel's `Box`, `Entry` and `View` records."""
@@ -166,9 +144,3 @@ def _cpu_axes(shape: Shape) -> tuple[int, ...]:
     """The axes, with the one that a block walks along first."""
     axes = range(len(shape))[::-1]
     return tuple(axes if shape[-1] >= _CPU_LEAST_RUN else sorted(axes, key=lambda axis: -shape[axis]))
-
-
-def _span(users: Sequence[MapOperand]) -> range:
-    """The bytes that the users of a slot reach, counted from its address."""
-    reaches = [(operand.offset, operand.reach) for operand in users]
-    return range(min(at + reach.start for at, reach in reaches), max(at + reach.stop for at, reach in reaches))

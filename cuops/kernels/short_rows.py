@@ -8,21 +8,15 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, Launch
 from cuops.dtypes import C_NAMES, INT64, DType
-from cuops.kernels.base import (
-    Config,
-    ConfigSpace,
-    Scratch,
-    TuningKey,
-    ceil_divide,
-    next_power_of_two,
-    powers_of_two,
-)
+from cuops.integers import ceil_divide, next_power_of_two, powers_of_two
+from cuops.kernels.base import Config, ConfigSpace, Scratch, TuningKey
 from cuops.kernels.indexing import divisor
 from cuops.kernels.library_sort import LibrarySort, SortingKernel, moves_to_hand_over
 from cuops.kernels.map import BYTES_IN_FLIGHT_PER_THREAD
 from cuops.kernels.rows import SECTOR_BYTES, length_class
 from cuops.kernels.select import Order
-from cuops.kernels.view import UNUSED, View, agree_but_for_rounding, start_record
+from cuops.kernels.source import Grid, Record
+from cuops.kernels.view import UNUSED, View, agree_but_for_rounding
 
 # A warp holds a run. Keys take up to half of a thread's 255 registers, and a selection holds two runs.
 _KEY_BYTES_PER_THREAD, _WARP = 384, 32
@@ -82,19 +76,10 @@ class ShortRowsKernel(SortingKernel):
 
     def __init__(self, problem: ShortRowsProblem) -> None:
         self.problem, self._run = problem, next_power_of_two(problem.k)
-        self._rows, self._length = problem.x.shape
-        positions = INT64 if problem.gives_positions else None
-        self._library = LibrarySort(
-            problem.x, problem.k, problem.order == "Largest", problem.values is not None, positions
-        )
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.problem.x.shape
-
-    @property
-    def bytes_moved(self) -> int:
-        return self.problem.x.nbytes + sum(view.nbytes for view in self._outputs() if view)
+        self.shape = self._rows, self._length = problem.x.shape
+        self.bytes_moved = problem.x.nbytes + sum(view.nbytes for view in self._outputs() if view)
+        given = problem.values is not None, INT64 if problem.gives_positions else None
+        self._library = LibrarySort(problem.x, problem.k, problem.order == "Largest", *given)
 
     def tuning_key(self, device: Device) -> TuningKey:
         layout = f"{length_class(self._length)}_k{self._run}"
@@ -113,8 +98,7 @@ class ShortRowsKernel(SortingKernel):
             shares.group <= device.warp_size
             and width * shares.items <= _most_items(self.problem.x.dtype, self.problem.k, self._length)
             and (width == 1 or width * shares.loads <= 32)
-            and config["block_size"] <= device.max_block_size
-            and self._grid_size(config) <= device.max_grid_size
+            and self._grid(config).fits(device)
         )
 
     def default_config(self, device: Device) -> Config:
@@ -131,7 +115,7 @@ class ShortRowsKernel(SortingKernel):
 
     def _own_launches(self, config: Config, device: Device) -> Sequence[Launch]:
         problem, x, (group, items, loads) = self.problem, self.problem.x, self._shares(config)
-        record = start_record(True, *map(bool, self._outputs()))
+        record = Record(True, *map(bool, self._outputs()))
         record.fields(8, stride=x.stride(0), rows=self._rows)
         record.fields(4, length=self._length)
         record.constants("k", 4, divisor(problem.k, 32))
@@ -141,16 +125,8 @@ class ShortRowsKernel(SortingKernel):
             *(problem.is_softmax, self._length <= group * loads, self._run, items, group),
             *(config["block_size"], config["line_width"], loads),
         )
-        return [
-            record.instantiate(
-                "ShortRows",
-                arguments,
-                headers=("kernels/short_rows.cuh",),
-                grid_size=self._grid_size(config),
-                block_size=config["block_size"],
-                effort=16 * self._rows * self._length * self._run.bit_length(),
-            )
-        ]
+        grid, effort = self._grid(config), 16 * x.size * self._run.bit_length()
+        return [record.instantiate("ShortRows", arguments, grid, headers=["kernels/short_rows.cuh"], effort=effort)]
 
     def sample_values(self, rng: np.random.Generator) -> list[Scratch | bytes]:
         return [self.problem.x.input(rng), *(view.output() if view else UNUSED for view in self._outputs())]
@@ -183,5 +159,6 @@ class ShortRowsKernel(SortingKernel):
         loads = min(unroll, padded // group)
         return _Shares(group, min(items, loads), loads)
 
-    def _grid_size(self, config: Config) -> int:
-        return ceil_divide(self._rows * self._shares(config).group, config["block_size"] * config["line_width"])
+    def _grid(self, config: Config) -> Grid:
+        block_size = config["block_size"]
+        return Grid(ceil_divide(self._rows * self._shares(config).group, block_size * config["line_width"]), block_size)

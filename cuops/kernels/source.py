@@ -6,12 +6,15 @@ import re
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from cuops.backends import Launch
+from cuops.backends import Device, Launch
 from cuops.paths import CUDA_SOURCES
 
 _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
+# A slot of a record holds an address, or a scalar of any dtype.
+SLOT_BYTES = 16
 # The bytes of arguments that a launch may have with any driver.
 RECORD_BYTES = 4096
 
@@ -19,13 +22,21 @@ RECORD_BYTES = 4096
 def map_record_bytes(operands: int, rank: int, index_bytes: int = 8) -> int:
     """The most that a map, a reduction or a scatter over `rank` axes needs."""
     # An operand has a slot, and a step for each axis and each side of a tile. Extents and counts take the rest.
-    return 256 + 56 * rank + operands * (16 + index_bytes * (rank + 2))
+    return 256 + 56 * rank + operands * (SLOT_BYTES + index_bytes * (rank + 2))
 
 
 def most_operands(rank: int) -> int:
     """How many arrays and numbers such a kernel can surely take."""
     fixed = map_record_bytes(0, rank)
     return (RECORD_BYTES - fixed) // (map_record_bytes(1, rank) - fixed)
+
+
+class Grid(NamedTuple):
+    blocks: int
+    block_size: int
+
+    def fits(self, device: Device) -> bool:
+        return self.blocks <= device.max_grid_size and self.block_size <= device.max_block_size
 
 
 @dataclass(frozen=True)
@@ -45,25 +56,21 @@ def _digest(header: str) -> str:
 
 
 class Record:
-    """Lays out a kernel's ``Args``: first the values that vary between calls, then the constants.
+    """Lays out a kernel's ``Args``: first the slots for values that vary between calls, then the constants.
 
     CuPy checks nothing about a kernel's arguments, so the source asserts every offset.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *holds_pointer: bool, member: str = "slots") -> None:
         self._format = "<"
         self._constants = b""
         # Each has the macro that asserts its offset, its name, and that offset.
         self._fields: list[tuple[str, str, int]] = []
         self._embedded: _Instance | None = None
-
-    def pointer(self, member: str, size: int = 8) -> None:
-        self._assert("CUOPS_POINTER_AT", member)
-        self._format += f"Q{size - 8}x"
-
-    def value(self, member: str, size: int) -> None:
-        self._assert("CUOPS_FIELD_AT", member)
-        self._format += f"{size}s"
+        for slot, is_pointer in enumerate(holds_pointer):
+            macro, kind = ("CUOPS_POINTER_AT", "pointer") if is_pointer else ("CUOPS_FIELD_AT", "value")
+            self._assert(macro, f"{member}[{slot}].{kind}")
+            self._format += f"Q{SLOT_BYTES - 8}x" if is_pointer else f"{SLOT_BYTES}s"
 
     def constants(self, member: str, size: int, numbers: Iterable[int]) -> None:
         """Add integers of `size` bytes each, wrapped to fit."""
@@ -91,27 +98,18 @@ class Record:
         self,
         template: str,
         arguments: Sequence[object],
+        grid: Grid,
         *,
         headers: Sequence[str],
-        grid_size: int,
-        block_size: int,
         effort: int,
         definitions: str = "",
     ) -> Launch:
         """Finish the record, for the kernel ``template<arguments>``."""
         spelled = ",\n    ".join(str(value).lower() if isinstance(value, bool) else str(value) for value in arguments)
-        return self.launch(
-            entry=f"cuops_{template}",
-            headers=headers,
-            definitions=f"{definitions}using Kernel = {template}<\n    {spelled}>;",
-            grid_size=grid_size,
-            block_size=block_size,
-            effort=effort,
-        )
+        definitions += f"using Kernel = {template}<\n    {spelled}>;"
+        return self.launch(f"cuops_{template}", definitions, grid, headers=headers, effort=effort)
 
-    def launch(
-        self, *, entry: str, headers: Sequence[str], definitions: str, grid_size: int, block_size: int, effort: int
-    ) -> Launch:
+    def launch(self, entry: str, definitions: str, grid: Grid, *, headers: Sequence[str], effort: int) -> Launch:
         """Finish the record. `definitions` goes inside the cuops namespace and must define ``Kernel``."""
         # The record holds pointers, so C++ pads it to their size.
         self._constants += bytes(-self._size % 8)
@@ -129,8 +127,8 @@ class Record:
             f"CUOPS_KERNEL({entry}, cuops::Kernel)\n",
         ]
         record = struct.Struct(f"{self._format}{len(self._constants)}s")
-        parts = headers, definitions, self._fields
-        return _Instance("\n".join(lines), entry, grid_size, block_size, effort, record, self._constants, *parts)
+        source, parts = "\n".join(lines), (headers, definitions, self._fields)
+        return _Instance(source, entry, grid.blocks, grid.block_size, effort, record, self._constants, *parts)
 
     @property
     def _size(self) -> int:

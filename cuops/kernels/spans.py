@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from cuops.integers import ceil_divide
 from cuops.kernels.access import ADDRESS, COUNTER
-from cuops.kernels.base import ceil_divide
 from cuops.kernels.map import MapOperand
 
 # An input's gaps are read too, and may add this much to its traffic.

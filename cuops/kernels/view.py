@@ -4,9 +4,9 @@ import numpy as np
 
 from cuops.backends import Array, Backend, Device, HostArray
 from cuops.dtypes import DType
-from cuops.kernels.access import SLOT_BYTES, Access
+from cuops.kernels.access import Access
 from cuops.kernels.base import Scratch, realistic_values
-from cuops.kernels.source import Record
+from cuops.kernels.source import SLOT_BYTES
 from cuops.layout import ArrayType
 
 # Comparing more than so many runs of so many elements on the host would take longer than timing a candidate.
@@ -54,17 +54,6 @@ UNUSED = bytes(SLOT_BYTES)
 
 def absent(slot: int, dtype: DType) -> str:
     return Access("Absent").operand(slot, dtype, dtype)
-
-
-def start_record(*holds_pointer: bool, member: str = "slots") -> Record:
-    """A record that begins with ``slots``, each of which holds an address or a scalar."""
-    record = Record()
-    for slot, is_pointer in enumerate(holds_pointer):
-        if is_pointer:
-            record.pointer(f"{member}[{slot}].pointer", SLOT_BYTES)
-        else:
-            record.value(f"{member}[{slot}].value", SLOT_BYTES)
-    return record
 
 
 def agree_but_for_rounding(expected: Array, actual: Array, backend: Backend, dtype: DType) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from cuops import dtypes
 from cuops.dtypes import INT64, DType
-from cuops.kernels.base import ceil_divide
+from cuops.integers import ceil_divide
 from cuops.kernels.key_jobs import EmitProblem, Emitted, ReorderProblem
 from cuops.kernels.radix_sort import RadixSortProblem
 from cuops.kernels.reducer import SOFTMAX_SCALE_OF

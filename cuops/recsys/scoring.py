@@ -10,7 +10,7 @@ from cuops import dtypes
 from cuops.backends import Array, Backend, CallersArray
 from cuops.dtypes import INT64, DType
 from cuops.functions import arithmetic, comparison, copies, embedding, selection
-from cuops.kernels.base import ceil_divide
+from cuops.integers import ceil_divide
 from cuops.kernels.select import MAX_FILTERED_K
 from cuops.layout import Shape
 from cuops.primitives.primitive import Checked, Primitive

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from cuops.backends import Array, Backend, HostArray, SparseMatrix
 from cuops.functions import embedding
-from cuops.kernels.base import next_power_of_two
+from cuops.integers import next_power_of_two
 from cuops.recsys import scoring
 from cuops.recsys.cluster import DaskClient
 from cuops.recsys.fitted import Fitted

@@ -13,7 +13,7 @@ from cuops.bench.sweep.draw import Draw
 from cuops.bench.workload import Limits, Workload
 from cuops.dtypes import FLOAT64, INT64
 from cuops.functions import embedding, losses, norms, ranking, reductions, scans
-from cuops.kernels.base import ceil_divide
+from cuops.integers import ceil_divide
 from cuops.kernels.row_program import fits_on_chip
 from cuops.layout import Shape
 
