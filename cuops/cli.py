@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from cuops.autotune.campaign import MAX_CANDIDATES
 from cuops.autotune.timing import ROUNDS
 from cuops.backends import Backend, get_backend
 from cuops.bench import catalog, programs, sweep
@@ -118,16 +119,19 @@ def _workloads(args: argparse.Namespace, device: str) -> list[Workload]:
     return sweep.sweep(args.sweep, args.max_bytes or sweep.USUAL_BYTES[device], args.seed, args.ops, args.dtypes)
 
 
+def _search(args: argparse.Namespace) -> tune.Search:
+    return tune.Search(args.budget, args.output, args.again, args.trials or MAX_CANDIDATES)
+
+
 def _tune(args: argparse.Namespace, backend: Backend, workloads: Sequence[Workload], *, is_narrowed: bool) -> int:
-    chosen, options = programs.select(args.programs or ()), {"path": args.output, "again": args.again}
+    chosen, search = programs.select(args.programs or ()), _search(args)
     if args.programs is not None and (args.ops or args.dtypes or args.layouts):
         raise ValueError("--programs does not go with options that choose workloads")
     if args.programs is not None or not is_narrowed:
-        tune.save_rates(backend, args.max_bytes, **options)
+        tune.save_rates(backend, args.max_bytes, search)
     if args.programs is None:
-        return tune.run(backend, workloads, budget=args.budget, trials=args.trials, **options)
-    is_small = bool(args.max_bytes)
-    return tune.run_programs(backend, chosen, is_small=is_small, budget=args.budget, trials=args.trials, **options)
+        return tune.run(backend, workloads, search)
+    return tune.run_programs(backend, chosen, search, is_small=bool(args.max_bytes))
 
 
 def _dispatch(args: argparse.Namespace) -> int:
@@ -141,10 +145,8 @@ def _dispatch(args: argparse.Namespace) -> int:
         ops, dtypes = args.ops or warmup.DEFAULT_OPS, args.dtypes or warmup.DEFAULT_DTYPES
         return warmup.run(get_backend(args.device), ops, dtypes)
     if args.command == "inspect":
-        workloads = _workloads(args, "cuda")
-        return inspect.run(
-            workloads, architecture=args.arch, json_path=args.json, dump=args.dump, is_sweep=bool(args.sweep)
-        )
+        workloads, is_sweep = _workloads(args, "cuda"), bool(args.sweep)
+        return inspect.run(workloads, architecture=args.arch, json_path=args.json, dump=args.dump, is_sweep=is_sweep)
     backend = get_backend(args.device)
     if getattr(args, "gradients", False):
         return bench.run_gradients(backend, rounds=args.rounds, json_path=args.json)
@@ -174,16 +176,13 @@ def _dispatch_script(args: argparse.Namespace, script: Sequence[str]) -> int:
         raise ValueError("a script must follow --")
     for option in ("ops", "dtypes", "layouts", "max_bytes", "programs"):
         if getattr(args, option, None) is not None:
-            raise ValueError(
-                f"--{option.replace('_', '-')} does not go with a script, whose own calls choose the kernels"
-            )
+            flag = f"--{option.replace('_', '-')}"
+            raise ValueError(f"{flag} does not go with a script, whose own calls choose the kernels")
     if args.command == "profile":
         return profile.run_script(script, json_path=args.json)
     if args.command == "warmup":
         return warmup.run_script(script)
-    return tune.run_script(
-        script, device=args.device, budget=args.budget, path=args.output, again=args.again, trials=args.trials
-    )
+    return tune.run_script(script, args.device, _search(args))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

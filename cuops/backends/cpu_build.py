@@ -80,7 +80,7 @@ def _flags() -> tuple[str, ...]:
 
 @functools.cache
 def _gcc_flags(*command: str) -> tuple[str, ...]:
-    """Those that this compiler takes."""
+    """Return the flags for GCC that this compiler takes."""
 
     def is_taken(flags: tuple[str, ...]) -> bool:
         probe = [*command, *flags, "-E", "-xc++", os.devnull]

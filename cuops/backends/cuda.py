@@ -167,9 +167,8 @@ class CudaBackend:
         return temporary
 
     def keeping_for_graph(self) -> AbstractContextManager[None]:
-        return (
-            cuda_capture.keeping_new_arrays(self._cupy.cuda) if self.must_keep_for_graph() else contextlib.nullcontext()
-        )
+        must_keep = self.must_keep_for_graph()
+        return cuda_capture.keeping_new_arrays(self._cupy.cuda) if must_keep else contextlib.nullcontext()
 
     def repeated(self, step: Callable[[], object]) -> Callable[[], object]:
         return cuda_replay.ReplayedStep(self._cupy, step)

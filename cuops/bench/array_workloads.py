@@ -9,12 +9,11 @@ from cuops.bench import spellings
 from cuops.bench.checks import assert_near, checked_rows, row_sums
 from cuops.bench.inputs import PATTERN_LENGTH, ArraySpec, Specs, ids_below, normal, skewed_ids_below
 from cuops.bench.spellings import EAGER_PEERS, ONLY_TORCH, ArrayFunction, Library, is_torch
-from cuops.bench.workload import MAPPING, Limits, Workload
+from cuops.bench.workload import ANY_STORES, MAPPING, STREAMING, Workload
 from cuops.dtypes import BFLOAT16, FLOAT32, INT64, DType
 from cuops.functions import indexing, losses, norms, ranking, scans
 
 _ELEMENTS = 2**27
-_UNLIMITED = Limits(store_bits=None)
 
 
 def _norm(op: str, dtype: DType, length: int) -> Workload:
@@ -93,7 +92,7 @@ def _cross_entropy(dtype: DType, classes: int, *, with_gradient: bool) -> Worklo
         function,
         spelled,
         check,
-        limits=Limits(instructions_per_byte=7, store_bits=None),
+        limits=STREAMING,
         share_of_copy=0.8 if with_gradient else 0.95,
         is_capturable=not with_gradient,
         peers=("torch",),
@@ -119,7 +118,7 @@ def _scan(dtype: DType, length: int | None) -> Workload:
         specs,
         lambda x, out: scans.cumsum(x, 1, out=out),
         lambda xp, x, out: xp.cumsum(x, 1, out=out),
-        limits=MAPPING if length else _UNLIMITED,
+        limits=MAPPING if length else ANY_STORES,
         share_of_copy=0.9 if length else None,
         # NumPy keeps a running sum in 16 bits.
         peers=None if dtype == FLOAT32 else ("torch",),
@@ -145,11 +144,8 @@ def _sort(length: int | None) -> Workload:
 def _take_along_axis(length: int) -> Workload:
     def specs(rows: int, dtype: DType) -> Specs:
         x = ArraySpec((rows, length), dtype, values=normal)
-        return [
-            x,
-            ArraySpec((rows, length), INT64, values=lambda spec, rng: rng.integers(0, length, PATTERN_LENGTH)),
-            x,
-        ]
+        indices = ArraySpec((rows, length), INT64, values=lambda spec, rng: rng.integers(0, length, PATTERN_LENGTH))
+        return [x, indices, x]
 
     return Workload(
         "take_along_axis",
@@ -168,11 +164,8 @@ def _index_add(layout: str, columns: int) -> Workload:
 
     def specs(rows: int, dtype: DType) -> Specs:
         sums = ArraySpec((rows // 16 + 1, columns), dtype, values=lambda spec, rng: np.zeros(1))
-        skewed, uniform = (
-            skewed_ids_below(sums.shape[0]),
-            lambda spec, rng: rng.integers(0, 2**40, rows) % sums.shape[0],
-        )
-        ids = ArraySpec((rows,), INT64, values=skewed if layout == "skewed" else uniform)
+        id_pattern = skewed_ids_below if layout == "skewed" else ids_below
+        ids = ArraySpec((rows,), INT64, values=id_pattern(sums.shape[0]))
         return [ids, ArraySpec((rows, columns), dtype, values=normal), sums]
 
     def spelled(xp: Library, indices: CallersArray, values: CallersArray, out: CallersArray) -> CallersArray:
@@ -190,7 +183,7 @@ def _index_add(layout: str, columns: int) -> Workload:
         lambda indices, values, out: indexing.index_add(out, indices, values, check=False),
         spelled,
         row_sums(lambda row, indices, values: values[indices == row]),
-        limits=_UNLIMITED,
+        limits=ANY_STORES,
         is_capturable=False,
         speedups={"cupy": 2},
         peers=EAGER_PEERS,

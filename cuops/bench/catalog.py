@@ -15,16 +15,8 @@ from cuops.bench import (
 )
 from cuops.bench.workload import Workload, check_names
 
-_FAMILIES = (
-    map_workloads.workloads,
-    function_workloads.workloads,
-    row_workloads.workloads,
-    array_workloads.workloads,
-    fused_workloads.workloads,
-    recsys_workloads.workloads,
-    serving_workloads.workloads,
-    training_workloads.workloads,
-)
+_OF_ARRAYS = map_workloads, function_workloads, row_workloads, array_workloads, fused_workloads
+_OF_MODELS = recsys_workloads, serving_workloads, training_workloads
 
 
 def select(
@@ -34,7 +26,7 @@ def select(
     max_bytes: int | None = None,
 ) -> list[Workload]:
     """The workloads with these names, cut down to `max_bytes`. Raises ValueError for an unknown name."""
-    chosen = [workload for family in _FAMILIES for workload in family()]
+    chosen: list[Workload] = [workload for module in (*_OF_ARRAYS, *_OF_MODELS) for workload in module.workloads()]
     for kind, names, attribute in (("op", ops, "op"), ("dtype", dtypes, "dtype.name"), ("layout", layouts, "layout")):
         name_of = operator.attrgetter(attribute)
         check_names(names, dict.fromkeys(map(name_of, chosen)), f"no workload has the {kind}")

@@ -28,12 +28,10 @@ def plot(report: Report, path: Path) -> None:
     # The targets concern the large workloads.
     rows = [found for found in report.measurements if "copy" in found.seconds]
     rows = [found for found in rows if found.is_large] or rows
-    series = {
-        name: {
-            found.workload: 100 * found.seconds["copy"] / found.seconds[name] for found in rows if name in found.seconds
-        }
-        for name in ("cuops", *report.peers)
-    }
+    series: dict[str, dict[str, float]] = {name: {} for name in ("cuops", *report.peers)}
+    for found in rows:
+        for name in series.keys() & found.seconds.keys():
+            series[name][found.workload] = 100 * found.seconds["copy"] / found.seconds[name]
     labels = sorted(found.workload for found in rows)
     _dot_chart(path, report.title, labels, series, "bandwidth, % of a plain copy", baseline=100)
 

@@ -23,10 +23,8 @@ def read_split(folder: Path) -> tuple[Interactions, Interactions]:
     """Read ``train.tsv.gz`` and ``test.tsv.gz``, whose lines are a user and an item, numbered from 0."""
     pairs = [np.loadtxt(folder / f"{part}.tsv.gz", np.int64, ndmin=2) for part in ("train", "test")]
     shape = tuple(np.concatenate(pairs).max(axis=0) + 1)
-    train, test = (
-        Interactions(scipy.sparse.coo_matrix((np.ones(len(entries)), entries.T), shape)) for entries in pairs
-    )
-    return train, test
+    train, test = (scipy.sparse.coo_matrix((np.ones(len(entries)), entries.T), shape) for entries in pairs)
+    return Interactions(train), Interactions(test)
 
 
 @functools.lru_cache(maxsize=4)

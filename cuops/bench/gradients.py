@@ -3,12 +3,12 @@
 import importlib
 import importlib.util
 import statistics
-import time
 from collections.abc import Callable
 
 import numpy as np
 
 from cuops.backends import Array, Backend, CallersArray
+from cuops.bench.measure import wall_seconds
 from cuops.bench.programs.program import assert_same_outcome
 from cuops.bench.spellings import Library
 from cuops.grad import value_and_grad
@@ -46,13 +46,7 @@ def time_gradient(name: str, backend: Backend, rounds: int) -> dict[str, float]:
     x, y = (xp.asarray(part) for part in np.random.default_rng(0).random((2, side, side)))
 
     def seconds(call: Callable[[], object], count: int = rounds) -> float:
-        times = []
-        for _ in range(count):
-            start = time.perf_counter()
-            call()
-            backend.synchronize()
-            times.append(time.perf_counter() - start)
-        return statistics.median(times)
+        return statistics.median(wall_seconds(call, backend) for _ in range(count))
 
     forward, both = jit(function), value_and_grad(function, 1)
     forward(xp, x, y)

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,12 +62,10 @@ def measure(
         choice.source,
         seconds_target=workload.seconds,
     )
-    contenders = [
-        Contender(backend),
-        *(peer for peer in peers if workload.peers is None or peer.name in workload.peers),
-    ]
+    able = (peer for peer in peers if workload.peers is None or peer.name in workload.peers)
+    contenders = [Contender(backend), *able]
     run = _TaskRun(workload, backend) if isinstance(workload, TaskWorkload) else _Run(workload, backend)
-    timers = run.references()
+    timers = {"copy": run.copy_timer()} if isinstance(run, _Run) and not workload.times_call_overhead else {}
     for contender in contenders:
         try:
             if timer := run.checked_timer(contender):
@@ -81,26 +80,24 @@ def measure(
     return found
 
 
-class _TaskRun:
-    """Each contender sets up for itself, and is timed by the host's clock until the device is done."""
+def wall_seconds(call: Callable[[], object], backend: Backend, repeats: int = 1) -> float:
+    """The time of one call by the host's clock, from an idle device until that is done."""
+    backend.synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    backend.synchronize()
+    return (time.perf_counter() - start) / repeats
 
-    def __init__(self, task: TaskWorkload, backend: Backend) -> None:
-        self._task, self._backend = task, backend
 
-    def references(self) -> dict[str, timing.Timer]:
-        return {}
+class _TaskRun(NamedTuple):
+    """Each contender sets up for itself."""
+
+    task: TaskWorkload
+    backend: Backend
 
     def checked_timer(self, contender: Contender) -> timing.Timer:
-        call = self._task.checked_call(contender.name, self._backend)
-
-        def seconds() -> float:
-            self._backend.synchronize()
-            start = time.perf_counter()
-            call()
-            self._backend.synchronize()
-            return time.perf_counter() - start
-
-        return seconds
+        return functools.partial(wall_seconds, self.task.checked_call(contender.name, self.backend), self.backend)
 
 
 class _Run:
@@ -115,9 +112,6 @@ class _Run:
         self._buffers = [[*map(backend.to_device, self._hosts)] for _ in range(copies)]
         # What the result holds before each contender's check, so that none passes on another's work.
         self._stale = backend.to_device(self._hosts[-1])
-
-    def references(self) -> dict[str, timing.Timer]:
-        return {} if self._workload.times_call_overhead else {"copy": self._copy_timer()}
 
     def _views(self, contender: Contender, buffers: Sequence[Array]) -> list[CallersArray]:
         remaining = iter(buffers)
@@ -137,18 +131,12 @@ class _Run:
         on_host = self._views(Contender(get_backend("cpu")), self._hosts)[:-1]
         workload.check(workload.spelled, on_host, contender.to_host(result, workload.result))
         if workload.times_call_overhead:
-            return functools.partial(self._host_seconds, functools.partial(function, *views[0][:-1], out=None))
+            # Call overhead is the host's time, allocation included, so it is not timed as a graph.
+            allocating = functools.partial(function, *views[0][:-1], out=None)
+            return functools.partial(wall_seconds, allocating, backend, _OVERHEAD_CALLS)
         return backend.timer([contender.on_current_stream(call) for call in calls], workload.is_capturable)
 
-    def _host_seconds(self, call: Callable[[], object]) -> float:
-        """Call overhead is the host's time, allocation included, so it is not timed as a graph."""
-        start = time.perf_counter()
-        for _ in range(_OVERHEAD_CALLS):
-            call()
-        self._backend.synchronize()
-        return (time.perf_counter() - start) / _OVERHEAD_CALLS
-
-    def _copy_timer(self) -> timing.Timer:
+    def copy_timer(self) -> timing.Timer:
         """A copy of half the bytes moves as many as the workload."""
         backend = self._backend
         pattern, size = self._hosts[-1][: 1 << 20], self._workload.bytes_moved // 2

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -57,9 +56,7 @@ class Report:
 
     def table(self) -> Table:
         table = new_table(self.title, "workload", "time", "GB/s", "of copy", *(f"vs {peer}" for peer in self.peers))
-        worst_first = sorted(
-            self.measurements, key=lambda found: found.speed_over_best_peer or found.speed_over("copy") or 0
-        )
+        worst_first = sorted(self.measurements, key=lambda one: one.speed_over_best_peer or one.speed_over("copy") or 0)
         for found in worst_first if self.is_sweep else self.measurements:
             seconds = found.seconds.get("cuops")
             speed = f"{found.bytes_moved / seconds / 1e9:.1f}" if seconds and "copy" in found.seconds else ""
@@ -91,9 +88,9 @@ class Report:
 
     def means(self) -> dict[str, float]:
         """For each peer, the geometric mean of cuops' speed over it, on the large layouts of `add`."""
-        ratios = {
-            peer: [r for found in self._large_additions() if (r := found.speed_over(peer))] for peer in self.peers
-        }
+        targeted = (found for found in self.measurements if found.is_large and found.share_of_copy_target)
+        additions = [found for found in targeted if found.workload.startswith("add ")]
+        ratios = {peer: [ratio for found in additions if (ratio := found.speed_over(peer))] for peer in self.peers}
         return {peer: statistics.geometric_mean(speeds) for peer, speeds in ratios.items() if speeds}
 
     def sweep(self) -> dict[str, dict[str, float]]:
@@ -128,14 +125,11 @@ class Report:
             if found.is_call_overhead or self.is_sweep:
                 missed += _shortfalls(found, {"cupy": 1})
             elif found.seconds_target and found.seconds.get("cuops", 0) > found.seconds_target:
-                missed.append(
-                    f"{found.workload} takes {duration(found.seconds['cuops'])}, over {duration(found.seconds_target)}"
-                )
+                taken, allowed = duration(found.seconds["cuops"]), duration(found.seconds_target)
+                missed.append(f"{found.workload} takes {taken}, over {allowed}")
             elif found.is_large and (found.share_of_copy_target or found.speedup_targets):
-                level = dict.fromkeys(self.peers, _LEAST_OF_BEST_PEER)
-                missed += _shortfalls(
-                    found, {"copy": found.share_of_copy_target or 0, **level, **found.speedup_targets}
-                )
+                of_peers = dict.fromkeys(self.peers, _LEAST_OF_BEST_PEER) | found.speedup_targets
+                missed += _shortfalls(found, {"copy": found.share_of_copy_target or 0, **of_peers})
         return missed
 
     def notes(self) -> list[str]:
@@ -155,10 +149,6 @@ class Report:
             ),
             *([f"{len(self.not_reached)} workloads were not reached."] if self.not_reached else []),
         ]
-
-    def _large_additions(self) -> Sequence[Measurement]:
-        targeted = (found for found in self.measurements if found.is_large and found.share_of_copy_target)
-        return [found for found in targeted if found.workload.startswith("add ")]
 
 
 def new_table(title: str, first: str, *headings: str) -> Table:

@@ -12,13 +12,11 @@ from cuops.bench import spellings
 from cuops.bench.checks import assert_near, checked_rows, row_sums
 from cuops.bench.inputs import PATTERN_LENGTH, ArraySpec, Specs, ids_below, normal, skewed_ids_below
 from cuops.bench.spellings import ONLY_TORCH, ArrayFunction, Library, is_torch
-from cuops.bench.workload import MAPPING, Limits, Workload
+from cuops.bench.workload import ANY_STORES, MAPPING, STREAMING, Limits, Workload
 from cuops.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, DType
 from cuops.functions import embedding, losses, ranking, reductions
 from cuops.layout import Shape
 
-_STREAMING = Limits(instructions_per_byte=7, store_bits=None)
-_NO_STORES = Limits(store_bits=None)
 _IDS_PER_BAG = 16
 
 
@@ -36,7 +34,7 @@ def _reduction(op: str, layout: str, dtype: DType, rows: int, shape: Callable[[i
         assert_near(result[indices], expected, math.sqrt(arguments[0].shape[axis]) if op == "sum" else 1)
 
     function = functools.partial(getattr(reductions, op), axis=axis)
-    return Workload(op, layout, dtype, rows, specs, function, spellings.reduction(op, axis), check, _STREAMING)
+    return Workload(op, layout, dtype, rows, specs, function, spellings.reduction(op, axis), check, STREAMING)
 
 
 def _softmax(dtype: DType, length: int) -> Workload:
@@ -163,18 +161,18 @@ def workloads() -> Iterator[Workload]:
         yield _loss("margin_ranking_loss", dtype)
         yield _loss("hinge_embedding_loss", dtype)
         yield _loss("multi_margin_loss", dtype, 1000)
-    narrow = replace(_STREAMING, load_bits=None)
+    narrow = replace(STREAMING, load_bits=None)
     yield replace(_reduction("sum", "tall-narrow", FLOAT32, 22_500_000, lambda n: (n, 3), 0), limits=narrow)
     yield _reduction("sum", "short-wide", FLOAT32, 2**24, lambda n: (4, n), 0)
     yield _reduction("sum", "long-rows", FLOAT32, 2**24, lambda n: (4, n), 1)
     yield replace(_reduction("sum", "short-rows", FLOAT32, 22_500_000, lambda n: (n, 3), 1), limits=Limits())
     yield _reduction("var", "rows", FLOAT32, 16_384, lambda n: (n, 4096), 1)
     yield replace(_softmax(BFLOAT16, 4096), limits=MAPPING, share_of_copy=0.95)
-    yield replace(_softmax(FLOAT16, 50_257), limits=_NO_STORES)
-    yield replace(_selection("topk", FLOAT32, 256, 262_144, 256, _STREAMING), speedups={"torch": 5})
-    yield _selection("topk", FLOAT32, 256, 262_144, 4096, _NO_STORES)
+    yield replace(_softmax(FLOAT16, 50_257), limits=ANY_STORES)
+    yield replace(_selection("topk", FLOAT32, 256, 262_144, 256, STREAMING), speedups={"torch": 5})
+    yield _selection("topk", FLOAT32, 256, 262_144, 4096, ANY_STORES)
     yield _selection("topk", FLOAT32, 2**20, 64, 4, Limits())
     yield _softmax(FLOAT32, 10)
-    yield replace(_selection("softmax_topk", FLOAT16, 2560, 50_257, 50, _NO_STORES), peers=ONLY_TORCH)
+    yield replace(_selection("softmax_topk", FLOAT16, 2560, 50_257, 50, ANY_STORES), peers=ONLY_TORCH)
     yield _loss("multi_margin_loss", FLOAT32, 50_257)
     yield replace(_loss("multi_margin_loss", FLOAT32, 10), limits=Limits())

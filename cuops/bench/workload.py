@@ -44,6 +44,8 @@ class Limits:
 
 # The limits of a kernel that does little for each byte, and stores about as much as it loads.
 MAPPING = Limits(instructions_per_byte=7)
+# These leave the width of stores free, and the second the instructions too.
+STREAMING, ANY_STORES = Limits(instructions_per_byte=7, store_bits=None), Limits(store_bits=None)
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,9 @@ class Workload:
         # A multiple of 16 keeps the rows of a transposed operand aligned.
         return dataclasses.replace(self, rows=max(rows - rows % 16 if rows > 16 else rows, 2))
 
+    def runs_on(self, backend: Backend) -> bool:
+        return True
+
     def kernel(self) -> Kernel:
         """The kernel that does most of the work."""
         return self.kernels()[0]
@@ -143,9 +148,6 @@ class TaskWorkload(Workload):
     specs: Callable[[int, DType], Specs] = _no_arrays
     function: ArrayFunction = _no_arrays
     spelled: ArrayFunction = _no_arrays
-
-    def runs_on(self, backend: Backend) -> bool:
-        return True
 
     def checked_call(self, contender: str, backend: Backend) -> Callable[[], object]:
         """Set up for a contender, run once, and raise AssertionError if the result is wrong."""

@@ -20,7 +20,7 @@ from cuops.bench.peers import Torch, installed_peers
 from cuops.bench.programs.program import WholeProgram
 from cuops.bench.programs.timing import JIT, TORCH_COMPILE, TUNED_JIT, time_program
 from cuops.bench.report import Report
-from cuops.bench.workload import TaskWorkload, Workload
+from cuops.bench.workload import Workload
 from cuops.commands import output
 from cuops.version import __version__
 
@@ -62,14 +62,13 @@ def _compile_ahead(workloads: Sequence[Workload], backend: Backend) -> None:
     """A GPU's host has many cores, which would otherwise compile one kernel at a time."""
     device = backend.device
     kernels = (kernel for workload in workloads if device.kind == "cuda" for kernel in workload.kernels())
-    compile_side_by_side(
-        backend, (launch for kernel in kernels for launch in kernel.launches(choose(kernel, device).config, device))
-    )
+    launches = (launch for kernel in kernels for launch in kernel.launches(choose(kernel, device).config, device))
+    compile_side_by_side(backend, launches)
 
 
 def run_gradients(backend: Backend, *, rounds: int, json_path: Path | None) -> int:
     check_writable(json_path)
-    names = output.tracked([(name, name) for name in gradients.PROGRAMS], "timing")
+    names = output.tracked(list(gradients.PROGRAMS), "timing")
     found = {name: gradients.time_gradient(name, backend, rounds) for name in names}
     table = Table("program", *next(iter(found.values())), title=f"Milliseconds on {backend.device.name}")
     for name, seconds in found.items():
@@ -108,9 +107,7 @@ def run(
     if resume and json_path and json_path.exists():
         report.resume(json_path)
     done = {found.workload for found in report.measurements} | {_label(o.program, o.compiler) for o in report.programs}
-    workloads = [
-        workload for workload in workloads if not isinstance(workload, TaskWorkload) or workload.runs_on(backend)
-    ]
+    workloads = [workload for workload in workloads if workload.runs_on(backend)]
     ordered = [workload for workload in _by_priority(workloads) if workload.name not in done]
 
     def time_workload(workload: Workload) -> None:
@@ -131,7 +128,7 @@ def run(
     report.not_reached = [name for name in jobs if name not in done]
     _compile_ahead(ordered, backend)
     try:
-        for count, name in enumerate(output.tracked([(name, name) for name in report.not_reached], "timing")):
+        for count, name in enumerate(output.tracked(list(report.not_reached), "timing")):
             if count and time.monotonic() > deadline:
                 break
             jobs[name]()

@@ -21,7 +21,7 @@ _HEADINGS = ("registers", "spills", "load bits", "store bits", "instr/element", 
 class _Row:
     found: Inspection
     limits_missed: list[str]
-    share_of_limit: float  # of that which it is nearest to, or furthest past
+    share_of_limit: float  # for the limit that it is nearest to, or furthest past
 
     def cells(self) -> list[str]:
         found, at_least = self.found, "+" * self.found.is_lower_bound
@@ -42,9 +42,8 @@ def run(
     check_writable(json_path)
     if dump:
         dump.mkdir(parents=True, exist_ok=True)
-    rows = _inspect_all(
-        [workload for workload in workloads if not workload.times_call_overhead], TARGETS[architecture], dump
-    )
+    workloads = [workload for workload in workloads if not workload.times_call_overhead]
+    rows = _inspect_all(workloads, TARGETS[architecture], dump)
     rows = sorted(rows, key=lambda row: -row.share_of_limit) if is_sweep else rows
     title = f"{architecture}, the rule's config, whole calls"
     table = new_table(title, "workload", *_HEADINGS, "launches", "bytes/needed", "of limit", "limits missed")
@@ -74,8 +73,8 @@ def run(
 def _inspect_all(workloads: Sequence[Workload], target: Target, dump: Path | None) -> list[_Row]:
     rows, pool = [], ThreadPoolExecutor(os.cpu_count())
     try:
-        futures = [(workload.name, (workload, pool.submit(inspect, workload, target))) for workload in workloads]
-        for workload, future in output.tracked(futures, "compiling"):
+        futures = [(workload, pool.submit(inspect, workload, target)) for workload in workloads]
+        for workload, future in output.tracked(futures, "compiling", lambda pair: pair[0].name):
             found, cubin = future.result()
             share = max(shares_of_limits(workload, found, target).values())
             rows.append(_Row(found, misses(workload, found, target), share))

@@ -1,7 +1,7 @@
 """Tables, progress and files, the same way for every command."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,8 +19,8 @@ def show(table: Table) -> None:
     Console(width=400, markup=False, highlight=False).print(table)
 
 
-def tracked(items: Sequence[tuple[str, _Item]], verb: str) -> Iterator[_Item]:
-    """Yield the items of (name, item) pairs, with a bar on a terminal and a line each in a log."""
+def tracked(items: Sequence[_Item], verb: str, name_of: Callable[[_Item], object] = str) -> Iterator[_Item]:
+    """Yield the items, with a bar on a terminal and a line each in a log."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     # The bar is redrawn between items only, so that no thread runs while something is timed.
@@ -28,10 +28,10 @@ def tracked(items: Sequence[tuple[str, _Item]], verb: str) -> Iterator[_Item]:
         *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task(verb, total=len(items))
-        for done, (name, item) in enumerate(items):
-            bar.update(task, completed=done, description=f"{verb} {name}", refresh=True)
+        for done, item in enumerate(items):
+            bar.update(task, completed=done, description=f"{verb} {name_of(item)}", refresh=True)
             if not console.is_terminal:
-                console.print(f"[{done + 1}/{len(items)}] {verb} {name}")
+                console.print(f"[{done + 1}/{len(items)}] {verb} {name_of(item)}")
             yield item
 
 

@@ -7,9 +7,10 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from cuops.autotune import cache, files
-from cuops.autotune.campaign import MAX_CANDIDATES, Job, run_jobs
+from cuops.autotune.campaign import Job, run_jobs
 from cuops.autotune.rates import key_of
 from cuops.autotune.report import TuningReport
 from cuops.backends import Backend, Device
@@ -32,6 +33,13 @@ _SMALLER_BYTES = (3 << 22, 3 << 19)
 _GO_ON = "Run the same command again to go on."
 
 
+class Search(NamedTuple):
+    budget: float  # in seconds
+    path: Path | None  # of the tuning file, unless it is the user's
+    again: bool  # whether what has an entry is tuned too
+    candidates: int  # the most configs to try for a kernel
+
+
 def kernels_to_tune(workloads: Sequence[Workload], device: Device) -> dict[TuningKey, Kernel]:
     """One kernel for each key, those that matter most first: the largest sizes, and one of each family in turn."""
     timed = [workload for workload in workloads if not workload.times_call_overhead]
@@ -49,10 +57,10 @@ def kernels_to_tune(workloads: Sequence[Workload], device: Device) -> dict[Tunin
     return kernels
 
 
-def save_rates(backend: Backend, most_bytes: int | None, *, path: Path | None, again: bool) -> None:
+def save_rates(backend: Backend, most_bytes: int | None, search: Search) -> None:
     device, keys = backend.device, [key_of(name) for name in Rates._fields]
-    files.check_writable(path := path or cache.user_file(device))
-    if not files.read_for(path, device).keys() >= set(keys) or again:
+    files.check_writable(path := search.path or cache.user_file(device))
+    if not files.read_for(path, device).keys() >= set(keys) or search.again:
         rates, software = measure_rates(backend, most_bytes), {"cuops": __version__, **backend.versions()}
         entries = {key: files.Entry({}, rate, rate, software) for key, rate in zip(keys, rates, strict=True)}
         files.merge(path, device, entries)
@@ -60,32 +68,24 @@ def save_rates(backend: Backend, most_bytes: int | None, *, path: Path | None, a
         print("Seconds for each:", ", ".join(f"{name} {rate:g}" for name, rate in rates._asdict().items()))
 
 
-def run(
-    backend: Backend,
-    workloads: Sequence[Workload],
-    *,
-    budget: float,
-    path: Path | None,
-    again: bool,
-    trials: int | None,
-) -> int:
-    deadline, device = time.monotonic() + budget, backend.device
-    path = path or cache.user_file(device)
+def run(backend: Backend, workloads: Sequence[Workload], search: Search) -> int:
+    deadline, device = time.monotonic() + search.budget, backend.device
+    path = search.path or cache.user_file(device)
     files.check_writable(path)
     known = files.read_for(path, device)
     kernels = kernels_to_tune(workloads, device)
     pending = [
         Job(key, kernel, backend)
         for key, kernel in kernels.items()
-        if again or key not in known or not cache.config_from(known[key], kernel, device)
+        if search.again or key not in known or not cache.config_from(known[key], kernel, device)
     ]
     try:
         run_jobs(
             pending,
             deadline,
             lambda job, entry: files.merge(path, device, {job.key: entry}),
-            candidates=trials or MAX_CANDIDATES,
-            tracked=lambda jobs: output.tracked([(str(job.key), job) for job in jobs], "tuning"),
+            candidates=search.candidates,
+            tracked=lambda jobs: output.tracked(jobs, "tuning", lambda job: job.key),
         )
     finally:
         forget_plans()
@@ -98,18 +98,10 @@ def run(
     return 0
 
 
-def run_programs(
-    backend: Backend,
-    programs: Sequence[WholeProgram],
-    *,
-    is_small: bool,
-    budget: float,
-    path: Path | None,
-    again: bool,
-    trials: int | None,
-) -> int:
+def run_programs(backend: Backend, programs: Sequence[WholeProgram], search: Search, *, is_small: bool) -> int:
     """Each program gets an equal share of the time that is left. With `is_small`, they run at their tests' sizes."""
-    deadline, kind, path = time.monotonic() + budget, backend.device.kind, checked_output(path)
+    deadline, kind = time.monotonic() + search.budget, backend.device.kind
+    path, again, candidates = checked_output(search.path), search.again, search.candidates
     os.environ.update(dict.fromkeys(ARRAY_API if kind == "cuda" else (), "1"))
     waiting, is_unfinished = runnable(programs, kind)[0], False
     while waiting and time.monotonic() < deadline:
@@ -118,9 +110,7 @@ def run_programs(
         with recorded_graphs() as graphs, recorded() as launches:
             jit(call.func)(*call.args, **call.keywords)
         share = (deadline - time.monotonic()) / (len(waiting) + 1)
-        tune_launched(
-            launches, graphs, report, budget=share, path=path, again=again, candidates=trials or MAX_CANDIDATES
-        )
+        tune_launched(launches, graphs, report, budget=share, path=path, again=again, candidates=candidates)
         print(program.name, report, sep="\n", flush=True)
         is_unfinished |= any(job.is_waiting for job in report.schedules)
     if waiting or is_unfinished:
@@ -128,10 +118,9 @@ def run_programs(
     return 0
 
 
-def run_script(
-    command: Sequence[str], *, device: str | None, budget: float, path: Path | None, again: bool, trials: int | None
-) -> int:
-    path, report = checked_output(path), TuningReport()
+def run_script(command: Sequence[str], device: str | None, search: Search) -> int:
+    budget, _, again, candidates = search
+    path, report = checked_output(search.path), TuningReport()
     with recorded_graphs() as graphs, recorded() as launches:
         status = script.run(command)
     if status:
@@ -141,9 +130,7 @@ def run_script(
         del launches[used]
     graphs = [graph for graph in graphs if device in (None, graph.schedules.backend.device.kind)]
     try:
-        tune_launched(
-            launches, graphs, report, budget=budget, path=path, again=again, candidates=trials or MAX_CANDIDATES
-        )
+        tune_launched(launches, graphs, report, budget=budget, path=path, again=again, candidates=candidates)
     finally:
         print(report)
         if any(job.is_waiting for job in report) or any(job.is_waiting for job in report.schedules):

@@ -83,9 +83,8 @@ def _of_its_kind(result: DaskArray, source: DaskArray) -> DaskArray:
     if result.size:
         return result
     meta = meta_like(source, result.ndim, result.dtype)
-    return da.map_blocks(
-        functools.partial(_empty_block, type(meta)), chunks=result.chunks, dtype=result.dtype, meta=meta
-    )
+    empty = functools.partial(_empty_block, type(meta))
+    return da.map_blocks(empty, chunks=result.chunks, dtype=result.dtype, meta=meta)
 
 
 def _empty_block(kind: Callable[[Shape, DType], Array], block_info: BlockInfo) -> Array:

@@ -35,15 +35,13 @@ class _Maps(NamedTuple):
         assert trace
         graph, values = trace.graph, list[Node]()
         for given, dtype in zip(inputs, self.inputs, strict=True):
-            values.append(
-                graph.relabelled(given.read() if isinstance(given, Traced) else number_node(trace, given), dtype)
-            )
+            node = given.read() if isinstance(given, Traced) else number_node(trace, given)
+            values.append(graph.relabelled(node, dtype))
         values += [graph.add(Literal(*literal)) for literal in self.literals]
         for formula, numbers in self.steps:
             operands = [values[number] for number in numbers]
-            values.append(
-                graph.map(formula, operands, layout.broadcast_shapes([("", operand.shape) for operand in operands]))
-            )
+            shape = layout.broadcast_shapes([("", operand.shape) for operand in operands])
+            values.append(graph.map(formula, operands, shape))
         shape = layout.broadcast_shapes([("", value.shape) for value in values])
         order = order_of(values, len(shape))
         return tuple(
@@ -94,11 +92,9 @@ class _Layout:
         for node in dict.fromkeys(nodes.values()):
             if isinstance(node, Map):
                 by_shape.setdefault(node.shape, []).append(node)
-        final = {
-            node: array
-            for alike in by_shape.values()
-            for node, array in zip(alike, self._mapped(alike, True), strict=True)
-        }
+        final: dict[Node, DaskArray] = {}
+        for alike in by_shape.values():
+            final.update(zip(alike, self._mapped(alike, True), strict=True))
 
         def finished(result: object) -> object:
             if isinstance(result, symbols.TracedNumber):
@@ -159,10 +155,7 @@ class _Layout:
             tuple((numbers[root], kind) for root, kind in zip(roots, kinds, strict=True)),
         )
         samples = tuple(np.empty(0, kind) for kind in kinds)
-        results: tuple[DaskArray, ...] = on_blocks(
-            functools.partial(_run_maps, self._trace.name, work), *values, samples=samples
-        )
-        return results
+        return tuple(on_blocks(functools.partial(_run_maps, self._trace.name, work), *values, samples=samples))
 
     def _number(self, node: Parameter) -> np.generic:
         stored = node.stored if isinstance(node, Passed) else self._trace.numbers[node.value.slot]

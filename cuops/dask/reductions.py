@@ -43,9 +43,8 @@ def tree(reducer: Reducer, array: DaskArray, axes: Axes, dtype: DType) -> DaskAr
     meta = meta_like(array, array.ndim, dtype)
     if not axes:
         return array.map_blocks(of_chunk, axes, meta=meta)
-    return da.reduction(
-        without_empty_chunks(array), of_chunk, of_parts, axes, True, dtype, name="cuops-reduce", meta=meta
-    )
+    array = without_empty_chunks(array)
+    return da.reduction(array, of_chunk, of_parts, axes, True, dtype, name="cuops-reduce", meta=meta)
 
 
 def _reduce_block(
@@ -91,18 +90,15 @@ def _variance(array: DaskArray, axes: Axes, dtype: DType, divisor: float) -> Das
         origin = array[tuple(slice(1) if axis in axes else slice(None) for axis in range(array.ndim))]
         array = arithmetic.subtract(array, origin, dtype=dtype, casting="unsafe")
     mean = _mean(array, axes, dtype, math.prod(array.shape[axis] for axis in axes))
-    return _mean(
-        elementary.square(arithmetic.subtract(array, mean, dtype=dtype, casting="unsafe")), axes, dtype, divisor
-    )
+    gaps = arithmetic.subtract(array, mean, dtype=dtype, casting="unsafe")
+    return _mean(elementary.square(gaps), axes, dtype, divisor)
 
 
 def excess_over_one(terms: DaskArray, axes: Axes) -> DaskArray:
     """The sum of the terms, less 1. Terms of exactly 1 are counted apart, as tiny ones would be lost beside them."""
     are_ones = comparison.equal(terms, 1)
-    rest, ones = (
-        tree(reducers.SUM_OF, part, axes, terms.dtype) for part in (arithmetic.subtract(terms, are_ones), are_ones)
-    )
-    return arithmetic.add(rest, arithmetic.subtract(ones, 1))
+    rest = tree(reducers.SUM_OF, arithmetic.subtract(terms, are_ones), axes, terms.dtype)
+    return arithmetic.add(rest, arithmetic.subtract(tree(reducers.SUM_OF, are_ones, axes, terms.dtype), 1))
 
 
 def _best_position(reducer: Reducer, array: DaskArray, axes: Axes) -> DaskArray:
@@ -111,9 +107,8 @@ def _best_position(reducer: Reducer, array: DaskArray, axes: Axes) -> DaskArray:
     bests = _in_each_chunk(extreme, array, axes, 1, array.dtype)
     meta = meta_like(array, array.ndim, INT64)
     positions = array.map_blocks(functools.partial(_position_in_whole, reducer), axes, chunks=bests.chunks, meta=meta)
-    wins = logic.logical_or(
-        comparison.equal(bests, tree(extreme, bests, axes, array.dtype)), comparison.not_equal(bests, bests)
-    )
+    is_best = comparison.equal(bests, tree(extreme, bests, axes, array.dtype))
+    wins = logic.logical_or(is_best, comparison.not_equal(bests, bests))
     return tree(reducers.MINIMUM_OF, selection.where(wins, positions, np.iinfo(INT64).max), axes, INT64)
 
 
@@ -123,10 +118,8 @@ def _position_in_whole(reducer: Reducer, block: Array, axes: Axes, block_info: B
     steps = layout.dense_strides(tuple(whole[axis] for axis in axes), 1)
     for axis, step in zip(axes[::-1], steps[::-1], strict=True):
         along = arithmetic.add(arithmetic.remainder(rest, block.shape[axis]), int(location[axis][0]))
-        position, rest = (
-            arithmetic.add(position, along, alpha=int(step)),
-            arithmetic.floor_divide(rest, block.shape[axis]),
-        )
+        position = arithmetic.add(position, along, alpha=int(step))
+        rest = arithmetic.floor_divide(rest, block.shape[axis])
     return position if axes else rest
 
 

@@ -1,14 +1,11 @@
 """Softmax, scans, top-k and sorting of Dask arrays. A row may span chunks."""
 
-import numpy as np
-
 from cuops import dtypes
 from cuops.backends import Array
 from cuops.dask.blocks import (
     BlockInfo,
     DaskArray,
     Rule,
-    beside,
     meta_like,
     parts_of,
     rechunked,
@@ -17,7 +14,7 @@ from cuops.dask.blocks import (
 )
 from cuops.dask.reductions import Axes, excess_over_one, scanned, tree, without_empty_chunks
 from cuops.dtypes import INT64, DType
-from cuops.functions import arithmetic, copies, elementary, embedding, ranking
+from cuops.functions import arithmetic, copies, elementary, indexing, ranking
 from cuops.kernels import reducer as reducers
 from cuops.primitives.primitive import AnyPrimitive, WithOptions
 from cuops.primitives.softmax import LOG_SOFTMAX, SOFTMAX, SoftmaxOptions
@@ -59,9 +56,8 @@ def _best(array: DaskArray, k: int, axis: int, largest: bool) -> tuple[DaskArray
         merged = {axis: max(array.chunksize[axis], 2 * k)}
         values, positions = rechunked(values, merged), rechunked(positions, merged)
         kept = chunks(tuple(min(k, size) for size in values.chunks[axis]))
-        values, positions = parts_of(
-            values.map_blocks(_best_of_best, positions, k, axis, largest, chunks=kept, meta=meta), kinds
-        )
+        pairs = values.map_blocks(_best_of_best, positions, k, axis, largest, chunks=kept, meta=meta)
+        values, positions = parts_of(pairs, kinds)
     return values, positions
 
 
@@ -72,10 +68,7 @@ def _best_of_chunk(block: Array, k: int, axis: int, largest: bool, block_info: B
 
 def _best_of_best(values: Array, positions: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
     best, chosen = ranking.topk(values.swapaxes(axis, -1), min(k, values.shape[axis]), largest=largest)
-    row_starts = np.arange(0, values.size, values.shape[axis] or 1).reshape(*chosen.shape[:-1], 1) if values.size else 0
-    found = embedding.embedding_lookup(
-        positions.swapaxes(axis, -1).reshape(-1), arithmetic.add(chosen, beside(values, row_starts)), check=False
-    )
+    found = indexing.take_along_axis(positions.swapaxes(axis, -1), chosen, check=False)
     return best.swapaxes(axis, -1), found.swapaxes(axis, -1)
 
 

@@ -287,7 +287,7 @@ class ColumnReduceKernel(ReduceKernel):
         return self._launches(record, "ColumnReduce", shaping, access_of, grid, (1, self.results), config, device)
 
     def _shared_bytes(self, config: Config, device: Device) -> int:
-        """For the states that a line's threads merge, and the span of the results."""
+        """Shared memory holds the states that a line's threads merge, and the span of the results."""
         states, group = config["block_size"] * config["line_width"], self._group(config, device)
         result_bytes = states // group * self.problem.result_dtype.itemsize
         return states * self._state_bytes * (group > 1) + result_bytes + SPAN_UNIT

@@ -191,7 +191,7 @@ class Rows:
         return spanned and self._split_to_fill(spanned, config)
 
     def _with_spans(self, geometry: Geometry, rows: int, length: int) -> Geometry | None:
-        """For a block that moves `length` elements of so many rows at a time. Return None if there is no room."""
+        """Add spans for a block that moves `length` elements of so many rows at a time, or return None if too large."""
         spans = [self._span_bytes(operand, rows * length) for operand in self.elements.operands]
         # Values of the row that were loaded turn by turn would leave too little in flight.
         for slot, operand in enumerate(self.elements.inputs if geometry.turns > 1 else ()):

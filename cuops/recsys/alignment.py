@@ -41,17 +41,14 @@ def aligned(interactions: Matrix, fitted: Fitted, *, has_new_users: bool) -> Int
     columns = entry_numbers(given, fitted, 1, are_known=True)
     rows = given.entry_rows() if has_new_users else entry_numbers(given, fitted, 0, are_known=True)
     shape = (given.shape[0] if has_new_users else fitted.users.count, fitted.items.count)
-    values = (
-        given.host.data
-        if given.weighting or not has_new_users
-        else _as_in_training(fitted, rows, columns, given.host.data)
-    )
+    are_counts = has_new_users and not given.weighting
+    values = _as_in_training(fitted, rows, columns, given.host.data) if are_counts else given.host.data
     host = scipy.sparse.csr_matrix((values, (rows, columns)), shape)
     return Interactions.wrapping(host, fitted.seen.gpu, given.user_ids if has_new_users else None)
 
 
 def baskets_of(given: object, fitted: Fitted) -> Baskets:
-    """Without their unknown items, and with weights in place of counts if the model's training had them."""
+    """Unknown items are left out, and counts become weights if the model was trained on those."""
     are_weights = False
     if isinstance(given, Interactions) or hasattr(given, "tocsr"):
         given = as_interactions(given)

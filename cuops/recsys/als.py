@@ -54,16 +54,18 @@ def _solve(
     return factors, failures, _beyond_unseen(scores, side.values, alpha)
 
 
+def _total_size(train: Interactions) -> float:
+    return train.derived("size", lambda: float(np.abs(train.host.data).sum(dtype=np.float64)))
+
+
 def _solver_of(side: Interactions, client: DaskClient) -> Callable[..., Sequence[Array]]:
     if client is None:
         return functools.partial(_solve, side)
     shards = Shards(client, side)
 
     def solve_on_workers(fixed: Array, start: Array, *settings: object) -> list[Array]:
-        return [
-            result if result is None else side.backend.to_device(result)
-            for result in shards.map(_solve, fixed, start, *settings)
-        ]
+        results = shards.map(_solve, fixed, start, *settings)
+        return [None if result is None else side.backend.to_device(result) for result in results]
 
     return solve_on_workers
 
@@ -86,9 +88,8 @@ class ALS(Model):
     ) -> CallersArray:
         """Return the exact factors of new users, one row for each of theirs, and leave the model as it is."""
         regularization = self.regularization if regularization is None else regularization
-        return super().fold_in(
-            interactions, regularization=regularization, alpha=self.alpha if alpha is None else alpha
-        )
+        alpha = self.alpha if alpha is None else alpha
+        return super().fold_in(interactions, regularization=regularization, alpha=alpha)
 
     def fit(
         self,
@@ -140,16 +141,15 @@ class ALS(Model):
         while True:
             users, user_failures, _ = of_users(items, users, *settings, False)
             items, item_failures, of_entries = of_items(users, items, *settings, True)
-            yield self._epoch(
-                train, users, items, self._loss(train, users, items, of_entries), (user_failures, item_failures)
-            )
+            loss = self._loss(train, users, items, of_entries)
+            yield self._epoch(train, users, items, loss, (user_failures, item_failures))
 
     def _loss(self, train: Interactions, users: Array, items: Array, of_entries: Array) -> Array:
         # The squared scores of all pairs come from two small matrices.
         loss = arithmetic.add(reductions.sum(of_entries), _sum_of_products(gram_of(users), gram_of(items)))
         for table in (users, items):
             loss = arithmetic.add(loss, _sum_of_products(table, table), alpha=self.regularization)
-        size = train.derived("size", lambda: float(np.abs(train.host.data).sum(dtype=np.float64)))
+        size = _total_size(train)
         return arithmetic.divide(loss, math.prod(train.shape) + self.alpha * size)
 
     def _epoch(
@@ -170,7 +170,7 @@ class ALS(Model):
         return options.non_negative(self.regularization, "regularization"), options.non_negative(self.alpha, "alpha")
 
     def _warn_of_counts(self, train: Interactions) -> None:
-        mean = float(np.abs(train.host.data).sum(dtype=np.float64)) / max(train.nnz, 1)
+        mean = _total_size(train) / max(train.nnz, 1)
         if mean > _ABSURD_MEAN_VALUE and self.alpha * mean > _ABSURD_MEAN_CONFIDENCE:
             warnings.warn(
                 f"ALS.fit: the values have a mean of {mean:.3g}, so alpha = {self.alpha:g} gives confidences near "

@@ -37,17 +37,11 @@ class BPR(Model):
         users, items = self._initial_factors(train, lambda rng, shape: rng.uniform(-0.5, 0.5, shape) / self.factors)
         triples = Triples(train, checked_seed(self.seed), self.negatives, by_user=False)
         action, batch = "repeatable" if self.deterministic else "racing", -(-triples.pairs // _LEAST_BATCHES)
-        batch = (
-            _LARGEST_RACING_BATCH
-            if not self.deterministic and batch > _LARGEST_BATCH // 2
-            else min(batch, _LARGEST_BATCH)
-        )
-        numbers = self.learning_rate, self.regularization
-        losses = triples.epoch_losses(
-            batch, users.dtype, lambda count: triples.take(count, action, (users, items), *numbers)
-        )
-        for loss in losses:
-            # Copies, as a callback may keep them.
+        is_long_race = not self.deterministic and batch > _LARGEST_BATCH // 2
+        batch = _LARGEST_RACING_BATCH if is_long_race else min(batch, _LARGEST_BATCH)
+        given = action, (users, items), self.learning_rate, self.regularization
+        for loss in triples.epoch_losses(batch, users.dtype, lambda count: triples.take(count, *given)):
+            # A callback may keep the arrays, so it gets copies.
             yield Epoch(*(copies.astype(array, array.dtype) for array in (users, items, loss)))
 
     def _likely_cause(self) -> str:

@@ -60,7 +60,7 @@ class Shards:
         return [None if pieces[0] is None else np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
     def _submit(self, workers: Sequence[str] | None, function: Callable[..., object], *arguments: object) -> DaskFuture:
-        """On one of `workers`, unless they are gone."""
+        """Run the function on one of `workers`, unless they are gone."""
         placing = {"workers": list(workers), "allow_other_workers": True} if workers else {}
         with importlib.import_module("dask").config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             return self._client.submit(function, *arguments, pure=False, **placing)

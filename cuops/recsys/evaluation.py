@@ -45,7 +45,7 @@ def evaluate(
 
 
 def _cutoffs(k: int | Iterable[int]) -> dict[str, int]:
-    """By what they add to the metrics' names."""
+    """Return each cutoff by the suffix that it adds to the metrics' names."""
     if isinstance(k, str) or not np.iterable(k):
         return {"": options.at_least(k, 1, "evaluate: k")}
     if not (cutoffs := [options.at_least(cutoff, 1, "evaluate: k") for cutoff in k]):
@@ -54,7 +54,7 @@ def _cutoffs(k: int | Iterable[int]) -> dict[str, int]:
 
 
 def _positives(test: Interactions, train: Interactions, fitted: Fitted) -> tuple[SparseMatrix, HostArray]:
-    """Those that can be hits, as CSR; and the number of each user's, with the items that the model does not know."""
+    """Return the test pairs that can be hits, as CSR, and each user's count of positives, unknown items included."""
     users, items = (entry_numbers(test, fitted, axis, are_known=False) for axis in (0, 1))
     is_positive, is_new = test.host.data > 0, users < 0
     if not is_positive.any():

@@ -20,9 +20,8 @@ def factors_of(baskets: Baskets, fitted: Fitted, regularization: float, alpha: f
         tasks, counts = plan_tasks(baskets.starts, longest)
     entries = serving.padded(baskets.items, np.int32, backend), serving.padded(baskets.values, table.dtype, backend)
     inputs = (table, None, *entries, backend.to_device(tasks), regularization, alpha, fitted.gram())
-    factors, failures = ALS_STEP.call(
-        AlsOptions((count, len(table)), counts, "cholesky", 0, regularization > 0), *inputs
-    )
+    chosen = AlsOptions((count, len(table)), counts, "cholesky", 0, regularization > 0)
+    factors, failures = ALS_STEP.call(chosen, *inputs)
     if (failed := backend.to_host(failures)).any():
         raise np.linalg.LinAlgError(
             f"the system of new user {failed.argmax()} is singular, or not finite; raise the regularization"

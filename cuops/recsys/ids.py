@@ -19,7 +19,7 @@ _SLOTS_PER_ID = 8
 
 
 def as_ids(values: object) -> HostArray:
-    """From an array, a column, a collection or one id. NumPy alone would turn [1, "a"] into strings."""
+    """Read an array, a column, a collection or one id. NumPy alone would turn [1, "a"] into strings."""
     if isinstance(values, Set | ValuesView | Iterator):
         values = list(values)
     ids = host_array(values) if is_array(values) or hasattr(values, "__array__") else np.array(values, object)

@@ -88,7 +88,7 @@ class Interactions:
         weighting: Weighting | None = None,
         counts: HostArray | None = None,
     ) -> "Interactions":
-        """Around a SciPy CSR matrix that is already sorted and clean, and that nobody will change."""
+        """Wrap a SciPy CSR matrix that is already sorted and clean, and that nobody will change."""
         made = cls.__new__(cls)
         made.user_ids, made.item_ids, made.times = user_ids, item_ids, times
         made.weighting, made.counts = weighting, counts
@@ -105,7 +105,7 @@ class Interactions:
 
     @property
     def device(self) -> str:
-        """Either "cpu" or "cuda"."""
+        """The kind of device, which is "cpu" or "cuda"."""
         return "cpu" if self.gpu is None else "cuda"
 
     @property
@@ -133,11 +133,9 @@ class Interactions:
     def to(self, device: str) -> "Interactions":
         """Return the same interactions on "cpu", or on "cuda", the current GPU."""
         gpu = get_backend(options.choice(device, ("cpu", "cuda"), "to: device")).gpu
-        return (
-            self
-            if gpu == self.gpu
-            else self.wrapping(self.host, gpu, self.user_ids, self.item_ids, self.times, self.weighting, self.counts)
-        )
+        if gpu == self.gpu:
+            return self
+        return self.wrapping(self.host, gpu, self.user_ids, self.item_ids, self.times, self.weighting, self.counts)
 
     def split(
         self, test_fraction: float, seed: int | np.random.Generator | None = None, *, by: str = "random"
@@ -169,7 +167,7 @@ class Interactions:
         return self.wrapping(matrix, self.gpu, self.user_ids, self.item_ids, self.times, weighting, counts)
 
     def subset(self, is_kept: HostArray) -> "Interactions":
-        """With only some of the entries."""
+        """Return the same interactions with only the entries that `is_kept` flags."""
         host, before = self.host, np.append(0, np.cumsum(is_kept))
         kept = scipy.sparse.csr_matrix((host.data[is_kept], host.indices[is_kept], before[host.indptr]), host.shape)
         times, counts = (None if each is None else each[is_kept] for each in (self.times, self.counts))
@@ -208,9 +206,8 @@ class Interactions:
         return self.on_device("values", lambda: self.host.data)
 
     def __repr__(self) -> str:
-        return (
-            f"<Interactions of {self.shape[0]} users with {self.shape[1]} items, {self.nnz} entries, on {self.device}>"
-        )
+        users, items = self.shape
+        return f"<Interactions of {users} users with {items} items, {self.nnz} entries, on {self.device}>"
 
     def __reduce__(self) -> tuple[object, ...]:
         """What was derived stays behind, and "cuda" means the GPU of whoever unpickles it."""

@@ -104,9 +104,8 @@ class LightGCN(Model):
             embedding_backward(gradients, rows, nodes, out=summed, check=False)
             backward = embed((summed[:users], summed[users:]), sources=in_batch)
             _next_corrections(decays, rate, *corrections)
-            for table, (mean, square), gradient, table_uses in zip(
-                tables, moments, backward, (uses[:users], uses[users:]), strict=True
-            ):
+            sides = zip(tables, moments, backward, (uses[:users], uses[users:]), strict=True)
+            for table, (mean, square), gradient, table_uses in sides:
                 _adam_step(table, mean, square, gradient, table_uses, penalty, count, *corrections)
             return loss
 

@@ -140,16 +140,11 @@ class Model(ABC):
         """
         fitted = self._serving(k)
         only, baskets = Filter.of(fitted.items, items, exclude_items), alignment.baskets_of(interactions, fitted)
-        unknown, basket_items = (
-            options.choice(unknown, ("skip", "popular"), "unknown"),
-            Lists(baskets.starts, baskets.items),
-        )
-        excluded = (
-            basket_items if options.flag(exclude_seen, "exclude_seen") else Lists.empty(len(basket_items.starts) - 1)
-        )
+        unknown, seen = options.choice(unknown, ("skip", "popular"), "unknown"), Lists(baskets.starts, baskets.items)
+        excluded = seen if options.flag(exclude_seen, "exclude_seen") else Lists.empty(len(seen.starts) - 1)
         factors = folding.factors_of(baskets, fitted, *self._folding_settings())
         best = serving.ranked(factors, fitted.item_factors, k, excluded, only, fitted.seen.backend, client)
-        if unknown == "popular" and not (is_known := np.diff(basket_items.starts) > 0).all():
+        if unknown == "popular" and not (is_known := np.diff(seen.starts) > 0).all():
             known = host_array(best[0])[is_known], host_array(best[1])[is_known]
             best = serving.or_most_popular(fitted, known, is_known, k, only)
         return serving.as_given(fitted, fitted.items, baskets.shape, *best)
@@ -179,10 +174,8 @@ class Model(ABC):
         They solve ALS's system exactly, with these two settings, against the model's item factors. Counts are weighted
         as for `recommend_for`.
         """
-        aligned = self.aligned(interactions, has_new_users=True)
-        return als_step(
-            aligned, self.fitted.item_factors, regularization=regularization, alpha=alpha, solver="cholesky"
-        )
+        aligned, table = self.aligned(interactions, has_new_users=True), self.fitted.item_factors
+        return als_step(aligned, table, regularization=regularization, alpha=alpha, solver="cholesky")
 
     def to(self, device: str) -> Self:
         """Return the same model on "cpu", or on "cuda", the current GPU."""
@@ -225,7 +218,7 @@ class Model(ABC):
 
     @abstractmethod
     def _likely_cause(self) -> str:
-        """Of a run that diverged."""
+        """Say what probably made a run diverge."""
 
     def _folding_settings(self) -> tuple[float, float]:
         return _FOLDING
@@ -235,7 +228,7 @@ class Model(ABC):
         return self.fitted
 
     def _check_settings(self) -> None:
-        """Also turns them into plain numbers and names, which can be saved."""
+        """Check the settings, and turn them into plain numbers and names, which can be saved."""
         with options.errors_of(type(self).__name__):
             if not 1 <= options.whole_number(self.factors, "factors") <= MAX_FACTORS:
                 raise ValueError(f"factors must be from 1 to {MAX_FACTORS}, not {self.factors}")
@@ -253,7 +246,7 @@ class Model(ABC):
     def _initial_factors(
         self, train: Interactions, draw: Callable[[np.random.Generator, tuple[int, int]], HostArray]
     ) -> tuple[Array, Array]:
-        """Drawn on the host, so that they are the same on every device."""
+        """They are drawn on the host, so that they are the same on every device."""
         rng, backend = np.random.default_rng(self.seed), train.backend
         users, items = (self._empty_table(backend, count) for count in train.shape)
         for table in (users, items):

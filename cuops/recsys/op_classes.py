@@ -51,9 +51,8 @@ class ALSStepOp(Op):
         self.interactions = matrix = as_interactions(self.interactions)
         with as_value_error(self):
             factors = options.whole_number(self.factors, "factors")
-            self._rest, chosen = als_arguments(
-                matrix, factors, self.regularization, self.alpha, self.solver, self.steps
-            )
+            settings = self.regularization, self.alpha, self.solver, self.steps
+            self._rest, chosen = als_arguments(matrix, factors, *settings)
         self._fix(
             ALS_STEP,
             chosen,
@@ -131,9 +130,8 @@ class DotScoreOp(CheckingOp):
     items: Extents | None = None
 
     def __post_init__(self) -> None:
-        ids = {
-            name: Other(shape) for name, shape in (("users", self.users), ("items", self.items)) if shape is not None
-        }
+        shapes = {"users": self.users, "items": self.items}
+        ids = {name: Other(shape) for name, shape in shapes.items() if shape is not None}
         self._fix(DOT_SCORE, Checked(self.check), user_factors=self.user_shape, item_factors=self.item_shape, **ids)
 
     def forward(
@@ -188,10 +186,8 @@ class RecommendOp(_RepeatedOp):
     def __post_init__(self) -> None:
         with as_value_error(self):
             self.k, self.workspace = options.at_least(self.k, 0, "k"), options.at_least(self.workspace, 1, "workspace")
-            users, items = (
-                layout.as_shape(self.user_shape, "user_shape"),
-                layout.as_shape(self.item_shape, "item_shape"),
-            )
+            users = layout.as_shape(self.user_shape, "user_shape")
+            items = layout.as_shape(self.item_shape, "item_shape")
         self._fix(BEST_ITEMS, BestOptions(min((self.k, *items[:1]))), user_factors=users, item_factors=items)
         self._check_tables_itself(users, items)
         self.out_shape, self.N_total = (users[0], self.k), users[0] * self.k

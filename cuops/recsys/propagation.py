@@ -57,7 +57,7 @@ def layer_mean(
     sources: _Optionals = _NEITHER,
     targets: _Optionals = _NEITHER,
 ) -> tuple[Array, Array]:
-    """By Horner's rule, so that each launch adds layer 0 and no running sum is read and written.
+    """Average the layers by Horner's rule: each launch adds layer 0, and no running sum is read and written.
 
     Layer n, and so the result, is written to ``buffers[n % len(buffers)]``. `sources` and `targets` have a number for
     each node. It may be 0 for a source whose row of `first` is all zeros, and for a target whose result nobody reads.
@@ -91,9 +91,8 @@ def layer(
             neighbours = keep(_unless_zero(neighbours, counts, side.items))
         if (counts := targets[axis]) is not None:
             neighbours = keep(_unless_zero(neighbours, counts, side.on_device("users", side.entry_rows)))
-        return keep(
-            primitive.call(chosen, tables[1 - axis], starts, neighbours, weights, added[axis], scale, out[axis])
-        )
+        operands = tables[1 - axis], starts, neighbours, weights, added[axis], scale
+        return keep(primitive.call(chosen, *operands, out[axis]))
 
     return pull(interactions, 0), pull(interactions.T, 1)
 

@@ -92,7 +92,7 @@ def faults_of(file: File) -> Iterator[None]:
 
 
 def read(file: File) -> tuple[str, Fitted]:
-    """With the name of the model's class."""
+    """Return the name of the model's class, and what was fitted."""
     with Path(file).open("rb") if _is_path(file) else _binary(file, "read") as stream, faults_of(file):
         # A zip file is read from its end.
         seekable = stream if getattr(stream, "seekable", bool)() else io.BytesIO(stream.read())
@@ -117,9 +117,8 @@ def _parse(arrays: Mapping[str, HostArray]) -> tuple[str, Fitted]:
     if header["version"] not in range(1, VERSION + 1):
         advice = "; a newer cuops wrote it" if header["version"] > VERSION else ""
         raise ValueError(f"it has version {header['version']}, and this cuops reads versions 1 to {VERSION}{advice}")
-    users, items, starts, seen = (
-        arrays[name] for name in ("user_factors", "item_factors", "seen_starts", "seen_items")
-    )
+    users, items = arrays["user_factors"], arrays["item_factors"]
+    starts, seen = arrays["seen_starts"], arrays["seen_items"]
     if not (users.ndim == 2 and (users.shape[1:], users.dtype) == (items.shape[1:], items.dtype)):
         raise ValueError("its two tables of factors do not match")
     values = arrays.get("seen_values", np.ones(seen.size, np.float32))
@@ -129,13 +128,9 @@ def _parse(arrays: Mapping[str, HostArray]) -> tuple[str, Fitted]:
     matrix.check_format()
     if matrix.nnz != seen.size or not matrix.has_canonical_format:
         raise ValueError("its seen items are out of order")
-    ids = [
-        saved_ids.from_json(header[name]) if name in header else arrays.get(name) for name in ("user_ids", "item_ids")
-    ]
-    if {side is None for side in ids} != {True} and [getattr(side, "shape", None) for side in ids] != [
-        (len(users),),
-        (len(items),),
-    ]:
+    ids = [saved_ids.from_json(header[key]) if key in header else arrays.get(key) for key in ("user_ids", "item_ids")]
+    shapes = [None if side is None else side.shape for side in ids]
+    if shapes not in ([None, None], [(len(users),), (len(items),)]):
         raise ValueError("its ids do not match its factors")
     weighting, counts = _weighting(header, arrays, matrix) if "weighting" in header else (None, None)
     interactions = Interactions.wrapping(matrix, None, ids[0], ids[1], None, weighting, counts)
@@ -145,7 +140,7 @@ def _parse(arrays: Mapping[str, HostArray]) -> tuple[str, Fitted]:
 def _weighting(
     header: Mapping[str, Any], arrays: Mapping[str, HostArray], matrix: SparseMatrix
 ) -> tuple[Weighting, HostArray | None]:
-    """With the entries' counts."""
+    """Return the saved weighting and the entries' counts."""
     found = Weighting(**header["weighting"], column_statistics=arrays["column_statistics"])
     counts, numbers = arrays.get("seen_counts"), (found.scale, found.users, found.mean_total)
     if not (

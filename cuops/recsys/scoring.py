@@ -80,10 +80,8 @@ def recommend(
     return backend.to_device(ids), backend.to_device(scores)
 
 
-def _recommend_shard(
-    exclude: Interactions, item_factors: Array, user_factors: Array, k: int, workspace: int
-) -> tuple[Array, Array]:
-    return best_items(BEST_ITEMS, user_factors, item_factors, k, exclude, workspace)
+def _recommend_shard(exclude: Interactions, items: Array, users: Array, k: int, workspace: int) -> tuple[Array, Array]:
+    return best_items(BEST_ITEMS, users, items, k, exclude, workspace)
 
 
 def best_items(
@@ -114,16 +112,14 @@ def best_rows(
     primitive: Primitive[BestOptions] = BEST_ITEMS,
     workspace: int = DEFAULT_WORKSPACE,
 ) -> tuple[Array, Array]:
-    """For tables that were checked, and a `k` that the second has room for. `excluded` is CSR."""
+    """Return the best ids and scores. The tables must be checked, `k` at most `len(table)`, and `excluded` CSR."""
     starts, items = excluded or (None, None)
     dtype = _result_dtype(users.dtype, table.dtype)
     copied = [side.dtype != dtypes.computed(dtype) or not side.flags.c_contiguous for side in (users, table)]
     chunk, slab = _chunk_shape(len(users), table.shape, *copied, dtype, k, workspace, backend.gpu is None)
     if k and 0 < len(users) <= chunk:
         scores, ids = _best_of_chunk(primitive, users, table, (starts, items), k, slab, backend)
-        if scores.dtype == dtype:
-            return ids, scores
-        return ids, copies.astype(scores, dtype)
+        return ids, scores if scores.dtype == dtype else copies.astype(scores, dtype)
     with backend.activate():
         ids, scores = (backend.allocator((len(users), k), kind, (0, 1))() for kind in (INT64, dtype))
         for first in range(0, len(users) if k else 0, chunk):
@@ -141,9 +137,8 @@ def best_candidates(
 ) -> tuple[Array, Array]:
     """As `best_rows`, for one user and in positions among `candidates`, which may be padded with -1."""
     zero = backend.to_device(np.zeros(1, np.int64))
-    scores, positions = BEST_CANDIDATES.call(
-        BestOptions(min(k, len(candidates))), user, table, zero, candidates, *excluded
-    )
+    chosen = BestOptions(min(k, len(candidates)))
+    scores, positions = BEST_CANDIDATES.call(chosen, user, table, zero, candidates, *excluded)
     return positions, scores
 
 

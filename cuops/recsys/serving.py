@@ -58,7 +58,7 @@ class Lists(NamedTuple):
 
 
 class Filter(NamedTuple):
-    """Only the `allowed`, which rise; or if those are None, all but the `blocked`."""
+    """It passes only the `allowed` numbers, which are sorted. If those are None, it passes all but the `blocked`."""
 
     allowed: HostArray | None = None
     blocked: HostArray = _NONE
@@ -85,7 +85,7 @@ def _known(numbering: Numbering, given: object) -> HostArray:
 
 
 def padded(numbers: HostArray, dtype: DTypeLike, backend: Backend) -> Array:
-    """With -1, to a power of two."""
+    """Put the numbers on the device, padded with -1 to a length that is a power of two."""
     whole = np.empty(next_power_of_two(max(numbers.size, _LEAST_PADDED)), dtype)
     whole[: numbers.size], whole[numbers.size :] = numbers, -1
     return whole if backend.gpu is None else backend.to_device(whole)
@@ -125,7 +125,7 @@ def ranked(
 def best_for(
     fitted: Fitted, rows: HostArray, k: int, exclude: Interactions | None, only: Filter, client: DaskClient
 ) -> tuple[Array, Array]:
-    """For the users in these rows. `exclude` has a row for every user."""
+    """Rank the items for the users in these rows. `exclude` has a row for every user."""
     backend = fitted.seen.backend
     excluded = Lists.empty(rows.size) if exclude is None else Lists.of_rows(exclude.host, rows)
     return ranked(rows_of(fitted.user_factors, rows, backend), fitted.item_factors, k, excluded, only, backend, client)
@@ -141,7 +141,7 @@ def most_similar(fitted: Fitted, side: Numbering, given: object, k: int, only: F
 def as_given(
     fitted: Fitted, side: Numbering, shape: tuple[int, ...], numbers: Array, scores: Array
 ) -> tuple[Array, Array]:
-    """In the shape of the question: as original ids on the host, or as numbers on the model's device."""
+    """Give results the shape of the question, as original ids on the host or as numbers on the model's device."""
     if side.ids is not None:
         numbers, scores = side.originals(host_array(numbers)), host_array(scores)
     elif fitted.seen.gpu is not None and isinstance(numbers, np.ndarray):
@@ -205,6 +205,5 @@ def _widened(numbers: Array, scores: Array, k: int) -> tuple[Array, Array]:
     if numbers.shape[1] == k:
         return numbers, scores
     more = ((0, 0), (0, k - numbers.shape[1]))
-    return np.pad(host_array(numbers), more, constant_values=-1), np.pad(
-        host_array(scores), more, constant_values=-math.inf
-    )
+    numbers = np.pad(host_array(numbers), more, constant_values=-1)
+    return numbers, np.pad(host_array(scores), more, constant_values=-math.inf)

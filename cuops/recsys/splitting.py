@@ -41,9 +41,8 @@ def latest_of_entries(matrix: SparseMatrix, rows: HostArray, columns: HostArray,
         return latest
     # Some pairs' values summed to 0.
     entries = matrix.tocoo()
-    return np.asarray(
-        latest[keys[order[firsts]].searchsorted(entries.row.astype(np.int64) * matrix.shape[1] + entries.col)]
-    )
+    remaining = entries.row.astype(np.int64) * matrix.shape[1] + entries.col
+    return np.asarray(latest[keys[order[firsts]].searchsorted(remaining)])
 
 
 def highest_share(keys: HostArray, groups: HostArray, fraction: float) -> HostArray:

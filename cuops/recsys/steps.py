@@ -112,13 +112,10 @@ def bpr_step(
     anything is written; without it, the call does not wait for the device, and such a triple is skipped.
     """
     rates = checked_rates("bpr_step", learning_rate, regularization)
-    return BPR_STEP.call(
-        StepOptions(deterministic, check), user_factors, item_factors, users, positives, negatives, *rates
-    )
+    ids = users, positives, negatives
+    return BPR_STEP.call(StepOptions(deterministic, check), user_factors, item_factors, *ids, *rates)
 
 
 def checked_rates(function: str, learning_rate: float, regularization: float) -> tuple[float, float]:
-    with options.errors_of(function):
-        return options.non_negative(learning_rate, "learning_rate"), options.non_negative(
-            regularization, "regularization"
-        )
+    rate = options.non_negative(learning_rate, f"{function}: learning_rate")
+    return rate, options.non_negative(regularization, f"{function}: regularization")

@@ -37,13 +37,13 @@ class Weighting:
         return dataclasses.replace(unscaled, scale=float(sizes.max() * (sizes / sizes.max()).mean()))
 
     def weights(self, rows: HostArray, columns: HostArray, counts: HostArray) -> HostArray:
-        """For all the entries of some rows. Each keeps its sign."""
+        """Weigh all the entries of some rows. Each keeps its sign."""
         limits = np.finfo(np.float32)
         sizes = np.clip(self._sizes(rows, columns, counts) / self.scale, limits.tiny, limits.max)
         return np.asarray(sizes * np.sign(counts), np.float32)
 
     def completed(self, columns: HostArray, counts: HostArray | None) -> "Weighting":
-        """With the statistics that are not yet known taken from these entries."""
+        """Take the statistics that are not yet known from these entries."""
         known = self.column_statistics
         sizes = None if not self.is_transposed else np.zeros(columns.size) if counts is None else np.abs(counts)
         return self.with_columns(np.where(known > 0, known, np.bincount(columns, sizes, known.size)))
@@ -52,16 +52,16 @@ class Weighting:
         return dataclasses.replace(self, column_statistics=statistics)
 
     def transposed(self, columns: HostArray, counts: HostArray | None, width: int) -> "Weighting":
-        """For these entries of the transpose."""
+        """Return the weighting of the transpose, which has these entries."""
         turned = dataclasses.replace(self, column_statistics=np.zeros(width), is_transposed=not self.is_transposed)
         return turned.completed(columns, counts)
 
     def _sizes(self, rows: HostArray, columns: HostArray, counts: HostArray) -> HostArray:
         sizes: HostArray = np.abs(counts, dtype=np.float64)
-        if self.scheme in ("binary", "linear", "log"):
-            return (
-                np.ones_like(sizes) if self.scheme == "binary" else np.log1p(sizes) if self.scheme == "log" else sizes
-            )
+        if self.scheme == "binary":
+            return np.ones_like(sizes)
+        if self.scheme in ("linear", "log"):
+            return np.log1p(sizes) if self.scheme == "log" else sizes
         of_columns = self.column_statistics[columns]
         if self.is_transposed:
             item_users, totals = np.bincount(rows)[rows], np.where(of_columns > 0, of_columns, self.mean_total)

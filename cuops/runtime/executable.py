@@ -99,10 +99,8 @@ class _Writer:
         work = Work(backend, len(kernels), sum(kernel.bytes_moved for kernel in kernels), steps.lines)
         text.lines.append(f"if {text.name(sys.gettrace)}(): {text.name(announce)}({text.name(work)})")
         self._run(planned)
-        is_one = len(steps.results) == 1
-        text.lines.append(
-            f"return {f'{text.name(steps.pack)}(*results)' if steps.pack else 'results' + '[0]' * is_one}"
-        )
+        plain = "results[0]" if len(steps.results) == 1 else "results"
+        text.lines.append(f"return {text.name(steps.pack)}(*results)" if steps.pack else f"return {plain}")
         return text.function()
 
     def _run(self, planned: Sequence[_Planned]) -> None:
@@ -131,9 +129,8 @@ class _Writer:
                 launches += its_launches
                 fields += [field for launch in its_launches for field in (*values, text.name(launch.constants))]
             if not is_host and launches:
-                parts.append(
-                    (text.name(recording.counted(kernels, backend, backend.launcher(launches))), ", ".join(fields))
-                )
+                launcher = recording.counted(kernels, backend, backend.launcher(launches))
+                parts.append((text.name(launcher), ", ".join(fields)))
         parts = parts or [(text.name(_count), "")]
         first_write = min(first_write, len(parts) - 1)
         text.lines += [f"{function}(None, {arguments})" for function, arguments in parts[:first_write]]
@@ -266,10 +263,5 @@ def _run_to_the_end(progress: Progress, parts: Sequence[tuple[ListLauncher, Sequ
 
 
 def _striking(hazards: Sequence[Hazard], addresses: Sequence[int]) -> tuple[tuple[Hazard, int], ...]:
-    return tuple(
-        [
-            (hazard, gap)
-            for hazard in hazards
-            if hazard.strikes(gap := addresses[hazard.slot] - addresses[hazard.out_slot])
-        ]
-    )
+    gaps = [(hazard, addresses[hazard.slot] - addresses[hazard.out_slot]) for hazard in hazards]
+    return tuple([(hazard, gap) for hazard, gap in gaps if hazard.strikes(gap)])

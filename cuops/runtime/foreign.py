@@ -125,13 +125,9 @@ def run_on_foreign(
     with errors_of(name):
         tensor_views.check_together(tensors, [*filter(is_array, values)], label)
     with tensor_views.working_like(tensors), tensor_views.reporting_writes(originals.values()):
-        return trees.mapped(
-            returned,
-            function(
-                *mapped_in_tuples(viewed, args),
-                **{key: mapped_in_tuples(viewed, value) for key, value in kwargs.items()},
-            ),
-        )
+        args = mapped_in_tuples(viewed, args)
+        kwargs = {key: mapped_in_tuples(viewed, value) for key, value in kwargs.items()}
+        return trees.mapped(returned, function(*args, **kwargs))
 
 
 def _label(named: Sequence[tuple[str, object]], wanted: object) -> str:

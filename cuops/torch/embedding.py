@@ -42,9 +42,8 @@ def _bag_gradients(
     if mode == "mean":
         lengths = torch.cat((starts, starts.new_full((1,), indices.shape[0]))).diff()
         # A long bag's length is past what 16 bits hold.
-        grad = (
-            grad / lengths.clamp(min=1).reshape(for_each_row).to(torch.promote_types(grad.dtype, torch.float32))
-        ).to(grad.dtype)
+        wide = torch.promote_types(grad.dtype, torch.float32)
+        grad = (grad / lengths.clamp(min=1).reshape(for_each_row).to(wide)).to(grad.dtype)
     bags = torch.searchsorted(starts, torch.arange(indices.shape[0], device=starts.device), right=True) - 1
     rows = _LOOKUP(grad, bags, False)
     return (

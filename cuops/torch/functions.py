@@ -54,9 +54,8 @@ def _as_array(tensor: Tensor) -> Argument:
 
 
 def _as_tensor(array: Argument) -> Tensor:
-    return tensor_views.as_tensor(
-        array.copy() if getattr(array, "ndim", 0) or hasattr(array, "get") else np.array(array)
-    )
+    is_array = getattr(array, "ndim", 0) or hasattr(array, "get")
+    return tensor_views.as_tensor(array.copy() if is_array else np.array(array))
 
 
 def _pulled_back(flat: TorchFunction, needs: list[bool], arrays: Argument) -> Argument:
@@ -71,9 +70,8 @@ def _backward(ctx: Argument, *grads: Tensor) -> tuple[Tensor | None, ...]:
     flat, needs, count = ctx.flat, ctx.needs, len(grads)
     if torch.is_grad_enabled():
         # The gradient needs a gradient in turn, so the function runs again, inside another differentiated call.
-        found = iter(
-            _applied(lambda *x: _pulled_back(flat, needs, x[count:])[1](x[:count]), [*grads, *ctx.saved_tensors])
-        )
+        tensors = [*grads, *ctx.saved_tensors]
+        found = iter(_applied(lambda *x: _pulled_back(flat, needs, x[count:])[1](x[:count]), tensors))
     else:
         with tensor_views.working_like(grads):
             found = iter([_as_tensor(gradient) for gradient in ctx.pullback(tuple(map(_as_array, grads)))])

@@ -77,10 +77,8 @@ def _pairwise(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             name: tuple(value.shape) for name, value in named.items() if isinstance(value, torch.Tensor) and value.dim()
         }
         if len(set(map(len, shapes.values()))) > 1:
-            given, whole = (
-                ", ".join(map("{} is {}".format, shapes, shapes.values())),
-                np.broadcast_shapes(*shapes.values()),
-            )
+            given = ", ".join(f"{name} is {shape}" for name, shape in shapes.items())
+            whole = np.broadcast_shapes(*shapes.values())
             message = f"the ranks differ ({given}), so they broadcast to {whole}; give them one shape"
             warnings.warn(f"{function.__name__}: {message}", stacklevel=2)
         return function(**named)

@@ -28,6 +28,8 @@ __all__ = [
 ]
 
 _aten = torch_internals.aten()
+# The options of NumPy's ufuncs, which an operator does not take.
+_OF_UFUNCS = ("out", "where", "dtype", "casting")
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
@@ -41,11 +43,7 @@ def _activation(
 ) -> Callable[..., Tensor]:
     """It has the cuops function's options. `slope` takes a gradient, `x`, those, and with `by_result` the result."""
     signature, name = inspect.signature(function), function.__name__
-    kept = [
-        parameter
-        for parameter in signature.parameters.values()
-        if parameter.name not in ("out", "where", "dtype", "casting")
-    ]
+    kept = [parameter for parameter in signature.parameters.values() if parameter.name not in _OF_UFUNCS]
     defaults = {parameter.name: parameter.default for parameter in kept[1:]}
 
     def like(x: Tensor, *_: Argument) -> Tensor:

@@ -66,10 +66,8 @@ def inspect(workload: Workload, target: Target) -> tuple[Inspection, bytes]:
     """Return the figures and the main launch's cubin."""
     kernels, architecture = workload.kernels(), target.device.architecture
     by_kernel = [list(_count(kernel, workload, target)) for kernel in kernels]
-    counted, main = (
-        [count for some in by_kernel for count in some],
-        max(by_kernel[0], key=lambda count: count.moved_bytes),
-    )
+    counted = [count for some in by_kernel for count in some]
+    main = max(by_kernel[0], key=lambda count: count.moved_bytes)
     cubin, code = _compiled(main.launch.source, architecture)
     instructions, block_size = sum(count.instructions for count in counted), main.launch.block_size
     return Inspection(
@@ -120,7 +118,7 @@ def _with_workloads_data(value: Scratch | bytes, workload: Workload) -> Scratch 
         return value
     if isinstance(value, bytes):
         numbers = [
-            np.array(number, workload.dtype).tobytes() for number in workload.arguments if isinstance(number, float)
+            np.array(given, workload.dtype).tobytes() for given in workload.arguments if isinstance(given, float)
         ]
         return numbers[0] if [*map(len, numbers)] == [len(value)] else value
     if value.pattern is None:
@@ -144,7 +142,7 @@ def resident_threads(code: sass.MachineCode, block_size: int, target: Target) ->
 
 
 def shares_of_limits(workload: Workload, found: Inspection, target: Target) -> dict[str, float]:
-    """For each limit that applies, a ratio that is over 1 if it is broken. All but that on spills are sm_90's."""
+    """Give each limit a ratio, which is over 1 if it is broken. All but the limit on spills apply to sm_90 alone."""
     limits = workload.limits
     shares = {"local memory": 1 + found.local_bytes / (4 * found.registers) if found.local_bytes else 0}
     if target.device.architecture != "sm_90" or not (limits.counts_instructions or limits.launches):

@@ -68,9 +68,9 @@ def _loss(draw: Draw) -> Workload:
         if is_torch(xp):
             return getattr(xp.nn.functional, name)(x, target, reduction="none")
         gaps = x - xp.take_along_axis(x, target[:, None], 1)
-        return (
-            xp.log(xp.exp(gaps).sum(1)) if name == "cross_entropy" else (xp.maximum(1 + gaps, 0).sum(1) - 1) / shape[1]
-        )
+        if name == "cross_entropy":
+            return xp.log(xp.exp(gaps).sum(1))
+        return (xp.maximum(1 + gaps, 0).sum(1) - 1) / shape[1]
 
     arguments = [draw.data(shape), ArraySpec(shape[:1], INT64, values=ids_below(shape[1]))]
     function = functools.partial(getattr(losses, name), reduction="none", check=False)

@@ -83,9 +83,8 @@ def _dot_score(
     shape = layout.broadcast_shapes([(ids.name, ids.shape) for ids in (users, items)])
     program.results = (scores,) = (program.new(shape, dtype),)
     users, items = (program.operand(ids, INT64) for ids in (users, items))
-    check_indices(
-        program, chosen.check, (users, user_factors.shape[0], "users"), (items, item_factors.shape[0], "items")
-    )
+    limits = (users, user_factors.shape[0], "users"), (items, item_factors.shape[0], "items")
+    check_indices(program, chosen.check, *limits)
     if scores.size:
         inner = min(len(shape), 1)
         spread = (ids if ids.is_array else program.copy(ids, program.new((), INT64)) for ids in (users, items))
@@ -106,10 +105,8 @@ def _best_items(
     starts: Value | None,
     items: Value | None,
 ) -> None:
-    scores = _add_scores(
-        program, user_factors, item_factors, factor_dtype(user_factors, item_factors, takes_halves=True)
-    )
-    _best_scores(program, chosen, scores, starts, items)
+    dtype = factor_dtype(user_factors, item_factors, takes_halves=True)
+    _best_scores(program, chosen, _add_scores(program, user_factors, item_factors, dtype), starts, items)
 
 
 def _best_candidates(
@@ -122,9 +119,8 @@ def _best_candidates(
     starts: Value,
     items: Value,
 ) -> None:
-    _dot_score(
-        program, Checked(False), user, item_factors, zero, candidates.viewed((1, candidates.size), candidates.spread(2))
-    )
+    row = candidates.viewed((1, candidates.size), candidates.spread(2))
+    _dot_score(program, Checked(False), user, item_factors, zero, row)
     _best_scores(program, chosen, program.results[0], starts, items)
 
 
