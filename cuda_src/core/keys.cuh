@@ -96,16 +96,16 @@ struct Selection {
     const int top = 255 - int(block.rank()) * each;
     Word parts[each / part] = {}, total = 0;
     CUOPS_UNROLL
-    for (int own = 0; own < each / part; ++own) {
+    for (int index = 0; index < each / part; ++index) {
       CUOPS_UNROLL
-      for (int step = 1; step <= part; ++step) parts[own] += BlockSize <= 256 || top >= 0 ? counts[top - (own + 1) * part + step] : 0;
-      total += parts[own];
+      for (int step = 1; step <= part; ++step) parts[index] += BlockSize <= 256 || top >= 0 ? counts[top - (index + 1) * part + step] : 0;
+      total += parts[index];
     }
     const Word before = Group<BlockSize>{block}.sum_before(total);
     if (before < undecided && undecided <= before + total) {
       Word left = undecided - before;
       int bin = top;
-      for (int own = 0; own + 1 < each / part && parts[own] < left; ++own, bin -= part) left -= parts[own];
+      for (int index = 0; index + 1 < each / part && parts[index] < left; ++index, bin -= part) left -= parts[index];
       for (; counts[bin] < left; --bin) left -= counts[bin];
       next = {prefix.with_byte(digit, bin), mask.with_byte(digit, 255), counts[bin] == left ? 0 : left};
     }

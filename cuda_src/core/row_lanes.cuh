@@ -23,10 +23,10 @@ struct RowLanes {
   CUOPS_INLINE State share(State state) const {
     state = butterfly<Reducer, least<C * W, warp_size>>(state);
     if constexpr (warps > 1) {
-      const State* own = offer(state);
-      state = own[0];
+      const State* of_warps = offer(state);
+      state = of_warps[0];
       CUOPS_UNROLL
-      for (int later = in_warp; later < warps; later += in_warp) state = Reducer::merge(state, own[later * C]);
+      for (int later = in_warp; later < warps; later += in_warp) state = Reducer::merge(state, of_warps[later * C]);
       // The next call writes there again.
       block.sync();
       state = butterfly<Reducer, in_warp * C>(state);
@@ -44,12 +44,12 @@ struct RowLanes {
       total = Reducer::merge(total, other);
     }
     if constexpr (warps > 1) {
-      const T* own = offer(total);
+      const T* of_warps = offer(total);
       T earlier = total = Reducer::nothing();
       CUOPS_UNROLL
       for (int later = 0; later < warps; later += in_warp) {
-        if (later + block.rank() % warp_size / C % in_warp < block.rank() / warp_size % warps) earlier = Reducer::merge(earlier, own[later * C]);
-        total = Reducer::merge(total, own[later * C]);
+        if (later + block.rank() % warp_size / C % in_warp < block.rank() / warp_size % warps) earlier = Reducer::merge(earlier, of_warps[later * C]);
+        total = Reducer::merge(total, of_warps[later * C]);
       }
       block.sync();
       before = Reducer::merge(butterfly<Reducer, in_warp * C>(earlier), before);

@@ -136,8 +136,8 @@ struct ExtremeTally {
     Line<Position, N> positions;
     CUOPS_EACH_ELEMENT
     for (int k = 0; k < N; ++k) {
-      const Position own = state(k).position;
-      positions.at[k] = (best.at[k] == winner) | (best.at[k] != best.at[k]) ? own : highest<Position>;
+      const Position position = state(k).position;
+      positions.at[k] = (best.at[k] == winner) | (best.at[k] != best.at[k]) ? position : highest<Position>;
     }
     return {winner, fold(positions, [](Position a, Position b) CUOPS_LAMBDA { return lesser(a, b); })};
   }

@@ -80,16 +80,16 @@ struct RadixTile {
 
   template <class Alignment, class T>
   CUOPS_INLINE void load_items(HeldKey<T> (&items)[Items], const char* tile, T filler) const {
-    const char* own = tile + first_item() * sizeof(T);
+    const char* first = tile + first_item() * sizeof(T);
     if constexpr (!lines_are_simd) each([&](int u, int) CUOPS_LAMBDA { items[u] = HeldKey<T>::of(filler); });
-    each_existing([&](int u, int past) CUOPS_LAMBDA { items[u] = HeldKey<T>::of(load<T, Alignment>(own + past * sizeof(T))); });
+    each_existing([&](int u, int past) CUOPS_LAMBDA { items[u] = HeldKey<T>::of(load<T, Alignment>(first + past * sizeof(T))); });
   }
 
   template <class Step>
   CUOPS_INLINE void each_digit(Step step) const {
     CUOPS_UNROLL
-    for (u32 own = 0; own < digits_each; ++own) {
-      if (radix_digits % BlockSize == 0 || block.rank() * digits_each + own < radix_digits) step(block.rank() * digits_each + own, own);
+    for (u32 number = 0; number < digits_each; ++number) {
+      if (radix_digits % BlockSize == 0 || block.rank() * digits_each + number < radix_digits) step(block.rank() * digits_each + number, number);
     }
   }
 
@@ -98,21 +98,21 @@ struct RadixTile {
   template <Order By, class T, class FirstTarget>
   CUOPS_INLINE void place(u32 (&places)[Items], HeldKey<Word> (&targets)[Items], const HeldKey<T> (&keys)[Items], u32 shift,
                           Counter (&counters)[warps][radix_digits], FirstTarget first_target) const {
-    Counter* own = counters[block.rank() / warp_size];
-    const u32 lane = block.rank() % warp_size, own_bit = 1u << lane, up_to_own = own_bit | (own_bit - 1);
+    Counter* of_warp = counters[block.rank() / warp_size];
+    const u32 lane = block.rank() % warp_size, lane_bit = 1u << lane, up_to_lane = lane_bit | (lane_bit - 1);
     CUOPS_UNROLL
-    for (u32 turn = 0; turn < radix_digits / warp_size; ++turn) own[turn * warp_size + lane] = {};
+    for (u32 turn = 0; turn < radix_digits / warp_size; ++turn) of_warp[turn * warp_size + lane] = {};
     u32 digits[Items];
     each([&](int u, int) CUOPS_LAMBDA { digits[u] = keys[u].template digit<By>(shift); });
     each([&](int u, int) CUOPS_LAMBDA {
-      Counter& counter = own[digits[u]];
+      Counter& counter = of_warp[digits[u]];
       sync_warp();
-      if constexpr (!Votes) shared_or(reinterpret_cast<u32*>(&counter.other), own_bit), sync_warp();
+      if constexpr (!Votes) shared_or(reinterpret_cast<u32*>(&counter.other), lane_bit), sync_warp();
       const Counter before = counter;
       const u32 lanes = Votes ? lanes_with_byte(digits[u]) : u32(before.other);
-      places[u] = u32(before.count) + count_bits(lanes & up_to_own);
+      places[u] = u32(before.count) + count_bits(lanes & up_to_lane);
       sync_warp();
-      if (lanes <= up_to_own) counter = {places[u], 0};
+      if (lanes <= up_to_lane) counter = {places[u], 0};
     });
     block.sync();
     u32 runs[digits_each] = {}, total = 0;
@@ -134,9 +134,9 @@ struct RadixTile {
     });
     block.sync();
     // In two rounds, as whole counters would take two registers for each key.
-    each([&](int u, int) CUOPS_LAMBDA { places[u] += u32(own[digits[u]].count); });
+    each([&](int u, int) CUOPS_LAMBDA { places[u] += u32(of_warp[digits[u]].count); });
     sync_warp();
-    each([&](int u, int) CUOPS_LAMBDA { targets[u] = {own[digits[u]].other + places[u]}; });
+    each([&](int u, int) CUOPS_LAMBDA { targets[u] = {of_warp[digits[u]].other + places[u]}; });
     block.sync();
   }
 

@@ -115,8 +115,8 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
     CUOPS_INLINE char* address(int k) const {
       if constexpr (is_spanned<O>) {
         const char* first = Corner{this->args, first_kept, first_reduced}.template address<O>(0);
-        char* own = Span<O, BlockSize>::copy_of(first) + i32(Corner{this->args, this->kept, this->reduced}.template address<O>(0) - first);
-        return own + this->ahead * O::pitch + i32(k * this->template stride<O>());
+        char* in_copy = Span<O, BlockSize>::copy_of(first) + i32(Corner{this->args, this->kept, this->reduced}.template address<O>(0) - first);
+        return in_copy + this->ahead * O::pitch + i32(k * this->template stride<O>());
       } else {
         return Corner::template address<O>(k);
       }
@@ -237,8 +237,8 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
         CUOPS_EACH_ELEMENT
         for (int k = 0; k < Width; ++k) {
           auto& state = states.recent.at[States<Reducer>::count == 1 ? 0 : k];
-          const auto own = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), place.position(k));
-          state = Reducer::merge(state, Along && k < place.skipped ? Reducer::nothing() : own);
+          const auto of_element = Reducer::of(cast<ReducedValue<Reducer>>(line.at[k]), place.position(k));
+          state = Reducer::merge(state, Along && k < place.skipped ? Reducer::nothing() : of_element);
         }
       }
       if constexpr (States<Reducer>::is_chained) {
@@ -265,13 +265,13 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
     const Index split = Split ? Index(block.index) - tile * args.splits.value : 0;
     const Index first_line = tile * (in_slabs ? args.lines_in_block : BlockSize / W);
     const Index end_line = in_slabs ? lesser<Index>(first_line + args.lines_in_block, args.lines) : args.lines;
-    const Index own_line = first_line + Lanes{block}.row();
+    const Index group_line = first_line + Lanes{block}.row();
     const Index first_kept = first_line * results, last_kept = end_line * results - 1;
     if constexpr (has_spans && Resident) bring(block, span_of<Op>(args, first_kept, 0, last_kept, args.length - 1)...);
     CUOPS_UNROLL
     for (int turn = 0; turn < Turns; ++turn) {
       // Threads without a row still take part in every exchange, and store nothing.
-      const Index wanted = own_line + turn * (BlockSize / W), line = lesser<Index>(wanted, end_line - 1);
+      const Index wanted = group_line + turn * (BlockSize / W), line = lesser<Index>(wanted, end_line - 1);
       const bool exists = wanted < end_line;
       Index kept = line * results, skipped = 0;
       if constexpr (!Along && Ragged) {
@@ -425,13 +425,13 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
     Line<T, results> before;
     CUOPS_UNROLL
     for (int k = 0; k < results; ++k) {
-      const T own = line.at[Along ? Width - 1 : k];
+      const T of_line = line.at[Along ? Width - 1 : k];
       if constexpr (in_runs) {
         before.at[k] = Trial && at.u == 0 ? Reducer::nothing() : carry.run.at[k];
-        carry.run.at[k] = Reducer::merge(before.at[k], own);
+        carry.run.at[k] = Reducer::merge(before.at[k], of_line);
         if (Trial && at.u == Unroll - 1) carry.run.at[k] = carried<Reducer>(carry.at[k], carry.run.at[k]);
       } else {
-        before.at[k] = carried<Reducer>(carry.at[k], own);
+        before.at[k] = carried<Reducer>(carry.at[k], of_line);
       }
     }
     CUOPS_EACH_ELEMENT
@@ -441,9 +441,9 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
   // Adds the totals of all the row's threads to `carry`, and returns what came before this thread's.
   template <class Reducer, class T>
   CUOPS_INLINE T carried(T& carry, T total) const {
-    const Prefix<T> own = lanes().template prefix<Reducer>(total);
-    const T before = W == 1 ? carry : Reducer::merge(carry, own.before);
-    carry = Reducer::merge(carry, own.total);
+    const Prefix<T> prefix = lanes().template prefix<Reducer>(total);
+    const T before = W == 1 ? carry : Reducer::merge(carry, prefix.before);
+    carry = Reducer::merge(carry, prefix.total);
     return before;
   }
 
@@ -517,11 +517,11 @@ struct RowProgram<Body, List<Op...>, Lead, Index, KeptRank, ReducedRank, Reducti
   // addresses, those are the first line's.
   template <class O, class T, int Width>
   static CUOPS_INLINE void read_line(Line<T, Width>& line, const Place& place) {
-    const Addressed<O, Place> own(place);
+    const Addressed<O, Place> addressed(place);
     if constexpr (O::locates) load_line<O>(line, or_first_line(place));
     else if constexpr (O::counts || O::access == Access::Value) load_line<O>(line, place);
     else if (!has_room<O> && skips_line(!place.exists)) fill(line, T{});
-    else load_line<O>(line, own);
+    else load_line<O>(line, addressed);
   }
 
   template <class O, int Width>

@@ -81,15 +81,15 @@ struct RadixSelect {
       if (block.rank() == 0) progress->selections[(round + 1) % 2] = selection;
       if (block.rank() == 0 && round == 0) progress->gathered = 0;
     }
-    for (u32 own = round; own > 0 && own <= rounds && selection.undecided; ++own) {
-      count(part, selection, digit_in(args, own), counts);
+    for (u32 this_round = round; this_round > 0 && this_round <= rounds && selection.undecided; ++this_round) {
+      count(part, selection, digit_in(args, this_round), counts);
       if (!is_whole) {
         for (u32 bin = block.rank(); bin < 256; bin += block_size) {
           if (counts[bin]) atomic_add(progress->counts[round % 3] + bin, Word(counts[bin]));
         }
         return;
       }
-      selection = selection.narrowed(block, digit_in(args, own), counts);
+      selection = selection.narrowed(block, digit_in(args, this_round), counts);
     }
     if (!is_whole && round <= rounds) return;
 

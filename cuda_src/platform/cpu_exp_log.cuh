@@ -57,6 +57,17 @@ CUOPS_INLINE double exp_tail(double r) {
 CUOPS_INLINE float exp_near_zero(float r) { return fma(fma(exp_tail(r), r, 1.f), r, 1.f); }
 CUOPS_INLINE float minus_ln2_times(float x, float n) { return fma(n, -ln2_low, fma(n, -ln2_high, x)); }
 
+// Doubles of this size are spaced by 1, so adding it rounds a number, and leaves the integer in the low bits.
+constexpr double rounding_shift = 0x1.8p52;
+
+// A number as n * ln2 + rest, with a whole n. The low bits of `shifted` hold n plus a bias.
+struct Ln2Multiple { double shifted, n, rest; };
+
+CUOPS_INLINE Ln2Multiple ln2_multiple(double x, double bias = 0) {
+  const double shift = rounding_shift + bias, shifted = fma(x, 1 / ln2, shift), n = shifted - shift;
+  return {shifted, n, fma(n, -ln2, x)};
+}
+
 // A number as 2**exponent * (1 + fraction), with 1 + fraction between the square roots of 1/2 and 2.
 template <class T>
 struct Octave {
@@ -99,12 +110,10 @@ CUOPS_INLINE double exp(double x) {
   using namespace detail;
   x = x < -746 ? -2046 * ln2 : x;
   x = x > 710 ? 710 : x;
-  // Doubles of this size are spaced by 1, so the addition does the rounding, and leaves the integer in the low bits.
-  constexpr double shift = 0x1.8p52;
-  const double shifted = fma(x, 1 / ln2, shift), n = shifted - shift;
-  const double high = fma(n, -ln2, x), low = n * -ln2_rest, r = high + low;
+  const auto [shifted, n, high] = ln2_multiple(x);
+  const double low = n * -ln2_rest, r = high + low;
   // The biased exponents of two factors, so that the result may be subnormal or infinite.
-  const u64 first = bit_cast<u64>(fma(n, 0.5, shift + 1023)), second = bit_cast<u64>(shifted) + 2046 - first;
+  const u64 first = bit_cast<u64>(fma(n, 0.5, rounding_shift + 1023)), second = bit_cast<u64>(shifted) + 2046 - first;
   return (1 + (high + fma(exp_tail(r), r * r, low))) * bit_cast<double>(first << 52) * bit_cast<double>(second << 52);
 }
 
@@ -159,10 +168,8 @@ CUOPS_INLINE float exp_of_gap(float x) {
 }
 
 CUOPS_INLINE double exp_of_gap(double x) {
-  constexpr double shift = 0x1.8p52 + (1023 + 64);
-  x = x < -746 ? -1087 * detail::ln2 : x;
-  const double shifted = fma(x, 1 / detail::ln2, shift), n = shifted - shift;
-  const double r = fma(n, -detail::ln2_rest, fma(n, -detail::ln2, x));
+  const auto [shifted, n, high] = detail::ln2_multiple(x < -746 ? -1087 * detail::ln2 : x, 1023 + 64);
+  const double r = fma(n, -detail::ln2_rest, high);
   return fma(fma(detail::exp_tail(r), r, 1.), r, 1.) * bit_cast<double>(bit_cast<u64>(shifted) << 52) * 0x1p-64;
 }
 

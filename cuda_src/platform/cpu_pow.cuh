@@ -60,10 +60,8 @@ CUOPS_INLINE Pair wide_log(double x) {
 CUOPS_INLINE OrdinaryPower<double> ordinary_power(double x, double y) {
   const Pair logarithm = product(wide_log(x), y);
   const u64 is_in_range = mask<double>(fabs(logarithm.high) < 750);
-  // Doubles of this size are spaced by 1, so the addition does the rounding.
-  constexpr double shift = 0x1.8p52;
-  const double shifted = fma(logarithm.high, 1 / ln2, shift), n = shifted - shift;
-  const double r = fma(n, -ln2, logarithm.high), low = fma(n, -ln2_rest, logarithm.low), tail = r * r * exp_tail(r);
+  const auto [shifted, n, r] = ln2_multiple(logarithm.high);
+  const double low = fma(n, -ln2_rest, logarithm.low), tail = r * r * exp_tail(r);
   const Pair head = exact_sum(1, r);
   const double near_one = head.high + fma(low, head.high + tail, head.low + tail);
   // It is scaled in two steps, so that it may be subnormal or infinite. The 32-bit integer also makes a compiler work

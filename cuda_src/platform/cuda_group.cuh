@@ -45,9 +45,9 @@ CUOPS_INLINE u32 lanes_with_byte(u32 byte) {
   u32 lanes = ~0u;
   CUOPS_UNROLL
   for (u32 bit = 1; bit < 256; bit *= 2) {
-    const u32 own = as_word(byte & bit);
-    const u32 votes = __ballot_sync(~0u, own);
-    lanes &= own ? votes : ~votes;
+    const u32 is_set = as_word(byte & bit);
+    const u32 votes = __ballot_sync(~0u, is_set);
+    lanes &= is_set ? votes : ~votes;
   }
   return lanes;
 }
