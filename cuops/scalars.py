@@ -9,9 +9,8 @@ import numpy as np
 
 from cuops.dtypes import BFLOAT16, BOOL, DType, real_part
 
-# One of Python's or NumPy's numbers. Which kinds a function gets follows from the dtype that it was made for.
-Scalar: TypeAlias = Any
-Encoder: TypeAlias = Callable[[Scalar], bytes]
+# It takes one of Python's or NumPy's numbers, of a kind that follows from the dtype that it was made for.
+Encoder: TypeAlias = Callable[[Any], bytes]
 
 
 def encoder(dtype: DType, label: str) -> Encoder:

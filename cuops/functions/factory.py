@@ -1,7 +1,7 @@
 """Making a function with NumPy's arguments out of a primitive, and noting which function has which."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Protocol, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -74,7 +74,7 @@ class _Fields(TypedDict, total=False):
 
     numbers: tuple[str, ...]
     unrounded: tuple[str, ...]
-    adjusters: Mapping[str, Callable[[DType, Any], object]]
+    adjusters: Mapping[str, Callable[[DType, float], object]]
     kinds: str
     bound: Bound
     needs_stored: bool

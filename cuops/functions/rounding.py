@@ -24,15 +24,15 @@ def _round_types(operands: Sequence[OperandType], dtype: DType | None) -> tuple[
     return tuple(dtypes.FLOAT16 if t == dtypes.BOOL else t for t in dtypes.common(operands, dtype))
 
 
-def _fitted_scale(dtype: DType, scale: int) -> float:
+def _fitted_scale(dtype: DType, scale: float) -> float:
     return 1 if dtype.kind in "iu" else scale if scale < sys.float_info.max else math.inf
 
 
-def _fitted_step(dtype: DType, step: int) -> float:
+def _fitted_step(dtype: DType, step: float) -> float:
     return step if dtype.kind in "iu" else _fitted_scale(dtype, step)
 
 
-def _scaled_round(functor: str, number: str, adjuster: Callable[[DType, int], float]) -> Elementwise:
+def _scaled_round(functor: str, number: str, adjuster: Callable[[DType, float], float]) -> Elementwise:
     return _declare("round", functor, _round_types, cost="heavy", numbers=(number,), adjusters={number: adjuster})
 
 

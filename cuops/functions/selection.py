@@ -1,7 +1,7 @@
 """Functions whose result is one of their operands."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -40,7 +40,7 @@ def _filled(x: Array, mask: Array, value: Operand) -> Array:
 
 
 # As in NumPy, a Python integer that no element can pass is no bound at all.
-_LOOSE_BOUNDS = {
+_LOOSE_BOUNDS: dict[str, Callable[[DType, float], float]] = {
     "min": lambda dtype, bound: max(bound, np.iinfo(dtype).min) if dtype.kind in "iu" else bound,
     "max": lambda dtype, bound: min(bound, np.iinfo(dtype).max) if dtype.kind in "iu" else bound,
 }

@@ -1,18 +1,22 @@
 """Rules for solvers and decompositions."""
 
+from typing import Literal
+
 import numpy as np
 
+from cuops.backends import Array
 from cuops.grad.maps import cleared, conj
-from cuops.grad.memory import Value, is_sparse, library_of
+from cuops.grad.memory import is_sparse, library_of
 from cuops.grad.products import adjoint
 from cuops.grad.refusals import later_refusal
 from cuops.grad.stores import as_array
 from cuops.grad.table import rule
 from cuops.grad.tape import Function, apply, is_active, plain
+from cuops.tracing.origins import UsersObject
 
 
 @rule("linalg.solve")
-def _solve(f: Function, /, a: Value, b: Value) -> Value:
+def _solve(f: Function, /, a: Array, b: Array) -> Array:
     a, b = as_array(a), as_array(b)
     if b.ndim == 1:
         return _solve(f, a, b[:, None])[..., 0]
@@ -26,8 +30,8 @@ def _solve(f: Function, /, a: Value, b: Value) -> Value:
 
 @rule("scipy.linalg.solve")
 def _solve_in_scipy(
-    f: Function, /, a: Value, b: Value, lower: bool = False, *, assume_a: Value = None, check_finite: bool = True
-) -> Value:
+    f: Function, /, a: Array, b: Array, lower: bool = False, *, assume_a: str | None = None, check_finite: bool = True
+) -> Array:
     if assume_a in ("pos", "her", "positive definite", "hermitian") or (assume_a == "sym" and a.dtype.kind == "f"):
         a = _hermitian(a, lower)
     elif assume_a not in (None, "gen", "general"):
@@ -37,8 +41,8 @@ def _solve_in_scipy(
 
 @rule("scipy.linalg.solve_triangular")
 def _solve_triangular(
-    f: Function, /, a: Value, b: Value, trans: Value = 0, lower: bool = False, *, check_finite: bool = True
-) -> Value:
+    f: Function, /, a: Array, b: Array, trans: object = 0, lower: bool = False, *, check_finite: bool = True
+) -> Array:
     a = (np.tril if lower else np.triu)(a)
     if trans not in (0, "N"):
         a, lower = a.swapaxes(-1, -2) if trans in (1, "T") else adjoint(a), not lower
@@ -46,13 +50,15 @@ def _solve_triangular(
 
 
 @rule("scipy.linalg.cho_solve")
-def _solve_by_cholesky(f: Function, /, c_and_lower: Value, b: Value, *, check_finite: bool = True) -> Value:
+def _solve_by_cholesky(
+    f: Function, /, c_and_lower: tuple[Array, bool], b: Array, *, check_finite: bool = True
+) -> Array:
     factor = np.tril(c_and_lower[0]) if c_and_lower[1] else adjoint(np.triu(c_and_lower[0]))
     return np.linalg.solve(adjoint(factor), np.linalg.solve(factor, b))
 
 
 @rule("sparse.spsolve")
-def _solve_sparse(f: Function, /, A: Value, b: Value) -> Value:
+def _solve_sparse(f: Function, /, A: object, b: Array) -> Array:
     if not is_sparse(A):
         return NotImplemented
     shape = b.shape
@@ -61,10 +67,10 @@ def _solve_sparse(f: Function, /, A: Value, b: Value) -> Value:
     )
 
 
-def solved_by_factors(factors: Value, rhs: Value, trans: str = "N") -> Value:
+def solved_by_factors(factors: UsersObject, rhs: Array, trans: str = "N") -> Array:
     """`factors` are those of `splu`, which cannot change."""
 
-    def slope(g: Value) -> Value:
+    def slope(g: Array) -> Array:
         if trans == "T":
             return conj(solved_by_factors(factors, conj(g)))
         return solved_by_factors(factors, g, "H" if trans == "N" else "N")
@@ -73,8 +79,8 @@ def solved_by_factors(factors: Value, rhs: Value, trans: str = "N") -> Value:
 
 
 @rule("linalg.pinv scipy.linalg.pinv")
-def _pseudoinverse(f: Function, /, a: Value) -> Value:
-    def slope(g: Value, x: Value, r: Value) -> Value:
+def _pseudoinverse(f: Function, /, a: Array) -> Array:
+    def slope(g: Array, x: Array, r: Array) -> Array:
         left, right = adjoint(g) @ r @ adjoint(r), adjoint(r) @ r @ adjoint(g)
         return left - x @ (r @ left) + right - (right @ r) @ x - adjoint(r) @ g @ adjoint(r)
 
@@ -82,30 +88,33 @@ def _pseudoinverse(f: Function, /, a: Value) -> Value:
 
 
 @rule("linalg.lstsq scipy.linalg.lstsq")
-def _least_squares(f: Function, /, a: Value, b: Value, rcond: Value = None, *, cond: Value = None) -> Value:
+def _least_squares(
+    f: Function, /, a: Array, b: Array, rcond: float | None = None, *, cond: float | None = None
+) -> Array:
     a, b, limit = as_array(a), as_array(b), cond if rcond is None else rcond
     _, squares, rank, values = f(plain(a), plain(b), limit)
-    if is_active(a) and rank < min(a.shape):
+    is_constant = not is_active(a)
+    if not is_constant and rank < min(a.shape):
         return NotImplemented
-    x = (np.linalg.pinv(a) if is_active(a) else np.linalg.pinv(a, _below(values, rank))) @ b
+    x = (np.linalg.pinv(a, _below(values, rank)) if is_constant else np.linalg.pinv(a)) @ b
     if np.size(squares):
         squares = (abs(a @ x - b) ** 2).sum(0).reshape(np.shape(squares))[()]
     return x, squares, rank, np.linalg.svd(a, compute_uv=False)
 
 
-def _below(values: Value, rank: int) -> Value:
+def _below(values: Array, rank: int) -> Array:
     """Return a share of the largest singular value that leaves so many."""
     return 0 if rank == len(values) else 1 if not rank else (values[rank - 1] + values[rank]) / (2 * values[0])
 
 
 @rule("linalg.inv scipy.linalg.inv")
-def _inverse(f: Function, /, a: Value) -> Value:
+def _inverse(f: Function, /, a: Array) -> Array:
     return apply(f, (as_array(a),), lambda g, r: -adjoint(r) @ g @ adjoint(r))
 
 
 @rule("linalg.det scipy.linalg.det")
-def _determinant(f: Function, /, a: Value) -> Value:
-    def slope(g: Value, x: Value, r: Value) -> Value:
+def _determinant(f: Function, /, a: Array) -> Array:
+    def slope(g: Array, x: Array, r: Array) -> Array:
         if (r != 0).all():
             return (g * conj(r))[..., None, None] * adjoint(np.linalg.inv(x))
         # A singular matrix has no inverse, so each cofactor is the determinant with a unit vector for one row.
@@ -117,7 +126,7 @@ def _determinant(f: Function, /, a: Value) -> Value:
 
 
 @rule("linalg.slogdet")
-def _log_determinant(f: Function, /, a: Value) -> Value:
+def _log_determinant(f: Function, /, a: Array) -> Array:
     both = f(plain(a := as_array(a)))
     size = apply(lambda x: f(x)[1], (a,), lambda g, x: g[..., None, None] * adjoint(np.linalg.inv(x)))
     sign = both[0]
@@ -130,7 +139,7 @@ def _log_determinant(f: Function, /, a: Value) -> Value:
     return getattr(both, "_make", tuple)((sign, size))
 
 
-def _hermitian(a: Value, is_lower: bool) -> Value:
+def _hermitian(a: Array, is_lower: bool) -> Array:
     """Return the matrix that one triangle stands for, as LAPACK reads only that."""
     a = as_array(a)
     triangle = np.tril(a, -1) if is_lower else np.triu(a, 1)
@@ -138,8 +147,8 @@ def _hermitian(a: Value, is_lower: bool) -> Value:
 
 
 @rule("linalg.cholesky")
-def _cholesky(f: Function, /, a: Value, *, upper: bool = False) -> Value:
-    def slope(g: Value, r: Value) -> Value:
+def _cholesky(f: Function, /, a: Array, *, upper: bool = False) -> Array:
+    def slope(g: Array, r: Array) -> Array:
         inner = np.tril(adjoint(r) @ g)
         inverse = np.linalg.inv(r)
         return adjoint(inverse) @ (inner - np.triu(inner) / 2) @ inverse
@@ -149,22 +158,22 @@ def _cholesky(f: Function, /, a: Value, *, upper: bool = False) -> Value:
 
 
 @rule("scipy.linalg.cholesky")
-def _cholesky_in_scipy(f: Function, /, a: Value, lower: bool = False, *, check_finite: bool = True) -> Value:
+def _cholesky_in_scipy(f: Function, /, a: Array, lower: bool = False, *, check_finite: bool = True) -> Array:
     return np.linalg.cholesky(a, upper=not lower)
 
 
 @rule("scipy.linalg.cho_factor")
-def _cholesky_for_solving(f: Function, /, a: Value, lower: bool = False, *, check_finite: bool = True) -> Value:
+def _cholesky_for_solving(f: Function, /, a: Array, lower: bool = False, *, check_finite: bool = True) -> Array:
     return np.linalg.cholesky(a, upper=not lower), lower
 
 
 @rule("linalg.qr")
-def _orthogonalised(f: Function, /, a: Value, mode: str = "reduced") -> Value:
+def _orthogonalised(f: Function, /, a: Array, mode: str = "reduced") -> Array:
     if mode != "reduced" or a.shape[-2] < a.shape[-1]:
         return NotImplemented
     rows = a.shape[-2]
 
-    def slope(g: Value, r: Value) -> Value:
+    def slope(g: Array, r: Array) -> Array:
         (of_q, of_r), (q, upper) = np.split(g, [rows], -2), np.split(r, [rows], -2)
         inner = upper @ adjoint(np.triu(of_r)) - adjoint(of_q) @ q
         return adjoint(np.linalg.solve(upper, adjoint(of_q + q @ _hermitian(inner, True))))
@@ -173,7 +182,7 @@ def _orthogonalised(f: Function, /, a: Value, mode: str = "reduced") -> Value:
     return getattr(f(plain(a)[..., :1, :1]), "_make", tuple)(part.copy() for part in np.split(both, [rows], -2))
 
 
-def _over_gaps(inner: Value, values: Value, used: Value, refusal: Function) -> Value:
+def _over_gaps(inner: Array, values: Array, used: Array, refusal: Function) -> Array:
     """Divide by the differences of the values. `used` tells which of the vectors have a gradient."""
     is_same = library_of(values).eye(values.shape[-1], dtype=bool)
     gaps = values[..., None, :] - values[..., :, None]
@@ -186,21 +195,21 @@ def _over_gaps(inner: Value, values: Value, used: Value, refusal: Function) -> V
     return inner * ~is_tied / (gaps + is_tied)
 
 
-def _is_used(g: Value) -> Value:
+def _is_used(g: Array) -> Array:
     """Return which columns have a gradient. If none has, it may be as their factors are 0, and so all count."""
     used = (plain(g) != 0).any(-2)
     return used | ~used.any()
 
 
 @rule("linalg.eigh linalg.eigvalsh")
-def _eigen(f: Function, /, a: Value, UPLO: Value = "L") -> Value:
+def _eigen(f: Function, /, a: Array, UPLO: Literal["L", "U"] = "L") -> Array:
     a, refusal = _hermitian(a, UPLO.upper() == "L"), later_refusal()
 
-    def of_values(g: Value, x: Value) -> Value:
+    def of_values(g: Array, x: Array) -> Array:
         vectors = np.linalg.eigh(x, UPLO)[1]
         return vectors * g[..., None, :] @ adjoint(vectors)
 
-    def of_vectors(g: Value, x: Value, r: Value) -> Value:
+    def of_vectors(g: Array, x: Array, r: Array) -> Array:
         inner = adjoint(r) @ g
         turning, rounding = abs(plain(inner).diagonal(0, -1, -2).imag), np.finfo(x.dtype).eps ** 0.5
         if (turning > rounding * abs(plain(inner)).max()).any():
@@ -214,8 +223,8 @@ def _eigen(f: Function, /, a: Value, UPLO: Value = "L") -> Value:
 
 
 @rule("scipy.linalg.eigh scipy.linalg.eigvalsh")
-def _eigen_in_scipy(f: Function, /, a: Value, *, lower: bool = True, check_finite: bool = True) -> Value:
-    def in_numpys_words(x: Value, triangle: str = "L") -> Value:
+def _eigen_in_scipy(f: Function, /, a: Array, *, lower: bool = True, check_finite: bool = True) -> Array:
+    def in_numpys_words(x: Array, triangle: str = "L") -> Array:
         return f(x, lower=triangle == "L")
 
     in_numpys_words.__name__ = f.__name__
@@ -223,14 +232,14 @@ def _eigen_in_scipy(f: Function, /, a: Value, *, lower: bool = True, check_finit
 
 
 @rule("linalg.svd scipy.linalg.svd")
-def _singular(f: Function, /, a: Value, full_matrices: bool = True, compute_uv: bool = True) -> Value:
+def _singular(f: Function, /, a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Array:
     refusal = later_refusal()
 
-    def of_values(g: Value, x: Value) -> Value:
+    def of_values(g: Array, x: Array) -> Array:
         left, _, right = np.linalg.svd(x, False)
         return left * g[..., None, :] @ right
 
-    def of_side(g: Value, x: Value, *, is_left: bool) -> Value:
+    def of_side(g: Array, x: Array, *, is_left: bool) -> Array:
         left, values, right = _singular(f, x, False) if is_active(x) else f(x, False)
         ours, theirs, g = (left, right, g) if is_left else (adjoint(right), adjoint(left), adjoint(g))
         if x.dtype.kind == "c" or (plain(g)[..., values.shape[-1] :] != 0).any():
@@ -253,5 +262,5 @@ def _singular(f: Function, /, a: Value, full_matrices: bool = True, compute_uv: 
 
 
 @rule("scipy.linalg.svdvals")
-def _singular_values(f: Function, /, a: Value) -> Value:
+def _singular_values(f: Function, /, a: Array) -> Array:
     return np.linalg.svd(a, compute_uv=False)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cuops.backends import Array
 from cuops.dtypes import DType
 from cuops.grad.constants import Kept
 from cuops.grad.fusing import fusing, is_large, run, settle
-from cuops.grad.memory import Region, Shape, Value, box_in, for_sums, is_array, library_of, repeats_elements, whole
+from cuops.grad.memory import Region, box_in, for_sums, is_array, library_of, repeats_elements, whole
 from cuops.grad.stores import moved
 from cuops.grad.tape import (
     POSITIONS,
@@ -33,6 +34,8 @@ from cuops.grad.tape import (
     viewed,
     zeros_at,
 )
+from cuops.layout import Shape
+from cuops.tracing.origins import UsersObject
 
 
 class Adjoints:
@@ -43,8 +46,8 @@ class Adjoints:
         # Stand-ins go to the recorder by themselves.
         self._run = operator.call if self._outer else run
         # Gradients of whole buffers may share memory, and are never written to. The others are laid out as buffers are.
-        self._shared: dict[Buffer, Value] = {}
-        self._laid_out: dict[Buffer, Value] = {}
+        self._shared: dict[Buffer, Array] = {}
+        self._laid_out: dict[Buffer, Array] = {}
 
     def pull_back(self, segments: Sequence[Segment], *, is_last_use: bool) -> None:
         with np.errstate(all="ignore"), fusing():
@@ -58,7 +61,7 @@ class Adjoints:
                     segment.inputs.clear()
                     segment.steps.clear()
 
-    def add(self, ref: Ref, gradient: Value) -> None:
+    def add(self, ref: Ref, gradient: Array) -> None:
         buffer, region = ref
         gradient = self._lifted(gradient)
         if getattr(gradient, "shape", None) != region.shape or gradient.dtype != region.dtype:
@@ -79,12 +82,12 @@ class Adjoints:
         else:
             self._run(_add_to, self._view(buffer, region), gradient)
 
-    def take(self, buffer: Buffer) -> Value:
+    def take(self, buffer: Buffer) -> Array:
         """Return a buffer's gradient, or None if nothing has used it."""
         memory = self._laid_out.pop(buffer, None)
         return self._shared.pop(buffer, None) if memory is None else viewed(memory, buffer.region)
 
-    def _fitted(self, gradient: Value, shape: Shape, dtype: DType) -> Value:
+    def _fitted(self, gradient: Array, shape: Shape, dtype: DType) -> Array:
         """Undo broadcasting and promotion."""
         if not hasattr(gradient, "dtype"):
             gradient = np.asarray(gradient)
@@ -97,7 +100,7 @@ class Adjoints:
             gradient = self._run(_summed, gradient, common, axes, shape, for_sums(gradient.dtype))
         return gradient if gradient.dtype == dtype else self._run(_cast, gradient, dtype)
 
-    def _add_to_repeated(self, buffer: Buffer, region: Region, gradient: Value) -> None:
+    def _add_to_repeated(self, buffer: Buffer, region: Region, gradient: Array) -> None:
         offset, shape, strides, dtype = region
         settle()
         if broadcast := tuple(axis for axis, stride in enumerate(strides) if not stride and shape[axis] > 1):
@@ -110,7 +113,7 @@ class Adjoints:
             part = gradient[*[slice(None)] * axis, tap : tap + 1]
             self.add(Ref(buffer, Region(offset + tap * strides[axis], part.shape, strides, dtype)), part)
 
-    def _view(self, buffer: Buffer, region: Region) -> Value:
+    def _view(self, buffer: Buffer, region: Region) -> Array:
         if buffer not in self._laid_out:
             known = self._shared.pop(buffer, None)
             if is_array(known) and whole(known) == buffer.region and not self._outer:
@@ -123,7 +126,7 @@ class Adjoints:
             self._laid_out[buffer] = memory
         return viewed(self._laid_out[buffer], region)
 
-    def _lifted(self, value: Value) -> Value:
+    def _lifted(self, value: Array) -> Array:
         """Inside another call every array is a stand-in, as CuPy's own would not give way to one."""
         if is_active(value):
             return value
@@ -133,7 +136,7 @@ class Adjoints:
         is_lifted = is_array(value) and type(value) is not np.ndarray and value.dtype.kind in "fc"
         return self._outer.source(value.copy()) if is_lifted else value
 
-    def _of_store(self, step: Step) -> Value:
+    def _of_store(self, step: Step) -> Array:
         buffer, region = step.result
         known = self._shared.get(buffer)
         if is_array(known) and whole(known) == buffer.region and not self._outer:
@@ -151,9 +154,9 @@ class Adjoints:
             if not step.adds:
                 self._run(assign, self._view(*step.result), step.index, 0)
 
-        known: dict[int, Value] = {}
+        known: dict[int, Array] = {}
 
-        def value_at(position: int) -> Value:
+        def value_at(position: int) -> Array:
             if position not in known:
                 value = value_of(kept[position] if position in kept else step.operands[position])
                 known[position] = self._lifted(value)
@@ -172,29 +175,29 @@ class Adjoints:
                     self.add(operand, share)
 
 
-def _add_to(target: Value, gradient: Value) -> None:
+def _add_to(target: Array, gradient: Array) -> None:
     target += gradient
 
 
-def _read(target: Value, index: Value) -> Value:
+def _read(target: Array, index: UsersObject) -> Array:
     return target[index].copy()
 
 
-def _with_padded(known: Value, gradient: Value, shape: Shape, widths: Value) -> Value:
+def _with_padded(known: Array, gradient: Array, shape: Shape, widths: Sequence[tuple[int, int]]) -> Array:
     padded = np.pad(gradient if gradient.shape == shape else gradient.reshape(shape), widths)
     return padded if known is None else known + padded
 
 
-def _summed(gradient: Value, common: Shape, axes: Shape, shape: Shape, dtype: DType) -> Value:
+def _summed(gradient: Array, common: Shape, axes: Shape, shape: Shape, dtype: DType) -> Array:
     gradient = gradient if gradient.shape == common else np.broadcast_to(gradient, common)
     return (gradient.sum(axes, dtype) if axes else gradient).reshape(shape)
 
 
-def _cast(gradient: Value, dtype: DType) -> Value:
+def _cast(gradient: Array, dtype: DType) -> Array:
     return gradient.astype(dtype)
 
 
-def _real(gradient: Value) -> Value:
+def _real(gradient: Array) -> Array:
     return gradient.real
 
 
@@ -215,7 +218,7 @@ def _recomputed(segment: Segment) -> list[dict[int, Kept | Recipe]]:
         if buffer in read
     }
 
-    def stand_in_for(ref: Value) -> Value:
+    def stand_in_for(ref: object) -> UsersObject:
         if type(ref) is not Ref:
             return ref
         return wholes[ref.buffer] if ref.region == ref.buffer.region else viewed(wholes[ref.buffer], ref.region)

@@ -24,7 +24,7 @@ from cuops.grad import algebra, moving, neural, products, reductions, signals  #
 from cuops.grad.dispatch import DESCRIBING, FREE, OPERATORS, arithmetic, by_rule, in_place, is_operand, with_out_by_name
 from cuops.grad.fusing import settle
 from cuops.grad.maps import mapped
-from cuops.grad.memory import Value, is_array, is_inexact, is_sparse, library_of
+from cuops.grad.memory import is_array, is_inexact, is_sparse, library_of
 from cuops.grad.refusals import GradientError
 from cuops.grad.rewriting import Hooks, has_hooks, rewritten
 from cuops.grad.stores import as_array, item, store
@@ -45,7 +45,7 @@ from cuops.jit.decorator import Jitted
 from cuops.jit.values import CATEGORIES, FOREIGN, NUMBERS
 from cuops.runtime import trees
 from cuops.tracing.fused import Fused
-from cuops.tracing.origins import is_library, is_library_or_standard
+from cuops.tracing.origins import UsersObject, is_library, is_library_or_standard
 
 _FREE_BUILTINS = {print, math.floor, math.ceil, math.trunc, math.isnan, math.isinf, math.isfinite, math.isclose}
 # These look at their caller's frame, or at an object's identity.
@@ -73,7 +73,7 @@ _ASSOCIATIVE = {"maximum", "minimum", "fmax", "fmin", "logaddexp", "logaddexp2"}
 _CODES: weakref.WeakKeyDictionary[CodeType, dict[str, CodeType]] = weakref.WeakKeyDictionary()
 
 
-def resolved(callee: Value, is_installed: bool = False) -> Value:
+def resolved(callee: UsersObject, is_installed: bool = False) -> UsersObject:
     """Return what to call in place of a callee."""
     kind, tape = type(callee), TAPE.get()
     if not tape:
@@ -118,7 +118,7 @@ def resolved(callee: Value, is_installed: bool = False) -> Value:
     return functools.partial(call, callee)
 
 
-def _of_builtin(callee: Value, is_installed: bool) -> Value:
+def _of_builtin(callee: UsersObject, is_installed: bool) -> UsersObject:
     """Return None for what `call` takes."""
     is_of_container = type(callee) is BuiltinFunctionType and type(callee.__self__) in (list, dict, set)
     if callee in _RUNNING_CODE or (is_of_container and callee.__name__ not in _PLAIN_METHODS):
@@ -147,7 +147,7 @@ def _of_builtin(callee: Value, is_installed: bool) -> Value:
     return None
 
 
-def _vectorized(function: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _vectorized(function: UsersObject, /, *args: UsersObject, **kwargs: UsersObject) -> UsersObject:
     """As `numpy.vectorize`, whose own loop is compiled. The function may find stand-ins anywhere."""
     arrays = np.broadcast_arrays(*map(as_array, (*args, *kwargs.values())))
     if not arrays or not arrays[0].size:
@@ -162,14 +162,14 @@ def _vectorized(function: Value, /, *args: Value, **kwargs: Value) -> Value:
     return tuple(found) if type(results[0]) is tuple else found[0]
 
 
-def _sum(items: Value, start: Value) -> Value:
+def _sum(items: UsersObject, start: UsersObject) -> UsersObject:
     """Python's own has a more exact sum of floats, which stays."""
     items = list(iterated(items))
     is_plain = NUMBERS.issuperset(map(type, items)) or isinstance(start, str | bytes)
     return sum(items, start) if is_plain else functools.reduce(functools.partial(operate, "add"), items, start)
 
 
-def _hooked(function: Value) -> Function:
+def _hooked(function: UsersObject) -> Function:
     code = function.__code__
     # Equal code may stem from two files.
     copies = _CODES.get(code) or _CODES.setdefault(code, {})
@@ -184,7 +184,7 @@ def _hooked(function: Value) -> Function:
     return copy
 
 
-def _constructed(kind: Value, /, *args: Value, **kwargs: Value) -> Value:
+def _constructed(kind: UsersObject, /, *args: UsersObject, **kwargs: UsersObject) -> UsersObject:
     new = kind.__new__
     instance = new(kind) if new is object.__new__ else resolved(new)(kind, *args, **kwargs)
     if isinstance(instance, kind):
@@ -192,14 +192,14 @@ def _constructed(kind: Value, /, *args: Value, **kwargs: Value) -> Value:
     return instance
 
 
-def _is_other_sequence(value: Value) -> bool:
+def _is_other_sequence(value: UsersObject) -> bool:
     """Whether it is such as a named tuple, with stand-ins in it."""
     kind = type(value)
     is_other = kind not in (tuple, list) and issubclass(kind, tuple | list | deque)
     return is_other and any(is_active(seen(part)) for part in value)
 
 
-def _as_operand(value: Value, name: str) -> Value:
+def _as_operand(value: UsersObject, name: str) -> UsersObject:
     """Return the list or the stand-in that a library's function would make of an object."""
     kind = type(value)
     if CATEGORIES[kind] is not FOREIGN or issubclass(kind, Active):
@@ -212,14 +212,14 @@ def _as_operand(value: Value, name: str) -> Value:
     return value
 
 
-def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
+def call(function: UsersObject, /, *args: UsersObject, **kwargs: UsersObject) -> UsersObject:
     """Call what is a library's, or is compiled."""
     owner = getattr(function, "__self__", None)
     if is_array(owner):
         return _method_of_array(owner, function, args, kwargs)
     if type(function) is MethodDescriptorType and args and is_active(seen(args[0])):
         return getattr(seen(args[0]), function.__name__)(*args[1:], **kwargs)
-    found: list[Value] = []
+    found: list[Active] = []
     if name := name_of(function):
         if name == "fromiter":
             count = (*args[2:], kwargs.get("count", -1))[0]
@@ -282,7 +282,7 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         found[0]._ref.buffer.tape.refuse(f"cuops has no rule for the gradient of {name} with these arguments")
     if name == "poly1d":
         return _constructed(function, *args, **kwargs)
-    source = getattr(function, "_implementation", function)
+    source: UsersObject = getattr(function, "_implementation", function)
     if type(source) is FunctionType and not source.__module__.startswith("cuops"):
         # NumPy's source would make its new arrays on the host.
         if function is not source and (library := library_of(found[0])) is not np:
@@ -303,12 +303,14 @@ def call(function: Value, /, *args: Value, **kwargs: Value) -> Value:
         return found[0]._ref.buffer.tape.refuse(cause)
 
 
-def _is_home_of(result: Value, array: Value) -> bool:
+def _is_home_of(result: object, array: object) -> bool:
     """Whether a result stands for that very array, as that of a call with `out` does."""
     return is_active(result) and is_active(ours := seen(array)) and ours._ref == result._ref
 
 
-def _method_of_ufunc(ufunc: Value, method: str, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
+def _method_of_ufunc(
+    ufunc: UsersObject, method: str, args: tuple[UsersObject, ...], kwargs: dict[str, UsersObject]
+) -> UsersObject:
     name = name_of(ufunc)
     if method == "__call__":
         return call(ufunc, *args, **kwargs)
@@ -331,13 +333,15 @@ def _method_of_ufunc(ufunc: Value, method: str, args: tuple[Value, ...], kwargs:
         return running if method == "accumulate" else np.take(running, -1, options["axis"])
     if name in FREE and method != "at" and "out" not in options:
         return getattr(ufunc, method)(*plain_within(args), **plain_within(kwargs))
-    found: list[Value] = []
+    found: list[Active] = []
     seen_within((args, tuple(kwargs.values())), found)
     return found[0]._ref.buffer.tape.refuse(f"cuops has no rule for the gradient of {name}.{method}")
 
 
-def _method_of_array(owner: Value, method: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
-    found: list[Value] = []
+def _method_of_array(
+    owner: object, method: UsersObject, args: tuple[UsersObject, ...], kwargs: dict[str, UsersObject]
+) -> UsersObject:
+    found: list[Active] = []
     array, args = seen_within((owner, args), found)
     kwargs = {key: seen_within(value, found) for key, value in kwargs.items()}
     if not found:
@@ -350,7 +354,7 @@ def _method_of_array(owner: Value, method: Value, args: tuple[Value, ...], kwarg
     return getattr(array, method.__name__)(*args, **kwargs)
 
 
-def operate(name: str, left: Value, right: Value) -> Value:
+def operate(name: str, left: object, right: object) -> UsersObject:
     """`name` is that of a function in `operator`."""
     function, base = getattr(operator, f"__{name}__"), name.removeprefix("i")
     if type(left) in NUMBERS and type(right) in NUMBERS:
@@ -384,17 +388,17 @@ def operate(name: str, left: Value, right: Value) -> Value:
     return function(read(left), read(right))
 
 
-def unary(name: str, value: Value) -> Value:
+def unary(name: str, value: object) -> UsersObject:
     method = _python_method(value, name)
     return method(value) if method else getattr(operator, name)(read(value))
 
 
-def _python_method(owner: Value, name: str) -> Value:
+def _python_method(owner: object, name: str) -> UsersObject:
     method = member_of(type(owner), f"__{name}__")
     return resolved(method) if type(method) is FunctionType and not issubclass(type(owner), Active) else None
 
 
-def get_item(owner: Value, index: Value) -> Value:
+def get_item(owner: UsersObject, index: UsersObject) -> UsersObject:
     if type(owner) in (list, tuple, dict):
         return owner[index]
     if is_active(owner := seen(owner)):
@@ -402,9 +406,9 @@ def get_item(owner: Value, index: Value) -> Value:
     return method(owner, index) if (method := _python_method(owner, "getitem")) else read(owner)[index]
 
 
-def set_item(value: Value, owner: Value, index: Value) -> None:
+def set_item(value: UsersObject, owner: UsersObject, index: UsersObject) -> None:
     if is_array(owner):
-        found: list[Value] = []
+        found: list[Active] = []
         seen_within((owner, value), found)
         if found and owner.dtype.kind != "O":
             store(owner, index, value)
@@ -418,7 +422,7 @@ def set_item(value: Value, owner: Value, index: Value) -> None:
         read(owner)[index] = value
 
 
-def attribute(name: str, owner: Value) -> Value:
+def attribute(name: str, owner: object) -> UsersObject:
     kind = type(owner)
     if is_array(owner):
         # Views and methods of an adopted array are found out when they are used.
@@ -441,11 +445,11 @@ def attribute(name: str, owner: Value) -> Value:
     return method(owner, name)
 
 
-def _members_of(owner: Value) -> Value:
+def _members_of(owner: object) -> UsersObject:
     return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else ()
 
 
-def set_attribute(name: str, value: Value, owner: Value) -> None:
+def set_attribute(name: str, value: UsersObject, owner: UsersObject) -> None:
     if is_array(unread(owner)) and name in ("real", "imag", "flat") and (name != "imag" or owner.dtype.kind == "c"):
         if name == "flat":
             call(np.put, owner, np.arange(owner.size), value)
@@ -465,17 +469,17 @@ def set_attribute(name: str, value: Value, owner: Value) -> None:
 class _Managed:
     """A context manager whose methods get hooks."""
 
-    def __init__(self, manager: Value) -> None:
+    def __init__(self, manager: object) -> None:
         self._manager = manager
 
-    def __enter__(self) -> Value:
+    def __enter__(self) -> UsersObject:
         return _python_method(self._manager, "enter")(self._manager)
 
-    def __exit__(self, *error: Value) -> Value:
+    def __exit__(self, *error: object) -> UsersObject:
         return _python_method(self._manager, "exit")(self._manager, *error)
 
 
-def managed(manager: Value) -> Value:
+def managed(manager: object) -> UsersObject:
     _end_round(None)
     if is_library(type(manager).__module__) or not TAPE.get():
         return manager
@@ -485,7 +489,7 @@ def managed(manager: Value) -> Value:
     return read(manager)
 
 
-def iterated(items: Value, is_lazy: bool = True) -> Value:
+def iterated(items: object, is_lazy: bool = True) -> UsersObject:
     """An array may be adopted while a loop goes over its elements."""
     if is_lazy and type(items) is np.ndarray and items.ndim == 1 and is_inexact(items):
         return elements_of(items)

@@ -1,14 +1,17 @@
 """The ordinary arrays that a tape reads, as they were when it read them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
 
+from cuops.backends import Array
+from cuops.backends.base import SparseMatrix
 from cuops.grad.fusing import is_large, settle
-from cuops.grad.memory import Region, Value, are_equal, is_array, is_dense, is_sparse, region_in, root_of
+from cuops.grad.memory import Region, are_equal, is_array, is_dense, is_sparse, region_in, root_of
 from cuops.jit.values import address_of, type_of
 from cuops.recent import remember
+from cuops.tracing.origins import UsersObject
 
 # So many copies are remembered, and so many arrays may be borrowed, as each write is checked against them all.
 _MOST_ARRAYS = 256
@@ -24,12 +27,12 @@ class Kept:
 
     __slots__ = ("__weakref__", "is_counted", "value")
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Array) -> None:
         self.value, self.is_counted = value, False
 
 
 class _Loan(NamedTuple):
-    root: Value
+    root: Array
     addresses: range
     parts: dict[Region | None, Kept]
     # These put copies in place of differentiated arguments.
@@ -42,23 +45,23 @@ class Constants:
     def __init__(self, *, may_borrow: bool) -> None:
         self.may_borrow = may_borrow
         self._loans: dict[int, _Loan] = {}
-        self._copies: Value = {}
+        self._copies: dict[Hashable, UsersObject] = {}
 
-    def of(self, value: Value) -> Value:
+    def of(self, value: Array) -> Array:
         """Return a copy, or a `Kept`."""
         if not (self.may_borrow and is_large(value)) or (loan := self._loan_of(value)) is None:
             return self.copy_of(value)
         region = region_in(root_of(value), value)
         return loan.parts.get(region) or loan.parts.setdefault(region, Kept(value))
 
-    def borrow(self, argument: Value, on_end: Callable[[], None]) -> bool:
+    def borrow(self, argument: Array, on_end: Callable[[], None]) -> bool:
         """Return whether an array can do without a copy, until `on_end` is called."""
         is_worth_it = self.may_borrow and is_large(argument) and is_dense(argument)
         if loan := is_worth_it and self._loan_of(argument):
             loan.on_end.append(on_end)
         return bool(loan)
 
-    def before_write(self, array: Value) -> None:
+    def before_write(self, array: Array) -> None:
         if self._loans:
             written = _addresses_of(array)
             for key, loan in list(self._loans.items()):
@@ -76,7 +79,7 @@ class Constants:
         self._loans.clear()
         self._copies.clear()
 
-    def copy_of(self, value: Value) -> Value:
+    def copy_of(self, value: UsersObject) -> Array:
         """One copy serves for as long as it equals the original."""
         if type(value) in (tuple, list):
             return type(value)(map(self.copy_of, value))
@@ -96,15 +99,15 @@ class Constants:
             remember(self._copies, key, known := value.copy("K"), _MOST_ARRAYS)
         return known
 
-    def _copy_of_matrix(self, value: Value) -> Value:
+    def _copy_of_matrix(self, value: SparseMatrix) -> SparseMatrix:
         matrix, known = value.tocsr(), self._copies.get(id(value))
         parts = ("data", "indices", "indptr")
-        is_known = type(known) is type(matrix) and known.shape == matrix.shape
+        is_known = known is not None and type(known) is type(matrix) and known.shape == matrix.shape
         if not (is_known and all(are_equal(getattr(known, part), getattr(matrix, part)) for part in parts)):
             remember(self._copies, id(value), known := matrix.copy(), _MOST_ARRAYS)
         return known
 
-    def _loan_of(self, array: Value) -> _Loan | None:
+    def _loan_of(self, array: Array) -> _Loan | None:
         root = root_of(array)
         if id(root) not in self._loans:
             # A file may be mapped at two addresses.
@@ -122,6 +125,6 @@ class Constants:
             on_end()
 
 
-def _addresses_of(array: Value) -> range:
+def _addresses_of(array: Array) -> range:
     reach, start = type_of(array).reach, address_of(array)
     return range(start + reach.start, start + reach.stop)

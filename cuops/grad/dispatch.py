@@ -6,18 +6,20 @@ import operator
 
 import numpy as np
 
+from cuops.backends import Array
 from cuops.functions.factory import ELEMENTWISE
 from cuops.grad import moving, products
 from cuops.grad.maps import SLOPES, mapped, where
-from cuops.grad.memory import Value, is_array
+from cuops.grad.memory import is_array
 from cuops.grad.stores import as_array, store
 from cuops.grad.table import RULES
-from cuops.grad.tape import Active, is_active, plain, seen, unread
+from cuops.grad.tape import Active, Function, is_active, plain, seen, unread
 from cuops.grad.watching import (
     holds_stand_ins,
     plain_within,
 )
 from cuops.jit.values import NUMBERS
+from cuops.tracing.origins import UsersObject
 
 # Small changes of their arguments do not change these functions' results.
 _STEPWISE = """
@@ -39,7 +41,7 @@ _JOINING = {"concatenate", "concat", "stack", "block", "choose", "scipy.linalg.c
 _MAP_OPTIONS = {"dtype", "casting", "order", "subok", "nan", "posinf", "neginf"}
 
 
-def with_out_by_name(function: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
+def with_out_by_name(function: Function, args: tuple[Array, ...], kwargs: dict[str, object]) -> Array:
     """Pass the first argument by position, and `out` and all that follow it by name."""
     names = _parameters_of(function)
     if not args and names and names[0] in kwargs:
@@ -51,7 +53,7 @@ def with_out_by_name(function: Value, args: tuple[Value, ...], kwargs: dict[str,
 
 
 @functools.cache
-def _parameters_of(function: Value) -> list[str]:
+def _parameters_of(function: Function) -> list[str]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
@@ -59,7 +61,7 @@ def _parameters_of(function: Value) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
 
 
-def by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[str, Value]) -> Value:
+def by_rule(name: str, function: Function, args: tuple[Array, ...], kwargs: dict[str, UsersObject]) -> Array:
     options = {key: value for key, value in kwargs.items() if value is not np._NoValue}
     out, short_name = options.pop("out", None), name.removeprefix("special.")
     is_map = name not in RULES and (short_name in SLOPES or name in FREE)
@@ -95,7 +97,7 @@ def by_rule(name: str, function: Value, args: tuple[Value, ...], kwargs: dict[st
     return delivered(result, out, mask, options.get("casting", "same_kind"))
 
 
-def delivered(result: Value, out: Value, mask: Value = True, casting: str = "same_kind") -> Value:
+def delivered(result: Array, out: Array, mask: Array = True, casting: str = "same_kind") -> Array:
     """Return a result as a function with `out` and `where` gives it. NotImplemented stays as it is."""
     if result is NotImplemented:
         return result
@@ -111,11 +113,11 @@ _signature = functools.cache(inspect.signature)
 OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "eq", "ne", "lt", "le", "gt", "ge")
 
 
-def is_operand(value: Value) -> bool:
+def is_operand(value: Array) -> bool:
     return type(value) in NUMBERS or is_array(value) or type(value) in (list, tuple) or issubclass(type(value), Active)
 
 
-def arithmetic(name: str, left: Value, right: Value) -> Value:
+def arithmetic(name: str, left: Array, right: Array) -> Array:
     """Apply an operator to numbers, arrays and stand-ins."""
     function = getattr(operator, name)
     if name in FREE:
@@ -123,7 +125,7 @@ def arithmetic(name: str, left: Value, right: Value) -> Value:
     return products.matmul(function, left, right) if name == "matmul" else mapped(name, function, (left, right))
 
 
-def in_place(name: str, target: Value, value: Value) -> None:
+def in_place(name: str, target: Array, value: Array) -> None:
     value = as_array(value) if type(value) in (tuple, list) else value
     if name in ("add", "sub") and np.can_cast(np.result_type(unread(value), target.dtype), target.dtype, "same_kind"):
         store(target, ..., value if name == "add" else -value, adds=True)

@@ -11,7 +11,8 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from cuops.grad.memory import Value, is_array
+from cuops.backends import Array
+from cuops.grad.memory import is_array
 from cuops.jit import callees
 from cuops.jit.recorder import RECORDER, Owner, Recorder
 from cuops.jit.rewriting import rewritten
@@ -22,13 +23,13 @@ LEAST_ELEMENTS = 1 << 15
 # A round of the backward pass drops all that it kept, and the gradients of the whole state.
 _OWNER = Owner("cuops.grad", rewritten, most_abandoned=24)
 # The recorder, and `_call` with its hooks. It is None within `run`, where those hooks see to everything.
-_FUSER: ContextVar[tuple[Recorder, Callable[..., Value]] | None] = ContextVar("cuops_gradient_fuser", default=None)
+_FUSER: ContextVar[tuple[Recorder, Callable[..., Array]] | None] = ContextVar("cuops_gradient_fuser", default=None)
 # Whether any thread is within `run`, where looking at an element would cut a kernel in two, as would asking a context
 # variable. Only speed depends on it.
 is_recording = False
 
 
-def _call(function: Callable[..., Value], args: tuple[Value, ...]) -> Value:
+def _call(function: Callable[..., Array], args: tuple[Array, ...]) -> Array:
     return function(*args)
 
 
@@ -50,12 +51,12 @@ def fusing() -> Iterator[None]:
         recorder.dismiss()
 
 
-def is_large(value: Value) -> bool:
+def is_large(value: Array) -> bool:
     """On a GPU, any array is worth a launch less."""
     return is_array(value) and (type(value) is not np.ndarray or value.size >= LEAST_ELEMENTS)
 
 
-def run(function: Callable[..., Value], *args: Value) -> Value:
+def run(function: Callable[..., Array], *args: object) -> Array:
     """Call a function of ordinary arrays."""
     global is_recording
     fuser = _FUSER.get()
@@ -77,7 +78,7 @@ def run(function: Callable[..., Value], *args: Value) -> Value:
         _FUSER.reset(tokens[1])
 
 
-def is_unfilled(array: Value) -> bool:
+def is_unfilled(array: Array) -> bool:
     """Whether its views must be made by `run`. Those of any other array are told apart by their addresses."""
     return bool((fuser := _FUSER.get()) and fuser[0].is_on_tape(array))
 

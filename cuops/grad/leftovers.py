@@ -5,13 +5,14 @@ import gc
 from collections.abc import Iterator
 from types import CellType, MemberDescriptorType
 
-from cuops.grad.memory import Value, view_of
+from cuops.grad.memory import view_of
 from cuops.grad.stand_in import Differentiated
 from cuops.grad.tape import Function, Tape, plain
 from cuops.runtime import trees
+from cuops.tracing.origins import UsersObject
 
 
-def released(value: Value) -> Value:
+def released(value: object) -> UsersObject:
     """Return what the plain function would have had in place of a stand-in."""
     if type(value) is not Differentiated:
         return value
@@ -38,7 +39,7 @@ def end(tape: Tape) -> None:
     _replace(left, replacements)
 
 
-def _replace(old: tuple[Value, ...], replacements: dict[int, Value], depth: int = 0) -> None:
+def _replace(old: tuple[object, ...], replacements: dict[int, object], depth: int = 0) -> None:
     tuples = []
     for holder in gc.get_referrers(*old) if old else ():
         if type(holder) is list:
@@ -60,7 +61,7 @@ def _replace(old: tuple[Value, ...], replacements: dict[int, Value], depth: int 
         _replace(tuple(tuples), new, depth + 1)
 
 
-def _places_in(holder: Value) -> Iterator[tuple[Function, Value, Value]]:
+def _places_in(holder: object) -> Iterator[tuple[Function, UsersObject, UsersObject]]:
     members = holder if isinstance(holder, dict) else getattr(holder, "__dict__", None)
     if isinstance(members, dict):
         yield from ((members.__setitem__, key, part) for key, part in members.items())

@@ -6,19 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cuops.backends import Array
 from cuops.grad import fusing
-from cuops.grad.memory import Value, is_array, library_of
+from cuops.grad.memory import is_array, library_of
 from cuops.grad.refusals import later_refusal
 from cuops.grad.stores import as_array
 from cuops.grad.tape import Active, Function, Slope, apply, unchanged, unread
 from cuops.jit.values import NUMBERS
+from cuops.tracing.origins import UsersObject
 
 
-def conj(value: Value) -> Value:
+def conj(value: Array) -> Array:
     return value.conjugate() if np.iscomplexobj(value) else value
 
 
-def special(name: str, x: Value, *others: Value) -> Value:
+def special(name: str, x: Array, *others: Array) -> Array:
     """Call a function of `scipy.special`, or of CuPy's module for it."""
     module = importlib.import_module(
         "scipy.special" if all(library_of(a) is np for a in (x, *others)) else "cupyx.scipy.special"
@@ -26,7 +28,7 @@ def special(name: str, x: Value, *others: Value) -> Value:
     return mapped(name, getattr(module, name), (x, *others))
 
 
-def cleared(g: Value, share: Value) -> Value:
+def cleared(g: Array, share: Array) -> Array:
     """What the result did not use adds nothing, even where its slope is not finite."""
     # In a small array, looking for NaN costs less than replacing it.
     if type(share) in NUMBERS:
@@ -39,19 +41,19 @@ def cleared(g: Value, share: Value) -> Value:
     return np.where(g == 0, 0, share)
 
 
-def _is_tame(factor: Value) -> bool:
+def _is_tame(factor: UsersObject) -> bool:
     return type(factor) in (int, float) and 0 < abs(factor) < math.inf
 
 
-def _times(g: Value, slope: Value) -> Value:
+def _times(g: Array, slope: Array) -> Array:
     return g * slope if _is_tame(slope) else cleared(g, g * conj(slope))
 
 
-def _over(g: Value, inverse: Value) -> Value:
+def _over(g: Array, inverse: Array) -> Array:
     return g / inverse if _is_tame(inverse) else cleared(g, g / conj(inverse))
 
 
-def where(condition: Value, x: Value, y: Value) -> Value:
+def where(condition: Array, x: Array, y: Array) -> Array:
     """Unlike CuPy's, it takes a condition that is a number on the host."""
     if type(condition) is np.ndarray and not (isinstance(x, Active) or isinstance(y, Active)):
         return np.where(condition, x, y)
@@ -59,45 +61,45 @@ def where(condition: Value, x: Value, y: Value) -> Value:
     return mapped("where", lambda condition, x, y: library.where(library.asarray(condition), x, y), (condition, x, y))
 
 
-def _of_base(g: Value, x: Value, y: Value) -> Value:
+def _of_base(g: Array, x: Array, y: Array) -> Array:
     if type(y) in (int, float):
         return _times(g, 2 * x if y == 2 else y * x ** (y - 1)) if y else None
     return _times(g, y * x ** (y - 1.0 + ((y == 0) & (x == 0))))
 
 
-def _of_exponent(g: Value, x: Value, r: Value) -> Value:
+def _of_exponent(g: Array, x: Array, r: Array) -> Array:
     base = x + (x == 0)
     return _times(g, r * np.log(base + 0j if np.iscomplexobj(unread(r)) else base))
 
 
-def _share(g: Value, ours: Value, theirs: Value, r: Value) -> Value:
+def _share(g: Array, ours: Array, theirs: Array, r: Array) -> Array:
     """Ties share the gradient."""
     return where(ours == r, where(theirs == r, g / 2, g), where(r != r, g * r, 0))
 
 
-def _direction(x: Value, length: Value) -> Value:
+def _direction(x: Array, length: Array) -> Array:
     return x / (length + (length == 0))
 
 
-def _sinc_slope(x: Value, r: Value) -> Value:
+def _sinc_slope(x: Array, r: Array) -> Array:
     # The quotient cancels near 0, where the series is exact to rounding.
     is_small, t = abs(x) < 0.01, math.pi * x
     series = math.pi * t * (-1 / 3 + t * t * (1 / 30 + t * t * (t * t / 45360 - 1 / 840)))
     return where(is_small, series, (np.cos(t) - r) / (x + is_small))
 
 
-def _no_rule(g: Value) -> None:
+def _no_rule(g: Array) -> None:
     """It marks an operand such as the order of a Bessel function."""
 
 
 def _of_bessel(name: str, lower: int, higher: int) -> tuple[Slope, ...]:
-    def slope(g: Value, x: Value, y: Value) -> Value:
+    def slope(g: Array, x: Array, y: Array) -> Array:
         return _times(g, (lower * special(name, x - 1.0, y) + higher * special(name, x + 1.0, y)) / 2)
 
     return _no_rule, slope
 
 
-def _gamma_density(shape: Value, x: Value) -> Value:
+def _gamma_density(shape: Array, x: Array) -> Array:
     return np.exp(special("xlogy", shape - 1.0, x) - x - special("gammaln", shape))
 
 
@@ -207,14 +209,14 @@ SLOPES = {
 }
 
 
-def mapped(name: str, forward: Function, operands: Sequence[Value]) -> Value:
+def mapped(name: str, forward: Function, operands: Sequence[Array]) -> Array:
     operands = [as_array(operand) if type(operand) in (tuple, list) else operand for operand in operands]
     slopes: Sequence[Slope] = SLOPES.get(name) or [_no_rule] * len(operands)
     if _no_rule in slopes:
         # A result that the gradient never reaches, such as a p-value beside a statistic, does no harm.
         refusal = later_refusal()
 
-        def missing(g: Value) -> None:
+        def missing(g: Array) -> None:
             raise refusal(f"cuops has no rule for {'this' if name in SLOPES else 'the'} gradient of {name}")
 
         slopes = [missing if slope is _no_rule else slope for slope in slopes]

@@ -3,17 +3,16 @@
 import functools
 import math
 import sys
-from typing import NamedTuple, TypeAlias
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
+from cuops.backends import Array
+from cuops.backends.base import CuPyArray
 from cuops.dtypes import DType
 from cuops.jit.values import address_of, overlap, type_of
-from cuops.tracing.origins import UsersObject
-
-# An array of either library, a number, or a stand-in for one of those.
-Value: TypeAlias = UsersObject
-Shape: TypeAlias = tuple[int, ...]
+from cuops.layout import Shape
 
 
 class Region(NamedTuple):
@@ -41,12 +40,12 @@ def is_sparse(value: object) -> bool:
     )
 
 
-def library_of(value: object) -> UsersObject:
+def library_of(value: object) -> ModuleType:
     cupy = sys.modules.get("cupy")
     return cupy if cupy and isinstance(value, cupy.ndarray) else np
 
 
-def is_inexact(value: Value) -> bool:
+def is_inexact(value: Array) -> bool:
     if (dtype := getattr(value, "dtype", None)) is None:
         return isinstance(value, float | complex)
     return dtype.kind in "fc" or dtype.name == "bfloat16"
@@ -57,24 +56,25 @@ def for_sums(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
 
 
-def whole(value: Value) -> Region:
+def whole(value: Array) -> Region:
     if is_array(value):
         return Region(0, value.shape, value.strides, value.dtype)
     return Region(0, (), (), np.dtype(type(value)))
 
 
-def region_in(memory: Value, view: Value) -> Region | None:
+def region_in(memory: Array, view: Array) -> Region | None:
     """Return None for an array that lies elsewhere."""
     offset = address_of(view) - address_of(memory) if view.size else 0
     return Region(offset, view.shape, view.strides, view.dtype) if 0 <= offset < max(memory.nbytes, 1) else None
 
 
-def view_of(memory: Value, region: Region) -> Value:
+def view_of(memory: Array, region: Region) -> Array:
     """`memory` is dense, with its axes in any order."""
     offset, shape, strides, dtype = region
     if type(memory) is np.ndarray:
         return np.ndarray(shape, dtype, memory.ravel("K"), offset, strides)
-    return type(memory)(shape, dtype, memory.data + offset, strides)
+    on_gpu: CuPyArray = memory
+    return type(on_gpu)(shape, dtype, on_gpu.data + offset, strides)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -98,11 +98,11 @@ def box_in(outer: Region, region: Region) -> tuple[slice, ...] | None:
     return None if axes or rest else tuple(slices)
 
 
-def may_overlap(first: Value, second: Value) -> bool:
+def may_overlap(first: Array, second: Array) -> bool:
     return overlap(type_of(first), type_of(second), address_of(second) - address_of(first))
 
 
-def root_of(array: Value) -> Value:
+def root_of(array: Array) -> Array:
     """Return the array that a view was taken from."""
     base = array.base
     while base is not None:
@@ -110,7 +110,7 @@ def root_of(array: Value) -> Value:
     return array
 
 
-def is_dense(array: Value) -> bool:
+def is_dense(array: Array) -> bool:
     axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
     return bool(array.transpose(axes).flags.c_contiguous)
 
@@ -126,7 +126,7 @@ def repeats_elements(shape: Shape, strides: Shape) -> bool:
     return False
 
 
-def are_equal(first: Value, second: Value) -> bool:
+def are_equal(first: Array, second: Array) -> bool:
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     same = first == second

@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 
+from cuops.backends import Array
 from cuops.functions.factory import PRIMITIVE_OF
 from cuops.grad.dispatch import by_rule, delivered
-from cuops.grad.memory import Value
 from cuops.grad.neural import DEFINITIONS
 from cuops.grad.table import name_of
 from cuops.grad.tape import plain, unread
 from cuops.primitives.elementwise import Elementwise
 from cuops.primitives.primitive import AnyPrimitive
+from cuops.tracing.origins import UsersObject
 
 # Of the functions that share a primitive, this has the first.
 _FUNCTION_OF = {primitive: function for function, primitive in reversed(PRIMITIVE_OF.items())}
 
 
-def called(primitive: AnyPrimitive, options: Value, operands: Sequence[Value], out: Value) -> Value:
+def called(primitive: AnyPrimitive, options: UsersObject, operands: Sequence[Array], out: Array) -> Array:
     """Return NotImplemented if there is no rule for that call."""
     if primitive.check_operands:
         primitive.described([*map(unread, operands), unread(out)])
@@ -34,7 +35,7 @@ def called(primitive: AnyPrimitive, options: Value, operands: Sequence[Value], o
     return delivered(_as_its_function(declared, operands, keywords), out)
 
 
-def _mapped(primitive: Elementwise, inputs: Sequence[Value], dtype: object) -> Value:
+def _mapped(primitive: Elementwise, inputs: Sequence[Array], dtype: object) -> Array:
     if primitive.in_numpy:
         return primitive.in_numpy(*inputs) if dtype is None else NotImplemented
     count = len(primitive.operands)
@@ -42,7 +43,7 @@ def _mapped(primitive: Elementwise, inputs: Sequence[Value], dtype: object) -> V
     return _as_its_function(primitive, inputs[:count], numbers if dtype is None else {**numbers, "dtype": dtype})
 
 
-def _as_its_function(primitive: AnyPrimitive, operands: Sequence[Value], keywords: dict[str, Value]) -> Value:
+def _as_its_function(primitive: AnyPrimitive, operands: Sequence[Array], keywords: dict[str, Array]) -> Array:
     """A function of cuops' shares the rule of its namesake in NumPy or SciPy."""
     function = _FUNCTION_OF.get(primitive)
     return by_rule(name_of(function), function, tuple(operands), keywords) if function else NotImplemented

@@ -6,19 +6,22 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
+from cuops.backends import Array
+from cuops.backends.base import SparseMatrix
 from cuops.grad.maps import cleared, conj
-from cuops.grad.memory import Value
 from cuops.grad.stores import as_array
 from cuops.grad.table import rule
 from cuops.grad.tape import Function, apply, is_active, plain, viewed
+from cuops.tracing.origins import UsersObject
 
 
-def adjoint(matrix: Value) -> Value:
+def adjoint(matrix: SparseMatrix) -> Array:
     return conj(matrix).swapaxes(-1, -2)
 
 
-def _spared(product: Function, g: Value, *factors: Value) -> Value:
+def _spared(product: Function, g: Array, *factors: Array) -> Array:
     """A sum of products, to which what the result did not use adds nothing, even if it is not finite."""
     share = product(g, *factors)
     if not np.isnan(share).any():
@@ -31,20 +34,20 @@ def _spared(product: Function, g: Value, *factors: Value) -> Value:
 
 
 @rule("matmul linalg.matmul")
-def matmul(f: Function, /, a: Value, b: Value) -> Value:
+def matmul(f: Function, /, a: Array, b: Array) -> Array:
     a, b = as_array(a), as_array(b)
     is_row, is_column = a.ndim == 1, b.ndim == 1
 
-    def as_matrix(g: Value) -> Value:
+    def as_matrix(g: Array) -> Array:
         g = g[..., None] if is_column else g
         return g[..., None, :] if is_row else g
 
-    def of_first(g: Value, y: Value) -> Value:
+    def of_first(g: Array, y: Array) -> Array:
         return (
             cleared(as_matrix(g), as_matrix(g) * conj(y)) if is_column else _spared(np.matmul, as_matrix(g), adjoint(y))
         )
 
-    def of_second(g: Value, x: Value) -> Value:
+    def of_second(g: Array, x: Array) -> Array:
         g = as_matrix(g)
         share = cleared(g, conj(x)[:, None] * g) if is_row else _spared(lambda g, x: x @ g, g, adjoint(x))
         return share[..., 0] if is_column else share
@@ -52,16 +55,16 @@ def matmul(f: Function, /, a: Value, b: Value) -> Value:
     return apply(f, (a, b), of_first, of_second)
 
 
-def sparse_product(matrix: Value, x: Value) -> Value:
+def sparse_product(matrix: SparseMatrix, x: Array) -> Array:
     return apply(lambda x, matrix: matrix @ x, (x, matrix), lambda g, y: _adjoint_product(y, g))
 
 
-def _adjoint_product(matrix: Value, g: Value) -> Value:
+def _adjoint_product(matrix: SparseMatrix, g: Array) -> Array:
     return conj(sparse_product(matrix.T, conj(g)))
 
 
 @rule("dot inner")
-def _dot(f: Function, /, a: Value, b: Value) -> Value:
+def _dot(f: Function, /, a: Array, b: Array) -> Array:
     if not (np.ndim(a) and np.ndim(b)):
         return np.multiply(a, b)
     a, b = as_array(a), as_array(b)
@@ -70,7 +73,7 @@ def _dot(f: Function, /, a: Value, b: Value) -> Value:
 
 
 @rule("tensordot linalg.tensordot")
-def _tensordot(f: Function, /, a: Value, b: Value, axes: Value = 2) -> Value:
+def _tensordot(f: Function, /, a: Array, b: Array, axes: UsersObject = 2) -> Array:
     a, b = as_array(a), as_array(b)
     ours, theirs = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
     ours, theirs = normalize_axis_tuple(ours, a.ndim), normalize_axis_tuple(theirs, b.ndim)
@@ -83,32 +86,36 @@ def _tensordot(f: Function, /, a: Value, b: Value, axes: Value = 2) -> Value:
 
 
 @rule("vdot")
-def _vdot(f: Function, /, a: Value, b: Value) -> Value:
+def _vdot(f: Function, /, a: Array, b: Array) -> Array:
     return matmul(np.matmul, conj(as_array(a).ravel()), as_array(b).ravel())
 
 
 @rule("vecdot linalg.vecdot")
-def _vecdot(f: Function, /, a: Value, b: Value, *, axis: int = -1) -> Value:
+def _vecdot(f: Function, /, a: Array, b: Array, *, axis: int = -1) -> Array:
     return (np.moveaxis(conj(as_array(a)), axis, -1) * np.moveaxis(as_array(b), axis, -1)).sum(-1)
 
 
 @rule("matvec vecmat")
-def _with_vectors(f: Function, /, a: Value, b: Value) -> Value:
+def _with_vectors(f: Function, /, a: Array, b: Array) -> Array:
     return (a @ b[..., None])[..., 0] if f.__name__ == "matvec" else (conj(a)[..., None, :] @ b)[..., 0, :]
 
 
 @rule("outer")
-def _outer(f: Function, /, a: Value, b: Value) -> Value:
+def _outer(f: Function, /, a: Array, b: Array) -> Array:
     return as_array(a).ravel()[:, None] * as_array(b).ravel()
 
 
 @rule("trace")
-def _trace(f: Function, /, a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Value = None) -> Value:
+def _trace(
+    f: Function, /, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Array:
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
 @rule("einsum")
-def _einsum(f: Function, /, subscripts: Value, *arrays: Value, optimize: Value = False, **options: Value) -> Value:
+def _einsum(
+    f: Function, /, subscripts: UsersObject, *arrays: UsersObject, optimize: UsersObject = False, **options: UsersObject
+) -> Array:
     if type(subscripts) is not str:
         given, letters = (subscripts, *arrays), string.ascii_uppercase + string.ascii_lowercase
         labels = [*given[1::2], *given[-1:] * (len(given) % 2)]
@@ -136,7 +143,7 @@ def _einsum(f: Function, /, subscripts: Value, *arrays: Value, optimize: Value =
         known = "".join(letter for letter in terms[at] if letter in "".join(others))
         index = tuple(slice(None) if letter in known else None for letter in terms[at])
 
-        def slope(g: Value, operands: Sequence[Value]) -> Value:
+        def slope(g: Array, operands: Sequence[Array]) -> Array:
             factors = map(conj, (*operands[:at], *operands[at + 1 :]))
             product = functools.partial(np.einsum, f"{','.join(others)}->{known}", optimize=bool(optimize))
             return _spared(product, g, *factors)[index]

@@ -4,24 +4,28 @@ import math
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
+from cuops.backends import Array
 from cuops.grad import maps
 from cuops.grad.maps import cleared, conj
-from cuops.grad.memory import Shape, Value, for_sums, library_of
+from cuops.grad.memory import for_sums, library_of
 from cuops.grad.moving import along
 from cuops.grad.stores import as_array, scattered
 from cuops.grad.table import rule
 from cuops.grad.tape import Function, apply, plain
+from cuops.layout import Shape
+from cuops.runtime.options import Axes
 
 
-def _axes_of(a: Value, axis: Value) -> tuple[Shape, Shape, int]:
+def _axes_of(a: Array, axis: Axes) -> tuple[Shape, Shape, int]:
     """Return the reduced axes, the result's shape with those kept, and how many elements each result takes."""
     axes = tuple(range(a.ndim)) if axis is None or not a.ndim else normalize_axis_tuple(axis, a.ndim)
     shape = tuple(1 if at in axes else extent for at, extent in enumerate(a.shape))
     return axes, shape, math.prod(a.shape[at] for at in axes)
 
 
-def _with_initial(name: str, result: Value, initial: Value) -> Value:
+def _with_initial(name: str, result: Array, initial: float | None) -> Array:
     return result if initial is None else getattr(np, name)(result, initial)
 
 
@@ -29,14 +33,14 @@ def _with_initial(name: str, result: Value, initial: Value) -> Value:
 def _summed(
     f: Function,
     /,
-    a: Value,
-    axis: Value = None,
-    dtype: Value = None,
+    a: Array,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Value = None,
-    where: Value = True,
-) -> Value:
+    initial: float | None = None,
+    where: Array | bool = True,
+) -> Array:
     a = as_array(a)
     axes, shape, count = _axes_of(a, axis)
     if where is not True:
@@ -57,17 +61,17 @@ def _summed(
 def _extreme(
     f: Function,
     /,
-    a: Value,
-    axis: Value = None,
+    a: Array,
+    axis: Axes = None,
     out: None = None,
     keepdims: bool = False,
-    initial: Value = None,
-    where: Value = True,
-) -> Value:
+    initial: float | None = None,
+    where: Array | bool = True,
+) -> Array:
     a = as_array(a if where is True else maps.where(where, a, initial))
     axes, shape, _ = _axes_of(a, axis)
 
-    def slope(g: Value, x: Value, r: Value) -> Value:
+    def slope(g: Array, x: Array, r: Array) -> Array:
         g, is_chosen = g.reshape(shape), x == r.reshape(shape)
         return cleared(g, is_chosen * (g / is_chosen.sum(axes, for_sums(g.dtype), keepdims=True)))
 
@@ -78,27 +82,27 @@ def _extreme(
 
 
 @rule("ptp")
-def _range(f: Function, /, a: Value, axis: Value = None, *, keepdims: bool = False) -> Value:
+def _range(f: Function, /, a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
 @rule("nansum nanprod nancumsum nancumprod")
-def _without_nans(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
+def _without_nans(f: Function, /, a: Array, *args: object, **options: object) -> Array:
     name = f.__name__.removeprefix("nan")
     return getattr(np, name)(maps.where(np.isnan(a), int("prod" in name), a), *args, **options)
 
 
 @rule("nanmean nanvar nanstd")
-def _among_numbers(f: Function, /, a: Value, *args: Value, **options: Value) -> Value:
+def _among_numbers(f: Function, /, a: Array, *args: object, **options: object) -> Array:
     return getattr(np, f.__name__.removeprefix("nan"))(a, *args, **options, where=~np.isnan(a))
 
 
-def root(squares: Value) -> Value:
+def root(squares: Array) -> Array:
     """The square root of a sum of squares, whose slope at 0 is that of `abs`."""
     return apply(np.sqrt, (squares,), lambda g, r: cleared(g, g * (r != 0) / (2 * r + (r == 0))))
 
 
-def squared(x: Value) -> Value:
+def squared(x: Array) -> Array:
     return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
 
 
@@ -106,17 +110,17 @@ def squared(x: Value) -> Value:
 def _spread(
     f: Function,
     /,
-    a: Value,
-    axis: Value = None,
-    dtype: Value = None,
+    a: Array,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     ddof: float = 0,
     keepdims: bool = False,
     *,
-    where: Value = True,
-    mean: Value = None,
+    where: Array | bool = True,
+    mean: Array | None = None,
     correction: float = 0,
-) -> Value:
+) -> Array:
     a = as_array(a)
     axes, _, count = _axes_of(a, axis)
     mean = np.mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean
@@ -132,8 +136,14 @@ def _spread(
 
 @rule("linalg.norm scipy.linalg.norm")
 def _norm(
-    f: Function, /, x: Value, ord: Value = None, axis: Value = None, keepdims: bool = False, check_finite: bool = True
-) -> Value:
+    f: Function,
+    /,
+    x: Array,
+    ord: float | str | None = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
+) -> Array:
     x = as_array(x)
     is_vector = len(_axes_of(x, axis)[0]) == 1
     if ord is None or ord == (2 if is_vector else "fro"):
@@ -142,7 +152,7 @@ def _norm(
 
 
 @rule("linalg.vector_norm vector_norm")
-def _vector_norm(f: Function, /, x: Value, *, axis: Value = None, keepdims: bool = False, ord: float = 2) -> Value:
+def _vector_norm(f: Function, /, x: Array, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
     if ord == 2:
         return root(np.sum(squared(x), axis, keepdims=keepdims))
     if ord == 0:
@@ -154,7 +164,7 @@ def _vector_norm(f: Function, /, x: Value, *, axis: Value = None, keepdims: bool
 
 
 @rule("distance.cdist")
-def _distances(f: Function, /, XA: Value, XB: Value, metric: str = "euclidean") -> Value:
+def _distances(f: Function, /, XA: Array, XB: Array, metric: str = "euclidean") -> Array:
     if metric not in ("euclidean", "sqeuclidean", "cityblock"):
         return NotImplemented
     gaps = as_array(XA).astype(float)[:, None] - as_array(XB)
@@ -163,19 +173,19 @@ def _distances(f: Function, /, XA: Value, XB: Value, metric: str = "euclidean") 
 
 
 @rule("distance.pdist")
-def _distances_within(f: Function, /, X: Value, metric: str = "euclidean") -> Value:
+def _distances_within(f: Function, /, X: Array, metric: str = "euclidean") -> Array:
     found = _distances(f, X, X, metric)
     return found if found is NotImplemented else found[library_of(X).triu_indices(len(X), 1)]
 
 
 @rule("distance.squareform")
-def _square_form(f: Function, /, X: Value) -> Value:
+def _square_form(f: Function, /, X: Array) -> Array:
     if X.ndim != 1:
         return X[library_of(X).triu_indices(len(X), 1)]
     return np.pad(X, (1, 0))[f(library_of(X).arange(1, X.size + 1))]
 
 
-def _before(x: Value, axis: int) -> Value:
+def _before(x: Array, axis: int) -> Array:
     """The product of the elements before each one."""
     first, rest = x[along(axis, slice(1))], x[along(axis, slice(-1))]
     return np.concatenate([np.ones_like(first), np.cumprod(rest, axis)], axis)
@@ -185,19 +195,19 @@ def _before(x: Value, axis: int) -> Value:
 def _product(
     f: Function,
     /,
-    a: Value,
-    axis: Value = None,
-    dtype: Value = None,
+    a: Array,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     out: None = None,
     keepdims: bool = False,
     *,
-    where: Value = True,
-) -> Value:
+    where: Array | bool = True,
+) -> Array:
     a = as_array(a if where is True else maps.where(where, a, 1))
     axes, shape, count = _axes_of(a, axis)
     first = tuple(range(len(axes)))
 
-    def slope(g: Value, x: Value) -> Value:
+    def slope(g: Array, x: Array) -> Array:
         # Dividing the product by an element would fail at 0.
         moved = np.moveaxis(x, axes, first)
         rows = moved.reshape((count, *moved.shape[len(axes) :]))
@@ -209,12 +219,12 @@ def _product(
 
 @rule("cumsum cumprod cumulative_sum cumulative_prod")
 def _scanned(
-    f: Function, /, a: Value, axis: int | None = None, dtype: Value = None, *, include_initial: bool = False
-) -> Value:
+    f: Function, /, a: Array, axis: int | None = None, dtype: DTypeLike | None = None, *, include_initial: bool = False
+) -> Array:
     a = as_array(a).ravel() if axis is None else as_array(a)
     at, is_sum = normalize_axis_index(axis or 0, a.ndim), f.__name__.endswith("sum")
 
-    def of_product(g: Value, x: Value) -> Value:
+    def of_product(g: Array, x: Array) -> Array:
         # Each element's share is its own g, plus the next one's share times that element. Each pass doubles the reach.
         factors, reach = conj(x[along(at, slice(1, None))]), 1
         while reach < x.shape[at]:
@@ -230,7 +240,7 @@ def _scanned(
     return np.pad(result, widths, constant_values=int(not is_sum)) if include_initial else result
 
 
-def folded(combine: Function, a: Value, axis: int = 0) -> Value:
+def folded(combine: Function, a: Array, axis: int = 0) -> Array:
     """Return the running results of an associative function. Each pass doubles their reach."""
     at, reach = normalize_axis_index(axis, a.ndim), 1
     while reach < a.shape[at]:
@@ -239,7 +249,7 @@ def folded(combine: Function, a: Value, axis: int = 0) -> Value:
     return a.copy()
 
 
-def summed_between(a: Value, indices: Value, axis: int = 0) -> Value:
+def summed_between(a: Array, indices: Array, axis: int = 0) -> Array:
     """As `add.reduceat`."""
     a, starts = np.moveaxis(as_array(a), axis, 0), np.array(as_array(indices).tolist(), np.intp)
     lengths = np.maximum(np.diff(starts, append=len(a)), 1)
@@ -249,7 +259,7 @@ def summed_between(a: Value, indices: Value, axis: int = 0) -> Value:
 
 
 @rule("median")
-def _median(f: Function, /, a: Value, axis: Value = None, *, keepdims: bool = False) -> Value:
+def _median(f: Function, /, a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     a = as_array(a)
     axes, shape, count = _axes_of(a, axis)
     moved = np.moveaxis(a, axes, range(len(axes)))

@@ -9,9 +9,8 @@ from bytecode import BinaryOp, Instr
 
 from cuops.bytecode.editing import TESTS_TRUTH, Editor, NotRewritableError, name_of
 from cuops.bytecode.flow import Oparg, loads_for_a_call
-from cuops.grad.memory import Value
 from cuops.jit.rewriting import OPERATOR_NAMES
-from cuops.tracing.origins import is_installed
+from cuops.tracing.origins import UsersObject, is_installed
 
 # These use the elements of their last operand.
 _READING = {"CONTAINS_OP", "FORMAT_SIMPLE", "CONVERT_VALUE", "UNARY_INVERT"}
@@ -21,16 +20,16 @@ _PAUSING = {"JUMP_BACKWARD", "WITH_EXCEPT_START"}
 
 
 class Hooks(NamedTuple):
-    callee: Callable[[Value, bool], Value]
-    operate: Callable[[str, Value, Value], Value]
-    get_item: Callable[[Value, Value], Value]
-    set_item: Callable[[Value, Value, Value], None]
-    attribute: Callable[[str, Value], Value]
-    set_attribute: Callable[[str, Value, Value], None]
-    unary: Callable[[str, Value], Value]
-    iterated: Callable[[Value], Value]
-    managed: Callable[[Value], Value]
-    read: Callable[[Value], Value]
+    callee: Callable[[UsersObject, bool], UsersObject]
+    operate: Callable[[str, UsersObject, UsersObject], UsersObject]
+    get_item: Callable[[UsersObject, UsersObject], UsersObject]
+    set_item: Callable[[UsersObject, UsersObject, UsersObject], None]
+    attribute: Callable[[str, UsersObject], UsersObject]
+    set_attribute: Callable[[str, UsersObject, UsersObject], None]
+    unary: Callable[[str, UsersObject], UsersObject]
+    iterated: Callable[[UsersObject], UsersObject]
+    managed: Callable[[UsersObject], UsersObject]
+    read: Callable[[UsersObject], UsersObject]
     # It also runs where a `with` begins or ends, which may change the stream.
     end_round: Callable[[None], None]
 
@@ -40,10 +39,10 @@ class _Hook:
 
     __slots__ = ("_function", "_spreads")
 
-    def __init__(self, function: Callable[..., Value], *, spreads: bool = False) -> None:
+    def __init__(self, function: Callable[..., object], *, spreads: bool = False) -> None:
         self._function, self._spreads = function, spreads
 
-    def __getitem__(self, operands: Value) -> Value:
+    def __getitem__(self, operands: UsersObject) -> UsersObject:
         return self._function(*operands) if self._spreads else self._function(operands)
 
 

@@ -1,35 +1,45 @@
 """Rules for Fourier transforms, convolutions and filters."""
 
 import sys
+from typing import Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from cuops.backends import Array
 from cuops.grad.maps import conj
-from cuops.grad.memory import Shape, Value, library_of
+from cuops.grad.memory import library_of
 from cuops.grad.stores import as_array, store
 from cuops.grad.table import rule
 from cuops.grad.tape import Function, apply, is_active, plain
+from cuops.layout import Shape
+from cuops.runtime.options import Axes
+from cuops.tracing.origins import UsersObject
 
 
-def _resized(x: Value, shape: Shape) -> Value:
+def _resized(x: Array, shape: Shape) -> Array:
     """Cut each axis short, or add zeros at its end."""
     x = x[tuple(map(slice, shape))]
     widths = [(0, extent - present) for extent, present in zip(shape, x.shape, strict=True)]
     return x if x.shape == shape else np.pad(x, widths)
 
 
-_SWAPPED_NORM: Value = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
+_SWAPPED_NORM: dict[str | None, Literal["backward", "forward", "ortho"]] = {
+    None: "forward",
+    "backward": "forward",
+    "forward": "backward",
+    "ortho": "ortho",
+}
 
 
 @rule(" ".join(f"fft.{kind}{axes}" for kind in ("fft", "ifft", "rfft", "irfft") for axes in ("", "2", "n")))
-def _transformed(f: Function, /, x: Value, *args: Value, **options: Value) -> Value:
+def _transformed(f: Function, /, x: Array, *args: UsersObject, **options: UsersObject) -> Array:
     x, name = as_array(x), f.__name__
     is_one = name.endswith("t")
     named = dict(zip(("n", "axis", "norm") if is_one else ("s", "axes", "norm"), args, strict=False)) | options
     named.pop("overwrite_x", None)
-    sizes: Value
-    axes: Value
+    sizes: UsersObject
+    axes: UsersObject
     if is_one:
         sizes, axes = [named.get("n")], [named.get("axis", -1)]
     else:
@@ -38,7 +48,7 @@ def _transformed(f: Function, /, x: Value, *args: Value, **options: Value) -> Va
     axes, shape, norm = normalize_axis_tuple(axes, x.ndim), x.shape, _SWAPPED_NORM[named.get("norm")]
     last = axes[-1]
 
-    def slope(g: Value) -> Value:
+    def slope(g: Array) -> Array:
         if name.startswith("irfft"):
             # Each frequency but the first and the highest stands for its mirror image too.
             frequencies = library_of(g).arange(g.shape[last] // 2 + 1).reshape(-1, *[1] * (g.ndim - last - 1))
@@ -53,7 +63,7 @@ def _transformed(f: Function, /, x: Value, *args: Value, **options: Value) -> Va
 
 
 @rule("fft.hfft fft.ihfft fft.hfft2 fft.ihfft2 fft.hfftn fft.ihfftn")
-def _hermitian_transform(f: Function, /, x: Value, *args: Value, **options: Value) -> Value:
+def _hermitian_transform(f: Function, /, x: Array, *args: UsersObject, **options: UsersObject) -> Array:
     name, norm = f.__name__, _SWAPPED_NORM[(*args[2:], options.pop("norm", None))[0]]
     options = {key: value for key, value in options.items() if key not in ("overwrite_x", "workers")}
     if name.startswith("h"):
@@ -63,8 +73,15 @@ def _hermitian_transform(f: Function, /, x: Value, *args: Value, **options: Valu
 
 @rule("fft.dct fft.idct fft.dst fft.idst")
 def _real_transform(
-    f: Function, /, x: Value, type: int = 2, n: Value = None, axis: int = -1, norm: Value = None, **options: Value
-) -> Value:
+    f: Function,
+    /,
+    x: Array,
+    type: int = 2,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    **options: object,
+) -> Array:
     """Each is the orthogonal one between two scalings, of which that of the input is at most at its ends."""
     if options.get("orthogonalize") is not None:
         return NotImplemented
@@ -80,7 +97,7 @@ def _real_transform(
     for scaling, at in zip((before, after), ends.get((name[-3:], kind), ([], [])), strict=True):
         scaling[at] = 1 if norm == "ortho" else 0.5
 
-    def slope(g: Value) -> Value:
+    def slope(g: Array) -> Array:
         scaled = g / library_of(g).asarray(after)
         back = _real_transform(inverse, scaled, type, norm=_SWAPPED_NORM[norm])
         return back * library_of(g).asarray(before)
@@ -90,8 +107,15 @@ def _real_transform(
 
 @rule("fft.dctn fft.idctn fft.dstn fft.idstn")
 def _real_transforms(
-    f: Function, /, x: Value, type: int = 2, s: Value = None, axes: Value = None, norm: Value = None, **options: Value
-) -> Value:
+    f: Function,
+    /,
+    x: Array,
+    type: int = 2,
+    s: object = None,
+    axes: Axes = None,
+    norm: str | None = None,
+    **options: object,
+) -> Array:
     one = getattr(sys.modules["scipy.fft" if library_of(x) is np else "cupyx.scipy.fft"], f.__name__[:-1])
     if s is not None or options.get("orthogonalize") is not None:
         return NotImplemented
@@ -101,7 +125,7 @@ def _real_transforms(
 
 
 @rule("signal.lfilter signal.sosfilt")
-def _recursive_filter(f: Function, /, *args: Value, axis: int = -1, zi: Value = None) -> Value:
+def _recursive_filter(f: Function, /, *args: UsersObject, axis: int = -1, zi: UsersObject = None) -> Array:
     """The adjoint of a filter with constant coefficients runs backwards in time."""
     count = 2 if f.__name__ == "lfilter" else 1
     coefficients, (x, *others) = [as_array(part) for part in args[:count]], args[count:]
@@ -109,18 +133,18 @@ def _recursive_filter(f: Function, /, *args: Value, axis: int = -1, zi: Value = 
     if zi is not None or any(map(is_active, coefficients)):
         return NotImplemented
 
-    def slope(g: Value, y: Value) -> Value:
+    def slope(g: Array, y: Array) -> Array:
         return np.flip(conj(_recursive_filter(f, *y, np.flip(conj(g), axis), axis)), axis)
 
     return apply(lambda x, y: f(*y, x, axis), (x, coefficients), slope)
 
 
 @rule("convolve signal.convolve signal.fftconvolve signal.oaconvolve signal.convolve2d")
-def _convolved(f: Function, /, a: Value, v: Value, mode: str = "full", *, method: str = "auto") -> Value:
+def _convolved(f: Function, /, a: Array, v: Array, mode: str = "full", *, method: str = "auto") -> Array:
     a, v = as_array(a), as_array(v)
     full = [ours + theirs - 1 for ours, theirs in zip(a.shape, v.shape, strict=True)]
 
-    def share(g: Value, other: Value) -> Value:
+    def share(g: Array, other: Array) -> Array:
         widths = [((whole - part) // 2, (whole - part + 1) // 2) for whole, part in zip(full, g.shape, strict=True)]
         return _convolved(f, np.pad(g, widths), np.flip(conj(other)), "valid")
 
@@ -128,7 +152,7 @@ def _convolved(f: Function, /, a: Value, v: Value, mode: str = "full", *, method
 
 
 @rule("correlate")
-def _correlated(f: Function, /, a: Value, v: Value, mode: str = "valid") -> Value:
+def _correlated(f: Function, /, a: Array, v: Array, mode: str = "valid") -> Array:
     a, v = as_array(a), as_array(v)
     if v.size > a.size:
         return conj(_correlated(f, v, a, mode))[::-1]
@@ -136,7 +160,7 @@ def _correlated(f: Function, /, a: Value, v: Value, mode: str = "valid") -> Valu
 
 
 @rule("signal.correlate2d")
-def _correlated_images(f: Function, /, a: Value, v: Value, mode: str = "full") -> Value:
+def _correlated_images(f: Function, /, a: Array, v: Array, mode: str = "full") -> Array:
     a, v = as_array(a), as_array(v)
     module = sys.modules[f.__module__.rpartition(".")[0]]
     if mode != "same":
@@ -146,7 +170,7 @@ def _correlated_images(f: Function, /, a: Value, v: Value, mode: str = "full") -
 
 
 @rule("ndimage.maximum_filter ndimage.minimum_filter ndimage.median_filter")
-def _ranked(f: Function, /, input: Value, size: Value = None, footprint: Value = None, **options: Value) -> Value:
+def _ranked(f: Function, /, input: Array, size: object = None, footprint: object = None, **options: object) -> Array:
     """Filtering the elements' ranks tells which was chosen."""
     if options.get("output") is not None or "constant" in str(options.get("mode")):
         return NotImplemented
@@ -156,7 +180,7 @@ def _ranked(f: Function, /, input: Value, size: Value = None, footprint: Value =
 
 
 @rule("signal.correlate")
-def _correlated_in_scipy(f: Function, /, a: Value, v: Value, mode: str = "full", *, method: str = "auto") -> Value:
+def _correlated_in_scipy(f: Function, /, a: Array, v: Array, mode: str = "full", *, method: str = "auto") -> Array:
     module = sys.modules[f.__module__.rpartition(".")[0]]
     return _convolved(module.convolve, a, np.flip(conj(as_array(v))), mode)
 
@@ -168,13 +192,13 @@ _PADDING = {"reflect": "symmetric", "grid-mirror": "symmetric", "mirror": "refle
 def _filtered(
     f: Function,
     /,
-    input: Value,
-    weights: Value,
-    output: Value = None,
+    input: Array,
+    weights: Array,
+    output: UsersObject = None,
     mode: str = "reflect",
     cval: float = 0.0,
-    origin: Value = 0,
-) -> Value:
+    origin: object = 0,
+) -> Array:
     x, weights = as_array(input), as_array(weights)
     if weights.ndim != x.ndim:
         raise RuntimeError("filter weights array has incorrect shape.")
@@ -184,9 +208,9 @@ def _filtered(
         weights, widths = np.flip(weights), widths[:, ::-1]
     else:
         weights = conj(weights)
-    padding: Value = _PADDING.get(mode, mode.removeprefix("grid-"))
+    padding: UsersObject = _PADDING.get(mode, mode.removeprefix("grid-"))
     padded = np.pad(x, widths.tolist(), padding, **({"constant_values": cval} if padding == "constant" else {}))
-    total: Value = 0
+    total: Array = 0
     for tap in np.ndindex(weights.shape):
         total += weights[tap] * padded[tuple(slice(at, at + n) for at, n in zip(tap, x.shape, strict=True))]
     if hasattr(output, "strides") and not isinstance(output, type):
@@ -199,14 +223,14 @@ def _filtered(
 def _filtered_along(
     f: Function,
     /,
-    input: Value,
-    weights: Value,
+    input: Array,
+    weights: Array,
     axis: int = -1,
-    output: Value = None,
+    output: UsersObject = None,
     mode: str = "reflect",
     cval: float = 0.0,
     origin: int = 0,
-) -> Value:
+) -> Array:
     weights = np.full(weights, 1 / weights) if f.__name__.startswith("uniform") else as_array(weights)
     is_along = np.arange(np.ndim(input)) == axis % np.ndim(input)
     weights = weights.reshape(np.where(is_along, weights.size, 1).tolist())

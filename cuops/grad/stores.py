@@ -2,15 +2,33 @@
 
 import math
 import operator
+from types import ModuleType
+from typing import cast
 
 import numpy as np
 
+from cuops.backends import Array
 from cuops.grad.fusing import run
-from cuops.grad.memory import Shape, Value, for_sums, is_array, is_inexact, library_of, region_in, repeats_elements
-from cuops.grad.tape import TAPE, Function, Ref, apply, assign, copied, is_active, plain, seen, unchanged, unread
+from cuops.grad.memory import for_sums, is_array, is_inexact, library_of, region_in, repeats_elements
+from cuops.grad.tape import (
+    TAPE,
+    Active,
+    Function,
+    Ref,
+    apply,
+    assign,
+    copied,
+    is_active,
+    plain,
+    seen,
+    unchanged,
+    unread,
+)
+from cuops.layout import Shape
+from cuops.tracing.origins import UsersObject
 
 
-def as_array(value: Value) -> Value:
+def as_array(value: Array) -> Array:
     """Return a stand-in or an array for a number, or for nested lists that may hold stand-ins."""
     if is_array(unread(value := seen(value))):
         return value
@@ -28,16 +46,16 @@ def _item_at(position: int) -> Function:
     return lambda g: g[position]
 
 
-def moved(value: Value, library: Value) -> Value:
+def moved(value: Array, library: ModuleType) -> Array:
     """Return a value on the host or on the GPU."""
     if (source := library_of(value)) is library:
         return value
     return apply(source.asnumpy if library is np else library.asarray, (value,), lambda g: moved(g, source))
 
 
-def view(function: Function, base: Value) -> Value:
-    """Return ``function(base)`` if it is a view, which needs no step, or else None."""
-    base = as_array(base)
+def view(function: Function, value: Array) -> Active | None:
+    """Return ``function(value)`` of a stand-in if it is a view, which needs no step, or else None."""
+    base = cast(Active, as_array(value))
     data = run(function, base._elements)
     region = region_in(base._memory, data) if type(data) is type(base._elements) else None
     if region is None:
@@ -47,14 +65,14 @@ def view(function: Function, base: Value) -> Value:
     return base if data is base._elements else type(base)(data, base._memory, Ref(base._ref.buffer, region))
 
 
-def _is_basic(index: Value) -> bool:
+def _is_basic(index: object) -> bool:
     parts = index if type(index) is tuple else (index,)
     return all(
         part is None or part is ... or type(part) in (slice, int) or isinstance(part, np.integer) for part in parts
     )
 
 
-def item(base: Value, index: Value) -> Value:
+def item(base: Array, index: object) -> Array:
     base = as_array(base)
     if not _is_basic(index):
         shape = base.shape
@@ -64,10 +82,10 @@ def item(base: Value, index: Value) -> Value:
     return apply(lambda x: x[()], (view(lambda x: x[*np.index_exp[index], ...], base),), unchanged)
 
 
-def scattered(values: Value, index: Value, shape: Shape) -> Value:
+def scattered(values: Array, index: UsersObject, shape: Shape) -> Array:
     """Return zeros with the values added at an index."""
 
-    def forward(values: Value, index: Value) -> Value:
+    def forward(values: Array, index: UsersObject) -> Array:
         result = library_of(values).zeros(shape, for_sums(values.dtype))
         if is_array(index) and index.dtype == bool:
             result[index] = values
@@ -78,11 +96,11 @@ def scattered(values: Value, index: Value, shape: Shape) -> Value:
     return apply(forward, (values, index), lambda g, y: g[y])
 
 
-def _add_to(target: Value, index: Value, values: Value) -> None:
+def _add_to(target: Array, index: UsersObject, values: Array) -> None:
     target[index] += values
 
 
-def _add_at(target: Value, index: Value, values: Value) -> None:
+def _add_at(target: Array, index: object, values: Array) -> None:
     library = library_of(target)
     if library is not np and target.dtype.kind == "c":
         _add_at(target.real, index, values.real)
@@ -91,7 +109,7 @@ def _add_at(target: Value, index: Value, values: Value) -> None:
         library.add.at(target, index, values)
 
 
-def store(target: Value, index: Value, value: Value, *, adds: bool = False) -> None:
+def store(target: UsersObject, index: UsersObject, value: Array, *, adds: bool = False) -> None:
     """``target[index] = value``, or with `adds`, ``add.at(target, index, value)``."""
     target, value = seen(target), as_array(value) if type(value) in (tuple, list) else seen(value)
     forward = (_add_to if _is_basic(index) else _add_at) if adds else assign
@@ -121,7 +139,7 @@ def store(target: Value, index: Value, value: Value, *, adds: bool = False) -> N
     buffer.tape.write(forward, target, constants.copy_of(index), value, adds)
 
 
-def _winning(target: Value, index: Value, value: Value) -> Value:
+def _winning(target: Array, index: object, value: Array) -> Array:
     """Where an index repeats, one value wins. Return that one in each place, with the gradient in only one of them."""
     library = library_of(target)
     winners = library.empty(target.shape, np.intp)

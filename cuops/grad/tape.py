@@ -6,15 +6,17 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn, TypeAlias
+from types import ModuleType
+from typing import NamedTuple, NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 
+from cuops.backends import Array, CallersArray
+from cuops.dtypes import DType
 from cuops.grad.constants import Constants, Kept
 from cuops.grad.fusing import flushes, is_unfilled, run, settle
 from cuops.grad.memory import (
     Region,
-    Value,
     box_in,
     is_array,
     is_dense,
@@ -30,8 +32,10 @@ from cuops.grad.memory import (
 from cuops.grad.refusals import REMEDY, GradientError, refusal
 from cuops.jit.flushing import UNHELD
 from cuops.jit.values import NUMBERS
+from cuops.layout import Shape, Strides
+from cuops.tracing.origins import UsersObject
 
-Function: TypeAlias = Callable[..., Value]
+Function: TypeAlias = Callable[..., CallersArray]
 # A slope gives one operand's gradient from `g`, the result's. Its other parameters name what must be kept for it: the
 # operands `x`, `y` and `z`, all `operands`, or the result `r`. None stands for an operand that has no gradient.
 Slope: TypeAlias = Function | None
@@ -49,13 +53,13 @@ class Buffer:
 
     __slots__ = ("before_first_write", "gpu_library", "home", "readers", "region", "segment", "tape")
 
-    def __init__(self, tape: "Tape", memory: Value, segment: "Segment | None") -> None:
+    def __init__(self, tape: "Tape", memory: Array, segment: "Segment | None") -> None:
         # The segment is that of the step which made it, if one did.
         self.tape, self.region, self.segment = tape, whole(memory), segment
         self.gpu_library = None if (library := library_of(memory)) is np else library
         self.readers: weakref.WeakValueDictionary[Region | None, Kept] | None = None
         # The program's own array that it stands for.
-        self.home: Callable[[], Value] | None = None
+        self.home: Callable[[], Array] | None = None
         self.before_first_write: Callable[[], None] | None = None
 
 
@@ -68,8 +72,13 @@ class Active:
     """A value that depends on a differentiated argument: its elements, its whole allocation, and where it lies."""
 
     __slots__ = ("__weakref__", "_elements", "_memory", "_ref")
+    # The subclass that the program holds has these, with all else that its value has.
+    shape: Shape
+    strides: Strides
+    ndim: int
+    dtype: DType
 
-    def __init__(self, data: Value, memory: Value, ref: Ref) -> None:
+    def __init__(self, data: Array, memory: Array, ref: Ref) -> None:
         self._elements, self._memory, self._ref = data, memory, ref
         ref.buffer.tape.stand_ins[id(self)] = self
 
@@ -78,7 +87,7 @@ class Recipe(NamedTuple):
     """How to compute a map again, in the backward pass's kernel, so that it is never stored."""
 
     function: Function
-    operands: Sequence[Value]  # each a recipe, a `Kept` or a constant
+    operands: Sequence[object]  # each a recipe, a `Kept` or a constant
     length: int
 
 
@@ -87,12 +96,12 @@ class Step:
     """It makes `result`, or with an `index`, stores or adds its one operand there."""
 
     forward: Function
-    operands: list[Value]  # each a `Ref`, or a constant that may be in a `Kept`
+    operands: list[UsersObject]  # each a `Ref`, or a constant that may be in a `Kept`
     slopes: Sequence[Slope]
     result: Ref
     kept: dict[int, Kept | Recipe]
     is_map: bool = False
-    index: Value = None
+    index: UsersObject = None
     adds: bool = False
     # Both passes fuse up to here, so that all the rounds of a loop have the same kernels.
     ends_round: bool = False
@@ -117,9 +126,9 @@ class Tape:
         self.stand_in, self.segments, self.depth = stand_in, [Segment()], 0
         self.stand_ins: weakref.WeakValueDictionary[int, Active] = weakref.WeakValueDictionary()
         # The program's own arrays that were stored into, by identity. Each has a stand-in.
-        self.adopted: dict[int, tuple[Value, Active]] = {}
+        self.adopted: dict[int, tuple[Array, Active]] = {}
         # The differentiated arguments whose copies have been written to.
-        self.overwritten: list[Value] = []
+        self.overwritten: list[Array] = []
         self.kept_stand_ins: weakref.WeakSet[Kept] = weakref.WeakSet()
         self.has_adopted, self.has_checkpoints = False, True
         self.refusal: GradientError | None = None
@@ -134,14 +143,19 @@ class Tape:
         self.refusal = self.refusal or error
         raise error
 
-    def source(self, memory: Value, segment: Segment | None = None) -> Value:
+    def source(self, memory: Array, segment: Segment | None = None) -> Active:
         """Return a stand-in for a number, or for a dense array that nothing else holds."""
         buffer = Buffer(self, memory, segment)
         return self.stand_in(memory, memory, Ref(buffer, buffer.region))
 
     def record(
-        self, forward: Function, operands: Sequence[Value], slopes: Sequence[Slope], result: Value, is_map: bool = False
-    ) -> Value:
+        self,
+        forward: Function,
+        operands: Sequence[Array],
+        slopes: Sequence[Slope],
+        result: Array,
+        is_map: bool = False,
+    ) -> Active:
         stand_in = self.source(result, self.segments[-1])
         if self._flushes != (count := flushes()):
             self._recipes, self._flushes = {}, count
@@ -154,7 +168,7 @@ class Tape:
         self._add(Step(forward, [], slopes, stand_in._ref, {}, is_map), operands, stand_in)
         return stand_in
 
-    def write(self, forward: Function, target: Active, index: Value, value: Value, adds: bool) -> None:
+    def write(self, forward: Function, target: Active, index: UsersObject, value: UsersObject, adds: bool) -> None:
         """`forward` takes the target's elements, the index and the value. Constants are those of `constants`."""
         buffer = target._ref.buffer
         self._recipes.clear()
@@ -176,7 +190,7 @@ class Tape:
             steps[-1].ends_round = True
         self._end_full_segment(1)
 
-    def move(self, buffer: Buffer, memory: Value) -> None:
+    def move(self, buffer: Buffer, memory: Array) -> None:
         """Let all that reads a buffer read a copy of it."""
         for stand_in in list(self.stand_ins.values()):
             if stand_in._ref.buffer is buffer:
@@ -192,7 +206,7 @@ class Tape:
             is_recorded = is_active(kept.value)
             kept.value = copied(kept.value) if is_recorded else run(copy_of, unread(kept.value))
 
-    def adopt(self, array: Value) -> Value:
+    def adopt(self, array: Array) -> Array:
         """Return a stand-in for an array of the program's own, which is about to be stored into.
 
         Until the call ends, its elements are in another buffer, and it holds a mark. So code without hooks cannot take
@@ -234,7 +248,7 @@ class Tape:
                 library_of(root).copyto(root, view_of(plain(stand_in), whole(root)), where=~is_unseen)
         self._lasting = len(self.adopted)
 
-    def check_unmarked(self, value: Value) -> None:
+    def check_unmarked(self, value: Array) -> None:
         """The mark of an adopted array shows in what was computed from it without hooks."""
         if self.has_adopted and is_inexact(value) and (is_array(value := plain(value)) or type(value) in NUMBERS):
             parts = library_of(value).asarray(value).real
@@ -243,7 +257,7 @@ class Tape:
                 cause = "code that cuops cannot look into read an array that holds differentiated values"
                 self.refusal = self.refusal or refusal(cause)
 
-    def seen(self, array: Value) -> Value:
+    def seen(self, array: Array) -> Array:
         """Return the stand-in of an array that has been adopted, and any other array as it is."""
         root = root_of(array)
         if id(root) not in self.adopted:
@@ -252,7 +266,7 @@ class Tape:
         assert region
         return viewed(self.adopted[id(root)][1], region)
 
-    def _add(self, step: Step, operands: Sequence[Value], result: Active) -> None:
+    def _add(self, step: Step, operands: Sequence[UsersObject], result: Active) -> None:
         segment = self.segments[-1]
         for operand in operands:
             if not is_active(operand):
@@ -311,7 +325,7 @@ class Tape:
             return source
         return Recipe(viewed, (source, region), source.length if type(source) is Recipe else 0)
 
-    def _share(self, buffer: Buffer, key: Region | None, value: Value) -> Kept:
+    def _share(self, buffer: Buffer, key: Region | None, value: Array) -> Kept:
         if not is_array(unread(value)):
             return Kept(value)
         if buffer.readers is None:
@@ -320,7 +334,7 @@ class Tape:
             buffer.readers[key] = kept = Kept(value)
         return kept
 
-    def _count(self, source: Value) -> int:
+    def _count(self, source: object) -> int:
         """Return the bytes that keeping it adds."""
         if type(source) is Recipe:
             return sum(map(self._count, source.operands))
@@ -335,19 +349,19 @@ TAPE: ContextVar[Tape | None] = ContextVar("cuops_gradient_tape", default=None)
 MARK = float(np.uint64(0x7FFC_5A5A_4000_0000).view(np.float64))
 
 
-def unchanged(g: Value) -> Value:
+def unchanged(g: Array) -> Array:
     """The commonest slope, which the backward pass need not call."""
     return g
 
 
-def value_of(source: Value) -> Value:
+def value_of(source: object) -> Array:
     """Return what a recipe or a `Kept` stands for, and anything else as it is."""
     if type(source) is Recipe:
         return source.function(*map(value_of, source.operands))
     return source.value if type(source) is Kept else source
 
 
-def computed(forward: Function, buffer: Buffer, *values: Value) -> Value:
+def computed(forward: Function, buffer: Buffer, *values: Array) -> Array:
     """Compute a buffer again, as it was laid out."""
     result = owned(run(forward, *values), values)
     if not is_array(result) or whole(result) == buffer.region:
@@ -356,7 +370,7 @@ def computed(forward: Function, buffer: Buffer, *values: Value) -> Value:
     return memory
 
 
-def assign(target: Value, index: Value, values: Value) -> None:
+def assign(target: Array, index: UsersObject, values: Array) -> None:
     target[index] = values
 
 
@@ -375,12 +389,12 @@ def parameters_of(slope: Function) -> tuple[str, ...]:
     return code.co_varnames[1 : code.co_argcount]
 
 
-def is_active(value: Value) -> bool:
+def is_active(value: UsersObject) -> TypeGuard[Active]:
     """A stand-in that has outlived its call is a constant."""
     return issubclass(type(value), Active) and value._ref.buffer.tape.depth > 0
 
 
-def plain(value: Value) -> Value:
+def plain(value: UsersObject) -> UsersObject:
     """Return what a stand-in stands for, and anything else as it is."""
     if not issubclass(type(value), Active):
         return value
@@ -388,12 +402,12 @@ def plain(value: Value) -> Value:
     return value._elements
 
 
-def unread(value: Value) -> Value:
+def unread(value: UsersObject) -> UsersObject:
     """As `plain`, but the array may not be filled yet."""
     return value._elements if issubclass(type(value), Active) else value
 
 
-def seen(value: Value) -> Value:
+def seen(value: object) -> UsersObject:
     """Return a stand-in for an array that a differentiated value was stored into, and anything else as it is."""
     tape = TAPE.get()
     if tape and tape.overwritten and is_array(array := unread(value)):
@@ -410,14 +424,14 @@ def seen(value: Value) -> Value:
     return value
 
 
-def viewed(base: Value, region: Region) -> Value:
+def viewed(base: Array, region: Region) -> Array:
     """Return the region of a dense array, or of a stand-in's allocation."""
     if not is_active(base):
         return _region_of(base, region)
     return type(base)(_region_of(base._memory, region), base._memory, Ref(base._ref.buffer, region))
 
 
-def _region_of(memory: Value, region: Region) -> Value:
+def _region_of(memory: Array, region: Region) -> Array:
     if is_unfilled(memory):
         if region == whole(memory):
             return memory
@@ -427,15 +441,15 @@ def _region_of(memory: Value, region: Region) -> Value:
     return view_of(memory, region)
 
 
-def _part_of(memory: Value, box: tuple[slice, ...], shape: Value) -> Value:
+def _part_of(memory: Array, box: tuple[slice, ...], shape: Shape) -> Array:
     return memory[box].reshape(shape)
 
 
-def copy_of(value: Value) -> Value:
+def copy_of(value: Array) -> Array:
     return value.copy("K") if is_array(value) else np.array(value)
 
 
-def owned(result: Value, operands: Sequence[Value]) -> Value:
+def owned(result: Array, operands: Sequence[Array]) -> Array:
     """Return a result that is dense, and shares no operand's memory."""
     if not is_array(result) or (result.base is None and not any(result is operand for operand in operands)):
         return result
@@ -444,11 +458,11 @@ def owned(result: Value, operands: Sequence[Value]) -> Value:
     return result if is_new and result.flags.writeable else run(copy_of, result)
 
 
-def zeros_at(library: Value, region: Region) -> Value:
+def zeros_at(library: ModuleType, region: Region) -> Array:
     return view_of(library.zeros(region.size, region.dtype), region)
 
 
-def apply(forward: Function, operands: Sequence[Value], *slopes: Slope, is_map: bool = False) -> Value:
+def apply(forward: Function, operands: Sequence[Array], *slopes: Slope, is_map: bool = False) -> Array:
     """Compute a new value, and record it if it has a gradient. Neither `forward` nor a slope may hold an array."""
     operands = list(map(seen, operands))
     followed = [operand for operand, slope in zip(operands, slopes, strict=False) if slope and is_active(operand)]
@@ -466,6 +480,6 @@ def apply(forward: Function, operands: Sequence[Value], *slopes: Slope, is_map: 
     return tape.record(forward, operands, slopes, owned(result, values), is_map)
 
 
-def copied(value: Value) -> Value:
+def copied(value: Array) -> Array:
     """Return a new array, for a number too."""
     return apply(copy_of, (value,), unchanged, is_map=True)

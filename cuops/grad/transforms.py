@@ -5,16 +5,17 @@ import itertools
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, MethodType
 
 import numpy as np
 
+from cuops.backends import Array
 from cuops.grad import calls
 from cuops.grad.backward import Adjoints
 from cuops.grad.fusing import fusing, settle
 from cuops.grad.leftovers import end, released
-from cuops.grad.memory import Value, are_equal, is_array, is_inexact, library_of, view_of
+from cuops.grad.memory import are_equal, is_array, is_inexact, library_of, view_of
 from cuops.grad.refusals import GradientError, refusal
 from cuops.grad.stand_in import Differentiated
 from cuops.grad.stores import as_array, moved, store
@@ -38,6 +39,7 @@ from cuops.jit.flushing import UNHELD
 from cuops.jit.values import NUMBERS
 from cuops.runtime import trees
 from cuops.tracing.body import TRACING, NeedsValues
+from cuops.tracing.origins import UsersObject
 
 
 class _Transformed:
@@ -54,7 +56,7 @@ class _Transformed:
     def __repr__(self) -> str:
         return f"<{self._name} of {self.__wrapped__!r}>"
 
-    def __call__(self, /, *args: Value, **kwargs: Value) -> Value:
+    def __call__(self, /, *args: object, **kwargs: object) -> UsersObject:
         return self._run(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
@@ -78,12 +80,14 @@ def value_and_grad(f: Function, argnums: int | Sequence[int] = 0, has_aux: bool 
     return _Transformed("value_and_grad", f, functools.partial(_value_and_gradient, f, argnums, has_aux))
 
 
-def _gradient(f: Function, argnums: Value, has_aux: bool, /, *args: Value, **kwargs: Value) -> Value:
+def _gradient(f: Function, argnums: object, has_aux: bool, /, *args: object, **kwargs: object) -> UsersObject:
     result, gradient = _value_and_gradient(f, argnums, has_aux, *args, **kwargs)
     return (gradient, result[1]) if has_aux else gradient
 
 
-def _value_and_gradient(f: Function, argnums: Value, has_aux: bool, /, *args: Value, **kwargs: Value) -> Value:
+def _value_and_gradient(
+    f: Function, argnums: UsersObject, has_aux: bool, /, *args: UsersObject, **kwargs: UsersObject
+) -> UsersObject:
     positions = [argnums] if np.ndim(argnums) == 0 else list(argnums)
     if not all(-len(args) <= position < len(args) for position in positions):
         raise TypeError(f"grad: argnums is {argnums}, but there are {len(args)} positional arguments")
@@ -98,16 +102,16 @@ def _value_and_gradient(f: Function, argnums: Value, has_aux: bool, /, *args: Va
     return call.result, gradients[0] if np.ndim(argnums) == 0 else gradients
 
 
-def vjp(f: Function, *args: Value) -> tuple[Value, Callable[[Value], tuple[Value, ...]]]:
+def vjp(f: Function, *args: object) -> tuple[UsersObject, Callable[[UsersObject], tuple[UsersObject, ...]]]:
     """Return ``f(*args)`` and its pullback, which maps a cotangent to a tuple of the arguments' gradients."""
     call = Pullback(f, args, {}, range(len(args)))
     return call.result, call
 
 
-def stop_gradient(x: Value) -> Value:
+def stop_gradient(x: object) -> UsersObject:
     """Return `x` as a constant. It may be tuples, lists and dicts of arrays. A differentiated array is copied."""
 
-    def constant(leaf: Value) -> Value:
+    def constant(leaf: object) -> UsersObject:
         return plain(leaf).copy("K") if is_active(leaf) and is_array(unread(leaf)) else plain(leaf)
 
     return trees.mapped(lambda leaf: constant(seen(leaf)), x)
@@ -122,14 +126,14 @@ def custom_vjp(f: Function, backward: Function) -> Function:
     return _Transformed("custom_vjp", f, functools.partial(_custom, f, backward))
 
 
-def _custom(f: Function, backward: Function, /, *args: Value, **kwargs: Value) -> Value:
-    leaves: list[Value] = []
+def _custom(f: Function, backward: Function, /, *args: object, **kwargs: object) -> UsersObject:
+    leaves: list[UsersObject] = []
     structure = trees.flatten(args, leaves, lambda _: None)
     leaves, tape = list(map(seen, leaves)), TAPE.get()
     if not tape or not any(map(is_active, leaves)):
         return calls.resolved(f)(*args, **kwargs)
     given = stop_gradient(leaves)
-    outputs: list[Value] = []
+    outputs: list[UsersObject] = []
     result = calls.resolved(f)(*trees.rebuilt(structure, iter(given)), **kwargs)  # type: ignore[misc]
     result_structure = trees.flatten(result, outputs, lambda _: None)
     if any(is_active(seen(output)) for output in outputs):
@@ -148,10 +152,10 @@ def _custom(f: Function, backward: Function, /, *args: Value, **kwargs: Value) -
     if not floats:
         return result
     joined = library.concatenate([library.asarray(outputs[at]).ravel() for at in floats])
-    constants, shares = tape.constants.copy_of(outputs), list[Value]()
+    constants, shares = tape.constants.copy_of(outputs), list[UsersObject]()
     positions = [at for at, leaf in enumerate(leaves) if is_active(leaf)]
 
-    def parted(whole: Value, others: Sequence[Value]) -> Value:
+    def parted(whole: Array, others: Iterable[object]) -> UsersObject:
         parts, start = list(others), 0
         for at in floats:
             like, start = as_array(constants[at]), start + np.size(constants[at])
@@ -161,9 +165,9 @@ def _custom(f: Function, backward: Function, /, *args: Value, **kwargs: Value) -
         return trees.rebuilt(result_structure, iter(parts))
 
     def slope_at(at: int) -> Function:
-        def slope(g: Value, r: Value, operands: Sequence[Value]) -> Value:
+        def slope(g: Array, r: Array, operands: Sequence[Array]) -> Array:
             if at == positions[0]:
-                arguments: Value = trees.rebuilt(structure, iter(operands))
+                arguments: UsersObject = trees.rebuilt(structure, iter(operands))
                 cotangent = parted(g, [None] * len(constants))
                 found = calls.resolved(backward)(cotangent, parted(r, constants), *arguments, **kwargs)
                 shares[:] = _leaves_like(found if type(found) in (tuple, list) else (found,), arguments)
@@ -178,7 +182,7 @@ def _custom(f: Function, backward: Function, /, *args: Value, **kwargs: Value) -
     return parted(apply(lambda *_: joined.copy(), leaves, *map(slope_at, range(len(leaves)))), outputs)
 
 
-def _leaves_like(value: Value, like: Value) -> list[Value]:
+def _leaves_like(value: UsersObject, like: UsersObject) -> list[UsersObject]:
     """Return a leaf of `value` for each of `like`. None stands for all the leaves of a part."""
     if not trees.is_branch(like):
         return [value]
@@ -193,15 +197,16 @@ def _leaves_like(value: Value, like: Value) -> list[Value]:
 class _Argument:
     """The function gets a copy, if only once one is written to, so the array is a constant under any other name."""
 
-    def __init__(self, tape: Tape, given: Value, name: str) -> None:
+    def __init__(self, tape: Tape, given: object, name: str) -> None:
         if not (is_inexact(given) and (is_array(unread(given)) or type(unread(given)) in NUMBERS)):
             kind = getattr(given, "dtype", "") if is_array(given) else type(given).__name__
             raise TypeError(f"grad: {name} must be a float or complex array or number, not {kind}")
-        self.given = given = given if is_active(given) else plain(given)
+        given = given if is_active(given) else plain(given)
+        self.given: UsersObject = given
         self._is_borrowed = tape.constants.borrow(given, self._take_copy)
         copy = given if self._is_borrowed else apply(lambda x: x.copy("K") if is_array(x) else x, (given,), unchanged)
-        self.stand_in = copy if is_active(copy) else tape.source(copy)
-        self.on_entry: Value = None
+        self.stand_in: UsersObject = copy if is_active(copy) else tape.source(copy)
+        self.on_entry: Array | None = None
         if is_array(unread(given)):
             buffer = self.stand_in._ref.buffer
             buffer.before_first_write, buffer.home = self._note_write, weakref.ref(given)
@@ -238,8 +243,8 @@ class Pullback:
     def __init__(
         self,
         f: Function,
-        args: Sequence[Value],
-        kwargs: dict[str, Value],
+        args: Sequence[UsersObject],
+        kwargs: dict[str, UsersObject],
         positions: Sequence[int],
         *,
         is_used_at_once: bool = False,
@@ -276,11 +281,13 @@ class Pullback:
         if tape.refusal:
             raise tape.refusal
 
-    def _record(self, tape: Tape, f: Function, args: list[Value], kwargs: Value, positions: Sequence[int]) -> None:
+    def _record(
+        self, tape: Tape, f: Function, args: list[UsersObject], kwargs: dict[str, object], positions: Sequence[int]
+    ) -> None:
         arguments: dict[int, list[_Argument]] = {}
         originals, self._structures = args.copy(), {}
         for position in dict.fromkeys(positions):
-            leaves: list[Value] = []
+            leaves: list[UsersObject] = []
             self._structures[position] = structure = trees.flatten(args[position], leaves, lambda _: None)
             names = trees.paths(structure, f"argument {position}")
             arguments[position] = [_Argument(tape, seen(leaf), name) for leaf, name in zip(leaves, names, strict=True)]
@@ -293,7 +300,7 @@ class Pullback:
         segment = tape.segments[-1]
         first, overwritten = len(segment.steps), len(tape.overwritten)
         try:
-            outputs: list[Value] = []
+            outputs: list[UsersObject] = []
             with fusing():
                 structure = trees.flatten(calls.resolved(f)(*args, **kwargs), outputs, lambda _: None)
                 tape.end_round()
@@ -310,10 +317,12 @@ class Pullback:
             tape.check_unmarked(output)
         self._outputs = [output._ref if is_active(output) else None for output in outputs]
         self._opaque = [not (is_array(unread(x)) or type(unread(x)) in (*NUMBERS, str, type(None))) for x in outputs]
-        self.result: Value = trees.rebuilt(structure, map(released, outputs) if tape.depth == 1 else iter(outputs))
+        self.result: UsersObject = trees.rebuilt(
+            structure, map(released, outputs) if tape.depth == 1 else iter(outputs)
+        )
         self._like = trees.rebuilt(structure, iter([0] * len(outputs)))
 
-    def __call__(self, cotangent: Value) -> tuple[Value, ...]:
+    def __call__(self, cotangent: object) -> tuple[UsersObject, ...]:
         cotangents = _leaves_like(cotangent, self._like)
         for ref, given, is_opaque in zip(self._outputs, cotangents, self._opaque, strict=True):
             if is_opaque and given is not None:
@@ -322,7 +331,7 @@ class Pullback:
                 raise ValueError(f"vjp: a cotangent has shape {np.shape(given)}, but its result has {ref.region.shape}")
         return self.gradients(cotangents, is_last_use=False)
 
-    def gradients(self, cotangents: Sequence[Value], *, is_last_use: bool) -> tuple[Value, ...]:
+    def gradients(self, cotangents: Sequence[object], *, is_last_use: bool) -> tuple[UsersObject, ...]:
         settle()
         adjoints = Adjoints()
         for ref, cotangent in zip(self._outputs, cotangents, strict=False):
@@ -336,7 +345,7 @@ class Pullback:
         return tuple(found[position] for position in self._positions)
 
 
-def _gradient_of(adjoints: Adjoints, ref: Ref, kind: type) -> Value:
+def _gradient_of(adjoints: Adjoints, ref: Ref, kind: type) -> Array:
     gradient = adjoints.take(ref.buffer)
     if gradient is None:
         gradient = zeros_at(ref.buffer.gpu_library or np, ref.region)
@@ -345,11 +354,11 @@ def _gradient_of(adjoints: Adjoints, ref: Ref, kind: type) -> Value:
     return gradient.item() if kind in (float, complex) else gradient[()] if kind in NUMBERS else gradient
 
 
-def _copy_items(original: Value, rebuilt: Value) -> None:
+def _copy_items(original: UsersObject, rebuilt: UsersObject) -> None:
     """Do to the caller's lists and dicts what the function did to their copies."""
     if type(original) is not type(rebuilt) or not trees.is_branch(original):
         return
-    keys: Value = list(rebuilt) if isinstance(rebuilt, dict) else range(len(rebuilt))
+    keys: UsersObject = list(rebuilt) if isinstance(rebuilt, dict) else range(len(rebuilt))
     items = {}
     for key in keys:
         old, new = (

@@ -7,12 +7,14 @@ from types import (
     GeneratorType,
 )
 
+from cuops.backends import Array
 from cuops.grad.fusing import settle
-from cuops.grad.memory import Value, is_array
+from cuops.grad.memory import is_array
 from cuops.grad.rewriting import has_hooks
 from cuops.grad.tape import TAPE, Active, Function, is_active, plain, seen
 from cuops.jit.values import CATEGORIES, FOREIGN, NUMBERS, PLAIN_ITERABLES, is_harmless
 from cuops.runtime import trees
+from cuops.tracing.origins import UsersObject
 
 
 def before_unseen_code() -> None:
@@ -22,7 +24,7 @@ def before_unseen_code() -> None:
         tape.constants.before_unseen_code()
 
 
-def before_writes(values: Value) -> None:
+def before_writes(values: UsersObject) -> None:
     """The arrays among the values may be about to be written."""
     if (tape := TAPE.get()) and tape.constants.may_borrow:
         for value in values:
@@ -32,7 +34,7 @@ def before_writes(values: Value) -> None:
                 before_writes(filter(is_array, value))
 
 
-def _runs_unseen_code(value: Value) -> bool:
+def _runs_unseen_code(value: UsersObject) -> bool:
     """Whether it may, when it is used."""
     kind = type(value)
     if CATEGORIES[kind] is not FOREIGN or kind in PLAIN_ITERABLES or issubclass(kind, Active) or is_harmless(value):
@@ -43,7 +45,7 @@ def _runs_unseen_code(value: Value) -> bool:
     return not (kind is GeneratorType and (has_hooks(value.gi_code) or value.gi_code is elements_of.__code__))
 
 
-def read(value: Value) -> Value:
+def read(value: object) -> UsersObject:
     """Return what to hand to an instruction or to compiled code."""
     if type(value) is bool:
         return value
@@ -52,11 +54,11 @@ def read(value: Value) -> Value:
     return seen(value)
 
 
-def with_seen_arguments(function: Function, /, *args: Value, **kwargs: Value) -> Value:
+def with_seen_arguments(function: Function, /, *args: object, **kwargs: object) -> UsersObject:
     return function(*seen_within(args, []), **{key: seen_within(value, []) for key, value in kwargs.items()})
 
 
-def seen_within(value: Value, found: list[Value], depth: int = 0) -> Value:
+def seen_within(value: UsersObject, found: list[Active], depth: int = 0) -> UsersObject:
     """Put stand-ins in place of adopted arrays, and collect all stand-ins. A list or a dict is changed in place."""
     kind = type(value)
     if kind in (tuple, list, dict):
@@ -76,14 +78,14 @@ def seen_within(value: Value, found: list[Value], depth: int = 0) -> Value:
     return plain(value)
 
 
-def plain_within(values: Value) -> Value:
+def plain_within(values: object) -> UsersObject:
     return trees.mapped(plain, values)
 
 
-def holds_stand_ins(value: Value) -> bool:
+def holds_stand_ins(value: UsersObject) -> bool:
     return type(value) in (tuple, list) and any(is_active(part) or holds_stand_ins(part) for part in value)
 
 
-def elements_of(array: Value) -> Iterator[Value]:
+def elements_of(array: Array) -> Iterator[Array]:
     for position in range(len(array)):
         yield seen(array)[position]

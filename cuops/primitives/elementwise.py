@@ -60,9 +60,9 @@ class Elementwise(Primitive[MapOptions]):
     # Operands that promote as usual, but as Python numbers are not rounded to 16 bits either.
     unrounded: tuple[str, ...] = ()
     # By operand: given the loop's dtype and a scalar's value, returns what is wrong with it, if anything.
-    guards: Mapping[str, Callable[[DType, scalars.Scalar], str | None]] = field(default_factory=dict)
+    guards: Mapping[str, Callable[[DType, float], str | None]] = field(default_factory=dict)
     # By operand or number: given the loop's dtype and a scalar's value, returns the value to pass instead.
-    adjusters: Mapping[str, Callable[[DType, scalars.Scalar], object]] = field(default_factory=dict)
+    adjusters: Mapping[str, Callable[[DType, float], object]] = field(default_factory=dict)
     # NumPy's kind letters of the dtypes that the functor takes.
     kinds: str = "biuf"
     bound: Bound = Bound()
@@ -173,7 +173,7 @@ class Elementwise(Primitive[MapOptions]):
         if guard is None:
             return encode
 
-        def encode_if_allowed(number: object) -> bytes:
+        def encode_if_allowed(number: float) -> bytes:
             encoded = encode(number)
             if fault := guard(dtype, number):
                 raise ValueError(f"{self.name}: {operand} is {number}, but {fault}")

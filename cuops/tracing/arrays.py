@@ -24,7 +24,6 @@ from cuops.tracing.origins import UsersObject
 from cuops.tracing.storage import Storage
 from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol, TracedNumber, checked
 from cuops.tracing.trace import Trace
-from cuops.tracing.views import Phantom
 
 _FROM_PARTS = Functor("FromParts", ("functors/parts.cuh",))
 
@@ -91,12 +90,12 @@ class Traced(Symbol):
     def described(self, name: str, slot: int = -1) -> Value:
         return Value(self.dtype, self._shape, self._layout.strides, name=name, slot=slot)
 
-    def viewed(self, take: Callable[[Phantom], Phantom], library: ModuleType = np) -> "Traced":
+    def viewed(self, take: Callable[[Array], Array], library: ModuleType = np) -> "Traced":
         """`take` gives a view of an array of that library. It must never copy."""
         phantom = views.phantom_of(self._layout, library)
         return self.standing_for(take(phantom), phantom)
 
-    def standing_for(self, view: Phantom, phantom: Phantom) -> "Traced":
+    def standing_for(self, view: Array, phantom: Array) -> "Traced":
         """Return the stand-in for a view of this array's phantom."""
         self.trace.note_line()
         if view is phantom and not self._is_scalar:

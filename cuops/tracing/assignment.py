@@ -62,7 +62,7 @@ def _is_copied_in_order(target: Traced, value: object) -> bool:
     return bool(is_unlike) and ours.overlaps(target.itemsize, theirs, value.itemsize)
 
 
-def as_filled(target: Traced, value: UsersObject) -> object:
+def as_filled(target: Traced, value: object) -> object:
     """Where CuPy assigns a zero of either sign to an array with no gaps, it clears the memory."""
     trace = target.trace
     is_cleared = trace.is_a_replay and not trace.has_scalars and views.is_in_c_order(target._layout, target.itemsize)
@@ -71,7 +71,7 @@ def as_filled(target: Traced, value: UsersObject) -> object:
     return value.through(_as_cleared) if isinstance(value, TracedNumber) else _as_cleared(value)
 
 
-def _as_cleared(number: UsersObject) -> object:
+def _as_cleared(number: object) -> object:
     return number or type(number)()
 
 

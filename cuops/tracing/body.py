@@ -38,7 +38,7 @@ TRACING: ContextVar[Trace | None] = ContextVar("cuops_tracing", default=None)
 class NeedsValues(BaseException):
     """The body calls `grad`, which cannot work on symbols. `decorate` makes what runs the body in place of a replay."""
 
-    def __init__(self, decorate: Callable[[UsersObject], Callable[..., object]]) -> None:
+    def __init__(self, decorate: Callable[[Callable[..., object]], Callable[..., object]]) -> None:
         self.decorate = decorate
 
 

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from types import EllipsisType
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -38,25 +39,28 @@ def _delivered(result: Traced, out: Traced | None) -> CallersArray:
 
 
 def _take(
-    a: object, indices: UsersObject, axis: int | None = None, out: Traced | None = None, mode: str | None = None
+    a: object,
+    indices: UsersObject,
+    axis: int | None = None,
+    out: Traced | None = None,
+    mode: indexing.Mode | None = None,
 ) -> CallersArray:
     trace = _trace_of(a, indices)
     array, (usual, check) = as_array(trace, a), library_mode(trace)
     if not isinstance(a, Traced) or (mode and not trace.has_scalars) or not array.size:
         trace.leave_to_library("the library has its own rules for these arguments")
     if isinstance(indices, Symbol) or mode not in (None, "raise") or (type(indices) is int and not trace.is_a_replay):
-        chosen: UsersObject = mode or usual
+        chosen = mode or usual
         return _delivered(indexing.take(array, indices, axis, mode=chosen, check=check or chosen == "raise"), out)
     array = array.reshape(-1) if axis is None else array
     before = [slice(None)] * normalize_axis_index(axis or 0, array.ndim)
     return _delivered(array[(*before, indices if np.ndim(indices) else operator.index(indices), ...)], out)
 
 
-def _take_along_axis(arr: Traced, indices: Traced, axis: UsersObject = ...) -> Traced:
+def _take_along_axis(arr: Traced, indices: Traced, axis: int | EllipsisType | None = ...) -> Traced:
     trace = _trace_of(arr, indices)
     if axis is ... and (not trace.has_scalars or np.lib.NumpyVersion(np.__version__) < "2.3.0"):
         trace.leave_to_library("the library needs an axis")
-    mode: UsersObject
     mode, check = library_mode(trace)
     result: Traced = indexing.take_along_axis(arr, indices, -1 if axis is ... else axis, mode=mode, check=check)
     return result.arranged(order_of([indices.read()] if trace.has_scalars else [], result.ndim))
@@ -107,9 +111,7 @@ def _select(condlist: Sequence[object], choicelist: Sequence[object], default: o
     return result.copied(in_c_order=True)
 
 
-def _piecewise(
-    x: Traced, condlist: UsersObject, funclist: Sequence[UsersObject], *args: object, **kwargs: object
-) -> Traced:
+def _piecewise(x: Traced, condlist: UsersObject, funclist: Sequence[object], *args: object, **kwargs: object) -> Traced:
     trace = _trace_of(x, condlist)
     is_single = isinstance(condlist, Traced) and condlist.ndim == x.ndim == 1
     conditions = [copies.astype(as_array(trace, one), bool) for one in ([condlist] if is_single else condlist)]

@@ -31,7 +31,7 @@ class _Library:
         return _translated(self._trace, ModuleType.__getattribute__(self._module, name))
 
 
-def _translated(trace: Trace, value: UsersObject) -> UsersObject:
+def _translated(trace: Trace, value: object) -> UsersObject:
     """Return what takes the place of a global of the library's. NumPy's other functions find their twins unaided."""
     name = getattr(value, "__name__", None)
     if isinstance(value, ModuleType) and name in ("numpy", "cupy"):
@@ -45,7 +45,7 @@ def _translated(trace: Trace, value: UsersObject) -> UsersObject:
     return value
 
 
-def _on_stand_ins(trace: Trace, original: UsersObject) -> Callable[..., UsersObject]:
+def _on_stand_ins(trace: Trace, original: object) -> Callable[..., UsersObject]:
     source: UsersObject = getattr(original, "__wrapped__", original)
     codes = [source.__code__, *(inner for inner in source.__code__.co_consts if isinstance(inner, CodeType))]
     used = {name for code in codes for name in code.co_names}
@@ -65,7 +65,7 @@ def _check_exact(arrays: Sequence[Traced], kinds: str = "biufc") -> None:
             array.trace.leave_to_library(f"the library rounds each step in {array.dtype} in its own way")
 
 
-def _in_librarys_order(result: UsersObject) -> CallersArray:
+def _in_librarys_order(result: object) -> CallersArray:
     """The result of CuPy's arithmetic is always in C order."""
     if isinstance(result, Traced) and not result.trace.has_scalars:
         return result.converted(result.dtype, "C", copy=False)
@@ -146,7 +146,7 @@ def _ediff1d(ary: Traced, to_end: object = None, to_begin: object = None) -> Cal
     return trace.twin_named("concatenate")(pieces, None, dtype=ary.dtype)
 
 
-def _polyval(p: UsersObject, x: object) -> CallersArray:
+def _polyval(p: object, x: object) -> CallersArray:
     trace = trace_among((x, *leaves_of(p)))
     points = as_array(trace, x)
     coefficients = p if isinstance(p, Traced) else np.asarray(p)

@@ -84,7 +84,7 @@ def check_options(trace: Trace, subok: object = None, device: object = None) -> 
 
 
 def _array(
-    object: UsersObject,
+    object: object,
     dtype: object = None,
     *,
     copy: bool | enum.Enum | None = True,

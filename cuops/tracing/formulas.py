@@ -55,7 +55,7 @@ _ALIKE_IN_CUPY = ("xlogy", "entr", "log_expit")
 def _as_a_ufunc(name: str, formula: Callable[..., CallersArray]) -> Callable[..., CallersArray]:
     count = formula.__code__.co_argcount
 
-    def function(*operands: UsersObject, dtype: dtypes.DType, **options: object) -> CallersArray:
+    def function(*operands: object, dtype: dtypes.DType, **options: object) -> CallersArray:
         trace = trace_among(operands)
         if dtype.kind != "f":
             trace.refuse(f"{name} of {dtype} cannot be fused", "call it outside")
@@ -103,7 +103,7 @@ def _is_infinity(sign: int) -> Callable[..., CallersArray]:
 
 
 def _with_two_results(name: str) -> Callable[..., CallersArray]:
-    def function(*operands: UsersObject, **options: object) -> CallersArray:
+    def function(*operands: object, **options: object) -> CallersArray:
         trace = trace_among(operands)
         if options or not trace.has_scalars:
             trace.leave_to_library("the library has its own rules for these arguments")

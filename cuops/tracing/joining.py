@@ -9,8 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 
 from cuops import dtypes
+from cuops.backends import HostArray
 from cuops.dtypes import Casting
 from cuops.functions import copies
+from cuops.runtime.options import Axes
 from cuops.runtime.trees import leaves_of
 from cuops.tracing import views
 from cuops.tracing.arrays import Traced, as_array, empty_array, trace_among
@@ -104,7 +106,7 @@ def _concatenate(
     return result
 
 
-def _stack(arrays: UsersObject, axis: int = 0, out: Traced | None = None, **options: UsersObject) -> Traced:
+def _stack(arrays: object, axis: int = 0, out: Traced | None = None, **options: UsersObject) -> Traced:
     pieces = _arrays(arrays)
     if len({piece.shape for piece in pieces}) > 1:
         raise ValueError(f"stack: the arrays must have one shape, not {[piece.shape for piece in pieces]}")
@@ -112,7 +114,7 @@ def _stack(arrays: UsersObject, axis: int = 0, out: Traced | None = None, **opti
     return _concatenate([piece[(*[slice(None)] * along, None, ...)] for piece in pieces], along, out, **options)
 
 
-def _hstack(tup: UsersObject, **options: UsersObject) -> Traced:
+def _hstack(tup: object, **options: UsersObject) -> Traced:
     pieces = [piece.viewed(np.atleast_1d) for piece in _arrays(tup)]
     return _concatenate(pieces, min(pieces[0].ndim - 1, 1), None, **options)
 
@@ -121,11 +123,11 @@ def _vstack(tup: UsersObject, **options: UsersObject) -> Traced:
     return _concatenate([piece.viewed(np.atleast_2d) for piece in _arrays(tup)], 0, None, **options)
 
 
-def _dstack(tup: UsersObject) -> Traced:
+def _dstack(tup: object) -> Traced:
     return _concatenate([piece.viewed(np.atleast_3d) for piece in _arrays(tup)], 2)
 
 
-def _column_stack(tup: UsersObject) -> Traced:
+def _column_stack(tup: object) -> Traced:
     pieces = _arrays(tup)
     if not pieces[0].trace.has_scalars and any(piece.ndim not in (1, 2) for piece in pieces):
         raise ValueError("column_stack: CuPy takes only vectors and matrices")
@@ -136,7 +138,7 @@ def _append(arr: object, values: object, axis: int | None = None) -> Traced:
     return _concatenate(_arrays([arr, values]), axis)
 
 
-def _roll(a: object, shift: UsersObject, axis: UsersObject = None) -> Traced:
+def _roll(a: object, shift: int | Sequence[int], axis: Axes = None) -> Traced:
     (array,) = _arrays([a])
     trace, shifts = array.trace, [0] * array.ndim
     if axis is None:
@@ -162,7 +164,7 @@ def _roll(a: object, shift: UsersObject, axis: UsersObject = None) -> Traced:
 
 
 def _shifting_halves(sign: int) -> Callable[..., Traced]:
-    def twin(x: object, axes: UsersObject = None) -> Traced:
+    def twin(x: object, axes: Axes = None) -> Traced:
         (array,) = _arrays([x])
         along = range(array.ndim) if axes is None else [axes] if isinstance(axes, int) else axes
         return _roll(array, [sign * (array.shape[axis] // 2) for axis in along], tuple(along))
@@ -170,7 +172,7 @@ def _shifting_halves(sign: int) -> Callable[..., Traced]:
     return twin
 
 
-def _pad(array: object, pad_width: UsersObject, mode: UsersObject = "constant", **options: UsersObject) -> Traced:
+def _pad(array: object, pad_width: object, mode: object = "constant", **options: object) -> Traced:
     (source,) = _arrays([array])
     trace, widths = source.trace, np.asarray(pad_width)
     if mode not in _PAD_OPTIONS or options.get("reflect_type", "even") != "even":
@@ -197,14 +199,14 @@ def _pad(array: object, pad_width: UsersObject, mode: UsersObject = "constant", 
     return padded
 
 
-def _pairs(array: Traced, given: UsersObject) -> UsersObject:
+def _pairs(array: Traced, given: HostArray) -> HostArray:
     """Return a pair for each axis, for before and after it."""
     if not array.ndim or (given.size > 1 and given.shape[-1] == 1 and not array.trace.has_scalars):
         array.trace.leave_to_library("the library has its own rules for this shape")
     return np.broadcast_to(given, (array.ndim, 2))
 
 
-def _constants(array: Traced, given: UsersObject) -> Sequence[Sequence[object]]:
+def _constants(array: Traced, given: object) -> Sequence[Sequence[object]]:
     if isinstance(given, Symbol):
         if given.ndim:
             array.trace.refuse("pad cannot be fused with an array of constants", "give it numbers")

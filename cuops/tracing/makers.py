@@ -87,7 +87,7 @@ def _index(trace: Trace, count: int) -> Traced:
     return new_array(trace, trace.graph.copy(trace.graph.add(Index(extent)), INT32 if extent < 2**30 else INT64))
 
 
-def _passed(trace: Trace, number: UsersObject, dtype: DType) -> Traced:
+def _passed(trace: Trace, number: complex, dtype: DType) -> Traced:
     """Other bounds or steps then need no other kernel."""
     return new_array(trace, trace.graph.copy(trace.graph.passed(number, dtype)))
 
@@ -102,7 +102,7 @@ def _check_plain(trace: Trace, *numbers: UsersObject) -> None:
             trace.leave_to_library(f"the library has its own rules for a range to or by {number!r}")
 
 
-def _evenly_spaced(index: Traced, first: UsersObject, gap: UsersObject, dtype: DType, *, rounds_once: bool) -> Traced:
+def _evenly_spaced(index: Traced, first: float, gap: float, dtype: DType, *, rounds_once: bool) -> Traced:
     trace, steps = index.trace, index.converted(dtype, "C")
     if first == 0 and gap == 1:
         return steps
@@ -121,9 +121,9 @@ def _numpys_ranges_round_once() -> bool:
 
 def _arange(
     trace: Trace,
-    start: UsersObject = 0,
-    stop: UsersObject = None,
-    step: UsersObject = None,
+    start: float = 0,
+    stop: float | None = None,
+    step: float | None = None,
     dtype: object = None,
     *,
     device: object = None,
@@ -153,8 +153,8 @@ def _arange(
 
 def _linspace(
     trace: Trace,
-    start: UsersObject,
-    stop: UsersObject,
+    start: float,
+    stop: float,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,

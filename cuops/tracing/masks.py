@@ -93,7 +93,7 @@ class Masked(Symbol):
         return f"<traced {self.dtype} under a mask of shape {self._mask._shape}>"
 
 
-def spread(trace: Trace, value: UsersObject, origin: Node, rank: int) -> UsersObject:
+def spread(trace: Trace, value: object, origin: Node, rank: int) -> UsersObject:
     """`value` meets `rank` axes that the mask `origin` selected. Return it over all the elements, selected or not."""
     value = checked(trace, value)
     if isinstance(value, Masked):
@@ -138,7 +138,7 @@ def _axes_of(whole: Traced, mask: Traced, axis: Axes) -> tuple[int, ...]:
 
 
 def reduce_under_mask(
-    name: str, whole: Traced, mask: Traced, axis: Axes = None, *args: UsersObject, **kwargs: UsersObject
+    name: str, whole: Traced, mask: Traced, axis: Axes = None, *args: object, **kwargs: object
 ) -> Traced:
     """Return the reduction `name` of ``whole[mask]``, or with "size" the number of its elements, as int64.
 

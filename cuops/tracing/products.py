@@ -30,7 +30,7 @@ def _common(*arrays: Traced) -> DType:
     return dtypes.common([array.dtype for array in arrays], None)[0]
 
 
-def _delivered(result: Traced, out: UsersObject = None, axes: Sequence[int] | None = None) -> Traced:
+def _delivered(result: Traced, out: object = None, axes: Sequence[int] | None = None) -> Traced:
     """Lay a new result out with its axes in that order, or else in C order, or write it to `out`."""
     if out is not None:
         result.trace.leave_to_library("the library has its own rules for the out of a product")
@@ -86,7 +86,9 @@ def _vecmat(a: object, b: object, /, out: object = None) -> Traced:
     return _stacked_product("vecmat", ([_INNER], [_INNER, _COLUMN], [_COLUMN]), vector.conj(), matrix, out)
 
 
-def _summed_over(a: Traced, b: Traced, a_axes: UsersObject, b_axes: UsersObject, out: object = None) -> Traced:
+def _summed_over(
+    a: Traced, b: Traced, a_axes: int | Sequence[int], b_axes: int | Sequence[int], out: object = None
+) -> Traced:
     """The result has the other axes of `a`, and then those of `b`."""
     a_summed, b_summed = normalize_axis_tuple(a_axes, a.ndim), normalize_axis_tuple(b_axes, b.ndim)
     if [a.shape[axis] for axis in a_summed] != [b.shape[axis] for axis in b_summed]:

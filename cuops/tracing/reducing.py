@@ -99,7 +99,7 @@ def _of_arrays(name: str, given: Sequence[object]) -> Traced:
         raise ValueError(f"{name}: the arrays must have one shape, not {[array._shape for array in arrays]}")
     if not arrays[0].trace.has_scalars:
         arrays[0].trace.leave_to_library("CuPy takes no list of arrays")
-    join: Callable[..., UsersObject] = FUNCTIONS["logical_and" if name == "all" else "logical_or"]
+    join: Callable[..., CallersArray] = FUNCTIONS["logical_and" if name == "all" else "logical_or"]
     joined: Traced = functools.reduce(join, arrays)
     return joined.arranged(range(joined.ndim), dtypes.BOOL)
 

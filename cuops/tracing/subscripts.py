@@ -68,7 +68,7 @@ class Subscript(NamedTuple):
         return array.reshape(math.prod(self.shape), *self.others)
 
 
-def library_mode(trace: Trace) -> tuple[str, bool]:
+def library_mode(trace: Trace) -> tuple[indexing.Mode, bool]:
     """What to do with an index that is out of range, and whether to wait for a check. CuPy wraps it around."""
     return ("raise", True) if trace.has_scalars else ("wrap", False)
 
@@ -91,7 +91,7 @@ def get_item(array: Traced, index: object) -> Traced | Masked:
     return element
 
 
-def set_item(array: Traced, index: object, value: UsersObject) -> None:
+def set_item(array: Traced, index: object, value: object) -> None:
     trace = array.trace
     parts = _parts_of(trace, index)
     if array._is_scalar:

@@ -1,20 +1,20 @@
-"""Where a view or a copy lies. The array library works out a view, on a phantom: an array over no memory."""
+"""Where a view or a copy lies. The array library works out a view, on a phantom.
+
+A *phantom* is an array over no memory, which must never be read or copied.
+"""
 
 from types import ModuleType, SimpleNamespace
-from typing import Any, TypeAlias
 
 import numpy as np
 
+from cuops.backends import Array
 from cuops.layout import Layout, Shape
-
-# It is NumPy's array or CuPy's, and must never be read or copied.
-Phantom: TypeAlias = Any
 
 # The address of a phantom's first element leaves room for any strides on both sides.
 _ORIGIN = 1 << 60
 
 
-def phantom_of(layout: Layout, library: ModuleType = np) -> Phantom:
+def phantom_of(layout: Layout, library: ModuleType = np) -> Array:
     if library is np:
         interface = {"version": 3, "shape": layout.shape, "strides": layout.strides, "typestr": "|V0"}
         return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": (_ORIGIN, False)}))
@@ -22,7 +22,7 @@ def phantom_of(layout: Layout, library: ModuleType = np) -> Phantom:
     return library.ndarray(layout.shape, np.uint8, library.cuda.MemoryPointer(memory, _ORIGIN // 2), layout.strides)
 
 
-def layout_of(view: Phantom, source: Layout) -> Layout:
+def layout_of(view: Array, source: Layout) -> Layout:
     """`view` was taken of the phantom of `source`."""
     if not view.size:
         return Layout(view.shape, (0,) * view.ndim, source.offset)
