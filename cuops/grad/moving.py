@@ -10,11 +10,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from cuops.backends import Array
+from cuops.functions.factory import PRIMITIVE_OF
 from cuops.grad.maps import where
 from cuops.grad.memory import is_array, library_of
 from cuops.grad.stores import as_array, moved, scattered, store, view
 from cuops.grad.table import rule
-from cuops.grad.tape import Function, apply, is_active, plain, seen, unchanged, unread
+from cuops.grad.tape import Function, apply, copied, is_active, plain, seen, unchanged, unread
 from cuops.runtime import trees
 from cuops.runtime.options import Axes
 from cuops.tracing.origins import UsersObject
@@ -80,6 +81,9 @@ def _viewed(f: Function, /, a: Array, *args: object, **options: object) -> Array
 
 @rule("real imag")
 def _part(f: Function, /, val: Array) -> Array:
+    # cuops' functions give a copy, and the libraries' a view.
+    if f in PRIMITIVE_OF:
+        return copied(_part(getattr(np, f.__name__), val))
     if not np.iscomplexobj(unread(val)):
         return val if f.__name__ == "real" else f(plain(val))
     found: Array = view(f, val)

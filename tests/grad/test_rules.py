@@ -130,6 +130,7 @@ cuops.rms_norm(a, v); cuops.cross_entropy(a, I[:3], weight=v, ignore_index=0, la
 cuops.cross_entropy(a, b); cuops.vector_norm(a, axis=1); cuops.multi_margin_loss(a, I[:3], p=2, weight=v)
 cuops.margin_ranking_loss(a, b, -1.0); cuops.hinge_embedding_loss(a, xp.sign(b - 0.5)); cuops.embedding_lookup(m, I)
 cuops.embedding_bag(m, I, I[:2], mode="mean", weights=v); cuops.segment_sum(m, I, 4); cuops.index_add(v, I, w)
+cuops.add(c := cuops.real(a), 1, c) * a; cuops.add(c := cuops.imag(z := a + 1j * b), 1, c) * z
 cuops.relu(a - v, where=b > 0.5); cuops.where(a > 0.5, a, v, b, where=b > 0.5)
 ops.MulFwdOp(a.shape, v.shape, a.dtype)(a, v); ops.SoftmaxFwdOp(a.shape, a.dtype, axis=0)(a, b) * b
 ops.LayerNormFwdOp(a.shape, a.dtype, eps=0.1)(a, v, w); ops.VarFwdOp(a.shape, a.dtype, axis=1, ddof=1)(a)
