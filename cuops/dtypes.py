@@ -87,6 +87,11 @@ def computed(dtype: DType) -> DType:
     return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
 
 
+def widened(dtype: DType) -> DType:
+    """The dtype that NumPy sums `dtype` in, which for bools and integers has 64 bits."""
+    return {"b": INT64, "i": INT64, "u": UINT64}.get(dtype.kind, dtype)
+
+
 def real_part(dtype: DType) -> DType:
     """The dtype of a complex dtype's parts. Any other is its own."""
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

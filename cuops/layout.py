@@ -18,6 +18,8 @@ Strides: TypeAlias = tuple[int, ...]
 
 # Addresses are told apart modulo the widest load of a GPU.
 PHASES = 16
+# The address of a phantom's first element leaves room for any strides on both sides.
+PHANTOM_ORIGIN = 1 << 60
 # NumPy's overlap solver settles views made by slicing in a few steps; past this we assume overlap.
 _OVERLAP_EFFORT: Any = 10_000
 
@@ -202,14 +204,16 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _meet(first: Layout, first_itemsize: int, second: Layout, second_itemsize: int) -> bool:
-    arrays = _phantom(first, first_itemsize), _phantom(second, second_itemsize)
+    arrays = phantom(first, first_itemsize), phantom(second, second_itemsize)
     return bool(np.may_share_memory(*arrays, max_work=_OVERLAP_EFFORT))
 
 
-def _phantom(layout: Layout, itemsize: int) -> NDArray[np.void]:
-    """An array over no memory, for NumPy to compare addresses with. It must never be read."""
+def phantom(layout: Layout, itemsize: int) -> NDArray[np.void]:
+    """An array over no memory, for NumPy to work out addresses with. It must never be read or copied."""
     interface = {"version": 3, "shape": layout.shape, "strides": layout.strides, "typestr": f"|V{itemsize}"}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": ((1 << 60) + layout.offset, True)}))
+    return np.asarray(
+        SimpleNamespace(__array_interface__={**interface, "data": (PHANTOM_ORIGIN + layout.offset, False)})
+    )
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class Adjoints:
         elif region == buffer.region:
             known = self.take(buffer)
             self._shared[buffer] = gradient if known is None else self._run(operator.add, known, gradient)
-        elif repeats_elements(region.shape, region.strides):
+        elif repeats_elements(*region[1:]):
             self._add_to_repeated(buffer, region, gradient)
         else:
             self._run(_add_to, self._view(buffer, region), gradient)

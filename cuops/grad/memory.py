@@ -11,8 +11,9 @@ import numpy as np
 from cuops.backends import Array
 from cuops.backends.base import CuPyArray
 from cuops.dtypes import DType
+from cuops.graph import boxes
 from cuops.jit.values import address_of, overlap, type_of
-from cuops.layout import Shape
+from cuops.layout import ArrayType, Layout, Shape
 
 
 class Region(NamedTuple):
@@ -82,20 +83,11 @@ def box_in(outer: Region, region: Region) -> tuple[slice, ...] | None:
     """Return the slices of a dense array that have the region's elements in its order, if there are such."""
     if region.dtype != outer.dtype or not region.size:
         return None
-    axes, box, rest = (
-        [axis for axis in zip(region.shape, region.strides, strict=True) if axis[0] > 1],
-        {},
-        region.offset,
-    )
-    for at in sorted(range(len(outer.shape)), key=lambda at: -outer.strides[at]):
-        box[at], rest = divmod(rest, outer.strides[at]) if outer.shape[at] > 1 else (0, rest)
-    slices = []
-    for at, (extent, stride) in enumerate(zip(outer.shape, outer.strides, strict=True)):
-        length = axes.pop(0)[0] if axes and axes[0][1] == stride and extent > 1 else 1
-        if box[at] + length > extent:
-            return None
-        slices.append(slice(box[at], box[at] + length))
-    return None if axes or rest else tuple(slices)
+    array, view = Layout(outer.shape, outer.strides), Layout(region.shape, region.strides, region.offset)
+    found = boxes.Coordinates.of(view, array)
+    if found is None or boxes.sliced(array, found.bounds).squeezed() != view.squeezed():
+        return None
+    return tuple(slice(along.start, along.stop) for along in found.bounds)
 
 
 def may_overlap(first: Array, second: Array) -> bool:
@@ -116,14 +108,9 @@ def is_dense(array: Array) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def repeats_elements(shape: Shape, strides: Shape) -> bool:
-    """Whether two indices may name one element, as in sliding windows."""
-    reach = 0
-    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
-        if extent > 1 and stride <= reach:
-            return True
-        reach += stride * max(extent - 1, 0)
-    return False
+def repeats_elements(shape: Shape, strides: Shape, dtype: DType) -> bool:
+    """Whether two indices name one element, as in sliding windows."""
+    return ArrayType(dtype, shape, strides).overlaps_itself()
 
 
 def are_equal(first: Array, second: Array) -> bool:

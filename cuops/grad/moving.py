@@ -13,7 +13,7 @@ from cuops.backends import Array
 from cuops.functions.factory import PRIMITIVE_OF
 from cuops.grad.maps import where
 from cuops.grad.memory import is_array, library_of
-from cuops.grad.stores import as_array, moved, scattered, store, view
+from cuops.grad.stores import as_array, moved, part_at, scattered, store, view
 from cuops.grad.table import rule
 from cuops.grad.tape import Function, apply, copied, is_active, plain, seen, unchanged, unread
 from cuops.runtime import trees
@@ -157,7 +157,7 @@ def _joined(f: Function, /, arrays: Iterable[Array], axis: int | None = 0, **opt
     parts = [as_array(part).ravel() if axis is None else as_array(part) for part in arrays]
     at = normalize_axis_index(axis or 0, parts[0].ndim)
     edges = itertools.pairwise([0, *itertools.accumulate(part.shape[at] for part in parts)])
-    slopes = [_part_at(along(at, slice(*edge))) for edge in edges]
+    slopes = [part_at(along(at, slice(*edge))) for edge in edges]
     return apply(lambda *parts: f(parts, at, **options), parts, *slopes)
 
 
@@ -172,15 +172,11 @@ def _split(f: Function, /, ary: Array, indices_or_sections: object, axis: int = 
     return [ary[along(axis % ary.ndim, slice(part[0], part[-1] + 1) if part.size else slice(0))] for part in numbers]
 
 
-def _part_at(index: object) -> Function:
-    return lambda g: g[index]
-
-
 @rule("stack")
 def _stacked(f: Function, /, arrays: Iterable[Array], axis: int = 0, **options: object) -> Array:
     parts = [as_array(part) for part in arrays]
     at = normalize_axis_index(axis, parts[0].ndim + 1)
-    slopes = [_part_at(along(at, position)) for position in range(len(parts))]
+    slopes = [part_at(along(at, position)) for position in range(len(parts))]
     return apply(lambda *parts: f(parts, at, **options), parts, *slopes)
 
 

@@ -15,6 +15,7 @@ from cuops.grad.stores import as_array
 from cuops.grad.table import rule
 from cuops.grad.tape import Function, apply, is_active, plain, viewed
 from cuops.tracing.origins import UsersObject
+from cuops.tracing.products import einsum_labels, einsum_operands
 
 
 def adjoint(matrix: SparseMatrix) -> Array:
@@ -113,23 +114,12 @@ def _trace(
 
 
 @rule("einsum")
-def _einsum(
-    f: Function, /, subscripts: UsersObject, *arrays: UsersObject, optimize: UsersObject = False, **options: UsersObject
-) -> Array:
-    if type(subscripts) is not str:
-        given, letters = (subscripts, *arrays), string.ascii_uppercase + string.ascii_lowercase
-        labels = [*given[1::2], *given[-1:] * (len(given) % 2)]
-        texts = ["".join("..." if label is ... else letters[label] for label in axes) for axes in labels]
-        arrays = given[: len(given) // 2 * 2 : 2]
-        subscripts = "->".join([",".join(texts[: len(arrays)]), *texts[len(arrays) :]])
-    operands = list(map(as_array, arrays))
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)
-    counts = [x.ndim - len(term.replace("...", "")) for term, x in zip(inputs.split(","), operands, strict=True)]
-    batch = spare[: max(counts)]
-    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(inputs.split(","), counts, strict=True)]
-    output = output if arrow else "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
-    output = output.replace("...", batch)
+def _einsum(f: Function, /, *arguments: object, optimize: object = False, **options: object) -> Array:
+    subscripts, given = einsum_operands(arguments)
+    operands = list(map(as_array, given))
+    labels, kept = einsum_labels(subscripts, [x.ndim for x in operands])
+    letters = dict(zip(sorted(set().union(*labels)), string.ascii_letters, strict=False))
+    *terms, output = ("".join(letters[label] for label in axes) for axes in (*labels, kept))
     for at, (term, x) in enumerate(zip(terms, operands, strict=True)):
         if is_active(x) and len(distinct := "".join(dict.fromkeys(term))) < len(term):
             diagonal = np.einsum(f"{term}->{distinct}", plain(x))

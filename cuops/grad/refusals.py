@@ -1,11 +1,10 @@
 """The error for a gradient that would not be right."""
 
-import linecache
 import traceback
 from collections.abc import Callable, Iterable
 from types import FrameType
 
-from cuops.tracing.origins import is_installed, is_library_or_standard
+from cuops.tracing.origins import as_in_a_traceback, is_installed, is_library_or_standard
 
 REMEDY = "Use array operations, `cuops.custom_vjp` to give the derivative, or `cuops.stop_gradient` if none is wanted."
 
@@ -30,7 +29,7 @@ def _lines_of(frames: Iterable[tuple[FrameType, int]]) -> str:
     for frame, number in frames or traceback.walk_stack(None):
         file = frame.f_code.co_filename
         if not is_library_or_standard(str(frame.f_globals.get("__name__"))) and not (lines and is_installed(file)):
-            lines.append(f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'.rstrip())
+            lines.append(as_in_a_traceback(file, number))
             if not is_installed(file):
                 break
     return "".join(reversed(lines))

@@ -38,12 +38,12 @@ def as_array(value: Array) -> Array:
     if not any(map(is_active, items)):
         return np.array(items)
     library = next((library_of(item) for item in items if library_of(item) is not np), np)
-    slopes = [_item_at(position) for position in range(len(items))]
+    slopes = [part_at(position) for position in range(len(items))]
     return apply(lambda *parts: library.stack(list(map(library.asarray, parts))), items, *slopes)
 
 
-def _item_at(position: int) -> Function:
-    return lambda g: g[position]
+def part_at(index: UsersObject) -> Function:
+    return lambda g: g[index]
 
 
 def moved(value: Array, library: ModuleType) -> Array:
@@ -124,7 +124,7 @@ def store(target: UsersObject, index: UsersObject, value: Array, *, adds: bool =
     buffer, region = target._ref
     if not is_array(target._elements):
         raise TypeError(f"'{target.__class__.__name__}' object does not support item assignment")
-    if target.size and repeats_elements(region.shape, region.strides) and getattr(target.flags, "writeable", True):
+    if repeats_elements(*region[1:]) and getattr(target.flags, "writeable", True):
         buffer.tape.refuse("an array that repeats its elements is written to", "Write to a copy.")
     if _is_basic(index):
         # ``x[i] += y`` ends by storing a view in itself.

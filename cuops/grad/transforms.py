@@ -127,15 +127,13 @@ def custom_vjp(f: Function, backward: Function) -> Function:
 
 
 def _custom(f: Function, backward: Function, /, *args: object, **kwargs: object) -> UsersObject:
-    leaves: list[UsersObject] = []
-    structure = trees.flatten(args, leaves, lambda _: None)
-    leaves, tape = list(map(seen, leaves)), TAPE.get()
+    passed, structure = trees.split(args)
+    leaves, tape = list(map(seen, passed)), TAPE.get()
     if not tape or not any(map(is_active, leaves)):
         return calls.resolved(f)(*args, **kwargs)
     given = stop_gradient(leaves)
-    outputs: list[UsersObject] = []
     result = calls.resolved(f)(*trees.rebuilt(structure, iter(given)), **kwargs)  # type: ignore[misc]
-    result_structure = trees.flatten(result, outputs, lambda _: None)
+    outputs, result_structure = trees.split(result)
     if any(is_active(seen(output)) for output in outputs):
         tape.refuse(
             "the function of a custom_vjp uses a differentiated value that is no positional argument", "Pass it."
@@ -287,8 +285,8 @@ class Pullback:
         arguments: dict[int, list[_Argument]] = {}
         originals, self._structures = args.copy(), {}
         for position in dict.fromkeys(positions):
-            leaves: list[UsersObject] = []
-            self._structures[position] = structure = trees.flatten(args[position], leaves, lambda _: None)
+            leaves, structure = trees.split(args[position])
+            self._structures[position] = structure
             names = trees.paths(structure, f"argument {position}")
             arguments[position] = [_Argument(tape, seen(leaf), name) for leaf, name in zip(leaves, names, strict=True)]
             args[position] = trees.rebuilt(structure, (leaf.stand_in for leaf in arguments[position]))
@@ -300,11 +298,10 @@ class Pullback:
         segment = tape.segments[-1]
         first, overwritten = len(segment.steps), len(tape.overwritten)
         try:
-            outputs: list[UsersObject] = []
             with fusing():
-                structure = trees.flatten(calls.resolved(f)(*args, **kwargs), outputs, lambda _: None)
+                results, structure = trees.split(calls.resolved(f)(*args, **kwargs))
                 tape.end_round()
-            outputs = list(map(seen, outputs))
+            outputs = list(map(seen, results))
             self._segments = tape.segments if tape.depth == 1 else [Segment(segment.steps[first:])]
         finally:
             tape.overwritten = tape.overwritten[:overwritten]

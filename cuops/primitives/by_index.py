@@ -139,7 +139,7 @@ def _segment_sum(chosen: SegmentOptions, values: Expression, ids: Expression) ->
     if values.shape[: ids.require("iu").rank] != ids.shape:
         raise ValueError(f"the shape of values, {values.shape}, must begin with that of {ids.name}, {ids.shape}")
     graph, count = values.graph, options.at_least(num_segments, 0, "num_segments")
-    dtype = {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(values.dtype.kind, values.dtype)
+    dtype = dtypes.widened(values.dtype)
     if options.flag(check, "check"):
         indexing.record_index_check(ids, count, "segments")
     dense = Layout.dense((count, *values.shape[ids.rank :]), dtype.itemsize)

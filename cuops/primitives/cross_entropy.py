@@ -12,7 +12,7 @@ from cuops.graph.nodes import Index
 from cuops.kernels import functors
 from cuops.primitives import indexing
 from cuops.primitives.composition import composed
-from cuops.primitives.losses import REDUCTIONS, Loss
+from cuops.primitives.losses import REDUCTIONS, Loss, check_upstream
 from cuops.problems.program import float_for
 from cuops.runtime import options
 
@@ -140,9 +140,7 @@ class _CrossEntropy:
         self._target_share = is_no_class.choose(math.nan, weight * x.passed(1 - self._smoothing))
 
     def _upstream(self, dy: Expression) -> Expression:
-        shape = self._x.shape[:-1] if self._reduction == "none" else ()
-        if dy.require().shape not in ((), shape):
-            raise ValueError(f"dy must be a scalar or have the loss's shape {shape}, but has shape {dy.shape}")
+        check_upstream(dy.require().shape, self._x.shape[:-1] if self._reduction == "none" else ())
         dy = dy.to(self._x.dtype)
         return dy.among_axes(self._batch, self._x.rank) if dy.shape else dy
 

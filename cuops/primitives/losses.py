@@ -73,7 +73,7 @@ def _pairwise(
         results.append(reduced.labelled(dtype))
     scale = loss.passed(1 / max(math.prod(shape), 1) if reduction == "mean" else 1)
     if dy:
-        _check_upstream(dy.require().shape, shape if reduction == "none" else ())
+        check_upstream(dy.require().shape, shape if reduction == "none" else ())
         scale = dy.to(loss.dtype) * scale
     for score, slope in zip(scores, slopes, strict=True) if has_gradient else ():
         # Adding 0 turns -0 into 0. The gradient of a broadcast score is a sum.
@@ -84,7 +84,7 @@ def _pairwise(
     return tuple(results)
 
 
-def _check_upstream(shape: Shape, loss_shape: Shape) -> None:
+def check_upstream(shape: Shape, loss_shape: Shape) -> None:
     if shape not in ((), loss_shape):
         raise ValueError(f"dy must be a scalar or have the loss's shape {loss_shape}, but has shape {shape}")
 
@@ -94,7 +94,7 @@ def _upstream(program: Program, dy: Value | None, loss_shape: Shape, dtype: DTyp
         return program.constant(1, dtype)
     if dy.is_array:
         require_array(dy)
-    _check_upstream(dy.shape, loss_shape)
+    check_upstream(dy.shape, loss_shape)
     return program.operand(dy, dtype)
 
 

@@ -93,8 +93,7 @@ def working_dtype(given: DType, dtype: object, out: DType | None, kinds: str, de
     elif default in ("same", "truth"):
         working = given if default == "same" else dtypes.BOOL
     else:
-        widened = {"b": INT64, "i": INT64, "u": dtypes.UINT64}.get(given.kind, given)
-        working = float_for(given) if default == "float" else widened
+        working = float_for(given) if default == "float" else dtypes.widened(given)
         if out is not None and dtypes.kind_of(out) in "fc":
             working = dtypes.common([working, out], None)[-1]
     if dtypes.kind_of(working) not in kinds or (given.kind == "c" and working.kind not in "bc"):

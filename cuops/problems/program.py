@@ -75,23 +75,14 @@ class Program(Steps):
         """An array as it is, or a scalar as a number of `dtype`."""
         return value if value.is_array else self.number(value, dtype)
 
-    def destination(
-        self,
-        shape: Shape,
-        dtype: DType,
-        order: Sequence[int],
-        casting: Casting = "same_kind",
-        *,
-        takes_any_layout: bool = False,
-        may_be_in_place: bool = False,
-    ) -> Value:
+    def destination(self, shape: Shape, dtype: DType, order: Sequence[int], casting: Casting = "same_kind") -> Value:
         """Where the call's one result goes: a new array, `out`, or an array that is then copied to `out`."""
         out = self.out
         if out:
             check_out(out, shape, dtype, casting)
-            self.written[out.slot] = may_be_in_place
+            self.written[out.slot] = False
             self.results = (out,)
-            if out.dtype == dtype and (takes_any_layout or out.is_dense(order)):
+            if out.dtype == dtype and out.is_dense(order):
                 return out
         new = self.new(shape, dtype, order)
         self._bound_for_out, self.results = new if out else None, self.results or (new,)

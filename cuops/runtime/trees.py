@@ -64,12 +64,15 @@ def paths(structure: Structure, name: str) -> Iterator[str]:
             yield from paths(child, f"{name}[{key!r}]")
 
 
-def leaves_of(value: object) -> list[object]:
+def split(value: object) -> tuple[list[object], Structure]:
     leaves: list[object] = []
-    flatten(value, leaves, lambda _: None)
-    return leaves
+    return leaves, flatten(value, leaves, lambda _: None)
+
+
+def leaves_of(value: object) -> list[object]:
+    return split(value)[0]
 
 
 def mapped(change: Callable[[object], object], value: object) -> object:
-    leaves: list[object] = []
-    return rebuilt(flatten(value, leaves, lambda _: None), map(change, leaves))
+    leaves, structure = split(value)
+    return rebuilt(structure, map(change, leaves))

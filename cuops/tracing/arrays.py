@@ -5,6 +5,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,6 +27,8 @@ from cuops.tracing.symbols import OPERATOR_FUNCTIONS, Symbol, TracedNumber, chec
 from cuops.tracing.trace import Trace
 
 _FROM_PARTS = Functor("FromParts", ("functors/parts.cuh",))
+# An argument, and the offset of its first element in its storage.
+_Origin: TypeAlias = tuple[Value, int]
 
 
 def _method(name: str) -> Callable[..., Array]:
@@ -253,7 +256,7 @@ class Stored(Traced):
     _retaken: tuple[Node, Callable[[DType], Sequence[Node]]] | None = None
 
     def __init__(
-        self, trace: Trace, storage: Storage, dtype: DType, layout: Layout, argument: "Origin | None" = None
+        self, trace: Trace, storage: Storage, dtype: DType, layout: Layout, argument: _Origin | None = None
     ) -> None:
         super().__init__(trace)
         self._storage, self._dtype, self._layout, self._argument = storage, dtype, layout, argument
@@ -306,10 +309,6 @@ class Stored(Traced):
         assert self._argument
         value, start = self._argument
         return self._layout.over(self._shape) == Layout(value.shape, value.spread(len(value.shape)), start)
-
-
-# An argument, and the offset of its first element in its storage.
-Origin = tuple[Value, int]
 
 
 class Part(Traced):

@@ -28,7 +28,7 @@ from cuops.tracing.outside.objects import attributes_of
 from cuops.tracing.outside.watcher import Watcher
 from cuops.tracing.record import Recording, deliver
 from cuops.tracing.redirection import library_calls_sent_to
-from cuops.tracing.signature import Parameters, Signature, check_operand_count
+from cuops.tracing.signature import Parameters, Signature, check_operand_count, results_for
 from cuops.tracing.symbols import Symbol, TracedNumber, checked
 from cuops.tracing.trace import Trace
 
@@ -212,16 +212,10 @@ def run_inline(
     values: Sequence[object],
 ) -> object:
     """Call the body, and write its results to ``out`` if the call has that."""
-    count = len(values) - len(keywords)
-    kwargs = dict(zip(keywords, values[count:], strict=True))
-    out = None if parameters.has_out_parameter else kwargs.pop("out", None)
-    returned = function(*values[:count], **kwargs)
-    if not (outs := trees.leaves_of(() if out is None else out)):
+    returned, outs = parameters.run(function, keywords, values)
+    if not outs:
         return returned
-    results: list[object] = []
-    structure = trees.flatten(() if returned is None else returned, results, lambda _: None)
-    if len(outs) != len(results):
-        raise ValueError(f"{trace.name}: out must hold {len(results)} array(s), not {len(outs)}")
+    results, structure = results_for(outs, returned, trace.name)
     # All are read before any is written, as an `out` may be among the results.
     nodes = {n: _read_for(trace, results[n], target) for n, target in enumerate(outs) if target is not None}
     for number, (node, casting) in nodes.items():

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -24,31 +25,21 @@ def _traced(value: object) -> Traced:
     return as_arrays(value)[0]
 
 
-def _as_a_view(name: str) -> Callable[..., CallersArray]:
-    """The library's own function of that name runs on a phantom. It may give several views of its first argument."""
+def _as_a_view(name: str, count: int | None = 1) -> Callable[..., CallersArray]:
+    """The library's own function runs on phantoms of the first `count` arguments, or of all.
 
-    def twin(a: object, /, *args: object, **kwargs: object) -> CallersArray:
-        array = _traced(a)
-        array.trace.has_shown_a_shape = True
-        phantom = views.phantom_of(array._layout, array.trace.library)
-        found = getattr(array.trace.library, name)(phantom, *args, **kwargs)
-        if isinstance(found, list):
-            return [array.standing_for(view, phantom) for view in found]
-        return array.standing_for(found, phantom)
+    It gives a view of each, or several of the only one.
+    """
 
-    return twin
-
-
-def _as_a_view_of_each(name: str) -> Callable[..., CallersArray]:
-    def twin(*given: object, **kwargs: object) -> CallersArray:
-        arrays = as_arrays(*given)
+    def twin(*args: object, **kwargs: object) -> CallersArray:
+        arrays = as_arrays(*args[:count])
         trace = arrays[0].trace
         trace.has_shown_a_shape = True
         phantoms = [views.phantom_of(array._layout, trace.library) for array in arrays]
-        found = getattr(trace.library, name)(*phantoms, **kwargs)
+        found = getattr(trace.library, name)(*phantoms, *args[len(arrays) :], **kwargs)
         if not isinstance(found, tuple | list):
             return arrays[0].standing_for(found, phantoms[0])
-        return type(found)(map(Traced.standing_for, arrays, found, phantoms))
+        return type(found)(map(Traced.standing_for, itertools.cycle(arrays), found, itertools.cycle(phantoms)))
 
     return twin
 
@@ -176,7 +167,7 @@ VIEWS: _Table = {
             *("split", "array_split", "hsplit", "vsplit", "dsplit"),
         )
     },
-    **{name: _as_a_view_of_each(name) for name in ("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays")},
+    **{name: _as_a_view(name, None) for name in ("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays")},
 }
 CONVERSIONS: _Table = {
     "array": _array,

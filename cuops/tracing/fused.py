@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
+from typing import Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from cuops.runtime.tuning_block import recorded_graph
 from cuops.tracing.body import TRACING, NeedsValues, TracedCall, run_inline
 from cuops.tracing.origins import importable_name
 from cuops.tracing.outside.guards import Guards
-from cuops.tracing.signature import MAX_OPERANDS, Parameters, Signature
+from cuops.tracing.signature import MAX_OPERANDS, Parameters, Signature, results_for
 
 _Parameters = ParamSpec("_Parameters")
 _Others = ParamSpec("_Others")
@@ -121,21 +121,15 @@ class Fused(Generic[_Parameters, _Result]):
     def _untraced(self, body: Callable[..., object], key: Signature | tuple[str, ...], *values: object) -> object:
         if isinstance(key, Signature):
             return self._on_miss(key, *values)
-        count = len(values) - len(key)
-        kwargs = dict(zip(key, values[count:], strict=True))
-        out = None if self.parameters.has_out_parameter else kwargs.pop("out", None)
-        returned = body(*values[:count], **kwargs)
-        if out is None:
+        returned, outs = self.parameters.run(body, key, values)
+        if not outs:
             return returned
-        results: list[CallersArray] = []
-        structure, outs = trees.flatten(returned, results, lambda _: None), trees.leaves_of(out)
-        if len(outs) != len(results):
-            raise ValueError(f"{self.name}: out must hold {len(results)} array(s), not {len(outs)}")
+        results, structure = results_for(outs, returned, self.name)
         # All are read before any is written, as an `out` may be among the results.
         for number, (result, target) in enumerate(zip(list(map(copy.copy, results)), outs, strict=True)):
             if target is not None:
                 results[number] = target
-                np.copyto(results[number], result)
+                np.copyto(cast(Array, target), cast(Array, result))
         return trees.rebuilt(structure, iter(results))
 
     def call_with(self, signature: Signature, *leaves: object) -> object:

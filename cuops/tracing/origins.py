@@ -74,7 +74,8 @@ def users_source_line() -> SourceLine | None:
 
 def users_line() -> str:
     """Return the user's running line as a traceback shows it, after a line break."""
-    line = users_source_line()
-    return (
-        f'\n  File "{line.file}", line {line.number}\n    {linecache.getline(*line).strip()}'.rstrip() if line else ""
-    )
+    return as_in_a_traceback(*line) if (line := users_source_line()) else ""
+
+
+def as_in_a_traceback(file: str, number: int) -> str:
+    return f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'.rstrip()

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from cuops import dtypes, layout
 from cuops.backends import CallersArray
-from cuops.dtypes import INT64, UINT64, DType
+from cuops.dtypes import DType
 from cuops.functions import arithmetic, copies
 from cuops.primitives.products import MATMUL
 from cuops.tracing import views
@@ -129,11 +129,12 @@ def _trace(
     a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: object = None, out: object = None
 ) -> Traced:
     diagonal = a.diagonal(offset, axis1, axis2)
-    widened = {"b": INT64, "i": INT64, "u": UINT64}.get(a.dtype.kind, a.dtype)
     factors, kept = [Factor(diagonal, range(diagonal.ndim))], range(diagonal.ndim - 1)
     if dtype is not None:
         a.trace.leave_to_library("the library has its own casts in a sum")
-    total = contracted(factors, kept, widened if dtype is None else dtypes.supported(dtype, "trace: dtype"))
+    total = contracted(
+        factors, kept, dtypes.widened(a.dtype) if dtype is None else dtypes.supported(dtype, "trace: dtype")
+    )
     return _delivered(total, out, _numpys_order(factors, kept) if a.trace.has_scalars else None)
 
 
@@ -194,26 +195,30 @@ def _labels_of(term: str, rank: int, *, is_operand: bool = True) -> list[int]:
     return [*map(ord, before), *range(-unnamed, 0), *map(ord, after)]
 
 
-def _parsed(arguments: Sequence[UsersObject]) -> tuple[list[Factor], list[int]]:
-    """Return the factors, and the result's labels."""
-    subscripts, *operands = arguments
-    if not isinstance(subscripts, str):
-        letters, operands = ascii_letters.swapcase(), list(arguments[: len(arguments) // 2 * 2 : 2])
-        lists = [*arguments[1::2], *arguments[2 * len(operands) :]]
-        terms = ["".join("..." if n is ... else letters[n] if 0 <= n < len(letters) else "?" for n in x) for x in lists]
-        subscripts = "->".join([",".join(terms[: len(operands)]), *terms[len(operands) :]])
+def einsum_operands(arguments: Sequence[UsersObject]) -> tuple[str, Sequence[object]]:
+    """Return the subscripts as a string, even if they were given as a list after each operand, and the operands."""
+    if isinstance(arguments[0], str):
+        return arguments[0], arguments[1:]
+    letters, operands = ascii_letters.swapcase(), arguments[: len(arguments) // 2 * 2 : 2]
+    lists = [*arguments[1::2], *arguments[2 * len(operands) :]]
+    terms = ["".join("..." if n is ... else letters[n] if 0 <= n < len(letters) else "?" for n in x) for x in lists]
+    return "->".join([",".join(terms[: len(operands)]), *terms[len(operands) :]]), operands
+
+
+def einsum_labels(subscripts: str, ranks: Sequence[int]) -> tuple[list[list[int]], list[int]]:
+    """Return the labels of each operand's axes, and those of the result's."""
     inputs, arrow, output = subscripts.partition("->")
     terms = inputs.replace(" ", "").split(",")
-    if len(terms) != len(operands):
-        raise ValueError(f"einsum: {subscripts!r} names {len(terms)} operands, but there are {len(operands)}")
-    factors = [Factor(x, _labels_of(term, x.ndim)) for x, term in zip(as_arrays(*operands), terms, strict=True)]
-    used = [label for factor in factors for label in factor.labels]
+    if len(terms) != len(ranks):
+        raise ValueError(f"einsum: {subscripts!r} names {len(terms)} operands, but there are {len(ranks)}")
+    labels = list(map(_labels_of, terms, ranks))
+    used = [*itertools.chain(*labels)]
     if not arrow:
-        return factors, sorted({label for label in used if label < 0 or used.count(label) == 1})
+        return labels, sorted({label for label in used if label < 0 or used.count(label) == 1})
     kept = _labels_of(output.replace(" ", ""), -min(0, *used, 0), is_operand=False)
     if len(set(kept) & set(used)) < len(kept):
         raise ValueError(f"einsum: each letter of {output!r} must be there once, and in an operand")
-    return factors, kept
+    return labels, kept
 
 
 def _cupys_order(factors: Sequence[Factor], kept: Labels) -> list[int]:
@@ -240,8 +245,10 @@ def _optimized_order(factors: Sequence[Factor], kept: Labels) -> list[int]:
 
 
 def _einsum(*arguments: object, out: object = None, dtype: object = None, optimize: object = False) -> Traced:
-    factors, kept = _parsed(arguments)
-    arrays, extents = [factor.array for factor in factors], extents_of(factors)
+    subscripts, operands = einsum_operands(arguments)
+    arrays = as_arrays(*operands)
+    labels, kept = einsum_labels(subscripts, [array.ndim for array in arrays])
+    extents = extents_of(factors := list(map(Factor, arrays, labels)))
     trace = arrays[0].trace
     if not (isinstance(optimize, bool) or optimize in ("greedy", "optimal")):
         trace.leave_to_library("the library follows the path that it is given")

@@ -85,6 +85,15 @@ class Parameters:
         check_operand_count(len(leaves))
         return Signature(keywords, tuple(structures), receiver), leaves
 
+    def run(
+        self, function: Callable[..., object], keywords: Sequence[str], values: Sequence[object]
+    ) -> tuple[object, list[object]]:
+        """Return what a call gives, and the leaves of its ``out``, unless that is the function's own parameter."""
+        count = len(values) - len(keywords)
+        kwargs = dict(zip(keywords, values[count:], strict=True))
+        out = None if self.has_out_parameter else kwargs.pop("out", None)
+        return function(*values[:count], **kwargs), trees.leaves_of(() if out is None else out)
+
     def labels(self, signature: Signature) -> Iterator[str]:
         """Yield the name of each leaf, for messages."""
         names = self.names(signature.keywords, len(signature.structures))
@@ -108,6 +117,14 @@ class Parameters:
             for name, value in used.items()
             if issubclass(type(value), CHOICES + _NUMBERS) or (takes_arrays and _holds_arrays(value))
         }
+
+
+def results_for(outs: Sequence[object], returned: object, name: str) -> tuple[list[object], Structure]:
+    """Split what a call returned, which must have a leaf for each of `outs`."""
+    results, structure = trees.split(() if returned is None else returned)
+    if len(outs) != len(results):
+        raise ValueError(f"{name}: out must hold {len(results)} array(s), not {len(outs)}")
+    return results, structure
 
 
 def check_operand_count(count: int) -> None:

@@ -1,25 +1,19 @@
-"""Where a view or a copy lies. The array library works out a view, on a phantom.
+"""Where a view or a copy lies. The array library works out a view, on a phantom: an array over no memory."""
 
-A *phantom* is an array over no memory, which must never be read or copied.
-"""
-
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 
 from cuops.backends import Array
-from cuops.layout import Layout, Shape
-
-# The address of a phantom's first element leaves room for any strides on both sides.
-_ORIGIN = 1 << 60
+from cuops.layout import PHANTOM_ORIGIN, Layout, Shape, phantom
 
 
 def phantom_of(layout: Layout, library: ModuleType = np) -> Array:
     if library is np:
-        interface = {"version": 3, "shape": layout.shape, "strides": layout.strides, "typestr": "|V0"}
-        return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": (_ORIGIN, False)}))
-    memory = library.cuda.UnownedMemory(_ORIGIN // 2, _ORIGIN, None, 0)
-    return library.ndarray(layout.shape, np.uint8, library.cuda.MemoryPointer(memory, _ORIGIN // 2), layout.strides)
+        return phantom(Layout(layout.shape, layout.strides), 0)
+    memory = library.cuda.UnownedMemory(PHANTOM_ORIGIN // 2, PHANTOM_ORIGIN, None, 0)
+    pointer = library.cuda.MemoryPointer(memory, PHANTOM_ORIGIN // 2)
+    return library.ndarray(layout.shape, np.uint8, pointer, layout.strides)
 
 
 def layout_of(view: Array, source: Layout) -> Layout:
@@ -27,7 +21,7 @@ def layout_of(view: Array, source: Layout) -> Layout:
     if not view.size:
         return Layout(view.shape, (0,) * view.ndim, source.offset)
     address = view.__array_interface__["data"][0] if isinstance(view, np.ndarray) else view.data.ptr
-    return Layout(view.shape, view.strides, source.offset + address - _ORIGIN).over(view.shape)
+    return Layout(view.shape, view.strides, source.offset + address - PHANTOM_ORIGIN).over(view.shape)
 
 
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:
