@@ -41,6 +41,7 @@ class Entry:
     default_seconds: float  # and with the rule's config, in the same run
     software: dict[str, str]
     shape: Shape | None = None  # of the kernel that was timed
+    library_seconds: float | None = None  # for a piece of `jit`, as NumPy or CuPy computes it
 
     @property
     def keeps_rule(self) -> bool:
@@ -182,6 +183,7 @@ def _parse_entry(entry: object) -> Entry:
         default_seconds=_seconds(entry, "default_seconds"),
         software={name: _field(software, name, str) for name in software},
         shape=_shape(entry["shape"]) if "shape" in entry else None,
+        library_seconds=_seconds(entry, "library_seconds") if "library_seconds" in entry else None,
     )
 
 

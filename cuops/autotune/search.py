@@ -158,7 +158,11 @@ class _Search:
         software = {"cuops": __version__, "optuna": optuna.__version__, **self._backend.versions()}
         config = dict(zip(self._space, best, strict=True))
         entry = Entry(
-            config, _rounded(seconds), _rounded(default_seconds), software, tuple(map(int, self._subject.shape))
+            config,
+            timing.rounded(seconds),
+            timing.rounded(default_seconds),
+            software,
+            tuple(map(int, self._subject.shape)),
         )
         return SearchResult(entry, self._default, len(self._times))
 
@@ -167,10 +171,6 @@ class _Search:
 
     def _reject(self, config: Config, reason: str) -> None:
         warnings.warn(f"tuning {self._subject!r} skips {config}: {reason}", TuningWarning, stacklevel=2)
-
-
-def _rounded(seconds: float) -> float:
-    return float(f"{seconds:.4g}")
 
 
 @contextmanager

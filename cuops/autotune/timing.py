@@ -58,5 +58,10 @@ def can_still_win(candidate: Sequence[float], default: Sequence[float]) -> bool:
     return sum(ours >= theirs for ours, theirs in zip(candidate, default, strict=True)) <= ROUNDS - _WINS_NEEDED
 
 
+def rounded(seconds: float) -> float:
+    """To the digits that a file keeps."""
+    return float(f"{seconds:.4g}")
+
+
 def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"

@@ -241,7 +241,7 @@ def _copy_of(
     if isinstance(found, str):
         return found
     journal = recorder.journal
-    journal.microseconds_saved -= found.microseconds
+    journal.spent += found.cost
     # The decorated function's package counts as the user's. Another one passes on the user's line that called it.
     if profile.package != recorder.owner.package and profile.origin is not _Origin.USERS:
         journal.note_caller(found.code.co_filename, line and journal.callers.get(line.file, line), recorder.tape.length)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Sequence
 
 from cuops import autotune
@@ -69,22 +70,29 @@ def compile_plan(plan: Plan, values: Sequence[object]) -> None:
         # The operations' lines have passed without an error, so the library must now give their results.
         is_expected = isinstance(error, CompileError | UnfusableError | TooLargeError | OverflowError)
         reason = str(error) if is_expected else f"{FAULT}: {error!r}"
-        plan.reason, plan.microseconds_saved = reason.partition("\n")[0], -plan.recording_time
+        plan.reason, plan.gain = reason.partition("\n")[0], 0
         return
     plan.kernels = [_described(kernel, plan.backend.device) for kernel in schedules.built_kernels]
-    saved = plan.library_time - _fused_time(schedules.steps(schedules.chosen), plan.backend)
-    if entry := schedules.entry:
-        saved = max(saved, 1e6 * (entry.default_seconds - entry.seconds))
     passes = sum(step.overload.library_passes for step in plan.steps if not step.overload.is_view)
-    saved += costs.allowance_for(passes - len(plan.kernels), plan.backend)
-    plan.microseconds_saved, plan.executable = saved - plan.recording_time, executable
+    plan.gain = _gain(plan, schedules) + costs.allowance_for(passes - len(plan.kernels), plan.backend)
+    plan.executable = executable
 
 
-def _fused_time(steps: Steps, backend: Backend) -> float:
+def _gain(plan: Plan, schedules: Schedules) -> float:
+    """What tuning has measured, or else the model's guess."""
+    entry = schedules.entry
+    if not (entry and entry.library_seconds and entry.shape):
+        return plan.library_cost - _fused_cost(schedules.steps(schedules.chosen), plan.backend)
+    # The library was timed with the loop that replays the steps, and perhaps at a nearby size.
+    gain = costs.of_seconds(entry.library_seconds - entry.seconds, plan.backend) - costs.REPLAYING * len(plan.steps)
+    return gain * min(max(math.prod(schedules.shape) / max(math.prod(entry.shape), 1), 1 / 4), 4)
+
+
+def _fused_cost(steps: Steps, backend: Backend) -> float:
     """A product that stays the library's takes the time that it took."""
-    time = sum(costs.of_launch(step.kernel.bytes_moved, backend) for step in steps.kernel_steps)
+    cost = sum(costs.of_launch(step.kernel.bytes_moved, backend) for step in steps.kernel_steps)
     operands = [value for step in steps.steps if isinstance(step, HostStep) for value in step.operands]
-    return time + (costs.of_library_call(sum(value.nbytes for value in operands), backend) if operands else 0)
+    return cost + (costs.of_library_call(sum(value.nbytes for value in operands), backend) if operands else 0)
 
 
 def _schedules_of(plan: Plan, values: Sequence[object]) -> Schedules:
@@ -107,9 +115,9 @@ def _schedules_of(plan: Plan, values: Sequence[object]) -> Schedules:
     updates = [*{symbol.storage.version: None for symbol in given if isinstance(symbol, Stored)}]
     library = functools.partial(_by_the_library, plan)
     schedules = schedules_of(trace.program, trace.graph, [], updates, plan.backend, aliases, by_the_library=library)
-    most_time = Thresholds.slowest_fusion * plan.library_time
+    most_cost = Thresholds.slowest_fusion * plan.library_cost
     schedules.rule[LIBRARY] = int(
-        plan.is_alone or _fused_time(schedules.steps(schedules.rule), plan.backend) > most_time
+        plan.is_alone or _fused_cost(schedules.steps(schedules.rule), plan.backend) > most_cost
     )
     return schedules
 

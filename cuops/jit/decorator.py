@@ -10,7 +10,7 @@ from typing import Concatenate, Generic, ParamSpec, TypeVar, overload
 import numpy as np
 
 from cuops.backends import backend_that_must_keep
-from cuops.jit import callees
+from cuops.jit import callees, costs
 from cuops.jit.costs import Thresholds
 from cuops.jit.journal import Journal
 from cuops.jit.pending import real
@@ -28,9 +28,9 @@ _Others = ParamSpec("_Others")
 _Result = TypeVar("_Result")
 _Receiver = TypeVar("_Receiver")
 
-# Once calls of some sizes have lost time, the next run plainly: one for so many microseconds lost, up to a limit. Then
+# Once calls of some sizes have lost time, the next run plainly: one for so much lost, up to a limit. Then
 # one is recorded again, as sizes that the arguments do not show may have changed.
-_LOSS_FOR_A_PLAIN_CALL, _MOST_PLAIN_CALLS = 10, 255
+_LOSS_FOR_A_PLAIN_CALL, _MOST_PLAIN_CALLS = costs.CALL, 255
 # With an array of so many bits' size in sight, a call that was cheap says nothing about the next.
 _LARGE = 13
 _MOST_SIGNATURES = 256
@@ -49,7 +49,7 @@ class _Account:
         self.is_learning = any(not plan.is_alone for plan, *_ in journal.flushes)
 
     def add(self, journal: Journal, *, is_large: bool) -> None:
-        saved, self.journal = journal.microseconds_saved, journal
+        saved, self.journal = journal.saved, journal
         if self.is_learning:
             self.is_learning = False
             return
@@ -127,6 +127,12 @@ class Jitted(callees.Decorated, Generic[_Parameters, _Result]):
         if isinstance(last, Journal):
             return report_of(self._name, last)
         return JitReport(f"{self._name} ran plainly, as {_LOSING}:\n{report_of(self._name, last.journal)}")
+
+    @property
+    def _hook_instructions(self) -> float:
+        """What the model counts for the last call that was recorded."""
+        last = self._last.journal if isinstance(self._last, _Account) else self._last
+        return 0 if isinstance(last, str) else last.spent
 
     def _why_plain(self) -> str:
         return self._last if isinstance(self._last, str) else _LOSING * isinstance(self._last, _Account)

@@ -103,7 +103,7 @@ class InlineCache:
         """
         if recorder.tape is UNCHECKED and self._backend and self._backend.gpu is None:
             recorder.obstacle(self._backend)
-        recorder.journal.microseconds_saved -= costs.LOOKING_UP
+        recorder.journal.spent += costs.LOOKING_UP
         tape, keys, operands = recorder.tape, [] if key is None else [key], list[UsersObject]()
         try:
             if self._backend:
@@ -121,7 +121,7 @@ class InlineCache:
         return result
 
     def _record_anew(self, recorder: Recorder, values: list[UsersObject], keys: list[object]) -> UsersObject:
-        recorder.journal.microseconds_saved -= costs.CHECKING
+        recorder.journal.spent += costs.CHECKING
         if self.twin.name == "power" and len(values) > 1 and _is_number_in_an_array(recorder, values[1]):
             values[1], keys = values[1][()], []
         types = self.key(values, _type_or_class, operands := list[UsersObject]())
@@ -157,7 +157,7 @@ class InlineCache:
             keys = [self.key(values, recorder.reference, []), *keys * (not overload.gives_a_scalar)]
             tape.following.update(dict.fromkeys(keys, step))
             # Only what will come again counts against recording.
-            recorder.journal.microseconds_saved += costs.CHECKING
+            recorder.journal.spent -= costs.CHECKING
         return _result_of(recorder, step, values, operands)
 
     def key(self, values: Sequence[UsersObject], describe: _Describe, operands: list[object]) -> tuple[object, ...]:

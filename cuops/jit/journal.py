@@ -43,11 +43,12 @@ class Operations(NamedTuple):
 class Journal:
     """It refers to no array."""
 
-    __slots__ = ("_changes", "_declined", "_saved_at_flush", "callers", "flushes", "microseconds_saved", "unfused")
+    __slots__ = ("_changes", "_declined", "_spent_at_flush", "callers", "flushes", "gained", "spent", "unfused")
 
     def __init__(self) -> None:
-        self.microseconds_saved: float = -costs.CALL
-        self._saved_at_flush = 0.0
+        # What the hooks have cost and what the kernels have gained, in the unit of `costs`.
+        self.spent: float = costs.CALL
+        self.gained = self._spent_at_flush = 0.0
         # Each file of a package has the user's line that last called into it.
         self.callers: dict[str, _Caller] = {}
         self._changes: tuple[_Change, ...] = ()
@@ -66,18 +67,19 @@ class Journal:
     def note(self, line: SourceLine, name: str, reason: str, operands: Iterable[object] = ()) -> None:
         """The library carries out an operation that was not recorded."""
         self._declined[self.callers.get(line.file), line, name, reason, _bytes_in(operands)] += 1
-        self.microseconds_saved -= costs.DECLINING
+        self.spent += costs.DECLINING
 
     def note_flush(self, plan: Plan, reason: str) -> None:
         """With a `reason`, the library ran the plan."""
         self.flushes[plan, reason, tuple(self.callers.values()), self._changes] += 1
         self._changes = ()
-        saved = plan.microseconds_saved
-        if plan.empties_the_cache:
-            saved -= costs.COLD_SHARE * (plan.recording_time + self._saved_at_flush - self.microseconds_saved)
-        if reason:
-            saved -= costs.REPLAY + costs.REPLAYING * len(plan.steps)
-        self.microseconds_saved = self._saved_at_flush = self.microseconds_saved + saved
+        self.spent += plan.recording_cost + (costs.REPLAY + costs.REPLAYING * len(plan.steps) if reason else 0)
+        self.gained += plan.gain - plan.cold_share * (self.spent - self._spent_at_flush)
+        self._spent_at_flush = self.spent
+
+    @property
+    def saved(self) -> float:
+        return self.gained - self.spent
 
     def operations(self) -> Iterator[tuple[Operations, Plan | None]]:
         """Yield all that the call did, each with the plan that fused it."""

@@ -44,7 +44,7 @@ class LoopEditor(Editor):
         shares = self._shares()
         hook_costs = {position: shares[position] * costs.of_hooks(step.name) for position, step in self._steps.items()}
         # What the hooks outside the loops add to a call.
-        self.microseconds = sum(cost for position, cost in hook_costs.items() if not depths[position])
+        self.cost = sum(cost for position, cost in hook_costs.items() if not depths[position])
         self._loops = {
             head: Loop(
                 sum(

@@ -16,6 +16,7 @@ from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.steps import Argument, Operand, Tape
 from cuops.jit.values import ARRAY, CATEGORIES, PENDING, PLAIN_ITERABLES
 from cuops.primitives.primitive import Kind
+from cuops.runtime.tuning_block import GRAPH_RECORDINGS
 from cuops.tracing.origins import UsersObject
 
 _recorder = RECORDER.get
@@ -25,6 +26,8 @@ _MOST_UNROLLED = 32
 # One over this many, such as an array's axes, is fused whole whatever its rounds do.
 _ALWAYS_UNROLLED = 4
 _LEARNING_ROUNDS = 12
+# Tuning can only time the pieces that it sees, so in its block a loop that seems to lose goes on for longer.
+_PATIENCE_IN_TUNING = 100
 _ARRAY_ITERATOR = type(iter(np.empty(1)))
 
 
@@ -42,12 +45,12 @@ class Branch(list[None]):
 
 
 class _State:
-    """A loop's, in one call. `patience` is the time that it may still lose, up to `most_patience`."""
+    """A loop's, in one call. `patience` is what it may still lose, up to `most_patience`."""
 
     __slots__ = ("first_step", "interruptions", "length", "most_patience", "patience", "round_step", "saved", "tape")
 
     def __init__(self) -> None:
-        self.patience = self.most_patience = float(Thresholds.patience)
+        self.patience = self.most_patience = Thresholds.patience * (_PATIENCE_IN_TUNING if GRAPH_RECORDINGS else 1.0)
         # The number of its rounds, if they may be fused with each other.
         self.length, self.saved = math.inf, 0.0
         # How things stood when the round began.
@@ -62,8 +65,8 @@ class Loop:
 
     __slots__ = ("_cost", "_has_foreign_items", "_learning_rounds", "_reads_arrays", "branches")
 
-    def __init__(self, microseconds: float) -> None:
-        self._cost = costs.ROUND + microseconds
+    def __init__(self, cost: float) -> None:
+        self._cost = costs.ROUND + cost
         self.branches: list[Branch] = []
         self._learning_rounds = _LEARNING_ROUNDS
         # These stay set once they are, as calls in other threads or further up the stack may be in the loop too.
@@ -76,6 +79,7 @@ class Loop:
             recorder.tape,
             recorder.journal,
         )
+        journal.spent += self._cost
         if self._has_foreign_items:
             recorder.before_foreign_code()
         elif tape.length:
@@ -87,12 +91,12 @@ class Loop:
             if not is_unrolled or (self._reads_arrays and recorder.is_dirty):
                 recorder.flush()
             elif state.tape is not tape:
-                state.tape, state.saved, state.round_step = tape, journal.microseconds_saved, tape.length
+                state.tape, state.saved, state.round_step = tape, journal.saved, tape.length
                 return False
         if state.interruptions != recorder.interruptions:
             state.interruptions, state.first_step, state.round_step = recorder.interruptions, 0, recorder.tape.length
-        journal.microseconds_saved -= self._cost
-        gain, state.saved = journal.microseconds_saved - state.saved, journal.microseconds_saved
+        saved = journal.saved
+        gain, state.saved = saved - state.saved, saved
         while recorder.visited:
             recorder.visited.pop()[:] = [None] * (gain > 0)
         # The first rounds that a loop ever records are slow, as their steps and stretches are new.
@@ -121,7 +125,7 @@ class Loop:
             for branch in self.branches:
                 branch[:] = [None]
         # The first pass through the head is no round, and is not to be judged as one.
-        state.length, state.saved, state.tape = length, recorder.journal.microseconds_saved - self._cost, None
+        state.length, state.saved, state.tape = length, recorder.journal.saved - self._cost, None
         state.interruptions, state.first_step = recorder.interruptions, recorder.tape.length
         state.round_step = state.first_step
         return state

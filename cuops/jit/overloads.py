@@ -21,7 +21,7 @@ from cuops.layout import PHASES, Layout
 from cuops.primitives.primitive import Kind
 from cuops.runtime.arguments import Value, describe
 from cuops.runtime.overlap import Alias
-from cuops.schedule.terms import INSTRUCTIONS, instructions_in
+from cuops.schedule.terms import instructions_in
 from cuops.tracing.arrays import Part, Stored, Traced, new_array, stand_ins_for
 from cuops.tracing.origins import UsersObject
 from cuops.tracing.record import Recording
@@ -36,9 +36,6 @@ HOLE = object()
 _REUSED_BYTES = 256 << 10
 # Each result of a call is a step that makes the whole call again.
 _MOST_RESULTS = 16
-# A lone operation repays its kernel only on so many elements, and if it is one of these or goes over rows this short.
-_LEAST_ALONE, _SHORT_ROW = 1 << 15, 8
-_WITHOUT_SIMD = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "power", "cbrt"}
 _EXACT = (Kind.COMPOUND, Kind.MAKER)
 
 
@@ -70,13 +67,13 @@ class Overload:
 
     def __init__(self, line: SourceLine, call: CallShape, samples: Sequence[object], backend: Backend) -> None:
         self.line, self.call, self.twin, self.samples, self.backend = line, call, call.twin, samples, backend
-        self._arrays = [sample for sample in samples if isinstance(sample, InternedType)]
+        self.arrays = [sample for sample in samples if isinstance(sample, InternedType)]
         holes = [position for position, argument in enumerate(call.arguments) if argument is HOLE]
         # The positions of the operands, unless some are in a tuple or a list.
         self._holes = holes if len(holes) == len(samples) else None
         self._function, self._out = call.twin.function, _position_of_out(call)
         self._part: int | None = None
-        _check_arrays(self._arrays)
+        _check_arrays(self.arrays)
         trace, symbols = traced_arguments(samples, backend)
         returned = self._tried(trace, symbols)
         # Each operand whose elements must be tested first has its index here, with what finds an obstacle in them.
@@ -98,14 +95,14 @@ class Overload:
         if not indices or self.base is not None:
             return
         result = self.type
-        alike = all(array.shape in ((), result.shape) for array in self._arrays)
+        alike = all(array.shape in ((), result.shape) for array in self.arrays)
         for index in indices if alike and result.gpu is None and result.nbytes >= _REUSED_BYTES else ():
             operand = self.samples[index]
             if isinstance(operand, InternedType) and (operand.shape, operand.dtype) == (result.shape, result.dtype):
                 other = copy.copy(self)
                 other.type, other.reusing = dense_type(result.shape, result.dtype, None, axis_order(operand.layout)), []
                 self.reusing.append((index, other))
-        if all(_lie_alike(overload.type.layout, result.layout) for _, overload in self.reusing):
+        if all(lie_alike(overload.type.layout, result.layout) for _, overload in self.reusing):
             self.reusing = []
 
     def does_the_same(self, other: "Overload") -> bool:
@@ -125,7 +122,7 @@ class Overload:
         is_laid_out = self.base is not None or (
             isinstance(result, Stored)
             and dtypes.computed(result.dtype) == result.dtype
-            and _lie_alike(result._layout, self.type.layout)
+            and lie_alike(result._layout, self.type.layout)
         )
         return result if is_laid_out else _rounded(result, self.type.layout)
 
@@ -159,7 +156,7 @@ class Overload:
         result = self.by_the_library(operands)
         if out is None and not self.gives_a_scalar:
             strides = result.strides
-            if strides == self.type.strides or _lie_alike(Layout(result.shape, strides), self.type.layout):
+            if strides == self.type.strides or lie_alike(Layout(result.shape, strides), self.type.layout):
                 return result
         out = self.type.allocate() if out is None else out
         out[...] = result
@@ -236,19 +233,6 @@ class Overload:
         self.is_small = not any(array.is_worth_recording for array in touched)
         # The instructions are counted for one element.
         self.instructions = sum(instructions_in(node) for node in needed_for([result.read()]) if isinstance(node, Map))
-        self.library_passes = max(self.library_passes, 3 * self._is_slow_in_numpy())
-
-    def _is_slow_in_numpy(self) -> bool:
-        """Whether a kernel gains on it alone. NumPy's inner loop may be a few elements long, or have no SIMD."""
-        if self.backend.gpu is not None or self.largest < _LEAST_ALONE or self.is_view:
-            return False
-        if self.twin.name in _WITHOUT_SIMD and self.type.dtype == dtypes.FLOAT64:
-            return self.instructions >= INSTRUCTIONS["heavy"]
-        arrays = [array for array in (self.type, *self._arrays) if array.size > 1]
-        largest = max(arrays, key=lambda array: array.size)
-        rows = [largest.shape[axis] for axis in axis_order(largest.layout) if largest.shape[axis] > 1]
-        is_one_run = all(array.size == largest.size and _lie_alike(array.layout, largest.layout) for array in arrays)
-        return len(rows) > 1 and rows[-1] <= _SHORT_ROW and not (is_one_run or self.gives_a_scalar or self.writes)
 
     def _type_of(self, result: Traced) -> InternedType:
         """The trace gives the shape and the dtype. The memory order is the library's, so it must be a known one."""
@@ -262,9 +246,9 @@ class Overload:
         if kind is Kind.VIEW:
             raise UnfusableError("it reads or copies elements")
         is_like_numpy = gpu is None or is_cuops(self.twin) or kind in _EXACT
-        is_order_known = kind is not Kind.GATHER or all(map(_has_falling_strides, self._arrays))
+        is_order_known = kind is not Kind.GATHER or all(map(_has_falling_strides, self.arrays))
         found = dense_type(shape, result.dtype, gpu, order if is_like_numpy else None)
-        if not is_order_known or (kind in _EXACT and not _lie_alike(found.layout, result._layout._replace(offset=0))):
+        if not is_order_known or (kind in _EXACT and not lie_alike(found.layout, result._layout._replace(offset=0))):
             raise UnfusableError("the library chooses the order of this copy")
         return found
 
@@ -376,7 +360,7 @@ def _has_falling_strides(array: InternedType) -> bool:
     return all(stride > following for stride, following in itertools.pairwise((*strides, 0)))
 
 
-def _lie_alike(first: Layout, second: Layout) -> bool:
+def lie_alike(first: Layout, second: Layout) -> bool:
     return (first.squeezed().strides, first.offset) == (second.squeezed().strides, second.offset)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from cuops.jit import costs
+from cuops.jit import costs, library_costs
 from cuops.jit.aliasing import Pattern, pattern_for
 from cuops.jit.costs import Thresholds
 from cuops.jit.steps import Argument, Operand, Step, Tape, empty_tape, needed
@@ -62,13 +62,14 @@ class Plan:
         self.copied = [index for index, position in enumerate(self.positions) if position in pattern.copied]
 
         operations = [step.overload for step in self.steps if not step.overload.is_view]
-        self.library_time = sum(map(_library_time, self.steps))
-        self.recording_time = costs.FLUSH + costs.RECORDING * last.length + costs.LEAF * len(last.leaves)
+        self.library_cost = sum(library_costs.of_operation(step.overload) for step in self.steps)
+        self.recording_cost = costs.FLUSH + costs.RECORDING * last.length + costs.LEAF * len(last.leaves)
         arrays = [operand.type for operand in list[Operand]((*self.arguments, *self.stored)) if operand.type]
-        self.empties_the_cache = costs.empties_the_cache(sum(array.nbytes for array in arrays), self.backend)
+        self.cold_share = costs.cold_share(sum(array.nbytes for array in arrays), self.backend)
         self.executable: Executable | None = None
         self.kernels: list[str] = []
-        self.microseconds_saved = -self.recording_time
+        # What running it saves beside the library, recording aside.
+        self.gain = 0.0
         self.is_alone = not self._is_worth_a_kernel()
         self.reason = ALONE if self.is_alone else ""
         # Tuning sees the first flush, and in a tuning block every one, which it counts in `recorded`.
@@ -81,14 +82,13 @@ class Plan:
     def wait(self, *, may_compile_at_once: bool) -> str:
         """Count a flush. Return why the plan is not to be compiled yet, if so."""
         self._flushes += 1
-        spent = self._flushes * self.library_time
+        spent = self._flushes * self.library_cost
         if self._last.plans >= Thresholds.plans and spent < costs.COMPILING:
             return "what it is part of keeps changing"
         is_first = self._flushes == 1
-        if (self._is_small and spent < Thresholds.repeated_time) or (is_first and not may_compile_at_once):
+        if (self._is_small and spent < Thresholds.repeated_cost) or (is_first and not may_compile_at_once):
             # A loop must go on recording for it to come again.
-            self.microseconds_saved = self.library_time * _USUAL_SAVING - self.recording_time
-            self.microseconds_saved += costs.allowance_for(len(self.steps) // 2, self.backend)
+            self.gain = self.library_cost * _USUAL_SAVING + costs.allowance_for(len(self.steps) // 2, self.backend)
             return "it has not run for long enough to repay compiling"
         self._last.plans += 1
         return ""
@@ -96,7 +96,7 @@ class Plan:
     def _is_worth_a_kernel(self) -> bool:
         operations = [step for step in self.steps if not step.overload.is_view]
         working = [step for step in operations if self.backend.gpu is not None or not _only_fills_or_copies(step)]
-        passes = sum(step.overload.library_passes for step in working)
+        passes = sum(step.overload.library_passes + library_costs.gains_alone(step.overload) for step in working)
         return bool(working) and passes + (len(operations) > len(working)) > 1
 
 
@@ -162,13 +162,3 @@ def _only_fills_or_copies(step: Step) -> bool:
     name = step.overload.twin.name
     is_made = step.overload.twin.kind is Kind.MAKER or name.endswith("_like")
     return is_made or name in ("store", "copyto")
-
-
-def _library_time(step: Step) -> float:
-    overload = step.overload
-    if overload.is_view:
-        return costs.VIEW
-    passes = overload.library_passes * costs.of_library_call(overload.bytes_moved, overload.backend)
-    return passes + costs.saved_on_maths(
-        overload.instructions * overload.largest, overload.type.dtype, overload.backend
-    )

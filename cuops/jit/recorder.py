@@ -45,7 +45,7 @@ _ndarray = np.ndarray
 
 class Rewritten(NamedTuple):
     code: CodeType
-    microseconds: float  # what its hooks add to a call, outside its loops
+    cost: float  # what its hooks add to a call, outside its loops
 
 
 @dataclass

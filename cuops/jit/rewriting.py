@@ -71,7 +71,7 @@ def rewritten(code: CodeType) -> Rewritten | str:
         return f"it uses {min(names)}, which reads its variables"
     try:
         writer = _Writer(code)
-        return Rewritten(writer.edited(), costs.ENTERING + writer.microseconds)
+        return Rewritten(writer.edited(), costs.ENTERING + writer.cost)
     except NotRewritableError as error:
         return str(error)
 

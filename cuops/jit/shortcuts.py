@@ -45,7 +45,7 @@ class _Shortcut(NamedTuple):
     results: int  # how many steps have one
     outputs: Sequence[tuple[int, Step]]  # each with its index among the outputs
     writes: bool
-    microseconds_saved: float
+    saving: float
 
 
 class _UnsuitedError(Exception):
@@ -64,14 +64,14 @@ class StretchHook(list[None]):
     __slots__ = ("_backend", "_hooks", "_lessons", "_missed", "_preludes", "_saving", "_stretch", "_taken")
     __eq__, __hash__ = object.__eq__, object.__hash__  # type: ignore[assignment]
 
-    def __init__(self, stretch: Stretch, hooks: Mapping[int, object], microseconds: float) -> None:
-        """`hooks` has those of the instructions, by their positions. They take `microseconds`."""
+    def __init__(self, stretch: Stretch, hooks: Mapping[int, object], cost: float) -> None:
+        """`hooks` has those of the instructions, by their positions. `cost` is theirs together."""
         super().__init__([None])
-        self._stretch, self._hooks, self._saving = stretch, hooks, max(microseconds - costs.STRETCH, 0.5)
+        self._stretch, self._hooks, self._saving = stretch, hooks, max(cost - costs.STRETCH, costs.PRELUDE_PART)
         self._taken = len(stretch.inputs) - len(stretch.loads)
         self._preludes: list[tuple[_Prelude, FunctionText]] = []
         self._backend: Backend | None = None
-        # The time that it could have saved since it was last learnt, and how often that was since it last hit.
+        # What it could have saved since it was last learnt, and how often that was since it last hit.
         self._missed, self._lessons = 0.0, 0
 
     def __getitem__(self, inputs: list[object]) -> tuple[list[object], bool]:  # type: ignore[override]
@@ -88,7 +88,7 @@ class StretchHook(list[None]):
                 continue
             key, operands, outputs = found
             if key is None:
-                recorder.journal.microseconds_saved += self._saving
+                recorder.journal.spent -= self._saving
                 return outputs, True
             shortcut: _Shortcut | None = recorder.tape.shortcuts.get((prelude, key))
             if shortcut is None or (shortcut.writes and recorder.selections):
@@ -104,7 +104,7 @@ class StretchHook(list[None]):
             if writes:
                 recorder.is_dirty = True
             recorder.tape, self._lessons = last, 0
-            recorder.journal.microseconds_saved += saving
+            recorder.journal.spent -= saving
             return outputs, True
         self._missed += self._saving
         # Before its first run, its hooks know nothing.
@@ -125,7 +125,7 @@ class StretchHook(list[None]):
         if (prelude := next((known for known, text in self._preludes if text.is_the_same(run.text)), None)) is None:
             self._preludes.append((prelude := run.text.function(), run.text))
         if isinstance(last := run.tape, Step) and last is not tape and (found := prelude(recorder, *inputs)):
-            saving = self._saving + costs.RECORDING * (last.length - tape.length)
+            saving = self._saving + costs.RECORDING * (last.length - tape.length) - run.cost
             results = last.result_count - tape.result_count
             tape.shortcuts[prelude, found[0]] = _Shortcut(last, run.taken, results, run.outputs, run.writes, saving)
             self._backend = last.backend if last.overload.backend.gpu is None else None
@@ -166,6 +166,7 @@ class _DryRun:
         key = "None" if self.tape is recorder.tape else f"({''.join(f'{part}, ' for part in self._key)})"
         listed = ", ".join(output.name or "None" for output in outputs)
         self.text.lines.append(f"return {key}, [{', '.join(self._operands)}], [{listed}]")
+        self.cost = costs.PRELUDE_PART * (len(self.text.lines) + len(self._key))
 
     def _result_of(self, node: Node) -> _Value:
         given = [self._values[number] for number in node.operands]

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import ml_dtypes
 import numpy as np
@@ -39,6 +39,8 @@ class RecordedGraph:
     schedules: Schedules
     samples: Sequence[object]
     runs: int = 0
+    # The search's samples of the array library.
+    library_seconds: list[float] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"{self.schedules.name} over {self.shape}{self.schedules.lines}"
@@ -110,7 +112,10 @@ class GraphTestbed:
         def sample() -> float:
             self._scratch.restore(self._written)
             self._backend.synchronize()
-            return timer()
+            seconds = timer()
+            if self._completed(config).get(LIBRARY):
+                self._graph.library_seconds.append(seconds)
+            return seconds
 
         return sample
 

@@ -1,9 +1,11 @@
 """`tuning`: searching the schedules and the kernels that a block of the user's program runs."""
 
 import contextlib
+import dataclasses
 import math
 import numbers
 import os
+import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +14,7 @@ from pathlib import Path
 from cuops.autotune import cache, files
 from cuops.autotune.campaign import MAX_CANDIDATES, Job, run_jobs
 from cuops.autotune.report import TuningReport
+from cuops.autotune.timing import rounded
 from cuops.backends import Backend
 from cuops.kernels import Kernel, TuningKey
 from cuops.runtime.calls import forget_plans
@@ -121,6 +124,8 @@ def tune_launched(
     device_name = owner.device_name if owner else next((j.backend.device.name for j in report.jobs or schedules), "")
 
     def save(job: Job[Kernel | RecordedGraph], entry: files.Entry) -> None:
+        if isinstance(job.kernel, RecordedGraph) and (samples := job.kernel.library_seconds):
+            entry = dataclasses.replace(entry, library_seconds=rounded(statistics.median(samples)))
         if path:
             files.merge(path, job.backend.device, {job.key: entry})
         else:

@@ -50,3 +50,20 @@ def test_jit_leaves_to_the_library_what_launches_would_slow_down(tuning_folders)
     function, x = cuops.jit(lambda x: x * 2 + 1), np.ones(2500)
     assert set(function(x)) == {3}
     assert "its kernels would take longer" in function.report()
+
+
+@pytest.mark.parametrize(("hook_instruction", "outcome"), [(1e-10, "fused into 1 launch"), (1e-6, "ran plainly")])
+def test_a_slow_interpreter_runs_small_work_plainly(tuning_folders, hook_instruction, outcome):
+    save(CPU, hook_instruction=hook_instruction)
+    function, x = cuops.jit(lambda x: x * 2 + 1), np.ones(4000)
+    for _ in range(3):
+        assert set(function(x)) == {3}
+    assert outcome in function.report()
+
+
+@pytest.mark.parametrize(("tangent", "outcome"), [(1e-9, "nothing to be fused with"), (2e-8, "fused into 1 launch")])
+def test_a_lone_function_gets_a_kernel_where_numpy_has_no_simd_for_it(tuning_folders, tangent, outcome):
+    save(CPU, library_tangent=tangent)
+    function, x = cuops.jit(lambda x: np.tan(x)), np.linspace(0, 1, 40_000)
+    np.testing.assert_allclose(function(x), np.tan(x), rtol=1e-14)
+    assert outcome in function.report()

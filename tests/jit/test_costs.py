@@ -1,6 +1,7 @@
 """What `jit` launches, compiles, allocates and reports."""
 
 import re
+import sys
 import tracemalloc
 
 import numpy as np
@@ -86,6 +87,52 @@ def test_a_column_of_the_target_is_copied_and_not_the_result():
 
     jitted = assert_agrees(relax, lambda: [np.arange(600 * 600.0).reshape(600, 600) % 11])
     assert peak_bytes(jitted, distance := np.ones((600, 600))) < distance.nbytes / 10
+
+
+def instructions_run_by(call):
+    count = 0
+
+    def trace(frame, event, _):
+        nonlocal count
+        frame.f_trace_opcodes = True
+        count += event == "opcode"
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        call()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+class Spring:
+    stiffness = 0.5
+
+    def force(self, x):
+        return -self.stiffness * np.asarray(x).reshape(x.shape)
+
+    def relax(self, u, steps):
+        for _ in range(steps):
+            u += 0.1 * self.force(u) * np.cos(u)
+
+
+def orthogonalise(u, steps):
+    for _ in range(steps):
+        u = u - (u * u).sum() * 1e-9 * np.sin(u[::-1])
+
+
+@pytest.mark.parametrize("steps", [1, 20])
+@pytest.mark.parametrize("function", [diffuse, decay, Spring().relax, orthogonalise])
+@pytest.mark.usefixtures("patient")
+def test_the_model_counts_the_instructions_that_the_hooks_run(function, steps):
+    u = np.linspace(0, 1, 4 * LARGE)
+    for _ in range(5):
+        cuops.jit(function)(u, steps)
+    jitted = cuops.jit(function)
+    counted = instructions_run_by(lambda: jitted(u, steps))
+    assert 2 / 3 < jitted._hook_instructions / counted < 3 / 2
 
 
 def test_the_report_goes_by_line():

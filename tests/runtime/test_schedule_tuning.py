@@ -1,5 +1,6 @@
 """Choosing schedules in `cuops.tuning`. Candidates really run and are compared, but their times are scripted."""
 
+import dataclasses
 import inspect
 import json
 
@@ -95,6 +96,22 @@ def test_jit_leaves_a_piece_to_a_faster_library_and_runs_the_users_code_once(fav
     for _ in range(2):
         step.__wrapped__(expected)
     np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize(("library_seconds", "outcome"), [(1e-2, "fused into"), (1.01e-4, "ran plainly")])
+def test_the_measured_gain_decides_whether_recording_pays(favour, tuning_folders, library_seconds, outcome):
+    function = cuops.jit(two_steps)
+    favour(library=0)
+    with cuops.tuning() as report:
+        function(X)
+    (job,), device = report.schedules, get_backend("cpu").device
+    entry = cache.saved_entry(device, job.key)
+    assert entry.library_seconds > 0
+    cache.save(device, job.key, dataclasses.replace(entry, library_seconds=library_seconds))
+    forget_plans()
+    for _ in range(3):
+        np.testing.assert_array_equal(function(X), two_steps(X))
+    assert outcome in function.report()
 
 
 def test_jit_gives_a_lone_operation_a_faster_kernel(favour):
