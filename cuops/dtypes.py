@@ -1,10 +1,11 @@
 """The supported dtypes, and NumPy 2's promotion and casting rules extended to bfloat16."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, cast, get_args
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 DType: TypeAlias = np.dtype[Any]
 # Python's int, float and complex stand for weak scalars, which take the other operands' precision.
@@ -46,7 +47,7 @@ C_NAMES: dict[DType, str] = {
 _KIND_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
-def supported(dtype: Any, argument: str) -> DType:
+def supported(dtype: object, argument: str) -> DType:
     """Return `dtype` as a NumPy dtype, or raise TypeError naming the argument."""
     try:
         # NumPy reads None as float64.
@@ -54,7 +55,7 @@ def supported(dtype: Any, argument: str) -> DType:
             raise TypeError
         if type(dtype).__module__ == "torch":
             dtype = str(dtype).removeprefix("torch.")
-        found: DType = BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
+        found: DType = BFLOAT16 if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(cast(DTypeLike, dtype))
     except (TypeError, ValueError):
         raise TypeError(f"{argument} must be a dtype, not {dtype!r}") from None
     if found not in C_NAMES:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +20,14 @@ Strides: TypeAlias = tuple[int, ...]
 PHASES = 16
 # The address of a phantom's first element leaves room for any strides on both sides.
 PHANTOM_ORIGIN = 1 << 60
-# NumPy's overlap solver settles views made by slicing in a few steps; past this we assume overlap.
+# NumPy's overlap solver settles views made by slicing in a few steps; past this, views count as overlapping.
 _OVERLAP_EFFORT: Any = 10_000
 
 
-def as_shape(shape: Any, argument: str) -> Shape:
+def as_shape(shape: object, argument: str) -> Shape:
     """Return `shape` as a tuple of ints, or raise ValueError naming the argument."""
     try:
-        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (cast(int, shape),)))
     except TypeError:
         raise ValueError(f"{argument} must be a tuple of integers, not {shape!r}") from None
     if any(extent < 0 for extent in extents):

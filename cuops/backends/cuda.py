@@ -16,6 +16,7 @@ from cuops.backends.base import CompileError, CuPyArray, CuPyObject, HostArray, 
 from cuops.backends.disk_cache import GPU_CACHE
 from cuops.backends.loaded import LoadedKernels
 from cuops.dtypes import FLOAT32, DType
+from cuops.integers import ceil_divide
 from cuops.layout import Shape, Strides
 from cuops.paths import get_include
 
@@ -247,7 +248,7 @@ class CudaBackend:
 
     def timer(self, calls: Sequence[Callable[[], object]], capture: bool = True) -> Callable[[], float]:
         stream = self._timing_stream()
-        calls = list(calls) * -(-_MIN_CALLS_PER_SAMPLE // len(calls))
+        calls = list(calls) * ceil_divide(_MIN_CALLS_PER_SAMPLE, len(calls))
 
         def run_calls() -> list[object]:
             with stream:

@@ -27,11 +27,11 @@ from cuops.bench.recsys_tasks import (
 )
 from cuops.bench.workload import Workload
 from cuops.recsys.model import Model
+from cuops.recsys.programs.bpr import Action
 from cuops.recsys.sampling import Triples
+from cuops.recsys.scoring import DEFAULT_WORKSPACE
 
 _ALPHA, _REGULARIZATION = 40.0, 100.0
-# PyTorch scores as many users at a time as fit in cuops' default workspace.
-_WORKSPACE = 256 << 20
 
 
 def _als(inputs: MatrixInputs, solver: Literal["cg", "cholesky"] = "cg") -> Timed:
@@ -86,7 +86,8 @@ def _top_of_torch(inputs: MatrixInputs) -> Timed:
     torch, starts = importlib.import_module("torch"), inputs.host.indptr
     users, items = map(torch.from_dlpack, (inputs.users, inputs.items))
     rows, columns = (torch.as_tensor(ids, dtype=torch.int64, device=users.device) for ids in inputs.host.nonzero())
-    chunk = _WORKSPACE // (4 * len(items))
+    # It scores as many users at a time as fit in cuops' default workspace.
+    chunk = DEFAULT_WORKSPACE // (4 * len(items))
 
     def top() -> CallersArray:
         best = []
@@ -155,14 +156,14 @@ def _check_loss(inputs: MatrixInputs, loss: HostArray) -> None:
         raise AssertionError(f"the loss of its first epoch is {loss}, where it should start at log(2) and fall")
 
 
-def _training(op: str, layout: str, model: Model, action: str, seconds: float | None = None) -> Workload:
+def _training(op: str, layout: str, model: Model, action: Action, seconds: float | None = None) -> Workload:
     def epoch(inputs: MatrixInputs) -> Timed:
         epochs = model.epochs(inputs.matrix)
         return lambda: next(epochs).loss
 
     def step(inputs: MatrixInputs) -> Timed:
         triples = Triples(inputs.matrix, 0, "uniform", by_user=False)
-        return lambda: triples.take(min(triples.pairs, 1 << 15), action, (inputs.users, inputs.items))
+        return lambda: triples.step(min(triples.pairs, 1 << 15), (inputs.users, inputs.items), action, 0.0, 0.0)
 
     return replace(task(op, layout, _check_loss, epoch, {}), planned=step, seconds=seconds)
 

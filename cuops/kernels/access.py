@@ -55,12 +55,13 @@ class Access:
         return cls.aligned(how, device, size, operand.phase, operand.strides)
 
     @classmethod
-    def along_axis(cls, operand: ArrayType, axis: int, device: Device, width: int) -> "Access":
-        """The access for lines that start at multiples of `width` along any axis."""
+    def along_axis(cls, operand: ArrayType, axis: int, device: Device, width: int, is_ragged: bool = False) -> "Access":
+        """The access for lines that start at multiples of `width` along any axis. A ragged last one starts anywhere."""
         if operand.strides is None:
             return cls("Value")
         others = (*operand.strides[:axis], *operand.strides[axis + 1 :])
-        return cls.along_row(replace(operand, strides=(*others, operand.strides[axis])), device, width, 0, others)
+        turned = replace(operand, strides=(*others, operand.strides[axis]))
+        return cls.along_row(turned, device, width, 0, (*others, operand.itemsize * is_ragged))
 
     def operand(self, slot: int, stored: DType, loop: DType) -> str:
         types = f"{STORED_NAMES[stored]}, {C_NAMES[loop]}"

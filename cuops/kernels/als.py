@@ -21,6 +21,8 @@ _CG_PIECE = 1024
 # A piece's matrix must be small beside the factors that the piece gathers.
 _CHOLESKY_PIECE = 4096
 _CHOLESKY_PIECE_PER_FACTOR = 16
+# The rows that a thread holds may take half of its 255 registers.
+_MAX_HELD_BYTES = 512
 # Matrices that do not fit on chip may take this much together, which limits the blocks.
 _MAX_MATRICES_BYTES = 256 << 20
 
@@ -60,7 +62,7 @@ def plan_tasks(starts: HostArray, longest: int) -> tuple[HostArray, TaskCounts]:
 
 @dataclass(frozen=True)
 class AlsProblem:
-    factors: View  # of the other side, and dense
+    factors: View  # the other side's dense table
     entries: int
     rating_dtype: DType
     counts: TaskCounts
@@ -124,7 +126,8 @@ class AlsConjugateGradientsKernel(_AlsKernel):
         group = self.group(config, device)
         held = (config["unroll"] + 4) * ceil_divide(self.factors, group) * self.table.itemsize
         spread = self.block_size(config, device) // group * self.row_bytes
-        return (device.kind == "cpu" or held <= 512) and spread <= device.shared_bytes and super().fits(config, device)
+        in_registers = device.kind == "cpu" or held <= _MAX_HELD_BYTES
+        return in_registers and spread <= device.shared_bytes and super().fits(config, device)
 
     def default_config(self, device: Device) -> Config:
         config: Config = {**super().default_config(device), "unroll": 4}

@@ -21,13 +21,15 @@ Gradients: TypeAlias = Literal["None", "Written", "Applied"]
 
 @dataclass(frozen=True)
 class Drawn:
-    """Triples drawn from a matrix. The kernel takes that, its positive pairs' users and items, the starts of
-    the users' runs of those, the seed, and an array with the first triple's number.
+    """Triples that are drawn from a matrix.
+
+    The kernel takes that matrix, the users and items of its positive pairs, where each user's run of those starts, the
+    seed, and an array that holds the first triple's number.
     """
 
     seen: Seen
     pairs: int
-    runs: int | None  # their number, if a user is drawn first
+    runs: int | None  # the number of users' runs, if a user is drawn first
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The reduce family (cuda_src/kernels/reduce.cuh): any functor's values, reduced over any axes."""
 
-import dataclasses
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -270,13 +269,9 @@ class ColumnReduceKernel(ReduceKernel):
         across, is_ragged = self._blocks_across(config, device), problem.kept[-1] % width > 0
 
         def access_of(operand: MapOperand) -> Access:
-            if operand.strides is None:
-                return Access("Value")
             if problem.is_interleaved and interleaved.is_packed(problem.elements, problem.kept_rank, operand):
                 return interleaved.access(problem.elements, operand, device, width)
-            others = (*operand.strides[: problem.kept_rank - 1], *operand.strides[problem.kept_rank :])
-            turned = dataclasses.replace(operand, strides=(*others, operand.strides[problem.kept_rank - 1]))
-            return Access.along_row(turned, device, width, 0, (*others, operand.itemsize * is_ragged))
+            return Access.along_axis(operand, problem.kept_rank - 1, device, width, is_ragged)
 
         record = self._start_record()
         record.constants("blocks_across", size, divisor(across, 8 * size))

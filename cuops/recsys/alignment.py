@@ -15,7 +15,7 @@ from cuops.recsys.interactions import Interactions, Matrix, as_interactions, fin
 class Baskets(NamedTuple):
     """Users who are given by their items, as CSR."""
 
-    shape: tuple[int, ...]  # of the question: none for one basket, or the number of users
+    shape: tuple[int, ...]  # () for one basket, and else the number of users
     starts: HostArray
     items: HostArray
     values: HostArray

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cuops.functions import copies
+from cuops.integers import ceil_divide
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
+from cuops.recsys.programs.bpr import Action
 from cuops.recsys.sampling import DISTRIBUTIONS, Triples
 from cuops.runtime import options
 
@@ -36,11 +38,12 @@ class BPR(Model):
     def epochs(self, train: Interactions) -> Iterator[Epoch]:
         users, items = self._initial_factors(train, lambda rng, shape: rng.uniform(-0.5, 0.5, shape) / self.factors)
         triples = Triples(train, checked_seed(self.seed), self.negatives, by_user=False)
-        action, batch = "repeatable" if self.deterministic else "racing", -(-triples.pairs // _LEAST_BATCHES)
+        action: Action = "repeatable" if self.deterministic else "racing"
+        batch = ceil_divide(triples.pairs, _LEAST_BATCHES)
         is_long_race = not self.deterministic and batch > _LARGEST_BATCH // 2
         batch = _LARGEST_RACING_BATCH if is_long_race else min(batch, _LARGEST_BATCH)
-        given = action, (users, items), self.learning_rate, self.regularization
-        for loss in triples.epoch_losses(batch, users.dtype, lambda count: triples.take(count, *given)):
+        given = (users, items), action, self.learning_rate, self.regularization
+        for loss in triples.epoch_losses(batch, users.dtype, lambda count: triples.step(count, *given)):
             # A callback may keep the arrays, so it gets copies.
             yield Epoch(*(copies.astype(array, array.dtype) for array in (users, items, loss)))
 

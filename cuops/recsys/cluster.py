@@ -11,10 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cuops.backends import Array, SparseMatrix, get_backend
+from cuops.backends import Array, HostArray, SparseMatrix, get_backend
 from cuops.recsys.interactions import Interactions
-from cuops.runtime.arguments import host_array, is_array
-from cuops.runtime.foreign import mapped_in_tuples
+from cuops.runtime.arguments import host_array
 
 # Dask is optional, so its classes are not imported.
 DaskClient: TypeAlias = Any
@@ -76,7 +75,6 @@ def _on_worker(
     whole: Array,
     by_row: Array,
     options: Sequence[object],
-) -> object:
+) -> list[HostArray | None]:
     arrays = (array if shard.gpu is None else shard.backend.to_device(array) for array in (whole, by_row))
-    results = tuple(function(shard, *arrays, *options))
-    return mapped_in_tuples(lambda result: host_array(result) if is_array(result) else result, results)
+    return [None if result is None else host_array(result) for result in function(shard, *arrays, *options)]

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from cuops.backends import HostArray, SparseMatrix
+from cuops.integers import ceil_divide
 from cuops.recsys.alignment import entry_numbers
 from cuops.recsys.cluster import DaskClient
 from cuops.recsys.fitted import Fitted
@@ -36,7 +37,7 @@ def evaluate(
     positives, counts = _positives(as_interactions(test), train, model.fitted)
     users, ranked = np.flatnonzero(counts), min(max(cutoffs.values()), train.shape[1])
     sums = np.zeros((len(cutoffs), len(_METRICS)))
-    for rows in np.array_split(users, -(-users.size * ranked // _RESULTS_AT_A_TIME)):
+    for rows in np.array_split(users, ceil_divide(users.size * ranked, _RESULTS_AT_A_TIME)):
         ids = host_array(model.best_for(rows, ranked, train, client)[0])
         hits = (positives[rows[:, None], np.maximum(ids, 0)].toarray() > 0) & (ids >= 0)
         sums += [_metric_sums(hits[:, :cutoff], counts[rows], cutoff) for cutoff in cutoffs.values()]

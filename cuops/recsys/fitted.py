@@ -28,8 +28,8 @@ class Fitted:
     user_factors: Array
     item_factors: Array
     seen: Interactions
-    settings: Mapping[str, Any]  # the model's, at that time
-    has_values: bool = True  # or else `seen` has a 1 for each entry
+    settings: Mapping[str, Any]  # the model's settings when it was fitted
+    has_values: bool = True  # if not, `seen` has a 1 for each entry
     # What follows from the factors, made on first use.
     _derived: dict[str, _Derived] = field(default_factory=dict, init=False)
     # The tables that callers still hold, by "user" or "item".

@@ -10,6 +10,7 @@ import numpy as np
 from cuops.backends import Array
 from cuops.functions import copies, elementary
 from cuops.functions.embedding import embedding_backward
+from cuops.integers import ceil_divide
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.interactions import Interactions
 from cuops.recsys.model import Epoch, Model
@@ -86,7 +87,7 @@ class LightGCN(Model):
         moments = [[backend.to_device(np.zeros(table.shape, dtype)) for _ in _BETAS] for table in tables]
         triples = Triples(train, checked_seed(self.seed), "uniform", by_user=True)
         decays, corrections = backend.to_device(np.ones(2)), [backend.to_device(np.zeros((), dtype)) for _ in _BETAS]
-        batch = min(self.batch_size or max(_PUBLISHED_BATCH, -(-triples.pairs // _MOST_BATCHES)), triples.pairs)
+        batch = min(self.batch_size or max(_PUBLISHED_BATCH, ceil_divide(triples.pairs, _MOST_BATCHES)), triples.pairs)
         ones = backend.to_device(np.ones((3 * batch, 1), dtype))
         # On a CPU, every new array of this size would be mapped and zeroed by the system.
         empty = functools.partial(self._empty_table, backend)
@@ -100,7 +101,7 @@ class LightGCN(Model):
             # The loss reads only the batch's rows, and only those have a gradient.
             in_batch = uses[:users, 0], uses[users:, 0]
             embed(tables, targets=in_batch)
-            loss, gradients, rows = triples.take(count, "gradients", factors)
+            loss, gradients, rows = triples.gradients(count, factors)
             embedding_backward(gradients, rows, nodes, out=summed, check=False)
             backward = embed((summed[:users], summed[users:]), sources=in_batch)
             _next_corrections(decays, rate, *corrections)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cuops.kernels.bpr import Drawn
 from cuops.kernels.sampling import Seen
 from cuops.recsys.arguments import checked_seed
 from cuops.recsys.interactions import Interactions, Matrix, as_interactions
-from cuops.recsys.programs.bpr import BPR_DRAWN, DrawnOptions
+from cuops.recsys.programs.bpr import BPR_DRAWN, Action, DrawnOptions
 from cuops.recsys.programs.sampling import SAMPLE_NEGATIVES, SampleOptions
 from cuops.runtime import options
 from cuops.runtime.foreign import takes_foreign_arrays
@@ -72,31 +72,30 @@ class Triples:
         run_starts = positives.on_device("run_starts", lambda: np.unique(positives.host.indptr).astype(np.int64))
         arrays, seen = seen_arguments(interactions, distribution)
         self.pairs = positives.nnz
-        self._inputs = (
-            *arrays,
-            positives.on_device("users", positives.entry_rows),
-            positives.items,
-            run_starts if by_user else None,
-            seed,
-        )
+        pair_users = positives.on_device("users", positives.entry_rows)
+        self._inputs = (*arrays, pair_users, positives.items, run_starts if by_user else None, seed)
         self._drawn = Drawn(seen, self.pairs, run_starts.size - 1 if by_user else None)
         self._backend = interactions.backend
         # On the device, so that a graph that is replayed draws new triples.
         self._used = interactions.uploaded(np.zeros(1, np.int64))
 
-    def take(
-        self, count: int, action: str, tables: tuple[Array, Array], rate: float = 0.0, regularization: float = 0.0
-    ) -> Any:
-        """Run BPR on the next triples: a "repeatable" or "racing" step gives the mean loss, and "gradients" gives
-        that, a gradient for each user, positive and negative, and their rows, with items numbered after users.
-        """
-        results = self._run(count, action, tables, rate, regularization)
+    def step(
+        self, count: int, tables: tuple[Array, Array], action: Action, rate: float, regularization: float
+    ) -> Array:
+        """Take a "repeatable" or "racing" step of BPR on the next triples, and return their mean loss."""
+        loss = self._run(count, tables, action, rate, regularization)
         arithmetic.add(self._used, count, out=self._used)
-        return results
+        return loss
+
+    def gradients(self, count: int, tables: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+        """Return the next triples' mean loss, a gradient for each of their ids, and its row. Items follow users."""
+        loss, gradients, rows = self._run(count, tables, "gradients")
+        arithmetic.add(self._used, count, out=self._used)
+        return loss, gradients, rows
 
     def next_rows(self, count: int, tables: tuple[Array, Array]) -> Array:
-        """The rows that `take` will give next. Only the shapes of the tables matter."""
-        return self._run(count, "gradients", tables, 0.0, 0.0)[2]
+        """The rows that `gradients` will give next. Only the shapes of the tables matter."""
+        return self._run(count, tables, "gradients")[2]
 
     def epoch_losses(self, batch: int, dtype: DType, step: Callable[[int], Array]) -> Iterator[Array]:
         """Train for ever. `step` takes so many triples, returns their mean loss, and must suit `Backend.repeated`."""
@@ -113,6 +112,8 @@ class Triples:
                 steps[count]()
             yield total
 
-    def _run(self, count: int, action: str, tables: tuple[Array, Array], rate: float, regularization: float) -> Any:
+    def _run(
+        self, count: int, tables: tuple[Array, Array], action: Action, rate: float = 0.0, penalty: float = 0.0
+    ) -> Array:
         chosen = DrawnOptions(self._drawn, count, action)
-        return BPR_DRAWN.call(chosen, *tables, rate, regularization, *self._inputs, self._used)
+        return BPR_DRAWN.call(chosen, *tables, rate, penalty, *self._inputs, self._used)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, TypeAlias, TypeGuard
+from typing import IO, Any, TypeAlias, TypeGuard, cast
 
 import numpy as np
 import scipy.sparse
@@ -61,10 +61,10 @@ def _is_path(file: File) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(file, str | os.PathLike)
 
 
-def _binary(file: Any, method: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+def _binary(file: object, method: str) -> contextlib.AbstractContextManager[IO[bytes]]:
     if isinstance(file, io.TextIOBase) or not hasattr(file, method):
         raise TypeError(f"a model needs a path, or a file that is open in binary mode, not {type(file).__name__}")
-    return contextlib.nullcontext(file)
+    return contextlib.nullcontext(cast(IO[bytes], file))
 
 
 @contextlib.contextmanager

@@ -23,6 +23,8 @@ from cuops.runtime.arguments import host_array
 _LEAST_PADDED = 256
 # Up to this many, blocked items are listed again for each user. Beyond, the others are picked out once.
 _MOST_REPEATED = 1 << 22
+# Sorting a number takes about as long as a pass over so many flags.
+_FLAGS_PER_SORTED = 64
 _NONE = np.zeros(0, np.int64)
 
 
@@ -69,7 +71,7 @@ class Filter(NamedTuple):
         if among is None:
             return cls(None, blocked)
         allowed = _known(numbering, among)
-        if allowed.size * 64 < numbering.count:
+        if allowed.size * _FLAGS_PER_SORTED < numbering.count:
             return cls(np.setdiff1d(allowed, blocked) if blocked.size else np.unique(allowed))
         flags = np.zeros(numbering.count, bool)
         flags[allowed], flags[blocked] = True, False

@@ -18,9 +18,9 @@ class Weighting:
     """A scheme, with the statistics of the counts that it was first applied to."""
 
     scheme: str
-    scale: float  # which gave those counts' weights a mean size of 1
-    users: int  # who had an entry
-    mean_total: float  # of those users' counts
+    scale: float  # the divisor that gave those counts' weights a mean size of 1
+    users: int  # the number of users who had an entry
+    mean_total: float  # the mean of those users' summed counts
     # For each column, its number of users; or after a transpose, its total. It is 0 where that is not known.
     column_statistics: HostArray
     is_transposed: bool = False

@@ -94,7 +94,7 @@ def test_lightgcn_equals_adam_on_autograd(layers, batch):
     mean = torch.tensor(np.mean([np.linalg.matrix_power(operator, power) for power in range(layers + 1)], axis=0))
     adam, triples = torch.optim.Adam([table], 0.01), Triples(train, 0, "uniform", by_user=True)
     for count in 2 * np.diff([*range(0, triples.pairs, batch or triples.pairs), triples.pairs]).tolist():
-        rows = torch.tensor(triples.take(count, "gradients", (model.user_factors, model.item_factors))[2]).view(3, -1)
+        rows = torch.tensor(triples.gradients(count, (model.user_factors, model.item_factors))[2]).view(3, -1)
         u, p, n = (mean @ table)[rows]
         adam.zero_grad()
         (

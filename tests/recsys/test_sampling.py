@@ -60,7 +60,7 @@ def test_training_triples_are_positives_and_unseen_items(device, by_user):
     tables = device.array(factors(24, 8)), device.array(factors(40, 8, seed=1))
     triples = Triples(on(device, dense), 0, "uniform", by_user=by_user)
     users, positives, negatives = np.hstack(
-        [device.host(triples.take(3000, "gradients", tables)[2]).reshape(3, -1) for _ in range(2)]
+        [device.host(triples.gradients(3000, tables)[2]).reshape(3, -1) for _ in range(2)]
     )
     assert (dense[users, positives - 24] > 0).all()
     assert (dense[users, negatives - 24] == 0).all()

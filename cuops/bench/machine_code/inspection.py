@@ -15,6 +15,7 @@ from cuops.bench.machine_code.nvrtc import Target, compile_cubin
 from cuops.bench.machine_code.traffic import Buffers, Traffic, traffic_of
 from cuops.bench.machine_code.walk import walk_block
 from cuops.bench.workload import TaskWorkload, Workload
+from cuops.integers import ceil_divide
 from cuops.kernels import Config, Kernel, Scratch
 from cuops.layout import PHASES
 
@@ -131,7 +132,7 @@ def _with_workloads_data(value: Scratch | bytes, workload: Workload) -> Scratch 
 
 def resident_threads(code: sass.MachineCode, block_size: int, target: Target) -> int:
     """Occupancy: each quarter of a multiprocessor hands out registers by whole warps."""
-    warp_registers = -(-code.registers * 32 // _REGISTER_UNIT) * _REGISTER_UNIT
+    warp_registers = ceil_divide(code.registers * 32, _REGISTER_UNIT) * _REGISTER_UNIT
     blocks = min(
         4 * (_REGISTERS_PER_QUARTER // warp_registers) * 32 // block_size,
         target.device.threads_per_multiprocessor // block_size,

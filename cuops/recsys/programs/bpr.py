@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from cuops import dtypes, scalars
 from cuops.dtypes import INT64, UINT64
@@ -22,6 +22,9 @@ from cuops.recsys.programs.sampling import SEEN
 from cuops.runtime import options
 from cuops.runtime.arguments import Value
 
+# What is done with drawn triples: their gradients are returned, or a step of either kind applies them.
+Action: TypeAlias = Literal["gradients", "repeatable", "racing"]
+
 
 class StepOptions(NamedTuple):
     deterministic: bool
@@ -31,7 +34,7 @@ class StepOptions(NamedTuple):
 class DrawnOptions(NamedTuple):
     drawn: Drawn
     triples: int
-    action: str  # "gradients", "repeatable" or "racing"
+    action: Action
 
 
 @role("bpr", BprKernel)
