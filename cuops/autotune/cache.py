@@ -152,12 +152,12 @@ def _candidates(kernel: Kernel, device: Device) -> Iterator[tuple[str, TuningFil
     shared = kernel.tuning_key(device)
     keys = dict.fromkeys((kernel.search_key(device, shared), shared))
     wanted = next(iter(keys)).size_bucket
-    for group in filter(None, (of_device, related, distant)):
+    for group in (of_device, related, distant):
+        sized = [(source, file, file.keys_by_size.get(key[:-1], {})) for key in keys for source, file in group]
         for bucket in _buckets_near(wanted):
-            for key in (key._replace(size_bucket=bucket) for key in keys):
-                for source, file in group:
-                    if key in file.entries and (group is not distant or _travels(key, file.entries[key])):
-                        yield (source if group is of_device and bucket == wanted else "nearest"), file, key
+            for source, file, by_size in sized:
+                if (key := by_size.get(bucket)) and (group is not distant or _travels(key, file.entries[key])):
+                    yield (source if group is of_device and bucket == wanted else "nearest"), file, key
 
 
 def _travels(key: TuningKey, entry: Entry) -> bool:

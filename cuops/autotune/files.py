@@ -60,6 +60,14 @@ class TuningFile:
     def families(self) -> set[str]:
         return {key.family for key in self.entries}
 
+    @functools.cached_property
+    def keys_by_size(self) -> dict[tuple[str, ...], dict[int, TuningKey]]:
+        """The keys by their other fields, and then by their size."""
+        found: dict[tuple[str, ...], dict[int, TuningKey]] = {}
+        for key in self.entries:
+            found.setdefault(key[:-1], {})[key.size_bucket] = key
+        return found
+
 
 def file_name(device: Device) -> str:
     words = re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)", "", device.name.lower()))

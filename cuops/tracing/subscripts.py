@@ -241,7 +241,7 @@ def _is_mask(part: object) -> bool:
 
 
 def _parts_of(trace: Trace, index: object) -> tuple[CallersArray, ...]:
-    return tuple(_checked_part(trace, part) for part in (index if isinstance(index, tuple) else (index,)))
+    return tuple([_checked_part(trace, part) for part in (index if isinstance(index, tuple) else (index,))])
 
 
 def _checked_part(trace: Trace, part: object) -> object:

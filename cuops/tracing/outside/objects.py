@@ -46,11 +46,13 @@ def is_immutable(value: object) -> bool:
     kind = type(value)
     if value is None or value is ... or kind in (int, float, bool, str, complex, bytes):
         return True
-    if is_instance(value, (tuple, frozenset, slice)):
-        return not attributes_of(value) and all(map(is_immutable, items_of(value)))
+    if issubclass(kind, _HASHED_BUT_MUTABLE):
+        return False
+    if issubclass(kind, (tuple, frozenset, slice)):
+        return not (kind.__dictoffset__ and attributes_of(value)) and all(map(is_immutable, items_of(value)))
     if (kind.__module__, kind.__name__) == ("torch", "dtype"):
         return True
-    if is_users_class(kind) or callable(value) or is_instance(value, (*_HASHED_BUT_MUTABLE, *CONTAINERS)):
+    if is_users_class(kind) or callable(value) or issubclass(kind, CONTAINERS):
         return False
     # By Python's convention, what is hashed by its value does not change.
     return kind.__hash__ not in (None, object.__hash__) and kind.__eq__ is not object.__eq__
