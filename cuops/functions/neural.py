@@ -13,7 +13,7 @@ from cuops.backends import Array, CallersArray
 from cuops.dtypes import Casting, common, like
 from cuops.functions.copies import require_array
 from cuops.functions.elementary import erfc
-from cuops.functions.factory import Operand, declarer, elementwise, public, unary
+from cuops.functions.factory import Operand, UnaryFunction, declarer, elementwise, public, unary
 from cuops.kernels.map import Cost
 from cuops.layout import Shape
 from cuops.primitives.elementwise import Bound, Elementwise
@@ -43,12 +43,8 @@ _BOUND = Bound(4, 1e-6)
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def _sigmoid(x: Array) -> CallersArray:
-    return np.exp(-np.logaddexp(0, -x))
-
-
 def _silu(x: Array) -> CallersArray:
-    return x * _sigmoid(x)
+    return x * sigmoid(x)
 
 
 def _gelu(x: Array) -> CallersArray:
@@ -56,7 +52,7 @@ def _gelu(x: Array) -> CallersArray:
 
 
 def _gelu_by_tanh(x: Array) -> CallersArray:
-    return x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
 
 def _elu(x: Array, alpha: float) -> Array:
@@ -120,7 +116,7 @@ def _halves(caller: str, x: Array) -> tuple[CallersArray, CallersArray]:
 
 
 relu = unary(_declare("relu", "Relu", common, in_numpy=lambda x: np.where(x <= 0, 0, x)), "Return ``maximum(x, 0)``.")
-sigmoid = unary(
+sigmoid: UnaryFunction = unary(
     _declare("sigmoid", "Sigmoid", like(np.exp), cost="medium", kinds="f", bound=_BOUND),
     "Return ``1 / (1 + exp(-x))``.",
 )
