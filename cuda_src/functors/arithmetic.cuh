@@ -1,6 +1,7 @@
 // The arithmetic group. Integers wrap, and no operand traps.
 #pragma once
 
+#include "core/cast.cuh"
 #include "functors/complex.cuh"
 
 namespace cuops {
@@ -94,7 +95,7 @@ struct TruncRemainder {
     }
   }
 };
-template <> inline constexpr bool has_shortcut<TruncRemainder, float, float> = true;
+template <class T> constexpr bool has_shortcut<TruncRemainder, T, T> = is_float<T>;
 
 // Whether flooring a quotient goes one below truncating it.
 template <class T>
@@ -116,23 +117,28 @@ struct Remainder {
     else return shifted;
   }
 };
-template <> inline constexpr bool has_shortcut<Remainder, float, float> = true;
+template <class T> constexpr bool has_shortcut<Remainder, T, T> = is_float<T>;
 
 // Floats go by way of the exact remainder, as in NumPy: floor(a / b) would make 1 // 0.1 equal 10.
 struct FloorDivide {
+  template <class T> static CUOPS_INLINE bool takes_shortcut(T a, T b) { return TruncRemainder::takes_shortcut(a, b); }
+  template <class T> static CUOPS_INLINE T shortcut(T a, T b) { return floored(a, b, TruncRemainder::shortcut(a, b)); }
+  template <class T> CUOPS_INLINE T operator()(T a, T b) const { return floored(a, b, TruncRemainder{}(a, b)); }
+
+ private:
   template <class T>
-  CUOPS_INLINE T operator()(T a, T b) const {
-    const T rest = TruncRemainder{}(a, b);
+  static CUOPS_INLINE T floored(T a, T b, T rest) {
     if constexpr (is_float<T>) {
-      const T nearly_whole = (a - rest) / b - T(floors_lower(rest, b));
+      const T nearly_whole = (a - rest) / b - cast<T>(floors_lower(rest, b));
       const T below = math::floor(nearly_whole);
       const T quotient = a / b;
-      return b == 0 ? quotient : math::copysign(below + T(nearly_whole - below > T(0.5)), quotient);
+      return b == 0 ? quotient : math::copysign(below + cast<T>(nearly_whole - below > T(0.5)), quotient);
     } else {
       return Subtract{}(TruncDivide{}(a, b), T(floors_lower(rest, b)));
     }
   }
 };
+template <class T> constexpr bool has_shortcut<FloorDivide, T, T> = is_float<T>;
 
 struct Power;
 template <class T> constexpr bool calls_simd_library<Power, T> = lines_are_simd && is_float<T>;

@@ -10,8 +10,9 @@ struct Where {
   template <class Condition, class T>
   CUOPS_INLINE T operator()(Condition condition, T chosen, T other) const {
     const bool holds = cast<bool>(condition);
-    // Part by part, as a compiler makes no SIMD of a choice between structs.
+    // Part by part, as a compiler makes no SIMD of a choice between structs, or between bools.
     if constexpr (is_complex<T>) return {holds ? chosen.re : other.re, holds ? chosen.im : other.im};
+    else if constexpr (is_same<T, bool>) return (holds & chosen) | (!holds & other);
     else return holds ? chosen : other;
   }
 };

@@ -71,7 +71,10 @@ TRUNC_DIVIDE = Elementwise(
     "divide", _functor("TruncDivide", "medium"), like(np.floor_divide), in_numpy=lambda x1, x2: np.trunc(x1 / x2)
 )
 FLOOR_DIVIDE = Elementwise(
-    "floor_divide", _functor("FloorDivide", "heavy"), like(np.floor_divide), in_numpy=np.floor_divide
+    "floor_divide",
+    dataclasses.replace(functors.REMAINDER, name="FloorDivide"),
+    like(np.floor_divide),
+    in_numpy=np.floor_divide,
 )
 REMAINDER = Elementwise("remainder", functors.REMAINDER, like(np.remainder))
 POWER = Elementwise(

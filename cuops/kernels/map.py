@@ -42,7 +42,7 @@ class Functor:
     cost: Cost = "light"
     definition: str = ""  # source, if no header has it
     reads_signs: bool = False  # whether it tells a NaN from its negative
-    # The operands whose values decide whether its float32 form takes a shortcut (core/traits.cuh).
+    # The operands whose values decide whether it takes a shortcut on floats (core/traits.cuh).
     shortcut_operands: tuple[int, ...] = ()
     # The codes of the dtypes for which a CPU gives it whole lines, as for its vector library (cpu_simd_math.cuh).
     library_dtypes: str = ""

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from cuops import dtypes
-from cuops.dtypes import C_NAMES, FLOAT32, DType
+from cuops.dtypes import C_NAMES, DType
 from cuops.graph.nodes import Literal
 from cuops.kernels import Functor
 from cuops.kernels.map import Cost
@@ -77,17 +77,23 @@ class Source:
         applied = [term for term in terms if isinstance(term, Apply | Running) and term not in given]
         spelled: dict[Term, str] = {term: _literal(term) for term in terms if isinstance(term, Literal)}
         spelled.update(given)
-        # A functor that takes whole lines ends a loop. What a later loop uses must be a line.
+        # GCC 12 makes no AVX-512 of a loop that chooses doubles by a test of bytes, so such a test ends its loop.
+        has_doubles = any(term.dtype.itemsize >= 8 for term in applied)
+        byte_tests = {term for term in applied if has_doubles and _tests_bytes(term)}
+        # So does a functor that takes whole lines. What a later loop uses must be a line.
         loop_of, loop = dict[Term, int](), 0
         for term in applied:
-            loop_of[term], loop = loop, loop + (term in self._on_lines or isinstance(term, Running))
+            loop_of[term], loop = (
+                loop,
+                loop + (term in self._on_lines or term in byte_tests or isinstance(term, Running)),
+            )
         uses = [
             *((operand, loop_of[term]) for term in applied for operand in term.operands),
             *((t, loop) for _, t in results),
         ]
         outlasting = {term for term, used_in in uses if loop_of.get(term, used_in) != used_in}
 
-        code: list[str] = []
+        code = self._widened_masks(applied, given, spelled) if has_doubles else []
         body: list[str] = []
         for term in applied:
             name, kind = self.variable(), held_in(term.dtype)
@@ -109,7 +115,17 @@ class Source:
             code += [f"Line<{'Flag' if kind == 'bool' else kind}, N> {name};"] if term in outlasting else []
             spelled[term] = f"{name}.at[k]" if term in outlasting else name
             body.append(f"{spelled[term] if term in outlasting else f'const {kind} {name}'} = {value};")
+            if term in byte_tests:
+                code, body = code + _loop(body), []
         return code + _loop([*body, *(f"{line}.at[k] = {spelled[term]};" for line, term in results)])
+
+    def _widened_masks(self, applied: Sequence[Term], given: Mapping[Term, str], spelled: dict[Term, str]) -> list[str]:
+        """Return a loop that turns the given masks into flags, by which they are spelled from then on."""
+        used = {operand: None for term in applied for operand in term.operands if operand in given}
+        flags = {term: self.variable() for term in used if term.dtype == dtypes.BOOL and given[term].endswith("]")}
+        spelled.update({term: f"{flag}.at[k]" for term, flag in flags.items()})
+        body = [f"{spelled[term]} = truth({given[term]});" for term in flags]
+        return [*(f"Line<Flag, N> {flag};" for flag in flags.values()), *_loop(body)] if flags else []
 
     def _arguments(self, term: Apply, spell: Callable[[Term], str]) -> list[str]:
         formula, arguments = term.formula, []
@@ -173,12 +189,16 @@ def _loop(body: Sequence[str]) -> list[str]:
     return ["CUOPS_EACH_ELEMENT", "for (int k = 0; k < N; ++k) {", *indented(body), "}"]
 
 
+def _tests_bytes(term: Term) -> bool:
+    return isinstance(term, Apply) and term.dtype == dtypes.BOOL and term.formula.loop[0].char in "bB"
+
+
 def _takes_whole_lines(term: Apply) -> bool:
     """A functor takes lines to choose a shortcut or call the vector library. With literals, the compiler chooses."""
     functor, dtype = term.formula.functor, dtypes.computed(term.dtype)
     deciding = [term.operands[slot] for slot in functor.shortcut_operands]
     if dtype.char not in functor.library_dtypes:
-        return dtype == FLOAT32 and not all(isinstance(operand, Literal) for operand in deciding)
+        return dtype.kind == "f" and not all(isinstance(operand, Literal) for operand in deciding)
     return not deciding or not all(isinstance(operand, Literal) and _is_cheap_exponent(operand) for operand in deciding)
 
 

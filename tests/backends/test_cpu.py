@@ -202,6 +202,21 @@ def test_vectors_are_no_wider_than_the_words_that_lines_move_in():
     assert set(re.findall(r"[xyz]mm", assembly)) == {"ymm"}
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="concerns AVX-512")
+@pytest.mark.parametrize(
+    "formula", ["np.where(m, x / 3, x)", "np.where(u > 9, x / 3, x)", "np.where(m, x / 3 > x, False)"]
+)
+def test_a_choice_of_doubles_by_bytes_becomes_simd(formula, monkeypatch):
+    sources, load, x = [], cpu_build.load_library, np.linspace(-1, 1, 4096)
+    monkeypatch.setattr(cpu_build, "load_library", lambda source: sources.append(source) or load(source))
+    function, arguments = eval(f"lambda x, m, u: {formula}"), (x, np.sin(99 * x) > 0, np.arange(4096).astype("u1"))
+    assert_same(cuops.fuse(function)(*arguments), function(*arguments))
+    compiler, for_avx512 = cpu_build.compiler_command(), ["-march=skylake-avx512", "-S", "-xc++", "-", "-o", "-"]
+    command = [*compiler, "-I", cuops.get_include(), *cpu_build._FLAGS, *cpu_build._gcc_flags(*compiler), *for_avx512]
+    assembly = subprocess.run(command, input=sources[-1], capture_output=True, text=True, check=True).stdout
+    assert "vdivpd" in assembly
+
+
 @pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
 def test_clang(tmp_path):
     code = "import numpy as np, cuops; x = np.ones((64, 64), 'f2'); print(cuops.remainder(x + 4, 3 * x.T).mean())"
