@@ -20,7 +20,7 @@ from cuops.jit.operations import Declined
 from cuops.jit.overloads import sample_of
 from cuops.jit.pending import Pending, is_selection, known_type, real
 from cuops.jit.recorder import RECORDER, Recorder
-from cuops.jit.twins import recorded_twin
+from cuops.jit.twins import METHODS, recorded_twin
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBERS, PENDING, PLAIN_ITERABLES, is_harmless
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
@@ -82,6 +82,8 @@ class BeforeCall:
             return self._python
         if kind is BuiltinFunctionType and type(callee.__self__) in (list, dict, tuple, str):
             return self._repacking if library.only_repacks(callee) else self._other
+        if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray and callee.__name__ in METHODS:
+            return self._bound_method
         if kind is library.MEMOISED:
             return self._memoised
         if kind is functools.partial:
@@ -171,6 +173,11 @@ class BeforeCall:
         self._before_library(recorder, callee, values, count)
         arguments[:] = values[1:]
         return callee
+
+    def _bound_method(self, recorder: Recorder, method: BuiltinFunctionType, arguments: list[object]) -> object:
+        """Python looks a method up as any other attribute if the call has ``*`` or ``**``."""
+        name = method.__name__
+        return self._method(recorder, ArrayMethod(METHODS[name], name, [method.__self__]), arguments)
 
     def _recorded(
         self, twin: Twin, otherwise: _Handler | None, recorder: Recorder, callee: object, arguments: list[UsersObject]

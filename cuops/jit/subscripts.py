@@ -73,6 +73,7 @@ class GetItem:
         return self._unusual(recorder, operands, key)
 
     def _unusual(self, recorder: Recorder, operands: list[UsersObject], key: object) -> object:
+        _take_plane_first(recorder, self.views, operands)
         like, index = known_type(operands[0]), operands[1]
         if like is None:
             if is_grid(operands[0]):
@@ -113,6 +114,21 @@ class GetItem:
         return operands[0][operands[1]]
 
 
+def _take_plane_first(recorder: Recorder, views: InlineCache, operands: list[UsersObject]) -> None:
+    """Turn ``x[mask, k]`` into ``x[:, k][mask]``. The array and the index are the first two operands."""
+    like, index = known_type(operands[0]), operands[1]
+    if not (like and type(index) is tuple and len(index) > 1 and {int}.issuperset(map(type, index[1:]))):
+        return
+    if (found := mask_in(index[0], like)) is None or found[0] is not index[0] or found[1] < len(index) - 1:
+        return
+    following = found[1]
+    if all(-extent <= number < extent for number, extent in zip(index[1:], like.shape[-following:], strict=False)):
+        owner, plane = recorder.stand_in_for(operands[0]), (*[slice(None)] * (like.ndim - following), *index[1:])
+        view = views.record(recorder, [owner, plane]) if type(owner) is Pending else owner[plane]
+        if type(view) is not Declined:
+            operands[:2] = view, index[0]
+
+
 def _has_selection(index: UsersObject) -> bool:
     return any(map(is_selection, index if type(index) is tuple else (index,)))
 
@@ -127,11 +143,12 @@ def _realise_index(recorder: Recorder, operands: list[UsersObject]) -> None:
 
 
 class SetItem:
-    __slots__ = ("_is_constant", "_line", "stores")
+    __slots__ = ("_is_constant", "_line", "_views", "stores")
 
     def __init__(self, line: SourceLine, slots: Sequence[Slot]) -> None:
         """The slots are those of the value, the array and the index."""
         self._line, self.stores = line, InlineCache(line, STORE, [*_SLOTS, slots[0]])
+        self._views = InlineCache(line, INDEX, _SLOTS)
         self._is_constant = slots[2] is Slot.CONSTANT
 
     def __getitem__(self, operands: list[UsersObject]) -> None:
@@ -159,10 +176,15 @@ class SetItem:
             _realise_index(recorder, operands)
             recorder.before_sharing(shared := operands[1:])
             operands[0][shared[0]] = shared[1]
-        elif FOREIGN in (category, given) or not self._recorded(
-            recorder, operands, None if key and None in key else key
-        ):
+        elif FOREIGN in (category, given):
             self._by_the_library(recorder, operands)
+        else:
+            # NumPy's errors differ for a mask alone, so it gets the index as it was written.
+            written = operands[:2]
+            _take_plane_first(recorder, self._views, operands)
+            if not self._recorded(recorder, operands, None if key and None in key else key):
+                operands[:2] = written
+                self._by_the_library(recorder, operands)
 
     def _recorded(self, recorder: Recorder, operands: list[UsersObject], key: object) -> bool:
         operands[0], index = recorder.stand_in_for(operands[0]), operands[1]

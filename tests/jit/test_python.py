@@ -446,3 +446,11 @@ def test_an_operation_that_is_refused_leaves_no_array_to_the_garbage_collector()
         assert reference() is None
     finally:
         gc.enable()
+
+
+def test_a_method_with_unpacked_arguments_is_fused():
+    def total(x, **options):
+        return (x * 2).sum(0, **options) + x.max(*[0])
+
+    jitted = assert_agrees(functools.partial(total, keepdims=True), lambda: [np.arange(3.0 * LARGE).reshape(3, -1)])
+    assert "0 unfused" in jitted.report()

@@ -97,3 +97,40 @@ def test_a_lock_orders_the_stores_of_two_threads():
     for action in (threading.Thread.start, threading.Thread.join):
         list(map(action, threads))
     assert set(total) == {300}
+
+
+PLANES = [
+    *("x[m, 0] = x[m, 1] * 2 - x[m, -1]", "x[m, 2] += 1", "x[m, 1] = 7", "r = x[m, 1] * 2", "r = (x[m, 0] + 1).sum()"),
+    *(
+        "r = x[m[:, 0], 1] + 1",
+        "x[m[:, 0], 1, 2] = x[m[:, 0], 2, 1]",
+        "r = x[m, 0]; x[...] = 0",
+        "x[m, 0] = x[m, 0][::-1]",
+    ),
+    *(
+        "x[m, 3] = 0",
+        "r = x[m, -4]",
+        "r = x[m, 0, 0]",
+        "x[m, 0] = x[0, 0]",
+        "x[m, 0] = x[:1, :1, 0]",
+        "r = x[m[1:], 0]",
+        "r = x[m & ~m, 1] * 2",
+    ),
+]
+
+
+@ON_REAL_LIBRARIES
+@pytest.mark.parametrize("before", ["r = 0", "r = x = x * 3"])
+@pytest.mark.parametrize("statement", PLANES)
+def test_a_mask_before_whole_numbers(statement, before, device, no_compiler):
+    exec(f"def f(x, m):\n {before}\n {statement}\n return r", names := {})
+    x = (np.arange(3.0 * LARGE) % 11).reshape(3, -1, 50).T
+    assert_agrees(names["f"], lambda: [device.array(x.copy("K")), device.array(x[..., 0] > 4)], calls=2)
+
+
+def test_the_planes_of_an_image_are_masked_in_one_launch():
+    def tint(image, is_red):
+        image[is_red, 0] = (image[is_red, 1] - image[is_red, 2]) / 2
+
+    image = (np.arange(3.0 * LARGE) % 11).reshape(-1, 50, 3)
+    assert counts(assert_agrees(tint, lambda: [image.copy(), image[..., 0] > 4]))[1:] == (1, 1, 0)
