@@ -21,6 +21,8 @@ VERSION = 1
 MAX_FILE_BYTES = 8 << 20
 # Far longer than any save holds the lock.
 _LOCK_SECONDS = 60
+# Only a damaged entry has a longer time, and the cost model would overflow on it.
+_MOST_SECONDS = 1e6
 
 _Value = TypeVar("_Value")
 _KEY = re.compile(r"([a-z0-9_]+)/([a-z0-9_]+)/([a-z0-9_,>]*)/([a-z0-9_]+)/([0-9]{1,2})")
@@ -205,7 +207,7 @@ def _seconds(entry: Mapping[str, object], name: str) -> float:
     value = entry.get(name)
     if not isinstance(value, int | float) or isinstance(value, bool) or not 0 < value < math.inf:
         raise ValueError(f'"{name}" must be a positive number')
-    return value
+    return min(value, _MOST_SECONDS)
 
 
 def _field(holder: Mapping[str, object], name: str, kind: type[_Value]) -> _Value:

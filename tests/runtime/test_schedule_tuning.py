@@ -98,7 +98,10 @@ def test_jit_leaves_a_piece_to_a_faster_library_and_runs_the_users_code_once(fav
     np.testing.assert_array_equal(x, expected)
 
 
-@pytest.mark.parametrize(("library_seconds", "outcome"), [(1e-2, "fused into"), (1.01e-4, "ran plainly")])
+@pytest.mark.parametrize(
+    ("library_seconds", "outcome"),
+    [pytest.param(10**400, "fused into", id="damaged"), (1e-2, "fused into"), (1.01e-4, "ran plainly")],
+)
 def test_the_measured_gain_decides_whether_recording_pays(favour, tuning_folders, library_seconds, outcome):
     function = cuops.jit(two_steps)
     favour(library=0)
