@@ -10,7 +10,7 @@ import numpy as np
 
 from cuops.autotune.timing import ROUNDS, in_turns, rounded
 from cuops.backends import Array, Backend
-from cuops.backends.rates import Rates, cached_bytes
+from cuops.backends.rates import Rates, cached_bytes, estimated_rates
 from cuops.functions.parts import negative
 from cuops.jit import jit
 from cuops.jit.costs import Thresholds
@@ -53,7 +53,10 @@ def _statistics_of(xp: ModuleType, x: Array) -> object:
 
 
 def _hook_rate(
-    program: Callable[[ModuleType, Array], object], backend: Backend, before: Callable[[], object] = tuple
+    program: Callable[[ModuleType, Array], object],
+    backend: Backend,
+    estimate: float,
+    before: Callable[[], object] = tuple,
 ) -> float:
     """The host's time for a call, over the instructions that the model counts for it."""
     x, samples = backend.to_device(np.linspace(0, 1, Thresholds.compiled_elements + 2, dtype="f4")), []
@@ -64,7 +67,11 @@ def _hook_rate(
         backend.synchronize()
         start = time.perf_counter()
         jitted(backend.library, x)
-        samples.append((time.perf_counter() - start) / jitted._hook_instructions)
+        seconds = time.perf_counter() - start
+        # With `CUOPS_JIT=0`, or on a Python whose code cannot be rewritten, there are no hooks to time.
+        if not jitted._hook_instructions:
+            return estimate
+        samples.append(seconds / jitted._hook_instructions)
     return min(samples[_HOOKED_CALLS:])
 
 
@@ -104,6 +111,7 @@ def measure_rates(backend: Backend, most_bytes: int | None = None) -> Rates:
         # The C library is quicker on small angles.
         functions = [8 * seconds(function, in_cache, "f8", 100) for function in (xp.sin, xp.tan)]
         large = backend.to_device(np.ones(min(cached_bytes(device), most_bytes or _MOST_BYTES) // 8, "f4"))
-        warm = statistics.geometric_mean(_hook_rate(program, backend) for program in (_time_steps, _statistics_of))
-        cold = _hook_rate(_statistics_of, backend, lambda: negative(large))
+        usual, programs = estimated_rates(device), (_time_steps, _statistics_of)
+        warm = statistics.geometric_mean(_hook_rate(program, backend, usual.hook_instruction) for program in programs)
+        cold = _hook_rate(_statistics_of, backend, usual.cold_hook_instruction, lambda: negative(large))
     return Rates(*map(rounded, (launch, call, cached_byte, memory_byte, *ours, *theirs, *functions, warm, cold)))

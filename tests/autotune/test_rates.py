@@ -9,22 +9,30 @@ import cuops
 from cuops.autotune import cache, files
 from cuops.autotune.rates import key_of, rates_of
 from cuops.backends.rates import estimated_rates
+from cuops.bench import rates
 from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.schedule.policy import policy_for
 
 CPU, H100 = cuops.backends.get_backend("cpu").device, TARGETS["sm_90"].device
 
 
-def save(device, **rates):
-    for name, seconds in rates.items():
+def save(device, **measured):
+    for name, seconds in measured.items():
         cache.save(device, key_of(name), files.Entry({}, seconds, seconds, {}))
     cuops.ops.forget_plans()
 
 
 def test_a_measured_rate_replaces_the_estimate_unless_it_is_absurd_or_foreign(tuning_folders):
-    save(CPU, launch=3e-6, instruction=1e300)
+    save(CPU, launch=3e-6, instruction=1e300, memory_byte=10**400)
     save(H100, library_call=2e-6)
     assert rates_of(CPU) == estimated_rates(CPU)._replace(launch=3e-6)
+
+
+@pytest.mark.slow
+def test_hooks_that_do_not_run_keep_their_estimates(monkeypatch):
+    monkeypatch.setenv("CUOPS_JIT", "0")
+    monkeypatch.setattr(rates, "_SECONDS_PER_RATE", 0)
+    assert rates.measure_rates(cuops.backends.get_backend("cpu"), 1 << 16)[-2:] == estimated_rates(CPU)[-2:]
 
 
 def test_slow_float64_is_stored_sooner(tuning_folders):
