@@ -357,13 +357,15 @@ def test_on_a_gpu_with_streams_and_graphs(device, monkeypatch):
 def test_the_command(tmp_path, monkeypatch, capsys, ending, status):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(timeline, "perf_counter", itertools.count().__next__)
-    (tmp_path / "a.py").write_text(f"import os, sys\nprint(sys.argv[1:], '[b]:x:')\nos.chdir('..')\n{ending}")
+    (tmp_path / "a.py").write_text(
+        f"import os, sys\nprint(sys.argv[1:], '[b]:x:')\nos.chdir('..'); os.stat(__file__)\n{ending}"
+    )
     assert main(["profile", "--json", "out.json", "--", "a.py", "--json"]) == status
     printed = capsys.readouterr().out
     assert printed.startswith("['--json'] [b]:x:\n")
     assert "a.py:2: print(sys.argv[1:], '[b]:x:')" in printed
     found = json.loads((tmp_path / "out.json").read_text())["rows"]
-    assert {row["line"] for row in found if row["file"] == "a.py"} == {1, 2, 3, 4}
+    assert {row["line"] for row in found if row["file"] == str(tmp_path / "a.py")} == {1, 2, 3, 4}
     assert __file__ not in {row["file"] for row in found}
 
 

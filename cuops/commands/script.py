@@ -31,7 +31,8 @@ def _status_of(name: str, is_module: bool) -> int:
         if is_module:
             runpy.run_module(name, run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(name, run_name="__main__")
+            # As under Python itself, `__file__` must hold after a change of folder.
+            runpy.run_path(str(Path(name).absolute()), run_name="__main__")
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
