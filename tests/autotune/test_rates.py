@@ -31,7 +31,7 @@ def test_a_measured_rate_replaces_the_estimate_unless_it_is_absurd_or_foreign(tu
 @pytest.mark.slow
 def test_hooks_that_do_not_run_keep_their_estimates(monkeypatch):
     monkeypatch.setenv("CUOPS_JIT", "0")
-    monkeypatch.setattr(rates, "_SECONDS_PER_RATE", 0)
+    monkeypatch.setattr(rates, "_SECONDS_PER_RATE", 0.01)
     assert rates.measure_rates(cuops.backends.get_backend("cpu"), 1 << 16)[-2:] == estimated_rates(CPU)[-2:]
 
 
