@@ -56,10 +56,18 @@ def function_for(twin: Twin, use: Use) -> Function:
         if "arg" not in twin.name and twin.name not in ("any", "all", "count_nonzero"):
             check_cast(first.dtype, use.dtype)
     elif twin.kind is Kind.MAP and "dtype" in use.keywords and twin.name in _ADAPTERS:
-        raise UnfusableError("it is given a dtype")
+        if use.keywords.keys() != {"dtype"} or any(not _has_dtype(given, use.dtype) for given in use.arguments):
+            raise UnfusableError("it is given a dtype")
+        # The operands have that dtype already.
+        adapted = _ADAPTERS[twin.name](twin.function, use)
+        return lambda *operands, dtype: adapted(*operands)
     if twin.kind is Kind.MAP and use.keywords.keys() & {"casting", "where"}:
         raise UnfusableError("it is given casting, or where without out")
     return _ADAPTERS[twin.name](twin.function, use) if twin.name in _ADAPTERS else twin.function
+
+
+def _has_dtype(argument: object, dtype: DType) -> bool:
+    return isinstance(argument, InternedType) and argument.dtype == dtype
 
 
 def _left_to_the_library(applies: Callable[[Use], object], reason: str) -> Callable[[Function, Use], Function]:

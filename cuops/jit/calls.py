@@ -25,7 +25,7 @@ from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBERS, PEN
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
-from cuops.tracing.twins import Twin
+from cuops.tracing.twins import ARRAY_TWINS, Twin
 
 _recorder = RECORDER.get
 
@@ -36,6 +36,7 @@ _MOST_CALLEES = 64
 _ASKING_FOR_A_CLASS = (isinstance, issubclass, type, callable, super)
 _UNREAD = {*PLAIN_ITERABLES, int, type(None)}
 _QUIETLY = Declined()
+_ASARRAY = ARRAY_TWINS["asarray"].standing_for(np.asarray)
 _PACKS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 # A handler takes the recorder, the callee and the arguments, which it may change, and returns what to call with them.
@@ -55,8 +56,16 @@ def _may_be_large(values: Sequence[UsersObject], *, combined: bool) -> bool:
     return (shape is not None and size >= Thresholds.least_elements) or has_much(values, 2 * combined)
 
 
+def _stacks_a_list(twin: Twin, callee: object) -> bool:
+    # The twins of `any` and `all` join a list of masks in a cheaper way.
+    takes_one_array = (
+        twin.kind in (Kind.MAP, Kind.REDUCTION) and twin.name not in ("any", "all")
+    ) or twin.name == "norm"
+    return takes_one_array and library.module_of(callee).startswith("numpy")
+
+
 class BeforeCall:
-    __slots__ = ("_handlers", "_line", "_slots", "_spread", "caches", "keywords")
+    __slots__ = ("_handlers", "_line", "_slots", "_spread", "_stacking", "caches", "keywords")
 
     def __init__(self, line: SourceLine, keywords: Sequence[str], slots: Sequence[Slot]) -> None:
         self._line, self.keywords, self._slots = line, keywords, slots
@@ -64,6 +73,7 @@ class BeforeCall:
         self._handlers: dict[int, tuple[_Handler, object]] = {}
         self.caches: dict[Twin, InlineCache] = {}
         self._spread: Spread | None = None
+        self._stacking: InlineCache | None = None
 
     def __getitem__(self, arguments: list[object]) -> list[object]:
         callee = arguments.pop(0)
@@ -183,6 +193,8 @@ class BeforeCall:
         self, twin: Twin, otherwise: _Handler | None, recorder: Recorder, callee: object, arguments: list[UsersObject]
     ) -> object:
         count = len(arguments)
+        if count and type(arguments[0]) in (list, tuple) and _stacks_a_list(twin, callee):
+            self._stack(recorder, arguments)
         if type(result := self._result(twin, recorder, arguments)) is not Declined:
             arguments[:] = [None] * count
             return functools.partial(_first, result)
@@ -190,6 +202,13 @@ class BeforeCall:
             return otherwise(recorder, callee, arguments)
         self._before_library(recorder, callee, arguments, count)
         return callee
+
+    def _stack(self, recorder: Recorder, arguments: list[UsersObject]) -> None:
+        """Record what NumPy first does with a list of arrays, as in ``np.max([a, b], axis=0)``."""
+        if {np.ndarray} == set(map(type, arguments[0])) and has_much(arguments[0]):
+            self._stacking = self._stacking or InlineCache(self._line, _ASARRAY, [Slot.UNKNOWN])
+            if type(stacked := self._stacking.record(recorder, arguments[:1])) is not Declined:
+                arguments[0] = stacked
 
     def _result(self, twin: Twin, recorder: Recorder, values: list[UsersObject]) -> object:
         kind, combines = twin.kind, twin.kind is Kind.COMPOUND or twin.name.endswith(".outer")

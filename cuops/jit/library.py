@@ -47,7 +47,7 @@ _MOST_REMEMBERED = 256
 _REMEMBERED: "weakref.WeakKeyDictionary[object, tuple[int, set[object]]]" = weakref.WeakKeyDictionary()
 
 
-def _module_of(function: object) -> str:
+def module_of(function: object) -> str:
     owner = getattr(function, "__self__", None)
     if owner is not None and type(owner) is not ModuleType:
         return type(owner).__module__
@@ -56,7 +56,7 @@ def _module_of(function: object) -> str:
 
 def is_arrays_own(function: object) -> bool:
     """Whether it is one of NumPy's or CuPy's, other than those for polynomials and complex roots, which are entered."""
-    module = _module_of(function)
+    module = module_of(function)
     return module.partition(".")[0] in ("numpy", "cupy") and not module.startswith(ARRAY_CODE)
 
 
@@ -68,7 +68,7 @@ def is_function(callee: object) -> bool:
 def only_describes(function: UsersObject) -> bool:
     if not is_function(function):
         return False
-    module, name = _module_of(function), getattr(function, "__name__", "")
+    module, name = module_of(function), getattr(function, "__name__", "")
     if "array_api_compat.common" in module:
         return name.startswith(_DESCRIBING_IN_COMPAT) and "writeable" not in name
     return name in _DESCRIBING and (module == "builtins" or is_arrays_own(function))
@@ -118,7 +118,7 @@ def receiver_if_trusted(callee: object) -> list[object] | None:
         return [] if callee.ntypes != 1 or "O" not in callee.types[0] else None  # type: ignore[attr-defined]
     if not is_function(callee):
         return None
-    module = str(callee.__globals__.get("__name__")) if type(callee) is FunctionType else _module_of(callee)
+    module = str(callee.__globals__.get("__name__")) if type(callee) is FunctionType else module_of(callee)
     is_stateful = module.startswith(_STATEFUL_MODULES) or getattr(callee, "__name__", "") in _STATEFUL_NAMES
     is_pure = module in _PURE_MODULES and kind is not FunctionType
     return [] if (is_library(module) or is_pure) and not is_stateful else None
@@ -126,7 +126,7 @@ def receiver_if_trusted(callee: object) -> list[object] | None:
 
 def may_write(callee: UsersObject, count: int, keywords: Sequence[str]) -> bool:
     """Whether a trusted function may write to one of `count` arguments, of which the last have `keywords`."""
-    module, name = _module_of(callee), getattr(callee, "__name__", "")
+    module, name = module_of(callee), getattr(callee, "__name__", "")
     if module in ("math", "cmath", "builtins"):
         return name == "setattr"
     is_method = CATEGORIES[type(getattr(callee, "__self__", None))] is ARRAY

@@ -38,6 +38,7 @@ OF_UFUNCS = {
 # The ufunc that merges a reduction's result with `initial`.
 _MERGING = {name: ufunc for ufunc, name in OF_UFUNCS.items() if name not in ("any", "all")}
 _MERGING |= {"nansum": "add", "nanprod": "multiply", "nanmax": "fmax", "nanmin": "fmin"}
+
 MASKED_REDUCTIONS = (*_NEUTRAL, *AVERAGES, *EXTREMES)
 
 
@@ -108,7 +109,7 @@ def taking_where(name: str) -> Callable[..., CallersArray]:
     """Return cuops' reduction with NumPy's `where` and `initial`."""
 
     def reduce(a: UsersObject, *args: UsersObject, **kwargs: UsersObject) -> CallersArray:
-        if name in ("any", "all") and isinstance(a, list | tuple) and args == (0,) and not kwargs:
+        if name in ("any", "all") and isinstance(a, list | tuple) and [*args, *kwargs.items()] in ([0], [("axis", 0)]):
             return _of_arrays(name, a)
         if name == "count_nonzero" or not kwargs.keys() & {"where", "initial"}:
             return FUNCTIONS[name](a, *args, **kwargs)

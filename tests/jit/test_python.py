@@ -454,3 +454,23 @@ def test_a_method_with_unpacked_arguments_is_fused():
 
     jitted = assert_agrees(functools.partial(total, keepdims=True), lambda: [np.arange(3.0 * LARGE).reshape(3, -1)])
     assert "0 unfused" in jitted.report()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *("np.max([x * 2, y, x], axis=0)", "np.sum((x * 2, y), 0)", "np.minimum.reduce([x * 2, y])"),
+        *("np.abs([x - 3, y]).T", "np.linalg.norm([x * 3, x * 4], axis=0)", "np.all([x > 1, y > 2], axis=0)"),
+        *("np.sum([x.astype('f4'), y > 2])", "np.multiply(x + 1, y, dtype='f8')", "np.sum(*[[x * 2, y]], axis=0)"),
+    ],
+)
+def test_lists_of_arrays_and_needless_dtypes_are_fused(formula):
+    function = eval(f"lambda x, y: {formula}", {"np": np, "__name__": "formula"})
+    assert "0 unfused" in assert_agrees(function, lambda: [np.arange(LARGE) % 7.0, np.arange(LARGE) % 5.0]).report()
+
+
+@pytest.mark.parametrize(
+    "formula", ["np.max([x * 2, y[1:]], axis=0)", "np.sum([x * 2, y], axis=2)", "np.add([x], 1, x)"]
+)
+def test_a_bad_list_of_arrays_raises_numpys_error(formula):
+    assert_agrees(eval(f"lambda x, y: {formula}"), lambda: [np.ones(LARGE), np.ones(LARGE)])
