@@ -90,13 +90,25 @@ struct Reciprocal {
   }
 };
 
+struct LogAddExp;
+template <class T> constexpr bool calls_simd_library<LogAddExp, T> = calls_simd_library<Log1p, T>;
+
 struct LogAddExp {
-  template <class T>
-  CUOPS_INLINE T operator()(T a, T b) const {
-    // Equal infinities have no difference.
-    const T gap = a == b ? T(0) : math::fabs(a - b);
-    return (a > b ? a : b) + math::log1p(math::exp(-gap));
+  template <class T, int N>
+  static CUOPS_INLINE void in_simd(T (&out)[N], const T (&a)[N], const T (&b)[N]) {
+    T ratios[N], excesses[N];
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) ratios[k] = ratio(a[k], b[k]);
+    Log1p::in_simd(excesses, ratios);
+    CUOPS_EACH_ELEMENT
+    for (int k = 0; k < N; ++k) out[k] = (a[k] > b[k] ? a[k] : b[k]) + excesses[k];
   }
+
+  template <class T> CUOPS_INLINE T operator()(T a, T b) const { return (a > b ? a : b) + Log1p{}(ratio(a, b)); }
+
+ private:
+  // Equal infinities have no difference.
+  template <class T> static CUOPS_INLINE T ratio(T a, T b) { return math::exp(a == b ? T(0) : -math::fabs(a - b)); }
 };
 
 }  // namespace cuops

@@ -52,7 +52,7 @@ _declare, _HEADERS = declarer("elementary.cuh"), ("functors/elementary.cuh",)
 # CUDA counts its errors from the rounded result, so where it states 4 ulp the bound is 4.5.
 _USUAL = Bound(4)
 # As in functors/elementary.cuh. A function that is not listed has float32 and float64.
-_LIBRARY_DTYPES = {**dict.fromkeys(("exp2", "tanh"), "d"), "hypot": "", "log": "", "logaddexp": ""}
+_LIBRARY_DTYPES = {**dict.fromkeys(("exp2", "tanh"), "d"), "hypot": "", "log": ""}
 
 
 def _of_float(
