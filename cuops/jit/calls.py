@@ -17,11 +17,22 @@ from cuops.jit.inline_cache import InlineCache
 from cuops.jit.journal import NO_KERNEL, NOT_ENTERED, SMALL
 from cuops.jit.managers import is_error_state, watching_errors
 from cuops.jit.operations import Declined
+from cuops.jit.operators import convert_numbers
 from cuops.jit.overloads import sample_of
 from cuops.jit.pending import Pending, is_selection, known_type, real
 from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.twins import METHODS, recorded_twin
-from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBERS, PENDING, PLAIN_ITERABLES, is_harmless
+from cuops.jit.values import (
+    ARRAY,
+    CATEGORIES,
+    CONTAINER,
+    FOREIGN,
+    NO_VALUE,
+    NUMBERS,
+    PENDING,
+    PLAIN_ITERABLES,
+    is_harmless,
+)
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
@@ -62,6 +73,13 @@ def _stacks_a_list(twin: Twin, callee: object) -> bool:
         twin.kind in (Kind.MAP, Kind.REDUCTION) and twin.name not in ("any", "all")
     ) or twin.name == "norm"
     return takes_one_array and library.module_of(callee).startswith("numpy")
+
+
+def _takes_two_arrays(twin: Twin, callee: object) -> bool:
+    is_product = twin.name in ("dot", "matmul", "inner", "outer", "cross")
+    return (is_product or (twin.kind is Kind.MAP and twin.operands == 2)) and library.module_of(callee).startswith(
+        "numpy"
+    )
 
 
 class BeforeCall:
@@ -175,6 +193,8 @@ class BeforeCall:
     def _method(self, recorder: Recorder, method: ArrayMethod, arguments: list[object]) -> object:
         values, count = [method.owner.pop(), *arguments], len(arguments)
         arguments[:] = [None] * count
+        if count == 1 and method.name == "dot" and not self.keywords:
+            convert_numbers(values, 1)
         if type(result := self._result(method.twin, recorder, values)) is not Declined:
             return functools.partial(_first, result)
         if type(values[0]) is not np.ndarray:
@@ -195,6 +215,8 @@ class BeforeCall:
         count = len(arguments)
         if count and type(arguments[0]) in (list, tuple) and _stacks_a_list(twin, callee):
             self._stack(recorder, arguments)
+        if count == 2 and type(arguments[1]) in (list, tuple) and not self.keywords and _takes_two_arrays(twin, callee):
+            convert_numbers(arguments, 1)
         if type(result := self._result(twin, recorder, arguments)) is not Declined:
             arguments[:] = [None] * count
             return functools.partial(_first, result)
@@ -249,7 +271,7 @@ class BeforeCall:
             is_plain = all(
                 known.backend.library is module
                 if (known := known_type(value))
-                else CATEGORIES[type(value)] <= CONTAINER
+                else CATEGORIES[type(value)] <= CONTAINER or value is NO_VALUE
                 for value in arguments
             )
         copy = (
@@ -342,8 +364,9 @@ class Spread:
     def __getitem__(self, operands: list[UsersObject]) -> UsersObject:
         (callee, args), kwargs = operands[:2], operands[2] if len(operands) > 2 else {}
         if type(args) not in (tuple, list) or type(kwargs) is not dict or not {str}.issuperset(map(type, kwargs)):
-            _recorder().before_foreign_code()
-            return real(callee)
+            # Unpacking an iterator runs its code. Its items are out of sight, but the callee may still work on arrays.
+            (recorder := _recorder()).before_foreign_code()
+            return callees.hooked(callee := real(callee), recorder, (), self._line) or callee
         if (call := self._calls.get(key := (len(args), *kwargs))) is None:
             call = BeforeCall(self._line, tuple(kwargs), [Slot.UNKNOWN] * (len(args) + len(kwargs)))
             remember(self._calls, key, call, _MOST_CALLEES)

@@ -20,7 +20,7 @@ from cuops.jit.recorder import Recorder
 from cuops.jit.selections import applied_under_mask
 from cuops.jit.steps import UNCHECKED, Step
 from cuops.jit.twins import INDEX
-from cuops.jit.values import ARRAY, CATEGORIES, NUMBER, PENDING, InternedType, range_of
+from cuops.jit.values import ARRAY, CATEGORIES, NO_VALUE, NUMBER, PENDING, InternedType, range_of
 from cuops.primitives.primitive import Kind
 from cuops.recent import remember
 from cuops.tracing.origins import UsersObject
@@ -293,6 +293,12 @@ def _frozen(option: UsersObject, describe: _Describe, operands: list[object]) ->
     if kind is slice:
         bounds = option.start, option.stop, option.step
         return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else (slice, _as_option(bounds))
-    if option is None or option is ... or kind in (str, type, np._CopyMode) or isinstance(option, np.dtype):
+    if (
+        option is None
+        or option is ...
+        or option is NO_VALUE
+        or kind in (str, type, np._CopyMode)
+        or isinstance(option, np.dtype)
+    ):
         return kind, option
     raise _UnknownOptionError(kind.__name__)

@@ -35,8 +35,11 @@ _COMPARING_METHODS = {"index", "count", "remove", "sort"}
 # They are a few array operations written in Python, and fuse as a user's helper does.
 _WRITTEN_IN_PYTHON = {
     *("diff", "gradient", "outer", "polyval", "sinc", "norm", "trapezoid", "isclose", "allclose", "average"),
-    *("piecewise", "array_equal", "isposinf", "isneginf", "isreal", "iscomplex", "real_if_close"),
+    *("piecewise", "array_equal", "isposinf", "isneginf", "isreal", "iscomplex", "real_if_close", "unwrap", "cov"),
 }
+# So are these of NumPy's, whose own source then warns of a row that has only NaN, and the helpers of both groups.
+_ONLY_IN_NUMPY = {"nanmean", "nanvar", "nanstd", "nanargmax", "nanargmin"}
+_ONLY_IN_NUMPY |= {"_replace_nan", "_copyto", "_divide_by_count", "_weights_are_valid"}
 # NumPy's and CuPy's other functions and methods write to an argument only if they are given one of these parameters.
 _WRITING = {"copyto", "put", "putmask", "place", "put_along_axis", "fill_diagonal", "at", "shuffle", "fill", "sort"}
 _WRITING |= {"partition", "resize", "setfield", "setflags", "byteswap", "set", "scatter_add", "nditer"}
@@ -87,8 +90,10 @@ def source_of(function: UsersObject) -> tuple[FunctionType, ModuleType | None] |
     if function is sum:
         return cast(FunctionType, _sum), None
     inner = getattr(function, "__wrapped__", function) if is_function(function) else None
-    if type(inner) is not FunctionType or inner.__name__ not in _WRITTEN_IN_PYTHON:
+    if type(inner) is not FunctionType:
         return None
+    if inner.__name__ not in _WRITTEN_IN_PYTHON:
+        return (inner, np) if inner.__name__ in _ONLY_IN_NUMPY and inner.__module__.startswith("numpy") else None
     library = sys.modules.get(inner.__module__.partition(".")[0])
     if library is None or not is_arrays_own(inner):
         return None

@@ -66,6 +66,10 @@ def _besides_moving(overload: Overload) -> float:
 def _inner_loops(overload: Overload) -> int:
     """NumPy calls one for each row, unless all the arrays lie alike. A reduction's costs as much as three."""
     arrays = [array for array in (overload.type, *overload.arrays) if array.size > 1]
+    if overload.backend.gpu is None and overload.twin.name.endswith("under a mask"):
+        # A mask over all axes takes a loop for each run of elements. Any other is turned into indices, in each pass.
+        whole, mask = overload.arrays[:2]
+        return mask.size // 4 if mask.ndim == whole.ndim else mask.size * overload.library_passes
     if overload.backend.gpu is not None or overload.gives_a_scalar or not arrays:
         return 0
     largest = max(arrays, key=lambda array: array.size)

@@ -97,7 +97,7 @@ class Operator:
                 recorder.journal.note(self._line, self._name, "an operand is no plain array", operands)
         elif self.cache:
             if CONTAINER in categories:
-                _convert_numbers(operands, categories.index(CONTAINER))
+                convert_numbers(operands, categories.index(CONTAINER))
             # An exponent's value may decide the step.
             is_by_value = self._name == "pow" and categories[1] is NUMBER and not self._is_second_literal
             result = self.cache.record(recorder, operands, None if None in key or is_by_value else key)
@@ -109,7 +109,7 @@ class Operator:
         return self.function(operands.pop(0), operands.pop())
 
 
-def _convert_numbers(operands: list[UsersObject], position: int) -> None:
+def convert_numbers(operands: list[UsersObject], position: int) -> None:
     """NumPy takes a list of numbers for an array. CuPy raises an error."""
     numbers, like = operands[position], known_type(operands[1 - position])
     is_plain = type(numbers) in (tuple, list) and NUMBERS.issuperset(map(type, numbers))

@@ -16,7 +16,7 @@ from cuops.functions import copies
 from cuops.graph.nodes import Check, Input, Map, SourceLine, needed_for
 from cuops.jit.answers import Use, check_cast, function_for
 from cuops.jit.twins import is_cuops, may_be_read_only
-from cuops.jit.values import InternedType, array_type, axis_order, dense_type
+from cuops.jit.values import NO_VALUE, InternedType, array_type, axis_order, dense_type
 from cuops.layout import PHASES, Layout
 from cuops.primitives.primitive import Kind
 from cuops.runtime.arguments import Value, describe
@@ -36,6 +36,8 @@ HOLE = object()
 _REUSED_BYTES = 256 << 10
 # Each result of a call is a step that makes the whole call again.
 _MOST_RESULTS = 16
+# NumPy's functions pass these on to its reductions with `NO_VALUE`, if they were not given.
+_MAY_LACK_A_VALUE = ("keepdims", "where", "initial")
 _EXACT = (Kind.COMPOUND, Kind.MAKER)
 
 
@@ -172,25 +174,37 @@ class Overload:
 
     def _returned(self, trace: Trace, operands: Sequence[object]) -> UsersObject:
         arguments = self.call.filled(operands)
+        keywords, inputs = self._inputs(arguments)
+        result = call_with_keywords(self._function, keywords, *[trace] * (self.twin.kind is Kind.MAKER), *inputs)
         if self._out is None:
-            first = [trace] if self.twin.kind is Kind.MAKER else []
-            return call_with_keywords(self._function, self.call.keywords, *first, *arguments)
-        out, (keywords, inputs) = arguments[self._out], self._without_out(arguments)
-        result = call_with_keywords(self._function, keywords, *inputs)
+            return result
+        out = arguments[self._out]
         if result.shape != out.shape or not np.can_cast(result.dtype, out.dtype, "same_kind"):
             raise UnfusableError("the result does not suit the array that it is stored in")
         self._computed = result.dtype
         where = dict(zip(reversed(self.call.keywords), reversed(arguments), strict=False)).get("where", True)
         if "where" in self.call.keywords and not trace.has_scalars:
             raise UnfusableError("CuPy's ufuncs take no where")
-        copies.copyto(out, result if result.dtype == out.dtype else _rounded(result, None), "unsafe", where)
+        copies.copyto(
+            out,
+            result if result.dtype == out.dtype else _rounded(result, None),
+            "unsafe",
+            True if where is NO_VALUE else where,
+        )
         return out
 
-    def _without_out(self, arguments: Sequence[object]) -> tuple[Sequence[str], Sequence[object]]:
-        if self._out is None or self.call.in_place:
-            return self.call.keywords, arguments
+    def _inputs(self, arguments: Sequence[object]) -> tuple[Sequence[str], Sequence[object]]:
+        """Return the keywords and the arguments, but for those that were not really given or only concern `out`."""
         names = [*[""] * (len(arguments) - len(self.call.keywords)), *self.call.keywords]
-        kept = [number for number, name in enumerate(names) if number != self._out and name != "where"]
+        out = None if self.call.in_place else self._out
+
+        def is_input(number: int) -> bool:
+            name, value = names[number], arguments[number]
+            allows_more = name == "casting" and type(value) is str and value in ("same_kind", "unsafe")
+            is_for_out = out is not None and (number == out or name == "where" or allows_more)
+            return not (is_for_out or (name in _MAY_LACK_A_VALUE and value is NO_VALUE))
+
+        kept = list(filter(is_input, range(len(names))))
         return [names[number] for number in kept if names[number]], [arguments[number] for number in kept]
 
     def _split(self, results: Sequence[object], symbols: Sequence[Symbol]) -> None:
@@ -254,7 +268,7 @@ class Overload:
 
     def _match_the_library(self, dtype: dtypes.DType) -> None:
         """Take the twin that gives the library's answer. On tiny arrays, the library must give that dtype."""
-        keywords, arguments = self._without_out(self.call.filled(self.samples))
+        keywords, arguments = self._inputs(self.call.filled(self.samples))
         count, kind = len(arguments) - len(keywords), self.twin.kind
         if self.is_view or not any(isinstance(argument, InternedType) for argument in arguments):
             return

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from cuops.backends import Array
 from cuops.jit.overloads import Overload
 from cuops.jit.steps import Step
@@ -84,9 +86,17 @@ class Selection(Lazy):
         self.recorder, self.elements, self.mask = recorder, elements, mask
 
 
-def under(mask: Array, following: int) -> UsersObject:
-    """Return the index that applies a mask before so many last axes."""
-    return ..., mask, *[slice(None)] * following
+def under(mask: Array, like: Array, following: int) -> UsersObject:
+    """Return the index that applies a mask before so many last axes. NumPy is far quicker with a mask alone."""
+    return mask if like.ndim == mask.ndim + following else (..., mask, *[slice(None)] * following)
+
+
+def gathered(array: Array, mask: Array, following: int) -> Array:
+    """`compress` copies whole rows, and takes a quarter of the time of an index."""
+    index = under(mask, array, following)
+    if index is mask and following and type(array) is np.ndarray and array.flags.c_contiguous:
+        return array.reshape(mask.size, *array.shape[mask.ndim :]).compress(mask.ravel(), axis=0)
+    return array[index]
 
 
 def real(value: UsersObject) -> UsersObject:

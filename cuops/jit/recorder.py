@@ -16,7 +16,7 @@ from cuops.backends import Array, Backend
 from cuops.backends.cpu import address
 from cuops.jit.flushing import UNHELD, TapeValues
 from cuops.jit.overloads import Overload
-from cuops.jit.pending import Pending, Selected, Selection, is_selection, known_type, under
+from cuops.jit.pending import Pending, Selected, Selection, gathered, is_selection, known_type
 from cuops.jit.steps import UNCHECKED, Argument, Operand, Step, empty_tape
 from cuops.jit.values import (
     ARRAY,
@@ -375,7 +375,7 @@ class Recorder(TapeValues):
             if id(operand) not in parts:
                 overload, given = operand.overload, list(map(part_of, operand.operands))
                 parts[id(operand)] = (
-                    overload.by_the_library(given) if overload else given[0][under(arrays[0], operand.following)]
+                    overload.by_the_library(given) if overload else gathered(given[0], arrays[0], operand.following)
                 )
                 if overload:
                     reason = "the elements under a mask are used alone"

@@ -11,7 +11,7 @@ from cuops.dtypes import BOOL, DType
 from cuops.graph.nodes import SourceLine
 from cuops.jit.operations import Declined, applied, step_for
 from cuops.jit.overloads import HOLE, CallShape, Overload
-from cuops.jit.pending import Pending, Selected, Selection, is_selection, known_type, real, under
+from cuops.jit.pending import Pending, Selected, Selection, gathered, is_selection, known_type, real, under
 from cuops.jit.recorder import Recorder
 from cuops.jit.steps import Argument, Operand, Step
 from cuops.jit.twins import is_cuops
@@ -102,7 +102,7 @@ def store_under_mask(recorder: Recorder, line: SourceLine, values: list[UsersObj
     del elements, values[2]
     step = step_for(recorder, overload, operands := [target, mask, whole])
     if isinstance(step, Declined):
-        values.append(real(whole)[under(real(mask), following)])
+        values.append(gathered(real(whole), real(mask), following))
         return step
     recorder.record(step, operands)
     values.clear()
@@ -117,7 +117,7 @@ def _storing(following: int) -> Twin:
         assign(target, value, mask[(..., *[None] * following)])
 
     def by_the_library(target: UsersObject, mask: Array, value: Array) -> None:
-        target[under(mask, following)] = value[under(mask, following)]
+        target[under(mask, target, following)] = gathered(value, mask, following)
 
     return Twin("store under a mask", traced, Kind.COMPOUND, 3, library_passes=3, original=by_the_library)
 

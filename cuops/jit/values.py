@@ -170,7 +170,9 @@ def range_of(number: int) -> range:
     return _RANGES[number < 0, min((~number if number < 0 else number).bit_length(), _WIDTHS[-1])]
 
 
-_HARMLESS = {type(np._NoValue), np._CopyMode, np.finfo, np.iinfo, ModuleType}
+# It is the default of NumPy's optional arguments.
+NO_VALUE = np._NoValue
+_HARMLESS = {type(NO_VALUE), np._CopyMode, np.finfo, np.iinfo, ModuleType}
 _WIDTHS = (7, 8, 15, 16, 31, 32, 63, 64, 1023, 1024)
 _RANGES = {
     (is_negative, bits): range(-is_negative, next(width for width in _WIDTHS if bits <= width))

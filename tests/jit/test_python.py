@@ -7,6 +7,7 @@ import gc
 import io
 import pickle
 import traceback
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -474,3 +475,52 @@ def test_lists_of_arrays_and_needless_dtypes_are_fused(formula):
 )
 def test_a_bad_list_of_arrays_raises_numpys_error(formula):
     assert_agrees(eval(f"lambda x, y: {formula}"), lambda: [np.ones(LARGE), np.ones(LARGE)])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *("np.dot(x * 2, [1, 2, 0.5])", "(x * 2).dot((1, 2, 3))", "np.cross(x + 1, (0, 0, 1))"),
+        *("np.minimum(x * 2, [1, 5, 9])", "np.unwrap(x, axis=0, period=4)", "helper(*map(np.asarray, [x, x]), by=2)"),
+    ],
+)
+def test_lists_of_numbers_and_unpacked_iterators_are_fused(formula):
+    names = {"np": np, "__name__": "formula"}
+    exec("def helper(x, y, by): return x * by + y", names)
+    assert_agrees(eval(f"lambda x: {formula}", names), lambda: [np.arange(3 * LARGE).reshape(-1, 3) % 7.0], fuses=True)
+
+
+@pytest.mark.parametrize("formula", ["np.dot(x * 2, [1, 2])", "np.add(x * 2, [1, 2**70, 3])", "x.dot([])"])
+def test_a_bad_list_of_numbers_is_numpys_to_judge(formula):
+    assert_agrees(eval(f"lambda x: {formula}"), lambda: [np.ones((LARGE, 3))])
+
+
+@pytest.mark.parametrize("has_an_empty_row", [False, True])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *("np.nanmean(x * 2, 1)", "np.nanvar(x, axis=1, ddof=1, keepdims=True)", "np.nanstd(x.T.astype('f4'), 0)"),
+        *("np.nanargmax(x - 1, axis=1)", "np.nanmean(x + 1)", "np.nanstd(x, 1, where=x > 1)"),
+    ],
+)
+def test_reductions_that_skip_nan_are_fused_and_warn_as_numpy_does(formula, has_an_empty_row):
+    def arguments():
+        x = np.arange(4 * LARGE).reshape(-1, 8) % 7.0
+        x[::3, 2] = x[5, : 8 * has_an_empty_row] = np.nan
+        return [x]
+
+    def warned(function):
+        with warnings.catch_warnings(record=True) as caught, contextlib.suppress(ValueError):
+            warnings.simplefilter("always")
+            function(*arguments())
+        return [(str(warning.message), warning.filename, warning.lineno) for warning in caught]
+
+    function = eval(f"lambda x: {formula}", {"np": np, "__name__": "formula"})
+    assert warned(assert_agrees(function, arguments, ulps=4, fuses=True)) == warned(function)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("index", ["x[..., 0] > 2", "x[:, 0, 0] > 2", "x > 2", ":, x[0, :, 0] > 2", "x[:, 0, 0] > 9"])
+def test_the_elements_under_a_mask_lie_as_numpys(index, order):
+    array = (np.arange(3 * LARGE).reshape(-1, 4, 3) % 7.0).copy(order)
+    assert_agrees(eval(f"lambda x: [x[{index}], x[{index}] * 2]"), lambda: [array.copy("K")])
