@@ -123,15 +123,16 @@ def _search(args: argparse.Namespace) -> tune.Search:
     return tune.Search(args.budget, args.output, args.again, args.trials or MAX_CANDIDATES)
 
 
-def _tune(args: argparse.Namespace, backend: Backend, workloads: Sequence[Workload], *, is_narrowed: bool) -> int:
-    chosen, search = programs.select(args.programs or ()), _search(args)
-    if args.programs is not None and (args.ops or args.dtypes or args.layouts):
-        raise ValueError("--programs does not go with options that choose workloads")
-    if args.programs is not None or not is_narrowed:
-        tune.save_rates(backend, args.max_bytes, search)
-    if args.programs is None:
-        return tune.run(backend, workloads, search)
-    return tune.run_programs(backend, chosen, search, is_small=bool(args.max_bytes))
+def _tune(args: argparse.Namespace, backend: Backend) -> int:
+    search, is_narrowed = _search(args), bool(args.ops or args.dtypes or args.layouts)
+    if args.programs is not None:
+        if is_narrowed:
+            raise ValueError("--programs does not go with options that choose workloads")
+        return tune.run_programs(backend, programs.select(args.programs), args.max_bytes, search)
+    workloads = _workloads(args, backend.device.kind)
+    if not (is_narrowed or args.max_bytes):
+        tune.save_rates(backend, None, search)
+    return tune.run(backend, workloads, search)
 
 
 def _dispatch(args: argparse.Namespace) -> int:
@@ -148,12 +149,12 @@ def _dispatch(args: argparse.Namespace) -> int:
         workloads, is_sweep = _workloads(args, "cuda"), bool(args.sweep)
         return inspect.run(workloads, architecture=args.arch, json_path=args.json, dump=args.dump, is_sweep=is_sweep)
     backend = get_backend(args.device)
-    if getattr(args, "gradients", False):
+    if args.command == "tune":
+        return _tune(args, backend)
+    if args.gradients:
         return bench.run_gradients(backend, rounds=args.rounds, json_path=args.json)
     workloads = _workloads(args, backend.device.kind)
-    is_narrowed = any((args.ops, args.dtypes, args.layouts, args.max_bytes, getattr(args, "sweep", None)))
-    if args.command == "tune":
-        return _tune(args, backend, workloads, is_narrowed=is_narrowed)
+    is_narrowed = any((args.ops, args.dtypes, args.layouts, args.max_bytes, args.sweep))
     return bench.run(
         backend,
         workloads if is_narrowed or args.programs is None else [],

@@ -40,3 +40,12 @@ def test_the_demo(device):
     assert set(sources_of_configs(stdout)) == {"user"}
     assert "and 0 unfused" in stdout
     assert stdout.endswith("agrees with NumPy.\n")
+
+
+def test_tuning_a_task_of_scipys(device, tmp_path, monkeypatch):
+    monkeypatch.delenv("SCIPY_ARRAY_API", raising=False)
+    options = ["--device", device.backend.device.kind, "--max-bytes", 100_000, "--trials", 1, "--budget", 1]
+    stdout, _ = finish(
+        start("-m", "cuops", "tune", "--programs", "scipy/logsumexp", *options, CUOPS_CACHE_DIR=tmp_path)
+    )
+    assert "at _logsumexp.py" in stdout

@@ -1,22 +1,13 @@
 """All workloads. A new kernel family adds its own here."""
 
+import importlib
 import operator
 from collections.abc import Sequence
 
-from cuops.bench import (
-    array_workloads,
-    function_workloads,
-    fused_workloads,
-    map_workloads,
-    recsys_workloads,
-    row_workloads,
-    serving_workloads,
-    training_workloads,
-)
 from cuops.bench.workload import Workload, check_names
 
-_OF_ARRAYS = map_workloads, function_workloads, row_workloads, array_workloads, fused_workloads
-_OF_MODELS = recsys_workloads, serving_workloads, training_workloads
+# They are imported when needed, as some import SciPy. That reads its settings once, and a user's script may make them.
+_FAMILIES = ("map", "function", "row", "array", "fused", "recsys", "serving", "training")
 
 
 def select(
@@ -26,7 +17,8 @@ def select(
     max_bytes: int | None = None,
 ) -> list[Workload]:
     """The workloads with these names, cut down to `max_bytes`. Raises ValueError for an unknown name."""
-    chosen: list[Workload] = [workload for module in (*_OF_ARRAYS, *_OF_MODELS) for workload in module.workloads()]
+    modules = [importlib.import_module(f"cuops.bench.{family}_workloads") for family in _FAMILIES]
+    chosen: list[Workload] = [workload for module in modules for workload in module.workloads()]
     for kind, names, attribute in (("op", ops, "op"), ("dtype", dtypes, "dtype.name"), ("layout", layouts, "layout")):
         name_of = operator.attrgetter(attribute)
         check_names(names, dict.fromkeys(map(name_of, chosen)), f"no workload has the {kind}")

@@ -98,15 +98,17 @@ def run(backend: Backend, workloads: Sequence[Workload], search: Search) -> int:
     return 0
 
 
-def run_programs(backend: Backend, programs: Sequence[WholeProgram], search: Search, *, is_small: bool) -> int:
-    """Each program gets an equal share of the time that is left. With `is_small`, they run at their tests' sizes."""
-    deadline, kind = time.monotonic() + search.budget, backend.device.kind
-    path, again, candidates = checked_output(search.path), search.again, search.candidates
+def run_programs(backend: Backend, programs: Sequence[WholeProgram], most_bytes: int | None, search: Search) -> int:
+    """Each program gets an equal share of the time that is left. With `most_bytes`, they run at their tests' sizes."""
+    kind, path, again, candidates = backend.device.kind, checked_output(search.path), search.again, search.candidates
+    # SciPy reads this when it is first imported.
     os.environ.update(dict.fromkeys(ARRAY_API if kind == "cuda" else (), "1"))
+    save_rates(backend, most_bytes, search)
+    deadline = time.monotonic() + search.budget
     waiting, is_unfinished = runnable(programs, kind)[0], False
     while waiting and time.monotonic() < deadline:
         program, report = waiting.pop(0), TuningReport()
-        call = program.prepare(Inputs(backend.library), program.extents["test" if is_small else kind])
+        call = program.prepare(Inputs(backend.library), program.extents["test" if most_bytes else kind])
         with recorded_graphs() as graphs, recorded() as launches:
             jit(call.func)(*call.args, **call.keywords)
         share = (deadline - time.monotonic()) / (len(waiting) + 1)

@@ -12,6 +12,7 @@ from cuops.commands import script
 from cuops.dtypes import DType
 from cuops.functions import ELEMENTWISE
 from cuops.ops import explain
+from cuops.runtime.recording import WARM_UPS
 from cuops.runtime.tuning_block import recorded
 
 DEFAULT_OPS = ("add", "subtract", "multiply", "divide")
@@ -41,14 +42,14 @@ def run(backend: Backend, ops: Sequence[str], dtype_names: Sequence[str]) -> int
 
 def run_script(command: Sequence[str]) -> int:
     """Running it compiles all that it uses. A model that it asks for anything is made ready for other requests too."""
-    # It is imported here, as SciPy takes a while.
-    from cuops.recsys import warming
-
     with recorded() as launched:
-        with warming.watching() as served:
+        WARM_UPS.append({})
+        try:
             status = script.run(command)
-        for model, ks in served.items():
-            warming.warm_up(model, ks)
+        finally:
+            warm_ups = WARM_UPS.pop()
+        for warm_up in warm_ups.values():
+            warm_up()
     sources: dict[str, set[str]] = {}
     for kernel, backend in launched:
         launches = kernel.launches(autotune.choose(kernel, backend.device).config, backend.device)

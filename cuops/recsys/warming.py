@@ -1,7 +1,7 @@
 """Compiling ahead all that a model's requests can need, whatever the sizes of their batches and filters."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ import scipy.sparse
 from cuops.backends import Array
 from cuops.recsys.fitted import Fitted
 from cuops.recsys.serving import Filter, Lists, ranked, rows_of
+from cuops.runtime.recording import WARM_UPS
 
 # A kernel serves every k up to a power of two, from 32 on.
 _USUAL_KS = (32, 64, 128)
@@ -26,30 +27,16 @@ class Serving(Protocol):
     def recommend_for(self, interactions: object, k: int, /) -> object: ...
 
 
-# For each `watching` block, the models that have answered a request, with the values of k.
-_WATCHERS: list[dict[Serving, set[int]]] = []
-
-
 def note_request(model: Serving, k: int) -> None:
-    for served in _WATCHERS:
-        served.setdefault(model, set()).add(k)
+    for warm_ups in WARM_UPS:
+        for served in (*_USUAL_KS, k):
+            warm_ups[model, served] = functools.partial(_warm_up, model, served)
 
 
-@contextlib.contextmanager
-def watching() -> Iterator[dict[Serving, set[int]]]:
-    served: dict[Serving, set[int]] = {}
-    _WATCHERS.append(served)
-    try:
-        yield served
-    finally:
-        _WATCHERS.pop()
-
-
-def warm_up(model: Serving, ks: set[int]) -> None:
+def _warm_up(model: Serving, k: int) -> None:
     fitted = model.fitted
-    for k in {*_USUAL_KS, *ks}:
-        for side in (fitted.items, fitted.users):
-            _try_sizes(fitted, fitted.directions(side), k)
+    for side in (fitted.items, fitted.users):
+        _try_sizes(fitted, fitted.directions(side), k)
     # Without a penalty a system may be singular, which shows only after its kernel has run.
     with contextlib.suppress(np.linalg.LinAlgError):
         model.recommend_for(scipy.sparse.eye(1, fitted.items.count), 1)

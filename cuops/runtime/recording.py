@@ -1,7 +1,7 @@
 """Counting the kernels that all threads launch. Only executables built meanwhile count, so others pay nothing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from cuops.backends.base import Backend, ListLauncher
@@ -11,6 +11,8 @@ Launches: TypeAlias = Counter[tuple[Kernel, Backend]]
 
 # One for each recording that is under way, by its identity.
 RECORDINGS: dict[int, Launches] = {}
+# Under `cuops warmup`, each model that answers a request leaves here what compiles the kernels of its other requests.
+WARM_UPS: list[dict[object, Callable[[], None]]] = []
 
 
 def counted(kernels: Sequence[Kernel], backend: Backend, launcher: ListLauncher) -> ListLauncher:

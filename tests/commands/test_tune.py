@@ -155,3 +155,9 @@ def test_a_script_is_tuned_and_then_needs_no_compiler_after_warmup(script, tmp_p
 def test_a_bad_script_is_named(command, message, capsys):
     assert main(command.split()) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["tune", "profile", "warmup"])
+def test_a_script_is_the_first_to_import_what_reads_its_settings(command, tmp_path):
+    (script := tmp_path / "script.py").write_text("import sys; print({'scipy', 'cupy', 'torch'} & set(sys.modules))")
+    assert finish(start("-m", "cuops", command, "--", script))[0].startswith("set()\n")
