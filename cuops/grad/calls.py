@@ -147,7 +147,7 @@ def _of_builtin(callee: UsersObject, is_installed: bool) -> UsersObject:
     return None
 
 
-def _vectorized(function: UsersObject, /, *args: UsersObject, **kwargs: UsersObject) -> UsersObject:
+def _vectorized(function: UsersObject, /, *args: object, **kwargs: object) -> UsersObject:
     """As `numpy.vectorize`, whose own loop is compiled. The function may find stand-ins anywhere."""
     arrays = np.broadcast_arrays(*map(as_array, (*args, *kwargs.values())))
     if not arrays or not arrays[0].size:
@@ -162,7 +162,7 @@ def _vectorized(function: UsersObject, /, *args: UsersObject, **kwargs: UsersObj
     return tuple(found) if type(results[0]) is tuple else found[0]
 
 
-def _sum(items: UsersObject, start: UsersObject) -> UsersObject:
+def _sum(items: object, start: UsersObject) -> UsersObject:
     """Python's own has a more exact sum of floats, which stays."""
     items = list(iterated(items))
     is_plain = NUMBERS.issuperset(map(type, items)) or isinstance(start, str | bytes)
@@ -184,7 +184,7 @@ def _hooked(function: UsersObject) -> Function:
     return copy
 
 
-def _constructed(kind: UsersObject, /, *args: UsersObject, **kwargs: UsersObject) -> UsersObject:
+def _constructed(kind: UsersObject, /, *args: object, **kwargs: object) -> UsersObject:
     new = kind.__new__
     instance = new(kind) if new is object.__new__ else resolved(new)(kind, *args, **kwargs)
     if isinstance(instance, kind):
@@ -309,7 +309,7 @@ def _is_home_of(result: object, array: object) -> bool:
 
 
 def _method_of_ufunc(
-    ufunc: UsersObject, method: str, args: tuple[UsersObject, ...], kwargs: dict[str, UsersObject]
+    ufunc: object, method: str, args: tuple[UsersObject, ...], kwargs: dict[str, UsersObject]
 ) -> UsersObject:
     name = name_of(ufunc)
     if method == "__call__":
@@ -398,7 +398,7 @@ def _python_method(owner: object, name: str) -> UsersObject:
     return resolved(method) if type(method) is FunctionType and not issubclass(type(owner), Active) else None
 
 
-def get_item(owner: UsersObject, index: UsersObject) -> UsersObject:
+def get_item(owner: UsersObject, index: object) -> UsersObject:
     if type(owner) in (list, tuple, dict):
         return owner[index]
     if is_active(owner := seen(owner)):
@@ -406,7 +406,7 @@ def get_item(owner: UsersObject, index: UsersObject) -> UsersObject:
     return method(owner, index) if (method := _python_method(owner, "getitem")) else read(owner)[index]
 
 
-def set_item(value: UsersObject, owner: UsersObject, index: UsersObject) -> None:
+def set_item(value: object, owner: UsersObject, index: UsersObject) -> None:
     if is_array(owner):
         found: list[Active] = []
         seen_within((owner, value), found)
@@ -449,7 +449,7 @@ def _members_of(owner: object) -> UsersObject:
     return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else ()
 
 
-def set_attribute(name: str, value: UsersObject, owner: UsersObject) -> None:
+def set_attribute(name: str, value: object, owner: UsersObject) -> None:
     if is_array(unread(owner)) and name in ("real", "imag", "flat") and (name != "imag" or owner.dtype.kind == "c"):
         if name == "flat":
             call(np.put, owner, np.arange(owner.size), value)

@@ -271,7 +271,7 @@ def _put(f: Function, /, a: Array, chosen: Array, values: Array, *args: object, 
 
 
 @rule("sort partition")
-def _sorted(f: Function, /, a: Array, *args: UsersObject, **options: UsersObject) -> Array:
+def _sorted(f: Function, /, a: Array, *args: object, **options: UsersObject) -> Array:
     a = as_array(a)
     axis = options.get("axis", (*args[f.__name__ == "partition" :], -1)[0])
     a, axis = (a.ravel(), 0) if axis is None else (a, axis)

@@ -226,7 +226,7 @@ def _filtered_along(
     input: Array,
     weights: Array,
     axis: int = -1,
-    output: UsersObject = None,
+    output: object = None,
     mode: str = "reflect",
     cval: float = 0.0,
     origin: int = 0,

@@ -42,7 +42,7 @@ def as_array(value: Array) -> Array:
     return apply(lambda *parts: library.stack(list(map(library.asarray, parts))), items, *slopes)
 
 
-def part_at(index: UsersObject) -> Function:
+def part_at(index: object) -> Function:
     return lambda g: g[index]
 
 

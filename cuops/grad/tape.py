@@ -168,7 +168,7 @@ class Tape:
         self._add(Step(forward, [], slopes, stand_in._ref, {}, is_map), operands, stand_in)
         return stand_in
 
-    def write(self, forward: Function, target: Active, index: UsersObject, value: UsersObject, adds: bool) -> None:
+    def write(self, forward: Function, target: Active, index: object, value: UsersObject, adds: bool) -> None:
         """`forward` takes the target's elements, the index and the value. Constants are those of `constants`."""
         buffer = target._ref.buffer
         self._recipes.clear()

@@ -86,7 +86,7 @@ def _gradient(f: Function, argnums: object, has_aux: bool, /, *args: object, **k
 
 
 def _value_and_gradient(
-    f: Function, argnums: UsersObject, has_aux: bool, /, *args: UsersObject, **kwargs: UsersObject
+    f: Function, argnums: UsersObject, has_aux: bool, /, *args: object, **kwargs: object
 ) -> UsersObject:
     positions = [argnums] if np.ndim(argnums) == 0 else list(argnums)
     if not all(-len(args) <= position < len(args) for position in positions):
@@ -241,7 +241,7 @@ class Pullback:
     def __init__(
         self,
         f: Function,
-        args: Sequence[UsersObject],
+        args: Sequence[object],
         kwargs: dict[str, UsersObject],
         positions: Sequence[int],
         *,
@@ -280,7 +280,7 @@ class Pullback:
             raise tape.refusal
 
     def _record(
-        self, tape: Tape, f: Function, args: list[UsersObject], kwargs: dict[str, object], positions: Sequence[int]
+        self, tape: Tape, f: Function, args: list[object], kwargs: dict[str, object], positions: Sequence[int]
     ) -> None:
         arguments: dict[int, list[_Argument]] = {}
         originals, self._structures = args.copy(), {}

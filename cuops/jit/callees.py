@@ -99,7 +99,7 @@ def is_ordinary(function: FunctionType) -> bool:
     return (_PROFILES.get(id(function.__code__)) or _profile_of(function)).is_ordinary
 
 
-def is_idle(callee: UsersObject) -> bool:
+def is_idle(callee: object) -> bool:
     """Whether it is a function that was entered many times with large arrays, and did no work on them."""
     function = callee.__func__ if type(callee) is MethodType else callee
     profile = _PROFILES.get(id(function.__code__)) if type(function) is FunctionType else None

@@ -58,7 +58,7 @@ def _first(result: object, /, *args: object, **kwargs: object) -> object:
     return result
 
 
-def _may_be_large(values: Sequence[UsersObject], *, combined: bool) -> bool:
+def _may_be_large(values: Sequence[object], *, combined: bool) -> bool:
     """Whether there is a large array, or small ones that may broadcast or be `combined` to a large one."""
     size, shape = 1, None
     for value in values:
@@ -154,7 +154,7 @@ class BeforeCall:
             _place_packed(recorder, found, arguments, self.keywords)
         return found
 
-    def _other(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
+    def _other(self, recorder: Recorder, callee: object, arguments: list[object]) -> object:
         if (function := callees.hooked(callee, recorder, arguments, self._line)) is not None:
             _place_packed(recorder, function, arguments, self.keywords)
             return function
@@ -164,7 +164,7 @@ class BeforeCall:
         arguments[:] = values[len(receiver) :]
         return callee
 
-    def _foreign(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
+    def _foreign(self, recorder: Recorder, callee: object, arguments: list[object]) -> object:
         if not callees.is_idle(callee) and has_much(arguments):
             recorder.journal.note(self._line, _name_of(callee), NOT_ENTERED, arguments)
         recorder.before_foreign_code()
@@ -175,7 +175,7 @@ class BeforeCall:
         is_hit = library.is_remembered(callee, arguments, self.keywords)
         return callee if is_hit else self._foreign(recorder, callee, arguments)
 
-    def _trusted(self, recorder: Recorder, callee: UsersObject, values: list[object], receivers: int = 0) -> object:
+    def _trusted(self, recorder: Recorder, callee: object, values: list[object], receivers: int = 0) -> object:
         """`values` begins with what the callee is a method of, if that is an array or a container."""
         if NUMBERS.issuperset(map(type, values)):
             return callee
@@ -210,7 +210,7 @@ class BeforeCall:
         return self._method(recorder, ArrayMethod(METHODS[name], name, [method.__self__]), arguments)
 
     def _recorded(
-        self, twin: Twin, otherwise: _Handler | None, recorder: Recorder, callee: object, arguments: list[UsersObject]
+        self, twin: Twin, otherwise: _Handler | None, recorder: Recorder, callee: object, arguments: list[object]
     ) -> object:
         count = len(arguments)
         if count and type(arguments[0]) in (list, tuple) and _stacks_a_list(twin, callee):
@@ -232,7 +232,7 @@ class BeforeCall:
             if type(stacked := self._stacking.record(recorder, arguments[:1])) is not Declined:
                 arguments[0] = stacked
 
-    def _result(self, twin: Twin, recorder: Recorder, values: list[UsersObject]) -> object:
+    def _result(self, twin: Twin, recorder: Recorder, values: list[object]) -> object:
         kind, combines = twin.kind, twin.kind is Kind.COMPOUND or twin.name.endswith(".outer")
         if values and type(values[0]) is Pending and values[0].step:
             pass
@@ -312,7 +312,7 @@ class BeforeCall:
         recorder.place(arguments)
         return callee
 
-    def _repacking(self, recorder: Recorder, callee: UsersObject, arguments: list[UsersObject]) -> object:
+    def _repacking(self, recorder: Recorder, callee: UsersObject, arguments: list[object]) -> object:
         if type(getattr(callee, "__self__", None)) in (list, dict):
             if callee.__name__ in ("extend", "update") and not PLAIN_ITERABLES.issuperset(map(type, arguments)):
                 return self._other(recorder, callee, arguments)

@@ -150,7 +150,7 @@ class TapeValues:
             raise self.lost()
 
     def _finish(
-        self, plan: Plan, arguments: list[UsersObject], results: list[Pending], outs: Sequence[Array | None]
+        self, plan: Plan, arguments: list[object], results: list[Pending], outs: Sequence[Array | None]
     ) -> None:
         """Hand the results over, and go on to what is left of the tape. Doing so twice does no harm."""
         for step, array in zip(plan.stored, outs):  # noqa: B905
@@ -180,7 +180,7 @@ class TapeValues:
         self.is_dirty = bool(tape.written or self.placed)
 
 
-def _array_for(operand: Operand, arguments: Sequence[UsersObject], results: Sequence[Pending]) -> UsersObject:
+def _array_for(operand: Operand, arguments: Sequence[object], results: Sequence[Pending]) -> UsersObject:
     if isinstance(operand, Argument):
         return arguments[operand.position]
     if (array := results[operand.position].array) is not None:

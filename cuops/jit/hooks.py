@@ -37,7 +37,7 @@ class Attribute:
         self._plain: dict[type, None] = {ModuleType: None}
         self._getters: dict[type, UsersObject] = {}
 
-    def __getitem__(self, owner: UsersObject) -> object:
+    def __getitem__(self, owner: object) -> object:
         name, kind = self.name, type(owner)
         if kind in self._plain:
             return getattr(owner, name)
@@ -110,7 +110,7 @@ class BeforeSetAttribute:
         self.name = name
         self._plain: dict[type, None] = {}
 
-    def __getitem__(self, operands: list[UsersObject]) -> list[object]:
+    def __getitem__(self, operands: list[object]) -> list[object]:
         recorder, (value, owner) = _recorder(), operands
         if (kind := type(owner)) not in self._plain:
             member = member_of(kind, self.name)
@@ -135,7 +135,7 @@ class Unpacking:
     def __init__(self, line: SourceLine, count: int) -> None:
         self._count, self._rows = count, InlineCache(line, INDEX, [Slot.UNKNOWN, Slot.CONSTANT])
 
-    def __getitem__(self, value: UsersObject) -> object:
+    def __getitem__(self, value: object) -> object:
         if type(value) is tuple:
             return value
         recorder, like = _recorder(), known_type(value)
@@ -173,14 +173,14 @@ def KEPT(values: list[UsersObject]) -> list[object]:
 
 
 @_as_hook
-def SHARED(values: list[UsersObject]) -> list[object]:
+def SHARED(values: list[object]) -> list[object]:
     """Compute what goes into a global variable or an outer function's, where another thread may find it."""
     _recorder().before_sharing(values)
     return values
 
 
 @_as_hook
-def SEARCHED(values: list[UsersObject]) -> list[object]:
+def SEARCHED(values: list[object]) -> list[object]:
     """The hook before ``in``."""
     item, container = (CATEGORIES[type(value)] for value in values)
     if container > CONTAINER:
@@ -198,7 +198,7 @@ def IDENTITIES(values: list[UsersObject]) -> list[object]:
     ]
 
 
-def _used(value: UsersObject) -> object:
+def _used(value: object) -> object:
     """Compute what is iterated over, searched or tested for truth."""
     if type(value) is bool:
         return value
@@ -220,7 +220,7 @@ REAL = _as_hook(real)
 
 
 @_as_hook
-def SHOWN(values: list[UsersObject]) -> list[object]:
+def SHOWN(values: list[object]) -> list[object]:
     """The hook before a value is formatted."""
     if any(CATEGORIES[type(value)] > INERT and not is_harmless(value) for value in values):
         _recorder().before_foreign_code()

@@ -79,7 +79,7 @@ class InlineCache:
         ]
         self._varies = [slot is not Slot.CONSTANT for slot in slots]
 
-    def call(self, recorder: Recorder, values: list[UsersObject]) -> UsersObject:
+    def call(self, recorder: Recorder, values: list[object]) -> UsersObject:
         """Do as `record` does, where only literals have constant slots. It is quicker if the rest are operands."""
         operands = list(itertools.compress(values, self._varies))
         step = recorder.tape.following.get(key := (None, self, *map(recorder.reference, operands)))
@@ -96,7 +96,7 @@ class InlineCache:
                 return False
         return True
 
-    def record(self, recorder: Recorder, values: list[UsersObject], key: object = None) -> UsersObject:
+    def record(self, recorder: Recorder, values: list[object], key: object = None) -> UsersObject:
         """Return what the call gives, or `Declined`. It empties `values` before it computes a NumPy scalar.
 
         A hook that has looked for its step under a `key` of its own passes that, and will find it next time.
@@ -160,7 +160,7 @@ class InlineCache:
             recorder.journal.spent -= costs.CHECKING
         return _result_of(recorder, step, values, operands)
 
-    def key(self, values: Sequence[UsersObject], describe: _Describe, operands: list[object]) -> tuple[object, ...]:
+    def key(self, values: Sequence[object], describe: _Describe, operands: list[object]) -> tuple[object, ...]:
         """`describe` gives the part of the key for an operand, and `operands` collects those."""
         key: list[object] = [self]
         for value, role in zip(values, self._roles):  # noqa: B905
@@ -178,7 +178,7 @@ class InlineCache:
         overloads = list(self._overloads.values())
         return any(type(overload) is Overload and (overload.writes or overload.same is None) for overload in overloads)
 
-    def describer(self, position: int, value: UsersObject) -> tuple[bool, _Describe | None]:
+    def describer(self, position: int, value: object) -> tuple[bool, _Describe | None]:
         """Return whether an argument is an operand, and what gives its part of a key, unless its reference does."""
         category, role = CATEGORIES[type(value)], self._roles[position]
         if category is NUMBER and role == _EXPONENT:
@@ -221,7 +221,7 @@ class InlineCache:
         return get_backend("cuda" if str(getattr(owner, "__module__", "")).startswith("cupy") else "cpu")
 
 
-def _result_of(recorder: Recorder, step: Step, values: list[object], operands: list[UsersObject]) -> UsersObject:
+def _result_of(recorder: Recorder, step: Step, values: list[object], operands: list[object]) -> UsersObject:
     overload, results = step.overload, [recorder.record(step, operands)]
     if not overload.gives_a_scalar:
         return results[0] if overload.same is None else operands[overload.same]
@@ -243,7 +243,7 @@ def _as_option(value: object) -> object:
     return _frozen(value, _refuse, [])
 
 
-def _as_exponent(value: UsersObject) -> object:
+def _as_exponent(value: object) -> object:
     is_passed = CATEGORIES[type(value)] is NUMBER and _is_passed(value, _EXPONENT)
     return _type_or_class(value) if is_passed else _as_option(value)
 
@@ -254,13 +254,13 @@ def _role_of(twin: Twin, position: int, keyword: str, slot: Slot) -> int:
     return _EXPONENT if twin.name == "power" and position == 1 else _OPERAND
 
 
-def _is_number_in_an_array(recorder: Recorder, value: UsersObject) -> bool:
+def _is_number_in_an_array(recorder: Recorder, value: object) -> bool:
     """NumPy takes such an exponent for a number, and so has a cheaper way for some."""
     is_alone = type(value) is np.ndarray and not value.ndim and CATEGORIES[value.dtype.type] is NUMBER
     return is_alone and not (recorder.is_on_tape(value) or recorder.is_written(value))
 
 
-def _is_passed(number: UsersObject, role: int) -> bool:
+def _is_passed(number: object, role: int) -> bool:
     return role == _OPERAND or (role == _EXPONENT and number not in _SPECIAL_EXPONENTS)
 
 

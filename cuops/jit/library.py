@@ -68,7 +68,7 @@ def is_function(callee: object) -> bool:
     return kind in (type, BuiltinFunctionType, FunctionType) or kind.__name__ in _FUNCTION_CLASSES
 
 
-def only_describes(function: UsersObject) -> bool:
+def only_describes(function: object) -> bool:
     if not is_function(function):
         return False
     module, name = module_of(function), getattr(function, "__name__", "")
@@ -85,7 +85,7 @@ def only_repacks(function: UsersObject) -> bool:
     return type(function) in (type, BuiltinFunctionType) and function in _REPACKING
 
 
-def source_of(function: UsersObject) -> tuple[FunctionType, ModuleType | None] | None:
+def source_of(function: object) -> tuple[FunctionType, ModuleType | None] | None:
     """Return the Python function to give hooks to, and the library whose arrays it takes, unless it takes any."""
     if function is sum:
         return cast(FunctionType, _sum), None
@@ -101,7 +101,7 @@ def source_of(function: UsersObject) -> tuple[FunctionType, ModuleType | None] |
     return (inner, library) if is_public else None
 
 
-def _sum(items: Iterable[UsersObject], /, start: UsersObject = 0) -> object:
+def _sum(items: Iterable[object], /, start: UsersObject = 0) -> object:
     for item in items:
         start = start + item
     return start

@@ -64,7 +64,7 @@ class LibraryRun:
                 for index in dying:
                     values[index] = None
 
-    def _compute(self, step: Step, operands: list[UsersObject], out: int | None) -> None:
+    def _compute(self, step: Step, operands: list[object], out: int | None) -> None:
         values, overload = self._values, step.overload
         if self.error and (overload.writes or any(operand is _LOST for operand in operands)):
             values.append(_LOST)

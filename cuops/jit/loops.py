@@ -109,7 +109,7 @@ class Loop:
         recorder.before_foreign_code()
         return True
 
-    def enter(self, items: UsersObject, *, may_be_unrolled: bool) -> None:
+    def enter(self, items: object, *, may_be_unrolled: bool) -> None:
         recorder, sources = _recorder(), _sources_of(items)
         arrays = [source for source in sources if CATEGORIES[type(source)] is ARRAY]
         is_plain = all(type(source) in PLAIN_ITERABLES or CATEGORIES[type(source)] is ARRAY for source in sources)
@@ -139,7 +139,7 @@ class LoopEntry:
     def __init__(self, loop: Loop, *, indexes_with_items: bool = False, may_be_unrolled: bool = False) -> None:
         self._loop, self._indexes_with_items, self._may_be_unrolled = loop, indexes_with_items, may_be_unrolled
 
-    def __getitem__(self, items: UsersObject) -> object:
+    def __getitem__(self, items: object) -> object:
         if CATEGORIES[type(items)] in (ARRAY, PENDING):
             _recorder().realise(values := [items])
             items = values[0]
@@ -170,7 +170,7 @@ def _is_over_time(tape: Tape, first_step: int, round_step: int) -> bool:
     return False
 
 
-def _sources_of(items: UsersObject) -> Sequence[UsersObject]:
+def _sources_of(items: object) -> Sequence[UsersObject]:
     """Return what a loop's items come from. An iterator that is none of these runs code, or may."""
     kind = type(items)
     if kind in (zip, enumerate):

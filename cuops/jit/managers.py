@@ -12,7 +12,6 @@ from cuops.jit import callees
 from cuops.jit.pending import real
 from cuops.jit.recorder import RECORDER, acts_on_errors
 from cuops.jit.values import CATEGORIES, FOREIGN
-from cuops.tracing.origins import UsersObject
 
 _recorder = RECORDER.get
 
@@ -56,7 +55,7 @@ class WithBlock:
     def __init__(self, line: SourceLine) -> None:
         self._line, self.sees_errors = line, False
 
-    def __getitem__(self, manager: UsersObject) -> object:
+    def __getitem__(self, manager: object) -> object:
         recorder, leave = _recorder(), callees.member_of(type(manager), "__exit__")
         if type(manager) is np.errstate:
             return _Entering(watching_errors(manager.__enter__), manager.__exit__)

@@ -18,7 +18,7 @@ class Declined(str):
     """It says why the library makes a call. An empty one is not worth reporting."""
 
 
-def step_for(recorder: Recorder, overload: Overload, operands: list[UsersObject]) -> Step | Declined:
+def step_for(recorder: Recorder, overload: Overload, operands: list[object]) -> Step | Declined:
     """Prepare the tape for an operation. This may flush it, and put arrays in place of operands."""
     if overload.is_small and not any(
         _is_tied(recorder, operand, overload.writes and index == overload.base)
@@ -55,7 +55,7 @@ def step_for(recorder: Recorder, overload: Overload, operands: list[UsersObject]
     return Declined("the array is read-only") if overload.writes and not step.is_writeable else step
 
 
-def applied(recorder: Recorder, overload: Overload, operands: list[UsersObject]) -> UsersObject:
+def applied(recorder: Recorder, overload: Overload, operands: list[object]) -> UsersObject:
     """Return the result of an operation that writes nothing, or `Declined`. A view of real memory is real."""
     if overload.same is not None:
         return operands[overload.same]
@@ -65,7 +65,7 @@ def applied(recorder: Recorder, overload: Overload, operands: list[UsersObject])
     return step if isinstance(step, Declined) else recorder.record(step, operands)
 
 
-def all_applied(recorder: Recorder, overload: Overload, operands: list[UsersObject]) -> UsersObject:
+def all_applied(recorder: Recorder, overload: Overload, operands: list[object]) -> UsersObject:
     """The same for a call with several results. They are placed, as their container may go anywhere."""
     assert overload.container
     results = [applied(recorder, part, operands) for part in overload.parts]
@@ -82,13 +82,13 @@ def is_repeatable(step: Step) -> bool:
     return not (overload.host_tests or takes_large)
 
 
-def has_pending(operands: Sequence[UsersObject]) -> bool:
+def has_pending(operands: Sequence[object]) -> bool:
     return any(
         type(operand) is Pending and operand.step and isinstance(operand.step.root, Step) for operand in operands
     )
 
 
-def _is_tied(recorder: Recorder, operand: UsersObject, is_target: bool) -> bool:
+def _is_tied(recorder: Recorder, operand: object, is_target: bool) -> bool:
     """Whether the library could use the operand only after a flush."""
     if type(operand := recorder.stand_in_for(operand)) is Pending:
         assert operand.step

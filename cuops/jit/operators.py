@@ -84,7 +84,7 @@ class Operator:
         recorder.tape = step
         return pending
 
-    def _anew(self, recorder: Recorder, operands: list[UsersObject], key: tuple[object, ...]) -> object:
+    def _anew(self, recorder: Recorder, operands: list[object], key: tuple[object, ...]) -> object:
         categories = [CATEGORIES[type(operand)] for operand in operands]
         if (most := max(categories)) <= CONTAINER:
             if most is CONTAINER and self._name in _READING_ITEMS:
@@ -117,7 +117,7 @@ def convert_numbers(operands: list[UsersObject], position: int) -> None:
         operands[position] = np.array(numbers)
 
 
-def _by_a_special_method(recorder: Recorder, name: str, operands: list[UsersObject], line: SourceLine) -> object:
+def _by_a_special_method(recorder: Recorder, name: str, operands: list[object], line: SourceLine) -> object:
     """Apply an object's operator to an array, with hooks. NotImplemented leaves the operator to Python."""
     first, second = operands
     if CATEGORIES[type(second)] not in (ARRAY, PENDING) or name in _READING_ITEMS or isinstance(first, _ndarray):
@@ -164,7 +164,7 @@ class InPlace:
         recorder.before_write(operands[0])
         return self.function(*operands)
 
-    def _updated_selection(self, recorder: Recorder, target: Selection, operands: list[UsersObject]) -> bool:
+    def _updated_selection(self, recorder: Recorder, target: Selection, operands: list[object]) -> bool:
         if not (self.cache and self.operator.cache and CATEGORIES[type(operands[1])] is not FOREIGN):
             return False
         result = self.operator.cache.record(recorder, operands)

@@ -46,7 +46,7 @@ class Lazy(StandsForAnArray):
     def __iter__(self) -> Iterator[object]:
         return iter(self.computed())
 
-    def __delitem__(self, index: UsersObject) -> None:
+    def __delitem__(self, index: object) -> None:
         del self.computed()[index]  # type: ignore[union-attr]
 
     def __repr__(self) -> str:
@@ -82,7 +82,7 @@ class Selected(NamedTuple):
 class Selection(Lazy):
     """``x[mask]``, or a map of such. It stays off the tape until it is reduced, or assigned under the same mask."""
 
-    def __init__(self, recorder: Realizer, elements: Selected, mask: UsersObject) -> None:
+    def __init__(self, recorder: Realizer, elements: Selected, mask: object) -> None:
         self.recorder, self.elements, self.mask = recorder, elements, mask
 
 

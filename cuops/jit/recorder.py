@@ -147,7 +147,7 @@ class Recorder(TapeValues):
             self.arguments.append(value)
             self.passed.append(passed)
 
-    def record(self, step: Step, values: Sequence[UsersObject]) -> UsersObject:
+    def record(self, step: Step, values: Sequence[object]) -> UsersObject:
         """Return a stand-in for the result, or None for a store. No selection may be waiting at a store."""
         if step.taken:
             self.take(step.taken, values)
@@ -173,11 +173,11 @@ class Recorder(TapeValues):
         found = self.references.get(id(value))
         return self.results[found.position] if type(found) is Step else value
 
-    def is_on_tape(self, value: UsersObject) -> bool:
+    def is_on_tape(self, value: object) -> bool:
         """Whether it is a step's result, placed or not."""
         return value.step is not None if type(value) is Pending else type(self.references.get(id(value))) is Step
 
-    def placed_array(self, value: UsersObject) -> UsersObject:
+    def placed_array(self, value: object) -> UsersObject:
         """Return the array of a stand-in, which need not be filled yet. The hooks see to that before it is read."""
         if CATEGORIES[type(value := self.stand_in_for(value))] is not PENDING:
             return value
@@ -202,7 +202,7 @@ class Recorder(TapeValues):
                 self._give(value, self.array_for(step))
         return value.array
 
-    def place(self, values: list[UsersObject]) -> None:
+    def place(self, values: list[object]) -> None:
         """Put arrays in place of the stand-ins, which are about to go into a container of this call's."""
         for index, value in enumerate(values):
             if CATEGORIES[type(value)] is PENDING:
@@ -243,7 +243,7 @@ class Recorder(TapeValues):
     def is_used(self, array: Array) -> bool:
         return id(array) in self.references or self._overlaps(array, self.tape.leaves)
 
-    def before_library(self, values: list[UsersObject], *, may_write: bool) -> None:
+    def before_library(self, values: list[object], *, may_write: bool) -> None:
         """Prepare the arguments of a function that touches no other arrays, and calls no code but theirs."""
         most = max([CATEGORIES[type(value)] for value in values], default=NUMBER)
         if most < CONTAINER:
@@ -263,7 +263,7 @@ class Recorder(TapeValues):
         if most >= PENDING:
             self.realise(values)
 
-    def before_write(self, array: UsersObject) -> None:
+    def before_write(self, array: object) -> None:
         """The library is about to write to an array that `before_library` was given."""
         if CATEGORIES[type(array)] is ARRAY:
             if self.selections:
@@ -271,7 +271,7 @@ class Recorder(TapeValues):
             if self.tape.length and self.is_used(array):
                 self.flush()
 
-    def before_sharing(self, values: list[UsersObject]) -> None:
+    def before_sharing(self, values: list[object]) -> None:
         """Compute what goes where other code can find it, or is compared there."""
         if self.is_dirty:
             is_complete = _find_arrays(values, found := list[object](), passes_over_objects=True)
@@ -313,7 +313,7 @@ class Recorder(TapeValues):
                 self._select(selection)
             del self.selections[0]
 
-    def select_readers(self, target: UsersObject) -> None:
+    def select_readers(self, target: object) -> None:
         """The same, for those that read an array which is about to be written."""
         for selection in [reference() for reference in self.selections]:
             if selection is not None and selection.array is None:
@@ -342,7 +342,7 @@ class Recorder(TapeValues):
         view.array, view.step, self.results[step.position] = array, None, other
         return array
 
-    def _may_share(self, *pair: UsersObject) -> bool:
+    def _may_share(self, *pair: object) -> bool:
         roots = [
             value.step.root if type(value) is Pending and value.step else value
             for value in map(self.stand_in_for, pair)
@@ -369,7 +369,7 @@ class Recorder(TapeValues):
         self.realise(arrays := sources.copy())
         array_of = dict(zip(map(id, sources), arrays, strict=True))
 
-        def part_of(operand: UsersObject) -> UsersObject:
+        def part_of(operand: object) -> UsersObject:
             if type(operand) is not Selected:
                 return array_of.get(id(operand), operand)
             if id(operand) not in parts:

@@ -33,7 +33,7 @@ _ALONE = Declined("it needs the elements under a mask by themselves")
 _MIXED = Declined("it mixes the elements under a mask with others")
 
 
-def mask_in(index: UsersObject, like: InternedType) -> tuple[UsersObject, int] | None:
+def mask_in(index: object, like: InternedType) -> tuple[UsersObject, int] | None:
     """If the index is a mask, perhaps among whole slices, return that with the number of the axes that follow it."""
     if type(index) is not tuple:
         mask = known_type(index)
@@ -199,7 +199,7 @@ def _is_costly(parts: Sequence[object], seen: set[int]) -> bool:
     return False
 
 
-def _are_equal(recorder: Recorder, first: UsersObject, second: UsersObject) -> bool:
+def _are_equal(recorder: Recorder, first: object, second: object) -> bool:
     """Whether two masks are one array, or the same function of the same arrays with no store since."""
     first, second = recorder.stand_in_for(first), recorder.stand_in_for(second)
     if first is second or not (type(first) is Pending is type(second) and first.step and second.step):

@@ -25,7 +25,7 @@ _BASIC = {int, slice, type(None), type(...), np.int64, np.int32, np.intp}
 _SLOTS = Slot.UNKNOWN, Slot.CONSTANT
 
 
-def is_basic(index: UsersObject) -> bool:
+def is_basic(index: object) -> bool:
     return _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
 
 
@@ -72,7 +72,7 @@ class GetItem:
         del owner
         return self._unusual(recorder, operands, key)
 
-    def _unusual(self, recorder: Recorder, operands: list[UsersObject], key: object) -> object:
+    def _unusual(self, recorder: Recorder, operands: list[object], key: object) -> object:
         _take_plane_first(recorder, self.views, operands)
         like, index = known_type(operands[0]), operands[1]
         if like is None:
@@ -97,7 +97,7 @@ class GetItem:
                 return result
         return self._by_the_library(recorder, operands)
 
-    def _grid(self, recorder: Recorder, grid: UsersObject, index: object) -> object:
+    def _grid(self, recorder: Recorder, grid: object, index: object) -> object:
         if (cache := self._grids) is None or cache.twin is not grid_twin(grid):
             cache = self._grids = InlineCache(self.views.line, grid_twin(grid), [Slot.CONSTANT])
         if type(result := cache.record(recorder, [index])) is not Declined:
@@ -114,7 +114,7 @@ class GetItem:
         return operands[0][operands[1]]
 
 
-def _take_plane_first(recorder: Recorder, views: InlineCache, operands: list[UsersObject]) -> None:
+def _take_plane_first(recorder: Recorder, views: InlineCache, operands: list[object]) -> None:
     """Turn ``x[mask, k]`` into ``x[:, k][mask]``. The array and the index are the first two operands."""
     like, index = known_type(operands[0]), operands[1]
     if not (like and type(index) is tuple and len(index) > 1 and {int}.issuperset(map(type, index[1:]))):
@@ -129,11 +129,11 @@ def _take_plane_first(recorder: Recorder, views: InlineCache, operands: list[Use
             operands[:2] = view, index[0]
 
 
-def _has_selection(index: UsersObject) -> bool:
+def _has_selection(index: object) -> bool:
     return any(map(is_selection, index if type(index) is tuple else (index,)))
 
 
-def _realise_index(recorder: Recorder, operands: list[UsersObject]) -> None:
+def _realise_index(recorder: Recorder, operands: list[object]) -> None:
     """The index is the second. A tuple may hold stand-ins, as it was built for this instruction."""
     index = operands[1]
     parts = list(index) if type(index) is tuple else [index]
@@ -186,7 +186,7 @@ class SetItem:
                 operands[:2] = written
                 self._by_the_library(recorder, operands)
 
-    def _recorded(self, recorder: Recorder, operands: list[UsersObject], key: object) -> bool:
+    def _recorded(self, recorder: Recorder, operands: list[object], key: object) -> bool:
         operands[0], index = recorder.stand_in_for(operands[0]), operands[1]
         if not known_type(operands[0]) or _has_selection(index):
             return False
@@ -224,7 +224,7 @@ def _is_that_view(recorder: Recorder, value: Step, owner: object, index: object)
     )
 
 
-def view_for_store(array: UsersObject, index: UsersObject) -> UsersObject:
+def view_for_store(array: UsersObject, index: object) -> UsersObject:
     """Return the view that is assigned to, or None if the assignment will raise an error."""
     parts = index if type(index) is tuple else (index,)
     try:
@@ -238,7 +238,7 @@ class SliceBounds:
 
     __slots__ = ()
 
-    def __getitem__(self, bounds: list[UsersObject]) -> list[object]:
+    def __getitem__(self, bounds: list[object]) -> list[object]:
         for bound in bounds:
             if CATEGORIES[type(bound)] > INERT:
                 recorder = _recorder()

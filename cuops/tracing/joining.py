@@ -119,7 +119,7 @@ def _hstack(tup: object, **options: UsersObject) -> Traced:
     return _concatenate(pieces, min(pieces[0].ndim - 1, 1), None, **options)
 
 
-def _vstack(tup: UsersObject, **options: UsersObject) -> Traced:
+def _vstack(tup: object, **options: UsersObject) -> Traced:
     return _concatenate([piece.viewed(np.atleast_2d) for piece in _arrays(tup)], 0, None, **options)
 
 

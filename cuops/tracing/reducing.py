@@ -108,7 +108,7 @@ def _of_arrays(name: str, given: Sequence[object]) -> Traced:
 def taking_where(name: str) -> Callable[..., CallersArray]:
     """Return cuops' reduction with NumPy's `where` and `initial`."""
 
-    def reduce(a: UsersObject, *args: UsersObject, **kwargs: UsersObject) -> CallersArray:
+    def reduce(a: object, *args: object, **kwargs: UsersObject) -> CallersArray:
         if name in ("any", "all") and isinstance(a, list | tuple) and [*args, *kwargs.items()] in ([0], [("axis", 0)]):
             return _of_arrays(name, a)
         if name == "count_nonzero" or not kwargs.keys() & {"where", "initial"}:
