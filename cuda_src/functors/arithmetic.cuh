@@ -53,12 +53,25 @@ struct Divide {
   CUOPS_INLINE T operator()(T a, T b) const { return a / b; }
 };
 
+// No SIMD divides integers, so a CPU divides floats. One that holds a + b exactly never rounds a / b to a whole number
+// that it is not. Integers under 2^51 go to and from doubles through the fraction of a larger one.
+namespace whole {
+constexpr double offset = 0x1.8p52;
+template <class T> CUOPS_INLINE double to_double(T x) { return bit_cast<double>(u64(x) + bit_cast<u64>(offset)) - offset; }
+template <class T> CUOPS_INLINE T from_double(double x) { return T(bit_cast<u64>(x + offset) - bit_cast<u64>(offset)); }
+template <class T> CUOPS_INLINE bool is_small(T x) { return (u64(x) + (u64(is_signed<T>) << 50)) >> 51 == 0; }
+}  // namespace whole
+
 // Rounds toward zero.
 struct TruncDivide {
   template <class T>
   CUOPS_INLINE T operator()(T a, T b) const {
     if constexpr (is_float<T>) {
       return math::trunc(a / b);
+    } else if constexpr (lines_are_simd && sizeof(T) <= 4) {
+      const T divisor = b | T(b == 0), kept = -T(b != 0);
+      if constexpr (sizeof(T) == 4) return whole::from_double<T>(math::trunc(double(a) / divisor)) & kept;
+      else return T(i32(float(a) / divisor)) & kept;
     } else {
       if (b == 0) return 0;
       // The lowest integer over -1 traps on x86.
@@ -73,17 +86,26 @@ struct TruncRemainder {
   // fmod works bit by bit. A modest quotient is at most one too large, and then one fma is exact.
   template <class T>
   static CUOPS_INLINE bool takes_shortcut(T a, T b) {
-    const T divisor = math::fabs(b);
-    // Below this divisor a GPU could flush the remainder that the correction depends on.
-    constexpr T smallest_divisor = T(0x1p-100);
-    return (math::fabs(a) / divisor < T(0x1p22)) & (divisor > smallest_divisor) & (divisor - divisor == 0);
+    if constexpr (is_float<T>) {
+      const T divisor = math::fabs(b);
+      // Below this divisor a GPU could flush the remainder that the correction depends on.
+      constexpr T smallest_divisor = T(0x1p-100);
+      return (math::fabs(a) / divisor < T(0x1p22)) & (divisor > smallest_divisor) & (divisor - divisor == 0);
+    } else {
+      return whole::is_small(a) & whole::is_small(b) & (b != 0);
+    }
   }
 
   template <class T>
   static CUOPS_INLINE T shortcut(T a, T b) {
-    const T dividend = math::fabs(a), divisor = math::fabs(b);
-    const T rest = math::fma(-math::trunc(dividend / divisor), divisor, dividend);
-    return math::copysign(rest < 0 ? rest + divisor : rest, a);
+    if constexpr (is_float<T>) {
+      const T dividend = math::fabs(a), divisor = math::fabs(b);
+      const T rest = math::fma(-math::trunc(dividend / divisor), divisor, dividend);
+      return math::copysign(rest < 0 ? rest + divisor : rest, a);
+    } else {
+      const double dividend = whole::to_double(a), divisor = whole::to_double(b);
+      return whole::from_double<T>(dividend - math::trunc(dividend / divisor) * divisor);
+    }
   }
 
   template <class T>
@@ -91,11 +113,11 @@ struct TruncRemainder {
     if constexpr (is_float<T>) {
       return takes_shortcut(a, b) ? shortcut(a, b) : math::fmod(a, b);
     } else {
-      return b == 0 ? T(0) : Subtract{}(a, Multiply{}(TruncDivide{}(a, b), b));
+      return Subtract{}(b == 0 ? T(0) : a, Multiply{}(TruncDivide{}(a, b), b));
     }
   }
 };
-template <class T> constexpr bool has_shortcut<TruncRemainder, T, T> = is_float<T>;
+template <class T> constexpr bool has_shortcut<TruncRemainder, T, T> = is_float<T> || is_one_of<T, i64, u64>;
 
 // Whether flooring a quotient goes one below truncating it.
 template <class T>
@@ -117,12 +139,16 @@ struct Remainder {
     else return shifted;
   }
 };
-template <class T> constexpr bool has_shortcut<Remainder, T, T> = is_float<T>;
+template <class T> constexpr bool has_shortcut<Remainder, T, T> = has_shortcut<TruncRemainder, T, T>;
 
 // Floats go by way of the exact remainder, as in NumPy: floor(a / b) would make 1 // 0.1 equal 10.
 struct FloorDivide {
   template <class T> static CUOPS_INLINE bool takes_shortcut(T a, T b) { return TruncRemainder::takes_shortcut(a, b); }
-  template <class T> static CUOPS_INLINE T shortcut(T a, T b) { return floored(a, b, TruncRemainder::shortcut(a, b)); }
+  template <class T>
+  static CUOPS_INLINE T shortcut(T a, T b) {
+    if constexpr (is_float<T>) return floored(a, b, TruncRemainder::shortcut(a, b));
+    else return whole::from_double<T>(math::floor(whole::to_double(a) / whole::to_double(b)));
+  }
   template <class T> CUOPS_INLINE T operator()(T a, T b) const { return floored(a, b, TruncRemainder{}(a, b)); }
 
  private:
@@ -138,7 +164,7 @@ struct FloorDivide {
     }
   }
 };
-template <class T> constexpr bool has_shortcut<FloorDivide, T, T> = is_float<T>;
+template <class T> constexpr bool has_shortcut<FloorDivide, T, T> = has_shortcut<TruncRemainder, T, T>;
 
 struct Power;
 template <class T> constexpr bool calls_simd_library<Power, T> = lines_are_simd && is_float<T>;
@@ -210,6 +236,8 @@ struct Power {
       if constexpr (is_signed<T>) {
         if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : T(1)) : T(0);
       }
+      // With a literal exponent this leaves no loop, which would keep a line from SIMD.
+      if (exponent == 2 || exponent == 3) return Multiply{}(Multiply{}(base, base), exponent == 3 ? base : T(1));
       Wrapping<T> result = 1, square = Wrapping<T>(base);
       for (Wrapping<T> bits = Wrapping<T>(exponent); bits != 0; bits >>= 1, square *= square) {
         if (bits & 1) result *= square;

@@ -92,6 +92,28 @@ CUOPS_INLINE bool truth(const bool& held) { return reinterpret_cast<const u8&>(h
 using Flag = u32;
 CUOPS_INLINE bool truth(Flag held) { return held != 0; }
 
+// GCC sizes a loop's vectors by its narrowest type. Beside bytes, it would write doubles in halves of a register, which
+// a whole load then has to wait for. So bytes are widened first, to these.
+template <class Byte> struct Widened { using type = u32; };
+template <> struct Widened<i8> { using type = i32; };
+
+template <class Byte, int N>
+CUOPS_INLINE void widen(typename Widened<Byte>::type (&to)[N], const Byte (&from)[N]) {
+  constexpr bool is_signed = Byte(-1) < 0;
+#if defined(__AVX2__) && !defined(__clang__)
+  if constexpr (N % 8 == 0) {
+    for (int k = 0; k < N; k += 8) {
+      const auto bytes = bit_cast<VectorOf<char, 16>::type>(VectorOf<u64, 2>::type{bit_cast<u64>(reinterpret_cast<const u8(&)[8]>(from[k]))});
+      const auto words = is_signed ? __builtin_ia32_pmovsxbd256(bytes) : __builtin_ia32_pmovzxbd256(bytes);
+      copy_word<32>(to + k, &words);
+    }
+    return;
+  }
+#endif
+  CUOPS_EACH_ELEMENT
+  for (int k = 0; k < N; ++k) to[k] = is_signed ? from[k] : reinterpret_cast<const u8&>(from[k]);
+}
+
 // A core has no other threads to hide a scattered read behind, so kernels name those that are soon to come.
 constexpr bool looks_ahead = true;
 

@@ -83,6 +83,15 @@ CUOPS_INLINE i64 in_register(i64 value) { return value; }
 using Flag = bool;
 CUOPS_INLINE bool truth(bool held) { return held; }
 
+// A register holds one element of any width, so bytes stay as they are.
+template <class Byte> struct Widened { using type = Byte; };
+
+template <class Byte, int N>
+CUOPS_INLINE void widen(Byte (&to)[N], const Byte (&from)[N]) {
+  CUOPS_UNROLL
+  for (int k = 0; k < N; ++k) to[k] = from[k];
+}
+
 // Other warps hide the latency of a scattered read.
 constexpr bool looks_ahead = false;
 

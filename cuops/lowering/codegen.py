@@ -93,7 +93,7 @@ class Source:
         ]
         outlasting = {term for term, used_in in uses if loop_of.get(term, used_in) != used_in}
 
-        code = self._widened_masks(applied, given, spelled) if has_doubles else []
+        code = self._widened_bytes(applied, given, spelled) if has_doubles else []
         body: list[str] = []
         for term in applied:
             name, kind = self.variable(), held_in(term.dtype)
@@ -119,13 +119,18 @@ class Source:
                 code, body = code + _loop(body), []
         return code + _loop([*body, *(f"{line}.at[k] = {spelled[term]};" for line, term in results)])
 
-    def _widened_masks(self, applied: Sequence[Term], given: Mapping[Term, str], spelled: dict[Term, str]) -> list[str]:
-        """Return a loop that turns the given masks into flags, by which they are spelled from then on."""
-        used = {operand: None for term in applied for operand in term.operands if operand in given}
-        flags = {term: self.variable() for term in used if term.dtype == dtypes.BOOL and given[term].endswith("]")}
-        spelled.update({term: f"{flag}.at[k]" for term, flag in flags.items()})
-        body = [f"{spelled[term]} = truth({given[term]});" for term in flags]
-        return [*(f"Line<Flag, N> {flag};" for flag in flags.values()), *_loop(body)] if flags else []
+    def _widened_bytes(self, applied: Sequence[Term], given: Mapping[Term, str], spelled: dict[Term, str]) -> list[str]:
+        """Widen the given masks, and the bytes that are only used in wider dtypes. They are spelled so from then on."""
+        maps = [term for term in applied if isinstance(term, Apply)]
+        uses = [use for term in maps for use in zip(term.operands, term.formula.loop, strict=True)]
+        as_bytes = {operand for operand, loop in uses if loop.itemsize == 1 and operand.dtype != dtypes.BOOL}
+        code = []
+        for term in dict.fromkeys(operand for operand, _ in uses):
+            if term.dtype.itemsize == 1 and term not in as_bytes and given.get(term, "").endswith(".at[k]"):
+                line, narrow = self.variable(), given[term].removesuffix("[k]")
+                code.append(f"Line<Widened<{held_in(term.dtype)}>::type, N> {line}; widen({line}.at, {narrow});")
+                spelled[term] = f"{line}.at[k]"
+        return code
 
     def _arguments(self, term: Apply, spell: Callable[[Term], str]) -> list[str]:
         formula, arguments = term.formula, []
@@ -198,7 +203,9 @@ def _takes_whole_lines(term: Apply) -> bool:
     functor, dtype = term.formula.functor, dtypes.computed(term.dtype)
     deciding = [term.operands[slot] for slot in functor.shortcut_operands]
     if dtype.char not in functor.library_dtypes:
-        return dtype.kind == "f" and not all(isinstance(operand, Literal) for operand in deciding)
+        return (dtype.kind == "f" or dtype.char in "lL") and not all(
+            isinstance(operand, Literal) for operand in deciding
+        )
     return not deciding or not all(isinstance(operand, Literal) and _is_cheap_exponent(operand) for operand in deciding)
 
 

@@ -12,6 +12,7 @@ from cuops.graph.builder import Graph
 from cuops.graph.nodes import (
     Call,
     Check,
+    Formula,
     Index,
     Input,
     Literal,
@@ -35,7 +36,7 @@ from cuops.lowering.codegen import map_functor
 from cuops.lowering.kinds import Kind
 from cuops.lowering.row_codegen import RowWriter, Store
 from cuops.problems.maps import Loop, lay_out
-from cuops.problems.program import Program
+from cuops.problems.program import COPY_FUNCTOR, Program
 from cuops.problems.reduce import Elements, add_reduction, add_row_program, loop_dtype
 from cuops.problems.scatter import add_scatter
 from cuops.problems.several_maps import LaidOutMap, add_maps
@@ -92,6 +93,14 @@ def _add_with_boxes(program: Program, parts: Sequence["_GroupLowering"]) -> None
             functors[kind] = map_functor(f"box{len(functors)}_{program.name}", kind.inputs, kind.results)
         maps.append(box.laid_out(functors[kind], box.operands(inputs)))
     add_maps(program, maps)
+
+
+def _as_counted(term: Term, node: Reduce) -> Term:
+    """A test's outcome is cast where it is computed, as a CPU would pack a line of bools only to unpack it."""
+    if not (isinstance(term, Apply) and term.dtype == dtypes.BOOL != node.reducer.dtype):
+        return term
+    counting = dtypes.computed(node.reducer.dtype)
+    return Apply(Formula(COPY_FUNCTOR, (counting,), counting), (term,), 0)
 
 
 def _buffers_of(launch: Launch) -> list[Node]:
@@ -201,7 +210,7 @@ class _GroupLowering:
                     replaced[term] = term
             node, results[task] = task.node, replaced[task.results[0]]
             if isinstance(node, Reduce):
-                results[task] = RowResult(node.reducer, node.divisor, node.dtype, (results[task],))
+                results[task] = RowResult(node.reducer, node.divisor, node.dtype, (_as_counted(results[task], node),))
             elif isinstance(node, Scan):
                 results[task] = Running(node.reducer, node.dtype, (results[task],))
         return results

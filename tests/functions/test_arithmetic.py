@@ -80,6 +80,23 @@ def test_whole_lines_of_modest_quotients(device, name, dtype):
     assert_same(device.call(getattr(cuops, name), a, b), in_float32(getattr(np, name), a, b), a, b)
 
 
+@dtypes(INTEGERS)
+def test_whole_lines_of_integers_that_nearly_divide(device, dtype):
+    """Each row has dividends of one magnitude, so some lines lie on either side of what a double can hold."""
+    rng, width = np.random.default_rng(0), 8 * dtype.itemsize
+    rows = [
+        [(int(rng.integers(1 << bits - 1, 1 << bits, dtype="u8")), 1 << int(rng.integers(bits))) for _ in range(64)]
+        for bits in range(1, width + 1)
+    ]
+    pairs = [(a, b + int(rng.integers(b, dtype="u8"))) for row in rows for a, b in row]
+    signs = rng.choice([1, -1] if dtype.kind == "i" else [1], (len(pairs), 2)).tolist()
+    a = wrapped([(a - a % b - k % 2) * s for k, ((a, b), (s, _)) in enumerate(zip(pairs, signs, strict=True))], dtype)
+    b = wrapped([b * s for (_, b), (_, s) in zip(pairs, signs, strict=True)], dtype)
+    with np.errstate(all="ignore"):
+        for name in ("floor_divide", "remainder", "fmod"):
+            assert_same(device.call(getattr(cuops, name), a, b), getattr(np, name)(a, b))
+
+
 @dtypes(REALS)
 @pytest.mark.parametrize(("name", "zero_tie"), [("maximum", np.logical_and), ("minimum", np.logical_or)])
 def test_maximum_and_minimum(device, name, zero_tie, dtype):
