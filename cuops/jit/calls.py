@@ -68,9 +68,9 @@ def _may_be_large(values: Sequence[object], *, combined: bool) -> bool:
 
 
 def _stacks_a_list(twin: Twin, callee: object) -> bool:
-    # The twins of `any` and `all` join a list of masks in a cheaper way.
+    # The twins of `any` and `all` join a list of masks in a cheaper way, and `nan_to_num` may refuse to copy one.
     takes_one_array = (
-        twin.kind in (Kind.MAP, Kind.REDUCTION) and twin.name not in ("any", "all")
+        twin.kind in (Kind.MAP, Kind.REDUCTION) and twin.name not in ("any", "all", "nan_to_num")
     ) or twin.name == "norm"
     return takes_one_array and library.module_of(callee).startswith("numpy")
 
@@ -366,7 +366,9 @@ class Spread:
         if type(args) not in (tuple, list) or type(kwargs) is not dict or not {str}.issuperset(map(type, kwargs)):
             # Unpacking an iterator runs its code. Its items are out of sight, but the callee may still work on arrays.
             (recorder := _recorder()).before_foreign_code()
-            return callees.hooked(callee := real(callee), recorder, (), self._line) or callee
+            # Python's error for what cannot be unpacked names the callee.
+            callee, is_iterable = real(callee), callees.member_of(type(args), "__iter__") is not None
+            return (is_iterable and callees.hooked(callee, recorder, (), self._line)) or callee
         if (call := self._calls.get(key := (len(args), *kwargs))) is None:
             call = BeforeCall(self._line, tuple(kwargs), [Slot.UNKNOWN] * (len(args) + len(kwargs)))
             remember(self._calls, key, call, _MOST_CALLEES)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,8 +37,6 @@ HOLE = object()
 _REUSED_BYTES = 256 << 10
 # Each result of a call is a step that makes the whole call again.
 _MOST_RESULTS = 16
-# NumPy's functions pass these on to its reductions with `NO_VALUE`, if they were not given.
-_MAY_LACK_A_VALUE = ("keepdims", "where", "initial")
 _EXACT = (Kind.COMPOUND, Kind.MAKER)
 
 
@@ -185,24 +184,24 @@ class Overload:
         where = dict(zip(reversed(self.call.keywords), reversed(arguments), strict=False)).get("where", True)
         if "where" in self.call.keywords and not trace.has_scalars:
             raise UnfusableError("CuPy's ufuncs take no where")
-        copies.copyto(
-            out,
-            result if result.dtype == out.dtype else _rounded(result, None),
-            "unsafe",
-            True if where is NO_VALUE else where,
-        )
+        copies.copyto(out, result if result.dtype == out.dtype else _rounded(result, None), "unsafe", where)
         return out
 
     def _inputs(self, arguments: Sequence[object]) -> tuple[Sequence[str], Sequence[object]]:
         """Return the keywords and the arguments, but for those that were not really given or only concern `out`."""
         names = [*[""] * (len(arguments) - len(self.call.keywords)), *self.call.keywords]
-        out = None if self.call.in_place else self._out
+        out, original = None if self.call.in_place else self._out, self.twin.original
 
         def is_input(number: int) -> bool:
             name, value = names[number], arguments[number]
+            if value is NO_VALUE:
+                # Only as the default of one of NumPy's own parameters does it mean that nothing was given.
+                parameter = inspect.signature(original or self.twin.function).parameters.get(name)
+                if self.backend.gpu is not None or parameter is None or parameter.default is not NO_VALUE:
+                    raise UnfusableError("it is given NumPy's mark for no value")
+                return False
             allows_more = name == "casting" and type(value) is str and value in ("same_kind", "unsafe")
-            is_for_out = out is not None and (number == out or name == "where" or allows_more)
-            return not (is_for_out or (name in _MAY_LACK_A_VALUE and value is NO_VALUE))
+            return out is None or not (number == out or name == "where" or (allows_more and hasattr(original, "nin")))
 
         kept = list(filter(is_input, range(len(names))))
         return [names[number] for number in kept if names[number]], [arguments[number] for number in kept]

@@ -18,7 +18,7 @@ import scipy.ndimage
 import scipy.special
 
 import cuops
-from tests.jit.agreement import LARGE, assert_agrees, assert_alike, counts
+from tests.jit.agreement import LARGE, ON_REAL_LIBRARIES, assert_agrees, assert_alike, counts
 
 SHARED = np.zeros(LARGE)
 CASES = []
@@ -524,3 +524,19 @@ def test_reductions_that_skip_nan_are_fused_and_warn_as_numpy_does(formula, has_
 def test_the_elements_under_a_mask_lie_as_numpys(index, order):
     array = (np.arange(3 * LARGE).reshape(-1, 4, 3) % 7.0).copy(order)
     assert_agrees(eval(f"lambda x: [x[{index}], x[{index}] * 2]"), lambda: [array.copy("K")])
+
+
+@ON_REAL_LIBRARIES
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *("xp.sum(x * 2, 1, keepdims=unset)", "np.sum(x * 2, 1, keepdims=unset)", "(x * 2).max(1, where=unset)"),
+        *("xp.add(x * 2, x, keepdims=unset)", "xp.clip(x * 2, 0, 1, out=x, casting='unsafe')"),
+        *("np.nan_to_num([x, x], copy=False)", "Doubled(*5)"),
+    ],
+)
+def test_arguments_that_only_some_functions_take_are_the_librarys_to_judge(formula, device):
+    xp = device.backend.library
+    names = {"np": np, "xp": xp, "unset": np._NoValue, "__name__": "formula"}
+    exec("class Doubled:\n    def __init__(self, x): self.x = x * 2", names)
+    assert_agrees(eval(f"lambda x: {formula}", names), lambda: [xp.ones((LARGE, 2))])
