@@ -71,7 +71,8 @@ def by_rule(name: str, function: Function, args: tuple[Array, ...], kwargs: dict
     if count and len(args) > count:
         args, out = args[:count], args[count:]
     out = out[0] if type(out) is tuple and len(out) == 1 else out
-    mask = options.pop("where", True) if count or is_map or ELEMENTWISE.get(name) is function else True
+    is_elementwise = count or is_map or name == "clip" or ELEMENTWISE.get(name) is function
+    mask = options.pop("where", True) if is_elementwise else True
     if name == "nan_to_num" and not options.pop("copy", (*args, True)[1]):
         out = args[0]
     if name == "nan_to_num":

@@ -66,9 +66,9 @@ def _adjoint_product(matrix: SparseMatrix, g: Array) -> Array:
 
 @rule("dot inner")
 def _dot(f: Function, /, a: Array, b: Array) -> Array:
-    if not (np.ndim(a) and np.ndim(b)):
-        return np.multiply(a, b)
     a, b = as_array(a), as_array(b)
+    if not (a.ndim and b.ndim):
+        return np.multiply(a, b)
     axis = -1 if f.__name__ == "inner" or b.ndim == 1 else -2
     return matmul(np.matmul, a, b) if b.ndim == -axis else _tensordot(f, a, b, (-1, axis))
 

@@ -48,7 +48,7 @@ def _summed(
         counts = np.broadcast_to(where, a.shape).sum(axes, for_sums(total.dtype), keepdims=keepdims)
         return (
             (total / counts).astype(total.dtype, copy=False)
-            if f.__name__ == "mean"
+            if f.__name__.endswith("mean")
             else _with_initial("add", total, initial)
         )
     # A count may be too large for 16 bits.
@@ -78,7 +78,8 @@ def _extreme(
     if not a.size and initial is not None:
         return f(plain(a), axis, keepdims=keepdims, initial=initial)
     result = apply(lambda x: f(x, axis, keepdims=keepdims), (a,), slope)
-    return _with_initial(f"{f.__name__[-3:]}imum", result, initial)
+    name = f.__name__[-3:]
+    return _with_initial(f"f{name}" if f.__name__.startswith("nan") else f"{name}imum", result, initial)
 
 
 @rule("ptp")
@@ -93,8 +94,9 @@ def _without_nans(f: Function, /, a: Array, *args: object, **options: object) ->
 
 
 @rule("nanmean nanvar nanstd")
-def _among_numbers(f: Function, /, a: Array, *args: object, **options: object) -> Array:
-    return getattr(np, f.__name__.removeprefix("nan"))(a, *args, **options, where=~np.isnan(a))
+def _among_numbers(f: Function, /, a: Array, *args: object, where: Array | bool = True, **options: object) -> Array:
+    summary = _summed if f.__name__ == "nanmean" else _spread
+    return summary(f, a := as_array(a), *args, **options, where=~np.isnan(a) & where)
 
 
 def root(squares: Array) -> Array:
@@ -126,12 +128,13 @@ def _spread(
     mean = np.mean(a, axis, dtype, keepdims=True, where=where) if mean is None else mean
     total = np.sum(squared(a - mean), axis, dtype, keepdims=keepdims, where=where)
     if where is True:
-        variance = total / max(count - ddof - correction, 0)
+        variance = total / max(float(count - ddof - correction), 0)
     else:
-        variance = total / (
-            np.broadcast_to(where, a.shape).sum(axes, total.dtype, keepdims=keepdims) - ddof - correction
-        )
-    return root(variance) if f.__name__ == "std" else variance
+        counts = np.broadcast_to(where, a.shape).sum(axes, for_sums(total.dtype), keepdims=keepdims)
+        freedom = counts - ddof - correction
+        freedom = np.where(freedom > 0, freedom, np.nan if f.__name__.startswith("nan") else 0)
+        variance = (total / freedom).astype(total.dtype, copy=False)
+    return root(variance) if f.__name__.endswith("std") else variance
 
 
 @rule("linalg.norm scipy.linalg.norm")
@@ -221,7 +224,7 @@ def _product(
 def _scanned(
     f: Function, /, a: Array, axis: int | None = None, dtype: DTypeLike | None = None, *, include_initial: bool = False
 ) -> Array:
-    a = as_array(a).ravel() if axis is None else as_array(a)
+    a = as_array(a).ravel() if axis is None or not np.ndim(a) else as_array(a)
     at, is_sum = normalize_axis_index(axis or 0, a.ndim), f.__name__.endswith("sum")
 
     def of_product(g: Array, x: Array) -> Array:

@@ -141,7 +141,7 @@ def _recursive_filter(f: Function, /, *args: UsersObject, axis: int = -1, zi: Us
 
 @rule("convolve signal.convolve signal.fftconvolve signal.oaconvolve signal.convolve2d")
 def _convolved(f: Function, /, a: Array, v: Array, mode: str = "full", *, method: str = "auto") -> Array:
-    a, v = as_array(a), as_array(v)
+    a, v = (as_array(x).reshape(1) if f is np.convolve and not np.ndim(x) else as_array(x) for x in (a, v))
     full = [ours + theirs - 1 for ours, theirs in zip(a.shape, v.shape, strict=True)]
 
     def share(g: Array, other: Array) -> Array:
@@ -163,6 +163,9 @@ def _correlated(f: Function, /, a: Array, v: Array, mode: str = "valid") -> Arra
 def _correlated_images(f: Function, /, a: Array, v: Array, mode: str = "full") -> Array:
     a, v = as_array(a), as_array(v)
     module = sys.modules[f.__module__.rpartition(".")[0]]
+    # SciPy swaps these arguments, and then conjugates the wrong one.
+    if mode == "valid" and v.size > a.size and "c" in (a.dtype.kind, v.dtype.kind):
+        return NotImplemented
     if mode != "same":
         return _convolved(module.convolve2d, a, np.flip(conj(v)), mode)
     inner = tuple(slice(taps // 2, taps // 2 + extent) for taps, extent in zip(v.shape, a.shape, strict=True))

@@ -213,6 +213,30 @@ def test_the_rules_of_cuops_own_functions():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *("np.nanmean(x + gaps, 1, where=mask)", "np.nanstd(x + gaps, 0, where=mask)"),
+        *("np.nanvar(x + gaps, 1, ddof=1)", "np.nanstd(x + gaps, 0, ddof=3)", "np.var(x, 1, ddof=4, where=mask)"),
+        *("np.nanmax(x + gaps, 1, initial=0.5)", "np.nanmin(x + gaps, 1, initial=0.5)", "x.std(ddof=np.int64(1))"),
+        *("np.clip(x, 0.3, 0.6, out=x * 2, where=mask)", "np.cumsum(x[0, 0], 0)", "np.dot(2.0, x)"),
+        "np.convolve(x[0], x[1, 1])",
+    ],
+)
+def test_rare_options_give_the_plain_value(formula):
+    x, gaps = np.random.default_rng(0).uniform(size=(4, 4)), np.zeros((4, 4), "f4")
+    gaps[2] = gaps[0, 0] = np.nan
+    function = eval(f"lambda x: {formula}", {"np": np, "gaps": gaps, "mask": ~np.eye(4, k=1, dtype=bool)})
+    np.testing.assert_allclose(cuops.vjp(function, x.astype("f4"))[0], function(x.astype("f4")), 1e-5, strict=True)
+    assert_matches_differences(np, lambda x: np.where(np.isfinite(result := function(x)), result, 0), x)
+
+
+def test_a_complex_correlation_that_scipy_swaps_is_refused():
+    with pytest.raises(cuops.GradientError):
+        cuops.vjp(lambda x: scipy.signal.correlate2d(x[:2, :2], x, "valid"), np.full((3, 3), 1 + 2j))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_many_terms_in_16_bits():
     def total(x):
         return (x * np.ones((5000, 2), "float16")).sum() + x[np.zeros(3000, int)].sum()
