@@ -47,6 +47,8 @@ NEEDED = {
 _SOURCES = ("cuops", "cuda_src", "tests")
 # Its tests are slow ones, as they tune and start processes, but a GPU must run them.
 MAIN_JOB = "tests/test_main_job.py"
+# A file with tests for a GPU names a fixture that gives a device or its library, and one for the sanitizer its mark.
+ON_A_DEVICE, SANITIZED = ("device", "xp."), ("mark.sanitize",)
 # The status of pytest when a file has no test for the GPU.
 _NO_TESTS = 5
 
@@ -67,6 +69,12 @@ def can_run_offline() -> bool:
     wheels = [path.name.lower() for path in WHEELS.glob("*.whl")]
     carried = (any(w.startswith(f"{package.replace('-', '_')}-") for w in wheels) for package in missing_packages())
     return bool(importlib.util.find_spec("cupy")) and all(carried)
+
+
+def files_with(words: Sequence[str]) -> list[str]:
+    """The files of tests that hold one of the words, largest first."""
+    paths = sorted((ROOT / "tests").rglob("test_*.py"), key=lambda path: -path.stat().st_size)
+    return [str(path.relative_to(ROOT)) for path in paths if any(word in path.read_text("utf-8") for word in words)]
 
 
 class Report:
@@ -125,7 +133,7 @@ class Report:
         self._save()
 
     def _suite(self) -> str:
-        marks = {file: "" if file == MAIN_JOB else "not slow" for file in self._tests("device")}
+        marks = {file: "" if file == MAIN_JOB else "not slow" for file in self._tests(ON_A_DEVICE)}
         return self._test({f"suite-{_label(file)}": self._pytest(file, marks[file]) for file in marks})
 
     def _sanitizer(self) -> str:
@@ -141,7 +149,7 @@ class Report:
                     *self._pytest(file, "sanitize and not slow", "--no-pool"),
                 ]
                 for tool in ("memcheck", "racecheck")
-                for file in self._tests("mark.sanitize")
+                for file in self._tests(SANITIZED)
             }
         )
 
@@ -167,12 +175,8 @@ class Report:
             return "unfinished"
         return _verdict([status])
 
-    def _tests(self, word: str) -> list[str]:
-        """The files that hold `word`, largest first."""
-        if self._options.rehearse:
-            return list(REHEARSED_FILES)
-        paths = sorted((ROOT / "tests").rglob("test_*.py"), key=lambda path: -path.stat().st_size)
-        return [str(path.relative_to(ROOT)) for path in paths if word in path.read_text(encoding="utf-8")]
+    def _tests(self, words: Sequence[str]) -> Sequence[str]:
+        return REHEARSED_FILES if self._options.rehearse else files_with(words)
 
     def _test(self, jobs: Mapping[str, Sequence[str]]) -> str:
         """A file's tests are one job, so that a call that is stopped loses only those under way."""

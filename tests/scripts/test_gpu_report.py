@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from tests.processes import ROOT, finish, start
+from tests.processes import ROOT, finish, run_code, start
 
 pytestmark = pytest.mark.usefixtures("simulator")
 REHEARSAL = "gpu-report/rehearsal/"
@@ -91,6 +91,16 @@ def test_it_goes_on_after_a_failure_and_stages_add_up(tmp_path):
     assert "sanitizer: unfinished" in stdout
     assert "tuning: passed" in stdout
     assert later["tuning/cache/cuops-simulator.json"] == files["tuning/cache/cuops-simulator.json"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("words", "marks"), [("ON_A_DEVICE", ""), ("SANITIZED", "sanitize")])
+def test_no_file_with_tests_for_a_device_is_left_out(words, marks):
+    collected, _ = finish(start("-m", "pytest", "--collect-only", "-q", "--device", "cpu", "-m", marks))
+    wanted = {line.partition("::")[0] for line in collected.splitlines() if "::" in line}
+    chosen = run_code(f"import sys; sys.path += ['scripts']; from gpu_report import *; print(*files_with({words}))")
+    assert wanted
+    assert wanted <= set(chosen.split())
 
 
 def test_a_damaged_archive_is_named_and_kept(tmp_path):
