@@ -90,9 +90,10 @@ class InlineCache:
         return result if same is None else operands[same]
 
     def _has_only_operands(self, values: Sequence[object]) -> bool:
-        for value, role in itertools.compress(zip(values, self._roles, strict=True), self._varies):
+        """Whether the operands are just the arguments that vary. A literal tuple may have become an array."""
+        for value, role, varies in zip(values, self._roles, self._varies, strict=True):
             category = CATEGORIES[type(value)]
-            if not (category is ARRAY or category is PENDING or (category is NUMBER and role == _OPERAND)):
+            if varies != (category is ARRAY or category is PENDING or (category is NUMBER and role == _OPERAND)):
                 return False
         return True
 

@@ -490,6 +490,16 @@ def test_lists_of_numbers_and_unpacked_iterators_are_fused(formula):
     assert_agrees(eval(f"lambda x: {formula}", names), lambda: [np.arange(3 * LARGE).reshape(-1, 3) % 7.0], fuses=True)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    ["np.minimum(x * 2, (1, 5, 9)) - x", "x.dot((1, 0, -1))[:, None] - x", "np.cross(x + 1, (0, 0, 1)) + 1"],
+)
+def test_a_literal_tuple_of_numbers_in_a_loop(formula):
+    names = {"np": np, "__name__": "formula"}
+    exec(f"def repeated(x):\n    for _ in range(20): x = {formula}\n    return x", names)
+    assert_agrees(names["repeated"], lambda: [np.arange(3 * LARGE).reshape(-1, 3) % 7], calls=3, fuses=True)
+
+
 @pytest.mark.parametrize("formula", ["np.dot(x * 2, [1, 2])", "np.add(x * 2, [1, 2**70, 3])", "x.dot([])"])
 def test_a_bad_list_of_numbers_is_numpys_to_judge(formula):
     assert_agrees(eval(f"lambda x: {formula}"), lambda: [np.ones((LARGE, 3))])
