@@ -163,7 +163,7 @@ def _vector_norm(f: Function, /, x: Array, *, axis: Axes = None, keepdims: bool 
     if math.isinf(ord):
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     total = np.sum(abs(x) ** ord, axis, keepdims=keepdims)
-    return (total + (total == 0)) ** (1 / ord) * (total != 0)
+    return total ** (1 / ord) if ord < 0 else (total + (total == 0)) ** (1 / ord) * (total != 0)
 
 
 @rule("distance.cdist")

@@ -220,7 +220,7 @@ def test_the_rules_of_cuops_own_functions():
         *("np.nanvar(x + gaps, 1, ddof=1)", "np.nanstd(x + gaps, 0, ddof=3)", "np.var(x, 1, ddof=4, where=mask)"),
         *("np.nanmax(x + gaps, 1, initial=0.5)", "np.nanmin(x + gaps, 1, initial=0.5)", "x.std(ddof=np.int64(1))"),
         *("np.clip(x, 0.3, 0.6, out=x * 2, where=mask)", "np.cumsum(x[0, 0], 0)", "np.dot(2.0, x)"),
-        "np.convolve(x[0], x[1, 1])",
+        *("np.convolve(x[0], x[1, 1])", "np.linalg.norm(x[:, :0], -1, axis=1)"),
     ],
 )
 def test_rare_options_give_the_plain_value(formula):
