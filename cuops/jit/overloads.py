@@ -184,6 +184,7 @@ class Overload:
         where = dict(zip(reversed(self.call.keywords), reversed(arguments), strict=False)).get("where", True)
         if "where" in self.call.keywords and not trace.has_scalars:
             raise UnfusableError("CuPy's ufuncs take no where")
+        where = True if where is NO_VALUE else where
         copies.copyto(out, result if result.dtype == out.dtype else _rounded(result, None), "unsafe", where)
         return out
 
@@ -196,8 +197,11 @@ class Overload:
             name, value = names[number], arguments[number]
             if value is NO_VALUE:
                 # Only as the default of one of NumPy's own parameters does it mean that nothing was given.
+                # A ufunc takes it for a `where` that is true.
                 parameter = inspect.signature(original or self.twin.function).parameters.get(name)
-                if self.backend.gpu is not None or parameter is None or parameter.default is not NO_VALUE:
+                is_default = parameter is not None and parameter.default is NO_VALUE
+                is_true = name == "where" and out is not None and isinstance(original, np.ufunc)
+                if self.backend.gpu is not None or not (is_default or is_true):
                     raise UnfusableError("it is given NumPy's mark for no value")
                 return False
             allows_more = name == "casting" and type(value) is str and value in ("same_kind", "unsafe")

@@ -526,7 +526,9 @@ def test_reductions_that_skip_nan_are_fused_and_warn_as_numpy_does(formula, has_
         return [(str(warning.message), warning.filename, warning.lineno) for warning in caught]
 
     function = eval(f"lambda x: {formula}", {"np": np, "__name__": "formula"})
-    assert warned(assert_agrees(function, arguments, ulps=4, fuses=True)) == warned(function)
+    jitted = assert_agrees(function, arguments, ulps=4, fuses=True)
+    assert "mark for no value" not in jitted.report()
+    assert warned(jitted) == warned(function)
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
