@@ -10,7 +10,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
 from cuops import cli  # noqa: E402
-from cuops.autotune.files import shipped_path  # noqa: E402
+from cuops.autotune.files import path_in  # noqa: E402
 from cuops.backends import get_backend  # noqa: E402
 
 
@@ -20,7 +20,7 @@ def main(options: list[str]) -> int:
     except RuntimeError as error:
         print(error, file=sys.stderr)
         return 1
-    return cli.main(["tune", "--output", str(shipped_path(HERE / "cache", device)), *options])
+    return cli.main(["tune", "--output", str(path_in(HERE / "cache", device)), *options])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -23,7 +23,7 @@ _TRAVELLING_GAIN = 1.15
 SCHEDULE = "schedule"
 
 # Results of this process that the user's file could not take.
-_unsaved: dict[Path, TuningFile] = {}
+_unsaved: dict[tuple[Path, Device], TuningFile] = {}
 _warned: set[str] = set()
 # The sources of entries' kernels that a device has refused.
 _refused: set[tuple[Device, str]] = set()
@@ -41,7 +41,7 @@ class Choice(NamedTuple):
 
 
 def user_file(device: Device) -> Path:
-    return user_folder() / files.file_name(device)
+    return files.path_in(user_folder(), device)
 
 
 def user_folder() -> Path:
@@ -94,16 +94,15 @@ def has_schedules(device: Device) -> bool:
     return any(SCHEDULE in file.families for file in _files_of(device))
 
 
-def _files_of(device: Device) -> list[TuningFile]:
+def _files_of(device: Device, sources: Collection[str] = ("user", "shipped")) -> list[TuningFile]:
     """Virtual machines give one name to several generations of processors."""
-    known = (file for _, file in _known_files(device))
+    known = (file for source, file in _known_files(device) if source in sources)
     return [file for file in known if (file.device_name, file.architecture) == (device.name, device.architecture)]
 
 
 def saved_entry(device: Device, key: TuningKey) -> Entry | None:
     """The user's entry for just this key."""
-    of_device = (file for source, file in _known_files(device) if source == "user" and file.device_name == device.name)
-    return next((file.entries[key] for file in of_device if key in file.entries), None)
+    return next((file.entries[key] for file in _files_of(device, ("user",)) if key in file.entries), None)
 
 
 def save(device: Device, key: TuningKey, entry: Entry) -> None:
@@ -113,8 +112,8 @@ def save(device: Device, key: TuningKey, entry: Entry) -> None:
         files.merge(path, device, {key: entry})
     except TuningFileError as error:
         _warn_once(f"{error}; the tuning result will last only as long as this process")
-        entries = _unsaved[path].entries if path in _unsaved else {}
-        _unsaved[path] = TuningFile(path, device.name, device.architecture, {**entries, key: entry})
+        entries = earlier.entries if (earlier := _unsaved.get((path.parent, device))) else {}
+        _unsaved[path.parent, device] = TuningFile(path, device.name, device.architecture, {**entries, key: entry})
     forget_files()
 
 
@@ -128,7 +127,7 @@ def generation() -> int:
 
 
 def _known_files(device: Device) -> list[_Known]:
-    unsaved = _unsaved.get(user_file(device)) if _unsaved else None
+    unsaved = _unsaved.get((user_folder(), device)) if _unsaved else None
     return [
         *([("user", unsaved)] if unsaved else []),
         *(("user", file) for file in _files_in(user_folder())),
@@ -137,7 +136,8 @@ def _known_files(device: Device) -> list[_Known]:
 
 
 def _candidates(kernel: Kernel, device: Device) -> Iterator[tuple[str, TuningFile, TuningKey]]:
-    known = _known_files(device)
+    # A user's file from another generation of this processor serves too, after those that were measured on this one.
+    known = sorted(_known_files(device), key=lambda known: known[1].architecture != device.architecture)
     of_device, related, distant = list[_Known](), list[_Known](), list[_Known]()
     for source, file in known:
         is_alike = file.architecture == device.architecture

@@ -1,5 +1,6 @@
 """The tuning file: one device's entries, as JSON. docs/formats.md describes the format."""
 
+import contextlib
 import functools
 import json
 import math
@@ -76,12 +77,13 @@ def file_name(device: Device) -> str:
     return "-".join(["cpu", *words] if device.kind == "cpu" else words)[:120] + ".json"
 
 
-def shipped_path(folder: Path, device: Device) -> Path:
+def path_in(folder: Path, device: Device) -> Path:
     """Virtual machines give one name to several generations of processors, which then need a file each."""
     path = folder / file_name(device)
-    found = read(path)
-    is_taken = found is not None and found.architecture != device.architecture
-    return path.with_stem(f"{path.stem}-{device.architecture.rpartition('-')[2]}") if is_taken else path
+    with contextlib.suppress(TuningFileError):
+        if (found := read(path)) and found.architecture != device.architecture:
+            return path.with_stem(f"{path.stem}-{device.architecture.rpartition('-')[2]}")
+    return path
 
 
 def read(path: Path) -> TuningFile | None:

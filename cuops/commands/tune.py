@@ -60,9 +60,11 @@ def kernels_to_tune(workloads: Sequence[Workload], device: Device) -> dict[Tunin
 def save_rates(backend: Backend, most_bytes: int | None, search: Search) -> None:
     device, keys = backend.device, [key_of(name) for name in Rates._fields]
     files.check_writable(path := search.path or cache.user_file(device))
-    if not files.read_for(path, device).keys() >= set(keys) or search.again:
+    # Rates that were measured on arrays cut down to some bytes have those as their shape, and do not stand for long.
+    known, shape = files.read_for(path, device), (most_bytes,) if most_bytes else None
+    if search.again or not all(key in known and known[key].shape in (None, shape) for key in keys):
         rates, software = measure_rates(backend, most_bytes), {"cuops": __version__, **backend.versions()}
-        entries = {key: files.Entry({}, rate, rate, software) for key, rate in zip(keys, rates, strict=True)}
+        entries = {key: files.Entry({}, rate, rate, software, shape) for key, rate in zip(keys, rates, strict=True)}
         files.merge(path, device, entries)
         forget_plans()
         print("Seconds for each:", ", ".join(f"{name} {rate:g}" for name, rate in rates._asdict().items()))

@@ -161,3 +161,13 @@ def test_a_result_that_cannot_be_saved_lasts_for_the_process(tuning_folders):
 def test_an_ordinary_call_writes_no_tuning_file(tuning_folders):
     assert set(cuops.add(X, X)) == {2}
     assert not any(folder.exists() for folder in tuning_folders)
+
+
+def test_processors_of_one_name_keep_their_results_apart(tuning_folders):
+    device = cuops.backends.get_backend("cpu").device
+    older = write(cache.user_file(device), document({KEY: 8}, architecture="x86_64-sse2"))
+    ((key, entry),), before = files.read(older).entries.items(), older.read_bytes()
+    assert (chosen(), cache.saved_entry(device, key)) == (("user", 8), None)
+    cache.save(device, key, dataclasses.replace(entry, config={**entry.config, "line_width": 32}))
+    cuops.ops.forget_plans()
+    assert (chosen(), older.read_bytes()) == (("user", 32), before)

@@ -85,7 +85,7 @@ def test_shipped_files_were_measured_on_real_devices():
         if device.kind == "cpu":
             host = cuops.backends.get_backend("cpu").device
             device = dataclasses.replace(host, **described, cache_bytes=CACHE_MIB[device.name] << 20)
-        assert path == files.shipped_path(SHIPPED_TUNING, device)
+        assert path == files.path_in(SHIPPED_TUNING, device)
         assert "simulator" not in device.name
         entries = files.read(path).entries
         entries = {key: entry for key, entry in entries.items() if key.family not in ("rate", "schedule")}

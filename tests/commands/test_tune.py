@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from cuops.autotune import campaign, files
+from cuops.backends import get_backend
+from cuops.backends.rates import estimated_rates
 from cuops.bench import catalog
 from cuops.bench.machine_code.nvrtc import TARGETS
 from cuops.cli import main
@@ -161,3 +163,11 @@ def test_a_bad_script_is_named(command, message, capsys):
 def test_a_script_is_the_first_to_import_what_reads_its_settings(command, tmp_path):
     (script := tmp_path / "script.py").write_text("import sys; print({'scipy', 'cupy', 'torch'} & set(sys.modules))")
     assert finish(start("-m", "cuops", command, "--", script))[0].startswith("set()\n")
+
+
+def test_rates_from_small_arrays_are_measured_again_for_large_ones(tmp_path, monkeypatch):
+    backend, sizes = get_backend("cpu"), []
+    monkeypatch.setattr(tune, "measure_rates", lambda _, size: sizes.append(size) or estimated_rates(backend.device))
+    for most_bytes in (1000, 1000, None, None, 1000):
+        tune.save_rates(backend, most_bytes, tune.Search(1, tmp_path / "a.json", False, 1))
+    assert sizes == [1000, None]
