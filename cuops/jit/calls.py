@@ -9,7 +9,7 @@ import numpy as np
 
 from cuops.bytecode.flow import Slot
 from cuops.graph.nodes import SourceLine
-from cuops.jit import callees, library
+from cuops.jit import callees, library, lists
 from cuops.jit.callees import ArrayMethod, has_much
 from cuops.jit.costs import Thresholds
 from cuops.jit.hooks import Attribute
@@ -17,7 +17,6 @@ from cuops.jit.inline_cache import InlineCache
 from cuops.jit.journal import NO_KERNEL, NOT_ENTERED, SMALL
 from cuops.jit.managers import is_error_state, watching_errors
 from cuops.jit.operations import Declined
-from cuops.jit.operators import convert_numbers
 from cuops.jit.overloads import sample_of
 from cuops.jit.pending import Pending, is_selection, known_type, real
 from cuops.jit.recorder import RECORDER, Recorder
@@ -65,21 +64,6 @@ def _may_be_large(values: Sequence[object], *, combined: bool) -> bool:
         if type(value) is np.ndarray and (combined or value.shape != shape):
             size, shape = size * value.size, value.shape
     return (shape is not None and size >= Thresholds.least_elements) or has_much(values, 2 * combined)
-
-
-def _stacks_a_list(twin: Twin, callee: object) -> bool:
-    # The twins of `any` and `all` join a list of masks in a cheaper way, and `nan_to_num` may refuse to copy one.
-    takes_one_array = (
-        twin.kind in (Kind.MAP, Kind.REDUCTION) and twin.name not in ("any", "all", "nan_to_num")
-    ) or twin.name == "norm"
-    return takes_one_array and library.module_of(callee).startswith("numpy")
-
-
-def _takes_two_arrays(twin: Twin, callee: object) -> bool:
-    is_product = twin.name in ("dot", "matmul", "inner", "outer", "cross")
-    return (is_product or (twin.kind is Kind.MAP and twin.operands == 2)) and library.module_of(callee).startswith(
-        "numpy"
-    )
 
 
 class BeforeCall:
@@ -194,7 +178,7 @@ class BeforeCall:
         values, count = [method.owner.pop(), *arguments], len(arguments)
         arguments[:] = [None] * count
         if count == 1 and method.name == "dot" and not self.keywords:
-            convert_numbers(values, 1)
+            lists.convert_numbers(values, 1)
         if type(result := self._result(method.twin, recorder, values)) is not Declined:
             return functools.partial(_first, result)
         if type(values[0]) is not np.ndarray:
@@ -213,10 +197,11 @@ class BeforeCall:
         self, twin: Twin, otherwise: _Handler | None, recorder: Recorder, callee: object, arguments: list[object]
     ) -> object:
         count = len(arguments)
-        if count and type(arguments[0]) in (list, tuple) and _stacks_a_list(twin, callee):
+        if count and type(arguments[0]) in (list, tuple) and lists.stacks_its_first(twin, callee):
             self._stack(recorder, arguments)
-        if count == 2 and type(arguments[1]) in (list, tuple) and not self.keywords and _takes_two_arrays(twin, callee):
-            convert_numbers(arguments, 1)
+        ends_with_a_list = count == 2 and type(arguments[1]) in (list, tuple) and not self.keywords
+        if ends_with_a_list and lists.converts_its_second(twin, callee):
+            lists.convert_numbers(arguments, 1)
         if type(result := self._result(twin, recorder, arguments)) is not Declined:
             arguments[:] = [None] * count
             return functools.partial(_first, result)
@@ -226,7 +211,7 @@ class BeforeCall:
         return callee
 
     def _stack(self, recorder: Recorder, arguments: list[UsersObject]) -> None:
-        """Record what NumPy first does with a list of arrays, as in ``np.max([a, b], axis=0)``."""
+        """Record what NumPy first does with a list of arrays."""
         if {np.ndarray} == set(map(type, arguments[0])) and has_much(arguments[0]):
             self._stacking = self._stacking or InlineCache(self._line, _ASARRAY, [Slot.UNKNOWN])
             if type(stacked := self._stacking.record(recorder, arguments[:1])) is not Declined:

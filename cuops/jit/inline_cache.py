@@ -35,6 +35,7 @@ _SPECIAL_EXPONENTS = frozenset((-2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4))
 # How a number is taken: passed to the kernel, compiled into it, or either by its value.
 _OPERAND, _CONSTANT, _EXPONENT = range(3)
 _BOUNDS = {int, type(None), np.int64, np.int32, np.intp}
+_OPTIONS = {str, type, np._CopyMode, *map(type, (None, ..., NO_VALUE))}
 _CALLS_LEFT_ALONE = 7
 _UNPLANNED = costs.Accounts()
 _Describe = Callable[[UsersObject], object]
@@ -294,12 +295,6 @@ def _frozen(option: UsersObject, describe: _Describe, operands: list[object]) ->
     if kind is slice:
         bounds = option.start, option.stop, option.step
         return (slice, *bounds) if _BOUNDS.issuperset(map(type, bounds)) else (slice, _as_option(bounds))
-    if (
-        option is None
-        or option is ...
-        or option is NO_VALUE
-        or kind in (str, type, np._CopyMode)
-        or isinstance(option, np.dtype)
-    ):
+    if kind in _OPTIONS or isinstance(option, np.dtype):
         return kind, option
     raise _UnknownOptionError(kind.__name__)

@@ -11,8 +11,9 @@ from cuops.jit import callees
 from cuops.jit.costs import Thresholds
 from cuops.jit.inline_cache import InlineCache
 from cuops.jit.journal import NO_KERNEL, SMALL
+from cuops.jit.lists import convert_numbers
 from cuops.jit.operations import Declined
-from cuops.jit.pending import Pending, Selection, is_selection, known_type
+from cuops.jit.pending import Pending, Selection, is_selection
 from cuops.jit.recorder import RECORDER, Recorder
 from cuops.jit.twins import OPERATORS
 from cuops.jit.values import ARRAY, CATEGORIES, CONTAINER, FOREIGN, NUMBER, NUMBERS, PENDING
@@ -107,14 +108,6 @@ class Operator:
             recorder.journal.note(self._line, self._name, NO_KERNEL, operands)
         recorder.before_library(operands, may_write=False)
         return self.function(operands.pop(0), operands.pop())
-
-
-def convert_numbers(operands: list[UsersObject], position: int) -> None:
-    """NumPy takes a list of numbers for an array. CuPy raises an error."""
-    numbers, like = operands[position], known_type(operands[1 - position])
-    is_plain = type(numbers) in (tuple, list) and NUMBERS.issuperset(map(type, numbers))
-    if is_plain and like and like.gpu is None and like.is_worth_recording:
-        operands[position] = np.array(numbers)
 
 
 def _by_a_special_method(recorder: Recorder, name: str, operands: list[object], line: SourceLine) -> object:

@@ -191,24 +191,20 @@ class Overload:
     def _inputs(self, arguments: Sequence[object]) -> tuple[Sequence[str], Sequence[object]]:
         """Return the keywords and the arguments, but for those that were not really given or only concern `out`."""
         names = [*[""] * (len(arguments) - len(self.call.keywords)), *self.call.keywords]
-        out, original = None if self.call.in_place else self._out, self.twin.original
-
-        def is_input(number: int) -> bool:
-            name, value = names[number], arguments[number]
-            if value is NO_VALUE:
-                # Only as the default of one of NumPy's own parameters does it mean that nothing was given.
-                # A ufunc takes it for a `where` that is true.
-                parameter = inspect.signature(original or self.twin.function).parameters.get(name)
-                is_default = parameter is not None and parameter.default is NO_VALUE
-                is_true = name == "where" and out is not None and isinstance(original, np.ufunc)
-                if self.backend.gpu is not None or not (is_default or is_true):
-                    raise UnfusableError("it is given NumPy's mark for no value")
-                return False
-            allows_more = name == "casting" and type(value) is str and value in ("same_kind", "unsafe")
-            return out is None or not (number == out or name == "where" or (allows_more and hasattr(original, "nin")))
-
-        kept = list(filter(is_input, range(len(names))))
+        kept = [number for number, name in enumerate(names) if self._is_input(number, name, arguments[number])]
         return [names[number] for number in kept if names[number]], [arguments[number] for number in kept]
+
+    def _is_input(self, position: int, keyword: str, value: object) -> bool:
+        has_out, original = self._out is not None and not self.call.in_place, self.twin.original
+        if value is NO_VALUE:
+            # It stands for nothing only as a default of NumPy's own. A ufunc takes it for a `where` that is true.
+            parameter = inspect.signature(original or self.twin.function).parameters.get(keyword)
+            is_true = keyword == "where" and has_out and isinstance(original, np.ufunc)
+            if self.backend.gpu is not None or not (is_true or (parameter and parameter.default is NO_VALUE)):
+                raise UnfusableError("it is given NumPy's mark for no value")
+            return False
+        is_lax = keyword == "casting" and type(value) is str and value in ("same_kind", "unsafe")
+        return not (has_out and (position == self._out or keyword == "where" or (is_lax and hasattr(original, "nin"))))
 
     def _split(self, results: Sequence[object], symbols: Sequence[Symbol]) -> None:
         made = [_storage_of(result) for result in results if _storage_of(result) not in map(_storage_of, symbols)]
