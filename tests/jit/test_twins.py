@@ -17,6 +17,8 @@ ONLY_FUSE = {
 }
 ONLY_JIT = {
     "it gives a Python value, for which `fuse` cannot wait": {"allclose", "array_equal", "real_if_close"},
+    "it warns or raises by its values, for which `fuse` cannot wait": {"nanargmax", "nanargmin", "nanstd", "nanvar"},
+    "`jit` runs the library's source, and no twin has been written": {"cov", "unwrap"},
     "it needs no twin, as it asks only for a class, a dtype or a length": {
         "can_cast",
         "common_type",
