@@ -481,7 +481,7 @@ def test_a_bad_list_of_arrays_raises_numpys_error(formula):
     "formula",
     [
         *("np.dot(x * 2, [1, 2, 0.5])", "(x * 2).dot((1, 2, 3))", "np.cross(x + 1, (0, 0, 1))"),
-        *("np.minimum(x * 2, [1, 5, 9])", "np.unwrap(x, axis=0, period=4)", "helper(*map(np.asarray, [x, x]), by=2)"),
+        *("np.minimum(x * 2, [1, 5, 9])", "helper(*map(np.asarray, [x, x]), by=2)"),
     ],
 )
 def test_lists_of_numbers_and_unpacked_iterators_are_fused(formula):
@@ -498,6 +498,11 @@ def test_a_literal_tuple_of_numbers_in_a_loop(formula):
     names = {"np": np, "__name__": "formula"}
     exec(f"def repeated(x):\n    for _ in range(20): x = {formula}\n    return x", names)
     assert_agrees(names["repeated"], lambda: [np.arange(3 * LARGE).reshape(-1, 3) % 7], calls=3, fuses=True)
+
+
+def test_unwrap_is_fused_where_numpy_has_it_in_python():
+    is_in_python = np.lib.NumpyVersion(np.__version__) < "2.6.0.dev0"
+    assert_agrees(lambda x: np.unwrap(x, period=4), lambda: [ramp()], fuses=is_in_python)
 
 
 @pytest.mark.parametrize("formula", ["np.dot(x * 2, [1, 2])", "np.add(x * 2, [1, 2**70, 3])", "x.dot([])"])
