@@ -162,6 +162,8 @@ for delay in np.random.default_rng(0).uniform(1e-6, 2e-4, 3000):
         armed = False
     except KeyboardInterrupt:
         armed, interrupted = False, interrupted + 1
+# An alarm that is still due would kill Python while it exits.
+signal.setitimer(signal.ITIMER_REAL, 0)
 print(interrupted > 100, cuops.add(x, 2, out=out).min(), out.max())
 """
     assert run_code(code, CUOPS_NUM_THREADS=3) == "True 3.0 3.0"

@@ -65,6 +65,8 @@ for share in 10 ** np.random.default_rng(0).uniform(-3, 0, 300):
     assert progress.has_started == progress.has_finished
     assert u.min() == u.max() == v.min() == v.max() == progress.has_started
     assert not progress.has_started or progress.results[0] == u.size
+# An alarm that is still due would kill Python while it exits.
+signal.setitimer(signal.ITIMER_REAL, 0)
 print(True in outcomes)
 """
 
